@@ -1,0 +1,1 @@
+//! Drives the real binary through sockets, with a client of its own.
