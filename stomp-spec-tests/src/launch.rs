@@ -1,0 +1,107 @@
+//! Finds the binary, and describes how a broker is to be started.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+use std::{env, fs};
+
+use tempfile::TempDir;
+
+use crate::Broker;
+use crate::process::Process;
+
+/// The program under test: `STOMPEDE_BINARY`, or else the workspace's own, built once.
+pub fn binary() -> &'static Path {
+    static BINARY: LazyLock<PathBuf> = LazyLock::new(|| match env::var_os("STOMPEDE_BINARY") {
+        Some(path) => fs::canonicalize(path).expect("STOMPEDE_BINARY names no file"),
+        None => build(),
+    });
+    &BINARY
+}
+
+fn build() -> PathBuf {
+    let build = escargot::CargoBuild::new()
+        .manifest_path(concat!(env!("CARGO_MANIFEST_DIR"), "/../Cargo.toml"))
+        .package("stompede")
+        .bin("stompede")
+        .current_release();
+    build.run().expect("cannot build stompede").path().to_owned()
+}
+
+/// A command that runs the binary, untouched by any `STOMPEDE_*` variable of whoever runs the tests.
+pub fn stompede() -> Command {
+    let mut command = Command::new(binary());
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("STOMPEDE_")) {
+        command.env_remove(name);
+    }
+    command
+}
+
+/// The arguments and variables of a broker, and a temporary working directory for its files.
+pub struct Launch {
+    directory: TempDir,
+    arguments: Vec<String>,
+    variables: Vec<(String, String)>,
+}
+
+impl Launch {
+    /// Serves on a free loopback port and logs JSON.
+    pub fn on_free_port() -> Self {
+        Self::bare().args(&["serve", "--listen", "127.0.0.1:0", "--log-format", "json"])
+    }
+
+    /// No arguments at all. The test has to choose an address itself.
+    pub fn bare() -> Self {
+        Self { directory: TempDir::new().unwrap(), arguments: Vec::new(), variables: Vec::new() }
+    }
+
+    pub fn args(mut self, arguments: &[&str]) -> Self {
+        self.arguments.extend(arguments.iter().map(ToString::to_string));
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.variables.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    /// Puts a file in the working directory.
+    pub fn file(self, name: &str, text: &str) -> Self {
+        fs::write(self.directory().join(name), text).unwrap();
+        self
+    }
+
+    /// Passes `text` as the configuration file.
+    pub fn config(self, text: &str) -> Self {
+        self.file("stompede.toml", text).args(&["--config", "stompede.toml"])
+    }
+
+    /// Starts the broker and waits until it listens.
+    #[track_caller]
+    pub fn start(self) -> Broker {
+        Broker::launch(self)
+    }
+
+    /// Runs a broker that must fail to start, and returns what it printed.
+    #[track_caller]
+    pub fn failure(self) -> String {
+        let mut process = self.spawn();
+        assert_eq!(process.await_address(), None, "the broker started");
+        assert!(!process.await_exit().success(), "the broker reported success");
+        process.log()
+    }
+
+    pub(crate) fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+
+    pub(crate) fn spawn(&self) -> Process {
+        Process::spawn(
+            stompede()
+                .current_dir(self.directory())
+                .args(&self.arguments)
+                .envs(self.variables.iter().cloned())
+                .stdin(Stdio::null()),
+        )
+    }
+}

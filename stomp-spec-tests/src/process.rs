@@ -1,0 +1,93 @@
+//! One run of the binary and its log.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::process::{Child, Command, ExitStatus};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use crate::PATIENCE;
+
+/// A child process, killed on drop. A failing test prints its log.
+pub(crate) struct Process {
+    child: Child,
+    /// A file, because a pipe that nobody drains would in time block the broker.
+    log: NamedTempFile,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        let log = NamedTempFile::new().unwrap();
+        let child = command.stderr(log.reopen().unwrap()).spawn().expect("cannot run stompede");
+        Self { child, log }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// The lines that are complete so far.
+    pub fn log(&self) -> String {
+        let log = fs::read(&self.log).unwrap();
+        let end = log.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
+        String::from_utf8_lossy(&log[..end]).into_owned()
+    }
+
+    /// Where the broker listens, or `None` if it exits instead.
+    #[track_caller]
+    pub fn await_address(&mut self) -> Option<SocketAddr> {
+        poll("the broker to listen", || match self.log().lines().find_map(listening_address) {
+            Some(address) => Some(Some(address)),
+            None => self.child.try_wait().unwrap().map(|_| None),
+        })
+    }
+
+    #[track_caller]
+    pub fn await_exit(&mut self) -> ExitStatus {
+        poll("the broker to exit", || self.child.try_wait().unwrap())
+    }
+
+    #[track_caller]
+    pub fn stop_with(&mut self, signal: Signal) -> ExitStatus {
+        assert_eq!(self.child.try_wait().unwrap(), None, "the broker had already exited");
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        self.await_exit()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if thread::panicking() {
+            eprintln!("--- the broker's log ---\n{}", self.log());
+        }
+    }
+}
+
+/// Reads the address out of the line that announces it, in either log format.
+fn listening_address(line: &str) -> Option<SocketAddr> {
+    if !line.contains("listening for STOMP") {
+        return None;
+    }
+    match serde_json::from_str::<Value>(line) {
+        Ok(event) => event["address"].as_str()?.parse().ok(),
+        Err(_) => line.split_whitespace().find_map(|word| word.strip_prefix("address="))?.parse().ok(),
+    }
+}
+
+#[track_caller]
+fn poll<T>(awaited: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(outcome) = attempt() {
+            return outcome;
+        }
+        assert!(Instant::now() < deadline, "waited {PATIENCE:?} for {awaited}");
+        thread::sleep(Duration::from_millis(5));
+    }
+}
