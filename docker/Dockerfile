@@ -1,0 +1,28 @@
+# Build from the top of the repository:
+#   docker build -f docker/Dockerfile -t stompede .
+
+# Any image with Rust, a C compiler and a static C library will do.
+ARG BUILDER=docker.io/library/rust:1.95-slim-bookworm
+
+FROM ${BUILDER} AS builder
+WORKDIR /src
+COPY . .
+# Naming the target keeps crt-static away from procedural macros, which cannot be static.
+RUN RUSTFLAGS="-C target-feature=+crt-static" \
+    cargo install --locked --path . --target host-tuple --root /out \
+    && mkdir /out/data
+
+FROM scratch
+COPY --from=builder /out/bin/stompede /usr/local/bin/stompede
+# A new volume takes its owner from this directory.
+COPY --from=builder --chown=65532:65532 /out/data /data
+ENV PATH=/usr/local/bin \
+    STOMPEDE_DATA_DIR=/data \
+    STOMPEDE_LISTEN=0.0.0.0:61613 \
+    STOMPEDE_GENERATE_PASSWORD=true
+USER 65532:65532
+VOLUME /data
+EXPOSE 61613
+HEALTHCHECK --interval=10s --timeout=5s --start-period=1m CMD ["stompede", "health"]
+ENTRYPOINT ["stompede"]
+CMD ["serve"]

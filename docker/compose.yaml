@@ -1,0 +1,26 @@
+name: stompede
+
+services:
+  stompede:
+    build:
+      context: ..
+      dockerfile: docker/Dockerfile
+    image: stompede
+    ports:
+      # Passwords travel in the clear. Remove the address to let other machines in.
+      - "127.0.0.1:61613:61613"
+    environment:
+      # Set both, or neither for a generated password.
+      STOMPEDE_USER: ${STOMPEDE_USER:-}
+      STOMPEDE_PASSWORD: ${STOMPEDE_PASSWORD:-}
+    volumes:
+      - data:/data
+    restart: unless-stopped
+    read_only: true
+    cap_drop:
+      - ALL
+    security_opt:
+      - no-new-privileges:true
+
+volumes:
+  data:

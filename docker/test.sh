@@ -1,0 +1,113 @@
+#!/usr/bin/env bash
+# Runs the image that build-local.sh made, and sends messages through it. Needs root, jq and iproute2.
+set -euo pipefail
+
+# Under chroot isolation a container shares our network. In one of our own, it can keep its defaults.
+if [[ ${1:-} != --isolated ]]; then exec unshare --net "$0" --isolated; fi
+ip link set lo up
+
+cd "$(dirname "$0")/.."
+buildah() { docker/buildah.sh "$@"; }
+work=$(mktemp -d)
+container='' runner='' broker=''
+
+clean_up() {
+  local status=$?
+  if ((status != 0)) && [[ -f $work/log ]]; then cat "$work/log" >&2; fi
+  if [[ $broker ]]; then kill -KILL "$broker" || true; fi
+  wait
+  if [[ $container ]]; then buildah rm "$container" >/dev/null; fi
+  rm -rf "$work"
+}
+trap clean_up EXIT
+
+fail() {
+  echo "FAILED: $*" >&2
+  exit 1
+}
+
+# `buildah run` ignores these parts of an image, so they are applied by hand.
+config=$(buildah inspect --type image stompede | jq .Docker.config)
+mapfile -t entrypoint < <(jq -r '(.Entrypoint + .Cmd)[]' <<<"$config")
+mapfile -t health_check < <(jq -r '.Healthcheck.Test[1:][]' <<<"$config")
+data=$(jq -er '.Volumes | keys[0]' <<<"$config")
+port=$(jq -er '.ExposedPorts | keys[0] | rtrimstr("/tcp")' <<<"$config")
+
+inside() { buildah run "${options[@]}" "$container" -- "$@"; }
+
+# start VOLUME [OPTION...]: runs a new container until it is healthy.
+start() {
+  local volume=$work/$1
+  options=(--volume "$volume:$data" --hostname "host-$RANDOM" "${@:2}")
+  container=$(buildah from --pull-never stompede)
+  # Like Docker, give a new volume the owner and contents that its directory has in the image.
+  [[ -d $volume ]] || cp -a "$(buildah mount "$container")$data" "$volume"
+  if inside "${health_check[@]}" 2>/dev/null; then fail "healthy before it started"; fi
+
+  inside "${entrypoint[@]}" &>"$work/log" &
+  runner=$!
+  for _ in {1..100}; do
+    broker=$(ss -Hltnp "sport = $port" | sed -nE 's/.*pid=([0-9]+).*/\1/p')
+    [[ $broker ]] && break
+    sleep 0.1
+  done
+  [[ $broker ]] || fail "nothing listens on the exposed port"
+  inside "${health_check[@]}" || fail "not healthy"
+  (($(ps -o uid= -p "$broker") != 0)) || fail "the broker runs as root"
+}
+
+stop() {
+  kill -TERM "$broker"
+  broker=''
+  wait "$runner" || fail "no clean exit on SIGTERM"
+  buildah rm "$container" >/dev/null
+  container=''
+}
+
+# answer PATTERN FRAME...: the broker must answer these frames, on a new connection, with a match.
+answer() {
+  local pattern=$1 socket frame='' seen=''
+  # Not 127.0.0.1: a broker that listened only there would be out of a published port's reach.
+  exec {socket}<>"/dev/tcp/127.0.0.2/$port"
+  printf '%b\0' "${@:2}" >&"$socket"
+  until [[ $frame =~ $pattern ]]; do
+    IFS= read -r -d '' -t 10 -u "$socket" frame || fail "expected '$pattern', got: $seen"
+    seen+=$frame
+  done
+  exec {socket}>&-
+}
+
+login() { printf 'CONNECT\\nlogin:%s\\npasscode:%s\\n\\n' "$1" "$2"; }
+anonymous='CONNECT\n\n'
+send='SEND\ndestination:/queue/test\nreceipt:sent\n\nhello'
+subscribe='SUBSCRIBE\ndestination:/queue/test\n\n'
+
+echo "With no user given, it generates a password and lets nobody else in"
+start first
+password=$(inside stompede show-password)
+grep -q 'stompede show-password' "$work/log" || fail "the log does not say how to get the password"
+if grep -qF -- "$password" "$work/log"; then fail "the password is in the log"; fi
+answer ^ERROR "$anonymous"
+answer ^ERROR "$(login stompede wrong)"
+answer 'RECEIPT.*receipt-id:sent' "$(login stompede "$password")" "$send"
+stop
+
+echo "A new container on the same volume has the password and the message"
+start first
+answer 'MESSAGE.*hello$' "$(login stompede "$password")" "$subscribe"
+stop
+
+echo "STOMPEDE_USER and STOMPEDE_PASSWORD replace the generated user"
+start first --env STOMPEDE_USER=app --env STOMPEDE_PASSWORD=secret
+answer ^ERROR "$anonymous"
+answer ^ERROR "$(login stompede "$password")"
+answer 'MESSAGE.*hello$' "$(login app secret)" "$send" "$subscribe"
+stop
+
+echo "A new volume gets a password of its own, also with the empty variables that compose passes"
+start second --env STOMPEDE_USER= --env STOMPEDE_PASSWORD=
+answer ^ERROR "$(login stompede "$password")"
+answer ^CONNECTED "$(login stompede "$(inside stompede show-password)")"
+stop
+
+echo "The image works. Its size: $(buildah images --format '{{.Size}}' stompede)"
