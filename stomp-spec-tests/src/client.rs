@@ -163,6 +163,16 @@ impl Client {
         }
     }
 
+    /// Shows that no subscription has a message on its way, even one that could take no marker of
+    /// its own: a marker sent through a temporary queue has to be the next message.
+    #[track_caller]
+    pub fn expect_idle(&mut self) {
+        let markers = "/temp-queue/markers";
+        self.subscribe(markers, "auto");
+        self.expect_no_more_from(markers);
+        self.request(Frame::unsubscribe(markers));
+    }
+
     /// The next frame that is no MESSAGE, which must have this command.
     #[track_caller]
     pub fn reply(&mut self, command: &str) -> Frame {
