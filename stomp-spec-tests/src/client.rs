@@ -61,6 +61,14 @@ impl Client {
         self.write_bytes(frame.encode(self.version));
     }
 
+    /// Sends frames in one write, so that they reach the broker together.
+    #[track_caller]
+    pub fn write_all(&mut self, frames: impl IntoIterator<Item = Frame>) {
+        self.write_bytes(
+            frames.into_iter().map(|frame| frame.encode(self.version)).collect::<Vec<_>>().concat(),
+        );
+    }
+
     #[track_caller]
     pub fn write_bytes(&mut self, bytes: impl AsRef<[u8]>) {
         self.socket().write_all(bytes.as_ref()).expect("cannot write to the broker");
@@ -80,7 +88,7 @@ impl Client {
     pub fn request_all(&mut self, frames: impl IntoIterator<Item = Frame>) -> Frame {
         let mut frames: Vec<_> = frames.into_iter().collect();
         let last = frames.pop().expect("no frame to send");
-        self.write_bytes(frames.iter().flat_map(|frame| frame.encode(self.version)).collect::<Vec<_>>());
+        self.write_all(frames);
         self.request(last)
     }
 

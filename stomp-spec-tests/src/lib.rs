@@ -12,7 +12,8 @@ mod frame;
 mod launch;
 mod process;
 
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 pub use broker::Broker;
 pub use client::Client;
@@ -21,3 +22,16 @@ pub use launch::{Launch, binary, stompede};
 
 /// How long to wait for something that must happen. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(20);
+
+/// Repeats `attempt` until it gives a value, for an event that no socket announces.
+#[track_caller]
+pub fn poll<T>(awaited: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(outcome) = attempt() {
+            return outcome;
+        }
+        assert!(Instant::now() < deadline, "waited {PATIENCE:?} for {awaited}");
+        thread::sleep(Duration::from_millis(5));
+    }
+}

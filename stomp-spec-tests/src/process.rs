@@ -4,13 +4,12 @@ use std::fs;
 use std::net::SocketAddr;
 use std::process::{Child, Command, ExitStatus};
 use std::thread;
-use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use crate::PATIENCE;
+use crate::poll;
 
 /// A child process, killed on drop. A failing test prints its log.
 pub(crate) struct Process {
@@ -77,17 +76,5 @@ fn listening_address(line: &str) -> Option<SocketAddr> {
     match serde_json::from_str::<Value>(line) {
         Ok(event) => event["address"].as_str()?.parse().ok(),
         Err(_) => line.split_whitespace().find_map(|word| word.strip_prefix("address="))?.parse().ok(),
-    }
-}
-
-#[track_caller]
-fn poll<T>(awaited: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        if let Some(outcome) = attempt() {
-            return outcome;
-        }
-        assert!(Instant::now() < deadline, "waited {PATIENCE:?} for {awaited}");
-        thread::sleep(Duration::from_millis(5));
     }
 }
