@@ -1,0 +1,159 @@
+//! What the broker keeps for a connection: the line in which replies wait for their sync, the
+//! messages on their way to the socket, and how it all ends.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use foldhash::HashMap;
+
+use super::Broker;
+use super::consumer::ConsumerId;
+use super::entry::Entry;
+use super::journal::BatchNumber;
+use super::requests::Inbox;
+use super::transaction::Transactions;
+use crate::model::{ConnectionId, DeliveryTag, Limits, MessageId, QueueId, Refusal, Reply, SubscriptionName};
+
+/// Past this many bytes on their way to the socket, messages wait in their queues instead.
+const MAX_UNWRITTEN: usize = 1 << 20;
+
+#[derive(Default)]
+pub struct Connection {
+    pub inbox: Inbox,
+    pub transactions: Transactions,
+    pub consumers: HashMap<SubscriptionName, ConsumerId>,
+    /// Finds an unacknowledged delivery by either of its ids.
+    pub tickets: BTreeMap<(MessageId, DeliveryTag), ConsumerId>,
+    pub unacknowledged_bytes: usize,
+    /// Consumers that wait until the connection has room.
+    pub congested: BTreeSet<ConsumerId>,
+    /// The last batch with a change of this connection's. Its next receipt waits for that.
+    pub needs: BatchNumber,
+    pub closing: bool,
+    line: VecDeque<(BatchNumber, InLine)>,
+    unwritten: VecDeque<Unwritten>,
+    unwritten_bytes: usize,
+}
+
+pub enum InLine {
+    Reply(Reply),
+    /// A consumer starts behind the receipt of its SUBSCRIBE.
+    Start(ConsumerId),
+}
+
+struct Unwritten {
+    size: usize,
+    /// Under `ack:auto`, what the write settles.
+    settles: Option<(QueueId, Entry)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    /// By request, or because the broker stops: no message is to blame.
+    Orderly,
+    Lost,
+}
+
+impl Connection {
+    pub fn has_room(&self, limits: &Limits) -> bool {
+        self.unwritten_bytes < MAX_UNWRITTEN && self.unacknowledged_bytes < limits.unacknowledged
+    }
+
+    pub fn add_unwritten(&mut self, size: usize, settles: Option<(QueueId, Entry)>) {
+        self.unwritten_bytes += size;
+        self.unwritten.push_back(Unwritten { size, settles });
+    }
+}
+
+impl Broker {
+    /// Puts something in line, behind all that the connection has changed so far.
+    pub(super) fn line_up(&mut self, id: ConnectionId, item: InLine) {
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        if !matches!(item, InLine::Reply(Reply::Credit(_))) {
+            self.journal.wait_for(connection.needs);
+        }
+        connection.line.push_back((connection.needs, item));
+        if connection.line.len() == 1 {
+            self.release_replies(id);
+        }
+    }
+
+    /// Lets go what stands at the front of the line and is synced.
+    pub(super) fn release_replies(&mut self, id: ConnectionId) {
+        while let Some(connection) = self.connections.get_mut(&id) {
+            match connection.line.pop_front_if(|(batch, _)| self.journal.is_durable(*batch)) {
+                Some((_, InLine::Reply(reply))) => self.replies.entry(id).or_default().push(reply),
+                Some((_, InLine::Start(consumer))) => self.wake(consumer),
+                None => {
+                    return self
+                        .awaiting_store
+                        .extend(connection.line.front().map(|&(batch, _)| (batch, id)));
+                }
+            }
+        }
+    }
+
+    /// Runs `work`, and makes the connection's later receipts cover what it changed.
+    pub(super) fn on_behalf_of<T>(&mut self, id: ConnectionId, work: impl FnOnce(&mut Self) -> T) -> T {
+        let before = self.journal.changes().len();
+        let result = work(self);
+        if self.journal.changes().len() > before
+            && let Some(connection) = self.connections.get_mut(&id)
+        {
+            connection.needs = self.journal.open();
+        }
+        result
+    }
+
+    pub(super) fn written(&mut self, id: ConnectionId, messages: usize) {
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        let written: Vec<_> = connection.unwritten.drain(..messages).collect();
+        connection.unwritten_bytes -= written.iter().map(|message| message.size).sum::<usize>();
+        if connection.unwritten.is_empty() {
+            connection.unwritten.shrink_to(4);
+        }
+        self.on_behalf_of(id, |broker| {
+            let settled = written.into_iter().filter_map(|message| message.settles);
+            settled.for_each(|(queue, entry)| broker.acknowledge(queue, entry));
+        });
+        self.relieve(id);
+    }
+
+    /// Wakes the consumers that waited for room on the connection, if there is some now.
+    pub(super) fn relieve(&mut self, id: ConnectionId) {
+        if let Some(connection) = self.connections.get_mut(&id)
+            && connection.has_room(&self.limits)
+        {
+            std::mem::take(&mut connection.congested).into_iter().for_each(|consumer| self.wake(consumer));
+        }
+    }
+
+    pub(super) fn refuse(&mut self, id: ConnectionId, refusal: Refusal, receipt: Option<Box<str>>) {
+        self.close(id, Ending::Lost, Some(Reply::Error(refusal, receipt)));
+    }
+
+    /// Ends all that the connection has begun. Its replies so far still go out, and then `last`.
+    pub(super) fn close(&mut self, id: ConnectionId, ending: Ending, last: Option<Reply>) {
+        let Some(connection) = self.connections.get_mut(&id).filter(|connection| !connection.closing) else {
+            return;
+        };
+        connection.closing = true;
+        connection.inbox = Inbox::default();
+        let claims = std::mem::take(&mut connection.transactions).into_claims();
+        let consumers: BTreeSet<_> = connection.consumers.values().copied().collect();
+        self.scans.remove(&id);
+        self.on_behalf_of(id, |broker| {
+            claims.for_each(|claim| broker.unclaim(claim));
+            consumers.into_iter().for_each(|consumer| broker.end_consumer(consumer, ending));
+            broker.queues.owned_by(id).into_iter().for_each(|queue| broker.discard_queue(queue));
+        });
+        last.into_iter().chain([Reply::Close]).for_each(|reply| self.line_up(id, InLine::Reply(reply)));
+    }
+
+    pub(super) fn closed(&mut self, id: ConnectionId) {
+        self.close(id, Ending::Lost, None);
+        let unwritten = self.connections.remove(&id).into_iter().flat_map(|connection| connection.unwritten);
+        unwritten
+            .filter_map(|message| message.settles)
+            .for_each(|(queue, entry)| self.give_back(queue, entry));
+    }
+}

@@ -1,0 +1,133 @@
+//! Group commit: the changes and reads that go to the store next.
+//!
+//! One batch is with the store while the next fills. Batches are numbered from 1, and whatever must
+//! not be seen before a change is synced waits for that change's batch.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::model::{Batch, Change, Job, JobKey, QueueId, Read, Retry, RetryKey, Span, Timestamp};
+
+pub type BatchNumber = u64;
+
+/// How long changes that nobody waits for wait for company.
+const LINGER: Duration = Duration::from_millis(5);
+/// A batch of this many bytes is worth a sync of its own.
+const ENOUGH: usize = 256 << 10;
+/// At this many bytes, senders and the scheduler wait for the disk.
+const FULL: usize = 8 << 20;
+
+#[derive(Default)]
+pub struct Journal {
+    open: Batch,
+    bytes: usize,
+    /// Someone waits for the open batch.
+    urgent: bool,
+    linger_until: Option<Timestamp>,
+    sealed: BatchNumber,
+    durable: BatchNumber,
+}
+
+impl Journal {
+    pub fn write(&mut self, change: Change) {
+        self.bytes += match &change {
+            Change::PutMessage(_, _, message) | Change::PutRetry(_, Retry { message, .. }) => message.size(),
+            Change::PutJob(job) => job.message.size(),
+            _ => size_of::<Change>(),
+        };
+        self.open.changes.push(change);
+    }
+
+    /// The answer reflects every change of the open batch, and none of a later one.
+    pub fn read(&mut self, read: Read) {
+        self.open.reads.push(read);
+        self.urgent = true;
+    }
+
+    /// The number of the batch that is filling.
+    pub fn open(&self) -> BatchNumber {
+        self.sealed + 1
+    }
+
+    /// Grows with each write, until the batch is sealed.
+    pub fn changes(&self) -> &[Change] {
+        &self.open.changes
+    }
+
+    pub fn is_durable(&self, batch: BatchNumber) -> bool {
+        batch <= self.durable
+    }
+
+    /// Sends the open batch as soon as the store is free, and returns its number.
+    pub fn hurry(&mut self) -> BatchNumber {
+        self.urgent = true;
+        self.open()
+    }
+
+    pub fn wait_for(&mut self, batch: BatchNumber) {
+        self.urgent |= batch == self.open();
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes >= FULL
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.open.changes.is_empty() && self.open.reads.is_empty()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.is_empty() && self.sealed == self.durable
+    }
+
+    /// Whether to seal the open batch now.
+    pub fn is_due(&mut self, now: Timestamp) -> bool {
+        if !self.is_empty() {
+            // Never further off than that, even if the clock has been set back.
+            self.linger_until = Some(self.linger_until.unwrap_or(Timestamp::MAX).min(now + LINGER));
+        }
+        let has_lingered = self.linger_until.is_some_and(|until| until <= now);
+        self.sealed == self.durable && (self.urgent || self.bytes >= ENOUGH || has_lingered)
+    }
+
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.linger_until.filter(|_| self.sealed == self.durable)
+    }
+
+    pub fn seal(&mut self) -> Batch {
+        let next = Self { sealed: self.sealed + 1, durable: self.durable, ..Self::default() };
+        std::mem::replace(self, next).open
+    }
+
+    /// The sealed batch is synced. Returns its number.
+    pub fn confirm(&mut self) -> BatchNumber {
+        self.durable = self.sealed;
+        self.durable
+    }
+
+    /// Brings a page that has just arrived up to date with what changed while it was being read.
+    pub fn update_jobs(&self, span: &mut Span<JobKey, Arc<Job>>) {
+        for change in self.changes() {
+            match change {
+                Change::PutJob(job) if span.covers(job.key()) => {
+                    _ = span.items.insert(job.key(), job.clone())
+                }
+                Change::DeleteJob(_, key) => _ = span.items.remove(key),
+                _ => {}
+            }
+        }
+    }
+
+    /// As [`Self::update_jobs`].
+    pub fn update_retries(&self, id: QueueId, span: &mut Span<RetryKey, Retry>) {
+        for change in self.changes() {
+            match change {
+                Change::PutRetry(queue, retry) if *queue == id && span.covers(retry.key) => {
+                    span.items.insert(retry.key, retry.clone());
+                }
+                Change::DeleteRetry(queue, key) if *queue == id => _ = span.items.remove(key),
+                _ => {}
+            }
+        }
+    }
+}

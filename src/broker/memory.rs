@@ -1,0 +1,44 @@
+//! The byte budget that the heads of all queues share.
+
+/// What a queue with a consumer may keep when the budget is spent, so that it still moves.
+const RESERVE: usize = 32 << 10;
+const LARGEST_PAGE: usize = 1 << 20;
+
+pub struct Memory {
+    limit: usize,
+    used: usize,
+}
+
+/// How many bytes one queue may keep in memory.
+#[derive(Clone, Copy)]
+pub struct Allowance(pub usize);
+
+impl Memory {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, used: 0 }
+    }
+
+    /// Queues that nobody reads get no more than half of the budget, and no queue more than an eighth.
+    pub fn allowance(&self, has_consumer: bool) -> Allowance {
+        let share = self.limit / 8;
+        Allowance(match has_consumer {
+            true if self.used < self.limit => share,
+            true => share.min(RESERVE),
+            false if self.used < self.limit / 2 => share,
+            false => 0,
+        })
+    }
+
+    /// Changes what one queue is `charged` to `bytes`.
+    pub fn charge(&mut self, charged: &mut usize, bytes: usize) {
+        self.used = self.used - *charged + bytes;
+        *charged = bytes;
+    }
+}
+
+impl Allowance {
+    /// The size of a read. The next one starts when less than this is left.
+    pub fn page(self) -> usize {
+        (self.0 / 2).clamp(1, LARGEST_PAGE)
+    }
+}

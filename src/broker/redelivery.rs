@@ -1,0 +1,163 @@
+//! What happens to a message that fails: a wait, a retry, and at last the dead-letter queue.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Broker;
+use super::consumer::Claim;
+use super::entry::Entry;
+use crate::model::{Count, Destination, Message, Nack, Persistence, Redelivery, Subscription, Timestamp};
+
+const DEFAULT_DELAY: Duration = Duration::from_secs(1);
+const DEFAULT_MULTIPLIER: f64 = 2.0;
+const DEFAULT_MAX_DELAY: Duration = Duration::from_secs(5 * 60);
+const DEFAULT_LIMIT: Count = Count::Finite(6);
+
+/// The NACK, SUBSCRIBE, SEND and policy. Each setting comes from the first of them that has it.
+pub struct Settings<'a>([Option<&'a Redelivery>; 4]);
+
+impl<'a> Settings<'a> {
+    pub fn of(message: &'a Message, subscription: Option<&'a Subscription>, policy: &'a Redelivery) -> Self {
+        // What a dead letter's sender asked for was meant for its first destination.
+        let sent = message.redelivery.as_deref().filter(|_| !message.dead_letter);
+        Self([None, subscription.map(|subscription| &subscription.redelivery), sent, Some(policy)])
+    }
+
+    fn with_nack(mut self, nack: &'a Nack) -> Self {
+        self.0[0] = Some(&nack.redelivery);
+        self
+    }
+
+    fn get<T>(&self, setting: impl Fn(&'a Redelivery) -> Option<T>) -> Option<T> {
+        self.0.into_iter().flatten().find_map(setting)
+    }
+
+    pub fn is_ordered(&self) -> bool {
+        self.get(|source| source.ordered).unwrap_or(false)
+    }
+
+    /// Whether the failures that the entry has been charged leave it no retry.
+    fn is_exhausted(&self, entry: &Entry) -> bool {
+        let limit = self.get(|source| source.limit).unwrap_or(DEFAULT_LIMIT);
+        !entry.message.dead_letter && Count::Finite(entry.attempts.failures.into()) > limit
+    }
+
+    fn wait_after(&self, last_wait: Duration) -> Duration {
+        let first = self.get(|source| source.delay).unwrap_or(DEFAULT_DELAY);
+        let is_from_nack = self.0[0].is_some_and(|nack| nack.delay.is_some());
+        if last_wait.is_zero() || is_from_nack {
+            return first;
+        }
+        let cap = self.get(|source| source.max_delay).unwrap_or(DEFAULT_MAX_DELAY).max(first);
+        scale(last_wait, self.get(|source| source.multiplier).unwrap_or(DEFAULT_MULTIPLIER)).min(cap)
+    }
+
+    fn spread(&self, wait: Duration, entry: &Entry) -> Duration {
+        match self.get(|source| source.jitter) {
+            Some(jitter) => scale(wait, 1.0 + jitter * noise(entry)),
+            None => wait,
+        }
+    }
+
+    fn dead_letter_queue(&self, origin: &Destination) -> Destination {
+        self.get(|source| source.dead_letter.clone()).unwrap_or_default().for_origin(origin)
+    }
+}
+
+fn scale(duration: Duration, factor: f64) -> Duration {
+    Duration::try_from_secs_f64(duration.as_secs_f64() * factor).unwrap_or(Duration::MAX)
+}
+
+/// From -1 to 1. A hash of the attempt spreads retries as well as chance would, and can be replayed.
+fn noise(entry: &Entry) -> f64 {
+    use std::hash::BuildHasher;
+
+    let hash = foldhash::quality::FixedState::default().hash_one((entry.message.id, entry.attempts.failures));
+    hash as f64 / u64::MAX as f64 * 2.0 - 1.0
+}
+
+impl Broker {
+    pub(super) fn nack(&mut self, Claim { queue, subscription, mut entry, .. }: Claim, nack: &Nack) {
+        let Some((queue, allowance)) = self.queues.touch_with_allowance(queue) else { return };
+        entry.attempts.failures = entry.attempts.failures.saturating_add(1);
+        let settings = Settings::of(&entry.message, Some(&subscription), &queue.policy).with_nack(nack);
+        let gives_up = nack.give_up && !entry.message.dead_letter;
+        if gives_up || settings.is_exhausted(&entry) {
+            let cause = match &nack.reason {
+                Some(reason) => reason.to_string(),
+                None if gives_up => "The consumer rejected it with requeue=false".into(),
+                None => format!(
+                    "Delivery {} failed, and the redelivery limit allows no more",
+                    entry.attempts.failures
+                ),
+            };
+            let target = settings.dead_letter_queue(&entry.message.destination);
+            let message = queue.remove(entry, &mut self.journal);
+            return self.dead_letter(&message, target, &cause);
+        }
+        let wait = settings.wait_after(entry.attempts.last_wait);
+        let due = self.now + settings.spread(wait, &entry);
+        entry.attempts.last_wait = wait;
+        let holds_group = nack.redelivery.ordered.unwrap_or(entry.holds_group);
+        queue.set_hold(&mut entry, holds_group);
+        queue.retry_at(due, entry, allowance, &mut self.journal);
+    }
+
+    /// Counts as a failure, but the message returns at once.
+    pub(super) fn charge_lost_connection(&mut self, Claim { queue, subscription, mut entry, .. }: Claim) {
+        let Some((queue, allowance)) = self.queues.touch_with_allowance(queue) else { return };
+        entry.attempts.failures = entry.attempts.failures.saturating_add(1);
+        let settings = Settings::of(&entry.message, Some(&subscription), &queue.policy);
+        if !settings.is_exhausted(&entry) {
+            return queue.retry_at(Timestamp::ZERO, entry, allowance, &mut self.journal);
+        }
+        let cause = format!(
+            "Connections were lost while it was the oldest unacknowledged message, and delivery {} was its last",
+            entry.attempts.failures
+        );
+        let target = settings.dead_letter_queue(&entry.message.destination);
+        let message = queue.remove(entry, &mut self.journal);
+        self.dead_letter(&message, target, &cause);
+    }
+
+    pub(super) fn fails_on_abort(&mut self, claim: &Claim, nack: &Nack) -> bool {
+        self.queues.touch(claim.queue).is_some_and(|queue| {
+            let settings = Settings::of(&claim.entry.message, Some(&claim.subscription), &queue.policy);
+            settings.with_nack(nack).get(|source| source.on_abort).unwrap_or(false)
+        })
+    }
+
+    /// The message is in no queue any more.
+    pub(super) fn expire(&mut self, message: &Message) {
+        let origin = &message.destination;
+        if message.persistence == Persistence::Requested && origin.is_stored_queue() {
+            let target = Settings::of(message, None, &self.queues.policies().redelivery(origin))
+                .dead_letter_queue(origin);
+            let cause =
+                format!("Message Expired. Expiration:{}", message.expires.map_or(0, Timestamp::millis));
+            self.dead_letter(message, target, &cause);
+        } else {
+            self.counters.expired += 1;
+        }
+    }
+
+    fn dead_letter(&mut self, message: &Message, destination: Destination, cause: &str) {
+        let mut letter = Message {
+            destination,
+            expires: None,
+            persistence: Persistence::Requested,
+            dead_letter: true,
+            ..message.clone()
+        };
+        letter.headers.set("original-destination", &message.destination.to_string());
+        letter.headers.set("dlqDeliveryFailureCause", cause);
+        if let Some(expires) = message.expires {
+            letter.headers.set("originalExpiration", &expires.millis().to_string());
+        }
+        if !message.is_persistent() {
+            letter.headers.set("originalDeliveryMode", "NON_PERSISTENT");
+        }
+        self.counters.dead_lettered += 1;
+        self.route(Arc::new(letter), 0);
+    }
+}

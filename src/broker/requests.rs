@@ -1,0 +1,165 @@
+//! Works through a connection's requests in order, pausing where one has to wait for the store.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use super::Broker;
+use super::connection::{Ending, InLine};
+use super::journal::BatchNumber;
+use crate::model::{Action, ConnectionId, JobId, Outcome, Read, Refusal, Reply, Request, Step};
+
+#[derive(Default)]
+pub struct Inbox {
+    items: VecDeque<Item>,
+    pause: Option<Pause>,
+}
+
+enum Item {
+    Request(Request),
+    /// The size on the wire of the requests before it.
+    Credit(usize),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Pause {
+    /// For room in the journal.
+    Room,
+    /// For the jobs that the next request names, which this batch reads.
+    Lookup(BatchNumber),
+    /// For the end of a management request.
+    Scan,
+}
+
+impl Broker {
+    pub(super) fn receive(&mut self, id: ConnectionId, requests: Vec<Request>, bytes: usize) {
+        let Some(connection) = self.connections.get_mut(&id).filter(|connection| !connection.closing) else {
+            return;
+        };
+        connection.inbox.items.extend(requests.into_iter().map(Item::Request).chain([Item::Credit(bytes)]));
+        if connection.inbox.pause.is_none() {
+            self.work_through(id, false);
+        }
+    }
+
+    pub(super) fn resume(&mut self, id: ConnectionId) {
+        self.work_through(id, false);
+    }
+
+    pub(super) fn resume_after_read(&mut self, id: ConnectionId) {
+        if let Some(Pause::Lookup(batch)) =
+            self.connections.get(&id).and_then(|connection| connection.inbox.pause)
+            && self.journal.is_durable(batch)
+        {
+            // The answer is good for this turn only, so a full journal must not hold up its request.
+            self.work_through(id, true);
+        }
+    }
+
+    fn work_through(&mut self, id: ConnectionId, mut insist: bool) {
+        loop {
+            let pause = self.reason_to_pause(id, std::mem::take(&mut insist));
+            let Some(Inbox { items, pause: paused }) = self.connections.get_mut(&id).map(|it| &mut it.inbox)
+            else {
+                return;
+            };
+            *paused = pause;
+            match items.pop_front_if(|_| pause.is_none()) {
+                Some(Item::Request(request)) => self.perform(id, request),
+                Some(Item::Credit(bytes)) => self.line_up(id, InLine::Reply(Reply::Credit(bytes))),
+                None => return items.shrink_to(items.len().max(2)),
+            }
+            // Delivering at once keeps a burst out of the queues' memory, and so off the disk.
+            self.run_queues();
+        }
+    }
+
+    /// If the next request cannot run yet, arranges for the connection to be resumed when it can.
+    fn reason_to_pause(&mut self, id: ConnectionId, insist: bool) -> Option<Pause> {
+        if self.scans.contains_key(&id) {
+            return Some(Pause::Scan);
+        }
+        let connection = self.connections.get(&id)?;
+        let Item::Request(next) = connection.inbox.items.front()? else { return None };
+        let named_jobs: Vec<&JobId> = match &next.action {
+            Action::Step(Step::Settle(..), _) => return None,
+            Action::Step(step, None) => named_job(step).into_iter().collect(),
+            Action::Commit(name) => connection.transactions.named_jobs(name).collect(),
+            _ => return None,
+        };
+        if self.journal.is_full() && !insist {
+            self.awaiting_room.push_back(id);
+            return Some(Pause::Room);
+        }
+        if named_jobs.iter().all(|job| self.schedule.knows(job)) {
+            return None;
+        }
+        // One read serves the requests behind this one too.
+        let later = connection.inbox.items.iter().filter_map(|item| match item {
+            Item::Request(Request { action: Action::Step(step, _), .. }) => named_job(step),
+            _ => None,
+        });
+        let jobs: BTreeSet<_> = named_jobs.into_iter().chain(later).cloned().collect();
+        self.journal.read(Read::JobSummaries(jobs.into_iter().collect()));
+        self.awaiting_store.insert((self.journal.open(), id));
+        Some(Pause::Lookup(self.journal.open()))
+    }
+
+    fn perform(&mut self, id: ConnectionId, Request { action, receipt }: Request) {
+        let mut started = None;
+        let done = |()| Outcome::Done;
+        let result: Result<Outcome, Refusal> = match action {
+            Action::Step(step, transaction) => {
+                self.on_behalf_of(id, |broker| broker.step(id, step, transaction))
+            }
+            Action::Subscribe(subscription) => {
+                self.subscribe(id, subscription).map(|it| started = Some(it)).map(done)
+            }
+            Action::Unsubscribe(name) => self.unsubscribe(id, &name).map(done),
+            Action::Begin(name) => self.begin(id, name).map(done),
+            Action::Commit(name) => self.on_behalf_of(id, |broker| broker.commit(id, &name)),
+            Action::Abort(name) => self.on_behalf_of(id, |broker| broker.abort(id, &name)).map(done),
+            Action::BrowseJobs(filter, listing) => {
+                return self.start_scan(id, *filter, Some(*listing), receipt);
+            }
+            Action::RemoveJobs(filter) => return self.start_scan(id, *filter, None, receipt),
+            Action::Disconnect => {
+                return self.close(
+                    id,
+                    Ending::Orderly,
+                    receipt.map(|receipt| Reply::Receipt(receipt, Outcome::Done)),
+                );
+            }
+            Action::Hangup => return self.close(id, Ending::Lost, None),
+            Action::Refuse(refusal) => Err(refusal),
+        };
+        match (result, receipt, started) {
+            (Err(refusal), receipt, _) => self.refuse(id, refusal, receipt),
+            (Ok(outcome), Some(receipt), _) => {
+                self.confirm(id, receipt, outcome);
+                if let Some(consumer) = started {
+                    self.line_up(id, InLine::Start(consumer));
+                }
+            }
+            (Ok(_), None, Some(consumer)) => self.wake(consumer),
+            (Ok(_), None, None) => {}
+        }
+    }
+
+    pub(super) fn confirm(&mut self, id: ConnectionId, receipt: Box<str>, outcome: Outcome) {
+        if matches!(outcome, Outcome::Jobs(_))
+            && let Some(connection) = self.connections.get_mut(&id)
+        {
+            // "There is no such job" may rest on another connection's change, which a crash could undo.
+            connection.needs = self.journal.hurry();
+        }
+        self.line_up(id, InLine::Reply(Reply::Receipt(receipt, outcome)));
+    }
+}
+
+/// The existing job that a step may replace or remove.
+fn named_job(step: &Step) -> Option<&JobId> {
+    match step {
+        Step::Schedule(job) => job.id.as_ref(),
+        Step::RemoveJob(id, _) => Some(id),
+        Step::Send(_) | Step::Settle(..) => None,
+    }
+}

@@ -1,0 +1,184 @@
+//! Jobs: storing, replacing and firing them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::Broker;
+use super::journal::Journal;
+use super::timeline::Timeline;
+use crate::model::{
+    Change, Job, JobFilter, JobId, JobKey, JobReader, JobSummary, Message, NewJob, Read, Refusal, Span,
+    Timestamp, Timetable, Timing,
+};
+
+const RESIDENT_BYTES: usize = 4 << 20;
+const PAGE_BYTES: usize = 1 << 20;
+const FIRINGS_PER_TURN: usize = 1000;
+
+/// A running broker makes up for lateness, so that periods do not drift. Beyond this and a whole
+/// period, the machine was asleep, and a burst of firings would serve nobody.
+const MAX_LATENESS: Duration = Duration::from_secs(1);
+
+pub struct Schedule {
+    timeline: Timeline<Arc<Job>>,
+    started: Timestamp,
+    /// Jobs that have been looked up by id. Empty except while the store's answer is being handled.
+    known: HashMap<JobId, Option<JobSummary>>,
+}
+
+/// A job that is not yet in the schedule.
+pub struct Draft {
+    pub job: Job,
+    timing: Timing,
+    /// The sender chose its id.
+    pub may_replace: bool,
+}
+
+impl Schedule {
+    pub fn recover(now: Timestamp) -> Self {
+        Self { timeline: Timeline::new(true), started: now, known: HashMap::default() }
+    }
+
+    pub fn next_due(&self) -> Option<Timestamp> {
+        self.timeline.next_due()
+    }
+
+    pub fn load(&mut self, mut span: Span<JobKey, Arc<Job>>, journal: &Journal) {
+        journal.update_jobs(&mut span);
+        self.timeline.load(span);
+    }
+
+    pub fn learn(&mut self, summaries: Vec<(JobId, Option<JobSummary>)>) {
+        self.known.extend(summaries);
+    }
+
+    /// Brings what has been learned up to date with what changed while it was being read.
+    pub fn catch_up(&mut self, journal: &Journal) {
+        if !self.known.is_empty() {
+            journal.changes().iter().for_each(|change| self.note(change));
+        }
+    }
+
+    pub fn forget(&mut self) {
+        self.known = HashMap::default();
+    }
+
+    pub fn knows(&self, id: &JobId) -> bool {
+        self.known.contains_key(id)
+    }
+
+    pub fn known(&self, id: &JobId) -> Option<&JobSummary> {
+        self.known.get(id)?.as_ref()
+    }
+
+    fn note(&mut self, change: &Change) {
+        let (id, job) = match change {
+            Change::PutJob(job) => (&job.id, Some(job)),
+            Change::DeleteJob(id, _) => (id, None),
+            _ => return,
+        };
+        if let Some(known) = self.known.get_mut(id) {
+            *known = job.map(|job| job.summary());
+        }
+    }
+
+    fn insert(&mut self, job: Job, journal: &mut Journal) {
+        let job = Arc::new(job);
+        self.timeline.insert(job.key(), job.clone(), RESIDENT_BYTES);
+        self.write(Change::PutJob(job), journal);
+    }
+
+    fn remove(&mut self, id: &JobId, key: JobKey, journal: &mut Journal) {
+        self.write(Change::DeleteJob(id.clone(), key), journal);
+        self.timeline.remove(key);
+    }
+
+    fn write(&mut self, change: Change, journal: &mut Journal) {
+        self.note(&change);
+        journal.write(change);
+    }
+}
+
+impl Broker {
+    /// Names the job at once, since its receipt may come long before its COMMIT.
+    pub(super) fn draft(
+        &mut self,
+        NewJob { id, timing, message, headers }: NewJob,
+    ) -> Result<Draft, Refusal> {
+        let timetable = Timetable::new(&timing, self.now).ok_or_else(|| {
+            Refusal::new("AMQ_SCHEDULED_CRON never matches", "Check that the day exists in that month.")
+        })?;
+        let serial = self.serial.advance();
+        let may_replace = id.is_some();
+        let id = id.unwrap_or_else(|| JobId::generate(JobKey { due: timetable.due(), serial }));
+        Ok(Draft {
+            job: Job { id, serial, timetable, message: Arc::new(message), headers },
+            timing,
+            may_replace,
+        })
+    }
+
+    pub(super) fn schedule_job(&mut self, Draft { mut job, timing, .. }: Draft) -> JobId {
+        // A delay counts from the COMMIT.
+        job.timetable = Timetable::new(&timing, self.now).unwrap_or(job.timetable);
+        let id = job.id.clone();
+        if let Some(replaced) = self.schedule.known(&id).map(|job| job.key) {
+            self.schedule.remove(&id, replaced, &mut self.journal);
+        }
+        self.schedule.insert(job, &mut self.journal);
+        id
+    }
+
+    /// Returns whether there was such a job.
+    pub(super) fn remove_job_by_id(&mut self, id: &JobId, filter: &JobFilter) -> bool {
+        let found = self.schedule.known(id).filter(|job| filter.matches(id, job.key, &job.destination));
+        found.map(|job| job.key).map(|key| self.remove_job(id, key)).is_some()
+    }
+
+    pub(super) fn remove_job(&mut self, id: &JobId, key: JobKey) {
+        self.schedule.remove(id, key, &mut self.journal);
+        self.counters.jobs_removed += 1;
+    }
+
+    pub(super) fn fire_due_jobs(&mut self) {
+        for _ in 0..FIRINGS_PER_TURN {
+            let due = self.schedule.timeline.first_due(self.now).filter(|_| !self.journal.is_full());
+            let Some(job) = due.and_then(|key| self.schedule.timeline.remove(key)) else { break };
+            self.fire(&job);
+        }
+        if let Some(from) = self.schedule.timeline.start_loading(self.now, PAGE_BYTES) {
+            self.journal.read(Read::Jobs {
+                reader: JobReader::Scheduler,
+                keys: from..=JobKey::MAX,
+                bytes: PAGE_BYTES,
+            });
+        }
+    }
+
+    /// The job's change and its message lie in one batch, and nobody sees the message before that
+    /// is synced: a crash can neither lose the firing nor double it.
+    fn fire(&mut self, job: &Job) {
+        let key = job.key();
+        self.schedule.remove(&job.id, key, &mut self.journal);
+        let overslept = self.now.since(key.due) > job.timetable.period.max(MAX_LATENESS);
+        let missed = (key.due < self.schedule.started || overslept).then_some(self.now);
+        match job.timetable.clone().after_firing(missed) {
+            Some(_) if self.has_gone(&job.message.destination) => self.counters.jobs_removed += 1,
+            Some(timetable) => {
+                self.scans.values_mut().for_each(|scan| scan.job_moved(key));
+                self.schedule.insert(Job { timetable, ..job.clone() }, &mut self.journal);
+            }
+            None => {}
+        }
+
+        let mut message = Message::clone(&job.message);
+        message.headers.push("scheduledJobId", &job.id.0);
+        if let Some(expires) = message.expires {
+            message.expires = Some(self.now + expires.since(message.timestamp));
+            message.timestamp = self.now;
+        }
+        self.publish(message, self.journal.open());
+    }
+}

@@ -1,0 +1,122 @@
+//! Stored things in the order of their due times, of which only the soonest are in memory.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::model::{Job, JobKey, Retry, RetryKey, Span, Timestamp};
+
+/// How long before its due time an item is worth reading.
+const READ_AHEAD: Duration = Duration::from_secs(1);
+
+pub trait Timed {
+    type Key: Copy + Ord + Default;
+
+    fn due(key: Self::Key) -> Timestamp;
+    fn size(&self) -> usize;
+}
+
+impl Timed for Arc<Job> {
+    type Key = JobKey;
+
+    fn due(key: JobKey) -> Timestamp {
+        key.due
+    }
+
+    fn size(&self) -> usize {
+        self.message.size()
+    }
+}
+
+impl Timed for Retry {
+    type Key = RetryKey;
+
+    fn due(key: RetryKey) -> Timestamp {
+        key.due
+    }
+
+    fn size(&self) -> usize {
+        self.message.size()
+    }
+}
+
+pub struct Timeline<T: Timed> {
+    near: BTreeMap<T::Key, T>,
+    near_bytes: usize,
+    /// What has this key or a later one is in the store only.
+    horizon: Option<T::Key>,
+    /// The size of the read under way.
+    loading: Option<usize>,
+}
+
+impl<T: Timed> Timeline<T> {
+    pub fn new(has_stored_items: bool) -> Self {
+        Self {
+            near: BTreeMap::new(),
+            near_bytes: 0,
+            horizon: has_stored_items.then(T::Key::default),
+            loading: None,
+        }
+    }
+
+    /// In memory, or on their way there.
+    pub fn bytes(&self) -> usize {
+        self.near_bytes + self.loading.unwrap_or(0)
+    }
+
+    /// The caller has stored the item. The latest items leave memory if it holds over `budget` bytes.
+    pub fn insert(&mut self, key: T::Key, item: T, budget: usize) {
+        if self.horizon.is_some_and(|horizon| key >= horizon) {
+            return;
+        }
+        self.keep(key, item);
+        while self.near_bytes > budget
+            && let Some(&last) = self.near.keys().next_back()
+        {
+            self.remove(last);
+            self.horizon = Some(last);
+        }
+    }
+
+    pub fn remove(&mut self, key: T::Key) -> Option<T> {
+        self.near.remove(&key).inspect(|item| self.near_bytes -= item.size())
+    }
+
+    pub fn first_due(&self, now: Timestamp) -> Option<T::Key> {
+        self.near.keys().next().copied().filter(|&key| T::due(key) <= now)
+    }
+
+    /// Whether the first item may be due, but has yet to be read.
+    pub fn is_behind(&self, now: Timestamp) -> bool {
+        self.near.is_empty() && self.horizon.is_some_and(|horizon| T::due(horizon) <= now)
+    }
+
+    /// When there is something to take or to read. `None` while that waits for a read.
+    pub fn next_due(&self) -> Option<Timestamp> {
+        self.near.keys().next().copied().or(self.horizon.filter(|_| self.loading.is_none())).map(T::due)
+    }
+
+    /// Where to read a page of `bytes` from, if it is time to.
+    pub fn start_loading(&mut self, now: Timestamp, bytes: usize) -> Option<T::Key> {
+        let from = self.horizon.filter(|&horizon| T::due(horizon) <= now + READ_AHEAD)?;
+        (self.loading.is_none() && self.near_bytes < bytes).then(|| {
+            self.loading = Some(bytes);
+            from
+        })
+    }
+
+    /// The span must be up to date.
+    pub fn load(&mut self, span: Span<T::Key, T>) {
+        self.loading = None;
+        // If items left memory meanwhile, there is a gap before the span, and it is of no use.
+        if self.horizon == Some(span.from) {
+            self.horizon = span.next;
+            span.items.into_iter().for_each(|(key, item)| self.keep(key, item));
+        }
+    }
+
+    fn keep(&mut self, key: T::Key, item: T) {
+        self.near_bytes += item.size();
+        self.near.insert(key, item);
+    }
+}

@@ -1,0 +1,19 @@
+//! The inside of the `stompede` program. It is no stable interface: the protocol is.
+//!
+//! ```text
+//! socket - transport - stomp -> engine -> broker -> batch -> store thread -> sync
+//! socket <- transport - stomp <- engine <- deliveries, receipts <- "the batch is durable"
+//! ```
+//!
+//! Start reading at `broker`, which holds the rules. `docs/architecture.md` has the reasons.
+
+pub mod auth;
+mod broker;
+pub mod config;
+pub mod data_dir;
+mod engine;
+mod model;
+pub mod server;
+mod stomp;
+mod store;
+pub mod transport;

@@ -1,0 +1,180 @@
+//! Where messages go, and patterns that match such names.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{ConnectionId, Serial};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Destination {
+    pub kind: Kind,
+    /// The connection that a temporary destination belongs to.
+    pub owner: Option<ConnectionId>,
+    pub name: Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Queue,
+    Topic,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum DestinationError {
+    #[error("has no name")]
+    Empty,
+    #[error("has a name longer than {} bytes", Destination::MAX_NAME_BYTES)]
+    TooLong,
+    #[error("has an unknown prefix")]
+    UnknownPrefix,
+}
+
+impl Destination {
+    /// Even with every byte escaped, a header line that holds a name stays under 1,024 bytes.
+    pub const MAX_NAME_BYTES: usize = 450;
+
+    pub fn queue(name: &str) -> Self {
+        Self { kind: Kind::Queue, owner: None, name: name.into() }
+    }
+
+    /// Reads a destination as `speaker` wrote it. Only a connection can name temporary ones of its own.
+    pub fn parse(text: &str, speaker: Option<ConnectionId>) -> Result<Self, DestinationError> {
+        let text = text.trim();
+        let (prefix, name) = match text.strip_prefix('/') {
+            Some(path) => path.split_once('/').ok_or(DestinationError::UnknownPrefix)?,
+            None => ("queue", text),
+        };
+        let (scope, kind) = match (prefix.strip_suffix("queue"), prefix.strip_suffix("topic")) {
+            (Some(scope), _) => (scope, Kind::Queue),
+            (_, Some(scope)) => (scope, Kind::Topic),
+            _ => return Err(DestinationError::UnknownPrefix),
+        };
+        let (owner, name) = match scope {
+            "" => (None, name),
+            "temp-" if speaker.is_some() => (speaker, name),
+            "remote-temp-" => name
+                .split_once('.')
+                .and_then(|(owner, name)| Some((Some(ConnectionId(Serial::parse(owner)?)), name)))
+                .ok_or(DestinationError::UnknownPrefix)?,
+            _ => return Err(DestinationError::UnknownPrefix),
+        };
+        match name.len() {
+            0 => Err(DestinationError::Empty),
+            1..=Self::MAX_NAME_BYTES => Ok(Self { kind, owner, name: name.into() }),
+            _ => Err(DestinationError::TooLong),
+        }
+    }
+
+    /// Whether its messages outlive the broker.
+    pub fn is_stored_queue(&self) -> bool {
+        self.kind == Kind::Queue && self.owner.is_none()
+    }
+
+    /// What stands before the name. An owner sees its temporary destinations as it wrote them.
+    pub fn prefix_for(&self, reader: Option<ConnectionId>) -> std::borrow::Cow<'static, str> {
+        match (self.kind, self.owner) {
+            (Kind::Queue, None) => "/queue/".into(),
+            (Kind::Topic, None) => "/topic/".into(),
+            (Kind::Queue, owner) if owner == reader => "/temp-queue/".into(),
+            (Kind::Topic, owner) if owner == reader => "/temp-topic/".into(),
+            (Kind::Queue, Some(owner)) => format!("/remote-temp-queue/{}.", owner.0).into(),
+            (Kind::Topic, Some(owner)) => format!("/remote-temp-topic/{}.", owner.0).into(),
+        }
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}{}", self.prefix_for(None), self.name)
+    }
+}
+
+/// A destination in whose dotted name `*` stands for one segment, and a final `>` for zero or more.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pattern(pub Destination);
+
+/// Ordered from vague to exact.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Segment<'a> {
+    Rest,
+    Any,
+    Literal(&'a str),
+}
+
+impl Pattern {
+    pub fn has_wildcard(&self) -> bool {
+        self.segments().any(|segment| !matches!(segment, Segment::Literal(_)))
+    }
+
+    pub fn matches(&self, destination: &Destination) -> bool {
+        if (self.0.kind, self.0.owner) != (destination.kind, destination.owner) {
+            return false;
+        }
+        let mut names = destination.name.split('.');
+        for segment in self.segments() {
+            match (segment, names.next()) {
+                (Segment::Rest, _) => return true,
+                (Segment::Any, Some(_)) => {}
+                (Segment::Literal(literal), Some(name)) if literal == name => {}
+                _ => return false,
+            }
+        }
+        names.next().is_none()
+    }
+
+    /// Greater is more specific: more literal segments, then no `>`, then an earlier literal.
+    pub fn specificity(&self) -> impl Ord {
+        let segments: Vec<_> = self.segments().collect();
+        let literals = segments.iter().filter(|segment| matches!(segment, Segment::Literal(_))).count();
+        (literals, !segments.contains(&Segment::Rest), segments)
+    }
+
+    fn segments(&self) -> impl Iterator<Item = Segment<'_>> {
+        let last = self.0.name.matches('.').count();
+        self.0.name.split('.').enumerate().map(move |(index, segment)| match segment {
+            "*" => Segment::Any,
+            ">" if index == last => Segment::Rest,
+            literal => Segment::Literal(literal),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pattern(text: &str) -> Pattern {
+        Pattern(Destination::parse(text, None).unwrap())
+    }
+
+    #[test]
+    fn a_temporary_name_is_spelled_for_its_reader() {
+        let owner = Some(ConnectionId(Serial { epoch: 2, number: 7 }));
+        let replies = Destination::parse("/temp-queue/a.b", owner).unwrap();
+        assert_eq!(replies.prefix_for(owner), "/temp-queue/");
+        assert_eq!(replies.to_string(), "/remote-temp-queue/2-7.a.b");
+        assert_eq!(Destination::parse(&replies.to_string(), None), Ok(replies));
+    }
+
+    #[test]
+    fn wildcards_match_whole_segments() {
+        for (text, name, expected) in [
+            ("a.*", "a.b", true),
+            ("a.*", "a", false),
+            ("a.*", "a.b.c", false),
+            ("a.>", "a", true),
+            ("a.>", "a.b.c", true),
+            ("a*", "ab", false),
+            ("a.>.c", "a.b.c", false),
+            ("/topic/>", "a", false),
+        ] {
+            assert_eq!(pattern(text).matches(&Destination::queue(name)), expected, "{text} on {name}");
+        }
+    }
+
+    #[test]
+    fn narrower_patterns_are_more_specific() {
+        let patterns = [">", "*.*", "a.>", "a.*.>", "*.b", "a.*", "a.b.>", "a.b"].map(pattern);
+        assert!(patterns.windows(2).all(|pair| pair[0].specificity() < pair[1].specificity()));
+    }
+}

@@ -1,0 +1,78 @@
+//! A list of header names and values in one allocation.
+
+use std::fmt;
+
+/// Each name and value ends in a NUL, the one character that a header cannot hold.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Headers(String);
+
+impl Headers {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self(String::with_capacity(bytes))
+    }
+
+    pub fn from_packed(packed: &str) -> Self {
+        Self(packed.into())
+    }
+
+    pub fn packed(&self) -> &str {
+        &self.0
+    }
+
+    pub fn push(&mut self, name: &str, value: &str) {
+        debug_assert!(!name.contains('\0') && !value.contains('\0'));
+        self.0.reserve(name.len() + value.len() + 2);
+        for text in [name, value] {
+            self.0.push_str(text);
+            self.0.push('\0');
+        }
+    }
+
+    /// Adds a header in place of any with that name.
+    pub fn set(&mut self, name: &str, value: &str) {
+        if self.get(name).is_some() {
+            *self = self.iter().filter(|(other, _)| *other != name).collect();
+        }
+        self.push(name, value);
+    }
+
+    /// The first value with exactly this name.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.iter().find(|(other, _)| *other == name).map(|(_, value)| value)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        let mut rest = self.0.as_str();
+        let mut field = move || {
+            let end = rest.bytes().position(|byte| byte == 0)?;
+            let text = &rest[..end];
+            rest = &rest[end + 1..];
+            Some(text)
+        };
+        std::iter::from_fn(move || Some((field()?, field()?)))
+    }
+}
+
+impl<'a> FromIterator<(&'a str, &'a str)> for Headers {
+    fn from_iter<I: IntoIterator<Item = (&'a str, &'a str)>>(pairs: I) -> Self {
+        let mut headers = Self::default();
+        pairs.into_iter().for_each(|(name, value)| headers.push(name, value));
+        headers
+    }
+}
+
+impl fmt::Debug for Headers {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
+    }
+}
+
+/// The longest start of `text` that takes at most `bytes` once it is escaped for a header line.
+pub fn clip(text: &str, bytes: usize) -> &str {
+    let mut used = 0;
+    let excess = text.char_indices().find(|&(_, character)| {
+        used += character.len_utf8() + usize::from(matches!(character, '\\' | ':' | '\n' | '\r'));
+        used > bytes
+    });
+    excess.map_or(text, |(end, _)| &text[..end])
+}

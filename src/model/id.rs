@@ -1,0 +1,83 @@
+//! Identifiers. Their text holds no colon or backslash, which clients differ in unescaping.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{JobKey, Timestamp};
+
+/// Counts the starts of a data directory.
+pub type Epoch = u32;
+
+/// A number that is unique for the life of a data directory, and grows with time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Serial {
+    pub epoch: Epoch,
+    pub number: u64,
+}
+
+impl Serial {
+    pub const MAX: Self = Self { epoch: Epoch::MAX, number: u64::MAX };
+
+    /// Steps on, and returns the new value.
+    pub fn advance(&mut self) -> Self {
+        self.number += 1;
+        *self
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let (epoch, number) = text.split_once('-')?;
+        Some(Self { epoch: epoch.parse().ok()?, number: number.parse().ok()? })
+    }
+}
+
+impl fmt::Display for Serial {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}-{}", self.epoch, self.number)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MessageId(pub Serial);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionId(pub Serial);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct QueueId(pub Serial);
+
+/// A message's position in its queue.
+pub type Seq = u64;
+
+/// Numbers the deliveries of one run, so that the ACK of an earlier attempt is seen to be stale.
+pub type DeliveryTag = u64;
+
+/// The sender's `schedule-id`, or a name that the broker made.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobId(pub Arc<str>);
+
+impl JobId {
+    pub const MAX_BYTES: usize = 255;
+
+    /// Names a job after its first key, so that finding it needs no index until it moves.
+    pub fn generate(key: JobKey) -> Self {
+        Self(format!("job-{key}").into())
+    }
+
+    /// The key that this id was generated from.
+    pub fn home(&self) -> Option<JobKey> {
+        JobKey::parse(self.0.strip_prefix("job-")?)
+    }
+}
+
+impl JobKey {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (due, serial) = text.split_once('-')?;
+        Some(Self { due: Timestamp::from_millis(due.parse().ok()?), serial: Serial::parse(serial)? })
+    }
+}
+
+impl fmt::Display for JobKey {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}-{}", self.due.millis(), self.serial)
+    }
+}

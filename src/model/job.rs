@@ -1,0 +1,141 @@
+//! A scheduled message, and the arithmetic of its firings.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Count, Cron, Destination, Headers, JobId, Message, Serial, Timestamp};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    pub id: JobId,
+    /// Orders jobs with equal due times as they were sent.
+    pub serial: Serial,
+    pub timetable: Timetable,
+    /// What each firing copies.
+    pub message: Arc<Message>,
+    /// The scheduling headers as they were sent, which BROWSE shows and a firing does not.
+    pub headers: Headers,
+}
+
+impl Job {
+    pub fn key(&self) -> JobKey {
+        JobKey { due: self.timetable.due(), serial: self.serial }
+    }
+
+    pub fn summary(&self) -> JobSummary {
+        JobSummary { id: self.id.clone(), key: self.key(), destination: self.message.destination.clone() }
+    }
+}
+
+/// A job's place in the schedule. Its due time is whole milliseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobKey {
+    pub due: Timestamp,
+    pub serial: Serial,
+}
+
+impl JobKey {
+    pub const MAX: Self = Self { due: Timestamp::MAX, serial: Serial::MAX };
+
+    /// The least key above this one.
+    pub fn successor(self) -> Self {
+        Self { serial: Serial { number: self.serial.number.saturating_add(1), ..self.serial }, ..self }
+    }
+}
+
+/// Enough of a job to replace or remove it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobSummary {
+    pub id: JobId,
+    pub key: JobKey,
+    pub destination: Destination,
+}
+
+/// When a SEND asks to be fired.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Timing {
+    pub start: Start,
+    pub period: Duration,
+    pub repeat: Count,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Start {
+    After(Duration),
+    At(Timestamp),
+    /// This long after each match.
+    Cron(Arc<Cron>, Duration),
+}
+
+/// The firings that a job has left: at least one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Timetable {
+    pub period: Duration,
+    /// More than one only where a cron job's series overlap.
+    pub series: Vec<Series>,
+    pub recurrence: Option<Box<Recurrence>>,
+}
+
+/// A firing, and its repeats a period apart.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Series {
+    pub due: Timestamp,
+    pub repeat: Count,
+}
+
+/// Starts a series `offset` after each match of a cron expression.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Recurrence {
+    pub cron: Arc<Cron>,
+    pub offset: Duration,
+    pub next: Series,
+}
+
+impl Timetable {
+    /// `None` if a cron expression has no match left.
+    pub fn new(timing: &Timing, now: Timestamp) -> Option<Self> {
+        let Timing { start, period, repeat } = timing.clone();
+        let due = match start {
+            Start::After(delay) => now + delay,
+            Start::At(instant) => instant.max(now),
+            Start::Cron(cron, offset) => {
+                let next = Series { due: cron.match_after(now)? + offset, repeat };
+                let recurrence = Some(Box::new(Recurrence { cron, offset, next }));
+                return Some(Self { period, series: Vec::new(), recurrence });
+            }
+        };
+        Some(Self { period, series: vec![Series { due: due.ceil_to_millis(), repeat }], recurrence: None })
+    }
+
+    pub fn due(&self) -> Timestamp {
+        let upcoming = self.series.iter().chain(self.recurrence.as_ref().map(|recurrence| &recurrence.next));
+        upcoming.map(|series| series.due).min().unwrap_or(Timestamp::MAX)
+    }
+
+    /// What is left after the firing that is due. If that firing was `missed` and is made up for at
+    /// a later instant, it stands for all that was due by then, and repeats count from there.
+    pub fn after_firing(mut self, missed: Option<Timestamp>) -> Option<Self> {
+        let due = self.due();
+        let base = missed.map_or(due, Timestamp::ceil_to_millis);
+        let running = self.series.iter().position(|series| series.due == due);
+        let fired = match running {
+            Some(index) => self.series.remove(index),
+            None => self.recurrence.as_ref()?.next,
+        };
+        if missed.is_some() {
+            for overdue in self.series.iter_mut().filter(|series| series.due <= base) {
+                overdue.due = base + self.period;
+            }
+        }
+        self.series.extend(fired.repeat.decrement().map(|repeat| Series { due: base + self.period, repeat }));
+
+        let is_spent = |next: Series| running.is_none() || missed.is_some() && next.due <= base;
+        if let Some(mut recurrence) = self.recurrence.take_if(|recurrence| is_spent(recurrence.next))
+            && let Some(next_match) = recurrence.cron.match_after(base.saturating_sub(recurrence.offset))
+        {
+            recurrence.next.due = next_match + recurrence.offset;
+            self.recurrence = Some(recurrence);
+        }
+        (!self.series.is_empty() || self.recurrence.is_some()).then_some(self)
+    }
+}

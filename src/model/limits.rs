@@ -1,0 +1,44 @@
+//! Bounds on what a client can make the broker hold. Each field is a key under `[limits]`.
+
+use std::time::Duration;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limits {
+    pub body: usize,
+    pub header_bytes: usize,
+    pub header_lines: usize,
+    /// The size of a frame before login.
+    pub connect_bytes: usize,
+    pub connect_time: Duration,
+    /// Bytes in one connection's open transactions.
+    pub transactions: usize,
+    /// On one connection.
+    pub subscriptions: usize,
+    /// Bytes paged to disk for one topic subscriber.
+    pub subscriber_backlog: usize,
+    /// Bytes delivered to one connection and not yet acknowledged, whatever its prefetch.
+    pub unacknowledged: usize,
+    /// Bytes of waiting messages that all queues together keep in memory.
+    pub queue_memory: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            body: 100 * MIB,
+            header_bytes: 64 * KIB,
+            header_lines: 1000,
+            connect_bytes: 16 * KIB,
+            // People type slowly in telnet.
+            connect_time: Duration::from_secs(120),
+            transactions: 256 * MIB,
+            subscriptions: 10_000,
+            subscriber_backlog: 1024 * MIB,
+            unacknowledged: 256 * MIB,
+            queue_memory: 64 * MIB,
+        }
+    }
+}

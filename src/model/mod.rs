@@ -1,0 +1,27 @@
+//! Plain data that the other modules pass to each other.
+
+mod cron;
+mod destination;
+mod headers;
+mod id;
+mod job;
+mod limits;
+mod message;
+mod policy;
+mod reply;
+mod request;
+mod storage;
+mod time;
+
+pub use cron::*;
+pub use destination::*;
+pub use headers::*;
+pub use id::*;
+pub use job::*;
+pub use limits::*;
+pub use message::*;
+pub use policy::*;
+pub use reply::*;
+pub use request::*;
+pub use storage::*;
+pub use time::*;

@@ -1,0 +1,145 @@
+//! What a client asks of the broker, whatever protocol it came by.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use super::{
+    DeliveryTag, Destination, Headers, JobId, JobKey, Message, MessageId, Pattern, Redelivery, Refusal,
+    Timestamp, Timing,
+};
+
+#[derive(Debug)]
+pub struct Request {
+    pub action: Action,
+    pub receipt: Option<Box<str>>,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    /// Takes effect now, or when the named transaction commits.
+    Step(Step, Option<TransactionName>),
+    Subscribe(Arc<Subscription>),
+    Unsubscribe(SubscriptionName),
+    Begin(TransactionName),
+    Commit(TransactionName),
+    Abort(TransactionName),
+    BrowseJobs(Box<JobFilter>, Box<Listing>),
+    RemoveJobs(Box<JobFilter>),
+    Disconnect,
+    /// The client sent something unusable. The ERROR follows the replies to what came before.
+    Refuse(Refusal),
+    /// The client has gone without DISCONNECT.
+    Hangup,
+}
+
+/// What can be part of a transaction.
+#[derive(Debug)]
+pub enum Step {
+    Send(Message),
+    Schedule(Box<NewJob>),
+    RemoveJob(JobId, Box<JobFilter>),
+    Settle(Ticket, Verdict),
+}
+
+pub type TransactionName = Box<str>;
+
+#[derive(Debug)]
+pub struct NewJob {
+    pub id: Option<JobId>,
+    pub timing: Timing,
+    pub message: Message,
+    /// The scheduling headers as they were sent.
+    pub headers: Headers,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Subscription {
+    /// STOMP 1.0 and people who type leave it out.
+    pub id: Option<Box<str>>,
+    pub destination: Destination,
+    pub ack: AckMode,
+    pub prefetch: usize,
+    /// Messages a second.
+    pub max_rate: Option<f64>,
+    pub redelivery: Redelivery,
+}
+
+impl Subscription {
+    pub const DEFAULT_PREFETCH: usize = 1000;
+
+    pub fn name(&self) -> SubscriptionName {
+        self.id
+            .clone()
+            .map_or_else(|| SubscriptionName::Destination(self.destination.clone()), SubscriptionName::Id)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum SubscriptionName {
+    Id(Box<str>),
+    Destination(Destination),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AckMode {
+    Auto,
+    /// `client`: an ACK or NACK covers all earlier deliveries too.
+    Cumulative,
+    Individual,
+}
+
+/// How an ACK or NACK names its delivery.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ticket {
+    /// The `ack` header's value.
+    Delivery(MessageId, DeliveryTag),
+    /// A `message-id`, and perhaps the id of the subscription that got it.
+    Message(MessageId, Option<Box<str>>),
+    /// Not an id of this broker's.
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    Ack,
+    Nack(Arc<Nack>),
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Nack {
+    /// `requeue:false`.
+    pub give_up: bool,
+    pub reason: Option<Box<str>>,
+    pub redelivery: Redelivery,
+}
+
+/// Selects the jobs that match all of it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobFilter {
+    pub id: Option<JobId>,
+    pub due: RangeInclusive<Timestamp>,
+    pub destination: Option<Pattern>,
+}
+
+impl JobFilter {
+    pub fn matches(&self, id: &JobId, key: JobKey, destination: &Destination) -> bool {
+        self.id.as_ref().is_none_or(|wanted| wanted == id)
+            && self.due.contains(&key.due)
+            && self.destination.as_ref().is_none_or(|pattern| pattern.matches(destination))
+    }
+}
+
+impl Default for JobFilter {
+    fn default() -> Self {
+        Self { id: None, due: Timestamp::ZERO..=Timestamp::MAX, destination: None }
+    }
+}
+
+/// Where and how BROWSE reports.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listing {
+    pub reply_to: Destination,
+    pub after: Option<JobKey>,
+    pub limit: Option<u64>,
+    pub end_marker: bool,
+}

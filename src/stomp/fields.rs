@@ -1,0 +1,226 @@
+//! A frame's headers, from which each meaning takes its own. What is left passes through, or is
+//! refused as a typo.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use foldhash::HashSet;
+
+use crate::model::{
+    ConnectionId, Count, DeadLetterQueue, Destination, Headers, Pattern, Redelivery, Refusal, Timestamp,
+    parse_duration,
+};
+
+pub struct Fields<'a> {
+    left: Vec<Field<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Field<'a> {
+    pub name: &'a str,
+    pub value: &'a str,
+}
+
+impl<'a> Fields<'a> {
+    pub fn new(headers: &'a Headers) -> Self {
+        Self { left: headers.iter().map(|(name, value)| Field { name, value }).collect() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.left.is_empty()
+    }
+
+    /// Takes one of STOMP's own headers, whose names match exactly.
+    pub fn exact(&mut self, name: &str) -> Option<Field<'a>> {
+        self.take(|field| field.name == name)
+    }
+
+    pub fn required(&mut self, name: &str) -> Result<Field<'a>, Refusal> {
+        self.exact(name).ok_or_else(|| missing(name))
+    }
+
+    /// Takes an option header, in any letter case.
+    pub fn option(&mut self, name: &str) -> Option<Field<'a>> {
+        self.take(|field| field.name.eq_ignore_ascii_case(name))
+    }
+
+    /// Takes an option that has two names. They must not disagree.
+    pub fn either(&mut self, name: &str, alias: &str) -> Result<Option<Field<'a>>, Refusal> {
+        match (self.option(name), self.option(alias)) {
+            (Some(first), Some(second)) if first.value.trim() != second.value.trim() => {
+                Err(second.refuse(format_args!("disagrees with {}", first.name), "Give only one of the two."))
+            }
+            (first, second) => Ok(first.or(second)),
+        }
+    }
+
+    /// Reads an option header that also passes through.
+    pub fn peek(&self, name: &str) -> Option<Field<'a>> {
+        self.left.iter().copied().find(|field| field.name.eq_ignore_ascii_case(name))
+    }
+
+    /// The first header left whose name has one of these beginnings.
+    pub fn starting_with(&self, prefixes: &[&str]) -> Option<Field<'a>> {
+        self.left.iter().copied().find(|field| prefixes.iter().any(|prefix| has_prefix(field.name, prefix)))
+    }
+
+    /// Call once the known headers are taken: a typo must not send a message at once.
+    pub fn refuse_unknown(&self, prefixes: &[&str]) -> Result<(), Refusal> {
+        self.starting_with(prefixes).map_or(Ok(()), |field| {
+            Err(field.refuse("is not a header that this frame takes", "Check the header's spelling."))
+        })
+    }
+
+    /// Refuses a feature that would change who gets a message, unless its header turns it off.
+    pub fn refuse_unsupported(&self, names: &[&str]) -> Result<(), Refusal> {
+        let is_off = |value: &str| ["", "false"].iter().any(|off| value.trim().eq_ignore_ascii_case(off));
+        let asked = names.iter().filter_map(|name| self.peek(name)).find(|field| !is_off(field.value));
+        asked.map_or(Ok(()), |field| Err(field.unsupported()))
+    }
+
+    /// Takes the `redelivery-*` headers and `dead-letter-to`, and copies them to `kept`.
+    pub fn redelivery(&mut self, kept: &mut Headers) -> Result<Redelivery, Refusal> {
+        let mut take = |name| self.option(name).inspect(|field| kept.push(field.name, field.value));
+        let count = "Give the number of retries, or -1 for no limit.";
+        let queue = "Name a queue, such as /queue/DLQ.{name}.";
+        let settings = Redelivery {
+            delay: take("redelivery-delay").duration()?,
+            multiplier: take("redelivery-multiplier")
+                .parse(Redelivery::parse_multiplier, "1 keeps the wait fixed.")?,
+            max_delay: take("redelivery-max-delay").duration()?,
+            limit: take("redelivery-limit").parse(Count::parse, count)?,
+            jitter: take("redelivery-jitter")
+                .parse(Redelivery::parse_jitter, "0.2 spreads waits by 20% each way.")?,
+            ordered: take("redelivery-ordered").flag()?,
+            on_abort: take("redelivery-on-abort").flag()?,
+            dead_letter: take("dead-letter-to").parse(DeadLetterQueue::parse, queue)?,
+        };
+        self.refuse_unknown(&["redelivery-", "AMQ_SCHEDULE"])?;
+        Ok(settings)
+    }
+
+    /// Adds what is left to `headers`. Of a repeated header, the first counts.
+    pub fn pass_through(self, headers: &mut Headers) {
+        let mut seen = HashSet::default();
+        for field in self.left.iter().filter(|field| seen.insert(field.name)) {
+            headers.push(field.name, field.value);
+        }
+    }
+
+    fn take(&mut self, wanted: impl Fn(&Field) -> bool) -> Option<Field<'a>> {
+        let first = *self.left.iter().find(|field| wanted(field))?;
+        self.left.retain(|field| !wanted(field));
+        Some(first)
+    }
+}
+
+pub fn missing(name: &str) -> Refusal {
+    Refusal::new(
+        format_args!("the {name} header is missing"),
+        format_args!("Add a {name} header to the frame."),
+    )
+}
+
+fn has_prefix(text: &str, prefix: &str) -> bool {
+    text.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+}
+
+impl Field<'_> {
+    pub fn refuse(self, problem: impl Display, advice: impl Display) -> Refusal {
+        Refusal::header(self.name, self.value, problem, advice)
+    }
+
+    pub fn unsupported(self) -> Refusal {
+        self.refuse(
+            "is not supported",
+            "Leave the header out. Ignoring it would deliver what you did not ask for.",
+        )
+    }
+
+    /// Reads one of these words, in any letter case.
+    pub fn keyword<T: Copy>(self, words: &[(&str, T)]) -> Result<T, Refusal> {
+        let found = words.iter().find(|(word, _)| self.value.trim().eq_ignore_ascii_case(word));
+        found.map(|(_, meaning)| *meaning).ok_or_else(|| {
+            let known = words.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(", ");
+            self.refuse(
+                format_args!("is not one of {known}"),
+                format_args!("Set {} to one of those.", self.name),
+            )
+        })
+    }
+
+    pub fn pattern(self, speaker: ConnectionId) -> Result<Pattern, Refusal> {
+        // ActiveMQ's `?option=value` does nothing over STOMP.
+        let text = self.value.split('?').next().unwrap_or_default();
+        let advice = "Write /queue/NAME, /topic/NAME, /temp-queue/NAME or /temp-topic/NAME.";
+        let destination =
+            Destination::parse(text, Some(speaker)).map_err(|error| self.refuse(error, advice))?;
+        if destination.name.contains(',') {
+            return Err(self.refuse("is a composite, which is not supported", "Name one destination."));
+        }
+        Ok(Pattern(destination))
+    }
+
+    pub fn destination(self, speaker: ConnectionId) -> Result<Destination, Refusal> {
+        use crate::model::Kind::{Queue, Topic};
+
+        let pattern = self.pattern(speaker)?;
+        let Destination { kind, owner, name } = &pattern.0;
+        let feature = match (kind, owner) {
+            _ if name.contains(['*', '>']) && pattern.has_wildcard() => "a wildcard",
+            (Topic, None) if name.starts_with("VirtualTopic.") => "a virtual topic",
+            (Queue, None) if name.starts_with("Consumer.") && name.contains(".VirtualTopic.") => {
+                "a virtual topic's queue"
+            }
+            (Topic, None) if name.starts_with("ActiveMQ.Advisory.") => "an advisory topic",
+            (_, None) if name.starts_with("ActiveMQ.Statistics.") => "a statistics destination",
+            _ => return Ok(pattern.0),
+        };
+        Err(self
+            .refuse(format_args!("is {feature}, which is not supported"), "Name one plain queue or topic."))
+    }
+}
+
+/// Reads the value of a header that may be absent.
+pub trait OptionalField: Sized {
+    fn parse<T, E: Display>(
+        self,
+        parser: impl Fn(&str) -> Result<T, E>,
+        advice: &str,
+    ) -> Result<Option<T>, Refusal>;
+
+    fn flag(self) -> Result<Option<bool>, Refusal>;
+
+    fn duration(self) -> Result<Option<Duration>, Refusal> {
+        self.parse(
+            parse_duration,
+            "Give whole milliseconds, such as 1500, or a text such as '1s 500ms' or '2h'.",
+        )
+    }
+
+    fn instant(self) -> Result<Option<Timestamp>, Refusal> {
+        self.parse(
+            Timestamp::parse,
+            "Give milliseconds since 1970, or RFC 3339 such as 2030-01-31T09:00:00Z.",
+        )
+    }
+
+    fn number<T: std::str::FromStr>(self, advice: &str) -> Result<Option<T>, Refusal> {
+        self.parse(|text| text.parse().map_err(|_| "is not a whole number in range"), advice)
+    }
+}
+
+impl OptionalField for Option<Field<'_>> {
+    fn parse<T, E: Display>(
+        self,
+        parser: impl Fn(&str) -> Result<T, E>,
+        advice: &str,
+    ) -> Result<Option<T>, Refusal> {
+        self.map(|field| parser(field.value.trim()).map_err(|problem| field.refuse(problem, advice)))
+            .transpose()
+    }
+
+    fn flag(self) -> Result<Option<bool>, Refusal> {
+        self.map(|field| field.keyword(&[("true", true), ("false", false)])).transpose()
+    }
+}

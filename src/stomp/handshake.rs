@@ -1,0 +1,94 @@
+//! CONNECT and CONNECTED.
+
+use std::time::Duration;
+
+use super::fields::{Fields, OptionalField};
+use super::subscribe::max_rate;
+use super::{Command, Frame, Version, error_frame};
+use crate::model::{ConnectionId, Refusal};
+
+/// Clients pick their dialect by finding "ActiveMQ" in it.
+const SERVER: &str = concat!("stompede/", env!("CARGO_PKG_VERSION"), " (ActiveMQ-compatible)");
+
+/// A CONNECT with this header needs no login, and gets only a RECEIPT with this id.
+pub const HEALTH_CHECK: &str = "stompede-health-check";
+
+/// What a CONNECT says. Not `Debug`, so that the passcode cannot reach a log.
+pub struct Hello {
+    pub version: Version,
+    pub login: String,
+    pub passcode: String,
+    /// How often the client will send something.
+    pub client_beat: Option<Duration>,
+    /// How often the client wants to hear something.
+    pub server_beat: Option<Duration>,
+    pub max_rate: Option<f64>,
+    pub receipt: Option<Box<str>>,
+    pub is_health_check: bool,
+}
+
+impl Hello {
+    /// Reads a connection's first frame, or gives the ERROR frame that answers it.
+    pub fn parse(frame: &Frame) -> Result<Self, Frame> {
+        let mut fields = Fields::new(&frame.headers);
+        let receipt = fields.exact("receipt").or(fields.exact("request-id")).map(|field| field.value);
+        let error = |refusal| error_frame(&refusal, receipt);
+        if !matches!(frame.command, Command::Connect | Command::Stomp) {
+            return Err(error(Refusal::header(
+                "command",
+                frame.command.name(),
+                "came before CONNECT",
+                "Send CONNECT first.",
+            )));
+        }
+        let version = fields.exact("accept-version").parse(highest_common_version, "Offer 1.0, 1.1 or 1.2.");
+        let version = version
+            .map_err(|refusal| error(refusal).with("version", "1.0,1.1,1.2"))?
+            .unwrap_or(Version::V1_0);
+        let advice = "Give two numbers of milliseconds, such as 10000,10000.";
+        let beats = fields.exact("heart-beat").parse(heart_beats, advice).map_err(error)?.unwrap_or_default();
+        let mut credential = |name| {
+            let value = fields.exact(name).map_or("", |field| field.value);
+            if version == Version::V1_0 { value.trim().into() } else { value.into() }
+        };
+        Ok(Self {
+            version,
+            login: credential("login"),
+            passcode: credential("passcode"),
+            client_beat: beats.0,
+            server_beat: beats.1,
+            max_rate: max_rate(fields.option("consumerMaxRate")).map_err(error)?.flatten(),
+            receipt: receipt.map(Box::from),
+            is_health_check: fields.exact(HEALTH_CHECK).is_some(),
+        })
+    }
+
+    /// Agrees to the heart-beats that were asked for.
+    pub fn connected(&self, connection: ConnectionId) -> Frame {
+        let millis = |beat: Option<Duration>| beat.unwrap_or_default().as_millis();
+        let frame = Frame::new(Command::Connected)
+            .with("version", self.version.name())
+            .with("heart-beat", &format!("{},{}", millis(self.server_beat), millis(self.client_beat)))
+            .with("server", SERVER)
+            .with("session", &connection.0.to_string());
+        match &self.receipt {
+            Some(id) => frame.with("receipt-id", id).with("response-id", id),
+            None => frame,
+        }
+    }
+}
+
+fn highest_common_version(offered: &str) -> Result<Version, &'static str> {
+    let is_offered = |version: &Version| offered.split(',').any(|name| name.trim() == version.name());
+    Version::ALL.into_iter().rfind(is_offered).ok_or("has no version in common with the broker")
+}
+
+fn heart_beats(text: &str) -> Result<(Option<Duration>, Option<Duration>), &'static str> {
+    let beat = |text: &str| {
+        let millis: u32 = text.trim().parse().ok()?;
+        Some((millis > 0).then(|| Duration::from_millis(millis.into())))
+    };
+    text.split_once(',')
+        .and_then(|(client, server)| beat(client).zip(beat(server)))
+        .ok_or("is not two intervals")
+}

@@ -1,0 +1,22 @@
+//! The STOMP protocol: bytes to frames, frames to requests, and replies to bytes.
+
+mod codec;
+mod fields;
+mod frame;
+mod handshake;
+mod parse;
+mod reply;
+mod request;
+mod scheduling;
+mod send;
+mod subscribe;
+#[cfg(test)]
+mod tests;
+mod write;
+
+pub use codec::{Codec, DecodeError};
+pub use frame::{Command, Frame, Version};
+pub use handshake::{HEALTH_CHECK, Hello};
+pub use reply::{error_frame, receipt_frame, write_message_head};
+pub use request::Translator;
+pub use write::FRAME_END;

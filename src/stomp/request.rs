@@ -1,0 +1,74 @@
+//! Turns the frames of a logged-in client into requests.
+
+use std::sync::Arc;
+
+use super::fields::{Fields, OptionalField, missing};
+use super::{Command, Frame};
+use crate::model::{
+    Action, ConnectionId, Headers, MessageId, Nack, Refusal, Request, Serial, Step, Ticket, Timestamp,
+    Verdict, Zone, clip,
+};
+
+/// What gives one connection's frames their meaning.
+pub struct Translator {
+    pub connection: ConnectionId,
+    /// For subscriptions that give no `consumerMaxRate` of their own.
+    pub max_rate: Option<f64>,
+    /// For cron expressions that give no `schedule-timezone`.
+    pub zone: Zone,
+}
+
+impl Translator {
+    pub fn request(&self, frame: Frame, now: Timestamp) -> Request {
+        let mut fields = Fields::new(&frame.headers);
+        let receipt = fields.exact("receipt").map(|field| field.value.into());
+        let transaction = |mut fields: Fields| fields.required("transaction").map(|field| field.value.into());
+        let action = match frame.command {
+            Command::Send => self.send(fields, frame.body, now),
+            Command::Subscribe => self.subscribe(fields),
+            Command::Unsubscribe => self.unsubscribe(fields),
+            Command::Ack => settle(&mut fields, Verdict::Ack),
+            Command::Nack => {
+                nack(&mut fields).and_then(|nack| settle(&mut fields, Verdict::Nack(Arc::new(nack))))
+            }
+            Command::Begin => transaction(fields).map(Action::Begin),
+            Command::Commit => transaction(fields).map(Action::Commit),
+            Command::Abort => transaction(fields).map(Action::Abort),
+            Command::Disconnect => Ok(Action::Disconnect),
+            Command::Connect | Command::Stomp => {
+                Err(Refusal::new("CONNECT came a second time", "Send CONNECT once on each connection."))
+            }
+            Command::Connected | Command::Message | Command::Receipt | Command::Error => {
+                let advice = "Use SEND to send a message.";
+                Err(Refusal::header("command", frame.command.name(), "is for the broker to send", advice))
+            }
+        };
+        Request { action: action.unwrap_or_else(Action::Refuse), receipt }
+    }
+}
+
+/// Takes either kind of id under either name, since clients mix up the versions' rules.
+fn settle(fields: &mut Fields, verdict: Verdict) -> Result<Action, Refusal> {
+    let ids = [fields.exact("id"), fields.exact("message-id")];
+    if ids.iter().all(Option::is_none) {
+        return Err(missing("id or message-id"));
+    }
+    let subscription = fields.exact("subscription").map(|field| field.value);
+    let ticket = ids.iter().flatten().find_map(|field| match field.value.trim().split_once('.') {
+        Some((id, tag)) => Some(Ticket::Delivery(MessageId(Serial::parse(id)?), tag.parse().ok()?)),
+        None => {
+            Some(Ticket::Message(MessageId(Serial::parse(field.value.trim())?), subscription.map(Box::from)))
+        }
+    });
+    let transaction = fields.exact("transaction").map(|field| field.value.into());
+    Ok(Action::Step(Step::Settle(ticket.unwrap_or(Ticket::Unknown), verdict), transaction))
+}
+
+fn nack(fields: &mut Fields) -> Result<Nack, Refusal> {
+    Ok(Nack {
+        give_up: fields.option("requeue").flag()? == Some(false),
+        // It becomes a header line of the broker's own, which stays under 1,024 bytes.
+        reason: fields.option("reason").map(|field| clip(field.value, 990).into()),
+        redelivery: fields.redelivery(&mut Headers::default())?,
+    })
+}

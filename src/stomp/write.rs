@@ -1,0 +1,65 @@
+//! Writes a frame's head, escaped for the version of its reader.
+
+use bytes::BytesMut;
+
+use super::{Command, Version};
+
+/// Some parsers expect the line feed, and some misread more than one.
+pub const FRAME_END: &[u8] = b"\0\n";
+
+pub struct HeadWriter<'a> {
+    out: &'a mut BytesMut,
+    version: Version,
+}
+
+impl<'a> HeadWriter<'a> {
+    pub fn new(out: &'a mut BytesMut, command: Command, version: Version) -> Self {
+        out.extend_from_slice(command.name().as_bytes());
+        out.extend_from_slice(b"\n");
+        Self { out, version: if command.is_handshake() { Version::V1_0 } else { version } }
+    }
+
+    pub fn header(&mut self, name: &str, value: &str) {
+        self.escape(name, true);
+        self.raw(":").value(value).end_line();
+    }
+
+    /// Adds text that is known to need no escapes.
+    pub fn raw(&mut self, text: &str) -> &mut Self {
+        self.out.extend_from_slice(text.as_bytes());
+        self
+    }
+
+    pub fn number(&mut self, number: u64) -> &mut Self {
+        self.raw(itoa::Buffer::new().format(number))
+    }
+
+    pub fn value(&mut self, text: &str) -> &mut Self {
+        self.escape(text, false);
+        self
+    }
+
+    pub fn end_line(&mut self) {
+        self.raw("\n");
+    }
+
+    /// STOMP 1.0 has no escapes. Its readers get one all the same wherever the raw character would
+    /// turn one header into another.
+    fn escape(&mut self, text: &str, is_name: bool) {
+        let has_escapes = self.version > Version::V1_0;
+        let mut written = 0;
+        for (index, byte) in text.bytes().enumerate() {
+            let escape = match byte {
+                b'\n' => "\\n",
+                // A 1.1 reader must treat this escape as a fatal error.
+                b'\r' if self.version != Version::V1_1 => "\\r",
+                b':' if has_escapes || is_name => "\\c",
+                b'\\' if has_escapes => "\\\\",
+                _ => continue,
+            };
+            self.raw(&text[written..index]).raw(escape);
+            written = index + 1;
+        }
+        self.raw(&text[written..]);
+    }
+}

@@ -1,0 +1,103 @@
+//! The keys of the stored format. Numbers are big-endian, so keys sort as they do.
+//!
+//! | Key | Value |
+//! |---|---|
+//! | `F` | The format version |
+//! | `Q` queue | A queue's record |
+//! | `q` queue `h` seq | The group that a retry holds |
+//! | `q` queue `m` last-seq count `0` | A bit for each message of the chunk that has gone |
+//! | `q` queue `m` last-seq count `1` | A chunk of messages with consecutive seqs |
+//! | `q` queue `r` due seq | A retry |
+//! | `i` job-id | The job's `j` key, unless that follows from its id |
+//! | `j` due serial | A job |
+
+use std::ops::Range;
+
+use super::{Key, Result, damaged};
+use crate::model::{JobId, JobKey, QueueId, RetryKey, Seq, Serial, Timestamp};
+
+pub const FORMAT: &[u8] = b"F";
+pub const QUEUE_RECORDS: &[u8] = b"Q";
+
+pub const HOLDS: u8 = b'h';
+pub const MESSAGES: u8 = b'm';
+pub const RETRIES: u8 = b'r';
+
+pub fn queue_record(queue: QueueId) -> Key {
+    [QUEUE_RECORDS, &serial(queue.0)].concat()
+}
+
+/// Begins the key of everything that the queue holds.
+pub fn queue_contents(queue: QueueId) -> Key {
+    [b"q", &serial(queue.0)[..]].concat()
+}
+
+pub fn section(queue: QueueId, section: u8) -> Key {
+    [b"q", &serial(queue.0)[..], &[section]].concat()
+}
+
+/// Sorts before the chunk that holds `seq`, and after the chunks before that.
+pub fn message(queue: QueueId, seq: Seq) -> Key {
+    [section(queue, MESSAGES), seq.to_be_bytes().into()].concat()
+}
+
+pub fn hold(queue: QueueId, seq: Seq) -> Key {
+    [section(queue, HOLDS), seq.to_be_bytes().into()].concat()
+}
+
+pub fn retry(queue: QueueId, key: RetryKey) -> Key {
+    [&section(queue, RETRIES)[..], &key.due.0.to_be_bytes(), &key.seq.to_be_bytes()].concat()
+}
+
+pub fn job(key: JobKey) -> Key {
+    [b"j", &key.due.0.to_be_bytes()[..], &serial(key.serial)].concat()
+}
+
+pub fn job_index(id: &JobId) -> Key {
+    [b"i", id.0.as_bytes()].concat()
+}
+
+fn serial(serial: Serial) -> [u8; 12] {
+    let mut bytes = [0; 12];
+    bytes[..4].copy_from_slice(&serial.epoch.to_be_bytes());
+    bytes[4..].copy_from_slice(&serial.number.to_be_bytes());
+    bytes
+}
+
+/// The least key that is greater.
+pub fn after(key: &[u8]) -> Key {
+    [key, &[0]].concat()
+}
+
+/// Every key that begins with `prefix`.
+pub fn under(prefix: &[u8]) -> Range<Key> {
+    let last = prefix.iter().rposition(|&byte| byte < u8::MAX).expect("a key begins with a letter");
+    prefix.to_vec()..[&prefix[..last], &[prefix[last] + 1]].concat()
+}
+
+/// Reads the fields of a key from its end.
+pub struct Fields<'a>(pub &'a [u8]);
+
+impl Fields<'_> {
+    pub fn bytes<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let (rest, field) = self.0.split_last_chunk().ok_or_else(|| damaged("a key is too short"))?;
+        self.0 = rest;
+        Ok(*field)
+    }
+
+    pub fn number(&mut self) -> Result<u64> {
+        self.bytes().map(u64::from_be_bytes)
+    }
+
+    pub fn serial(&mut self) -> Result<Serial> {
+        Ok(Serial { number: self.number()?, epoch: u32::from_be_bytes(self.bytes()?) })
+    }
+
+    pub fn retry_key(&mut self) -> Result<RetryKey> {
+        Ok(RetryKey { seq: self.number()?, due: Timestamp(self.number()?) })
+    }
+
+    pub fn job_key(&mut self) -> Result<JobKey> {
+        Ok(JobKey { serial: self.serial()?, due: Timestamp(self.number()?) })
+    }
+}

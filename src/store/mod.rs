@@ -1,0 +1,64 @@
+//! Keeps what the broker must not lose.
+//!
+//! A [`Store`] is an ordered map of bytes with atomic, synced commits. [`Database`] lays the
+//! broker's queues and jobs out in one.
+
+mod chunk;
+mod database;
+mod key;
+#[cfg(test)]
+pub mod memory;
+mod read;
+mod record;
+mod sled;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::ops::{ControlFlow, Range};
+
+pub use self::database::Database;
+pub use self::sled::SledStore;
+use crate::model::Epoch;
+
+/// Begins with a letter. Other first bytes are left to each store's own use.
+pub type Key = Vec<u8>;
+
+/// `None` deletes.
+pub type Writes = BTreeMap<Key, Option<Vec<u8>>>;
+
+pub type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>> + 'a;
+
+pub trait Store: Send {
+    /// Makes this the only writer, and returns a greater epoch than any before.
+    fn acquire(&mut self) -> Result<Epoch>;
+
+    /// Applies all of the writes or none. When it returns `Ok`, they survive a power cut.
+    fn commit(&mut self, writes: Writes) -> Result<()>;
+
+    /// Visits keys and values in order, until the visitor breaks off.
+    fn scan(&self, range: Range<Key>, visit: &mut Visitor) -> Result<()>;
+
+    /// The first `limit` keys of the range, without the cost of their values.
+    fn keys(&self, range: Range<Key>, limit: usize) -> Result<Vec<Key>>;
+
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it is in use by another stompede; stop that one, or choose another --data-dir")]
+    InUse,
+    #[error("its data has format {0}, which is newer than this stompede knows; upgrade stompede")]
+    NewerFormat(u32),
+    #[error("its data is damaged: {0}")]
+    Damaged(String),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+fn damaged(what: impl std::fmt::Display) -> Error {
+    Error::Damaged(what.to_string())
+}

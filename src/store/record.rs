@@ -1,0 +1,318 @@
+//! The values of the stored format, encoded with postcard.
+//!
+//! These types are the format, and are kept apart from the model so that it can change freely.
+//! Fields and variants go by position: a new variant at the end of an enum is the one change that
+//! leaves old data readable.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Result, damaged};
+use crate::model::{
+    self, Attempts, ConnectionId, Count, Cron, DeadLetterQueue, Destination, Headers, Job, JobId, Kind,
+    Message, MessageId, Persistence, QueueId, Recurrence, Redelivery, Retry, RetryKey, Serial, Series, Tally,
+    Timestamp, Timetable, Zone,
+};
+
+pub fn encode(record: &impl Serialize) -> Vec<u8> {
+    let mut out = Vec::new();
+    append(record, &mut out);
+    out
+}
+
+fn append(record: &impl Serialize, out: &mut Vec<u8>) {
+    postcard::to_io(record, out).expect("a record is plain data, and a vector takes any length");
+}
+
+/// Reads a record off the start of `input`.
+pub fn take<'a, T: Deserialize<'a>>(input: &mut &'a [u8]) -> Result<T> {
+    let (record, rest) = postcard::take_from_bytes(input).map_err(damaged)?;
+    *input = rest;
+    Ok(record)
+}
+
+#[derive(Serialize, Deserialize)]
+struct DestinationRecord<'a> {
+    is_topic: bool,
+    owner: Option<(u32, u64)>,
+    name: &'a str,
+}
+
+impl<'a> From<&'a Destination> for DestinationRecord<'a> {
+    fn from(Destination { kind, owner, name }: &'a Destination) -> Self {
+        Self {
+            is_topic: *kind == Kind::Topic,
+            owner: owner.map(|owner| (owner.0.epoch, owner.0.number)),
+            name,
+        }
+    }
+}
+
+impl From<DestinationRecord<'_>> for Destination {
+    fn from(DestinationRecord { is_topic, owner, name }: DestinationRecord) -> Self {
+        let owner = owner.map(|(epoch, number)| ConnectionId(Serial { epoch, number }));
+        Self { kind: if is_topic { Kind::Topic } else { Kind::Queue }, owner, name: name.into() }
+    }
+}
+
+/// The body follows it, as raw bytes.
+#[derive(Serialize, Deserialize)]
+struct MessageHead<'a> {
+    id: (u32, u64),
+    destination: DestinationRecord<'a>,
+    timestamp: u64,
+    attributes: Vec<Attribute<'a>>,
+    headers: &'a str,
+    body_bytes: usize,
+}
+
+/// What sets a message apart from a default one. Durations are microseconds.
+#[derive(Serialize, Deserialize)]
+enum Attribute<'a> {
+    Transient,
+    RequestedPersistent,
+    Sized,
+    DeadLetter,
+    Expires(u64),
+    Priority(u8),
+    Group(&'a str),
+    Delay(u64),
+    Multiplier(f64),
+    MaxDelay(u64),
+    Limit(Option<u64>),
+    Jitter(f64),
+    Ordered(bool),
+    OnAbort(bool),
+    DeadLetterQueue(&'a str),
+}
+
+pub fn put_message(message: &Message, out: &mut Vec<u8>) {
+    let own = [
+        (message.persistence == Persistence::Transient).then_some(Attribute::Transient),
+        (message.persistence == Persistence::Requested).then_some(Attribute::RequestedPersistent),
+        message.sized.then_some(Attribute::Sized),
+        message.dead_letter.then_some(Attribute::DeadLetter),
+        message.expires.map(|expires| Attribute::Expires(expires.0)),
+        (message.priority != Message::DEFAULT_PRIORITY).then_some(Attribute::Priority(message.priority)),
+        message.group.as_deref().map(Attribute::Group),
+    ];
+    let redelivery = message.redelivery.iter().flat_map(|settings| {
+        [
+            settings.delay.map(micros).map(Attribute::Delay),
+            settings.multiplier.map(Attribute::Multiplier),
+            settings.max_delay.map(micros).map(Attribute::MaxDelay),
+            settings.limit.map(finite).map(Attribute::Limit),
+            settings.jitter.map(Attribute::Jitter),
+            settings.ordered.map(Attribute::Ordered),
+            settings.on_abort.map(Attribute::OnAbort),
+            settings.dead_letter.as_ref().map(|queue| Attribute::DeadLetterQueue(&queue.0)),
+        ]
+    });
+    let head = MessageHead {
+        id: (message.id.0.epoch, message.id.0.number),
+        destination: (&message.destination).into(),
+        timestamp: message.timestamp.0,
+        attributes: own.into_iter().chain(redelivery).flatten().collect(),
+        headers: message.headers.packed(),
+        body_bytes: message.body.len(),
+    };
+    append(&head, out);
+    out.extend_from_slice(&message.body);
+}
+
+/// A stored message that has been found, but not yet copied out.
+pub struct MessageRecord<'a>(MessageHead<'a>, &'a [u8]);
+
+impl<'a> MessageRecord<'a> {
+    pub fn take(input: &mut &'a [u8]) -> Result<Self> {
+        let head: MessageHead = take(input)?;
+        let body = input.split_off(..head.body_bytes).ok_or_else(|| damaged("a body is cut short"))?;
+        Ok(Self(head, body))
+    }
+
+    pub fn into_message(self) -> Message {
+        let Self(MessageHead { id: (epoch, number), destination, timestamp, attributes, headers, .. }, body) =
+            self;
+        let mut message = Message {
+            id: MessageId(Serial { epoch, number }),
+            headers: Headers::from_packed(headers),
+            body: Bytes::copy_from_slice(body),
+            ..Message::new(destination.into(), Timestamp(timestamp))
+        };
+        let mut settings = Redelivery::default();
+        for attribute in attributes {
+            match attribute {
+                Attribute::Transient => message.persistence = Persistence::Transient,
+                Attribute::RequestedPersistent => message.persistence = Persistence::Requested,
+                Attribute::Sized => message.sized = true,
+                Attribute::DeadLetter => message.dead_letter = true,
+                Attribute::Expires(instant) => message.expires = Some(Timestamp(instant)),
+                Attribute::Priority(priority) => message.priority = priority,
+                Attribute::Group(group) => message.group = Some(group.into()),
+                Attribute::Delay(delay) => settings.delay = Some(Duration::from_micros(delay)),
+                Attribute::Multiplier(multiplier) => settings.multiplier = Some(multiplier),
+                Attribute::MaxDelay(delay) => settings.max_delay = Some(Duration::from_micros(delay)),
+                Attribute::Limit(limit) => settings.limit = Some(count(limit)),
+                Attribute::Jitter(jitter) => settings.jitter = Some(jitter),
+                Attribute::Ordered(ordered) => settings.ordered = Some(ordered),
+                Attribute::OnAbort(on_abort) => settings.on_abort = Some(on_abort),
+                Attribute::DeadLetterQueue(name) => settings.dead_letter = Some(DeadLetterQueue(name.into())),
+            }
+        }
+        message.redelivery = (settings != Redelivery::default()).then(|| Arc::new(settings));
+        message
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct QueueRecord<'a> {
+    #[serde(borrow)]
+    role: Role<'a>,
+    next_seq: u64,
+    delivery_mark: u64,
+    groups_below: u64,
+    messages: u64,
+    retries: u64,
+    bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Role<'a> {
+    /// Left over from a connection, and swept away at the next start.
+    Private,
+    Named(&'a str),
+}
+
+pub fn encode_queue(queue: &model::QueueRecord) -> Vec<u8> {
+    let model::QueueRecord {
+        next_seq,
+        delivery_mark,
+        groups_below,
+        stored: Tally { messages, retries, bytes },
+        ..
+    } = *queue;
+    let role = queue.destination.as_ref().map_or(Role::Private, |destination| Role::Named(&destination.name));
+    encode(&QueueRecord { role, next_seq, delivery_mark, groups_below, messages, retries, bytes })
+}
+
+pub fn decode_queue(id: QueueId, mut value: &[u8]) -> Result<model::QueueRecord> {
+    let QueueRecord { role, next_seq, delivery_mark, groups_below, messages, retries, bytes } =
+        take(&mut value)?;
+    let destination = match role {
+        Role::Private => None,
+        Role::Named(name) => Some(Destination::queue(name)),
+    };
+    let stored = Tally { messages, retries, bytes };
+    Ok(model::QueueRecord { id, destination, next_seq, delivery_mark, groups_below, stored })
+}
+
+/// The message follows it.
+#[derive(Serialize, Deserialize)]
+struct RetryHead {
+    failures: u32,
+    last_wait: u64,
+    holds_group: bool,
+}
+
+pub fn encode_retry(Retry { message, attempts, holds_group, .. }: &Retry) -> Vec<u8> {
+    let head = RetryHead {
+        failures: attempts.failures,
+        last_wait: micros(attempts.last_wait),
+        holds_group: *holds_group,
+    };
+    let mut out = encode(&head);
+    put_message(message, &mut out);
+    out
+}
+
+pub fn decode_retry(key: RetryKey, mut value: &[u8]) -> Result<Retry> {
+    let RetryHead { failures, last_wait, holds_group } = take(&mut value)?;
+    let attempts = Attempts { failures, last_wait: Duration::from_micros(last_wait) };
+    Ok(Retry {
+        key,
+        message: Arc::new(MessageRecord::take(&mut value)?.into_message()),
+        attempts,
+        holds_group,
+    })
+}
+
+/// A due time, and the repeats after it unless they go on for ever.
+type SeriesRecord = (u64, Option<u64>);
+
+/// The message follows it.
+#[derive(Serialize, Deserialize)]
+struct JobHead<'a> {
+    id: &'a str,
+    headers: &'a str,
+    period: u64,
+    series: Vec<SeriesRecord>,
+    recurrence: Option<RecurrenceRecord<'a>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct RecurrenceRecord<'a> {
+    cron: &'a str,
+    zone: &'a str,
+    offset: u64,
+    next: SeriesRecord,
+}
+
+pub fn encode_job(Job { id, timetable, message, headers, .. }: &Job) -> Vec<u8> {
+    let series = |series: &Series| (series.due.0, finite(series.repeat));
+    let mut out = encode(&JobHead {
+        id: &id.0,
+        headers: headers.packed(),
+        period: micros(timetable.period),
+        series: timetable.series.iter().map(series).collect(),
+        recurrence: timetable.recurrence.as_deref().map(|Recurrence { cron, offset, next }| {
+            RecurrenceRecord {
+                cron: cron.text(),
+                zone: cron.zone().name(),
+                offset: micros(*offset),
+                next: series(next),
+            }
+        }),
+    });
+    put_message(message, &mut out);
+    out
+}
+
+pub fn decode_job(serial: Serial, mut value: &[u8]) -> Result<Job> {
+    let head: JobHead = take(&mut value)?;
+    let series = |(due, repeat): SeriesRecord| Series { due: Timestamp(due), repeat: count(repeat) };
+    let recurrence = head.recurrence.map(|RecurrenceRecord { cron, zone, offset, next }| -> Result<_> {
+        let zone =
+            Zone::parse(zone).map_err(|problem| damaged(format_args!("a job's zone {zone} {problem}")))?;
+        let cron = Arc::new(Cron::parse(cron, zone).map_err(damaged)?);
+        Ok(Box::new(Recurrence { cron, offset: Duration::from_micros(offset), next: series(next) }))
+    });
+    Ok(Job {
+        id: JobId(head.id.into()),
+        serial,
+        timetable: Timetable {
+            period: Duration::from_micros(head.period),
+            series: head.series.into_iter().map(series).collect(),
+            recurrence: recurrence.transpose()?,
+        },
+        message: Arc::new(MessageRecord::take(&mut value)?.into_message()),
+        headers: Headers::from_packed(head.headers),
+    })
+}
+
+fn micros(duration: Duration) -> u64 {
+    (Timestamp::ZERO + duration).0
+}
+
+fn finite(count: Count) -> Option<u64> {
+    match count {
+        Count::Finite(count) => Some(count),
+        Count::Unlimited => None,
+    }
+}
+
+fn count(finite: Option<u64>) -> Count {
+    finite.map_or(Count::Unlimited, Count::Finite)
+}

@@ -1,0 +1,27 @@
+//! The client's side of a health check.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+
+use super::wire::Wire;
+use crate::model::Limits;
+use crate::stomp::{Command, Frame, HEALTH_CHECK};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Succeeds if the broker's engine answers, which needs no login.
+pub async fn check_health(address: SocketAddr) -> io::Result<()> {
+    let check = async {
+        let mut wire = Wire::new(TcpStream::connect(address).await?, Limits::default());
+        wire.push(&Frame::new(Command::Connect).with(HEALTH_CHECK, "true"));
+        wire.flush().await?;
+        match wire.read_frame().await {
+            Ok(frame) if frame.headers.get("receipt-id") == Some(HEALTH_CHECK) => Ok(()),
+            _ => Err(io::Error::other("it did not answer the health check")),
+        }
+    };
+    tokio::time::timeout(PATIENCE, check).await?
+}

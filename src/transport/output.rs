@@ -1,0 +1,76 @@
+//! Bytes on their way to a client, and where each MESSAGE among them ends.
+
+use std::collections::VecDeque;
+
+use bytes::{Buf, Bytes, BytesMut};
+
+/// A body of this size is written from where it is, and a smaller one is copied, so that a burst of
+/// deliveries is one write.
+const LARGE_BODY: usize = 64 << 10;
+
+#[derive(Default)]
+pub struct Output {
+    /// These go before `tail`.
+    parts: VecDeque<Bytes>,
+    tail: BytesMut,
+    /// Offsets count from the start of the connection.
+    written: u64,
+    tail_start: u64,
+    message_ends: VecDeque<u64>,
+}
+
+impl Output {
+    /// Where to append.
+    pub fn buffer(&mut self) -> &mut BytesMut {
+        &mut self.tail
+    }
+
+    pub fn push_body(&mut self, body: &Bytes) {
+        if body.len() < LARGE_BODY {
+            return self.tail.extend_from_slice(body);
+        }
+        self.tail_start += (self.tail.len() + body.len()) as u64;
+        self.parts
+            .extend([self.tail.split().freeze(), body.clone()].into_iter().filter(|part| !part.is_empty()));
+    }
+
+    pub fn end_message(&mut self) {
+        self.message_ends.push_back(self.end());
+    }
+
+    fn end(&self) -> u64 {
+        self.tail_start + self.tail.len() as u64
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.written == self.end()
+    }
+
+    /// What has been encoded, without large bodies.
+    pub fn buffered(&self) -> usize {
+        self.tail.len()
+    }
+
+    pub fn next(&self) -> &[u8] {
+        self.parts.front().map_or(&self.tail, |part| part)
+    }
+
+    /// Drops `bytes` of [`Self::next`], and returns how many MESSAGEs that completes.
+    pub fn advance(&mut self, bytes: usize) -> usize {
+        self.written += bytes as u64;
+        if let Some(part) = self.parts.front_mut() {
+            part.advance(bytes);
+            self.parts.pop_front_if(|part| part.is_empty());
+        } else {
+            self.tail.advance(bytes);
+            self.tail_start += bytes as u64;
+        }
+        let complete = self.message_ends.partition_point(|&end| end <= self.written);
+        self.message_ends.drain(..complete);
+        if self.is_empty() {
+            // An idle connection holds no buffer.
+            *self = Self::default();
+        }
+        complete
+    }
+}

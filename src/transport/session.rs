@@ -1,0 +1,222 @@
+//! A logged-in connection: frames in to the engine, and replies out to the socket.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+use tracing::{debug, warn};
+
+use super::Context;
+use super::heartbeat::Heartbeat;
+use super::wire::{Stream, Wire, out_of_patience, write_some};
+use crate::engine::{self, Link};
+use crate::model::{Action, Delivery, Refusal, Reply, Request};
+use crate::stomp::{
+    DecodeError, FRAME_END, Hello, Translator, error_frame, receipt_frame, write_message_head,
+};
+
+/// Reading pauses while this many bytes of requests wait for the engine or the disk.
+const WINDOW: usize = 512 << 10;
+
+/// Reading also pauses for a client that leaves this many bytes of receipts unread. MESSAGEs cannot
+/// cause that, since the broker bounds them far lower: a sender never waits for a consumer.
+const MAX_UNREAD: usize = 32 << 20;
+
+/// How long a client that has stopped reading has to take its last frames.
+const FAREWELL_PATIENCE: Duration = Duration::from_secs(120);
+
+struct Session<'a, S> {
+    wire: &'a mut Wire<S>,
+    link: Link,
+    translator: Translator,
+    heartbeat: Heartbeat,
+    outstanding: usize,
+    /// Its last request has been submitted, and whatever else it sends is dropped.
+    finished: bool,
+    /// Its stream has ended, or it has fallen silent.
+    departed: bool,
+    /// Nothing more can be written.
+    broken: bool,
+    /// When the broker sent its last reply.
+    closed: Option<Instant>,
+}
+
+/// Returns when all is written that can be.
+pub async fn run<S: Stream>(wire: &mut Wire<S>, hello: Hello, context: &Context) {
+    let link = context.engine.connect();
+    debug!(login = hello.login, session = %link.id.0, "connected");
+    wire.codec.log_in(hello.version);
+    wire.push(&hello.connected(link.id));
+    let mut session = Session {
+        translator: Translator { connection: link.id, max_rate: hello.max_rate, zone: context.zone.clone() },
+        heartbeat: Heartbeat::new(&hello),
+        wire,
+        link,
+        outstanding: 0,
+        finished: false,
+        departed: false,
+        broken: false,
+        closed: None,
+    };
+    drop(hello);
+    // Frames may have followed CONNECT without waiting.
+    session.submit_frames();
+    tokio::select! {
+        biased;
+        () = session.serve() => {}
+        () = out_of_patience(&context.stopping) => {}
+    }
+    // The broker takes back the MESSAGEs that were not written, so they must not go out later.
+    session.wire.output = Default::default();
+    debug!("disconnected");
+}
+
+impl<S: Stream> Session<'_, S> {
+    async fn serve(&mut self) {
+        let mut alarm = pin!(sleep_until(Instant::now()));
+        while self.closed.is_none() || !self.wire.output.is_empty() {
+            let (reading, deadline) = (self.is_reading(), self.deadline());
+            // An alarm that is early is harmless, so traffic does not have to move it.
+            if let Some(deadline) =
+                deadline.filter(|&deadline| alarm.is_elapsed() || deadline < alarm.deadline())
+            {
+                alarm.as_mut().reset(deadline);
+            }
+            let Wire { input, writer, output, .. } = &mut *self.wire;
+            tokio::select! {
+                // Writing first keeps the output short. The alarm is last, so that silence is real.
+                biased;
+                written = write_some(writer, output), if !output.is_empty() => self.on_written(written.ok()),
+                replies = self.link.replies(), if self.closed.is_none() => match replies {
+                    Some(replies) => replies.into_iter().for_each(|reply| self.on_reply(reply)),
+                    None => return,
+                },
+                has_more = input.fill(), if reading => self.on_read(has_more),
+                () = &mut alarm, if deadline.is_some() => {}
+            }
+            let now = Instant::now();
+            if !reading {
+                self.heartbeat.last_read = now;
+            }
+            self.keep_time(now, alarm.is_elapsed());
+        }
+    }
+
+    fn is_reading(&self) -> bool {
+        !self.departed
+            && (self.finished || self.outstanding < WINDOW && self.wire.output.buffered() < MAX_UNREAD)
+    }
+
+    fn next_beat(&self) -> Option<Instant> {
+        self.heartbeat
+            .next_beat()
+            .filter(|_| self.wire.output.is_empty() && !self.broken && self.closed.is_none())
+    }
+
+    fn silent_at(&self) -> Option<Instant> {
+        self.heartbeat.give_up_at().filter(|_| self.is_reading() && !self.finished)
+    }
+
+    fn stuck_at(&self) -> Option<Instant> {
+        self.closed.map(|closed| closed.max(self.heartbeat.last_write) + FAREWELL_PATIENCE)
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        [self.next_beat(), self.silent_at(), self.stuck_at()].into_iter().flatten().min()
+    }
+
+    fn keep_time(&mut self, now: Instant, has_rung: bool) {
+        let has_come = |instant: Option<Instant>| instant.is_some_and(|instant| instant <= now);
+        if has_come(self.next_beat()) {
+            self.wire.output.buffer().extend_from_slice(b"\n");
+        }
+        if has_rung && has_come(self.silent_at()) {
+            let advice = "Send a line feed at the interval that CONNECT promised, or promise a longer one.";
+            let refusal = Refusal::new("no heart-beat came for three times the promised interval", advice);
+            self.finish(vec![Request { action: Action::Refuse(refusal), receipt: None }]);
+            self.departed = true;
+            // If it is not reading either, its messages should go to others now.
+            self.broken |= !self.wire.output.is_empty();
+        }
+        if self.broken || has_come(self.stuck_at()) {
+            self.wire.output = Default::default();
+        }
+    }
+
+    fn on_read(&mut self, has_more: bool) {
+        self.heartbeat.last_read = Instant::now();
+        self.departed = !has_more;
+        match (self.finished, has_more) {
+            (true, _) => self.wire.input.discard(),
+            (false, true) => self.submit_frames(),
+            (false, false) => self.finish(vec![Request { action: Action::Hangup, receipt: None }]),
+        }
+    }
+
+    /// Sends all the frames that have been read as one message to the engine.
+    fn submit_frames(&mut self) {
+        let (now, before) = (engine::now(), self.wire.input.buffered());
+        let mut requests = Vec::new();
+        loop {
+            let request = match self.wire.decode() {
+                Ok(Some(frame)) => self.translator.request(frame, now),
+                Ok(None) => break,
+                Err(DecodeError::Refused(refusal, receipt)) => {
+                    Request { action: Action::Refuse(refusal), receipt }
+                }
+                Err(DecodeError::Io(_)) => Request { action: Action::Hangup, receipt: None },
+            };
+            if matches!(
+                requests.push_mut(request).action,
+                Action::Disconnect | Action::Refuse(_) | Action::Hangup
+            ) {
+                return self.finish(requests);
+            }
+        }
+        if !requests.is_empty() {
+            // A tiny frame takes more memory than it took on the wire.
+            let bytes = (before - self.wire.input.buffered()).max(requests.len() * size_of::<Request>());
+            self.outstanding += bytes;
+            self.link.submit(requests, bytes);
+        }
+    }
+
+    fn finish(&mut self, requests: Vec<Request>) {
+        self.finished = true;
+        self.wire.input.discard();
+        self.link.submit(requests, 0);
+    }
+
+    fn on_reply(&mut self, reply: Reply) {
+        match reply {
+            // Left unwritten, it returns to its queue. Written, `ack:auto` would lose it.
+            Reply::Message(_) if self.departed || self.broken => {}
+            Reply::Message(delivery) => self.push_message(&delivery),
+            Reply::Receipt(id, outcome) => self.wire.push(&receipt_frame(&id, &outcome)),
+            Reply::Error(refusal, receipt) => {
+                warn!(reason = &*refusal.message, "closing a connection");
+                self.wire.push(&error_frame(&refusal, receipt.as_deref()));
+            }
+            Reply::Credit(bytes) => self.outstanding -= bytes,
+            Reply::Close => (self.closed, self.finished) = (Some(Instant::now()), true),
+        }
+    }
+
+    fn push_message(&mut self, delivery: &Delivery) {
+        let Wire { output, codec, .. } = &mut *self.wire;
+        write_message_head(delivery, self.link.id, codec.version(), output.buffer());
+        output.push_body(&delivery.message.body);
+        output.buffer().extend_from_slice(FRAME_END);
+        output.end_message();
+    }
+
+    /// A failed write does not end the session: what the client sent before it closed still counts.
+    fn on_written(&mut self, bytes: Option<usize>) {
+        self.broken = bytes.is_none();
+        self.heartbeat.last_write = Instant::now();
+        match self.wire.output.advance(bytes.unwrap_or(0)) {
+            0 => {}
+            messages => self.link.report_written(messages),
+        }
+    }
+}

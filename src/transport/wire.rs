@@ -1,0 +1,127 @@
+//! A byte stream with its buffers and codec.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
+use tokio::time::{sleep, timeout};
+use tokio_util::codec::Decoder;
+use tokio_util::sync::CancellationToken;
+
+use super::output::Output;
+use crate::model::Limits;
+use crate::stomp::{Codec, DecodeError, Frame};
+
+const SMALLEST_READ: usize = 512;
+const LARGEST_READ: usize = 64 << 10;
+
+/// How long a closing connection goes on reading. Closing with input unread resets the connection,
+/// and the client may then never see the last frames.
+const LINGER: Duration = Duration::from_secs(10);
+
+/// How long a connection may take to end once the broker is stopping.
+const STOP_PATIENCE: Duration = Duration::from_secs(1);
+
+pub trait Stream: AsyncRead + AsyncWrite {}
+impl<S: AsyncRead + AsyncWrite> Stream for S {}
+
+pub struct Wire<S> {
+    pub input: Input<S>,
+    pub writer: WriteHalf<S>,
+    pub output: Output,
+    pub codec: Codec,
+}
+
+pub struct Input<S> {
+    reader: ReadHalf<S>,
+    buffer: BytesMut,
+    read_size: usize,
+}
+
+impl<S: Stream> Input<S> {
+    /// Returns false at the end of the stream, which an error is too. Cancelling it loses nothing.
+    pub async fn fill(&mut self) -> bool {
+        if self.buffer.is_empty() && self.read_size < LARGEST_READ {
+            self.buffer = BytesMut::new();
+        }
+        self.buffer.reserve(self.read_size);
+        let mut limited = bytes::BufMut::limit(&mut self.buffer, LARGEST_READ);
+        let bytes = self.reader.read_buf(&mut limited).await.unwrap_or(0);
+        // The buffer follows the traffic, so that a quiet connection costs little.
+        self.read_size = (bytes * 2).clamp(SMALLEST_READ, LARGEST_READ);
+        bytes > 0
+    }
+
+    pub fn buffered(&self) -> usize {
+        self.buffer.len()
+    }
+
+    pub fn discard(&mut self) {
+        self.buffer = BytesMut::new();
+    }
+}
+
+impl<S: Stream> Wire<S> {
+    pub fn new(stream: S, limits: Limits) -> Self {
+        let (reader, writer) = tokio::io::split(stream);
+        let input = Input { reader, buffer: BytesMut::new(), read_size: SMALLEST_READ };
+        Self { input, writer, output: Output::default(), codec: Codec::new(limits) }
+    }
+
+    /// The next frame among the bytes that have been read.
+    pub fn decode(&mut self) -> Result<Option<Frame>, DecodeError> {
+        self.codec.decode(&mut self.input.buffer)
+    }
+
+    pub async fn read_frame(&mut self) -> Result<Frame, DecodeError> {
+        loop {
+            if let Some(frame) = self.decode()? {
+                return Ok(frame);
+            }
+            if !self.input.fill().await {
+                return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
+            }
+        }
+    }
+
+    pub fn push(&mut self, frame: &Frame) {
+        self.codec.write(frame, self.output.buffer());
+    }
+
+    pub async fn flush(&mut self) -> io::Result<()> {
+        while !self.output.is_empty() {
+            let bytes = write_some(&mut self.writer, &self.output).await?;
+            self.output.advance(bytes);
+        }
+        Ok(())
+    }
+
+    /// Closes in a way that lets the client read all that was written.
+    pub async fn close(mut self, stopping: &CancellationToken) {
+        let drain = async {
+            self.flush().await?;
+            self.writer.shutdown().await?;
+            self.input.discard();
+            tokio::io::copy(&mut self.input.reader, &mut tokio::io::sink()).await
+        };
+        tokio::select! {
+            _ = timeout(LINGER, drain) => {}
+            () = out_of_patience(stopping) => {}
+        }
+    }
+}
+
+/// Writes at least a byte. Cancelling it writes none.
+pub async fn write_some<S: Stream>(writer: &mut WriteHalf<S>, output: &Output) -> io::Result<usize> {
+    match writer.write(output.next()).await? {
+        0 => Err(io::ErrorKind::WriteZero.into()),
+        bytes => Ok(bytes),
+    }
+}
+
+/// Completes a moment after the broker has begun to stop.
+pub async fn out_of_patience(stopping: &CancellationToken) {
+    stopping.cancelled().await;
+    sleep(STOP_PATIENCE).await;
+}
