@@ -30,8 +30,8 @@ fail() {
 config=$(buildah inspect --type image stompede | jq .Docker.config)
 mapfile -t entrypoint < <(jq -r '(.Entrypoint + .Cmd)[]' <<<"$config")
 mapfile -t health_check < <(jq -r '.Healthcheck.Test[1:][]' <<<"$config")
-data=$(jq -er '.Volumes | keys[0]' <<<"$config")
-port=$(jq -er '.ExposedPorts | keys[0] | rtrimstr("/tcp")' <<<"$config")
+data=$(jq -er '.Volumes | keys[0]' <<<"$config") || fail "the image has no volume"
+port=$(jq -er '.ExposedPorts | keys[0] | rtrimstr("/tcp")' <<<"$config") || fail "the image exposes no port"
 
 inside() { buildah run "${options[@]}" "$container" -- "$@"; }
 
@@ -42,6 +42,8 @@ start() {
   container=$(buildah from --pull-never stompede)
   # Like Docker, give a new volume the owner and contents that its directory has in the image.
   [[ -d $volume ]] || cp -a "$(buildah mount "$container")$data" "$volume"
+  # Or buildah mounts an anonymous volume over ours.
+  buildah config --volume "$data-" "$container"
   if inside "${health_check[@]}" 2>/dev/null; then fail "healthy before it started"; fi
 
   inside "${entrypoint[@]}" &>"$work/log" &
@@ -52,7 +54,7 @@ start() {
     sleep 0.1
   done
   [[ $broker ]] || fail "nothing listens on the exposed port"
-  inside "${health_check[@]}" || fail "not healthy"
+  inside "${health_check[@]}" >/dev/null || fail "not healthy"
   (($(ps -o uid= -p "$broker") != 0)) || fail "the broker runs as root"
 }
 
