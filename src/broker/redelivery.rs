@@ -112,7 +112,7 @@ impl Broker {
             return queue.retry_at(Timestamp::ZERO, entry, allowance, &mut self.journal);
         }
         let cause = format!(
-            "Connections were lost while it was the oldest unacknowledged message, and delivery {} was its last",
+            "Its consumers lost their connections while it was the oldest unacknowledged message; delivery {} was its last",
             entry.attempts.failures
         );
         let target = settings.dead_letter_queue(&entry.message.destination);

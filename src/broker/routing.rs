@@ -61,6 +61,16 @@ impl Queues {
         queues
     }
 
+    #[cfg(test)]
+    pub fn count(&self) -> usize {
+        self.slots.len()
+    }
+
+    #[cfg(test)]
+    pub fn resident_bytes(&self) -> usize {
+        self.slots.values().map(|slot| slot.charged).sum()
+    }
+
     pub fn policies(&self) -> &Policies {
         &self.policies
     }

@@ -1,1 +1,204 @@
+use std::sync::Arc;
+use std::time::Duration;
 
+use super::memory::MemoryStore;
+use super::*;
+use crate::model::*;
+
+/// Runs a check on every implementation.
+fn on_each_store(check: impl Fn(Box<dyn Store>)) {
+    let directory = tempfile::tempdir().unwrap();
+    check(Box::new(MemoryStore::default()));
+    check(Box::new(SledStore::open(directory.path()).unwrap()));
+}
+
+fn put(key: &str, value: Vec<u8>) -> (Key, Option<Vec<u8>>) {
+    (key.into(), Some(value))
+}
+
+#[test]
+fn a_store_is_an_ordered_map_of_values_of_any_size() {
+    on_each_store(|mut store| {
+        let large: Vec<u8> = (0..100_000_u32).flat_map(u32::to_le_bytes).collect();
+        store
+            .commit(
+                [put("b", large.clone()), put("a", vec![]), put("ba", large.clone()), put("c", vec![1])]
+                    .into(),
+            )
+            .unwrap();
+        store.commit([put("ba", vec![2]), (b"c".into(), None), (b"never".into(), None)].into()).unwrap();
+
+        let mut rows = Vec::new();
+        let mut visit = |key: &[u8], value: &[u8]| {
+            rows.push((key.to_vec(), Some(value.to_vec())));
+            Ok(ControlFlow::Continue(()))
+        };
+        store.scan(b"a".into()..b"z".into(), &mut visit).unwrap();
+        assert!(rows == [put("a", vec![]), put("b", large), put("ba", vec![2])]);
+        assert_eq!(store.keys(b"aa".into()..b"z".into(), 1).unwrap(), [b"b"]);
+        assert_eq!(store.get(b"c").unwrap(), None);
+    });
+}
+
+#[test]
+fn each_epoch_is_greater_than_the_last() {
+    on_each_store(|mut store| assert!(store.acquire().unwrap() < store.acquire().unwrap()));
+}
+
+#[test]
+fn sled_writes_no_blob_file_which_it_would_not_sync() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut store = SledStore::open(directory.path()).unwrap();
+    let key = |number: u32| format!("k{:0>255}", number.wrapping_mul(2_654_435_761));
+    let blobs = || std::fs::read_dir(directory.path().join("blobs")).unwrap().count();
+    for round in 0..20 {
+        let added = (0..60).map(|index| put(&key(round * 60 + index), vec![7; 7000 + 500 * index as usize]));
+        // Removals make pages merge, which is when they are largest.
+        let removed = (0..45).map(|index| (key((round * 60 + index).wrapping_sub(60)).into(), None));
+        store.commit(added.chain(removed).collect()).unwrap();
+        assert_eq!(blobs(), 0);
+    }
+}
+
+#[test]
+fn a_newer_format_is_refused_untouched() {
+    let store = MemoryStore::default();
+    store.disk().data.insert(key::FORMAT.into(), vec![200, 1]);
+    assert!(matches!(Database::open(Box::new(store.clone())), Err(Error::NewerFormat(200))));
+    assert_eq!(store.disk().data.len(), 1);
+}
+
+const QUEUE: QueueId = QueueId(Serial { epoch: 1, number: 2 });
+const NOW: Timestamp = Timestamp(1_800_000_000_000_000);
+
+fn plain(body: &'static str) -> Arc<Message> {
+    Arc::new(Message { body: body.into(), ..Message::new(Destination::queue("a"), NOW) })
+}
+
+/// Has every attribute.
+fn elaborate() -> Arc<Message> {
+    let redelivery = Redelivery {
+        delay: Some(Duration::from_millis(1)),
+        multiplier: Some(1.5),
+        max_delay: Some(Duration::from_secs(2)),
+        limit: Some(Count::Unlimited),
+        jitter: Some(0.25),
+        ordered: Some(true),
+        on_abort: Some(false),
+        dead_letter: Some(DeadLetterQueue("DLQ.{name}".into())),
+    };
+    Arc::new(Message {
+        id: MessageId(Serial { epoch: 3, number: 4 }),
+        destination: Destination::parse("/remote-temp-topic/5-6.t", None).unwrap(),
+        timestamp: NOW,
+        expires: Some(NOW + Duration::from_secs(1)),
+        priority: 9,
+        persistence: Persistence::Requested,
+        sized: true,
+        dead_letter: true,
+        group: Some("g".into()),
+        redelivery: Some(Arc::new(redelivery)),
+        headers: [("name", "value")].into_iter().collect(),
+        body: "\0body".into(),
+    })
+}
+
+/// One of each kind of record.
+struct Sample {
+    queue: QueueRecord,
+    messages: Vec<(Seq, Arc<Message>)>,
+    retry: Retry,
+    job: Arc<Job>,
+}
+
+fn sample() -> Sample {
+    let cron = Arc::new(Cron::parse("0 9 * * MON", Zone::parse("Europe/Berlin").unwrap()).unwrap());
+    let timing = Timing {
+        start: Start::Cron(cron, Duration::from_secs(1)),
+        period: Duration::from_secs(2),
+        repeat: Count::Finite(3),
+    };
+    let transient = Message { persistence: Persistence::Transient, ..Message::clone(&plain("last")) };
+    Sample {
+        queue: QueueRecord {
+            id: QUEUE,
+            destination: Some(Destination::queue("a")),
+            next_seq: 10,
+            delivery_mark: 8,
+            groups_below: 8,
+            stored: Tally { messages: 2, retries: 1, bytes: 800 },
+        },
+        messages: vec![(7, elaborate()), (9, Arc::new(transient))],
+        retry: Retry {
+            key: RetryKey { due: NOW, seq: 6 },
+            message: elaborate(),
+            attempts: Attempts { failures: 2, last_wait: Duration::from_secs(4) },
+            holds_group: true,
+        },
+        job: Arc::new(Job {
+            id: JobId("mine".into()),
+            serial: Serial { epoch: 1, number: 5 },
+            timetable: Timetable::new(&timing, NOW).unwrap().after_firing(None).unwrap(),
+            message: plain("job"),
+            headers: [("AMQ_SCHEDULED_REPEAT", "3")].into_iter().collect(),
+        }),
+    }
+}
+
+fn write_sample(store: Box<dyn Store>) -> Database {
+    let Sample { queue, messages, retry, job } = sample();
+    let (mut database, _) = Database::open(store).unwrap();
+    let messages = messages.into_iter().chain([(8, plain("gone"))]);
+    let changes = messages.map(|(seq, message)| Change::PutMessage(QUEUE, seq, message)).collect();
+    database.execute(Batch { changes, reads: vec![] }).unwrap();
+    let changes = vec![
+        Change::DeleteMessage(QUEUE, 8),
+        Change::PutRetry(QUEUE, retry),
+        Change::PutJob(job),
+        Change::PutQueue(queue),
+    ];
+    database.execute(Batch { changes, reads: vec![] }).unwrap();
+    database
+}
+
+fn assert_holds_sample(database: &mut Database) {
+    let Sample { messages, retry, job, .. } = sample();
+    let reads = vec![
+        Read::Backlog { queue: QUEUE, from: 0, bytes: 1 << 20 },
+        Read::Retries { queue: QUEUE, from: RetryKey::default(), bytes: 1 << 20 },
+        Read::Job { reader: ConnectionId(Serial::default()), id: job.id.clone() },
+    ];
+    match &database.execute(Batch { changes: vec![], reads }).unwrap()[..] {
+        [
+            Page::Queue(_, QueuePage::Backlog(backlog)),
+            Page::Queue(_, QueuePage::Retries(retries)),
+            Page::Job { job: found, .. },
+        ] => {
+            assert_eq!(*backlog, messages);
+            assert_eq!(Vec::from_iter(retries.items.values()), [&retry]);
+            assert_eq!(*found, Some(job));
+        }
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn each_kind_of_record_is_read_as_it_was_written() {
+    on_each_store(|store| assert_holds_sample(&mut write_sample(store)));
+}
+
+/// Each file has the keys and values that its format's first release wrote for the sample, in hex.
+#[test]
+fn what_each_format_stored_opens_whole() {
+    let unhex = |text: &str| {
+        Vec::from_iter(
+            (0..text.len()).step_by(2).map(|at| u8::from_str_radix(&text[at..at + 2], 16).unwrap()),
+        )
+    };
+    let rows = include_str!("fixtures/format-1.hex").lines().map(|line| line.split_once(' ').unwrap());
+    let store = MemoryStore::default();
+    store.disk().data.extend(rows.map(|(key, value)| (unhex(key), unhex(value))));
+    let (mut database, recovered) = Database::open(Box::new(store)).unwrap();
+    assert_eq!(recovered.queues, [(sample().queue, vec![Some("g".into())])]);
+    assert_holds_sample(&mut database);
+}

@@ -1,0 +1,174 @@
+use super::sim::{START, Sim, numbers};
+use crate::broker::Counters;
+use crate::model::Limits;
+
+#[test]
+fn neither_receipt_nor_delivery_comes_before_the_sync() {
+    let mut sim = Sim::new();
+    let client = sim.subscribe("destination:a");
+    sim.submit(client, "SEND|destination:a", "stored");
+    sim.submit(client, "SEND|destination:/topic/none|receipt:covers-the-first", "");
+    assert!(sim.client(client).receipts.is_empty());
+    assert!(sim.take(client).is_empty());
+
+    sim.settle();
+    assert_eq!(sim.client(client).receipts.len(), 1);
+    assert_eq!(sim.bodies(client), ["stored"]);
+}
+
+#[test]
+fn a_transient_message_does_not_touch_the_store() {
+    let mut sim = Sim::new();
+    let client = sim.subscribe("destination:a");
+    sim.store.disk().failing = true;
+    sim.send("destination:a|persistent:false", "quick");
+    sim.advance(100);
+    assert_eq!(sim.bodies(client), ["quick"]);
+}
+
+#[test]
+fn a_commit_shows_no_copy_before_the_whole_is_synced() {
+    let mut sim = Sim::new();
+    let client = sim.subscribe("destination:/topic/t");
+    for head in ["BEGIN", "SEND|destination:/topic/t", "SEND|destination:a", "COMMIT"] {
+        sim.submit(client, &format!("{head}|transaction:x"), "");
+    }
+    assert!(sim.take(client).is_empty());
+    sim.settle();
+    assert_eq!(sim.take(client).len(), 1);
+}
+
+#[test]
+fn a_commit_is_whole_after_its_subscription_has_ended() {
+    let mut sim = Sim::new();
+    sim.send("destination:a", "in");
+    let client = sim.subscribe("destination:a|ack:client");
+    let id = sim.take_one(client).ack_id();
+    for head in ["BEGIN|transaction:x", &format!("ACK|id:{id}|transaction:x"), "UNSUBSCRIBE|id:s"] {
+        sim.request(client, head, "");
+    }
+    let other = sim.subscribe("destination:a");
+    sim.request(client, "COMMIT|transaction:x", "");
+    assert!(sim.take(other).is_empty());
+    assert!(sim.store_is_empty());
+}
+
+#[test]
+fn a_paged_backlog_keeps_its_order_and_stays_within_its_memory() {
+    let mut sim = Sim::with_memory(64 << 10);
+    sim.send_numbered(0..5000, |number| format!("destination:a|persistent:{}", number % 3 == 0));
+    assert!(sim.broker.queues.resident_bytes() <= 8 << 10);
+
+    let client = sim.subscribe("destination:a");
+    assert_eq!(sim.bodies(client), numbers(0..5000));
+    assert!(sim.store_is_empty());
+    assert_eq!(sim.broker.queues.resident_bytes(), 0);
+}
+
+#[test]
+fn a_queue_that_has_paged_gets_off_the_disk_under_steady_traffic() {
+    let mut sim = Sim::with_memory(64 << 10);
+    sim.send_numbered(0..100, |_| "destination:a|persistent:false".into());
+    let client = sim.connect();
+    sim.submit(client, "SUBSCRIBE|destination:a", "");
+    for number in 100..200 {
+        sim.submit(client, "SEND|destination:a|persistent:false", &number.to_string());
+        sim.sync();
+    }
+    sim.submit(client, "SEND|destination:a|persistent:false", "200");
+    assert_eq!(sim.bodies(client), numbers(0..201));
+}
+
+#[test]
+fn a_crash_marks_what_may_have_been_delivered_and_a_clean_stop_what_was() {
+    let marked = |end: fn(&mut Sim)| {
+        let mut sim = Sim::new();
+        sim.send_numbered(0..3000, |_| "destination:a".into());
+        sim.subscribe("destination:a|ack:client|prefetch-count:2");
+        end(&mut sim);
+        let client = sim.subscribe("destination:a");
+        sim.take(client).iter().take_while(|message| message.delivery.redelivered).count()
+    };
+    assert_eq!(marked(Sim::restart), 2);
+    assert!((2..3000).contains(&marked(|sim| sim.crash(0))));
+}
+
+#[test]
+fn what_auto_mode_has_not_written_returns() {
+    let mut sim = Sim::new();
+    let stalled = sim.subscribe("destination:a");
+    sim.client(stalled).stalled = true;
+    sim.send_numbered(0..3, |_| "destination:a".into());
+    sim.hang_up(stalled);
+    let client = sim.subscribe("destination:a");
+    assert_eq!(sim.bodies(client), numbers(0..3));
+}
+
+#[test]
+fn unacknowledged_bytes_are_bounded_whatever_the_prefetch() {
+    let mut sim = Sim::with(Limits { unacknowledged: 1000, ..Limits::default() });
+    sim.send_numbered(0..6, |_| "destination:a".into());
+    let client = sim.subscribe("destination:a|ack:client");
+    let first = sim.take(client);
+    assert_eq!(first.len(), 4);
+    sim.ack(client, &first[3]);
+    assert_eq!(sim.bodies(client), numbers(4..6));
+}
+
+#[test]
+fn what_a_private_queue_paged_is_swept_away() {
+    for crash in [false, true] {
+        let mut sim = Sim::with_memory(0);
+        let client = sim.subscribe("destination:/topic/t|ack:client|prefetch-count:1");
+        sim.send_numbered(0..20_000, |_| "destination:/topic/t".into());
+        assert!(!sim.store_is_empty());
+        if crash {
+            sim.crash(0)
+        } else {
+            sim.hang_up(client)
+        }
+        assert!(sim.store_is_empty());
+    }
+}
+
+#[test]
+fn each_removal_is_counted() {
+    let mut sim = Sim::new();
+    let expires = START.millis() + 10;
+    sim.send("destination:/topic/nobody", "unrouted");
+    sim.send(&format!("destination:a|expires:{expires}"), "expired");
+    sim.send(&format!("destination:a|expires:{expires}|persistent:true"), "dead letter");
+    sim.send("destination:a", "acknowledged");
+    sim.send("destination:a|AMQ_SCHEDULED_DELAY:1h", "removed");
+    sim.advance(10);
+    let client = sim.subscribe("destination:a");
+    sim.request(client, "SEND|destination:/temp-queue/t", "discarded");
+    sim.request(client, "ACK|id:9-9", "");
+    sim.request(
+        client,
+        "SEND|destination:/topic/ActiveMQ.Scheduler.Management|AMQ_SCHEDULER_ACTION:REMOVEALL",
+        "",
+    );
+    sim.request(client, "DISCONNECT", "");
+
+    let one_of_each = Counters {
+        acknowledged: 1,
+        dead_lettered: 1,
+        expired: 1,
+        unrouted: 1,
+        discarded: 1,
+        stale_acks: 1,
+        jobs_removed: 1,
+    };
+    assert_eq!(sim.broker.counters(), one_of_each);
+}
+
+#[test]
+fn an_unused_queue_costs_nothing() {
+    let mut sim = Sim::new();
+    let client = sim.subscribe("destination:a");
+    sim.send("destination:a", "");
+    sim.request(client, "DISCONNECT", "");
+    assert!(sim.store_is_empty());
+    assert_eq!(sim.broker.queues.count(), 0);
+}

@@ -1,0 +1,267 @@
+//! Drives a broker as the engine would, one step at a time.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::BytesMut;
+
+use tokio_util::codec::Decoder;
+
+use crate::broker::{Broker, Input};
+use crate::model::{
+    Action, Batch, ConnectionId, Delivery, Limits, Outcome, Policies, Refusal, Reply, Request, Serial,
+    Timestamp, Zone,
+};
+use crate::stomp::{Codec, Translator, Version};
+use crate::store::Database;
+use crate::store::memory::MemoryStore;
+
+/// 2027-01-15T08:00:00Z, a Friday.
+pub const START: Timestamp = Timestamp(1_800_000_000_000_000);
+
+pub struct Sim {
+    pub broker: Broker,
+    pub store: MemoryStore,
+    pub now: Timestamp,
+    database: Database,
+    limits: Limits,
+    /// With the store, and not yet synced.
+    syncing: Option<Batch>,
+    last_connection: Serial,
+    clients: BTreeMap<ConnectionId, Client>,
+}
+
+#[derive(Default)]
+pub struct Client {
+    pub messages: Vec<Received>,
+    pub receipts: Vec<(Box<str>, Outcome)>,
+    pub error: Option<Refusal>,
+    /// Its socket takes nothing.
+    pub stalled: bool,
+    unwritten: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Received {
+    pub delivery: Delivery,
+    /// Milliseconds after [`START`].
+    pub at: u64,
+}
+
+impl Received {
+    pub fn body(&self) -> String {
+        String::from_utf8_lossy(&self.delivery.message.body).into()
+    }
+
+    pub fn header(&self, name: &str) -> &str {
+        self.delivery.message.headers.get(name).unwrap_or_else(|| panic!("no {name} in {self:?}"))
+    }
+
+    pub fn ack_id(&self) -> String {
+        format!("{}.{}", self.delivery.message.id.0, self.delivery.tag)
+    }
+}
+
+impl Sim {
+    pub fn new() -> Self {
+        Self::with(Limits::default())
+    }
+
+    pub fn with_memory(queue_memory: usize) -> Self {
+        Self::with(Limits { queue_memory, ..Limits::default() })
+    }
+
+    pub fn with(limits: Limits) -> Self {
+        Self::open(MemoryStore::default(), limits, START)
+    }
+
+    fn open(store: MemoryStore, limits: Limits, now: Timestamp) -> Self {
+        let (database, recovered) = Database::open(Box::new(store.clone())).unwrap();
+        let last_connection = Serial { epoch: recovered.epoch, number: 0 };
+        let broker = Broker::new(recovered, limits, Policies::default(), now);
+        Self {
+            broker,
+            store,
+            now,
+            database,
+            limits,
+            syncing: None,
+            last_connection,
+            clients: BTreeMap::new(),
+        }
+    }
+
+    /// Loses all that is not synced, and starts again after `downtime` milliseconds.
+    pub fn crash(&mut self, downtime: u64) {
+        *self = Self::open(self.store.clone(), self.limits, self.now + Duration::from_millis(downtime));
+    }
+
+    /// The batch reaches the disk, but the broker never hears of it.
+    pub fn crash_after_sync(&mut self) {
+        self.syncing.take().map(|batch| self.database.execute(batch).unwrap());
+        self.crash(0);
+    }
+
+    pub fn restart(&mut self) {
+        self.input(Input::Stop);
+        self.settle();
+        assert!(self.broker.has_stopped());
+        self.crash(0);
+    }
+
+    pub fn connect(&mut self) -> ConnectionId {
+        let id = ConnectionId(self.last_connection.advance());
+        self.clients.insert(id, Client::default());
+        self.input(Input::Opened(id));
+        id
+    }
+
+    pub fn client(&mut self, id: ConnectionId) -> &mut Client {
+        self.clients.get_mut(&id).unwrap()
+    }
+
+    /// Submits a frame, written as `COMMAND|name:value|name:value`, without running the store.
+    pub fn submit(&mut self, id: ConnectionId, head: &str, body: &str) {
+        let mut codec = Codec::new(self.limits);
+        codec.log_in(Version::V1_2);
+        let text = format!("{}\n\n{body}\0", head.trim_end_matches('|').replace('|', "\n"));
+        let frame = codec.decode(&mut BytesMut::from(text.as_str())).unwrap().unwrap();
+        let request = Translator { connection: id, max_rate: None, zone: Zone::UTC }.request(frame, self.now);
+        self.input(Input::Requests(id, vec![request], 0));
+    }
+
+    pub fn hang_up(&mut self, id: ConnectionId) {
+        self.input(Input::Requests(id, vec![Request { action: Action::Hangup, receipt: None }], 0));
+    }
+
+    /// Submits a frame that must be accepted, and returns what its receipt says.
+    pub fn request(&mut self, id: ConnectionId, head: &str, body: &str) -> Outcome {
+        self.submit(id, &format!("{}|receipt:r", head.trim_end_matches('|')), body);
+        self.settle();
+        let client = self.client(id);
+        client.receipts.pop().unwrap_or_else(|| panic!("no receipt for {head}: {:?}", client.error)).1
+    }
+
+    pub fn send(&mut self, headers: &str, body: &str) -> Outcome {
+        let sender = self.connect();
+        self.request(sender, &format!("SEND|{headers}"), body)
+    }
+
+    /// Sends the numbers of a range as bodies, all at once.
+    pub fn send_numbered(&mut self, numbers: std::ops::Range<usize>, headers: impl Fn(usize) -> String) {
+        let sender = self.connect();
+        for number in numbers {
+            self.submit(sender, &format!("SEND|{}", headers(number)), &number.to_string());
+        }
+        self.request(sender, "DISCONNECT", "");
+    }
+
+    pub fn subscribe(&mut self, headers: &str) -> ConnectionId {
+        let id = self.connect();
+        self.request(id, &format!("SUBSCRIBE|id:s|{headers}"), "");
+        id
+    }
+
+    pub fn ack(&mut self, id: ConnectionId, message: &Received) {
+        self.request(id, &format!("ACK|id:{}", message.ack_id()), "");
+    }
+
+    pub fn nack(&mut self, id: ConnectionId, message: &Received, headers: &str) {
+        self.request(id, &format!("NACK|id:{}|{headers}", message.ack_id()), "");
+    }
+
+    /// The messages since the last call.
+    pub fn take(&mut self, id: ConnectionId) -> Vec<Received> {
+        std::mem::take(&mut self.client(id).messages)
+    }
+
+    pub fn take_one(&mut self, id: ConnectionId) -> Received {
+        let [message] = self.take(id).try_into().unwrap();
+        message
+    }
+
+    pub fn bodies(&mut self, id: ConnectionId) -> Vec<String> {
+        self.take(id).iter().map(Received::body).collect()
+    }
+
+    pub fn times(&mut self, id: ConnectionId) -> Vec<u64> {
+        self.take(id).iter().map(|message| message.at).collect()
+    }
+
+    /// Whether the store holds nothing but its format version.
+    pub fn store_is_empty(&mut self) -> bool {
+        self.advance(10);
+        while self.database.has_garbage() {
+            self.database.execute(Batch::default()).unwrap();
+        }
+        self.store.disk().data.len() == 1
+    }
+
+    /// Completes the batch that is with the store. Returns false if there was none.
+    pub fn sync(&mut self) -> bool {
+        let Some(batch) = self.syncing.take() else { return false };
+        let pages = self.database.execute(batch).unwrap();
+        self.input(Input::Stored(pages));
+        true
+    }
+
+    /// Runs the broker and the store until only time can bring more work.
+    pub fn settle(&mut self) {
+        self.turn();
+        while self.sync() || self.broker.deadline().is_some_and(|deadline| deadline <= self.now) {
+            self.turn();
+        }
+    }
+
+    /// Moves the clock from deadline to deadline.
+    pub fn advance(&mut self, millis: u64) {
+        let end = self.now + Duration::from_millis(millis);
+        self.settle();
+        while self.now < end {
+            self.now = self.broker.deadline().map_or(end, |deadline| deadline.min(end));
+            self.settle();
+        }
+    }
+
+    fn input(&mut self, input: Input) {
+        self.broker.handle(input, self.now);
+        self.turn();
+    }
+
+    /// Everything that the engine and the sessions do, except the store's work.
+    pub fn turn(&mut self) {
+        loop {
+            self.broker.tick(self.now);
+            self.syncing = self.broker.poll_batch().or(self.syncing.take());
+            let mut closed = Vec::new();
+            for (id, replies) in BTreeMap::from_iter(self.broker.poll_replies()) {
+                let (at, client) = (self.now.since(START).as_millis() as u64, self.client(id));
+                for reply in replies {
+                    match reply {
+                        Reply::Message(delivery) => {
+                            client.unwritten += 1;
+                            client.messages.push(Received { delivery, at });
+                        }
+                        Reply::Receipt(receipt, outcome) => client.receipts.push((receipt, outcome)),
+                        Reply::Error(refusal, _) => client.error = Some(refusal),
+                        Reply::Credit(_) => {}
+                        Reply::Close => closed.push(Input::Closed(id)),
+                    }
+                }
+            }
+            let writing =
+                self.clients.iter_mut().filter(|(_, client)| client.unwritten > 0 && !client.stalled);
+            let written =
+                writing.map(|(&id, client)| Input::Written(id, std::mem::take(&mut client.unwritten)));
+            let inputs: Vec<_> = written.chain(closed).collect();
+            if inputs.is_empty() {
+                return;
+            }
+            inputs.into_iter().for_each(|input| self.broker.handle(input, self.now));
+        }
+    }
+}
+
+pub fn numbers(range: std::ops::Range<usize>) -> Vec<String> {
+    range.map(|number| number.to_string()).collect()
+}
