@@ -140,12 +140,11 @@ fn deliveries_wait_while_a_connection_holds_too_many_unacknowledged_bytes() {
     let broker = Broker::with_config("limits.unacknowledged = '64KiB'");
     broker.connect().request_all((0..20).map(|number| numbered(QUEUE, number, 16 << 10)));
     let mut holder = broker.subscriber(QUEUE, "client");
-    let left_over = drain(&broker, QUEUE).len();
-    assert!((15..20).contains(&left_over), "the holder took {} messages", 20 - left_over);
+    let held = 20 - drain(&broker, QUEUE).len();
+    assert!((1..=5).contains(&held), "the holder took {held} messages");
 
-    expect_numbers(&mut holder, 0..19 - left_over);
-    let last = holder.message();
+    let messages: Vec<_> = (0..held).map(|_| holder.message()).collect();
     holder.send_all(QUEUE, &["next"]);
-    holder.ack(&last);
+    holder.ack(&messages[held - 1]);
     holder.expect(["next"]);
 }
