@@ -50,10 +50,6 @@ impl Broker {
         self.address.port()
     }
 
-    pub fn process_id(&self) -> u32 {
-        self.process.id()
-    }
-
     pub fn working_dir(&self) -> &Path {
         self.launch.directory()
     }

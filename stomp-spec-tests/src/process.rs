@@ -25,10 +25,6 @@ impl Process {
         Self { child, log }
     }
 
-    pub fn id(&self) -> u32 {
-        self.child.id()
-    }
-
     /// The lines that are complete so far.
     pub fn log(&self) -> String {
         let log = fs::read(&self.log).unwrap();
