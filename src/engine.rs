@@ -12,9 +12,7 @@ use foldhash::HashMap;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::broker::{Broker, Counters, Input};
-use crate::model::{
-    Batch, ConnectionId, Epoch, Limits, Policies, Recovered, Reply, Request, Serial, Timestamp,
-};
+use crate::model::{Batch, ConnectionId, Epoch, Recovered, Reply, Request, Rules, Serial, Timestamp};
 use crate::store::{self, Database};
 
 /// Timers run on the monotonic clock and due times on the wall clock. Looking this often bounds how
@@ -25,7 +23,7 @@ const EVENTS_PER_TURN: usize = 64;
 // The channels need no bound of their own: a connection may send only as many bytes as it has
 // credit for, and the broker counts the bytes that it has sent to each.
 enum Event {
-    Opened(ConnectionId, UnboundedSender<Vec<Reply>>),
+    Opened(ConnectionId, Option<Arc<str>>, UnboundedSender<Vec<Reply>>),
     Input(Input),
     StoreFailed(store::Error),
 }
@@ -57,10 +55,10 @@ pub fn now() -> Timestamp {
 }
 
 impl Engine {
-    pub fn new(database: Database, recovered: Recovered, limits: Limits, policies: Policies) -> Self {
+    pub fn new(database: Database, recovered: Recovered, rules: Rules) -> Self {
         let (sender, events) = unbounded_channel();
         let handle = Handle { events: sender, epoch: recovered.epoch, connections: Arc::default() };
-        Self { broker: Broker::new(recovered, limits, policies, now()), database, events, handle }
+        Self { broker: Broker::new(recovered, rules, now()), database, events, handle }
     }
 
     pub fn handle(&self) -> Handle {
@@ -80,9 +78,9 @@ impl Engine {
             let now = now();
             for event in turn.drain(..) {
                 let input = match event {
-                    Event::Opened(id, replies) => {
+                    Event::Opened(id, client_id, replies) => {
                         links.insert(id, replies);
-                        Input::Opened(id)
+                        Input::Opened(id, client_id)
                     }
                     Event::Input(input) => input,
                     Event::StoreFailed(error) => return Err(error),
@@ -94,9 +92,13 @@ impl Engine {
             }
             broker.tick(now);
             // A failed send means that the other end has gone, which its own event reports.
-            broker.poll_batch().map(|batch| batches.send(batch));
+            if let Some(batch) = broker.poll_batch() {
+                _ = batches.send(batch);
+            }
             for (id, replies) in broker.poll_replies() {
-                links.get(&id).map(|link| link.send(replies));
+                if let Some(link) = links.get(&id) {
+                    _ = link.send(replies);
+                }
             }
             if broker.has_stopped() {
                 drop(batches);
@@ -141,11 +143,11 @@ fn serve_batches(
 }
 
 impl Handle {
-    pub fn connect(&self) -> Link {
+    pub fn connect(&self, client_id: Option<Arc<str>>) -> Link {
         let number = self.connections.fetch_add(1, Ordering::Relaxed) + 1;
         let id = ConnectionId(Serial { epoch: self.epoch, number });
         let (sender, replies) = unbounded_channel();
-        _ = self.events.send(Event::Opened(id, sender));
+        _ = self.events.send(Event::Opened(id, client_id, sender));
         Link { id, events: self.events.clone(), replies }
     }
 
@@ -191,11 +193,11 @@ mod tests {
     async fn after_a_failed_sync_nothing_is_confirmed() {
         let store = MemoryStore::default();
         let (database, recovered) = Database::open(Box::new(store.clone())).unwrap();
-        let engine = Engine::new(database, recovered, Limits::default(), Policies::default());
-        let mut link = engine.handle().connect();
+        let engine = Engine::new(database, recovered, Rules::default());
+        let mut link = engine.handle().connect(None);
         let running = tokio::spawn(engine.run());
         let send = || {
-            let action = Action::Step(Step::Send(Message::new(Destination::queue("a"), now())), None);
+            let action = Action::Step(Step::Send(Message::new(Destination::queue("a"), now()).into()), None);
             vec![Request { action, receipt: Some("r".into()) }]
         };
 

@@ -13,6 +13,7 @@ pub mod config;
 pub mod data_dir;
 mod engine;
 mod model;
+mod selector;
 pub mod server;
 mod stomp;
 mod store;

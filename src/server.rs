@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::auth::{Password, Users};
-use crate::broker::Counters;
+
 use crate::config::Config;
 use crate::data_dir::DataDir;
 use crate::engine::Engine;
@@ -65,11 +65,12 @@ pub async fn serve(mut config: Config) -> Result<(), Error> {
         );
     }
 
-    let engine = Engine::new(database, recovered, config.limits, config.policies);
+    let limits = config.rules.limits;
+    let engine = Engine::new(database, recovered, config.rules);
     let context = Arc::new(transport::Context {
         engine: engine.handle(),
         users: Users::new(config.users),
-        limits: config.limits,
+        limits,
         zone: config.timezone,
         stopping: CancellationToken::new(),
     });
@@ -87,9 +88,20 @@ pub async fn serve(mut config: Config) -> Result<(), Error> {
 
     let counters = engine.await.map_err(io::Error::from)?.map_err(unusable)?;
     connections.await.map_err(io::Error::from)?;
-    let Counters { acknowledged, dead_lettered, expired, unrouted, discarded, stale_acks, jobs_removed } =
-        counters;
-    info!(acknowledged, dead_lettered, expired, unrouted, discarded, stale_acks, jobs_removed, "stopped");
+    info!(
+        acknowledged = counters.acknowledged,
+        dead_lettered = counters.dead_lettered,
+        expired = counters.expired,
+        unrouted = counters.unrouted,
+        discarded = counters.discarded,
+        duplicates = counters.duplicates,
+        replaced = counters.replaced,
+        dropped = counters.dropped,
+        filtered = counters.filtered,
+        stale_acks = counters.stale_acks,
+        jobs_removed = counters.jobs_removed,
+        "stopped"
+    );
     Ok(())
 }
 

@@ -2,10 +2,12 @@
 //! messages on their way to the socket, and how it all ends.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
 use super::Broker;
+use super::advisories::Event;
 use super::consumer::ConsumerId;
 use super::entry::Entry;
 use super::journal::BatchNumber;
@@ -18,14 +20,15 @@ const MAX_UNWRITTEN: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Connection {
+    pub client_id: Option<Arc<str>>,
     pub inbox: Inbox,
     pub transactions: Transactions,
     pub consumers: HashMap<SubscriptionName, ConsumerId>,
     /// Finds an unacknowledged delivery by either of its ids.
     pub tickets: BTreeMap<(MessageId, DeliveryTag), ConsumerId>,
     pub unacknowledged_bytes: usize,
-    /// Consumers that wait until the connection has room.
-    pub congested: BTreeSet<ConsumerId>,
+    /// Consumers that wait until the connection has room, longest first.
+    pub congested: VecDeque<ConsumerId>,
     /// The last batch with a change of this connection's. Its next receipt waits for that.
     pub needs: BatchNumber,
     pub closing: bool,
@@ -54,6 +57,10 @@ pub enum Ending {
 }
 
 impl Connection {
+    pub fn new(client_id: Option<Arc<str>>) -> Self {
+        Self { client_id, ..Self::default() }
+    }
+
     pub fn has_room(&self, limits: &Limits) -> bool {
         self.unwritten_bytes < MAX_UNWRITTEN && self.unacknowledged_bytes < limits.unacknowledged
     }
@@ -118,12 +125,17 @@ impl Broker {
         self.relieve(id);
     }
 
-    /// Wakes the consumers that waited for room on the connection, if there is some now.
+    /// Wakes the consumer that has waited longest for room on the connection, if there is some now.
+    /// The next follows only if room is left after that, so a busy one cannot starve the others.
     pub(super) fn relieve(&mut self, id: ConnectionId) {
         if let Some(connection) = self.connections.get_mut(&id)
-            && connection.has_room(&self.limits)
+            && connection.has_room(&self.rules.limits)
+            && let Some(consumer) = connection.congested.pop_front()
         {
-            std::mem::take(&mut connection.congested).into_iter().for_each(|consumer| self.wake(consumer));
+            if !connection.congested.is_empty() {
+                self.half_relieved.push_back(id);
+            }
+            self.wake(consumer);
         }
     }
 
@@ -146,14 +158,21 @@ impl Broker {
             consumers.into_iter().for_each(|consumer| broker.end_consumer(consumer, ending));
             broker.queues.owned_by(id).into_iter().for_each(|queue| broker.discard_queue(queue));
         });
+        self.advise(Event::Disconnected(id));
         last.into_iter().chain([Reply::Close]).for_each(|reply| self.line_up(id, InLine::Reply(reply)));
     }
 
     pub(super) fn closed(&mut self, id: ConnectionId) {
         self.close(id, Ending::Lost, None);
-        let unwritten = self.connections.remove(&id).into_iter().flat_map(|connection| connection.unwritten);
-        unwritten
-            .filter_map(|message| message.settles)
-            .for_each(|(queue, entry)| self.give_back(queue, entry));
+        self.take_back_unwritten(id);
+        self.connections.remove(&id);
+    }
+
+    /// Returns to their queues the `ack:auto` messages that have not reached the socket.
+    pub(super) fn take_back_unwritten(&mut self, id: ConnectionId) {
+        let unwritten =
+            self.connections.get_mut(&id).into_iter().flat_map(|connection| &mut connection.unwritten);
+        let unsettled: Vec<_> = unwritten.filter_map(|message| message.settles.take()).collect();
+        unsettled.into_iter().for_each(|(queue, entry)| self.give_back(queue, entry));
     }
 }

@@ -1,31 +1,32 @@
-//! Subscriptions, and the deliveries that they have yet to acknowledge.
+//! A subscription at work: when it can take a message, and what it has yet to acknowledge.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::connection::{Connection, Ending};
+use super::Broker;
+use super::connection::Connection;
 use super::entry::Entry;
 use super::rate::Pace;
-use super::{Broker, Timer};
-use crate::model::{
-    AckMode, ConnectionId, DeliveryTag, Kind, QueueId, Refusal, Subscription, SubscriptionName, Ticket,
-    Timestamp,
-};
+use crate::model::{AckMode, ConnectionId, DeliveryTag, QueueId, Subscription, Ticket, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ConsumerId(u64);
+pub struct ConsumerId(pub u64);
 
 pub struct Consumer {
     pub id: ConsumerId,
     pub connection: ConnectionId,
-    pub queue: QueueId,
     pub subscription: Arc<Subscription>,
     pub standing: Standing,
     pub pace: Option<Pace>,
-    unacknowledged: BTreeMap<DeliveryTag, Entry>,
+    pub queues: BTreeSet<QueueId>,
+    /// The queues whose rotation it has left. It returns to them in this order, so none starves.
+    pub resting: VecDeque<QueueId>,
+    unacknowledged: BTreeMap<DeliveryTag, (QueueId, Entry)>,
+    unacknowledged_body_bytes: usize,
 }
 
-/// Only a ready consumer is in its queue's rotation, so one that waits holds nothing back.
+/// A consumer that is not ready leaves its queues' rotations, so it holds nothing back.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Standing {
     Ready,
@@ -47,8 +48,24 @@ pub struct Claim {
 }
 
 impl Consumer {
+    pub fn new(id: ConsumerId, connection: ConnectionId, subscription: Arc<Subscription>) -> Self {
+        Self {
+            id,
+            connection,
+            standing: Standing::Starting,
+            pace: subscription.max_rate.map(Pace::new),
+            subscription,
+            queues: BTreeSet::new(),
+            resting: VecDeque::new(),
+            unacknowledged: BTreeMap::new(),
+            unacknowledged_body_bytes: 0,
+        }
+    }
+
     pub fn standing_at(&mut self, now: Timestamp, connection_has_room: bool) -> Standing {
-        if self.unacknowledged.len() >= self.subscription.prefetch {
+        if self.unacknowledged.len() >= self.subscription.prefetch
+            || self.unacknowledged_body_bytes >= self.subscription.prefetch_bytes
+        {
             return Standing::PrefetchFull;
         }
         match self.pace.as_mut().map(|pace| pace.not_before(now)) {
@@ -58,125 +75,73 @@ impl Consumer {
         }
     }
 
-    pub fn add_unacknowledged(&mut self, tag: DeliveryTag, entry: Entry, connection: &mut Connection) {
+    /// The queue has ended.
+    pub fn leave(&mut self, queue: QueueId) {
+        self.queues.remove(&queue);
+        if self.resting.len() > 2 * self.queues.len() {
+            self.resting.retain(|queue| self.queues.contains(queue));
+        }
+    }
+
+    pub fn add_unacknowledged(
+        &mut self,
+        tag: DeliveryTag,
+        queue: QueueId,
+        entry: Entry,
+        connection: &mut Connection,
+    ) {
         connection.tickets.insert((entry.message.id, tag), self.id);
         connection.unacknowledged_bytes += entry.message.size();
-        self.unacknowledged.insert(tag, entry);
+        self.unacknowledged_body_bytes += entry.message.body.len();
+        self.unacknowledged.insert(tag, (queue, entry));
     }
 
     /// Takes the unacknowledged deliveries with these tags, oldest first.
-    fn claim(
-        &mut self,
-        tags: std::ops::RangeInclusive<DeliveryTag>,
-        connection: &mut Connection,
-    ) -> Vec<Claim> {
-        let claim = |(tag, entry): (DeliveryTag, Entry)| {
+    pub fn claim(&mut self, tags: RangeInclusive<DeliveryTag>, connection: &mut Connection) -> Vec<Claim> {
+        let claim = |(tag, (queue, entry)): (DeliveryTag, (QueueId, Entry))| {
             connection.tickets.remove(&(entry.message.id, tag));
             connection.unacknowledged_bytes -= entry.message.size();
-            Claim {
-                consumer: self.id,
-                queue: self.queue,
-                subscription: self.subscription.clone(),
-                tag,
-                entry,
-            }
+            self.unacknowledged_body_bytes -= entry.message.body.len();
+            Claim { consumer: self.id, queue, subscription: self.subscription.clone(), tag, entry }
         };
         self.unacknowledged.extract_if(tags, |_, _| true).map(claim).collect()
     }
 }
 
 impl Broker {
-    /// The consumer gets nothing until it is woken.
-    pub(super) fn subscribe(
-        &mut self,
-        id: ConnectionId,
-        subscription: Arc<Subscription>,
-    ) -> Result<ConsumerId, Refusal> {
-        let connection = self.connections.get_mut(&id).expect("it has sent a request");
-        let name = subscription.name();
-        if connection.consumers.contains_key(&name) {
-            return Err(refuse(&name, "is already subscribed", "Give each subscription an id of its own."));
-        }
-        if connection.consumers.len() >= self.limits.subscriptions {
-            return Err(Refusal::limit("this SUBSCRIBE is", "subscriptions", self.limits.subscriptions));
-        }
-        let queue = self.queues.open(&subscription.destination, id);
-        queue.add_consumer();
-        self.tag += 1;
-        let consumer = Consumer {
-            id: ConsumerId(self.tag),
-            connection: id,
-            queue: queue.id,
-            standing: Standing::Starting,
-            pace: subscription.max_rate.map(Pace::new),
-            subscription,
-            unacknowledged: BTreeMap::new(),
-        };
-        connection.consumers.insert(name, consumer.id);
-        Ok(self.consumers.entry(consumer.id).or_insert(consumer).id)
-    }
-
-    pub(super) fn unsubscribe(&mut self, id: ConnectionId, name: &SubscriptionName) -> Result<(), Refusal> {
-        let named = &self.connections[&id].consumers;
-        let mut ending: Vec<_> = match name {
-            SubscriptionName::Id(_) => named.get(name).into_iter().copied().collect(),
-            SubscriptionName::Destination(destination) => {
-                let reads_it =
-                    |consumer: &ConsumerId| self.consumers[consumer].subscription.destination == *destination;
-                named.values().copied().filter(reads_it).collect()
-            }
-        };
-        if ending.is_empty() {
-            return Err(refuse(
-                name,
-                "is not subscribed",
-                "Name a subscription that this connection has made.",
-            ));
-        }
-        ending.sort();
-        ending.into_iter().for_each(|consumer| self.end_consumer(consumer, Ending::Orderly));
-        Ok(())
-    }
-
-    /// What the consumer had not acknowledged returns at once.
-    pub(super) fn end_consumer(&mut self, id: ConsumerId, ending: Ending) {
-        let Some(mut consumer) = self.consumers.remove(&id) else { return };
-        let connection = self.connections.get_mut(&consumer.connection).expect("it outlives its consumers");
-        connection.consumers.remove(&consumer.subscription.name());
-        connection.congested.remove(&id);
-        let mut claims = consumer.claim(0..=DeliveryTag::MAX, connection).into_iter();
-        self.relieve(consumer.connection);
-        if let Standing::Paced(until) = consumer.standing {
-            self.timers.remove(&(until, Timer::Consumer(id)));
-        }
-        if consumer.subscription.destination.kind == Kind::Topic {
-            return self.discard_queue(consumer.queue);
-        }
-        if let Some(queue) = self.queues.touch(consumer.queue) {
-            queue.remove_consumer(id);
-        }
-        // Only the oldest can have crashed its consumer; its neighbours were merely prefetched.
-        if ending == Ending::Lost
-            && let Some(oldest) = claims.next()
-        {
-            self.charge_lost_connection(oldest);
-        }
-        claims.for_each(|claim| self.give_back(claim.queue, claim.entry));
-    }
-
-    pub(super) fn give_back(&mut self, queue: QueueId, entry: Entry) {
-        if let Some(queue) = self.queues.touch(queue) {
-            queue.give_back(entry);
-        }
-    }
-
-    /// Puts a consumer back in its queue's rotation, which looks at its standing afresh.
-    pub(super) fn wake(&mut self, id: ConsumerId) {
+    /// Makes the consumer a member of the queue, unless it is one.
+    pub(super) fn join(&mut self, id: ConsumerId, queue: QueueId, by_name: bool) {
         if let Some(consumer) = self.consumers.get_mut(&id)
-            && let Some(queue) = self.queues.touch(consumer.queue)
+            && let Some(queue) = self.queues.touch(queue)
+            && consumer.queues.insert(queue.id)
         {
+            queue.add_member(id, &consumer.subscription, by_name);
+            consumer.resting.push_back(queue.id);
+            self.seat(id);
+        }
+    }
+
+    /// What the consumer waited for has come. Its next queue looks at its standing afresh.
+    pub(super) fn wake(&mut self, id: ConsumerId) {
+        if let Some(consumer) = self.consumers.get_mut(&id) {
             consumer.standing = Standing::Ready;
-            queue.rotation.push_back(id);
+            self.seat(id);
+        }
+    }
+
+    /// Returns a ready consumer to one rotation. The others follow only if it has room left after
+    /// that, so an ACK costs the same however many queues it reads.
+    pub(super) fn seat(&mut self, id: ConsumerId) {
+        let Some(consumer) =
+            self.consumers.get_mut(&id).filter(|consumer| consumer.standing == Standing::Ready)
+        else {
+            return;
+        };
+        if let Some(queue) = consumer.resting.pop_front().and_then(|queue| self.queues.touch(queue)) {
+            queue.members.seat(id);
+        }
+        if !consumer.resting.is_empty() {
+            self.half_seated.push_back(id);
         }
     }
 
@@ -202,8 +167,9 @@ impl Broker {
         let first = if consumer.subscription.ack == AckMode::Cumulative { 0 } else { tag };
         let claims = consumer.claim(first..=tag, connection);
         if consumer.standing == Standing::PrefetchFull {
-            let consumer = consumer.id;
-            self.wake(consumer);
+            // The room that it has made on the connection goes first to those who have waited.
+            consumer.standing = Standing::Congested;
+            connection.congested.push_back(consumer.id);
         }
         self.relieve(id);
         claims
@@ -215,25 +181,23 @@ impl Broker {
             Some(consumer) => {
                 let connection =
                     self.connections.get_mut(&consumer.connection).expect("it outlives its consumers");
-                consumer.add_unacknowledged(claim.tag, claim.entry, connection);
+                consumer.add_unacknowledged(claim.tag, claim.queue, claim.entry, connection);
             }
             None => self.give_back(claim.queue, claim.entry),
+        }
+    }
+
+    pub(super) fn give_back(&mut self, queue: QueueId, entry: Entry) {
+        if let Some((queue, mut context)) = self.work_on(queue) {
+            queue.give_back(entry, &mut context);
         }
     }
 
     pub(super) fn acknowledge(&mut self, queue: QueueId, entry: Entry) {
         if let Some(queue) = self.queues.touch(queue) {
             queue.remove(entry, &mut self.journal);
-            self.counters.acknowledged += 1;
-        }
-    }
-}
-
-fn refuse(name: &SubscriptionName, problem: &str, advice: &str) -> Refusal {
-    match name {
-        SubscriptionName::Id(id) => Refusal::header("id", id, problem, advice),
-        SubscriptionName::Destination(name) => {
-            Refusal::header("destination", &name.to_string(), problem, advice)
+            queue.tally.acknowledged += 1;
+            self.counters.acknowledged += u64::from(!queue.is_browser());
         }
     }
 }

@@ -1,135 +1,200 @@
-//! Hands messages to consumers, in turn.
-
-use std::sync::Arc;
+//! Runs queues: hands their messages to consumers in turn, and sees to what they remove themselves.
 
 use foldhash::HashMap;
 
 use super::connection::Connection;
 use super::consumer::{Consumer, ConsumerId, Standing};
-use super::entry::Entry;
-use super::journal::Journal;
-use super::memory::Allowance;
-use super::queue::{Lull, Queue};
+use super::entry::{Entry, Hold};
+use super::queue::{Context, Member, Offer, Queue};
 use super::redelivery::Settings;
 use super::{Broker, Replies, Timer, Timers};
 use crate::model::{
-    AckMode, ConnectionId, Delivery, DeliveryTag, Destination, Kind, Limits, Message, Refusal, Reply,
-    Timestamp,
+    AckMode, ConnectionId, Delivery, DeliveryTag, Keeper, Limits, QueueId, Refusal, Reply, Role,
 };
 
 /// The run of one queue, with the parts of the broker that it needs.
 struct Run<'a> {
-    now: Timestamp,
+    context: Context<'a>,
     limits: &'a Limits,
     consumers: &'a mut HashMap<ConsumerId, Consumer>,
     connections: &'a mut HashMap<ConnectionId, Connection>,
-    journal: &'a mut Journal,
     timers: &'a mut Timers,
     replies: &'a mut Replies,
     tag: &'a mut DeliveryTag,
-    /// These two concern other queues, and are left for after the run.
-    expired: Vec<Arc<Message>>,
-    overrun: Option<(ConnectionId, Destination)>,
+}
+
+/// What a run leaves for the broker, because it concerns more than the one queue.
+enum Sequel {
+    None,
+    Browse,
+    Lapsed,
+    Overrun(ConnectionId, Refusal),
 }
 
 impl Broker {
     /// Runs each queue that something has happened to, until none is left.
     pub(super) fn run_queues(&mut self) {
         loop {
-            let Self { queues, consumers, connections, journal, timers, replies, limits, tag, .. } = self;
-            let (now, expired, overrun) = (self.now, Vec::new(), None);
-            let mut run =
-                Run { now, limits, consumers, connections, journal, timers, replies, tag, expired, overrun };
-            if !queues.run_next(|queue, allowance| run.queue(queue, allowance)) {
+            if let Some(queue) = self.queues.next_runnable() {
+                self.run_queue(queue);
+            } else if let Some(consumer) = self.half_seated.pop_front() {
+                self.seat(consumer);
+            } else if let Some(connection) = self.half_relieved.pop_front() {
+                self.relieve(connection);
+            } else if let Some(queue) = self.queues.next_surplus() {
+                self.discard_queue(queue);
+            } else {
                 return;
             }
-            let Run { expired, overrun, .. } = run;
-            expired.iter().for_each(|message| self.expire(message));
-            if let Some((subscriber, topic)) = overrun {
-                let what = format!("the unread backlog of {topic} is");
-                let limit = format!("{} bytes", self.limits.subscriber_backlog);
-                self.refuse(subscriber, Refusal::limit(&what, "subscriber_backlog", limit), None);
-            }
+        }
+    }
+
+    fn run_queue(&mut self, id: QueueId) {
+        let Self {
+            now, rules, queues, consumers, connections, journal, timers, replies, tag, stopping, ..
+        } = self;
+        let outcome = queues.run(id, |queue, allowance| {
+            let context = Context { now: *now, allowance, journal, policies: &rules.policies };
+            let mut run =
+                Run { context, limits: &rules.limits, consumers, connections, timers, replies, tag };
+            // Upkeep of a deep queue would hold up a shutdown.
+            let sequel = if *stopping { Sequel::None } else { run.queue(queue) };
+            (std::mem::take(&mut queue.casualties), sequel)
+        });
+        let Some((casualties, sequel)) = outcome else { return };
+        casualties.into_iter().for_each(|(fate, message)| self.account_for(id, fate, &message));
+        match sequel {
+            Sequel::None => {}
+            Sequel::Browse => self.browse_on(id),
+            Sequel::Lapsed => self.discard_queue(id),
+            Sequel::Overrun(subscriber, refusal) => self.refuse(subscriber, refusal, None),
         }
     }
 }
 
 impl Run<'_> {
-    fn queue(&mut self, queue: &mut Queue, allowance: Allowance) -> Lull {
-        if queue.destination.kind == Kind::Topic
-            && queue.stored_bytes() > self.limits.subscriber_backlog as u64
-        {
-            self.overrun = queue.owner.map(|owner| (owner, queue.destination.clone()));
-            return Lull::Idle;
-        }
-        let lull = loop {
-            if let Err(lull) = self.offer(queue, allowance) {
-                break lull;
+    fn queue(&mut self, queue: &mut Queue) -> Sequel {
+        let alarm = loop {
+            if queue.finish_trimming(&mut self.context) {
+                self.deliver(queue);
+            }
+            queue.stirred = false;
+            let alarm = queue.keep_up(&mut self.context);
+            if !queue.stirred {
+                break alarm;
             }
         };
-        if queue.consumers > 0 {
-            queue.read_ahead(self.now, allowance, self.journal);
-        }
-        let alarm = queue.next_due().filter(|_| !queue.rotation.is_empty());
         if alarm != queue.alarm {
-            queue.alarm.map(|due| self.timers.remove(&(due, Timer::Queue(queue.id))));
+            if let Some(due) = std::mem::replace(&mut queue.alarm, alarm) {
+                self.timers.remove(&(due, Timer::Queue(queue.id)));
+            }
             self.timers.extend(alarm.map(|due| (due, Timer::Queue(queue.id))));
-            queue.alarm = alarm;
         }
-        lull
+
+        let limit = self.limits.subscriber_backlog;
+        match queue.role {
+            Role::Browser(_) => Sequel::Browse,
+            Role::Subscription { keeper: Keeper::Connection(subscriber), .. }
+                if queue.stored_bytes() > limit as u64 =>
+            {
+                let what = format!("the unread backlog of {} is", queue.role);
+                Sequel::Overrun(
+                    subscriber,
+                    Refusal::limit(&what, "subscriber_backlog", format_args!("{limit} bytes")),
+                )
+            }
+            _ if queue.lapses_at().is_some_and(|end| end <= self.context.now) => Sequel::Lapsed,
+            _ => Sequel::None,
+        }
     }
 
-    /// Gives the next consumer the next message, or takes it out of the rotation if it has to wait.
-    fn offer(&mut self, queue: &mut Queue, allowance: Allowance) -> Result<(), Lull> {
-        let id = *queue.rotation.front().ok_or(Lull::Idle)?;
-        let consumer = self.consumers.get_mut(&id).expect("a consumer leaves the rotation when it ends");
+    /// Goes round the rotation until nobody in it can take anything.
+    fn deliver(&mut self, queue: &mut Queue) {
+        // The members before this seat have found nothing, and keep their turn.
+        let mut seat = 0;
+        while let Some(member) = queue.members.seated(seat)
+            && queue.paced_until(self.context.now).is_none()
+        {
+            match self.offer(queue, member) {
+                Turn::Taken => queue.members.end_turn(seat),
+                Turn::Again => {}
+                Turn::Absent => queue.members.unseat(seat),
+                Turn::Nothing if queue.is_same_for_all() => return,
+                Turn::Nothing | Turn::ShutOut => seat += 1,
+            }
+            if std::mem::take(&mut queue.stirred) {
+                seat = 0;
+            }
+        }
+    }
+
+    fn offer(&mut self, queue: &mut Queue, member: Member) -> Turn {
+        let (id, now) = (member.consumer, self.context.now);
+        let Some(consumer) = self.consumers.get_mut(&id) else { return Turn::Absent };
+        if queue.members.shuts_out(id) {
+            return Turn::ShutOut;
+        }
         let connection = self.connections.get_mut(&consumer.connection).expect("it outlives its consumers");
-        consumer.standing = consumer.standing_at(self.now, connection.has_room(self.limits));
-        match consumer.standing {
-            Standing::Congested => _ = connection.congested.insert(id),
-            Standing::Paced(until) => _ = self.timers.insert((until, Timer::Consumer(id))),
-            Standing::Ready | Standing::Starting | Standing::PrefetchFull => {}
+        if consumer.standing == Standing::Ready {
+            consumer.standing = consumer.standing_at(now, connection.has_room(self.limits));
+            match consumer.standing {
+                Standing::Congested => connection.congested.push_back(id),
+                Standing::Paced(until) => _ = self.timers.insert((until, Timer::Consumer(id))),
+                Standing::Ready | Standing::Starting | Standing::PrefetchFull => {}
+            }
         }
         if consumer.standing != Standing::Ready {
-            queue.rotation.pop_front();
-            return Ok(());
+            consumer.resting.push_back(queue.id);
+            return Turn::Absent;
         }
 
-        let entry = queue.next(self.now, allowance, self.journal)?;
-        if entry.message.is_expired(self.now) {
-            self.expired.push(queue.remove(entry, self.journal));
-            return Ok(());
-        }
+        let mut entry = match queue.next_for(member, &mut self.context) {
+            Offer::Message(entry) => entry,
+            Offer::Passed => return Turn::Again,
+            Offer::Nothing => return Turn::Nothing,
+        };
         if let Some(pace) = &mut consumer.pace {
-            pace.record(self.now);
+            pace.record(now);
         }
+        let policy = queue.redelivery_policy(&entry.message, self.context.policies);
+        // A retry keeps the hold that its NACK asked for.
+        let is_ordered = entry.hold == Hold::Order && entry.attempts.failures > 0
+            || Settings::of(&entry.message, Some(&consumer.subscription), &policy).is_ordered()
+                && !queue.is_browser();
+        queue.set_hold(&mut entry, if is_ordered { Hold::Order } else { Hold::None });
         *self.tag += 1;
-        let delivery = hand_over(entry, *self.tag, queue, consumer, connection);
+        let delivery = hand_over(entry, *self.tag, queue.id, consumer, connection);
         self.replies.entry(consumer.connection).or_default().push(Reply::Message(delivery));
-        queue.rotation.rotate_left(1);
-        Ok(())
+        Turn::Taken
     }
 }
 
+/// What came of a member's turn.
+enum Turn {
+    Taken,
+    /// The message was for another, who may now take it.
+    Again,
+    Nothing,
+    /// An exclusive consumer has the queue.
+    ShutOut,
+    /// It has to wait, or has ended.
+    Absent,
+}
+
 fn hand_over(
-    mut entry: Entry,
+    entry: Entry,
     tag: DeliveryTag,
-    queue: &mut Queue,
+    queue: QueueId,
     consumer: &mut Consumer,
     connection: &mut Connection,
 ) -> Delivery {
-    let subscription = consumer.subscription.clone();
-    // A retry keeps the hold that its NACK asked for.
-    let holds_group = entry.holds_group && entry.attempts.failures > 0
-        || Settings::of(&entry.message, Some(&subscription), &queue.policy).is_ordered();
-    queue.set_hold(&mut entry, holds_group);
-    let (message, redelivered, failures) =
-        (entry.message.clone(), entry.redelivered, entry.attempts.failures);
+    let (message, subscription) = (entry.message.clone(), consumer.subscription.clone());
+    let (redelivered, failures) = (entry.redelivered, entry.attempts.failures);
     if subscription.ack == AckMode::Auto {
-        connection.add_unwritten(message.size(), Some((queue.id, entry)));
+        connection.add_unwritten(message.size(), Some((queue, entry)));
     } else {
         connection.add_unwritten(message.size(), None);
-        consumer.add_unacknowledged(tag, entry, connection);
+        consumer.add_unacknowledged(tag, queue, entry, connection);
     }
     Delivery { message, subscription, tag, redelivered, failures }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::journal::BatchNumber;
 use crate::model::{Attempts, Message, Place, Retry, Seq};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Entry {
     pub seq: Seq,
     pub message: Arc<Message>,
@@ -15,14 +15,34 @@ pub struct Entry {
     pub visible_after: BatchNumber,
     pub redelivered: bool,
     pub attempts: Attempts,
-    /// In the ordered mode: the rest of its group waits for it.
-    pub holds_group: bool,
+    pub hold: Hold,
+    /// With a consumer.
+    pub is_out: bool,
+}
+
+/// Why the rest of a message's group has to wait for it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hold {
+    None,
+    /// It is the group's next, and on its way to a consumer.
+    Turn,
+    /// In the ordered mode, from its delivery until it leaves the queue.
+    Order,
 }
 
 impl Entry {
     pub fn new(seq: Seq, message: Arc<Message>) -> Self {
         let attempts = Attempts::default();
-        Self { seq, message, place: None, visible_after: 0, redelivered: false, attempts, holds_group: false }
+        Self {
+            seq,
+            message,
+            place: None,
+            visible_after: 0,
+            redelivered: false,
+            attempts,
+            hold: Hold::None,
+            is_out: false,
+        }
     }
 }
 
@@ -32,7 +52,7 @@ impl From<Retry> for Entry {
             place: Some(Place::Retry(key)),
             redelivered: true,
             attempts,
-            holds_group,
+            hold: if holds_group { Hold::Order } else { Hold::None },
             ..Self::new(key.seq, message)
         }
     }

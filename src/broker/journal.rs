@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::lookups::Lookups;
 use crate::model::{Batch, Change, Job, JobKey, QueueId, Read, Retry, RetryKey, Span, Timestamp};
 
 pub type BatchNumber = u64;
@@ -26,6 +27,7 @@ pub struct Journal {
     linger_until: Option<Timestamp>,
     sealed: BatchNumber,
     durable: BatchNumber,
+    pub lookups: Lookups,
 }
 
 impl Journal {
@@ -35,6 +37,7 @@ impl Journal {
             Change::PutJob(job) => job.message.size(),
             _ => size_of::<Change>(),
         };
+        self.lookups.note(&change);
         self.open.changes.push(change);
     }
 
@@ -103,6 +106,13 @@ impl Journal {
     pub fn confirm(&mut self) -> BatchNumber {
         self.durable = self.sealed;
         self.durable
+    }
+
+    /// Brings the lookups that have just arrived up to date with what changed while they were being read.
+    pub fn update_lookups(&mut self) {
+        if !self.lookups.is_empty() {
+            self.open.changes.iter().for_each(|change| self.lookups.note(change));
+        }
     }
 
     /// Brings a page that has just arrived up to date with what changed while it was being read.

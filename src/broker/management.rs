@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use super::Broker;
 use crate::model::{
     ConnectionId, Job, JobFilter, JobKey, JobReader, Listing, Message, Outcome, Persistence, Read, Serial,
-    Span, Timestamp,
+    Span, Timestamp, join,
 };
 
 const PAGE_BYTES: usize = 256 << 10;
@@ -24,6 +24,8 @@ pub struct Scan {
     /// A removal spares the jobs that were sent after it.
     newest: Serial,
     count: u64,
+    /// The schedule's `written_bytes` at the last read.
+    written_bytes: usize,
 }
 
 impl Scan {
@@ -38,17 +40,20 @@ impl Scan {
     }
 
     fn wants(&self, job: &Job) -> bool {
-        self.filter.matches(&job.id, job.key(), &job.message.destination)
+        self.filter.matches(&job.id, job.key(), job.message.destinations())
             && job.key() >= self.passed.start
             && !self.moved.contains(&job.serial)
             && (self.listing.is_some() || job.serial <= self.newest)
     }
 
-    fn next_read(&self, reader: ConnectionId) -> Read {
+    fn next_read(&mut self, reader: ConnectionId, written_bytes: usize) -> Read {
+        // A scan that read no more than arrives ahead of it would never end.
+        let bytes = PAGE_BYTES
+            + 2 * written_bytes.wrapping_sub(std::mem::replace(&mut self.written_bytes, written_bytes));
         let keys = self.passed.end..=JobKey { due: *self.filter.due.end(), serial: Serial::MAX };
         match self.filter.id.clone() {
             Some(id) => Read::Job { reader, id },
-            None => Read::Jobs { reader: JobReader::Management(reader), keys, bytes: PAGE_BYTES },
+            None => Read::Jobs { reader: JobReader::Management(reader), keys, bytes },
         }
     }
 }
@@ -65,8 +70,10 @@ impl Broker {
         let first =
             JobKey { due: *filter.due.start(), serial: Serial::default() }.max(after.unwrap_or_default());
         let (moved, newest) = (HashSet::default(), self.serial);
-        let scan = Scan { filter, listing, receipt, passed: first..first, moved, newest, count: 0 };
-        self.journal.read(scan.next_read(id));
+        let written_bytes = self.schedule.written_bytes;
+        let mut scan =
+            Scan { filter, listing, receipt, passed: first..first, moved, newest, count: 0, written_bytes };
+        self.journal.read(scan.next_read(id, written_bytes));
         self.scans.insert(id, scan);
     }
 
@@ -86,7 +93,7 @@ impl Broker {
                 if !scan.is_full() && scan.wants(&job) {
                     scan.count += 1;
                     match &scan.listing {
-                        Some(listing) => broker.publish(describe(&job, listing), 0),
+                        Some(listing) => broker.answer(describe(&job, listing)),
                         None => broker.remove_job(&job.id, job.key()),
                     }
                 }
@@ -94,12 +101,12 @@ impl Broker {
         });
         if let Some(next) = next.filter(|_| !scan.is_full()) {
             scan.passed.end = next;
-            self.journal.read(scan.next_read(id));
+            self.journal.read(scan.next_read(id, self.schedule.written_bytes));
             self.scans.insert(id, scan);
             return;
         }
         if let Some(listing) = scan.listing.filter(|listing| listing.end_marker) {
-            self.publish(end_marker(listing, scan.count, self.now), 0);
+            self.answer(end_marker(listing, scan.count, self.now));
         }
         if let Some(receipt) = scan.receipt {
             self.confirm(id, receipt, Outcome::Jobs(scan.count));
@@ -108,18 +115,25 @@ impl Broker {
     }
 }
 
-/// It has no expiry, so that a job past its own is listed too.
+/// It has none of what could drop it or change its place in the list, such as an expiry.
 fn describe(job: &Job, listing: &Listing) -> Message {
     let mut reply = Message {
         destination: listing.reply_to.clone(),
         expires: None,
         persistence: Persistence::Transient,
         redelivery: None,
+        also_to: None,
+        sender: None,
+        last_value: None,
+        priority: Message::DEFAULT_PRIORITY,
         ..Message::clone(&job.message)
     };
     job.headers.iter().for_each(|(name, value)| reply.headers.push(name, value));
+    if job.message.priority != reply.priority {
+        reply.headers.set("job-priority", &job.message.priority.to_string());
+    }
     reply.headers.set("scheduledJobId", &job.id.0);
-    reply.headers.set("original-destination", &job.message.destination.to_string());
+    reply.headers.set("original-destination", &join(job.message.destinations()));
     reply.headers.set("job-cursor", &job.key().to_string());
     reply.headers.set("scheduled-time", &job.key().due.millis().to_string());
     reply

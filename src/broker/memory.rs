@@ -1,6 +1,6 @@
 //! The byte budget that the heads of all queues share.
 
-/// What a queue with a consumer may keep when the budget is spent, so that it still moves.
+/// What a queue that is being read may keep when the budget is spent, so that it still moves.
 const RESERVE: usize = 32 << 10;
 const LARGEST_PAGE: usize = 1 << 20;
 
@@ -19,9 +19,9 @@ impl Memory {
     }
 
     /// Queues that nobody reads get no more than half of the budget, and no queue more than an eighth.
-    pub fn allowance(&self, has_consumer: bool) -> Allowance {
+    pub fn allowance(&self, is_being_read: bool) -> Allowance {
         let share = self.limit / 8;
-        Allowance(match has_consumer {
+        Allowance(match is_being_read {
             true if self.used < self.limit => share,
             true => share.min(RESERVE),
             false if self.used < self.limit / 2 => share,
@@ -37,6 +37,10 @@ impl Memory {
 }
 
 impl Allowance {
+    pub fn or_reserve(self) -> usize {
+        self.0.max(RESERVE)
+    }
+
     /// The size of a read. The next one starts when less than this is left.
     pub fn page(self) -> usize {
         (self.0 / 2).clamp(1, LARGEST_PAGE)

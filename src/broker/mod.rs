@@ -4,44 +4,59 @@
 //! effects with [`Broker::poll_replies`] and [`Broker::poll_batch`], and comes back by
 //! [`Broker::deadline`]. All that one call changes lies in one batch, and is therefore atomic.
 
-mod backlog;
+mod advisories;
+mod browse;
 mod connection;
 mod consumer;
 mod dispatch;
+mod duplicates;
 mod entry;
-mod groups;
 mod journal;
+mod lookups;
 mod management;
 mod memory;
+mod patterns;
 mod queue;
+mod queues;
 mod rate;
 mod redelivery;
 mod requests;
+mod retained;
 mod routing;
 mod schedule;
+mod statistics;
+mod subscriptions;
 #[cfg(test)]
 mod tests;
 mod timeline;
 mod transaction;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use self::advisories::Event;
+use self::browse::Browse;
 use self::connection::{Connection, Ending};
 use self::consumer::{Consumer, ConsumerId};
 use self::journal::{BatchNumber, Journal};
+use self::lookups::Lookups;
 use self::management::Scan;
-use self::routing::Queues;
+use self::patterns::PatternIndex;
+use self::queues::Queues;
+use self::retained::Retained;
 use self::schedule::Schedule;
+pub use self::statistics::Counters;
 use crate::model::{
-    Batch, ConnectionId, JobReader, Limits, Page, Policies, QueueId, Recovered, Refusal, Reply, Request,
-    Serial, Timestamp,
+    Batch, Change, ConnectionId, JobReader, Message, Page, Pattern, QueueId, Reader, Recovered, Refusal,
+    Reply, Request, Rules, Serial, Timestamp,
 };
 
 #[derive(Debug)]
 pub enum Input {
-    Opened(ConnectionId),
+    /// With its `client-id`.
+    Opened(ConnectionId, Option<Arc<str>>),
     /// With their size on the wire, which comes back as [`Reply::Credit`].
     Requests(ConnectionId, Vec<Request>, usize),
     /// This many more of the connection's MESSAGEs have gone to its socket.
@@ -54,36 +69,22 @@ pub enum Input {
     Stop,
 }
 
-/// What became of messages and jobs since the start.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Counters {
-    pub acknowledged: u64,
-    pub dead_lettered: u64,
-    /// Dropped past their `expires`, with no dead letter.
-    pub expired: u64,
-    /// Sent to a topic with no subscriber, or a temporary destination whose owner had left.
-    pub unrouted: u64,
-    /// Still waiting when their topic subscription or temporary queue ended.
-    pub discarded: u64,
-    pub stale_acks: u64,
-    /// By a request, or because their temporary destination had gone.
-    pub jobs_removed: u64,
-}
-
 pub type Replies = HashMap<ConnectionId, Vec<Reply>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
     /// Its rate allows it the next message.
     Consumer(ConsumerId),
-    /// A retry falls due.
+    /// A retry, an expiry or its rate.
     Queue(QueueId),
+    /// Time to forget old duplicate ids.
+    Prune,
 }
 
 type Timers = BTreeSet<(Timestamp, Timer)>;
 
 pub struct Broker {
-    limits: Limits,
+    rules: Rules,
     now: Timestamp,
     /// The last id given to a message or job.
     serial: Serial,
@@ -91,7 +92,14 @@ pub struct Broker {
     tag: u64,
     connections: HashMap<ConnectionId, Connection>,
     consumers: HashMap<ConsumerId, Consumer>,
+    /// They join each new queue that their pattern matches.
+    wildcard_consumers: PatternIndex<ConsumerId>,
+    /// By the destination that they subscribed to.
+    consumer_counts: HashMap<Pattern, usize>,
     queues: Queues,
+    /// By the browser's own queue.
+    browses: HashMap<QueueId, Browse>,
+    retained: Retained,
     schedule: Schedule,
     scans: BTreeMap<ConnectionId, Scan>,
     timers: Timers,
@@ -100,38 +108,58 @@ pub struct Broker {
     awaiting_store: BTreeSet<(BatchNumber, ConnectionId)>,
     /// Paused connections that go on as soon as the journal has room.
     awaiting_room: VecDeque<ConnectionId>,
+    /// Consumers that have further rotations to return to.
+    half_seated: VecDeque<ConsumerId>,
+    /// Connections that have further consumers to wake.
+    half_relieved: VecDeque<ConnectionId>,
+    /// Saves each message an allocation.
+    spare_takers: Vec<(QueueId, Arc<Message>)>,
     replies: Replies,
     counters: Counters,
+    has_sightings: bool,
     stopping: bool,
 }
 
 impl Broker {
-    pub fn new(recovered: Recovered, limits: Limits, policies: Policies, now: Timestamp) -> Self {
-        Self {
-            limits,
+    pub fn new(Recovered { epoch, queues, has_sightings }: Recovered, rules: Rules, now: Timestamp) -> Self {
+        let mut broker = Self {
             now,
-            serial: Serial { epoch: recovered.epoch, number: 0 },
+            serial: Serial { epoch, number: 0 },
             tag: 0,
             connections: HashMap::default(),
             consumers: HashMap::default(),
-            queues: Queues::recover(recovered, policies, limits.queue_memory),
+            wildcard_consumers: PatternIndex::default(),
+            consumer_counts: HashMap::default(),
+            queues: Queues::recover(epoch, queues, &rules),
+            browses: HashMap::default(),
+            retained: Retained::new(rules.limits.queue_memory / 4),
             schedule: Schedule::recover(now),
             scans: BTreeMap::new(),
             timers: BTreeSet::new(),
             journal: Journal::default(),
             awaiting_store: BTreeSet::new(),
             awaiting_room: VecDeque::new(),
+            half_seated: VecDeque::new(),
+            half_relieved: VecDeque::new(),
+            spare_takers: Vec::new(),
             replies: Replies::default(),
             counters: Counters::default(),
+            has_sightings,
             stopping: false,
+            rules,
+        };
+        if has_sightings {
+            broker.prune_later();
         }
+        broker
     }
 
     pub fn handle(&mut self, input: Input, now: Timestamp) {
         self.set_time(now);
         match input {
-            Input::Opened(id) => {
-                self.connections.insert(id, Connection::default());
+            Input::Opened(id, client_id) => {
+                self.connections.insert(id, Connection::new(client_id));
+                self.advise(Event::Connected(id));
                 if self.stopping {
                     self.dismiss(id);
                 }
@@ -158,14 +186,14 @@ impl Broker {
             self.timers.pop_first();
             self.ring(timer);
         }
+        // Jobs and paused senders take turns at the room in a batch, so that neither starves the other.
+        if self.journal.open().is_multiple_of(2) {
+            self.resume_paused();
+        }
         if !self.stopping {
             self.fire_due_jobs();
         }
-        while !self.journal.is_full()
-            && let Some(id) = self.awaiting_room.pop_front()
-        {
-            self.resume(id);
-        }
+        self.resume_paused();
         self.run_queues();
     }
 
@@ -175,11 +203,18 @@ impl Broker {
 
     /// The next batch for the store. There is none until [`Input::Stored`] has answered the last.
     pub fn poll_batch(&mut self) -> Option<Batch> {
-        if self.stopping && !self.journal.is_empty() || self.queues.has_changed() && self.journal.is_empty() {
+        let is_last = self.stopping && self.connections.is_empty();
+        if is_last {
+            self.queues.prepare_for_shutdown();
+        }
+        let must_finish = self.stopping && !self.journal.is_empty();
+        // Records are written as a batch is sealed, so they start no lingering of their own.
+        let has_only_records = self.queues.has_changed() && self.journal.is_empty();
+        if must_finish || has_only_records {
             self.journal.hurry();
         }
         self.journal.is_due(self.now).then(|| {
-            self.queues.write_records(&mut self.journal);
+            self.queues.write_records(is_last, &mut self.journal);
             self.journal.seal()
         })
     }
@@ -203,8 +238,8 @@ impl Broker {
     fn set_time(&mut self, now: Timestamp) {
         if now < self.now {
             // Due times follow the clock, but a rate must not wait for it to catch up.
-            let paced = self.timers.extract_if(.., |(_, timer)| matches!(timer, Timer::Consumer(_)));
-            paced.collect::<Vec<_>>().into_iter().for_each(|(_, timer)| self.ring(timer));
+            self.now = now;
+            std::mem::take(&mut self.timers).into_iter().for_each(|(_, timer)| self.ring(timer));
         }
         self.now = now;
     }
@@ -217,27 +252,40 @@ impl Broker {
                     queue.alarm = None;
                 }
             }
+            Timer::Prune => {
+                self.journal.write(Change::PruneSightings(self.now));
+                self.prune_later();
+            }
+        }
+    }
+
+    fn load(&mut self, page: Page) {
+        match page {
+            Page::Jobs { reader: JobReader::Scheduler, span } => self.schedule.load(span, &self.journal),
+            Page::Jobs { reader: JobReader::Management(id), span } => self.scan_page(id, span),
+            Page::Job { reader, job } => self.scan_one(reader, job),
+            Page::JobSummaries(summaries) => self.journal.lookups.jobs.extend(summaries),
+            Page::Sightings(sightings) => self.journal.lookups.sightings.extend(sightings),
+            Page::Queue(_, Reader::Browser(browser), page) => self.browse_page(browser, page),
+            Page::Queue(id, Reader::View(view), page) => {
+                if let Some(queue) = self.queues.touch(id) {
+                    queue.load(view, page, &self.journal);
+                }
+            }
+            Page::Parked { queue, messages, retries } => {
+                if let Some(queue) = self.queues.touch(queue) {
+                    queue.load_parked(messages, retries);
+                }
+            }
         }
     }
 
     /// From here on it is safe to confirm what the batch holds.
     fn stored(&mut self, pages: Vec<Page>) {
         let durable = self.journal.confirm();
-        self.queues.confirm_records();
-        for page in pages {
-            match page {
-                Page::Jobs { reader: JobReader::Scheduler, span } => self.schedule.load(span, &self.journal),
-                Page::Jobs { reader: JobReader::Management(id), span } => self.scan_page(id, span),
-                Page::Job { reader, job } => self.scan_one(reader, job),
-                Page::JobSummaries(summaries) => self.schedule.learn(summaries),
-                Page::Queue(id, page) => {
-                    if let Some(queue) = self.queues.touch(id) {
-                        queue.load(page, &self.journal);
-                    }
-                }
-            }
-        }
-        self.schedule.catch_up(&self.journal);
+        pages.into_iter().for_each(|page| self.load(page));
+        self.queues.confirm_records(&self.journal);
+        self.journal.update_lookups();
         while let Some(&(batch, id)) = self.awaiting_store.first()
             && batch <= durable
         {
@@ -245,7 +293,7 @@ impl Broker {
             self.release_replies(id);
             self.resume_after_read(id);
         }
-        self.schedule.forget();
+        self.journal.lookups = Lookups::default();
     }
 
     fn dismiss(&mut self, id: ConnectionId) {

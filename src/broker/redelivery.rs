@@ -4,9 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Broker;
+use super::advisories::Event;
 use super::consumer::Claim;
-use super::entry::Entry;
-use crate::model::{Count, Destination, Message, Nack, Persistence, Redelivery, Subscription, Timestamp};
+use super::entry::{Entry, Hold};
+use super::queue::Fate;
+use crate::model::{
+    Count, Destination, Message, Nack, Overflow, Persistence, QueueId, Redelivery, Subscription, Timestamp,
+};
 
 const DEFAULT_DELAY: Duration = Duration::from_secs(1);
 const DEFAULT_MULTIPLIER: f64 = 2.0;
@@ -77,10 +81,14 @@ fn noise(entry: &Entry) -> f64 {
 }
 
 impl Broker {
-    pub(super) fn nack(&mut self, Claim { queue, subscription, mut entry, .. }: Claim, nack: &Nack) {
-        let Some((queue, allowance)) = self.queues.touch_with_allowance(queue) else { return };
+    pub(super) fn nack(&mut self, Claim { queue: id, subscription, mut entry, .. }: Claim, nack: &Nack) {
+        let Some((queue, mut context)) = self.work_on(id) else { return };
+        if queue.is_browser() {
+            return self.acknowledge(id, entry);
+        }
         entry.attempts.failures = entry.attempts.failures.saturating_add(1);
-        let settings = Settings::of(&entry.message, Some(&subscription), &queue.policy).with_nack(nack);
+        let policy = queue.redelivery_policy(&entry.message, context.policies);
+        let settings = Settings::of(&entry.message, Some(&subscription), &policy).with_nack(nack);
         let gives_up = nack.give_up && !entry.message.dead_letter;
         if gives_up || settings.is_exhausted(&entry) {
             let cause = match &nack.reason {
@@ -92,52 +100,68 @@ impl Broker {
                 ),
             };
             let target = settings.dead_letter_queue(&entry.message.destination);
-            let message = queue.remove(entry, &mut self.journal);
+            let message = queue.remove(entry, context.journal);
             return self.dead_letter(&message, target, &cause);
         }
         let wait = settings.wait_after(entry.attempts.last_wait);
-        let due = self.now + settings.spread(wait, &entry);
+        let due = context.now + settings.spread(wait, &entry);
         entry.attempts.last_wait = wait;
-        let holds_group = nack.redelivery.ordered.unwrap_or(entry.holds_group);
-        queue.set_hold(&mut entry, holds_group);
-        queue.retry_at(due, entry, allowance, &mut self.journal);
+        if let Some(ordered) = nack.redelivery.ordered {
+            queue.set_hold(&mut entry, if ordered { Hold::Order } else { Hold::None });
+        }
+        queue.retry_at(due, entry, &mut context);
     }
 
     /// Counts as a failure, but the message returns at once.
     pub(super) fn charge_lost_connection(&mut self, Claim { queue, subscription, mut entry, .. }: Claim) {
-        let Some((queue, allowance)) = self.queues.touch_with_allowance(queue) else { return };
+        let Some((queue, mut context)) = self.work_on(queue) else { return };
         entry.attempts.failures = entry.attempts.failures.saturating_add(1);
-        let settings = Settings::of(&entry.message, Some(&subscription), &queue.policy);
+        let policy = queue.redelivery_policy(&entry.message, context.policies);
+        let settings = Settings::of(&entry.message, Some(&subscription), &policy);
         if !settings.is_exhausted(&entry) {
-            return queue.retry_at(Timestamp::ZERO, entry, allowance, &mut self.journal);
+            return queue.retry_at(Timestamp::ZERO, entry, &mut context);
         }
         let cause = format!(
             "Its consumers lost their connections while it was the oldest unacknowledged message; delivery {} was its last",
             entry.attempts.failures
         );
         let target = settings.dead_letter_queue(&entry.message.destination);
-        let message = queue.remove(entry, &mut self.journal);
+        let message = queue.remove(entry, context.journal);
         self.dead_letter(&message, target, &cause);
     }
 
-    pub(super) fn fails_on_abort(&mut self, claim: &Claim, nack: &Nack) -> bool {
-        self.queues.touch(claim.queue).is_some_and(|queue| {
-            let settings = Settings::of(&claim.entry.message, Some(&claim.subscription), &queue.policy);
+    pub(super) fn fails_on_abort(&self, claim: &Claim, nack: &Nack) -> bool {
+        self.queues.get(claim.queue).is_some_and(|queue| {
+            let policy = queue.redelivery_policy(&claim.entry.message, &self.rules.policies);
+            let settings = Settings::of(&claim.entry.message, Some(&claim.subscription), &policy);
             settings.with_nack(nack).get(|source| source.on_abort).unwrap_or(false)
         })
     }
 
-    /// The message is in no queue any more.
-    pub(super) fn expire(&mut self, message: &Message) {
-        let origin = &message.destination;
-        if message.persistence == Persistence::Requested && origin.is_stored_queue() {
-            let target = Settings::of(message, None, &self.queues.policies().redelivery(origin))
-                .dead_letter_queue(origin);
-            let cause =
-                format!("Message Expired. Expiration:{}", message.expires.map_or(0, Timestamp::millis));
-            self.dead_letter(message, target, &cause);
-        } else {
-            self.counters.expired += 1;
+    /// Counts or dead-letters a message that a queue has removed by itself.
+    pub(super) fn account_for(&mut self, queue: QueueId, fate: Fate, message: &Message) {
+        let Some(queue) = self.queues.get(queue) else { return };
+        let cause = match fate {
+            Fate::Expired if message.persistence == Persistence::Requested && queue.is_stored() => {
+                Some(format!("Message Expired. Expiration:{}", message.expires.map_or(0, Timestamp::millis)))
+            }
+            Fate::Overflowed(key) if queue.policy.overflow == Some(Overflow::DeadLetterOldest) => {
+                Some(format!("It was the oldest message of a queue that had passed its policy's {key}"))
+            }
+            _ => None,
+        };
+        match (cause, fate) {
+            (Some(cause), _) => {
+                let policy = queue.redelivery_policy(message, &self.rules.policies);
+                let target = Settings::of(message, None, &policy).dead_letter_queue(&message.destination);
+                self.dead_letter(message, target, &cause);
+            }
+            (None, Fate::Expired) => self.counters.expired += 1,
+            (None, Fate::Replaced) => self.counters.replaced += 1,
+            (None, Fate::Overflowed(_)) => self.counters.dropped += 1,
+        }
+        if matches!(fate, Fate::Expired) {
+            self.advise(Event::Expired(message));
         }
     }
 
@@ -147,6 +171,7 @@ impl Broker {
             expires: None,
             persistence: Persistence::Requested,
             dead_letter: true,
+            last_value: None,
             ..message.clone()
         };
         letter.headers.set("original-destination", &message.destination.to_string());
@@ -158,6 +183,7 @@ impl Broker {
             letter.headers.set("originalDeliveryMode", "NON_PERSISTENT");
         }
         self.counters.dead_lettered += 1;
-        self.route(Arc::new(letter), 0);
+        self.enqueue(Arc::new(letter), 0);
+        self.advise(Event::DeadLettered(message));
     }
 }

@@ -1,11 +1,13 @@
 //! Works through a connection's requests in order, pausing where one has to wait for the store.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
+use std::sync::Arc;
 
 use super::Broker;
 use super::connection::{Ending, InLine};
 use super::journal::BatchNumber;
-use crate::model::{Action, ConnectionId, JobId, Outcome, Read, Refusal, Reply, Request, Step};
+use super::lookups::Questions;
+use crate::model::{Action, ConnectionId, Outcome, Reply, Request, Step, Subscription};
 
 #[derive(Default)]
 pub struct Inbox {
@@ -23,7 +25,7 @@ enum Item {
 enum Pause {
     /// For room in the journal.
     Room,
-    /// For the jobs that the next request names, which this batch reads.
+    /// For the jobs and duplicate ids that the next request names, which this batch reads.
     Lookup(BatchNumber),
     /// For the end of a management request.
     Scan,
@@ -40,8 +42,12 @@ impl Broker {
         }
     }
 
-    pub(super) fn resume(&mut self, id: ConnectionId) {
-        self.work_through(id, false);
+    pub(super) fn resume_paused(&mut self) {
+        while !self.journal.is_full()
+            && let Some(id) = self.awaiting_room.pop_front()
+        {
+            self.work_through(id, false);
+        }
     }
 
     pub(super) fn resume_after_read(&mut self, id: ConnectionId) {
@@ -79,41 +85,39 @@ impl Broker {
         }
         let connection = self.connections.get(&id)?;
         let Item::Request(next) = connection.inbox.items.front()? else { return None };
-        let named_jobs: Vec<&JobId> = match &next.action {
+        let mut questions = Questions::default();
+        match &next.action {
             Action::Step(Step::Settle(..), _) => return None,
-            Action::Step(step, None) => named_job(step).into_iter().collect(),
-            Action::Commit(name) => connection.transactions.named_jobs(name).collect(),
+            Action::Step(step, None) => questions.add_step(step),
+            Action::Commit(name) => connection.transactions.ask(name, &mut questions),
             _ => return None,
-        };
+        }
         if self.journal.is_full() && !insist {
             self.awaiting_room.push_back(id);
             return Some(Pause::Room);
         }
-        if named_jobs.iter().all(|job| self.schedule.knows(job)) {
+        if self.journal.lookups.answers(&questions) {
             return None;
         }
         // One read serves the requests behind this one too.
-        let later = connection.inbox.items.iter().filter_map(|item| match item {
-            Item::Request(Request { action: Action::Step(step, _), .. }) => named_job(step),
-            _ => None,
-        });
-        let jobs: BTreeSet<_> = named_jobs.into_iter().chain(later).cloned().collect();
-        self.journal.read(Read::JobSummaries(jobs.into_iter().collect()));
+        for item in connection.inbox.items.iter().skip(1) {
+            if let Item::Request(Request { action: Action::Step(step, _), .. }) = item {
+                questions.add_step(step);
+            }
+        }
+        questions.into_reads().for_each(|read| self.journal.read(read));
         self.awaiting_store.insert((self.journal.open(), id));
         Some(Pause::Lookup(self.journal.open()))
     }
 
     fn perform(&mut self, id: ConnectionId, Request { action, receipt }: Request) {
-        let mut started = None;
         let done = |()| Outcome::Done;
-        let result: Result<Outcome, Refusal> = match action {
-            Action::Step(step, transaction) => {
-                self.on_behalf_of(id, |broker| broker.step(id, step, transaction))
+        let result = match action {
+            Action::Step(step, name) => self.on_behalf_of(id, |broker| broker.step(id, step, name)),
+            Action::Subscribe(subscription) => return self.start_consumer(id, subscription, receipt),
+            Action::Unsubscribe(request) => {
+                self.on_behalf_of(id, |broker| broker.unsubscribe(id, request)).map(done)
             }
-            Action::Subscribe(subscription) => {
-                self.subscribe(id, subscription).map(|it| started = Some(it)).map(done)
-            }
-            Action::Unsubscribe(name) => self.unsubscribe(id, &name).map(done),
             Action::Begin(name) => self.begin(id, name).map(done),
             Action::Commit(name) => self.on_behalf_of(id, |broker| broker.commit(id, &name)),
             Action::Abort(name) => self.on_behalf_of(id, |broker| broker.abort(id, &name)).map(done),
@@ -121,26 +125,38 @@ impl Broker {
                 return self.start_scan(id, *filter, Some(*listing), receipt);
             }
             Action::RemoveJobs(filter) => return self.start_scan(id, *filter, None, receipt),
+            Action::Statistics(request) => {
+                self.report(*request);
+                Ok(Outcome::Done)
+            }
             Action::Disconnect => {
-                return self.close(
-                    id,
-                    Ending::Orderly,
-                    receipt.map(|receipt| Reply::Receipt(receipt, Outcome::Done)),
-                );
+                let last = receipt.map(|receipt| Reply::Receipt(receipt, Outcome::Done));
+                return self.close(id, Ending::Orderly, last);
             }
             Action::Hangup => return self.close(id, Ending::Lost, None),
             Action::Refuse(refusal) => Err(refusal),
         };
-        match (result, receipt, started) {
-            (Err(refusal), receipt, _) => self.refuse(id, refusal, receipt),
-            (Ok(outcome), Some(receipt), _) => {
-                self.confirm(id, receipt, outcome);
-                if let Some(consumer) = started {
-                    self.line_up(id, InLine::Start(consumer));
-                }
+        match (result, receipt) {
+            (Err(refusal), receipt) => self.refuse(id, refusal, receipt),
+            (Ok(outcome), Some(receipt)) => self.confirm(id, receipt, outcome),
+            (Ok(_), None) => {}
+        }
+    }
+
+    /// The receipt of a SUBSCRIBE comes before its first MESSAGE.
+    fn start_consumer(
+        &mut self,
+        id: ConnectionId,
+        subscription: Arc<Subscription>,
+        receipt: Option<Box<str>>,
+    ) {
+        match (self.subscribe(id, subscription), receipt) {
+            (Err(refusal), receipt) => self.refuse(id, refusal, receipt),
+            (Ok(consumer), Some(receipt)) => {
+                self.confirm(id, receipt, Outcome::Done);
+                self.line_up(id, InLine::Start(consumer));
             }
-            (Ok(_), None, Some(consumer)) => self.wake(consumer),
-            (Ok(_), None, None) => {}
+            (Ok(consumer), None) => self.wake(consumer),
         }
     }
 
@@ -152,14 +168,5 @@ impl Broker {
             connection.needs = self.journal.hurry();
         }
         self.line_up(id, InLine::Reply(Reply::Receipt(receipt, outcome)));
-    }
-}
-
-/// The existing job that a step may replace or remove.
-fn named_job(step: &Step) -> Option<&JobId> {
-    match step {
-        Step::Schedule(job) => job.id.as_ref(),
-        Step::RemoveJob(id, _) => Some(id),
-        Step::Send(_) | Step::Settle(..) => None,
     }
 }

@@ -3,14 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
-
 use super::Broker;
 use super::journal::Journal;
 use super::timeline::Timeline;
 use crate::model::{
-    Change, Job, JobFilter, JobId, JobKey, JobReader, JobSummary, Message, NewJob, Read, Refusal, Span,
-    Timestamp, Timetable, Timing,
+    Change, Job, JobFilter, JobId, JobKey, JobReader, Message, NewJob, Read, Refusal, Span, Timestamp,
+    Timetable, Timing,
 };
 
 const RESIDENT_BYTES: usize = 4 << 20;
@@ -24,8 +22,8 @@ const MAX_LATENESS: Duration = Duration::from_secs(1);
 pub struct Schedule {
     timeline: Timeline<Arc<Job>>,
     started: Timestamp,
-    /// Jobs that have been looked up by id. Empty except while the store's answer is being handled.
-    known: HashMap<JobId, Option<JobSummary>>,
+    /// The size of all jobs that have been stored or moved since then.
+    pub written_bytes: usize,
 }
 
 /// A job that is not yet in the schedule.
@@ -38,7 +36,7 @@ pub struct Draft {
 
 impl Schedule {
     pub fn recover(now: Timestamp) -> Self {
-        Self { timeline: Timeline::new(true), started: now, known: HashMap::default() }
+        Self { timeline: Timeline::new(true), started: now, written_bytes: 0 }
     }
 
     pub fn next_due(&self) -> Option<Timestamp> {
@@ -50,54 +48,16 @@ impl Schedule {
         self.timeline.load(span);
     }
 
-    pub fn learn(&mut self, summaries: Vec<(JobId, Option<JobSummary>)>) {
-        self.known.extend(summaries);
-    }
-
-    /// Brings what has been learned up to date with what changed while it was being read.
-    pub fn catch_up(&mut self, journal: &Journal) {
-        if !self.known.is_empty() {
-            journal.changes().iter().for_each(|change| self.note(change));
-        }
-    }
-
-    pub fn forget(&mut self) {
-        self.known = HashMap::default();
-    }
-
-    pub fn knows(&self, id: &JobId) -> bool {
-        self.known.contains_key(id)
-    }
-
-    pub fn known(&self, id: &JobId) -> Option<&JobSummary> {
-        self.known.get(id)?.as_ref()
-    }
-
-    fn note(&mut self, change: &Change) {
-        let (id, job) = match change {
-            Change::PutJob(job) => (&job.id, Some(job)),
-            Change::DeleteJob(id, _) => (id, None),
-            _ => return,
-        };
-        if let Some(known) = self.known.get_mut(id) {
-            *known = job.map(|job| job.summary());
-        }
-    }
-
     fn insert(&mut self, job: Job, journal: &mut Journal) {
         let job = Arc::new(job);
         self.timeline.insert(job.key(), job.clone(), RESIDENT_BYTES);
-        self.write(Change::PutJob(job), journal);
+        self.written_bytes = self.written_bytes.wrapping_add(job.message.size());
+        journal.write(Change::PutJob(job));
     }
 
     fn remove(&mut self, id: &JobId, key: JobKey, journal: &mut Journal) {
-        self.write(Change::DeleteJob(id.clone(), key), journal);
+        journal.write(Change::DeleteJob(id.clone(), key));
         self.timeline.remove(key);
-    }
-
-    fn write(&mut self, change: Change, journal: &mut Journal) {
-        self.note(&change);
-        journal.write(change);
     }
 }
 
@@ -124,7 +84,7 @@ impl Broker {
         // A delay counts from the COMMIT.
         job.timetable = Timetable::new(&timing, self.now).unwrap_or(job.timetable);
         let id = job.id.clone();
-        if let Some(replaced) = self.schedule.known(&id).map(|job| job.key) {
+        if let Some(replaced) = self.journal.lookups.job(&id).map(|job| job.key) {
             self.schedule.remove(&id, replaced, &mut self.journal);
         }
         self.schedule.insert(job, &mut self.journal);
@@ -133,8 +93,10 @@ impl Broker {
 
     /// Returns whether there was such a job.
     pub(super) fn remove_job_by_id(&mut self, id: &JobId, filter: &JobFilter) -> bool {
-        let found = self.schedule.known(id).filter(|job| filter.matches(id, job.key, &job.destination));
-        found.map(|job| job.key).map(|key| self.remove_job(id, key)).is_some()
+        let found = self.journal.lookups.job(id).filter(|job| filter.matches(id, job.key, &job.destinations));
+        let Some(key) = found.map(|job| job.key) else { return false };
+        self.remove_job(id, key);
+        true
     }
 
     pub(super) fn remove_job(&mut self, id: &JobId, key: JobKey) {
@@ -165,7 +127,9 @@ impl Broker {
         let overslept = self.now.since(key.due) > job.timetable.period.max(MAX_LATENESS);
         let missed = (key.due < self.schedule.started || overslept).then_some(self.now);
         match job.timetable.clone().after_firing(missed) {
-            Some(_) if self.has_gone(&job.message.destination) => self.counters.jobs_removed += 1,
+            Some(_) if job.message.destinations().all(|destination| self.has_gone(destination)) => {
+                self.counters.jobs_removed += 1
+            }
             Some(timetable) => {
                 self.scans.values_mut().for_each(|scan| scan.job_moved(key));
                 self.schedule.insert(Job { timetable, ..job.clone() }, &mut self.journal);
@@ -179,6 +143,6 @@ impl Broker {
             message.expires = Some(self.now + expires.since(message.timestamp));
             message.timestamp = self.now;
         }
-        self.publish(message, self.journal.open());
+        self.publish(Arc::new(message), self.journal.open());
     }
 }

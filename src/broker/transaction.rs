@@ -7,11 +7,13 @@ use foldhash::HashMap;
 
 use super::Broker;
 use super::consumer::Claim;
+use super::duplicates::{Duplicate, NewIds};
 use super::journal::BatchNumber;
+use super::lookups::Questions;
 use super::schedule::Draft;
 use crate::model::{
     ConnectionId, Destination, JobFilter, JobId, Message, Nack, Outcome, Refusal, Step, TransactionName,
-    Verdict,
+    Verdict, join,
 };
 
 /// What a transaction or a small step counts for against the limit.
@@ -29,11 +31,12 @@ struct Transaction {
 }
 
 enum Prepared {
-    Send(Message),
+    Send(Arc<Message>),
     Schedule(Box<Draft>),
     RemoveJob(JobId, Box<JobFilter>),
     /// The transaction owns the deliveries, so that it is whole even if their subscription ends.
     Settle(Vec<Claim>, Verdict),
+    Duplicate(Duplicate),
 }
 
 impl Prepared {
@@ -42,6 +45,7 @@ impl Prepared {
             Self::Send(message) => message.size(),
             Self::Schedule(draft) => draft.job.message.size() + draft.job.headers.packed().len() + OVERHEAD,
             Self::RemoveJob(id, _) => OVERHEAD + id.0.len(),
+            Self::Duplicate(_) => OVERHEAD,
             Self::Settle(claims, _) => {
                 OVERHEAD + claims.iter().map(|claim| claim.entry.message.size()).sum::<usize>()
             }
@@ -59,15 +63,18 @@ impl Prepared {
 }
 
 impl Transactions {
-    /// The existing jobs that the transaction may replace or remove.
-    pub fn named_jobs(&self, name: &str) -> impl Iterator<Item = &JobId> {
-        self.open.get(name).into_iter().flat_map(|transaction| &transaction.steps).filter_map(|step| {
+    /// Adds what has to be looked up before the transaction can commit.
+    pub fn ask(&self, name: &str, questions: &mut Questions) {
+        for step in self.open.get(name).into_iter().flat_map(|transaction| &transaction.steps) {
             match step {
-                Prepared::Schedule(draft) if draft.may_replace => Some(&draft.job.id),
-                Prepared::RemoveJob(id, _) => Some(id),
-                _ => None,
+                Prepared::Send(message) => questions.add(None, Some(message)),
+                Prepared::Schedule(draft) => {
+                    questions.add(draft.may_replace.then_some(&draft.job.id), Some(&draft.job.message))
+                }
+                Prepared::RemoveJob(id, _) => questions.add(Some(id), None),
+                Prepared::Settle(..) | Prepared::Duplicate(_) => {}
             }
-        })
+        }
     }
 
     pub fn into_claims(self) -> impl Iterator<Item = Claim> {
@@ -110,9 +117,11 @@ impl Broker {
         name: Option<TransactionName>,
     ) -> Result<Outcome, Refusal> {
         let Some(name) = name else {
-            let step = self.prepare(id, step)?;
-            self.check_replacements(std::slice::from_ref(&step))?;
-            return Ok(self.apply(step, 0));
+            let mut steps = [self.prepare(id, step)?];
+            let has_id = self.admit(id, &mut steps)?;
+            let [step] = steps;
+            // A sender repeats what had no receipt, so nobody may see it before its id is synced.
+            return Ok(self.apply(step, if has_id { self.journal.open() } else { 0 }));
         };
         self.transactions(id).get(&name)?;
         let step = self.prepare(id, step)?;
@@ -120,7 +129,7 @@ impl Broker {
             Prepared::Schedule(draft) => Outcome::Scheduled(draft.job.id.clone()),
             _ => Outcome::Done,
         };
-        let (size, limit) = (step.size(), self.limits.transactions);
+        let (size, limit) = (step.size(), self.rules.limits.transactions);
         let transactions = self.transactions(id);
         // Kept even if it is over the limit, so that the close that follows gives its claims back.
         transactions.get(&name)?.steps.push(step);
@@ -128,7 +137,7 @@ impl Broker {
     }
 
     pub(super) fn begin(&mut self, id: ConnectionId, name: TransactionName) -> Result<(), Refusal> {
-        let limit = self.limits.transactions;
+        let limit = self.rules.limits.transactions;
         let transactions = self.transactions(id);
         if transactions.open.contains_key(&name) {
             return Err(Refusal::header(
@@ -143,8 +152,8 @@ impl Broker {
     }
 
     pub(super) fn commit(&mut self, id: ConnectionId, name: &str) -> Result<Outcome, Refusal> {
-        let steps = self.transactions(id).end(name)?;
-        if let Err(refusal) = self.check_replacements(&steps) {
+        let mut steps = self.transactions(id).end(name)?;
+        if let Err(refusal) = self.admit(id, &mut steps) {
             steps.into_iter().flat_map(Prepared::into_claims).for_each(|(claim, _)| self.unclaim(claim));
             return Err(refusal);
         }
@@ -179,24 +188,54 @@ impl Broker {
         })
     }
 
-    /// Finds the one fault that only the store can show, before any step has taken effect.
+    /// Marks the duplicates, and finds every reason to refuse before any step has taken effect.
+    /// Returns whether there were duplicate ids, which from now on count as seen.
+    fn admit(&mut self, id: ConnectionId, steps: &mut [Prepared]) -> Result<bool, Refusal> {
+        let mut new_ids = None;
+        for step in steps.iter_mut() {
+            let (message, job) = match step {
+                Prepared::Send(message) => (message, None),
+                Prepared::Schedule(draft) => (&mut draft.job.message, Some(&draft.job.id)),
+                _ => continue,
+            };
+            if message.duplicate_id.is_some()
+                && let Err(duplicate) =
+                    self.screen(Arc::make_mut(message), job, new_ids.get_or_insert_with(NewIds::default))
+            {
+                *step = Prepared::Duplicate(duplicate);
+            }
+        }
+        self.check_replacements(steps)?;
+        self.check_room(
+            steps
+                .iter()
+                .filter_map(|step| if let Prepared::Send(message) = step { Some(&**message) } else { None }),
+        )?;
+        let Some(new_ids) = new_ids else { return Ok(false) };
+        self.remember(new_ids);
+        // A duplicate's receipt vouches for the first SEND, which may be in the open batch.
+        self.connections.get_mut(&id).expect("it has sent a request").needs = self.journal.hurry();
+        Ok(true)
+    }
+
     fn check_replacements(&self, steps: &[Prepared]) -> Result<(), Refusal> {
         let mut pending = std::collections::BTreeMap::new();
-        let stored = |id| self.schedule.known(id).map(|job| (job.key, &job.destination));
+        let stored = |id| self.journal.lookups.job(id).cloned();
         for step in steps {
             match step {
                 Prepared::Schedule(draft) if draft.may_replace => {
-                    let (id, destination) = (&draft.job.id, &draft.job.message.destination);
-                    let replaced = pending
-                        .insert(id, Some((draft.job.key(), destination)))
-                        .unwrap_or_else(|| stored(id));
-                    if let Some((_, other)) = replaced.filter(|(_, other)| *other != destination) {
-                        return Err(belongs_elsewhere(id, other));
+                    let id = &draft.job.id;
+                    let replaced =
+                        pending.insert(id, Some(draft.job.summary())).unwrap_or_else(|| stored(id));
+                    if let Some(other) =
+                        replaced.filter(|other| !draft.job.message.destinations().eq(&other.destinations))
+                    {
+                        return Err(belongs_elsewhere(id, &other.destinations));
                     }
                 }
                 Prepared::RemoveJob(id, filter) => {
                     let job = pending.entry(id).or_insert_with(|| stored(id));
-                    job.take_if(|(key, destination)| filter.matches(id, *key, destination));
+                    job.take_if(|job| filter.matches(id, job.key, &job.destinations));
                 }
                 _ => {}
             }
@@ -207,6 +246,10 @@ impl Broker {
     fn apply(&mut self, step: Prepared, visible_after: BatchNumber) -> Outcome {
         match step {
             Prepared::Send(message) => self.publish(message, visible_after),
+            Prepared::Duplicate(Duplicate(job)) => {
+                self.counters.duplicates += 1;
+                return job.map_or(Outcome::Done, Outcome::Scheduled);
+            }
             Prepared::Schedule(draft) => return Outcome::Scheduled(self.schedule_job(*draft)),
             Prepared::RemoveJob(id, filter) => {
                 return Outcome::Jobs(self.remove_job_by_id(&id, &filter).into());
@@ -222,7 +265,7 @@ impl Broker {
     }
 }
 
-fn belongs_elsewhere(id: &JobId, destination: &Destination) -> Refusal {
+fn belongs_elsewhere(id: &JobId, destinations: &[Destination]) -> Refusal {
     let advice = "Use another schedule-id, or remove that job first.";
-    Refusal::header("schedule-id", &id.0, format_args!("belongs to a job for {destination}"), advice)
+    Refusal::header("schedule-id", &id.0, format_args!("belongs to a job for {}", join(destinations)), advice)
 }

@@ -2,15 +2,17 @@
 
 use std::collections::HashSet;
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::options::{Jitter, LimitOptions, LogOptions, Multiplier, Text};
+use super::options::{Jitter, LimitOptions, LogOptions, Multiplier, Period, Rate, Size, Text};
+use super::route::{self, RouteTable};
 use crate::auth::Password;
-use crate::model::{Count, DeadLetterQueue, Pattern, Policy, Redelivery, Zone};
+use crate::model::{Count, DeadLetterQueue, Overflow, Pattern, Policy, Redelivery, Routes, Zone};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -27,6 +29,10 @@ pub struct File {
     pub users: Vec<User>,
     #[serde(rename = "policy")]
     pub policies: Vec<PolicyTable>,
+    #[serde(rename = "route")]
+    route_tables: Vec<Spanned<RouteTable>>,
+    #[serde(skip)]
+    pub routes: Routes,
 }
 
 pub struct User {
@@ -35,7 +41,7 @@ pub struct User {
 }
 
 /// Where in the text a fault is, and what.
-type Fault = (usize, String);
+pub type Fault = (usize, String);
 
 impl File {
     pub fn parse(text: &str) -> Result<Self, Fault> {
@@ -55,6 +61,7 @@ impl File {
             }
             file.users.push(user);
         }
+        file.routes = route::build(std::mem::take(&mut file.route_tables))?;
         Ok(file)
     }
 }
@@ -98,6 +105,14 @@ pub struct PolicyTable {
     dead_letter: Option<Text<DeadLetterQueue>>,
     #[serde(default)]
     redelivery: RedeliveryTable,
+    max_rate: Option<Text<Rate>>,
+    max_length: Option<Text<NonZeroUsize>>,
+    max_bytes: Option<Text<Size>>,
+    overflow: Option<Text<Overflow>>,
+    lifetime: Option<Text<Period>>,
+    idle_timeout: Option<Text<Period>>,
+    retain: Option<Text<usize>>,
+    duplicate_window: Option<Text<Duration>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -112,9 +127,10 @@ struct RedeliveryTable {
     on_abort: Option<bool>,
 }
 
-impl From<PolicyTable> for Policy {
-    fn from(PolicyTable { pattern, dead_letter, redelivery }: PolicyTable) -> Self {
-        let RedeliveryTable { delay, multiplier, max_delay, limit, jitter, ordered, on_abort } = redelivery;
+impl From<PolicyTable> for (Pattern, Policy) {
+    fn from(table: PolicyTable) -> Self {
+        let RedeliveryTable { delay, multiplier, max_delay, limit, jitter, ordered, on_abort } =
+            table.redelivery;
         let redelivery = Redelivery {
             delay: delay.map(|Text(delay)| delay),
             multiplier: multiplier.map(|Text(Multiplier(multiplier))| multiplier),
@@ -123,8 +139,19 @@ impl From<PolicyTable> for Policy {
             jitter: jitter.map(|Text(Jitter(jitter))| jitter),
             ordered,
             on_abort,
-            dead_letter: dead_letter.map(|Text(queue)| queue),
+            dead_letter: table.dead_letter.map(|Text(queue)| queue),
         };
-        Self { pattern: pattern.0, redelivery }
+        let policy = Policy {
+            redelivery,
+            max_rate: table.max_rate.map(|Text(Rate(rate))| rate),
+            max_length: table.max_length.map(|Text(length)| length.get() as u64),
+            max_bytes: table.max_bytes.map(|Text(size)| usize::from(size) as u64),
+            overflow: table.overflow.map(|Text(overflow)| overflow),
+            lifetime: table.lifetime.map(|Text(Period(lifetime))| lifetime),
+            idle_timeout: table.idle_timeout.map(|Text(Period(timeout))| timeout),
+            retain: table.retain.map(|Text(count)| count),
+            duplicate_window: table.duplicate_window.map(|Text(window)| window),
+        };
+        (table.pattern.0, policy)
     }
 }

@@ -2,6 +2,7 @@
 
 mod file;
 mod options;
+mod route;
 #[cfg(test)]
 mod tests;
 
@@ -13,8 +14,10 @@ use tracing::level_filters::LevelFilter;
 
 use self::file::File;
 pub use self::options::{LogFormat, Options};
+#[cfg(test)]
+pub use self::tests::rules_of;
 use crate::auth::Password;
-use crate::model::{Limits, Policies, Zone};
+use crate::model::{Limits, Policies, Rules, Zone};
 
 pub struct Config {
     pub data_dir: PathBuf,
@@ -23,9 +26,9 @@ pub struct Config {
     pub generate_password: bool,
     pub log_format: LogFormat,
     pub log_level: LevelFilter,
-    pub limits: Limits,
+
     pub users: HashMap<String, Password>,
-    pub policies: Policies,
+    pub rules: Rules,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -64,9 +67,13 @@ impl Config {
             generate_password: options.generate_password.or(file.generate_password).unwrap_or(false),
             log_format: options.log.format.or(file.log.format).unwrap_or(LogFormat::Text),
             log_level: options.log.level.or(file.log.level).map_or(LevelFilter::INFO, |level| level.0),
-            limits: options.limits.over(file.limits.over(Limits::default())),
+
             users,
-            policies: Policies::new(file.policies.into_iter().map(Into::into).collect()),
+            rules: Rules {
+                limits: options.limits.over(file.limits.over(Limits::default())),
+                policies: Policies::new(file.policies.into_iter().map(Into::into).collect()),
+                routes: file.routes,
+            },
         })
     }
 }

@@ -10,7 +10,10 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, de};
 use tracing::level_filters::LevelFilter;
 
-use crate::model::{Count, DeadLetterQueue, Destination, Limits, Pattern, Zone, parse_duration};
+use crate::model::{
+    Count, DeadLetterQueue, Destination, Limits, Overflow, Pattern, Zone, parse_duration, parse_rate,
+};
+use crate::selector::Selector;
 
 #[derive(clap::Args, Default)]
 pub struct Options {
@@ -151,6 +154,13 @@ pub struct Multiplier(pub f64);
 #[derive(Clone)]
 pub struct Jitter(pub f64);
 
+#[derive(Clone)]
+pub struct Rate(pub f64);
+
+/// A duration above zero. Elsewhere zero often means "never", and here it would remove messages at once.
+#[derive(Clone)]
+pub struct Period(pub Duration);
+
 macro_rules! values {
     ($($value:ty: |$text:ident| $parse:expr;)*) => {
         $(impl Value for $value {
@@ -168,11 +178,40 @@ values! {
     Jitter: |text| crate::model::Redelivery::parse_jitter(text).map(Jitter);
     LevelFilter: |text| text.parse().map_err(|_| "is not off, error, warn, info or debug");
     Multiplier: |text| crate::model::Redelivery::parse_multiplier(text).map(Multiplier);
-    Pattern: |text| Destination::parse(text, None).map(Pattern);
+    Overflow: |text| parse_overflow(text).ok_or("is not refuse, dead-letter or drop");
+    Pattern: |text| parse_pattern(text);
+    Period: |text| parse_period(text);
+    Rate: |text| parse_rate(text).map(Rate);
+    Selector: |text| Selector::parse(text);
     Size: |text| parse_size(text).ok_or("is not a size above zero, such as 4096 or \"64 KiB\"");
     SocketAddr: |text| parse_address(text).ok_or("is not an address with a port, such as 127.0.0.1:61613");
+    String: |text| text.parse();
     Zone: |text| Zone::parse(text);
     std::num::NonZeroUsize: |text| text.parse().map_err(|_| "is not a whole number above zero");
+    usize: |text| text.parse().map_err(|_| "is not a whole number");
+}
+
+fn parse_overflow(text: &str) -> Option<Overflow> {
+    let words = [
+        ("refuse", Overflow::Refuse),
+        ("dead-letter", Overflow::DeadLetterOldest),
+        ("drop", Overflow::DropOldest),
+    ];
+    words.into_iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|(_, overflow)| overflow)
+}
+
+fn parse_pattern(text: &str) -> Result<Pattern, String> {
+    if text.contains(',') {
+        return Err("names more than one destination; write a table for each".into());
+    }
+    Destination::parse(text, None).map(Pattern).map_err(|error| error.to_string())
+}
+
+fn parse_period(text: &str) -> Result<Period, String> {
+    match parse_duration(text).map_err(|error| error.to_string())? {
+        Duration::ZERO => Err("is not above zero; leave the key out for no limit".into()),
+        period => Ok(Period(period)),
+    }
 }
 
 fn parse_size(text: &str) -> Option<Size> {

@@ -10,14 +10,18 @@ fn load(text: &str) -> Result<Config, String> {
     Config::load(options, |_| None).map_err(|error| error.to_string())
 }
 
+pub fn rules_of(text: &str) -> Rules {
+    load(text).unwrap().rules
+}
+
 const EXAMPLE: &str = include_str!("../../config/stompede.toml");
 
 #[test]
 fn the_example_shows_the_defaults() {
     let (example, defaults) = (load(EXAMPLE).unwrap(), load("").unwrap());
     assert_eq!(
-        (example.limits, example.listen, example.data_dir),
-        (defaults.limits, defaults.listen, defaults.data_dir)
+        (example.rules.limits, example.listen, example.data_dir),
+        (defaults.rules.limits, defaults.listen, defaults.data_dir)
     );
     assert!(example.users.is_empty());
 }
@@ -29,7 +33,7 @@ fn the_examples_disabled_lines_work_when_enabled() {
         EXAMPLE.lines().map(|line| if is_disabled(&line) { &line[1..] } else { line }).collect();
     let config = load(&lines.join("\n")).unwrap();
     assert_eq!((config.users.len(), config.timezone.name()), (2, "Europe/Berlin"));
-    assert_eq!(config.policies.redelivery(&Destination::queue("orders.new")).ordered, Some(true));
+    assert_eq!(config.rules.policies.of(&Destination::queue("orders.new")).redelivery.ordered, Some(true));
 }
 
 #[test]
@@ -44,7 +48,7 @@ fn the_most_specific_policy_wins_key_by_key_however_the_file_was_saved() {
         redelivery = { delay = 50, limit = 1, multiplier = 3 }
     "#;
     for text in [text.into(), format!("\u{feff}{}\r\n\r\n", text.replace('\n', "\r\n"))] {
-        let settings = load(&text).unwrap().policies.redelivery(&Destination::queue("a.b"));
+        let settings = load(&text).unwrap().rules.policies.of(&Destination::queue("a.b")).redelivery;
         let expected = (Some(Count::Unlimited), Some(Duration::from_millis(50)), Some(3.0));
         assert_eq!((settings.limit, settings.delay, settings.multiplier), expected);
     }

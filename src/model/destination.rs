@@ -5,6 +5,10 @@ use std::sync::Arc;
 
 use super::{ConnectionId, Serial};
 
+pub const ADVISORY_PREFIX: &str = "ActiveMQ.Advisory.";
+pub const STATISTICS_PREFIX: &str = "ActiveMQ.Statistics.";
+const MANAGEMENT: &str = "ActiveMQ.Scheduler.Management";
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Destination {
     pub kind: Kind,
@@ -27,6 +31,10 @@ pub enum DestinationError {
     TooLong,
     #[error("has an unknown prefix")]
     UnknownPrefix,
+    #[error("has a wildcard, and a message cannot be sent to a pattern")]
+    Wildcard,
+    #[error("is the broker's own, and holds no messages of others")]
+    Reserved,
 }
 
 impl Destination {
@@ -41,6 +49,8 @@ impl Destination {
     pub fn parse(text: &str, speaker: Option<ConnectionId>) -> Result<Self, DestinationError> {
         let text = text.trim();
         let (prefix, name) = match text.strip_prefix('/') {
+            // RabbitMQ's name for a queue that exists already.
+            Some(path) if path.starts_with("amq/queue/") => ("queue", &path["amq/queue/".len()..]),
             Some(path) => path.split_once('/').ok_or(DestinationError::UnknownPrefix)?,
             None => ("queue", text),
         };
@@ -65,9 +75,49 @@ impl Destination {
         }
     }
 
+    pub fn topic(name: &str) -> Self {
+        Self { kind: Kind::Topic, ..Self::queue(name) }
+    }
+
+    /// The topics that fill it, if it is a queue named `Consumer.NAME.VirtualTopic.TOPIC`.
+    pub fn virtual_topic(&self) -> Option<Pattern> {
+        let (consumer, topic) = self.name.strip_prefix("Consumer.")?.split_once('.')?;
+        (self.is_stored_queue() && consumer != "*" && topic.starts_with("VirtualTopic."))
+            .then(|| Pattern(Self::topic(topic)))
+    }
+
+    pub fn is_advisory(&self) -> bool {
+        self.kind == Kind::Topic && self.owner.is_none() && self.name.starts_with(ADVISORY_PREFIX)
+    }
+
+    pub fn is_management(&self) -> bool {
+        self.owner.is_none() && self.name.eq_ignore_ascii_case(MANAGEMENT)
+    }
+
+    pub fn is_statistics(&self) -> bool {
+        self.owner.is_none() && self.name.starts_with(STATISTICS_PREFIX)
+    }
+
+    /// Whether a message can be put in it, for a subscriber to get.
+    pub fn check_target(&self) -> Result<(), DestinationError> {
+        if self.name.contains(['*', '>']) && Pattern(self.clone()).has_wildcard() {
+            Err(DestinationError::Wildcard)
+        } else if self.is_advisory() || self.is_management() || self.is_statistics() {
+            Err(DestinationError::Reserved)
+        } else {
+            Ok(())
+        }
+    }
+
     /// Whether its messages outlive the broker.
     pub fn is_stored_queue(&self) -> bool {
         self.kind == Kind::Queue && self.owner.is_none()
+    }
+
+    /// Java's spelling, which ActiveMQ's selectors and statistics show.
+    pub fn uri(&self) -> String {
+        let scope = if self.owner.is_some() { "temp-" } else { "" };
+        [scope, if self.kind == Kind::Queue { "queue://" } else { "topic://" }, &self.name].concat()
     }
 
     /// What stands before the name. An owner sees its temporary destinations as it wrote them.
@@ -89,21 +139,53 @@ impl fmt::Display for Destination {
     }
 }
 
+/// As a composite destination is written.
+pub fn join<'a>(destinations: impl IntoIterator<Item = &'a Destination>) -> String {
+    destinations.into_iter().map(Destination::to_string).collect::<Vec<_>>().join(",")
+}
+
 /// A destination in whose dotted name `*` stands for one segment, and a final `>` for zero or more.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pattern(pub Destination);
 
 /// Ordered from vague to exact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Segment<'a> {
+pub enum Segment<'a> {
     Rest,
     Any,
     Literal(&'a str),
 }
 
+impl Segment<'_> {
+    pub const ANY: &'static str = "*";
+    pub const REST: &'static str = ">";
+}
+
 impl Pattern {
     pub fn has_wildcard(&self) -> bool {
-        self.segments().any(|segment| !matches!(segment, Segment::Literal(_)))
+        self.0.name.contains(['*', '>'])
+            && self.segments().any(|segment| !matches!(segment, Segment::Literal(_)))
+    }
+
+    /// A virtual topic's queue is one queue, even if it has a wildcard for its topics.
+    pub fn is_one_queue(&self) -> bool {
+        self.0.kind == Kind::Queue && (!self.has_wildcard() || self.0.virtual_topic().is_some())
+    }
+
+    pub fn is_one_topic(&self) -> bool {
+        self.0.kind == Kind::Topic && !self.has_wildcard()
+    }
+
+    pub fn may_match_advisories(&self) -> bool {
+        let mut segments = self.segments();
+        for name in ADVISORY_PREFIX.split_terminator('.') {
+            match segments.next() {
+                Some(Segment::Rest) => return self.0.owner.is_none(),
+                Some(segment) if segment == Segment::Any || segment == Segment::Literal(name) => {}
+                _ => return false,
+            }
+        }
+        self.0.owner.is_none() && segments.next().is_some()
     }
 
     pub fn matches(&self, destination: &Destination) -> bool {
@@ -132,8 +214,8 @@ impl Pattern {
     fn segments(&self) -> impl Iterator<Item = Segment<'_>> {
         let last = self.0.name.matches('.').count();
         self.0.name.split('.').enumerate().map(move |(index, segment)| match segment {
-            "*" => Segment::Any,
-            ">" if index == last => Segment::Rest,
+            Segment::ANY => Segment::Any,
+            Segment::REST if index == last => Segment::Rest,
             literal => Segment::Literal(literal),
         })
     }

@@ -1,6 +1,7 @@
 //! Identifiers. Their text holds no colon or backslash, which clients differ in unescaping.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::{JobKey, Timestamp};
@@ -45,8 +46,18 @@ pub struct ConnectionId(pub Serial);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueueId(pub Serial);
 
-/// A message's position in its queue.
+/// A message's position in its queue. The top byte is its lane, so that higher priorities sort first.
 pub type Seq = u64;
+
+/// The positions of the messages of one priority.
+pub fn lane_of_priority(priority: u8) -> Range<Seq> {
+    lane_of(Seq::from(9 - priority.min(9)) << 56)
+}
+
+pub fn lane_of(seq: Seq) -> Range<Seq> {
+    let start = seq >> 56 << 56;
+    start..start.saturating_add(1 << 56)
+}
 
 /// Numbers the deliveries of one run, so that the ACK of an earlier attempt is seen to be stale.
 pub type DeliveryTag = u64;

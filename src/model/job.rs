@@ -23,7 +23,11 @@ impl Job {
     }
 
     pub fn summary(&self) -> JobSummary {
-        JobSummary { id: self.id.clone(), key: self.key(), destination: self.message.destination.clone() }
+        JobSummary {
+            id: self.id.clone(),
+            key: self.key(),
+            destinations: self.message.destinations().cloned().collect(),
+        }
     }
 }
 
@@ -48,7 +52,7 @@ impl JobKey {
 pub struct JobSummary {
     pub id: JobId,
     pub key: JobKey,
-    pub destination: Destination,
+    pub destinations: Vec<Destination>,
 }
 
 /// When a SEND asks to be fired.

@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Destination, Headers, MessageId, Redelivery, Timestamp};
+use super::{ConnectionId, Destination, Headers, MessageId, Redelivery, Timestamp};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
     pub id: MessageId,
     pub destination: Destination,
+    /// The further members of a composite destination, until the message is routed.
+    pub also_to: Option<Arc<[Destination]>>,
+    pub sender: Option<ConnectionId>,
     /// When the broker received it.
     pub timestamp: Timestamp,
     pub expires: Option<Timestamp>,
@@ -21,6 +24,10 @@ pub struct Message {
     pub dead_letter: bool,
     /// Its `JMSXGroupID`.
     pub group: Option<Arc<str>>,
+    /// Its `_AMQ_LVQ_NAME`.
+    pub last_value: Option<Arc<str>>,
+    /// Its `_AMQ_DUPL_ID`. Only the SEND looks at it, so it is not stored.
+    pub duplicate_id: Option<Arc<str>>,
     /// What the SEND said about retries.
     pub redelivery: Option<Arc<Redelivery>>,
     /// What passes through to the consumer.
@@ -51,11 +58,49 @@ impl Message {
             persistence: Persistence::Implied,
             sized: false,
             dead_letter: false,
+            also_to: None,
+            sender: None,
             group: None,
+            last_value: None,
+            duplicate_id: None,
             redelivery: None,
             headers: Headers::default(),
             body: Bytes::new(),
         }
+    }
+
+    pub fn destinations(&self) -> impl Iterator<Item = &Destination> + Clone {
+        std::iter::once(&self.destination).chain(self.also_to.iter().flat_map(|more| more.iter()))
+    }
+
+    /// One of the broker's own, with a body in JSON.
+    pub fn json(destination: Destination, body: &impl serde::Serialize, timestamp: Timestamp) -> Self {
+        Self {
+            persistence: Persistence::Transient,
+            headers: [("content-type", "application/json")].into_iter().collect(),
+            body: serde_json::to_vec(body).expect("the broker's reports are plain data").into(),
+            ..Self::new(destination, timestamp)
+        }
+    }
+
+    pub fn address_to(&mut self, first: &Destination, others: &[Destination]) {
+        (self.destination, self.also_to) = (first.clone(), (!others.is_empty()).then(|| others.into()));
+    }
+
+    /// A copy for another destination, which says where the message was first sent.
+    pub fn redirected(&self, destination: &Destination) -> Self {
+        let mut copy = Self { destination: destination.clone(), also_to: None, ..self.clone() };
+        if copy.headers.get("original-destination").is_none() {
+            copy.headers.push("original-destination", &super::join(self.destinations()));
+        }
+        copy
+    }
+
+    /// Whether it is the last of its group, by a negative `JMSXGroupSeq`.
+    pub fn closes_group(&self) -> bool {
+        self.headers
+            .iter()
+            .any(|(name, value)| name.eq_ignore_ascii_case("JMSXGroupSeq") && value.trim().starts_with('-'))
     }
 
     pub fn is_persistent(&self) -> bool {

@@ -10,7 +10,10 @@ mod message;
 mod policy;
 mod reply;
 mod request;
+mod role;
+mod route;
 mod storage;
+mod subscription;
 mod time;
 
 pub use cron::*;
@@ -23,5 +26,16 @@ pub use message::*;
 pub use policy::*;
 pub use reply::*;
 pub use request::*;
+pub use role::*;
+pub use route::*;
 pub use storage::*;
+pub use subscription::*;
 pub use time::*;
+
+/// All that the configuration tells the broker.
+#[derive(Debug, Default)]
+pub struct Rules {
+    pub limits: Limits,
+    pub policies: Policies,
+    pub routes: Routes,
+}

@@ -85,10 +85,7 @@ pub enum DeadLetterError {
 impl DeadLetterQueue {
     pub fn parse(text: &str) -> Result<Self, DeadLetterError> {
         let queue = Destination::parse(text, None)?;
-        if !queue.is_stored_queue()
-            || queue.name.contains([',', '?'])
-            || Pattern(queue.clone()).has_wildcard()
-        {
+        if !queue.is_stored_queue() || queue.name.contains([',', '?']) || queue.check_target().is_err() {
             return Err(DeadLetterError::NotAQueue);
         }
         if queue.name.replace("{name}", "").contains(['{', '}']) {
@@ -110,27 +107,89 @@ impl Default for DeadLetterQueue {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// What the configuration says about a destination.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policy {
-    pub pattern: Pattern,
     pub redelivery: Redelivery,
+    /// Messages a second, for all of a queue's consumers together.
+    pub max_rate: Option<f64>,
+    pub max_length: Option<u64>,
+    pub max_bytes: Option<u64>,
+    pub overflow: Option<Overflow>,
+    /// Of a message that has no expiry of its own.
+    pub lifetime: Option<Duration>,
+    /// After this long without a consumer, a durable subscription or a virtual topic's queue is removed.
+    pub idle_timeout: Option<Duration>,
+    /// How many of a topic's last messages are kept for retroactive subscribers.
+    pub retain: Option<usize>,
+    pub duplicate_window: Option<Duration>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+/// What gives way when a queue is full.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Overflow {
+    #[default]
+    Refuse,
+    DeadLetterOldest,
+    DropOldest,
+}
+
+impl Policy {
+    fn or(self, fallback: &Self) -> Self {
+        Self {
+            redelivery: self.redelivery.or(&fallback.redelivery),
+            max_rate: self.max_rate.or(fallback.max_rate),
+            max_length: self.max_length.or(fallback.max_length),
+            max_bytes: self.max_bytes.or(fallback.max_bytes),
+            overflow: self.overflow.or(fallback.overflow),
+            lifetime: self.lifetime.or(fallback.lifetime),
+            idle_timeout: self.idle_timeout.or(fallback.idle_timeout),
+            retain: self.retain.or(fallback.retain),
+            duplicate_window: self.duplicate_window.or(fallback.duplicate_window),
+        }
+    }
+
+    /// The key and value of a limit that so many waiting messages and bytes would pass.
+    pub fn limit_passed_by(&self, messages: u64, bytes: u64) -> Option<(&'static str, u64)> {
+        let length = self.max_length.filter(|&limit| messages > limit).map(|limit| ("max_length", limit));
+        length.or(self.max_bytes.filter(|&limit| bytes > limit).map(|limit| ("max_bytes", limit)))
+    }
+}
+
+/// Of the policies that match a destination, the most specific wins, key by key.
+#[derive(Debug, Default)]
 pub struct Policies {
-    most_specific_last: Vec<Policy>,
+    most_specific_first: Vec<(Pattern, Policy)>,
 }
 
 impl Policies {
-    pub fn new(mut policies: Vec<Policy>) -> Self {
-        policies.sort_by(|a, b| a.pattern.specificity().cmp(&b.pattern.specificity()));
-        Self { most_specific_last: policies }
+    pub fn new(mut policies: Vec<(Pattern, Policy)>) -> Self {
+        policies.sort_by(|(a, _), (b, _)| a.specificity().cmp(&b.specificity()));
+        policies.reverse();
+        Self { most_specific_first: policies }
     }
 
-    /// Of the policies that match, the most specific wins, key by key.
-    pub fn redelivery(&self, destination: &Destination) -> Redelivery {
-        let matching =
-            self.most_specific_last.iter().rev().filter(|policy| policy.pattern.matches(destination));
-        matching.fold(Redelivery::default(), |settings, policy| settings.or(&policy.redelivery))
+    pub fn of(&self, destination: &Destination) -> Policy {
+        let matching = self.most_specific_first.iter().filter(|(pattern, _)| pattern.matches(destination));
+        matching.fold(Policy::default(), |merged, (_, policy)| merged.or(policy))
     }
+
+    /// One key, at next to no cost if no policy has it.
+    pub fn get<T>(&self, destination: &Destination, key: impl Fn(&Policy) -> Option<T>) -> Option<T> {
+        self.most_specific_first
+            .iter()
+            .find_map(|(pattern, policy)| key(policy).filter(|_| pattern.matches(destination)))
+    }
+
+    pub fn limits_any_queue(&self) -> bool {
+        self.most_specific_first.iter().any(|(_, policy)| policy.max_length.or(policy.max_bytes).is_some())
+    }
+}
+
+pub fn parse_rate(text: &str) -> Result<f64, &'static str> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|rate: &f64| *rate > 0.0 && rate.is_finite())
+        .ok_or("is not a rate above zero")
 }

@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::{
-    DeliveryTag, Destination, Headers, JobId, JobKey, Message, MessageId, Pattern, Redelivery, Refusal,
-    Timestamp, Timing,
+    DeliveryTag, Destination, DurableName, Headers, JobId, JobKey, Message, MessageId, Pattern, Redelivery,
+    Refusal, Subscription, SubscriptionName, Timestamp, Timing,
 };
 
 #[derive(Debug)]
@@ -19,12 +19,13 @@ pub enum Action {
     /// Takes effect now, or when the named transaction commits.
     Step(Step, Option<TransactionName>),
     Subscribe(Arc<Subscription>),
-    Unsubscribe(SubscriptionName),
+    Unsubscribe(Unsubscribe),
     Begin(TransactionName),
     Commit(TransactionName),
     Abort(TransactionName),
     BrowseJobs(Box<JobFilter>, Box<Listing>),
     RemoveJobs(Box<JobFilter>),
+    Statistics(Box<StatisticsRequest>),
     Disconnect,
     /// The client sent something unusable. The ERROR follows the replies to what came before.
     Refuse(Refusal),
@@ -35,7 +36,7 @@ pub enum Action {
 /// What can be part of a transaction.
 #[derive(Debug)]
 pub enum Step {
-    Send(Message),
+    Send(Arc<Message>),
     Schedule(Box<NewJob>),
     RemoveJob(JobId, Box<JobFilter>),
     Settle(Ticket, Verdict),
@@ -53,39 +54,21 @@ pub struct NewJob {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Subscription {
-    /// STOMP 1.0 and people who type leave it out.
-    pub id: Option<Box<str>>,
-    pub destination: Destination,
-    pub ack: AckMode,
-    pub prefetch: usize,
-    /// Messages a second.
-    pub max_rate: Option<f64>,
-    pub redelivery: Redelivery,
+pub enum Unsubscribe {
+    /// A durable subscription goes on collecting.
+    End(SubscriptionName),
+    /// Deletes a durable subscription, whether or not it is attached.
+    Delete(DurableName),
+    /// Deletes the durable subscription that is attached under this name.
+    DeleteAttached(SubscriptionName),
 }
 
-impl Subscription {
-    pub const DEFAULT_PREFETCH: usize = 1000;
-
-    pub fn name(&self) -> SubscriptionName {
-        self.id
-            .clone()
-            .map_or_else(|| SubscriptionName::Destination(self.destination.clone()), SubscriptionName::Id)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum SubscriptionName {
-    Id(Box<str>),
-    Destination(Destination),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AckMode {
-    Auto,
-    /// `client`: an ACK or NACK covers all earlier deliveries too.
-    Cumulative,
-    Individual,
+#[derive(Debug, PartialEq)]
+pub struct StatisticsRequest {
+    /// A pattern for the names of queues and topics alike. `None` asks for the broker's totals.
+    pub names: Option<Arc<str>>,
+    pub reply_to: Destination,
+    pub correlation_id: Option<Box<str>>,
 }
 
 /// How an ACK or NACK names its delivery.
@@ -122,10 +105,18 @@ pub struct JobFilter {
 }
 
 impl JobFilter {
-    pub fn matches(&self, id: &JobId, key: JobKey, destination: &Destination) -> bool {
+    pub fn matches<'a>(
+        &self,
+        id: &JobId,
+        key: JobKey,
+        destinations: impl IntoIterator<Item = &'a Destination>,
+    ) -> bool {
         self.id.as_ref().is_none_or(|wanted| wanted == id)
             && self.due.contains(&key.due)
-            && self.destination.as_ref().is_none_or(|pattern| pattern.matches(destination))
+            && self
+                .destination
+                .as_ref()
+                .is_none_or(|pattern| destinations.into_iter().any(|member| pattern.matches(member)))
     }
 }
 

@@ -1,12 +1,13 @@
 //! What the broker asks of its store, and what it gets back.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    ConnectionId, Destination, Epoch, Job, JobId, JobKey, JobSummary, Message, QueueId, Seq, Timestamp,
+    ConnectionId, Destination, Epoch, Job, JobId, JobKey, JobSummary, Message, QueueId, Role, Seq, Timestamp,
 };
 
 /// The store commits the changes as one, syncs, and then answers the reads.
@@ -18,15 +19,19 @@ pub struct Batch {
 
 #[derive(Clone, Debug)]
 pub enum Change {
-    PutQueue(QueueRecord),
+    PutQueue(Box<QueueRecord>),
     /// Forgets a queue that has nothing stored.
     DeleteQueue(QueueId),
-    /// Forgets a private queue with all that it holds.
+    /// Forgets a queue with all that it holds.
     DiscardQueue(QueueId),
     PutMessage(QueueId, Seq, Arc<Message>),
     DeleteMessage(QueueId, Seq),
     PutRetry(QueueId, Retry),
     DeleteRetry(QueueId, RetryKey),
+    SetLastValue(QueueId, Arc<str>, Option<LastValue>),
+    PutSighting(DuplicateKey, Sighting),
+    /// Allows the store to forget sightings whose window has ended by then.
+    PruneSightings(Timestamp),
     PutJob(Arc<Job>),
     DeleteJob(JobId, JobKey),
 }
@@ -35,28 +40,48 @@ pub enum Change {
 pub struct QueueRecord {
     pub id: QueueId,
     /// `None` for a private queue, which ends with its connection and is only paged to the store.
-    pub destination: Option<Destination>,
+    pub role: Option<Role>,
+    pub lanes: Vec<LaneRecord>,
+    pub retries: u64,
+    /// Of stored messages and retries, by [`Message::size`].
+    pub bytes: u64,
+    pub may_expire: bool,
+    pub holds_dead_letters: bool,
+    /// When its last consumer left.
+    pub idle_since: Option<Timestamp>,
+}
+
+/// The messages of one priority.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LaneRecord {
     pub next_seq: Seq,
-    /// Messages below this may have been delivered. None at or above it has been.
+    pub messages: u64,
+    /// Messages below this may have been delivered.
     pub delivery_mark: Seq,
+    /// So have these, and no others.
+    pub returned: Vec<Seq>,
     /// No message at or above this has a group.
     pub groups_below: Seq,
-    pub stored: Tally,
 }
 
-/// What a queue has in the store.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Tally {
-    pub messages: u64,
-    pub retries: u64,
-    /// Of both, by [`Message::size`].
-    pub bytes: u64,
+/// The newest message with one `_AMQ_LVQ_NAME`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LastValue {
+    pub seq: Seq,
+    /// Its size, while it waits in its lane.
+    pub waiting: Option<usize>,
 }
 
-impl Tally {
-    pub fn is_empty(&self) -> bool {
-        self.messages == 0 && self.retries == 0
-    }
+/// An `_AMQ_DUPL_ID` at one destination.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct DuplicateKey(pub Destination, pub Arc<str>);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sighting {
+    /// The end of the window in which another SEND is a duplicate.
+    pub until: Timestamp,
+    /// The job that the first SEND made.
+    pub job: Option<JobId>,
 }
 
 /// A message that has failed, and waits for its next attempt.
@@ -97,11 +122,13 @@ pub enum Place {
 pub enum Read {
     Backlog {
         queue: QueueId,
-        from: Seq,
+        reader: Reader,
+        seqs: Range<Seq>,
         bytes: usize,
     },
     Retries {
         queue: QueueId,
+        reader: Reader,
         from: RetryKey,
         bytes: usize,
     },
@@ -121,6 +148,15 @@ pub enum Read {
         id: JobId,
     },
     JobSummaries(Vec<JobId>),
+    Sightings(Vec<DuplicateKey>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reader {
+    /// One of the queue's own views.
+    View(u64),
+    /// The browser that this other queue belongs to.
+    Browser(QueueId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -132,17 +168,18 @@ pub enum JobReader {
 /// The answer to the [`Read`] of the same name.
 #[derive(Debug)]
 pub enum Page {
-    Queue(QueueId, QueuePage),
+    Queue(QueueId, Reader, QueuePage),
+    Parked { queue: QueueId, messages: Vec<(Seq, Arc<Message>)>, retries: Vec<Retry> },
     Jobs { reader: JobReader, span: Span<JobKey, Arc<Job>> },
     Job { reader: ConnectionId, job: Option<Arc<Job>> },
     JobSummaries(Vec<(JobId, Option<JobSummary>)>),
+    Sightings(Vec<(DuplicateKey, Option<Sighting>)>),
 }
 
 #[derive(Debug)]
 pub enum QueuePage {
-    Backlog(Vec<(Seq, Arc<Message>)>),
+    Backlog { from: Seq, messages: Vec<(Seq, Arc<Message>)> },
     Retries(Span<RetryKey, Retry>),
-    Parked { messages: Vec<(Seq, Arc<Message>)>, retries: Vec<Retry> },
 }
 
 /// Every item from the key `from` up to, and without, the key `next`.
@@ -164,6 +201,14 @@ impl<K: Ord + Copy, V> Span<K, V> {
 #[derive(Debug, Default)]
 pub struct Recovered {
     pub epoch: Epoch,
-    /// Each stored queue, with the group of each retry that holds one.
-    pub queues: Vec<(QueueRecord, Vec<Group>)>,
+    pub queues: Vec<RecoveredQueue>,
+    pub has_sightings: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct RecoveredQueue {
+    pub record: QueueRecord,
+    /// The group of each retry that holds one.
+    pub held_groups: Vec<Group>,
+    pub last_values: Vec<(Arc<str>, LastValue)>,
 }

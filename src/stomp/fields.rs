@@ -6,10 +6,24 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 
-use crate::model::{
-    ConnectionId, Count, DeadLetterQueue, Destination, Headers, Pattern, Redelivery, Refusal, Timestamp,
-    parse_duration,
-};
+use crate::model::{Count, DeadLetterQueue, Headers, Redelivery, Refusal, Timestamp, parse_duration};
+
+/// In bytes, of the names that the broker keeps in memory or repeats in each MESSAGE.
+pub const LONGEST_NAME: usize = 1000;
+
+/// By these, RabbitMQ's clients set what a policy sets here.
+pub const QUEUE_ARGUMENTS: [&str; 10] = [
+    "x-queue-name",
+    "x-message-ttl",
+    "x-expires",
+    "x-max-length",
+    "x-max-length-bytes",
+    "x-max-priority",
+    "x-overflow",
+    "x-dead-letter-exchange",
+    "x-dead-letter-routing-key",
+    "x-stream-offset",
+];
 
 pub struct Fields<'a> {
     left: Vec<Field<'a>>,
@@ -71,11 +85,22 @@ impl<'a> Fields<'a> {
         })
     }
 
-    /// Refuses a feature that would change who gets a message, unless its header turns it off.
+    pub fn is_on(&mut self, flag: &str) -> Result<bool, Refusal> {
+        Ok(self.option(flag).flag()? == Some(true))
+    }
+
     pub fn refuse_unsupported(&self, names: &[&str]) -> Result<(), Refusal> {
-        let is_off = |value: &str| ["", "false"].iter().any(|off| value.trim().eq_ignore_ascii_case(off));
-        let asked = names.iter().filter_map(|name| self.peek(name)).find(|field| !is_off(field.value));
-        asked.map_or(Ok(()), |field| Err(field.unsupported()))
+        names.iter().find_map(|name| self.peek(name)).map_or(Ok(()), |field| Err(field.unsupported()))
+    }
+
+    /// For flags that ask for something unsupported when they are true.
+    pub fn refuse_if_on(&mut self, flags: &[&str]) -> Result<(), Refusal> {
+        for field in flags.iter().filter_map(|flag| self.option(flag)) {
+            if Some(field).flag()? == Some(true) {
+                return Err(field.unsupported());
+            }
+        }
+        Ok(())
     }
 
     /// Takes the `redelivery-*` headers and `dead-letter-to`, and copies them to `kept`.
@@ -121,7 +146,7 @@ pub fn missing(name: &str) -> Refusal {
     )
 }
 
-fn has_prefix(text: &str, prefix: &str) -> bool {
+pub fn has_prefix(text: &str, prefix: &str) -> bool {
     text.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
 }
 
@@ -148,41 +173,10 @@ impl Field<'_> {
             )
         })
     }
-
-    pub fn pattern(self, speaker: ConnectionId) -> Result<Pattern, Refusal> {
-        // ActiveMQ's `?option=value` does nothing over STOMP.
-        let text = self.value.split('?').next().unwrap_or_default();
-        let advice = "Write /queue/NAME, /topic/NAME, /temp-queue/NAME or /temp-topic/NAME.";
-        let destination =
-            Destination::parse(text, Some(speaker)).map_err(|error| self.refuse(error, advice))?;
-        if destination.name.contains(',') {
-            return Err(self.refuse("is a composite, which is not supported", "Name one destination."));
-        }
-        Ok(Pattern(destination))
-    }
-
-    pub fn destination(self, speaker: ConnectionId) -> Result<Destination, Refusal> {
-        use crate::model::Kind::{Queue, Topic};
-
-        let pattern = self.pattern(speaker)?;
-        let Destination { kind, owner, name } = &pattern.0;
-        let feature = match (kind, owner) {
-            _ if name.contains(['*', '>']) && pattern.has_wildcard() => "a wildcard",
-            (Topic, None) if name.starts_with("VirtualTopic.") => "a virtual topic",
-            (Queue, None) if name.starts_with("Consumer.") && name.contains(".VirtualTopic.") => {
-                "a virtual topic's queue"
-            }
-            (Topic, None) if name.starts_with("ActiveMQ.Advisory.") => "an advisory topic",
-            (_, None) if name.starts_with("ActiveMQ.Statistics.") => "a statistics destination",
-            _ => return Ok(pattern.0),
-        };
-        Err(self
-            .refuse(format_args!("is {feature}, which is not supported"), "Name one plain queue or topic."))
-    }
 }
 
 /// Reads the value of a header that may be absent.
-pub trait OptionalField: Sized {
+pub trait OptionalField<'a>: Sized {
     fn parse<T, E: Display>(
         self,
         parser: impl Fn(&str) -> Result<T, E>,
@@ -190,6 +184,9 @@ pub trait OptionalField: Sized {
     ) -> Result<Option<T>, Refusal>;
 
     fn flag(self) -> Result<Option<bool>, Refusal>;
+
+    /// Any text of up to `bytes`.
+    fn short(self, bytes: usize) -> Result<Option<&'a str>, Refusal>;
 
     fn duration(self) -> Result<Option<Duration>, Refusal> {
         self.parse(
@@ -210,7 +207,17 @@ pub trait OptionalField: Sized {
     }
 }
 
-impl OptionalField for Option<Field<'_>> {
+impl<'a> OptionalField<'a> for Option<Field<'a>> {
+    fn short(self, bytes: usize) -> Result<Option<&'a str>, Refusal> {
+        match self {
+            Some(field) if field.value.len() > bytes => Err(field.refuse(
+                format_args!("is longer than {bytes} bytes"),
+                "Use a shorter value, such as a hash of this one.",
+            )),
+            _ => Ok(self.map(|field| field.value)),
+        }
+    }
+
     fn parse<T, E: Display>(
         self,
         parser: impl Fn(&str) -> Result<T, E>,

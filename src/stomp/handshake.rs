@@ -1,8 +1,9 @@
 //! CONNECT and CONNECTED.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::fields::{Fields, OptionalField};
+use super::fields::{Fields, LONGEST_NAME, OptionalField};
 use super::subscribe::max_rate;
 use super::{Command, Frame, Version, error_frame};
 use crate::model::{ConnectionId, Refusal};
@@ -18,6 +19,7 @@ pub struct Hello {
     pub version: Version,
     pub login: String,
     pub passcode: String,
+    pub client_id: Option<Arc<str>>,
     /// How often the client will send something.
     pub client_beat: Option<Duration>,
     /// How often the client wants to hear something.
@@ -55,6 +57,13 @@ impl Hello {
             version,
             login: credential("login"),
             passcode: credential("passcode"),
+            client_id: fields
+                .option("client-id")
+                .short(LONGEST_NAME)
+                .map_err(error)?
+                .map(str::trim)
+                .filter(|id| !id.is_empty())
+                .map(Arc::from),
             client_beat: beats.0,
             server_beat: beats.1,
             max_rate: max_rate(fields.option("consumerMaxRate")).map_err(error)?.flatten(),

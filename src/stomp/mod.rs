@@ -1,5 +1,6 @@
 //! The STOMP protocol: bytes to frames, frames to requests, and replies to bytes.
 
+mod address;
 mod codec;
 mod fields;
 mod frame;
@@ -19,4 +20,5 @@ pub use frame::{Command, Frame, Version};
 pub use handshake::{HEALTH_CHECK, Hello};
 pub use reply::{error_frame, receipt_frame, write_message_head};
 pub use request::Translator;
+pub use send::has_meaning_on_send;
 pub use write::FRAME_END;

@@ -12,6 +12,7 @@ use crate::model::{
 /// What gives one connection's frames their meaning.
 pub struct Translator {
     pub connection: ConnectionId,
+    pub client_id: Option<Arc<str>>,
     /// For subscriptions that give no `consumerMaxRate` of their own.
     pub max_rate: Option<f64>,
     /// For cron expressions that give no `schedule-timezone`.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::Translator;
 use super::fields::{Field, Fields, OptionalField, missing};
 use crate::model::{
-    Action, Count, Cron, Destination, Headers, JobFilter, JobId, JobKey, Listing, Refusal, Start, Step,
-    Timestamp, Timing, TransactionName, Zone,
+    Action, Count, Cron, Headers, JobFilter, JobId, JobKey, Listing, Refusal, Start, Step, Timestamp, Timing,
+    TransactionName, Zone,
 };
 
 /// With no period the repeats come all at once, so a large number would flood the disk.
@@ -16,10 +16,6 @@ const MAX_REPEAT_WITHOUT_PERIOD: u64 = 1000;
 const MAX_OVERLAPPING_SERIES: usize = 100;
 
 const MANAGEMENT_PREFIXES: [&str; 5] = ["ACTION_", "job", "schedule", "AMQ_", "redelivery-"];
-
-pub(super) fn is_management(destination: &Destination) -> bool {
-    destination.owner.is_none() && destination.name.eq_ignore_ascii_case("ActiveMQ.Scheduler.Management")
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Operation {
@@ -37,8 +33,10 @@ impl Translator {
     ) -> Result<Option<(Option<JobId>, Timing, Headers)>, Refusal> {
         let mut sent = Headers::default();
         let mut take = |name| fields.option(name).inspect(|field| sent.push(field.name, field.value));
-        let (delay, time, cron) =
-            (take("AMQ_SCHEDULED_DELAY"), take("AMQ_SCHEDULED_TIME"), take("AMQ_SCHEDULED_CRON"));
+        // The second spellings are RabbitMQ's and Artemis's.
+        let delay = take("AMQ_SCHEDULED_DELAY").or(take("x-delay"));
+        let time = take("AMQ_SCHEDULED_TIME").or(take("_AMQ_SCHED_DELIVERY"));
+        let cron = take("AMQ_SCHEDULED_CRON");
         let (period, repeat) = (take("AMQ_SCHEDULED_PERIOD"), take("AMQ_SCHEDULED_REPEAT"));
         let (zone, id) = (take("schedule-timezone"), take("schedule-id"));
         fields.refuse_unknown(&["AMQ_SCHEDULE"])?;
@@ -49,7 +47,7 @@ impl Translator {
                 .or(zone)
                 .map_or(Ok(None), |field| Err(field.refuse("has no schedule to apply to", advice)));
         }
-        if let (Some(time), Some(other)) = (time, delay.or(cron)) {
+        if let (Some(time), Some(other)) = (time, cron) {
             return Err(
                 time.refuse(format_args!("conflicts with {}", other.name), "Give only one of the two.")
             );
@@ -63,8 +61,9 @@ impl Translator {
             (Some(cron), _) => {
                 Start::Cron(parse_cron(cron, zone.unwrap_or_else(|| self.zone.clone()), now)?, wait)
             }
-            (None, Some(instant)) => Start::At(instant),
-            (None, None) => Start::After(wait),
+            // As in Artemis, a time wins over a delay unless it is zero.
+            (None, Some(instant)) if instant != Timestamp::ZERO || delay.is_none() => Start::At(instant),
+            (None, _) => Start::After(wait),
         };
         let count =
             repeat.parse(Count::parse, "Give the number of firings after the first, or -1 for ever.")?;
@@ -117,7 +116,7 @@ impl Translator {
             reply_to: fields
                 .option("reply-to")
                 .ok_or_else(|| missing("reply-to"))?
-                .destination(self.connection)?,
+                .target(self.connection)?,
             after: fields
                 .option("job-after")
                 .parse(cursor, "Give the job-cursor of the last reply that you saw.")?,

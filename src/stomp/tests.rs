@@ -124,7 +124,7 @@ proptest! {
 
     #[test]
     fn nonsense_is_refused_in_one_short_line(bytes in nonsense()) {
-        let translator = Translator { connection: ConnectionId(Serial::default()), max_rate: None, zone: Zone::UTC };
+        let translator = Translator { connection: ConnectionId(Serial::default()), client_id: None, max_rate: None, zone: Zone::UTC };
         for frame in decode(Version::V1_2, [&bytes[..]]).0 {
             _ = Hello::parse(&frame);
             if let crate::model::Action::Refuse(refusal) = translator.request(frame, Timestamp::from_millis(1 << 41)).action {

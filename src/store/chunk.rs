@@ -3,20 +3,23 @@
 //! A chunk is written once. Removing a message sets a bit beside it, and the last removal deletes both.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use super::key::{self, Fields};
+use super::pack::{Packing, Released, Unpacker};
 use super::record::{self, MessageRecord};
 use super::sled::PART_BYTES;
 use super::{Key, Result, Store, Writes, damaged};
-use crate::model::{Message, QueueId, Seq};
+use crate::model::{Message, QueueId, Seq, Serial};
 
 /// A bit for each message of a chunk.
 type Mask = u64;
 
+// The last byte of a key.
 const GONE: u8 = 0;
 const CONTENT: u8 = 1;
+const CONTENT_WITH_PACKED_BODIES: u8 = 2;
 
 #[derive(Clone, Copy)]
 struct Chunk {
@@ -25,8 +28,15 @@ struct Chunk {
     count: u8,
 }
 
+/// A chunk as the store has it.
+struct Stored {
+    chunk: Chunk,
+    content: u8,
+    gone: Mask,
+}
+
 impl Chunk {
-    /// Also returns which of the chunk's two keys it is.
+    /// Also returns which of the chunk's keys it is.
     fn from_key(queue: QueueId, key: &[u8]) -> Result<(Self, u8)> {
         let mut fields = Fields(key);
         let ([count, part], last) = (fields.bytes()?, fields.number()?);
@@ -36,94 +46,180 @@ impl Chunk {
     }
 
     fn key(self, part: u8) -> Key {
-        let mut key = key::message(self.queue, self.end() - 1);
+        let mut key = key::message(self.queue, self.seqs().end - 1);
         key.extend([self.count, part]);
         key
     }
 
-    fn end(self) -> Seq {
-        self.first + Seq::from(self.count)
+    fn seqs(self) -> Range<Seq> {
+        self.first..self.first + Seq::from(self.count)
     }
 
-    fn holds(self, (queue, seq): (QueueId, Seq)) -> bool {
-        queue == self.queue && (self.first..self.end()).contains(&seq)
+    fn bit(self, seq: Seq) -> Mask {
+        1 << (seq - self.first)
+    }
+
+    fn all(self) -> Mask {
+        Mask::MAX >> (Mask::BITS - u32::from(self.count))
     }
 }
 
-pub fn put(messages: BTreeMap<(QueueId, Seq), Arc<Message>>, writes: &mut Writes) {
-    let mut messages = messages.into_iter().peekable();
-    while let Some(((queue, first), message)) = messages.next() {
-        let mut chunk = Chunk { queue, first, count: 1 };
-        let mut value = Vec::new();
-        record::put_message(&message, &mut value);
-        // By what the last one took, the next is likely to fit in one part.
-        let mut overhead = value.len() - message.body.len();
-        while let Some((_, message)) = messages.next_if(|(place, message)| {
-            *place == (queue, chunk.end())
-                && u32::from(chunk.count) < Mask::BITS
-                && value.len() + overhead + message.body.len() < PART_BYTES
-        }) {
-            let before = value.len();
-            record::put_message(&message, &mut value);
-            overhead = value.len() - before - message.body.len();
-            chunk.count += 1;
+impl Stored {
+    /// The first chunk that ends at or after `seq`.
+    fn find(store: &dyn Store, queue: QueueId, seq: Seq) -> Result<Option<Self>> {
+        let mut gone = 0;
+        for key in store.keys(from(queue, seq), 2)? {
+            match Chunk::from_key(queue, &key)? {
+                (_, GONE) => gone = Fields(&store.get(&key)?.ok_or_else(lost)?).number()?,
+                (chunk, content) => return Ok(Some(Self { chunk, content, gone })),
+            }
         }
-        writes.insert(chunk.key(CONTENT), Some(value));
+        Ok(None)
+    }
+
+    fn remove(
+        self,
+        store: &dyn Store,
+        going: Mask,
+        released: &mut Released,
+        writes: &mut Writes,
+    ) -> Result<()> {
+        let Self { chunk, content, gone } = self;
+        if content == CONTENT_WITH_PACKED_BODIES {
+            let value = store.get(&chunk.key(content))?.ok_or_else(lost)?;
+            let mut records = value.as_slice();
+            for seq in chunk.seqs() {
+                let packed = MessageRecord::take(&mut records)?.packed();
+                packed
+                    .into_iter()
+                    .filter(|_| going & !gone & chunk.bit(seq) != 0)
+                    .for_each(|body| released.add(body));
+            }
+        }
+        if gone | going == chunk.all() {
+            writes.insert(chunk.key(content), None);
+            writes.extend((gone != 0).then(|| (chunk.key(GONE), None)));
+        } else {
+            writes.insert(chunk.key(GONE), Some((gone | going).to_be_bytes().into()));
+        }
+        Ok(())
     }
 }
 
-pub fn delete(store: &dyn Store, messages: BTreeSet<(QueueId, Seq)>, writes: &mut Writes) -> Result<()> {
+pub fn put(messages: &BTreeMap<(QueueId, Seq), Arc<Message>>, serial: &mut Serial, writes: &mut Writes) {
+    let is_one_queue =
+        messages.keys().next().map(|first| first.0) == messages.keys().next_back().map(|last| last.0);
+    let bodies = messages.values().map(|message| &message.body);
+    let packing = if is_one_queue { Packing::default() } else { Packing::new(bodies, serial, writes) };
+    let mut messages = messages.iter().peekable();
+    while let Some(&(&(queue, first), _)) = messages.peek() {
+        let (mut chunk, mut value, mut content) = (Chunk { queue, first, count: 0 }, Vec::new(), CONTENT);
+        while let Some(&(&place, message)) = messages.peek()
+            && place == (queue, chunk.seqs().end)
+            && u32::from(chunk.count) < Mask::BITS
+        {
+            let (packed, before) = (packing.find(&message.body), value.len());
+            let least =
+                message.headers.packed().len() + if packed.is_some() { 0 } else { message.body.len() };
+            // Leaves room for the record's other fields, so that a chunk is seldom more than one part.
+            if before > 0 && before + least + 100 > PART_BYTES {
+                break;
+            }
+            record::put_message(message, packed, &mut value);
+            content = if packed.is_some() { CONTENT_WITH_PACKED_BODIES } else { content };
+            chunk.count += 1;
+            messages.next();
+        }
+        writes.insert(chunk.key(content), Some(value));
+    }
+}
+
+pub fn delete(
+    store: &dyn Store,
+    messages: BTreeSet<(QueueId, Seq)>,
+    released: &mut Released,
+    writes: &mut Writes,
+) -> Result<()> {
     let mut messages = messages.into_iter().peekable();
     while let Some(&(queue, seq)) = messages.peek() {
-        let found =
-            store.keys(from(queue, seq), 1)?.pop().map(|key| Chunk::from_key(queue, &key)).transpose()?;
-        let (chunk, first_part) = found.filter(|(chunk, _)| chunk.holds((queue, seq))).ok_or_else(lost)?;
-        let stored_mask = if first_part == GONE { store.get(&chunk.key(GONE))? } else { None };
-        let mut gone = stored_mask.as_deref().map_or(Ok(0), |mask| Fields(mask).number())?;
-        while let Some((_, seq)) = messages.next_if(|&message| chunk.holds(message)) {
-            gone |= 1 << (seq - chunk.first);
+        let stored =
+            Stored::find(store, queue, seq)?.filter(|stored| stored.chunk.first <= seq).ok_or_else(lost)?;
+        let (chunk, mut going) = (stored.chunk, 0);
+        while let Some((_, seq)) =
+            messages.next_if(|(other, seq)| *other == queue && chunk.seqs().contains(seq))
+        {
+            going |= chunk.bit(seq);
         }
-        if gone.count_ones() < chunk.count.into() {
-            writes.insert(chunk.key(GONE), Some(gone.to_be_bytes().into()));
-        } else {
-            writes.insert(chunk.key(CONTENT), None);
-            writes.extend(stored_mask.map(|_| (chunk.key(GONE), None)));
-        }
+        stored.remove(store, going, released, writes)?;
     }
     Ok(())
 }
 
-/// The queue's messages from `start` on, until there are `bytes` of them.
-pub fn read(store: &dyn Store, queue: QueueId, start: Seq, bytes: usize) -> Result<Vec<(Seq, Arc<Message>)>> {
-    let (mut messages, mut size, mut gone): (Vec<(Seq, Arc<Message>)>, usize, Mask) = (Vec::new(), 0, 0);
-    store.scan(from(queue, start), &mut |key, mut value| {
+/// Deletes the queue's first chunks, up to `limit`, and returns whether that was all of them.
+pub fn sweep(
+    store: &dyn Store,
+    queue: QueueId,
+    limit: usize,
+    released: &mut Released,
+    writes: &mut Writes,
+) -> Result<bool> {
+    let mut next = 0;
+    for _ in 0..limit {
+        let Some(stored) = Stored::find(store, queue, next)? else { return Ok(true) };
+        let chunk = stored.chunk;
+        stored.remove(store, chunk.all(), released, writes)?;
+        next = chunk.seqs().end;
+    }
+    Ok(false)
+}
+
+/// The first of the queue's messages in `seqs`, until there are `bytes` of them.
+pub fn read(
+    store: &dyn Store,
+    queue: QueueId,
+    seqs: Range<Seq>,
+    bytes: usize,
+    unpacker: &mut Unpacker,
+) -> Result<Vec<(Seq, Arc<Message>)>> {
+    let (mut found, mut size, mut gone): (Vec<_>, usize, Mask) = (Vec::new(), 0, 0);
+    store.scan(from(queue, seqs.start), &mut |key, mut value| {
         let (chunk, part) = Chunk::from_key(queue, key)?;
         if part == GONE {
             gone = Fields(value).number()?;
             return Ok(ControlFlow::Continue(()));
         }
         let gone = std::mem::take(&mut gone);
-        for seq in chunk.first..chunk.end() {
+        for seq in chunk.seqs() {
             let record = MessageRecord::take(&mut value)?;
-            if seq >= start && gone >> (seq - chunk.first) & 1 == 0 {
-                let message = record.into_message();
-                size += message.size();
-                messages.push((seq, Arc::new(message)));
-                if size >= bytes {
-                    return Ok(ControlFlow::Break(()));
-                }
+            if seqs.contains(&seq) && gone & chunk.bit(seq) == 0 {
+                let (packed, message) = (record.packed(), record.into_message());
+                size += message.size() + packed.map_or(0, |body| body.length);
+                found.push((seq, message, packed));
+            }
+            if size >= bytes || seq + 1 >= seqs.end {
+                return Ok(ControlFlow::Break(()));
             }
         }
         Ok(ControlFlow::Continue(()))
     })?;
-    Ok(messages)
+
+    let complete = found.into_iter().map(|(seq, message, packed)| match packed {
+        Some(body) => Ok((seq, Arc::new(Message { body: unpacker.body(store, body)?, ..message }))),
+        None => Ok((seq, Arc::new(message))),
+    });
+    complete.collect()
 }
 
-pub fn get(store: &dyn Store, queue: QueueId, seq: Seq) -> Result<(Seq, Arc<Message>)> {
-    read(store, queue, seq, 1)?.pop().filter(|(found, _)| *found == seq).ok_or_else(lost)
+pub fn get(
+    store: &dyn Store,
+    queue: QueueId,
+    seq: Seq,
+    unpacker: &mut Unpacker,
+) -> Result<(Seq, Arc<Message>)> {
+    read(store, queue, seq..seq + 1, 1, unpacker)?.pop().ok_or_else(lost)
 }
 
-fn from(queue: QueueId, seq: Seq) -> std::ops::Range<Key> {
+fn from(queue: QueueId, seq: Seq) -> Range<Key> {
     key::message(queue, seq)..key::section(queue, key::MESSAGES + 1)
 }
 

@@ -4,8 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
 use super::key::{self, Fields};
-use super::{Error, Result, Store, Writes, chunk, read, record};
-use crate::model::{Batch, Change, Group, JobId, JobKey, Page, QueueId, Recovered};
+use super::pack::{Released, Unpacker};
+use super::{Error, Key, Result, Store, Writes, chunk, damaged, read, record, sighting};
+use crate::model::{
+    Batch, Change, JobId, JobKey, LastValue, Page, QueueId, QueueRecord, Recovered, RecoveredQueue, Serial,
+    Timestamp,
+};
 
 /// Raise it with any change that an older stompede would misread, and migrate in [`Database::open`].
 const FORMAT: u32 = 1;
@@ -14,8 +18,12 @@ const KEYS_PER_SWEEP: usize = 256;
 
 pub struct Database {
     store: Box<dyn Store>,
+    /// The last number given to a key that only has to be unique.
+    serial: Serial,
     /// Ended queues, whose contents are deleted a little with each commit.
     discarded: Vec<QueueId>,
+    /// So are the sightings that have ended by this time.
+    prune_by: Option<Timestamp>,
 }
 
 impl Database {
@@ -25,66 +33,66 @@ impl Database {
             Some(FORMAT) => {}
             Some(other) => return Err(Error::NewerFormat(other)),
         }
-        let mut recovered = Recovered { epoch: store.acquire()?, queues: Vec::new() };
-        let mut records = Vec::new();
-        store.scan(key::under(key::QUEUE_RECORDS), &mut |key, value| {
-            records.push(record::decode_queue(QueueId(Fields(key).serial()?), value)?);
-            Ok(ControlFlow::Continue(()))
+        let epoch = store.acquire()?;
+        let records = collect(&*store, key::QUEUE_RECORDS, |id, value| {
+            record::decode_queue(QueueId(Fields(id).serial()?), value)
         })?;
-        let mut database = Self { store, discarded: Vec::new() };
-        for record in records {
-            if record.destination.is_none() {
-                database.discarded.push(record.id);
-            } else {
-                let held =
-                    if record.stored.retries > 0 { database.held_groups(record.id)? } else { Vec::new() };
-                recovered.queues.push((record, held));
-            }
-        }
-        Ok((database, recovered))
-    }
-
-    fn held_groups(&self, queue: QueueId) -> Result<Vec<Group>> {
-        let mut groups = Vec::new();
-        self.store.scan(key::under(&key::section(queue, key::HOLDS)), &mut |_, mut value| {
-            groups.push(record::take::<Option<&str>>(&mut value)?.map(Into::into));
-            Ok(ControlFlow::Continue(()))
-        })?;
-        Ok(groups)
+        let (kept, garbage): (Vec<_>, Vec<_>) = records.into_iter().partition(|record| record.role.is_some());
+        let queues = kept.into_iter().map(|record| recover(&*store, record)).collect::<Result<_>>()?;
+        let has_sightings = !store.keys(key::under(key::SIGHTING_ENDS), 1)?.is_empty();
+        let discarded = garbage.iter().map(|record| record.id).collect();
+        let database = Self { store, serial: Serial { epoch, number: 0 }, discarded, prune_by: None };
+        Ok((database, Recovered { epoch, queues, has_sightings }))
     }
 
     /// After an error the store is in an unknown state, and must not be used again.
     pub fn execute(&mut self, batch: Batch) -> Result<Vec<Page>> {
-        let mut writes = Writes::new();
-        self.sweep(&mut writes)?;
-        self.translate(batch.changes, &mut writes)?;
+        let (mut writes, mut released) = (Writes::new(), Released::default());
+        self.sweep(&mut released, &mut writes)?;
+        self.translate(batch.changes, &mut released, &mut writes)?;
+        released.apply(&*self.store, &mut writes)?;
         if !writes.is_empty() {
             self.store.commit(writes)?;
         }
-        batch.reads.into_iter().map(|request| read::answer(&*self.store, request)).collect()
+        let mut unpacker = Unpacker::default();
+        batch.reads.into_iter().map(|request| read::answer(&*self.store, request, &mut unpacker)).collect()
     }
 
     /// Whether even an empty batch has work to do.
     pub fn has_garbage(&self) -> bool {
-        !self.discarded.is_empty()
+        !self.discarded.is_empty() || self.prune_by.is_some()
     }
 
-    fn sweep(&mut self, writes: &mut Writes) -> Result<()> {
+    fn sweep(&mut self, released: &mut Released, writes: &mut Writes) -> Result<()> {
         while let Some(&queue) = self.discarded.last()
             && writes.len() < KEYS_PER_SWEEP
+            && chunk::sweep(&*self.store, queue, KEYS_PER_SWEEP, released, writes)?
         {
-            let keys = self.store.keys(key::under(&key::queue_contents(queue)), KEYS_PER_SWEEP)?;
+            let mut keys = Vec::new();
+            for section in [key::HOLDS, key::RETRIES, key::LAST_VALUES] {
+                keys.extend(self.store.keys(key::under(&key::section(queue, section)), KEYS_PER_SWEEP)?);
+            }
             if keys.len() < KEYS_PER_SWEEP {
                 // Last of all, so that a restart finds what is left.
-                writes.insert(key::queue_record(queue), None);
+                keys.push(key::queue_record(queue));
                 self.discarded.pop();
             }
             writes.extend(keys.into_iter().map(|key| (key, None)));
         }
+        if let Some(now) = self.prune_by
+            && sighting::prune(&*self.store, now, writes)?
+        {
+            self.prune_by = None;
+        }
         Ok(())
     }
 
-    fn translate(&mut self, changes: Vec<Change>, writes: &mut Writes) -> Result<()> {
+    fn translate(
+        &mut self,
+        changes: Vec<Change>,
+        released: &mut Released,
+        writes: &mut Writes,
+    ) -> Result<()> {
         let (mut added, mut removed) = (BTreeMap::new(), BTreeSet::new());
         for change in changes {
             match change {
@@ -93,9 +101,7 @@ impl Database {
                 }
                 Change::DeleteQueue(queue) => _ = writes.insert(key::queue_record(queue), None),
                 Change::DiscardQueue(queue) => {
-                    // It may have no record yet, and what is stored without one would never be found.
-                    added.extract_if((queue, 0)..=(queue, u64::MAX), |_, _| true).count();
-                    writes.extract_if(key::under(&key::queue_contents(queue)), |_, _| true).count();
+                    writes.insert(key::queue_record(queue), Some(record::encode_garbage_queue()));
                     self.discarded.push(queue);
                 }
                 Change::PutMessage(queue, seq, message) => _ = added.insert((queue, seq), message),
@@ -116,6 +122,14 @@ impl Database {
                 Change::DeleteRetry(queue, retry) => {
                     writes.extend([(key::retry(queue, retry), None), (key::hold(queue, retry.seq), None)])
                 }
+                Change::SetLastValue(queue, name, value) => {
+                    writes.insert(
+                        key::last_value(queue, &name),
+                        value.map(|value| record::encode(&(value.seq, value.waiting))),
+                    );
+                }
+                Change::PutSighting(id, seen) => sighting::put(&id, &seen, self.serial.advance(), writes),
+                Change::PruneSightings(now) => self.prune_by = Some(now),
                 Change::PutJob(job) => {
                     writes.insert(key::job(job.key()), Some(record::encode_job(&job)));
                     writes.extend(
@@ -128,12 +142,37 @@ impl Database {
                 }
             }
         }
-        chunk::put(added, writes);
-        chunk::delete(&*self.store, removed, writes)
+        chunk::put(&added, &mut self.serial, writes);
+        chunk::delete(&*self.store, removed, released, writes)
     }
 }
 
 /// Most jobs fire once under a generated id, and need no index.
-fn index_key(id: &JobId, key: JobKey) -> Option<super::Key> {
+fn index_key(id: &JobId, key: JobKey) -> Option<Key> {
     (id.home() != Some(key)).then(|| key::job_index(id))
+}
+
+fn recover(store: &dyn Store, record: QueueRecord) -> Result<RecoveredQueue> {
+    let held_groups = collect(store, &key::section(record.id, key::HOLDS), |_, mut value| {
+        Ok(record::take::<Option<&str>>(&mut value)?.map(Into::into))
+    })?;
+    let last_values = collect(store, &key::section(record.id, key::LAST_VALUES), |name, mut value| {
+        let (seq, waiting) = record::take(&mut value)?;
+        Ok((str::from_utf8(name).map_err(damaged)?.into(), LastValue { seq, waiting }))
+    })?;
+    Ok(RecoveredQueue { record, held_groups, last_values })
+}
+
+/// Decodes all that is stored under a prefix, from the rest of each key and its value.
+fn collect<T>(
+    store: &dyn Store,
+    prefix: &[u8],
+    decode: impl Fn(&[u8], &[u8]) -> Result<T>,
+) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    store.scan(key::under(prefix), &mut |key, value| {
+        items.push(decode(&key[prefix.len()..], value)?);
+        Ok(ControlFlow::Continue(()))
+    })?;
+    Ok(items)
 }

@@ -7,29 +7,32 @@
 //! | `q` queue `h` seq | The group that a retry holds |
 //! | `q` queue `m` last-seq count `0` | A bit for each message of the chunk that has gone |
 //! | `q` queue `m` last-seq count `1` | A chunk of messages with consecutive seqs |
+//! | `q` queue `m` last-seq count `2` | The same, where some bodies are in packs |
 //! | `q` queue `r` due seq | A retry |
+//! | `q` queue `v` name | The newest message with a last-value name |
+//! | `b` serial `0` | How many stored messages refer to the pack |
+//! | `b` serial `1` | A pack of bodies that several queues share |
+//! | `d` destination NUL id | The sighting of a duplicate id |
+//! | `e` until serial | The `d` key of a sighting whose window ends then |
 //! | `i` job-id | The job's `j` key, unless that follows from its id |
 //! | `j` due serial | A job |
 
 use std::ops::Range;
 
 use super::{Key, Result, damaged};
-use crate::model::{JobId, JobKey, QueueId, RetryKey, Seq, Serial, Timestamp};
+use crate::model::{DuplicateKey, JobId, JobKey, QueueId, RetryKey, Seq, Serial, Timestamp};
 
 pub const FORMAT: &[u8] = b"F";
 pub const QUEUE_RECORDS: &[u8] = b"Q";
+pub const SIGHTING_ENDS: &[u8] = b"e";
 
 pub const HOLDS: u8 = b'h';
 pub const MESSAGES: u8 = b'm';
 pub const RETRIES: u8 = b'r';
+pub const LAST_VALUES: u8 = b'v';
 
 pub fn queue_record(queue: QueueId) -> Key {
     [QUEUE_RECORDS, &serial(queue.0)].concat()
-}
-
-/// Begins the key of everything that the queue holds.
-pub fn queue_contents(queue: QueueId) -> Key {
-    [b"q", &serial(queue.0)[..]].concat()
 }
 
 pub fn section(queue: QueueId, section: u8) -> Key {
@@ -47,6 +50,26 @@ pub fn hold(queue: QueueId, seq: Seq) -> Key {
 
 pub fn retry(queue: QueueId, key: RetryKey) -> Key {
     [&section(queue, RETRIES)[..], &key.due.0.to_be_bytes(), &key.seq.to_be_bytes()].concat()
+}
+
+pub fn last_value(queue: QueueId, name: &str) -> Key {
+    [&section(queue, LAST_VALUES), name.as_bytes()].concat()
+}
+
+pub fn pack_references(pack: Serial) -> Key {
+    [b"b", &serial(pack)[..], &[0]].concat()
+}
+
+pub fn pack(pack: Serial) -> Key {
+    [b"b", &serial(pack)[..], &[1]].concat()
+}
+
+pub fn sighting(DuplicateKey(destination, id): &DuplicateKey) -> Key {
+    format!("d{destination}\0{id}").into_bytes()
+}
+
+pub fn sighting_end(until: Timestamp, unique: Serial) -> Key {
+    [SIGHTING_ENDS, &until.0.to_be_bytes(), &serial(unique)].concat()
 }
 
 pub fn job(key: JobKey) -> Key {

@@ -8,8 +8,10 @@ mod database;
 mod key;
 #[cfg(test)]
 pub mod memory;
+mod pack;
 mod read;
 mod record;
+mod sighting;
 mod sled;
 #[cfg(test)]
 mod tests;

@@ -5,24 +5,28 @@ use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use super::key::{self, Fields};
-use super::{Key, Result, Store, chunk, record};
+use super::pack::Unpacker;
+use super::{Key, Result, Store, chunk, record, sighting};
 use crate::model::{Job, JobId, JobKey, Page, Place, QueueId, QueuePage, Read, Span};
 
-pub fn answer(store: &dyn Store, read: Read) -> Result<Page> {
+pub fn answer(store: &dyn Store, read: Read, unpacker: &mut Unpacker) -> Result<Page> {
     Ok(match read {
-        Read::Backlog { queue, from, bytes } => {
-            let messages =
-                Some(chunk::read(store, queue, from, bytes)?).filter(|messages| !messages.is_empty());
-            Page::Queue(queue, QueuePage::Backlog(messages.ok_or_else(chunk::lost)?))
+        Read::Backlog { queue, reader, seqs, bytes } => {
+            let from = seqs.start;
+            Page::Queue(
+                queue,
+                reader,
+                QueuePage::Backlog { from, messages: chunk::read(store, queue, seqs, bytes, unpacker)? },
+            )
         }
-        Read::Retries { queue, from, bytes } => {
+        Read::Retries { queue, reader, from, bytes } => {
             let range = key::retry(queue, from)..key::section(queue, key::RETRIES + 1);
             let decode =
                 |key, value: &[u8]| record::decode_retry(key, value).map(|it| (it.message.size(), it));
             let span = span(store, from, range, bytes, |key| Fields(key).retry_key(), decode)?;
-            Page::Queue(queue, QueuePage::Retries(span))
+            Page::Queue(queue, reader, QueuePage::Retries(span))
         }
-        Read::Parked { queue, places, bytes } => parked(store, queue, places, bytes)?,
+        Read::Parked { queue, places, bytes } => parked(store, queue, places, bytes, unpacker)?,
         Read::Jobs { reader, keys, bytes } => {
             let start = key::job(*keys.start());
             let range = start.clone()..key::after(&key::job(*keys.end())).max(start);
@@ -35,6 +39,10 @@ pub fn answer(store: &dyn Store, read: Read) -> Result<Page> {
             }
         }
         Read::Job { reader, id } => Page::Job { reader, job: job(store, &id)?.map(Arc::new) },
+        Read::Sightings(keys) => {
+            let find = |key| sighting::get(store, &key).map(|found| (key, found));
+            Page::Sightings(keys.into_iter().map(find).collect::<Result<_>>()?)
+        }
         Read::JobSummaries(ids) => {
             let summarise = |id: JobId| job(store, &id).map(|job| (id, job.map(|job| job.summary())));
             Page::JobSummaries(ids.into_iter().map(summarise).collect::<Result<_>>()?)
@@ -64,11 +72,17 @@ fn span<K: Ord + Copy, V>(
     Ok(Span { from, items, next: next.first().map(|key| parse_key(key)).transpose()? })
 }
 
-fn parked(store: &dyn Store, queue: QueueId, places: Vec<Place>, bytes: usize) -> Result<Page> {
+fn parked(
+    store: &dyn Store,
+    queue: QueueId,
+    places: Vec<Place>,
+    bytes: usize,
+    unpacker: &mut Unpacker,
+) -> Result<Page> {
     let (mut messages, mut retries, mut total) = (Vec::new(), Vec::new(), 0);
     for place in places {
         total += match place {
-            Place::Backlog(seq) => messages.push_mut(chunk::get(store, queue, seq)?).1.size(),
+            Place::Backlog(seq) => messages.push_mut(chunk::get(store, queue, seq, unpacker)?).1.size(),
             Place::Retry(key) => {
                 let value = store.get(&key::retry(queue, key))?.ok_or_else(chunk::lost)?;
                 retries.push_mut(record::decode_retry(key, &value)?).message.size()
@@ -78,7 +92,7 @@ fn parked(store: &dyn Store, queue: QueueId, places: Vec<Place>, bytes: usize) -
             break;
         }
     }
-    Ok(Page::Queue(queue, QueuePage::Parked { messages, retries }))
+    Ok(Page::Parked { queue, messages, retries })
 }
 
 fn job(store: &dyn Store, id: &JobId) -> Result<Option<Job>> {

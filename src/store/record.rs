@@ -10,12 +10,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::pack::Packed;
 use super::{Result, damaged};
 use crate::model::{
-    self, Attempts, ConnectionId, Count, Cron, DeadLetterQueue, Destination, Headers, Job, JobId, Kind,
-    Message, MessageId, Persistence, QueueId, Recurrence, Redelivery, Retry, RetryKey, Serial, Series, Tally,
-    Timestamp, Timetable, Zone,
+    self, Attempts, ConnectionId, Count, Cron, DeadLetterQueue, Destination, DurableName, Filter, Headers,
+    Job, JobId, Keeper, Kind, LaneRecord, Message, MessageId, Pattern, Persistence, QueueId, Recurrence,
+    Redelivery, Retry, RetryKey, Serial, Series, Timestamp, Timetable, Zone,
 };
+use crate::selector::Selector;
 
 pub fn encode(record: &impl Serialize) -> Vec<u8> {
     let mut out = Vec::new();
@@ -58,7 +60,7 @@ impl From<DestinationRecord<'_>> for Destination {
     }
 }
 
-/// The body follows it, as raw bytes.
+/// The body follows it, as raw bytes, unless it is in a pack.
 #[derive(Serialize, Deserialize)]
 struct MessageHead<'a> {
     id: (u32, u64),
@@ -87,9 +89,14 @@ enum Attribute<'a> {
     Ordered(bool),
     OnAbort(bool),
     DeadLetterQueue(&'a str),
+    Sender(u32, u64),
+    LastValue(&'a str),
+    AlsoTo(Vec<DestinationRecord<'a>>),
+    /// The pack's serial, and the body's offset in it.
+    Packed(u32, u64, usize),
 }
 
-pub fn put_message(message: &Message, out: &mut Vec<u8>) {
+pub fn put_message(message: &Message, packed: Option<Packed>, out: &mut Vec<u8>) {
     let own = [
         (message.persistence == Persistence::Transient).then_some(Attribute::Transient),
         (message.persistence == Persistence::Requested).then_some(Attribute::RequestedPersistent),
@@ -98,6 +105,10 @@ pub fn put_message(message: &Message, out: &mut Vec<u8>) {
         message.expires.map(|expires| Attribute::Expires(expires.0)),
         (message.priority != Message::DEFAULT_PRIORITY).then_some(Attribute::Priority(message.priority)),
         message.group.as_deref().map(Attribute::Group),
+        message.sender.map(|ConnectionId(sender)| Attribute::Sender(sender.epoch, sender.number)),
+        message.last_value.as_deref().map(Attribute::LastValue),
+        message.also_to.as_ref().map(|more| Attribute::AlsoTo(more.iter().map(Into::into).collect())),
+        packed.map(|Packed { pack, offset, .. }| Attribute::Packed(pack.epoch, pack.number, offset)),
     ];
     let redelivery = message.redelivery.iter().flat_map(|settings| {
         [
@@ -120,7 +131,9 @@ pub fn put_message(message: &Message, out: &mut Vec<u8>) {
         body_bytes: message.body.len(),
     };
     append(&head, out);
-    out.extend_from_slice(&message.body);
+    if packed.is_none() {
+        out.extend_from_slice(&message.body);
+    }
 }
 
 /// A stored message that has been found, but not yet copied out.
@@ -129,8 +142,22 @@ pub struct MessageRecord<'a>(MessageHead<'a>, &'a [u8]);
 impl<'a> MessageRecord<'a> {
     pub fn take(input: &mut &'a [u8]) -> Result<Self> {
         let head: MessageHead = take(input)?;
-        let body = input.split_off(..head.body_bytes).ok_or_else(|| damaged("a body is cut short"))?;
-        Ok(Self(head, body))
+        let mut record = Self(head, &[]);
+        if record.packed().is_none() {
+            record.1 =
+                input.split_off(..record.0.body_bytes).ok_or_else(|| damaged("a body is cut short"))?;
+        }
+        Ok(record)
+    }
+
+    /// Where the body is, if [`Self::into_message`] leaves it empty.
+    pub fn packed(&self) -> Option<Packed> {
+        self.0.attributes.iter().find_map(|attribute| match *attribute {
+            Attribute::Packed(epoch, number, offset) => {
+                Some(Packed { pack: Serial { epoch, number }, offset, length: self.0.body_bytes })
+            }
+            _ => None,
+        })
     }
 
     pub fn into_message(self) -> Message {
@@ -152,6 +179,14 @@ impl<'a> MessageRecord<'a> {
                 Attribute::Expires(instant) => message.expires = Some(Timestamp(instant)),
                 Attribute::Priority(priority) => message.priority = priority,
                 Attribute::Group(group) => message.group = Some(group.into()),
+                Attribute::Sender(epoch, number) => {
+                    message.sender = Some(ConnectionId(Serial { epoch, number }))
+                }
+                Attribute::LastValue(name) => message.last_value = Some(name.into()),
+                Attribute::AlsoTo(more) => {
+                    message.also_to = Some(more.into_iter().map(Destination::from).collect())
+                }
+                Attribute::Packed(..) => {}
                 Attribute::Delay(delay) => settings.delay = Some(Duration::from_micros(delay)),
                 Attribute::Multiplier(multiplier) => settings.multiplier = Some(multiplier),
                 Attribute::MaxDelay(delay) => settings.max_delay = Some(Duration::from_micros(delay)),
@@ -171,42 +206,96 @@ impl<'a> MessageRecord<'a> {
 struct QueueRecord<'a> {
     #[serde(borrow)]
     role: Role<'a>,
-    next_seq: u64,
-    delivery_mark: u64,
-    groups_below: u64,
-    messages: u64,
+    /// Next seq, messages, delivery mark, returned, groups below.
+    lanes: Vec<(u64, u64, u64, Vec<u64>, u64)>,
     retries: u64,
     bytes: u64,
+    may_expire: bool,
+    holds_dead_letters: bool,
+    idle_since: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
 enum Role<'a> {
-    /// Left over from a connection, and swept away at the next start.
-    Private,
+    /// To be swept away: it has been discarded, or is private and left over from the last run.
+    Garbage,
     Named(&'a str),
+    Durable {
+        client_id: Option<&'a str>,
+        name: &'a str,
+        topics: Vec<&'a str>,
+        selector: Option<&'a str>,
+    },
+}
+
+pub fn encode_garbage_queue() -> Vec<u8> {
+    encode(&QueueRecord {
+        role: Role::Garbage,
+        lanes: Vec::new(),
+        retries: 0,
+        bytes: 0,
+        may_expire: false,
+        holds_dead_letters: false,
+        idle_since: None,
+    })
 }
 
 pub fn encode_queue(queue: &model::QueueRecord) -> Vec<u8> {
-    let model::QueueRecord {
-        next_seq,
-        delivery_mark,
-        groups_below,
-        stored: Tally { messages, retries, bytes },
-        ..
-    } = *queue;
-    let role = queue.destination.as_ref().map_or(Role::Private, |destination| Role::Named(&destination.name));
-    encode(&QueueRecord { role, next_seq, delivery_mark, groups_below, messages, retries, bytes })
+    let role = match &queue.role {
+        Some(model::Role::Named(destination)) => Role::Named(&destination.name),
+        Some(model::Role::Subscription { topics, filter, keeper: Keeper::Durable(durable) }) => {
+            Role::Durable {
+                client_id: durable.client_id.as_deref(),
+                name: &durable.name,
+                topics: topics.iter().map(|topic| &*topic.0.name).collect(),
+                selector: filter.selector.as_deref().map(Selector::text),
+            }
+        }
+        _ => return encode_garbage_queue(),
+    };
+    let lanes = queue.lanes.iter().map(|lane| {
+        (lane.next_seq, lane.messages, lane.delivery_mark, lane.returned.clone(), lane.groups_below)
+    });
+    let model::QueueRecord { retries, bytes, may_expire, holds_dead_letters, idle_since, .. } = *queue;
+    encode(&QueueRecord {
+        role,
+        lanes: lanes.collect(),
+        retries,
+        bytes,
+        may_expire,
+        holds_dead_letters,
+        idle_since: idle_since.map(|since| since.0),
+    })
 }
 
 pub fn decode_queue(id: QueueId, mut value: &[u8]) -> Result<model::QueueRecord> {
-    let QueueRecord { role, next_seq, delivery_mark, groups_below, messages, retries, bytes } =
+    let QueueRecord { role, lanes, retries, bytes, may_expire, holds_dead_letters, idle_since } =
         take(&mut value)?;
-    let destination = match role {
-        Role::Private => None,
-        Role::Named(name) => Some(Destination::queue(name)),
+    let role = match role {
+        Role::Garbage => None,
+        Role::Named(name) => Some(model::Role::Named(Destination::queue(name))),
+        Role::Durable { client_id, name, topics, selector } => Some(model::Role::Subscription {
+            topics: topics.into_iter().map(|topic| Pattern(Destination::topic(topic))).collect(),
+            filter: Filter {
+                selector: selector.map(Selector::parse).transpose().map_err(damaged)?.map(Arc::new),
+                not_from: None,
+            },
+            keeper: Keeper::Durable(DurableName { client_id: client_id.map(Into::into), name: name.into() }),
+        }),
     };
-    let stored = Tally { messages, retries, bytes };
-    Ok(model::QueueRecord { id, destination, next_seq, delivery_mark, groups_below, stored })
+    let lanes = lanes.into_iter().map(|(next_seq, messages, delivery_mark, returned, groups_below)| {
+        LaneRecord { next_seq, messages, delivery_mark, returned, groups_below }
+    });
+    Ok(model::QueueRecord {
+        id,
+        role,
+        lanes: lanes.collect(),
+        retries,
+        bytes,
+        may_expire,
+        holds_dead_letters,
+        idle_since: idle_since.map(Timestamp),
+    })
 }
 
 /// The message follows it.
@@ -224,7 +313,7 @@ pub fn encode_retry(Retry { message, attempts, holds_group, .. }: &Retry) -> Vec
         holds_group: *holds_group,
     };
     let mut out = encode(&head);
-    put_message(message, &mut out);
+    put_message(message, None, &mut out);
     out
 }
 
@@ -276,7 +365,7 @@ pub fn encode_job(Job { id, timetable, message, headers, .. }: &Job) -> Vec<u8> 
             }
         }),
     });
-    put_message(message, &mut out);
+    put_message(message, None, &mut out);
     out
 }
 

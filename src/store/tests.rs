@@ -4,6 +4,7 @@ use std::time::Duration;
 use super::memory::MemoryStore;
 use super::*;
 use crate::model::*;
+use crate::selector::Selector;
 
 /// Runs a check on every implementation.
 fn on_each_store(check: impl Fn(Box<dyn Store>)) {
@@ -97,18 +98,27 @@ fn elaborate() -> Arc<Message> {
         sized: true,
         dead_letter: true,
         group: Some("g".into()),
+        also_to: Some([Destination::queue("b")].into()),
+        sender: Some(ConnectionId(Serial { epoch: 5, number: 6 })),
+        last_value: Some("v".into()),
+        duplicate_id: None,
         redelivery: Some(Arc::new(redelivery)),
         headers: [("name", "value")].into_iter().collect(),
         body: "\0body".into(),
     })
 }
 
+const DURABLE: QueueId = QueueId(Serial { epoch: 1, number: 3 });
+const READER: Reader = Reader::View(0);
+
 /// One of each kind of record.
 struct Sample {
-    queue: QueueRecord,
+    queues: Vec<RecoveredQueue>,
+    /// The last is in both queues, and has a body that is worth sharing.
     messages: Vec<(Seq, Arc<Message>)>,
     retry: Retry,
     job: Arc<Job>,
+    sighting: (DuplicateKey, Sighting),
 }
 
 fn sample() -> Sample {
@@ -118,17 +128,41 @@ fn sample() -> Sample {
         period: Duration::from_secs(2),
         repeat: Count::Finite(3),
     };
-    let transient = Message { persistence: Persistence::Transient, ..Message::clone(&plain("last")) };
-    Sample {
-        queue: QueueRecord {
-            id: QUEUE,
-            destination: Some(Destination::queue("a")),
+    let shared = Message {
+        persistence: Persistence::Transient,
+        body: vec![7; 128].into(),
+        ..Message::clone(&plain(""))
+    };
+    let named = QueueRecord {
+        id: QUEUE,
+        role: Some(Role::Named(Destination::queue("a"))),
+        lanes: vec![LaneRecord {
             next_seq: 10,
-            delivery_mark: 8,
+            messages: 2,
+            delivery_mark: 5,
+            returned: vec![7],
             groups_below: 8,
-            stored: Tally { messages: 2, retries: 1, bytes: 800 },
-        },
-        messages: vec![(7, elaborate()), (9, Arc::new(transient))],
+        }],
+        retries: 1,
+        bytes: 800,
+        may_expire: true,
+        holds_dead_letters: true,
+        idle_since: None,
+    };
+    let subscription = Role::Subscription {
+        topics: vec![Pattern(Destination::topic("t.>"))],
+        filter: Filter { selector: Some(Arc::new(Selector::parse("n > 1").unwrap())), not_from: None },
+        keeper: Keeper::Durable(DurableName { client_id: Some("app".into()), name: "mine".into() }),
+    };
+    let durable =
+        QueueRecord { id: DURABLE, role: Some(subscription), idle_since: Some(NOW), ..named.clone() };
+    let last_values = vec![("v".into(), LastValue { seq: 7, waiting: Some(272) })];
+    Sample {
+        queues: vec![
+            RecoveredQueue { record: named, held_groups: vec![Some("g".into())], last_values },
+            RecoveredQueue { record: durable, held_groups: vec![], last_values: vec![] },
+        ],
+        messages: vec![(7, elaborate()), (9, Arc::new(shared))],
         retry: Retry {
             key: RetryKey { due: NOW, seq: 6 },
             message: elaborate(),
@@ -142,41 +176,67 @@ fn sample() -> Sample {
             message: plain("job"),
             headers: [("AMQ_SCHEDULED_REPEAT", "3")].into_iter().collect(),
         }),
+        sighting: (
+            DuplicateKey(Destination::queue("a"), "id".into()),
+            Sighting { until: NOW, job: Some(JobId("mine".into())) },
+        ),
     }
 }
 
+fn commit(database: &mut Database, changes: impl IntoIterator<Item = Change>) {
+    database.execute(Batch { changes: changes.into_iter().collect(), reads: vec![] }).unwrap();
+}
+
 fn write_sample(store: Box<dyn Store>) -> Database {
-    let Sample { queue, messages, retry, job } = sample();
+    let Sample { queues, messages, retry, job, sighting } = sample();
     let (mut database, _) = Database::open(store).unwrap();
+    let copy = Change::PutMessage(DURABLE, 9, messages[1].1.clone());
     let messages = messages.into_iter().chain([(8, plain("gone"))]);
-    let changes = messages.map(|(seq, message)| Change::PutMessage(QUEUE, seq, message)).collect();
-    database.execute(Batch { changes, reads: vec![] }).unwrap();
-    let changes = vec![
+    commit(
+        &mut database,
+        messages.map(|(seq, message)| Change::PutMessage(QUEUE, seq, message)).chain([copy]),
+    );
+    let (name, value) = queues[0].last_values[0].clone();
+    let changes = [
         Change::DeleteMessage(QUEUE, 8),
         Change::PutRetry(QUEUE, retry),
         Change::PutJob(job),
-        Change::PutQueue(queue),
+        Change::SetLastValue(QUEUE, name, Some(value)),
+        Change::PutSighting(sighting.0, sighting.1),
     ];
-    database.execute(Batch { changes, reads: vec![] }).unwrap();
+    commit(
+        &mut database,
+        changes.into_iter().chain(queues.into_iter().map(|queue| Change::PutQueue(Box::new(queue.record)))),
+    );
     database
 }
 
+fn backlog(queue: QueueId) -> Read {
+    Read::Backlog { queue, reader: READER, seqs: 0..100, bytes: 1 << 20 }
+}
+
 fn assert_holds_sample(database: &mut Database) {
-    let Sample { messages, retry, job, .. } = sample();
+    let Sample { messages, retry, job, sighting, .. } = sample();
     let reads = vec![
-        Read::Backlog { queue: QUEUE, from: 0, bytes: 1 << 20 },
-        Read::Retries { queue: QUEUE, from: RetryKey::default(), bytes: 1 << 20 },
+        backlog(QUEUE),
+        backlog(DURABLE),
+        Read::Retries { queue: QUEUE, reader: READER, from: RetryKey::default(), bytes: 1 << 20 },
         Read::Job { reader: ConnectionId(Serial::default()), id: job.id.clone() },
+        Read::Sightings(vec![sighting.0.clone()]),
     ];
     match &database.execute(Batch { changes: vec![], reads }).unwrap()[..] {
         [
-            Page::Queue(_, QueuePage::Backlog(backlog)),
-            Page::Queue(_, QueuePage::Retries(retries)),
+            Page::Queue(.., QueuePage::Backlog { messages: backlog, .. }),
+            Page::Queue(.., QueuePage::Backlog { messages: copies, .. }),
+            Page::Queue(.., QueuePage::Retries(retries)),
             Page::Job { job: found, .. },
+            Page::Sightings(sightings),
         ] => {
-            assert_eq!(*backlog, messages);
+            assert_eq!((&backlog[..], &copies[..]), (&messages[..], &messages[1..]));
+            assert_eq!(backlog[1].1.body.as_ptr(), copies[0].1.body.as_ptr(), "a shared body is read once");
             assert_eq!(Vec::from_iter(retries.items.values()), [&retry]);
             assert_eq!(*found, Some(job));
+            assert_eq!(*sightings, [(sighting.0, Some(sighting.1))]);
         }
         other => panic!("{other:?}"),
     }
@@ -185,6 +245,34 @@ fn assert_holds_sample(database: &mut Database) {
 #[test]
 fn each_kind_of_record_is_read_as_it_was_written() {
     on_each_store(|store| assert_holds_sample(&mut write_sample(store)));
+}
+
+#[test]
+fn a_queue_can_be_read_in_the_batch_that_fills_and_discards_it() {
+    let (mut database, _) = Database::open(Box::new(MemoryStore::default())).unwrap();
+    let changes = vec![Change::PutMessage(QUEUE, 1, plain("brief")), Change::DiscardQueue(QUEUE)];
+    let parked = Read::Parked { queue: QUEUE, places: vec![Place::Backlog(1)], bytes: 1 };
+    assert_eq!(database.execute(Batch { changes, reads: vec![backlog(QUEUE), parked] }).unwrap().len(), 2);
+}
+
+#[test]
+fn what_is_discarded_or_pruned_leaves_nothing_behind() {
+    let store = MemoryStore::default();
+    let mut database = write_sample(Box::new(store.clone()));
+    let job = sample().job;
+    commit(
+        &mut database,
+        [
+            Change::DiscardQueue(QUEUE),
+            Change::DeleteJob(job.id.clone(), job.key()),
+            Change::DiscardQueue(DURABLE),
+            Change::PruneSightings(NOW),
+        ],
+    );
+    while database.has_garbage() {
+        commit(&mut database, []);
+    }
+    assert_eq!(Vec::from_iter(store.disk().data.keys()), [key::FORMAT]);
 }
 
 /// Each file has the keys and values that its format's first release wrote for the sample, in hex.
@@ -199,6 +287,6 @@ fn what_each_format_stored_opens_whole() {
     let store = MemoryStore::default();
     store.disk().data.extend(rows.map(|(key, value)| (unhex(key), unhex(value))));
     let (mut database, recovered) = Database::open(Box::new(store)).unwrap();
-    assert_eq!(recovered.queues, [(sample().queue, vec![Some("g".into())])]);
+    assert_eq!((recovered.queues, recovered.has_sightings), (sample().queues, true));
     assert_holds_sample(&mut database);
 }

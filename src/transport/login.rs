@@ -46,7 +46,7 @@ fn refuse<S: Stream>(wire: &mut Wire<S>, error: &Frame) {
 }
 
 async fn engine_answers(context: &Context) -> bool {
-    let mut link = context.engine.connect();
+    let mut link = context.engine.connect(None);
     link.submit(vec![Request { action: Action::Disconnect, receipt: Some(HEALTH_CHECK.into()) }], 0);
     matches!(link.replies().await.as_deref(), Some([Reply::Receipt(..), ..]))
 }

@@ -43,12 +43,17 @@ struct Session<'a, S> {
 
 /// Returns when all is written that can be.
 pub async fn run<S: Stream>(wire: &mut Wire<S>, hello: Hello, context: &Context) {
-    let link = context.engine.connect();
+    let link = context.engine.connect(hello.client_id.clone());
     debug!(login = hello.login, session = %link.id.0, "connected");
     wire.codec.log_in(hello.version);
     wire.push(&hello.connected(link.id));
     let mut session = Session {
-        translator: Translator { connection: link.id, max_rate: hello.max_rate, zone: context.zone.clone() },
+        translator: Translator {
+            connection: link.id,
+            client_id: hello.client_id.clone(),
+            max_rate: hello.max_rate,
+            zone: context.zone.clone(),
+        },
         heartbeat: Heartbeat::new(&hello),
         wire,
         link,
@@ -82,6 +87,7 @@ impl<S: Stream> Session<'_, S> {
             {
                 alarm.as_mut().reset(deadline);
             }
+            let mut has_rung = false;
             let Wire { input, writer, output, .. } = &mut *self.wire;
             tokio::select! {
                 // Writing first keeps the output short. The alarm is last, so that silence is real.
@@ -92,13 +98,13 @@ impl<S: Stream> Session<'_, S> {
                     None => return,
                 },
                 has_more = input.fill(), if reading => self.on_read(has_more),
-                () = &mut alarm, if deadline.is_some() => {}
+                () = &mut alarm, if deadline.is_some() => has_rung = true,
             }
             let now = Instant::now();
             if !reading {
                 self.heartbeat.last_read = now;
             }
-            self.keep_time(now, alarm.is_elapsed());
+            self.keep_time(now, has_rung);
         }
     }
 

@@ -203,6 +203,6 @@ proptest! {
             prop_assert_eq!(world.seen.contains_key(&name.to_string()), world.seen.contains_key(&format!("{name} twin")));
         }
         prop_assert!(world.sim.store_is_empty());
-        prop_assert_eq!(world.sim.broker.queues.resident_bytes(), 0);
+        prop_assert_eq!(world.sim.resident_bytes(), 0);
     }
 }

@@ -57,12 +57,12 @@ fn a_commit_is_whole_after_its_subscription_has_ended() {
 fn a_paged_backlog_keeps_its_order_and_stays_within_its_memory() {
     let mut sim = Sim::with_memory(64 << 10);
     sim.send_numbered(0..5000, |number| format!("destination:a|persistent:{}", number % 3 == 0));
-    assert!(sim.broker.queues.resident_bytes() <= 8 << 10);
+    assert!(sim.resident_bytes() <= 8 << 10);
 
     let client = sim.subscribe("destination:a");
     assert_eq!(sim.bodies(client), numbers(0..5000));
     assert!(sim.store_is_empty());
-    assert_eq!(sim.broker.queues.resident_bytes(), 0);
+    assert_eq!(sim.resident_bytes(), 0);
 }
 
 #[test]
@@ -159,16 +159,63 @@ fn each_removal_is_counted() {
         discarded: 1,
         stale_acks: 1,
         jobs_removed: 1,
+        enqueued: 5,
+        ..Counters::default()
     };
     assert_eq!(sim.broker.counters(), one_of_each);
 }
 
 #[test]
-fn an_unused_queue_costs_nothing() {
+fn unused_queues_leave_the_store_and_all_but_the_last_leave_memory() {
     let mut sim = Sim::new();
-    let client = sim.subscribe("destination:a");
-    sim.send("destination:a", "");
-    sim.request(client, "DISCONNECT", "");
+    let client = sim.subscribe("destination:/queue/>");
+    sim.send_numbered(0..3000, |number| format!("destination:a.{number}"));
+    assert_eq!(sim.take(client).len(), 3000);
     assert!(sim.store_is_empty());
-    assert_eq!(sim.broker.queues.count(), 0);
+    assert_eq!(sim.broker.queues.all().count(), 1024);
+    assert_eq!(sim.broker.consumers.values().map(|consumer| consumer.queues.len()).sum::<usize>(), 1024);
+}
+
+#[test]
+fn a_busy_subscription_does_not_starve_another_on_its_connection() {
+    let mut sim = Sim::new();
+    for queue in ["busy", "other"] {
+        (0..4).for_each(|_| _ = sim.send(&format!("destination:{queue}"), &"x".repeat(1 << 20)));
+    }
+    let client = sim.connect();
+    sim.client(client).stalled = true;
+    for queue in ["busy", "other"] {
+        sim.request(client, &format!("SUBSCRIBE|destination:{queue}"), "");
+    }
+    sim.client(client).stalled = false;
+    sim.settle();
+    let sources: Vec<_> =
+        sim.take(client).iter().map(|it| it.delivery.message.destination.name.to_string()).collect();
+    assert!(sources.len() == 8 && sources[..4].contains(&"other".into()), "{sources:?}");
+}
+
+#[test]
+fn what_a_consumer_gives_back_is_paged_and_keeps_its_order() {
+    let mut sim = Sim::with_memory(256 << 10);
+    sim.send_numbered(0..500, |_| format!("destination:a|padding:{}", "x".repeat(10_000)));
+    let first = sim.subscribe("destination:a|ack:client");
+    assert_eq!(sim.take(first).len(), 500);
+    sim.request(first, "DISCONNECT", "");
+    assert!(sim.resident_bytes() <= 256 << 10);
+
+    let second = sim.subscribe("destination:a");
+    let returned = sim.take(second);
+    assert_eq!(Vec::from_iter(returned.iter().map(|it| it.body())), numbers(0..500));
+    assert!(returned.iter().all(|it| it.delivery.redelivered && it.delivery.failures == 0));
+    assert!(sim.store_is_empty());
+}
+
+#[test]
+fn a_dead_letter_queue_under_a_policy_that_dead_letters_keeps_its_letters() {
+    let mut sim = Sim::with_config("[[policy]]\nmatch = '>'\nmax_length = 2\noverflow = 'dead-letter'");
+    sim.send_numbered(0..10, |_| "destination:a".into());
+    sim.advance(10);
+    sim.crash(0);
+    let dead = sim.subscribe("destination:ActiveMQ.DLQ");
+    assert_eq!(sim.bodies(dead), numbers(0..8));
 }

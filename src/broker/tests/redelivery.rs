@@ -82,12 +82,13 @@ fn the_count_and_due_time_survive_a_crash() {
 #[test]
 fn paged_retries_come_ahead_of_the_backlog() {
     let mut sim = Sim::with_memory(32 << 10);
-    sim.send_numbered(0..1500, |_| "destination:a".into());
+    sim.send_numbered(0..1000, |_| "destination:a".into());
     let failing = sim.subscribe("destination:a|ack:client");
     let last = sim.take(failing).pop().unwrap();
     sim.nack(failing, &last, "");
     sim.request(failing, "DISCONNECT", "");
-    assert!(sim.broker.queues.resident_bytes() <= 8 << 10);
+    sim.send_numbered(1000..1500, |_| "destination:a".into());
+    assert!(sim.resident_bytes() <= 8 << 10);
 
     sim.advance(1000);
     let client = sim.subscribe("destination:a");
@@ -113,7 +114,7 @@ fn a_dead_letter_is_retried_without_limit() {
     let mut sim = Sim::new();
     sim.send("destination:a|redelivery-limit:0|dead-letter-to:DLQ.{name}", "");
     let (client, dead) = (sim.subscribe(WORKER), sim.subscribe("destination:DLQ.a|ack:client"));
-    assert_eq!(waits(&mut sim, client, ""), []);
+    assert!(waits(&mut sim, client, "").is_empty());
     for failures in 0..20 {
         let letter = sim.take_one(dead);
         assert_eq!(letter.delivery.failures, failures);
@@ -149,7 +150,7 @@ fn a_free_group_is_found_behind_a_paged_one_that_waits() {
     let client = sim.subscribe(&format!("{WORKER}|redelivery-ordered:true"));
     let mut out = sim.take(client);
     assert_eq!(out.iter().map(Received::body).collect::<Vec<_>>(), ["0", "free"]);
-    assert!(sim.broker.queues.resident_bytes() <= 16 << 10);
+    assert!(sim.resident_bytes() <= 16 << 10);
 
     for number in 1..3000 {
         sim.ack(client, &out[0]);

@@ -230,3 +230,24 @@ fn a_job_ends_with_its_temporary_destination() {
     sim.advance(1000);
     assert!(sim.store_is_empty());
 }
+
+#[test]
+fn a_removal_ends_while_jobs_keep_arriving_ahead_of_it() {
+    let mut sim = Sim::new();
+    let (sender, manager, body) = (sim.connect(), sim.connect(), "x".repeat(10_000));
+    let burst = |sim: &mut Sim| {
+        (0..100).for_each(|_| sim.submit(sender, "SEND|destination:a|AMQ_SCHEDULED_DELAY:1h", &body))
+    };
+    (0..3).for_each(|_| burst(&mut sim));
+    sim.settle();
+    sim.submit(
+        manager,
+        "SEND|destination:/topic/ActiveMQ.Scheduler.Management|AMQ_SCHEDULER_ACTION:REMOVEALL|receipt:r",
+        "",
+    );
+    for _ in 0..20 {
+        burst(&mut sim);
+        sim.sync();
+    }
+    assert_eq!(sim.client(manager).receipts, [("r".into(), Outcome::Jobs(300))]);
+}

@@ -1,15 +1,15 @@
 //! Drives a broker as the engine would, one step at a time.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-
 use tokio_util::codec::Decoder;
 
 use crate::broker::{Broker, Input};
 use crate::model::{
-    Action, Batch, ConnectionId, Delivery, Limits, Outcome, Policies, Refusal, Reply, Request, Serial,
+    Action, Batch, ConnectionId, Delivery, Limits, Outcome, Refusal, Reply, Request, Rules, Serial,
     Timestamp, Zone,
 };
 use crate::stomp::{Codec, Translator, Version};
@@ -24,7 +24,8 @@ pub struct Sim {
     pub store: MemoryStore,
     pub now: Timestamp,
     database: Database,
-    limits: Limits,
+    /// Makes the rules for each start.
+    rules: Rc<dyn Fn() -> Rules>,
     /// With the store, and not yet synced.
     syncing: Option<Batch>,
     last_connection: Serial,
@@ -72,28 +73,25 @@ impl Sim {
     }
 
     pub fn with(limits: Limits) -> Self {
-        Self::open(MemoryStore::default(), limits, START)
+        Self::open(MemoryStore::default(), Rc::new(move || Rules { limits, ..Rules::default() }), START)
     }
 
-    fn open(store: MemoryStore, limits: Limits, now: Timestamp) -> Self {
+    pub fn with_config(text: &str) -> Self {
+        let text = text.to_owned();
+        Self::open(MemoryStore::default(), Rc::new(move || crate::config::rules_of(&text)), START)
+    }
+
+    fn open(store: MemoryStore, rules: Rc<dyn Fn() -> Rules>, now: Timestamp) -> Self {
         let (database, recovered) = Database::open(Box::new(store.clone())).unwrap();
         let last_connection = Serial { epoch: recovered.epoch, number: 0 };
-        let broker = Broker::new(recovered, limits, Policies::default(), now);
-        Self {
-            broker,
-            store,
-            now,
-            database,
-            limits,
-            syncing: None,
-            last_connection,
-            clients: BTreeMap::new(),
-        }
+        let broker = Broker::new(recovered, rules(), now);
+        Self { broker, store, now, database, rules, syncing: None, last_connection, clients: BTreeMap::new() }
     }
 
     /// Loses all that is not synced, and starts again after `downtime` milliseconds.
     pub fn crash(&mut self, downtime: u64) {
-        *self = Self::open(self.store.clone(), self.limits, self.now + Duration::from_millis(downtime));
+        *self =
+            Self::open(self.store.clone(), self.rules.clone(), self.now + Duration::from_millis(downtime));
     }
 
     /// The batch reaches the disk, but the broker never hears of it.
@@ -112,7 +110,7 @@ impl Sim {
     pub fn connect(&mut self) -> ConnectionId {
         let id = ConnectionId(self.last_connection.advance());
         self.clients.insert(id, Client::default());
-        self.input(Input::Opened(id));
+        self.input(Input::Opened(id, None));
         id
     }
 
@@ -122,11 +120,13 @@ impl Sim {
 
     /// Submits a frame, written as `COMMAND|name:value|name:value`, without running the store.
     pub fn submit(&mut self, id: ConnectionId, head: &str, body: &str) {
-        let mut codec = Codec::new(self.limits);
+        let mut codec = Codec::new(self.broker.rules.limits);
         codec.log_in(Version::V1_2);
         let text = format!("{}\n\n{body}\0", head.trim_end_matches('|').replace('|', "\n"));
         let frame = codec.decode(&mut BytesMut::from(text.as_str())).unwrap().unwrap();
-        let request = Translator { connection: id, max_rate: None, zone: Zone::UTC }.request(frame, self.now);
+        let request =
+            Translator { connection: id, client_id: Some("sim".into()), max_rate: None, zone: Zone::UTC }
+                .request(frame, self.now);
         self.input(Input::Requests(id, vec![request], 0));
     }
 
@@ -186,6 +186,10 @@ impl Sim {
 
     pub fn times(&mut self, id: ConnectionId) -> Vec<u64> {
         self.take(id).iter().map(|message| message.at).collect()
+    }
+
+    pub fn resident_bytes(&self) -> usize {
+        self.broker.queues.all().map(|queue| queue.resident_bytes()).sum()
     }
 
     /// Whether the store holds nothing but its format version.

@@ -26,6 +26,6 @@ mod scheduling;
 mod story;
 mod support;
 mod transactions;
-mod unsupported;
+
 mod users;
 mod wire;

@@ -96,7 +96,6 @@ fn headers_that_make_no_schedule_together_are_refused() {
         &[(REPEAT, "-1"), (PERIOD, "0")],
         &[(REPEAT, "1001")],
         &[(REPEAT, "-1"), (PERIOD, "1s"), (CRON, "* * * * *")],
-        &[(TIME, "4102444800000"), (DELAY, "1s")],
         &[(TIME, "4102444800000"), (CRON, "* * * * *")],
         &[("schedule-id", "no-timing")],
         &[("schedule-timezone", "Europe/Paris")],

@@ -1,11 +1,11 @@
-//! The ordered mode: while a message holds its group, the rest of that group is parked and the
-//! other groups pass.
+//! Keeps the order within each message group. While one message holds its group, the rest of that
+//! group is parked and the other groups pass.
 
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
-use super::entry::Entry;
+use crate::broker::entry::{Entry, Hold};
 use crate::model::{Group, Place, Seq};
 
 /// Past these a queue looks no further for a free group, and waits for one of those that it has.
@@ -26,12 +26,13 @@ pub struct Groups {
 #[derive(Default)]
 struct Held {
     /// More than one only if a NACK asked for order among messages that were already out.
-    holders: usize,
+    ordered: usize,
+    turns: Vec<Seq>,
     /// By `seq`.
     parked: VecDeque<Parked>,
 }
 
-pub enum Parked {
+enum Parked {
     Resident(Box<Entry>),
     Stored(Place),
 }
@@ -55,27 +56,57 @@ impl Groups {
         self.parked >= MAX_PARKED || self.held.len() >= MAX_HELD_GROUPS
     }
 
-    pub fn is_held(&self, group: &Group) -> bool {
-        self.held.contains_key(group)
+    /// Whether the message has to wait for another of its group.
+    pub fn blocks(&self, entry: &Entry) -> bool {
+        self.held.get(&entry.message.group).is_some_and(|held| {
+            let mut others = held.turns.iter().copied().chain(held.parked.front().map(Parked::seq));
+            entry.hold != Hold::Order && (held.ordered > 0 || others.any(|other| other < entry.seq))
+        })
     }
 
-    pub fn hold(&mut self, group: &Group) {
-        self.held.entry(group.clone()).or_default().holders += 1;
+    /// For a stored retry that holds its group.
+    pub fn recover_hold(&mut self, group: Group) {
+        self.held.entry(group).or_default().ordered += 1;
     }
 
-    /// Returns the group's next message, which then holds it.
-    pub fn release(&mut self, group: &Group) -> Option<Entry> {
-        self.held.get_mut(group)?.holders -= 1;
-        self.promote(group)
-    }
-
-    pub fn park(&mut self, group: &Group, message: Parked) {
-        if let Parked::Resident(entry) = &message {
-            self.resident_bytes += entry.message.size();
+    /// Returns the group's next message, if it is now its turn.
+    pub fn set_hold(&mut self, entry: &mut Entry, hold: Hold) -> Option<Entry> {
+        if entry.hold == hold {
+            return None;
         }
-        let parked = &mut self.held.entry(group.clone()).or_default().parked;
-        parked.insert(parked.partition_point(|other| other.seq() < message.seq()), message);
+        self.swap_hold(entry, hold);
+        self.promote(&entry.message.group)
+    }
+
+    fn swap_hold(&mut self, entry: &mut Entry, hold: Hold) -> &mut Held {
+        let held = self.held.entry(entry.message.group.clone()).or_default();
+        match std::mem::replace(&mut entry.hold, hold) {
+            Hold::None => {}
+            Hold::Turn => held.turns.retain(|&seq| seq != entry.seq),
+            Hold::Order => held.ordered -= 1,
+        }
+        match hold {
+            Hold::None => {}
+            Hold::Turn => held.turns.push(entry.seq),
+            Hold::Order => held.ordered += 1,
+        }
+        held
+    }
+
+    /// Keeps only the place if there is one, and else the entry. Returns as [`Self::set_hold`] does.
+    pub fn park(&mut self, mut entry: Entry, place: Option<Place>) -> Option<Entry> {
+        let (group, had_turn) = (entry.message.group.clone(), entry.hold == Hold::Turn);
         self.parked += 1;
+        self.resident_bytes += if place.is_none() { entry.message.size() } else { 0 };
+        let parked = &mut self.swap_hold(&mut entry, Hold::None).parked;
+        let index = parked.partition_point(|other| other.seq() < entry.seq);
+        parked.insert(index, place.map_or_else(|| Parked::Resident(Box::new(entry)), Parked::Stored));
+        if had_turn { self.promote(&group) } else { None }
+    }
+
+    pub fn resident(&self) -> impl Iterator<Item = &Entry> {
+        let parked = self.held.values().flat_map(|held| &held.parked);
+        parked.filter_map(|parked| if let Parked::Resident(entry) = parked { Some(&**entry) } else { None })
     }
 
     /// What to read, most wanted first, if it is time to.
@@ -113,13 +144,13 @@ impl Groups {
     }
 
     fn promote(&mut self, group: &Group) -> Option<Entry> {
-        let held = self.held.get_mut(group).filter(|held| held.holders == 0)?;
+        let held = self.held.get_mut(group).filter(|held| held.ordered == 0 && held.turns.is_empty())?;
         match held.parked.pop_front() {
             Some(Parked::Resident(entry)) => {
-                held.holders = 1;
+                held.turns.push(entry.seq);
                 self.parked -= 1;
                 self.resident_bytes -= entry.message.size();
-                return Some(Entry { holds_group: true, ..*entry });
+                return Some(Entry { hold: Hold::Turn, ..*entry });
             }
             Some(stored) => {
                 held.parked.push_front(stored);

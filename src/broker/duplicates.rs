@@ -1,0 +1,58 @@
+//! `_AMQ_DUPL_ID`: a destination takes a message with the same id once in a window of time.
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::lookups::duplicate_keys;
+use super::{Broker, Timer};
+use crate::model::{Change, DuplicateKey, JobId, Message, Sighting};
+
+const DEFAULT_WINDOW: Duration = Duration::from_secs(10 * 60);
+const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
+
+/// The ids of the steps that are about to take effect together, each with the job that it makes.
+pub type NewIds = HashMap<DuplicateKey, Option<JobId>>;
+
+/// Every destination has seen the id. With the job that the first SEND made.
+pub struct Duplicate(pub Option<JobId>);
+
+impl Broker {
+    /// Takes from a message the destinations that have seen its id, and notes it for the others.
+    pub(super) fn screen(
+        &self,
+        message: &mut Message,
+        job: Option<&JobId>,
+        new: &mut NewIds,
+    ) -> Result<(), Duplicate> {
+        let (mut unseen, mut first_job) = (Vec::new(), None);
+        for key in duplicate_keys(message) {
+            let stored = self.journal.lookups.sighting(&key).filter(|sighting| sighting.until > self.now);
+            match stored.map(|sighting| &sighting.job).or(new.get(&key)) {
+                Some(earlier) => first_job.clone_from(earlier),
+                None => {
+                    unseen.push(key.0.clone());
+                    new.insert(key, job.cloned());
+                }
+            }
+        }
+        let (first, rest) = unseen.split_first().ok_or(Duplicate(first_job))?;
+        message.address_to(first, rest);
+        Ok(())
+    }
+
+    pub(super) fn remember(&mut self, ids: NewIds) {
+        for (key, job) in ids {
+            let window =
+                self.rules.policies.get(&key.0, |policy| policy.duplicate_window).unwrap_or(DEFAULT_WINDOW);
+            self.journal.write(Change::PutSighting(key, Sighting { until: self.now + window, job }));
+            if !std::mem::replace(&mut self.has_sightings, true) {
+                self.prune_later();
+            }
+        }
+    }
+
+    pub(super) fn prune_later(&mut self) {
+        self.timers.insert((self.now + PRUNE_INTERVAL, Timer::Prune));
+    }
+}

@@ -1,0 +1,83 @@
+//! What a request has to know from the store before it can run: jobs by id, and duplicate ids.
+//!
+//! The answers are kept only for the turn in which they arrive, so memory does not follow the ids.
+
+use foldhash::HashMap;
+
+use crate::model::{Change, DuplicateKey, JobId, JobSummary, Message, Read, Sighting, Step};
+
+#[derive(Default)]
+pub struct Lookups {
+    pub jobs: HashMap<JobId, Option<JobSummary>>,
+    pub sightings: HashMap<DuplicateKey, Option<Sighting>>,
+}
+
+#[derive(Default)]
+pub struct Questions {
+    jobs: Vec<JobId>,
+    sightings: Vec<DuplicateKey>,
+}
+
+impl Questions {
+    pub fn add_step(&mut self, step: &Step) {
+        match step {
+            Step::Send(message) => self.add(None, Some(message)),
+            Step::Schedule(job) => self.add(job.id.as_ref(), Some(&job.message)),
+            Step::RemoveJob(id, _) => self.add(Some(id), None),
+            Step::Settle(..) => {}
+        }
+    }
+
+    pub fn into_reads(mut self) -> impl Iterator<Item = Read> {
+        self.jobs.sort();
+        self.jobs.dedup();
+        [Read::JobSummaries(self.jobs), Read::Sightings(self.sightings)].into_iter()
+    }
+
+    /// `job` is one that a step may replace or remove.
+    pub fn add(&mut self, job: Option<&JobId>, message: Option<&Message>) {
+        self.jobs.extend(job.cloned());
+        self.sightings.extend(message.into_iter().flat_map(duplicate_keys));
+    }
+}
+
+/// One for each destination, if the message has a duplicate id.
+pub fn duplicate_keys(message: &Message) -> impl Iterator<Item = DuplicateKey> {
+    let ids = message.duplicate_id.iter();
+    ids.flat_map(|id| message.destinations().map(|destination| DuplicateKey(destination.clone(), id.clone())))
+}
+
+impl Lookups {
+    pub fn is_empty(&self) -> bool {
+        self.jobs.is_empty() && self.sightings.is_empty()
+    }
+
+    pub fn answers(&self, questions: &Questions) -> bool {
+        questions.jobs.iter().all(|id| self.jobs.contains_key(id))
+            && questions.sightings.iter().all(|key| self.sightings.contains_key(key))
+    }
+
+    pub fn job(&self, id: &JobId) -> Option<&JobSummary> {
+        self.jobs.get(id)?.as_ref()
+    }
+
+    pub fn sighting(&self, key: &DuplicateKey) -> Option<&Sighting> {
+        self.sightings.get(key)?.as_ref()
+    }
+
+    /// Keeps the answers true.
+    pub fn note(&mut self, change: &Change) {
+        match change {
+            Change::PutJob(job) => correct(&mut self.jobs, &job.id, || Some(job.summary())),
+            Change::DeleteJob(id, _) => correct(&mut self.jobs, id, || None),
+            Change::PutSighting(key, seen) => correct(&mut self.sightings, key, || Some(seen.clone())),
+            _ => {}
+        }
+    }
+}
+
+fn correct<K: Eq + std::hash::Hash, V>(answers: &mut HashMap<K, V>, key: &K, truth: impl FnOnce() -> V) {
+    if let Some(answer) = answers.get_mut(key) {
+        *answer = truth();
+    }
+}

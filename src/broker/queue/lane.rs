@@ -1,0 +1,208 @@
+//! The messages of one priority that wait for their first turn: a head in memory, and the rest in
+//! the store. A view may take a message from anywhere in it.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use super::mark::{Mark, Outlook};
+use crate::broker::entry::Entry;
+use crate::broker::journal::{BatchNumber, Journal};
+use crate::model::{LaneRecord, Message, Place, Seq, lane_of};
+
+pub struct Lane {
+    pub next_seq: Seq,
+    /// How many of its messages are stored, whether they wait here or not.
+    pub stored: u64,
+    /// No message at or above this has a group.
+    pub groups_below: Seq,
+    pub mark: Mark,
+    head: VecDeque<Entry>,
+    head_bytes: usize,
+    /// How many messages follow the head. They are in the store only.
+    paged: u64,
+    paged_from: Seq,
+    /// Taken from among the paged ones. A page may still show these, and must not bring them back.
+    taken: HashSet<Seq>,
+    /// Those of them that have since been deleted, with the batch that does it.
+    deleted: VecDeque<(BatchNumber, Seq)>,
+    loading: Option<Loading>,
+}
+
+struct Loading {
+    bytes: usize,
+    /// The lane's end when the read began.
+    end: Seq,
+    /// Paged since then. Without them a queue under steady traffic would never catch up with its
+    /// tail, and so never get off the disk.
+    arrivals: Vec<Entry>,
+}
+
+impl Lane {
+    pub fn new(start: Seq) -> Self {
+        Self {
+            next_seq: start,
+            stored: 0,
+            groups_below: start,
+            mark: Mark::new(start),
+            head: VecDeque::new(),
+            head_bytes: 0,
+            paged: 0,
+            paged_from: start,
+            taken: HashSet::default(),
+            deleted: VecDeque::new(),
+            loading: None,
+        }
+    }
+
+    pub fn recover(record: &LaneRecord) -> Self {
+        let LaneRecord { next_seq, messages, groups_below, .. } = *record;
+        let mark = Mark::recover(record);
+        Self {
+            next_seq,
+            stored: messages,
+            paged: messages,
+            groups_below,
+            mark,
+            ..Self::new(lane_of(next_seq).start)
+        }
+    }
+
+    pub fn record(&mut self, outlook: Outlook) -> LaneRecord {
+        let (delivery_mark, returned) = self.mark.seal(outlook);
+        LaneRecord {
+            next_seq: self.next_seq,
+            messages: self.stored,
+            delivery_mark,
+            returned,
+            groups_below: self.groups_below,
+        }
+    }
+
+    pub fn confirm_record(&mut self, journal: &Journal) {
+        self.mark.confirm();
+        while let Some((_, seq)) = self.deleted.pop_front_if(|(batch, _)| journal.is_durable(*batch)) {
+            self.taken.remove(&seq);
+        }
+    }
+
+    pub fn seqs(&self) -> Range<Seq> {
+        lane_of(self.next_seq)
+    }
+
+    pub fn is_paged(&self) -> bool {
+        self.paged > 0
+    }
+
+    /// What waits below this is in the head.
+    pub fn head_end(&self) -> Seq {
+        if self.is_paged() { self.paged_from } else { self.next_seq }
+    }
+
+    pub fn head(&self) -> &VecDeque<Entry> {
+        &self.head
+    }
+
+    /// Where in the head the first message at or after `seq` is.
+    pub fn position(&self, seq: Seq) -> usize {
+        match self.head.front() {
+            Some(first) if first.seq < seq => self.head.partition_point(|entry| entry.seq < seq),
+            _ => 0,
+        }
+    }
+
+    /// In memory, or on their way there.
+    pub fn bytes(&self) -> usize {
+        self.head_bytes + self.loading.as_ref().map_or(0, |loading| loading.bytes)
+    }
+
+    pub fn push_resident(&mut self, entry: Entry) {
+        debug_assert!(!self.is_paged());
+        self.next_seq = entry.seq + 1;
+        self.push_head(entry);
+    }
+
+    /// The caller has stored the entry.
+    pub fn push_paged(&mut self, entry: Entry) {
+        self.paged_from = self.head_end();
+        self.paged += 1;
+        self.next_seq = entry.seq + 1;
+        if let Some(loading) = &mut self.loading {
+            loading.arrivals.push(entry);
+        }
+    }
+
+    pub fn take_from_head(&mut self, position: usize) -> Option<Entry> {
+        let entry = self.head.remove(position)?;
+        self.head_bytes -= entry.message.size();
+        if self.head.is_empty() {
+            self.head.shrink_to(4);
+        }
+        Some(entry)
+    }
+
+    pub fn take_paged(&mut self, seq: Seq) {
+        self.paged -= 1;
+        self.taken.insert(seq);
+    }
+
+    /// A stored message of this lane is deleted by the open batch.
+    pub fn note_deleted(&mut self, seq: Seq, journal: &Journal) {
+        self.stored -= 1;
+        if self.taken.contains(&seq) {
+            self.deleted.push_back((journal.open(), seq));
+        }
+    }
+
+    pub fn entry(&self, (seq, message): (Seq, Arc<Message>)) -> Entry {
+        Entry {
+            place: Some(Place::Backlog(seq)),
+            redelivered: self.mark.may_have_delivered(seq),
+            ..Entry::new(seq, message)
+        }
+    }
+
+    /// Whether a message that a page shows is one of the paged ones that wait.
+    pub fn is_still_paged(&self, seq: Seq) -> bool {
+        seq >= self.head_end() && !self.taken.contains(&seq)
+    }
+
+    /// Where to read a page of `bytes` from, if it is time to.
+    pub fn start_loading(&mut self, bytes: usize) -> Option<Seq> {
+        (self.is_paged() && self.loading.is_none() && self.head_bytes < bytes).then(|| {
+            self.loading = Some(Loading { bytes, end: self.next_seq, arrivals: Vec::new() });
+            self.paged_from
+        })
+    }
+
+    pub fn load(&mut self, page: Vec<(Seq, Arc<Message>)>) {
+        let Some(Loading { end, mut arrivals, .. }) = self.loading.take() else { return };
+        let end = page.last().map_or(end, |(seq, _)| seq + 1);
+        page.into_iter().for_each(|stored| self.page_in(self.entry(stored)));
+        self.paged_from = self.paged_from.max(end);
+        arrivals.retain(|entry| self.is_still_paged(entry.seq));
+        if arrivals.len() as u64 == self.paged {
+            arrivals.into_iter().for_each(|entry| self.page_in(entry));
+        }
+        assert!(
+            !self.is_paged() || self.paged_from < self.next_seq,
+            "the store lacks {} counted messages",
+            self.paged
+        );
+    }
+
+    fn page_in(&mut self, entry: Entry) {
+        if self.is_still_paged(entry.seq) {
+            self.paged -= 1;
+            self.paged_from = entry.seq + 1;
+            self.push_head(entry);
+        }
+    }
+
+    fn push_head(&mut self, entry: Entry) {
+        self.head_bytes += entry.message.size();
+        self.head.push_back(entry);
+    }
+}

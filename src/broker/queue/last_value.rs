@@ -1,0 +1,66 @@
+//! `_AMQ_LVQ_NAME`: a newer message replaces the waiting one with the same name.
+//!
+//! One that waits in its lane goes at once. One that has left it, with a consumer or as a retry, is
+//! stale, and goes when it would next be delivered.
+
+use super::{Fate, Queue};
+use crate::broker::entry::Entry;
+use crate::broker::journal::Journal;
+use crate::model::{Change, LastValue, Message, Place, Role, Seq};
+
+impl Queue {
+    pub fn last_value_name<'a>(&self, message: &'a Message) -> Option<&'a std::sync::Arc<str>> {
+        message.last_value.as_ref().filter(|_| matches!(self.role, Role::Named(_)))
+    }
+
+    pub fn is_stale(&self, seq: Seq, message: &Message) -> bool {
+        self.last_value_name(message)
+            .is_some_and(|name| self.last_values.get(name).is_none_or(|last| last.seq != seq))
+    }
+
+    /// The size of the message with this name, if one waits in its lane.
+    pub fn waiting_value(&self, name: &str) -> Option<usize> {
+        self.last_values.get(name)?.waiting
+    }
+
+    /// Returns whether the new entry has a name. It must then be stored, as its name is.
+    pub(super) fn replace_last_value(&mut self, entry: &Entry, journal: &mut Journal) -> bool {
+        let Some(name) = self.last_value_name(&entry.message) else { return false };
+        let value = LastValue { seq: entry.seq, waiting: Some(entry.message.size()) };
+        journal.write(Change::SetLastValue(self.id, name.clone(), Some(value)));
+        if let Some(LastValue { seq, waiting: Some(size) }) = self.last_values.insert(name.clone(), value) {
+            self.withdraw(seq);
+            self.forget(seq, Some(Place::Backlog(seq)), size, journal);
+            // Only the count matters, and the old one may be on disk.
+            self.casualties.push((Fate::Replaced, entry.message.clone()));
+        }
+        true
+    }
+
+    fn current_last_value(&mut self, entry: &Entry) -> Option<&mut LastValue> {
+        let name = self.last_value_name(&entry.message)?;
+        self.last_values.get_mut(name).filter(|last| last.seq == entry.seq)
+    }
+
+    pub(super) fn note_last_value_taken(&mut self, entry: &Entry) {
+        if let Some(last) = self.current_last_value(entry) {
+            last.waiting = None;
+        }
+    }
+
+    /// After a restart, what was taken is in its lane again, but a retry is not.
+    pub(super) fn note_last_value_retried(&mut self, entry: &Entry, journal: &mut Journal) {
+        if let Some((last, name)) =
+            self.current_last_value(entry).copied().zip(entry.message.last_value.clone())
+        {
+            journal.write(Change::SetLastValue(self.id, name, Some(last)));
+        }
+    }
+
+    pub(super) fn forget_last_value(&mut self, entry: &Entry, journal: &mut Journal) {
+        if let Some((_, name)) = self.current_last_value(entry).zip(entry.message.last_value.clone()) {
+            self.last_values.remove(&name);
+            journal.write(Change::SetLastValue(self.id, name, None));
+        }
+    }
+}

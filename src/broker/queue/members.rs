@@ -1,0 +1,178 @@
+//! A queue's consumers: whose turn it is, who has the queue to itself, and who has which group.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::hash::BuildHasher;
+
+use foldhash::HashMap;
+
+use super::view::ViewId;
+use crate::broker::consumer::ConsumerId;
+use crate::broker::entry::Entry;
+
+/// A group with nothing out is forgotten once at least this many new ones have come since its last
+/// message. It may then move to another consumer, which cannot harm its order.
+const REMEMBERED_GROUPS: usize = 1 << 15;
+
+#[derive(Clone, Copy)]
+pub struct Member {
+    pub consumer: ConsumerId,
+    pub view: ViewId,
+    pub priority: i32,
+    /// It named the queue, and did not just match it with a wildcard.
+    pub by_name: bool,
+}
+
+#[derive(Default)]
+pub struct Members {
+    all: HashMap<ConsumerId, Member>,
+    by_name: usize,
+    /// Those that may be able to take a message: by priority, and then next first.
+    rotation: VecDeque<Member>,
+    /// The oldest of them holds the queue.
+    exclusive: BTreeSet<ConsumerId>,
+    /// By the hash of the group's id, which may be long.
+    owners: HashMap<u64, Owner>,
+    new_groups: usize,
+    /// The next message of each group that another consumer has come across. None is empty.
+    inboxes: BTreeMap<ConsumerId, VecDeque<Entry>>,
+    inbox_bytes: usize,
+}
+
+#[derive(Default)]
+struct Owner {
+    consumer: Option<ConsumerId>,
+    out: u32,
+    is_recent: bool,
+}
+
+fn hash(group: &str) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(group)
+}
+
+impl Members {
+    pub fn count(&self) -> usize {
+        self.all.len()
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = ConsumerId> {
+        self.all.keys().copied()
+    }
+
+    pub fn has_any_by_name(&self) -> bool {
+        self.by_name > 0
+    }
+
+    /// Returns the messages that were kept for their groups' owners, and no longer are.
+    pub fn add(&mut self, member: Member, is_exclusive: bool) -> Vec<Entry> {
+        self.all.insert(member.consumer, member);
+        self.by_name += usize::from(member.by_name);
+        if !is_exclusive {
+            return Vec::new();
+        }
+        self.exclusive.insert(member.consumer);
+        self.inbox_bytes = 0;
+        std::mem::take(&mut self.inboxes).into_values().flatten().collect()
+    }
+
+    /// Also returns the messages that were kept for it.
+    pub fn remove(&mut self, id: ConsumerId) -> Option<(Member, Vec<Entry>)> {
+        let member = self.all.remove(&id)?;
+        self.by_name -= usize::from(member.by_name);
+        // Most seats are cleared as their turn comes, or ending many consumers would take quadratic time.
+        if self.rotation.len() > 2 * self.all.len() {
+            self.rotation.retain(|other| self.all.contains_key(&other.consumer));
+        }
+        self.exclusive.remove(&id);
+        Some((member, std::iter::from_fn(|| self.pop_inbox(id)).collect()))
+    }
+
+    /// Puts a member in the rotation, behind those of its priority.
+    pub fn seat(&mut self, id: ConsumerId) {
+        if let Some(&member) = self.all.get(&id) {
+            self.insert(member);
+        }
+    }
+
+    fn insert(&mut self, member: Member) {
+        match self.rotation.back() {
+            Some(last) if last.priority < member.priority => {
+                self.rotation
+                    .insert(self.rotation.partition_point(|other| other.priority >= member.priority), member);
+            }
+            _ => self.rotation.push_back(member),
+        }
+    }
+
+    pub fn seated(&self, index: usize) -> Option<Member> {
+        self.rotation.get(index).copied()
+    }
+
+    pub fn unseat(&mut self, index: usize) {
+        self.rotation.remove(index);
+    }
+
+    pub fn end_turn(&mut self, index: usize) {
+        if let Some(member) = self.rotation.remove(index) {
+            self.insert(member);
+        }
+    }
+
+    /// Whether an exclusive consumer keeps it from getting messages.
+    pub fn shuts_out(&self, id: ConsumerId) -> bool {
+        self.exclusive.first().is_some_and(|&holder| holder != id)
+    }
+
+    pub fn owner_of(&self, entry: &Entry) -> Option<Member> {
+        let group = entry.message.group.as_deref().filter(|_| self.exclusive.is_empty())?;
+        self.all.get(&self.owners.get(&hash(group))?.consumer?).copied()
+    }
+
+    /// The message goes out to the consumer, which from now on has its group.
+    pub fn note_out(&mut self, entry: &Entry, consumer: ConsumerId) {
+        let Some(group) = &entry.message.group else { return };
+        if self.new_groups == REMEMBERED_GROUPS {
+            self.new_groups = 0;
+            self.owners.retain(|_, owner| std::mem::take(&mut owner.is_recent) || owner.out > 0);
+        }
+        let owner = self.owners.entry(hash(group)).or_insert_with(|| {
+            self.new_groups += 1;
+            Owner::default()
+        });
+        *owner = Owner {
+            consumer: (!entry.message.closes_group()).then_some(consumer),
+            out: owner.out + 1,
+            is_recent: true,
+        };
+    }
+
+    pub fn note_back(&mut self, entry: &Entry) {
+        if let Some(owner) =
+            entry.message.group.as_deref().and_then(|group| self.owners.get_mut(&hash(group)))
+        {
+            owner.out -= 1;
+        }
+    }
+
+    pub fn inbox_bytes(&self) -> usize {
+        self.inbox_bytes
+    }
+
+    pub fn in_inboxes(&self) -> impl Iterator<Item = &Entry> {
+        self.inboxes.values().flatten()
+    }
+
+    pub fn push_inbox(&mut self, id: ConsumerId, entry: Entry) {
+        self.inbox_bytes += entry.message.size();
+        self.inboxes.entry(id).or_default().push_back(entry);
+    }
+
+    pub fn pop_inbox(&mut self, id: ConsumerId) -> Option<Entry> {
+        let inbox = self.inboxes.get_mut(&id)?;
+        let entry = inbox.pop_front()?;
+        if inbox.is_empty() {
+            self.inboxes.remove(&id);
+        }
+        self.inbox_bytes -= entry.message.size();
+        Some(entry)
+    }
+}

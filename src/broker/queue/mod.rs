@@ -1,0 +1,442 @@
+//! The one kind of queue. Behind a topic subscription, a temporary queue or a browser is a private
+//! one, which uses the store only to page.
+//!
+//! This file has how messages enter and leave, with the store kept in step. `next` decides which
+//! goes out next, and `upkeep` does what needs no consumer.
+
+mod groups;
+mod lane;
+mod last_value;
+mod mark;
+mod members;
+mod next;
+mod upkeep;
+mod view;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use self::groups::Groups;
+use self::lane::Lane;
+use self::mark::Outlook;
+pub use self::members::Member;
+use self::members::Members;
+pub use self::next::Offer;
+use self::upkeep::Expiry;
+use self::view::{Views, Wish};
+use super::consumer::ConsumerId;
+use super::entry::{Entry, Hold};
+use super::journal::{BatchNumber, Journal};
+use super::memory::Allowance;
+use super::rate::Pace;
+use crate::model::{
+    Change, Filter, LastValue, Message, Place, Policies, Policy, QueueId, QueueRecord, RecoveredQueue,
+    Redelivery, Retry, RetryKey, Role, Seq, Subscription, Timestamp, lane_of_priority,
+};
+
+pub struct Queue {
+    pub id: QueueId,
+    pub role: Role,
+    pub policy: Policy,
+    pub members: Members,
+    pub tally: Tally,
+    /// Messages that it has removed by itself, for the broker to count or dead-letter.
+    pub casualties: Vec<(Fate, Arc<Message>)>,
+    /// When its timer is set for.
+    pub alarm: Option<Timestamp>,
+    /// Its record in the store is out of date.
+    pub changed: bool,
+    /// It has to run again when the store has answered.
+    pub awaits_sync: bool,
+    /// A consumer that has found nothing might find something now.
+    pub stirred: bool,
+    /// Topics fill it with or without a consumer, so it exists even while it is empty.
+    pub is_pinned: bool,
+    pub stored_retries: u64,
+
+    /// Highest priority first.
+    lanes: Vec<Lane>,
+    /// Ahead of the lanes: what consumers gave back, and what has waited for its group.
+    front: BTreeMap<Seq, Entry>,
+    front_bytes: usize,
+    views: Views,
+    /// Retries that have been taken but are still stored, and must not be read a second time.
+    retries_out: HashSet<RetryKey>,
+    groups: Groups,
+    last_values: HashMap<Arc<str>, LastValue>,
+    pace: Option<Box<Pace>>,
+    expiry: Expiry,
+    /// It is over its limit, and waits for a page to see which messages are the oldest.
+    is_trimming: bool,
+    idle_since: Option<Timestamp>,
+    /// Some of its messages may be dead letters, which have nowhere further to go.
+    holds_dead_letters: bool,
+    has_record: bool,
+    stored_bytes: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    /// Every message that the queue is responsible for, whether waiting or out with a consumer.
+    pub held: u64,
+    pub held_bytes: u64,
+    pub out: u64,
+    pub out_bytes: u64,
+    // Since the queue was made or the broker started.
+    pub enqueued: u64,
+    pub acknowledged: u64,
+    pub expired: u64,
+}
+
+impl Tally {
+    pub fn waiting(&self) -> u64 {
+        self.held - self.out
+    }
+
+    pub fn waiting_bytes(&self) -> u64 {
+        self.held_bytes - self.out_bytes
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Fate {
+    Expired,
+    /// By a newer one with its last-value name.
+    Replaced,
+    /// With the policy's key.
+    Overflowed(&'static str),
+}
+
+/// What a queue needs from outside for one piece of work.
+pub struct Context<'a> {
+    pub now: Timestamp,
+    pub allowance: Allowance,
+    pub journal: &'a mut Journal,
+    pub policies: &'a Policies,
+}
+
+impl Queue {
+    pub fn new(id: QueueId, role: Role, policies: &Policies) -> Self {
+        let is_pinned = role.owner().is_none() && !role.topics().is_empty();
+        let policy = match &role {
+            Role::Named(destination) => policies.of(destination),
+            Role::Subscription { topics, .. } => {
+                topics.first().map(|topic| policies.of(&topic.0)).unwrap_or_default()
+            }
+            Role::Browser(_) => Policy::default(),
+        };
+        Self {
+            id,
+            role,
+            pace: policy.max_rate.map(|rate| Box::new(Pace::new(rate))),
+            policy,
+            members: Members::default(),
+            tally: Tally::default(),
+            casualties: Vec::new(),
+            alarm: None,
+            changed: is_pinned,
+            awaits_sync: false,
+            stirred: false,
+            lanes: Vec::new(),
+            front: BTreeMap::new(),
+            front_bytes: 0,
+            views: Views::new(false),
+            retries_out: HashSet::default(),
+            groups: Groups::default(),
+            last_values: HashMap::default(),
+            expiry: Expiry::default(),
+            is_trimming: false,
+            holds_dead_letters: false,
+            idle_since: None,
+            is_pinned,
+            has_record: false,
+            stored_retries: 0,
+            stored_bytes: 0,
+        }
+    }
+
+    pub fn recover(&mut self, RecoveredQueue { record, held_groups, last_values }: RecoveredQueue) {
+        self.lanes = record.lanes.iter().map(Lane::recover).collect();
+        (self.stored_retries, self.stored_bytes) = (record.retries, record.bytes);
+        self.tally = Tally { held: self.stored(), held_bytes: record.bytes, ..Tally::default() };
+        self.views = Views::new(record.retries > 0);
+        self.last_values = last_values.into_iter().collect();
+        (self.idle_since, self.holds_dead_letters) = (record.idle_since, record.holds_dead_letters);
+        (self.has_record, self.changed) = (true, false);
+        held_groups.into_iter().for_each(|group| self.groups.recover_hold(group));
+        // When the first one expires is not stored, so a sweep has to find out.
+        self.expiry.note(record.may_expire.then_some(Timestamp::ZERO));
+    }
+
+    /// A durable subscription keeps what it has collected when its topics or selector change.
+    /// Returns the old role.
+    pub fn change_role(&mut self, role: Role, policies: &Policies) -> Role {
+        let Self { role, policy, pace, .. } = Self::new(self.id, role, policies);
+        if policy != self.policy {
+            (self.policy, self.pace) = (policy, pace);
+        }
+        self.changed = true;
+        std::mem::replace(&mut self.role, role)
+    }
+
+    /// Whether its messages outlive the broker.
+    pub fn is_stored(&self) -> bool {
+        self.role.owner().is_none()
+    }
+
+    pub fn is_browser(&self) -> bool {
+        matches!(self.role, Role::Browser(_))
+    }
+
+    /// Nothing would be lost if it were removed, and made again when it is next named.
+    pub fn is_unused(&self) -> bool {
+        self.tally.held == 0
+            && !self.members.has_any_by_name()
+            && !self.changed
+            && !self.is_pinned
+            && self.alarm.is_none()
+    }
+
+    fn stored(&self) -> u64 {
+        self.stored_retries + self.lanes.iter().map(|lane| lane.stored).sum::<u64>()
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        self.stored_bytes
+    }
+
+    pub fn resident_bytes(&self) -> usize {
+        let lanes: usize = self.lanes.iter().map(Lane::bytes).sum();
+        lanes + self.front_bytes + self.views.bytes() + self.groups.bytes() + self.members.inbox_bytes()
+    }
+
+    /// A subscription to many topics retries each message by the policy of its own topic.
+    pub fn redelivery_policy(&self, message: &Message, policies: &Policies) -> Cow<'_, Redelivery> {
+        match &self.role {
+            Role::Subscription { topics, .. }
+                if topics.first().is_some_and(|topic| topic.0 != message.destination) =>
+            {
+                Cow::Owned(policies.of(&message.destination).redelivery)
+            }
+            _ => Cow::Borrowed(&self.policy.redelivery),
+        }
+    }
+
+    pub fn add_member(&mut self, consumer: ConsumerId, subscription: &Subscription, by_name: bool) {
+        // A subscription's own queue has been filtered on the way in.
+        let is_filtered = matches!(self.role, Role::Named(_)) && subscription.filter != Filter::default();
+        let wish = if is_filtered { Wish::Matching(subscription.filter.clone()) } else { Wish::All };
+        let view = self.views.open(wish, &self.front, self.stored_retries > 0);
+        let member = Member { consumer, view, priority: subscription.priority, by_name };
+        self.members
+            .add(member, subscription.exclusive)
+            .into_iter()
+            .for_each(|entry| self.put_in_front(entry));
+        self.changed |= self.idle_since.take().is_some();
+    }
+
+    pub fn remove_member(&mut self, consumer: ConsumerId) {
+        let Some((member, kept)) = self.members.remove(consumer) else { return };
+        self.views.close(member.view);
+        kept.into_iter().for_each(|entry| self.put_in_front(entry));
+        // With nobody to deliver to, the delivery mark needs no lead.
+        self.changed |= self.members.count() == 0 && self.has_record;
+    }
+
+    /// Nobody sees the message before batch `after` is synced.
+    pub fn push(&mut self, message: Arc<Message>, after: BatchNumber, context: &mut Context) {
+        if message.is_expired(context.now) {
+            self.tally.expired += 1;
+            return self.casualties.push((Fate::Expired, message));
+        }
+        let size = message.size();
+        // A browser's copies come in the order to show them in.
+        let priority = if self.is_browser() { Message::DEFAULT_PRIORITY } else { message.priority };
+        let index = self.lane_index(lane_of_priority(priority).start);
+        let mut entry = Entry { visible_after: after, ..Entry::new(self.lanes[index].next_seq, message) };
+        self.tally.held += 1;
+        self.tally.held_bytes += size as u64;
+        self.tally.enqueued += 1;
+        self.holds_dead_letters |= entry.message.dead_letter;
+        self.expiry.note(entry.message.expires);
+        let is_last_value = self.replace_last_value(&entry, context.journal);
+
+        let lane = &self.lanes[index];
+        let is_next = self.members.count() > 0 && lane.head().is_empty();
+        let fits = !lane.is_paged() && (is_next || self.resident_bytes() + size <= context.allowance.0);
+        if is_last_value || entry.message.is_persistent() && self.is_stored() {
+            entry.visible_after = context.journal.open();
+            self.store(&mut entry, context.journal);
+        } else if !fits {
+            self.store(&mut entry, context.journal);
+        }
+        let lane = &mut self.lanes[index];
+        if entry.message.group.is_some() {
+            lane.groups_below = entry.seq + 1;
+        }
+        if fits {
+            return lane.push_resident(entry);
+        }
+        self.views.iter_mut().for_each(|(_, view)| view.preview(lane, &entry, context.allowance.page()));
+        lane.push_paged(entry);
+    }
+
+    /// Makes the lane if it is the first message of its priority.
+    fn lane_index(&mut self, seq: Seq) -> usize {
+        let start = crate::model::lane_of(seq).start;
+        self.lanes.binary_search_by_key(&start, |lane| lane.seqs().start).unwrap_or_else(|index| {
+            self.lanes.reserve_exact(1);
+            self.lanes.insert(index, Lane::new(start));
+            index
+        })
+    }
+
+    fn lane(&mut self, seq: Seq) -> &mut Lane {
+        let index = self.lane_index(seq);
+        &mut self.lanes[index]
+    }
+
+    pub fn set_hold(&mut self, entry: &mut Entry, hold: Hold) {
+        if let Some(next) = self.groups.set_hold(entry, hold) {
+            self.put_in_front(next);
+        }
+    }
+
+    fn put_in_front(&mut self, entry: Entry) {
+        for (_, view) in self.views.iter_mut().filter(|(_, view)| view.wish.admits_entry(&entry)) {
+            view.front.insert(entry.seq);
+        }
+        self.expiry.note(entry.message.expires);
+        self.front_bytes += entry.message.size();
+        self.front.insert(entry.seq, entry);
+        self.stirred = true;
+    }
+
+    /// Puts a message that was out ahead of the lanes, in its old order.
+    pub fn give_back(&mut self, mut entry: Entry, context: &mut Context) {
+        if self.front_bytes + entry.message.size() > context.allowance.or_reserve() {
+            // A retry that is due has the same place in the order, and can be paged.
+            return self.retry_at(Timestamp::ZERO, entry, context);
+        }
+        self.recall(&mut entry);
+        self.lane(entry.seq).mark.note_returned(entry.seq);
+        self.put_in_front(Entry { redelivered: true, ..entry });
+    }
+
+    pub fn retry_at(&mut self, due: Timestamp, mut entry: Entry, context: &mut Context) {
+        self.recall(&mut entry);
+        self.unstore(entry.seq, entry.place, entry.message.size(), context.journal);
+        self.note_last_value_retried(&entry, context.journal);
+        self.expiry.note(entry.message.expires);
+        let Entry { seq, message, attempts, hold, .. } = entry;
+        let retry = Retry { key: RetryKey { due, seq }, message, attempts, holds_group: hold == Hold::Order };
+        self.stored_retries += 1;
+        self.stored_bytes += retry.message.size() as u64;
+        self.changed = true;
+        for (_, view) in self.views.iter_mut().filter(|(_, view)| view.wish.admits_retry(&retry)) {
+            view.retries.insert(retry.key, retry.clone(), context.allowance.0);
+        }
+        context.journal.write(Change::PutRetry(self.id, retry));
+    }
+
+    pub fn remove(&mut self, mut entry: Entry, journal: &mut Journal) -> Arc<Message> {
+        self.recall(&mut entry);
+        self.set_hold(&mut entry, Hold::None);
+        self.forget_last_value(&entry, journal);
+        self.forget(entry.seq, entry.place, entry.message.size(), journal);
+        entry.message
+    }
+
+    fn remove_as(&mut self, fate: Fate, entry: Entry, journal: &mut Journal) {
+        self.tally.expired += u64::from(matches!(fate, Fate::Expired));
+        let message = self.remove(entry, journal);
+        self.casualties.push((fate, message));
+    }
+
+    fn forget(&mut self, seq: Seq, place: Option<Place>, size: usize, journal: &mut Journal) {
+        self.unstore(seq, place, size, journal);
+        self.tally.held -= 1;
+        self.tally.held_bytes -= size as u64;
+        self.holds_dead_letters &= self.tally.held > 0;
+    }
+
+    /// The message is no longer with a consumer, if it was.
+    fn recall(&mut self, entry: &mut Entry) {
+        if std::mem::take(&mut entry.is_out) {
+            self.tally.out -= 1;
+            self.tally.out_bytes -= entry.message.size() as u64;
+            self.members.note_back(entry);
+        }
+    }
+
+    fn store(&mut self, entry: &mut Entry, journal: &mut Journal) -> Place {
+        self.lane(entry.seq).stored += 1;
+        self.stored_bytes += entry.message.size() as u64;
+        self.changed = true;
+        journal.write(Change::PutMessage(self.id, entry.seq, entry.message.clone()));
+        *entry.place.insert(Place::Backlog(entry.seq))
+    }
+
+    fn unstore(&mut self, seq: Seq, place: Option<Place>, size: usize, journal: &mut Journal) {
+        self.lane(seq).mark.forget(seq);
+        match place {
+            None => return,
+            Some(Place::Backlog(_)) => {
+                self.lane(seq).note_deleted(seq, journal);
+                journal.write(Change::DeleteMessage(self.id, seq));
+            }
+            Some(Place::Retry(key)) => {
+                self.stored_retries -= 1;
+                self.retries_out.remove(&key);
+                journal.write(Change::DeleteRetry(self.id, key));
+            }
+        }
+        self.stored_bytes -= size as u64;
+        self.changed = true;
+    }
+
+    /// Asks for a last record, if that can say more exactly what has been delivered.
+    pub fn prepare_for_shutdown(&mut self) {
+        self.changed |= self.has_record && self.lanes.iter().any(|lane| lane.mark.has_moved());
+    }
+
+    /// The last change of a batch that has changed the queue.
+    pub fn write_record(&mut self, is_last: bool, journal: &mut Journal) {
+        let outlook = match self.members.count() {
+            0 if is_last => Outlook::Shutdown,
+            0 => Outlook::NoConsumer,
+            _ => Outlook::Deliveries,
+        };
+        let record = QueueRecord {
+            id: self.id,
+            role: self.is_stored().then(|| self.role.clone()),
+            lanes: self.lanes.iter_mut().map(|lane| lane.record(outlook)).collect(),
+            retries: self.stored_retries,
+            bytes: self.stored_bytes,
+            may_expire: self.expiry.is_possible,
+            idle_since: self.idle_since,
+            holds_dead_letters: self.holds_dead_letters,
+        };
+        let needs_record = self.is_pinned || self.stored() > 0;
+        if needs_record {
+            journal.write(Change::PutQueue(Box::new(record)));
+        } else if self.has_record {
+            journal.write(Change::DeleteQueue(self.id));
+        }
+        (self.has_record, self.changed) = (needs_record, false);
+    }
+
+    pub fn confirm_record(&mut self, journal: &Journal) {
+        self.lanes.iter_mut().for_each(|lane| lane.confirm_record(journal));
+    }
+
+    /// Ends the queue, with all that it holds.
+    pub fn discard(self, journal: &mut Journal) {
+        if self.has_record || self.stored() > 0 {
+            journal.write(Change::DiscardQueue(self.id));
+        }
+    }
+}

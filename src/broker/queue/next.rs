@@ -1,0 +1,248 @@
+//! Which message is next, and reading ahead for it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::view::{Finding, ViewId, WHOLE};
+use super::{Context, Fate, Member, Queue};
+use crate::broker::entry::{Entry, Hold};
+use crate::broker::journal::Journal;
+use crate::model::{Message, QueuePage, Read, Reader, Retry, Seq, Timestamp};
+
+pub enum Offer {
+    /// It stays the queue's until [`Queue::remove`].
+    Message(Entry),
+    /// The next message was of another consumer's group, and is kept for that one.
+    Passed,
+    Nothing,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    /// By priority, and retries only when they are due.
+    Deliver,
+    /// The oldest, of any priority.
+    Evict,
+    Expire,
+}
+
+/// Why a view has no message to give.
+#[derive(PartialEq)]
+pub(super) enum Lull {
+    Empty,
+    /// There may be one once the store has answered.
+    Waiting,
+}
+
+impl Queue {
+    /// Whether one consumer finding nothing means that no other will find anything.
+    pub fn is_same_for_all(&self) -> bool {
+        self.views.is_only_whole() && self.members.inbox_bytes() == 0
+    }
+
+    /// When the queue's own rate allows the next delivery, if that is later.
+    pub fn paced_until(&mut self, now: Timestamp) -> Option<Timestamp> {
+        self.pace.as_mut().map(|pace| pace.not_before(now)).filter(|&next| next > now)
+    }
+
+    pub fn next_for(&mut self, member: Member, context: &mut Context) -> Offer {
+        loop {
+            let kept = self.members.pop_inbox(member.consumer);
+            let Some(mut entry) = kept.or_else(|| self.take(member.view, Purpose::Deliver, context).ok())
+            else {
+                self.views.get_mut(member.view).into_iter().for_each(|view| view.is_awaited = true);
+                return Offer::Nothing;
+            };
+            if self.is_stale(entry.seq, &entry.message) {
+                self.remove_as(Fate::Replaced, entry, context.journal);
+            } else if entry.message.is_expired(context.now) && !self.is_browser() {
+                self.remove_as(Fate::Expired, entry, context.journal);
+            } else if self.groups.blocks(&entry) {
+                self.park(entry, context);
+            } else if let Some(owner) = self.other_owner(&entry, member) {
+                if entry.hold == Hold::None {
+                    self.set_hold(&mut entry, Hold::Turn);
+                }
+                self.members.push_inbox(owner.consumer, entry);
+                self.stirred = true;
+                return Offer::Passed;
+            } else {
+                self.tally.out += 1;
+                self.tally.out_bytes += entry.message.size() as u64;
+                self.members.note_out(&entry, member.consumer);
+                self.pace.iter_mut().for_each(|pace| pace.record(context.now));
+                return Offer::Message(Entry { is_out: true, ..entry });
+            }
+        }
+    }
+
+    /// An owner whose selector rejects the message loses the group, or the message would be stuck.
+    fn other_owner(&mut self, entry: &Entry, asking: Member) -> Option<Member> {
+        let owner = self.members.owner_of(entry).filter(|owner| owner.consumer != asking.consumer)?;
+        self.views.get_mut(owner.view)?.wish.admits_entry(entry).then_some(owner)
+    }
+
+    fn park(&mut self, mut entry: Entry, context: &mut Context) {
+        let has_room = self.groups.bytes() + entry.message.size() <= context.allowance.0;
+        let place =
+            (!has_room).then(|| entry.place.unwrap_or_else(|| self.store(&mut entry, context.journal)));
+        if let Some(next) = self.groups.park(entry, place) {
+            self.put_in_front(next);
+        }
+    }
+
+    /// Takes a view's next message: the older of a returned one and a due retry, or else one from a lane.
+    pub(super) fn take(
+        &mut self,
+        id: ViewId,
+        purpose: Purpose,
+        context: &mut Context,
+    ) -> Result<Entry, Lull> {
+        let view = self.views.get_mut(id).ok_or(Lull::Empty)?;
+        let due_by = if purpose == Purpose::Deliver { context.now } else { Timestamp::MAX };
+        if view.retries.is_behind(due_by) {
+            return Err(Lull::Waiting);
+        }
+        let retry = view.retries.first_due(due_by);
+        if let Some(&seq) = view.front.first().filter(|&&seq| retry.is_none_or(|retry| seq < retry.seq)) {
+            self.views.iter_mut().for_each(|(_, view)| _ = view.front.remove(&seq));
+            return self
+                .front
+                .remove(&seq)
+                .inspect(|entry| self.front_bytes -= entry.message.size())
+                .ok_or(Lull::Empty);
+        }
+        if let Some(key) = retry {
+            self.retries_out.insert(key);
+            let copies = self.views.iter_mut().filter_map(|(_, view)| view.retries.remove(key));
+            return copies.last().map(Entry::from).ok_or(Lull::Empty);
+        }
+        let seq = self.choose_from_lanes(id, purpose, context)?;
+        if purpose == Purpose::Deliver {
+            self.lane(seq).mark.reach(seq);
+        }
+        self.withdraw(seq).inspect(|entry| self.note_last_value_taken(entry)).ok_or(Lull::Empty)
+    }
+
+    fn choose_from_lanes(
+        &mut self,
+        id: ViewId,
+        purpose: Purpose,
+        context: &mut Context,
+    ) -> Result<Seq, Lull> {
+        let is_stored = self.is_stored();
+        let view = self.views.get_mut(id).ok_or(Lull::Empty)?;
+        let mut oldest = None;
+        for lane in &mut self.lanes {
+            let entry = match view.find(lane) {
+                Finding::Nothing => continue,
+                Finding::Unread => return Err(Lull::Waiting),
+                Finding::Next(entry) if purpose == Purpose::Expire => return Ok(entry.seq),
+                Finding::Next(entry) => entry,
+            };
+            // Lower priorities do not wait for it, or a steady trickle would starve them.
+            if !context.journal.is_durable(entry.visible_after) {
+                context.journal.wait_for(entry.visible_after);
+                self.awaits_sync = true;
+                continue;
+            }
+            let seq = entry.seq;
+            if purpose == Purpose::Evict {
+                oldest = oldest.into_iter().chain([(entry.message.id, seq)]).min();
+                continue;
+            }
+            // Looking further is of use only if another group may come, and there is room to park.
+            let is_crowded = self.groups.is_full() || self.members.inbox_bytes() > 4 * context.allowance.0;
+            if is_crowded || seq >= lane.groups_below && self.groups.blocks(entry) {
+                continue;
+            }
+            if is_stored && entry.place.is_some() && !lane.mark.allows(seq) {
+                if lane.mark.ask_for(seq) {
+                    self.changed = true;
+                    context.journal.hurry();
+                }
+                self.awaits_sync = true;
+                return Err(Lull::Waiting);
+            }
+            return Ok(seq);
+        }
+        oldest.map(|(_, seq)| seq).ok_or(Lull::Empty)
+    }
+
+    /// Takes a waiting message out of its lane. Returns it if it is in memory.
+    pub(super) fn withdraw(&mut self, seq: Seq) -> Option<Entry> {
+        let index = self.lane_index(seq);
+        let lane = &mut self.lanes[index];
+        if seq < lane.head_end() {
+            return lane.take_from_head(lane.position(seq));
+        }
+        lane.take_paged(seq);
+        self.views.iter_mut().filter_map(|(_, view)| view.take_copy(lane, seq)).last()
+    }
+
+    /// Asks for the pages that will soon be needed.
+    pub(super) fn read_ahead(&mut self, context: &mut Context) {
+        let (queue, bytes, sweep) = (self.id, context.allowance.page(), self.expiry.sweep_view());
+        for (id, view) in self.views.iter_mut() {
+            let is_for_removal = Some(id) == sweep || id == WHOLE && self.is_trimming;
+            if view.users == 0 && !is_for_removal {
+                continue;
+            }
+            let reader = Reader::View(id);
+            if let Some(from) =
+                view.retries.start_loading(if is_for_removal { Timestamp::MAX } else { context.now }, bytes)
+            {
+                context.journal.read(Read::Retries { queue, reader, from, bytes });
+            }
+            for lane in self.lanes.iter_mut().filter(|lane| lane.is_paged()) {
+                if let Some(from) =
+                    if id == WHOLE { lane.start_loading(bytes) } else { view.start_loading(lane, bytes) }
+                {
+                    context.journal.read(Read::Backlog { queue, reader, seqs: from..lane.seqs().end, bytes });
+                }
+            }
+        }
+        if let Some(places) = self.groups.start_loading(self.groups.bytes() < 2 * context.allowance.0) {
+            context.journal.read(Read::Parked { queue, places, bytes });
+        }
+    }
+
+    pub fn load(&mut self, id: ViewId, page: QueuePage, journal: &Journal) {
+        match page {
+            QueuePage::Backlog { from, messages } if id == WHOLE => self.lane(from).load(messages),
+            QueuePage::Backlog { from, messages } => {
+                let index = self.lane_index(from);
+                if let Some(view) = self.views.get_mut(id) {
+                    view.load(&self.lanes[index], from, messages);
+                }
+            }
+            QueuePage::Retries(mut span) => {
+                journal.update_retries(self.id, &mut span);
+                if let Some(view) = self.views.get_mut(id) {
+                    span.items.retain(|key, retry| {
+                        !self.retries_out.contains(key) && view.wish.admits_retry(retry)
+                    });
+                    view.retries.load(span);
+                }
+            }
+        }
+    }
+
+    pub fn load_parked(&mut self, messages: Vec<(Seq, Arc<Message>)>, retries: Vec<Retry>) {
+        let messages: Vec<_> = messages.into_iter().map(|stored| self.lane(stored.0).entry(stored)).collect();
+        let promoted = self.groups.load(messages.into_iter().chain(retries.into_iter().map(Entry::from)));
+        promoted.into_iter().for_each(|entry| self.put_in_front(entry));
+    }
+
+    pub fn seqs_in_use(&self) -> impl Iterator<Item = Range<Seq>> {
+        self.lanes.iter().map(|lane| lane.seqs().start..lane.next_seq)
+    }
+
+    /// The waiting messages that the store does not have.
+    pub fn unstored(&self) -> impl Iterator<Item = &Entry> {
+        let heads = self.lanes.iter().flat_map(|lane| lane.head());
+        let resident =
+            heads.chain(self.front.values()).chain(self.groups.resident()).chain(self.members.in_inboxes());
+        resident.filter(|entry| entry.place.is_none())
+    }
+}

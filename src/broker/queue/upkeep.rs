@@ -1,0 +1,124 @@
+//! What a queue does by itself: it removes expired messages, keeps within its limits, and notices
+//! when it has been abandoned.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use super::next::{Lull, Purpose};
+use super::view::{ViewId, WHOLE, Wish};
+use super::{Context, Fate, Queue};
+use crate::model::{Overflow, Timestamp};
+
+const LEAST_SWEEP_PAUSE: Duration = Duration::from_secs(1);
+/// A sweep reads the whole queue, so a deep one rests this many times as long as it took.
+const SWEEP_REST: u32 = 4;
+
+#[derive(Default)]
+pub struct Expiry {
+    /// A message that the queue holds may have an expiry.
+    pub is_possible: bool,
+    /// Nothing that waits expires before this.
+    next: Option<Timestamp>,
+    rest_until: Timestamp,
+    /// The view of the sweep under way, and when that began.
+    sweep: Option<(ViewId, Timestamp)>,
+}
+
+impl Expiry {
+    pub fn note(&mut self, expires: Option<Timestamp>) {
+        if let Some(expires) = expires {
+            (self.is_possible, self.next) = (true, Some(self.next.map_or(expires, |next| next.min(expires))));
+        }
+    }
+
+    pub fn sweep_view(&self) -> Option<ViewId> {
+        self.sweep.map(|(view, _)| view)
+    }
+}
+
+impl Queue {
+    /// Whether it has reason to keep a head in memory.
+    pub fn is_being_read(&self) -> bool {
+        self.members.count() > 0 || self.is_trimming || self.expiry.sweep.is_some()
+    }
+
+    /// Returns false while it has yet to find the oldest messages, which consumers must not get first.
+    pub fn finish_trimming(&mut self, context: &mut Context) -> bool {
+        if self.is_trimming {
+            self.trim(context);
+        }
+        !self.is_trimming
+    }
+
+    /// Ends a run. Returns when the queue has to run again, whatever else happens.
+    pub fn keep_up(&mut self, context: &mut Context) -> Option<Timestamp> {
+        self.trim(context);
+        self.sweep(context);
+        self.read_ahead(context);
+        if self.is_pinned && self.members.count() == 0 && self.idle_since.is_none() {
+            (self.idle_since, self.changed) = (Some(context.now), true);
+        }
+        let awaited = self
+            .views
+            .iter_mut()
+            .filter_map(|(_, view)| std::mem::take(&mut view.is_awaited).then_some(view));
+        let retry = awaited.filter_map(|view| view.retries.next_due()).min();
+        [retry, self.paced_until(context.now), self.next_sweep(), self.lapses_at()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// When it is to be removed for want of a consumer.
+    pub fn lapses_at(&self) -> Option<Timestamp> {
+        Some(self.idle_since? + self.policy.idle_timeout?)
+    }
+
+    fn trim(&mut self, context: &mut Context) {
+        self.is_trimming = false;
+        let evicts = match self.policy.overflow.unwrap_or_default() {
+            Overflow::Refuse => false,
+            Overflow::DeadLetterOldest => !self.holds_dead_letters,
+            Overflow::DropOldest => true,
+        };
+        while evicts
+            && let Some((key, _)) =
+                self.policy.limit_passed_by(self.tally.waiting(), self.tally.waiting_bytes())
+        {
+            match self.take(WHOLE, Purpose::Evict, context) {
+                Ok(entry) => self.remove_as(Fate::Overflowed(key), entry, context.journal),
+                Err(lull) => return self.is_trimming = lull == Lull::Waiting,
+            }
+        }
+    }
+
+    fn next_sweep(&self) -> Option<Timestamp> {
+        let is_worthwhile = self.tally.waiting() > 0 && self.expiry.sweep.is_none() && !self.is_browser();
+        self.expiry.next.filter(|_| is_worthwhile).map(|next| next.max(self.expiry.rest_until))
+    }
+
+    fn sweep(&mut self, context: &mut Context) {
+        let now = context.now;
+        if self.next_sweep().is_some_and(|due| due <= now) {
+            let wish = Wish::Expired { by: now, next: Cell::new(None) };
+            self.expiry.sweep = Some((self.views.open(wish, &self.front, self.stored_retries > 0), now));
+            self.expiry.next = None;
+        }
+        while let Some((view, began)) = self.expiry.sweep {
+            match self.take(view, Purpose::Expire, context) {
+                Ok(entry) => self.remove_as(Fate::Expired, entry, context.journal),
+                Err(Lull::Waiting) => return,
+                Err(Lull::Empty) => {
+                    if let Some(Wish::Expired { next, .. }) = self.views.close(view).map(|view| view.wish) {
+                        self.expiry.note(next.get());
+                    }
+                    self.expiry.sweep = None;
+                    self.expiry.rest_until = now + (now.since(began) * SWEEP_REST).max(LEAST_SWEEP_PAUSE);
+                }
+            }
+        }
+        if self.tally.held == 0 {
+            (self.expiry.is_possible, self.expiry.next) = (false, None);
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! Which queues exist, how each is found, and which have work to do.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use foldhash::HashMap;
+
+use super::journal::Journal;
+use super::memory::{Allowance, Memory};
+use super::patterns::PatternIndex;
+use super::queue::Queue;
+use crate::model::{
+    ConnectionId, Destination, DurableName, Epoch, Keeper, Pattern, Policies, QueueId, RecoveredQueue, Role,
+    Rules, Serial,
+};
+
+/// So many unused queues are kept, so that one which is empty for a moment keeps its counts and
+/// is not made anew for each message.
+const KEPT_UNUSED: usize = 1024;
+
+pub struct Queues {
+    slots: HashMap<QueueId, Box<Slot>>,
+    named: HashMap<Destination, QueueId>,
+    durable: HashMap<DurableName, QueueId>,
+    by_topic: PatternIndex<QueueId>,
+    /// How many of the patterns in `by_topic` could match an advisory topic.
+    advisory_patterns: usize,
+    private: BTreeSet<(ConnectionId, QueueId)>,
+    memory: Memory,
+    serial: Serial,
+    /// Something has happened to these, so they may have a message to deliver.
+    runnable: VecDeque<QueueId>,
+    /// These need a new record in the open batch.
+    changed: Vec<QueueId>,
+    /// These have a new record in the batch that is being synced.
+    sealed: Vec<QueueId>,
+    awaiting_sync: Vec<QueueId>,
+    /// These have been unused at some time, longest ago first.
+    unused: VecDeque<QueueId>,
+}
+
+/// A queue, and which of the lists above it is in.
+struct Slot {
+    queue: Queue,
+    charged: usize,
+    runnable: bool,
+    changed: bool,
+    awaiting_sync: bool,
+    unused: bool,
+}
+
+impl Queues {
+    pub fn recover(epoch: Epoch, recovered: Vec<RecoveredQueue>, rules: &Rules) -> Self {
+        let mut queues = Self {
+            slots: HashMap::default(),
+            named: HashMap::default(),
+            durable: HashMap::default(),
+            by_topic: PatternIndex::default(),
+            advisory_patterns: 0,
+            private: BTreeSet::new(),
+            memory: Memory::new(rules.limits.queue_memory),
+            serial: Serial { epoch, number: 0 },
+            runnable: VecDeque::new(),
+            changed: Vec::new(),
+            sealed: Vec::new(),
+            awaiting_sync: Vec::new(),
+            unused: VecDeque::new(),
+        };
+        for mut stored in recovered {
+            if let Some(role) = stored.record.role.take() {
+                let mut queue = Queue::new(stored.record.id, role, &rules.policies);
+                queue.recover(stored);
+                queues.insert(queue);
+            }
+        }
+        queues
+    }
+
+    pub fn get(&self, id: QueueId) -> Option<&Queue> {
+        self.slots.get(&id).map(|slot| &slot.queue)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Queue> {
+        self.slots.values().map(|slot| &slot.queue)
+    }
+
+    pub fn named(&self, destination: &Destination) -> Option<QueueId> {
+        self.named.get(destination).copied()
+    }
+
+    /// The named queues that exist now, oldest first.
+    pub fn matching(&self, pattern: &Pattern) -> BTreeSet<QueueId> {
+        if !pattern.has_wildcard() {
+            return self.named(&pattern.0).into_iter().collect();
+        }
+        self.named.iter().filter(|(name, _)| pattern.matches(name)).map(|(_, &id)| id).collect()
+    }
+
+    pub fn durable(&self, name: &DurableName) -> Option<QueueId> {
+        self.durable.get(name).copied()
+    }
+
+    pub fn filled_by(&self, topic: &Destination) -> impl Iterator<Item = &Queue> {
+        self.by_topic.find(topic).into_iter().filter_map(|id| self.get(id))
+    }
+
+    pub fn may_hear_advisories(&self) -> bool {
+        self.advisory_patterns > 0
+    }
+
+    pub fn owned_by(&self, owner: ConnectionId) -> Vec<QueueId> {
+        let all = (owner, QueueId(Serial::default()))..=(owner, QueueId(Serial::MAX));
+        self.private.range(all).map(|&(_, id)| id).collect()
+    }
+
+    pub fn create(&mut self, role: Role, policies: &Policies) -> QueueId {
+        let id = QueueId(self.serial.advance());
+        self.insert(Queue::new(id, role, policies));
+        id
+    }
+
+    fn insert(&mut self, queue: Queue) {
+        let id = queue.id;
+        self.index(id, &queue.role);
+        let slot =
+            Slot { queue, charged: 0, runnable: false, changed: false, awaiting_sync: false, unused: false };
+        self.slots.insert(id, Box::new(slot));
+        self.touch(id);
+    }
+
+    pub fn change_role(&mut self, id: QueueId, role: Role, policies: &Policies) {
+        let Some(queue) = self.touch(id).filter(|queue| queue.role != role) else { return };
+        let old = queue.change_role(role.clone(), policies);
+        self.unindex(id, &old);
+        self.index(id, &role);
+    }
+
+    pub fn remove(&mut self, id: QueueId) -> Option<Queue> {
+        let Slot { queue, mut charged, .. } = *self.slots.remove(&id)?;
+        self.memory.charge(&mut charged, 0);
+        self.unindex(id, &queue.role);
+        Some(queue)
+    }
+
+    fn index(&mut self, id: QueueId, role: &Role) {
+        match role {
+            Role::Named(name) => _ = self.named.insert(name.clone(), id),
+            Role::Subscription { keeper: Keeper::Durable(name), .. } => {
+                _ = self.durable.insert(name.clone(), id)
+            }
+            _ => {}
+        }
+        self.private.extend(role.owner().map(|owner| (owner, id)));
+        for topic in role.topics() {
+            self.by_topic.insert(&topic, id);
+            self.advisory_patterns += usize::from(topic.may_match_advisories());
+        }
+    }
+
+    fn unindex(&mut self, id: QueueId, role: &Role) {
+        match role {
+            Role::Named(name) => _ = self.named.remove(name),
+            Role::Subscription { keeper: Keeper::Durable(name), .. } => _ = self.durable.remove(name),
+            _ => {}
+        }
+        if let Some(owner) = role.owner() {
+            self.private.remove(&(owner, id));
+        }
+        for topic in role.topics() {
+            self.by_topic.remove(&topic, id);
+            self.advisory_patterns -= usize::from(topic.may_match_advisories());
+        }
+    }
+
+    /// Gives a queue to change, and sees to it that it is run afterwards. `None` if it has ended.
+    pub fn touch(&mut self, id: QueueId) -> Option<&mut Queue> {
+        self.touch_with_allowance(id).map(|(queue, _)| queue)
+    }
+
+    pub fn touch_with_allowance(&mut self, id: QueueId) -> Option<(&mut Queue, Allowance)> {
+        let slot = self.slots.get_mut(&id)?;
+        if enlist(&mut slot.runnable) {
+            self.runnable.push_back(id);
+        } else {
+            self.memory.charge(&mut slot.charged, slot.queue.resident_bytes());
+        }
+        let allowance = self.memory.allowance(slot.queue.is_being_read());
+        Some((&mut slot.queue, allowance))
+    }
+
+    pub fn next_runnable(&mut self) -> Option<QueueId> {
+        self.runnable.pop_front()
+    }
+
+    /// Calls `run` on the queue, and notes what it needs afterwards.
+    pub fn run<T>(&mut self, id: QueueId, run: impl FnOnce(&mut Queue, Allowance) -> T) -> Option<T> {
+        let slot = self.slots.get_mut(&id)?;
+        slot.runnable = false;
+        let allowance = self.memory.allowance(slot.queue.is_being_read());
+        let result = run(&mut slot.queue, allowance);
+        if std::mem::take(&mut slot.queue.awaits_sync) && enlist(&mut slot.awaiting_sync) {
+            self.awaiting_sync.push(id);
+        }
+        if slot.queue.changed && enlist(&mut slot.changed) {
+            self.changed.push(id);
+        }
+        if slot.queue.is_unused() && enlist(&mut slot.unused) {
+            self.unused.push_back(id);
+        }
+        self.memory.charge(&mut slot.charged, slot.queue.resident_bytes());
+        Some(result)
+    }
+
+    /// An unused queue that is not worth keeping.
+    pub fn next_surplus(&mut self) -> Option<QueueId> {
+        while self.unused.len() > KEPT_UNUSED {
+            if let Some(slot) = self.unused.pop_front().and_then(|id| self.slots.get_mut(&id)) {
+                slot.unused = false;
+                if slot.queue.is_unused() {
+                    return Some(slot.queue.id);
+                }
+            }
+        }
+        None
+    }
+
+    pub fn prepare_for_shutdown(&mut self) {
+        for slot in self.slots.values_mut() {
+            slot.queue.prepare_for_shutdown();
+            if slot.queue.changed && enlist(&mut slot.changed) {
+                self.changed.push(slot.queue.id);
+            }
+        }
+    }
+
+    pub fn has_changed(&self) -> bool {
+        !self.changed.is_empty()
+    }
+
+    /// `is_last` if nothing more will be delivered.
+    pub fn write_records(&mut self, is_last: bool, journal: &mut Journal) {
+        self.sealed = std::mem::take(&mut self.changed);
+        for id in &self.sealed {
+            if let Some(slot) = self.slots.get_mut(id) {
+                slot.changed = false;
+                slot.queue.write_record(is_last, journal);
+            }
+        }
+    }
+
+    pub fn confirm_records(&mut self, journal: &Journal) {
+        for id in std::mem::take(&mut self.sealed) {
+            if let Some(queue) = self.touch(id) {
+                queue.confirm_record(journal);
+            }
+        }
+        for id in std::mem::take(&mut self.awaiting_sync) {
+            if let Some(slot) = self.slots.get_mut(&id) {
+                slot.awaiting_sync = false;
+                self.touch(id);
+            }
+        }
+    }
+}
+
+/// Sets the flag, and returns whether that is news.
+fn enlist(is_listed: &mut bool) -> bool {
+    !std::mem::replace(is_listed, true)
+}

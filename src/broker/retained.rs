@@ -1,0 +1,56 @@
+//! The last messages of topics, for retroactive subscribers. They are in memory only.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::journal::BatchNumber;
+use crate::model::{Destination, Message};
+
+pub struct Retained {
+    /// By arrival, each with the batch that has to be synced before it is seen.
+    all: BTreeMap<u64, (Arc<Message>, BatchNumber)>,
+    by_topic: HashMap<Destination, VecDeque<u64>>,
+    arrivals: u64,
+    bytes: usize,
+    budget: usize,
+}
+
+impl Retained {
+    pub fn new(budget: usize) -> Self {
+        Self { all: BTreeMap::new(), by_topic: HashMap::default(), arrivals: 0, bytes: 0, budget }
+    }
+
+    /// Keeps `count` of this topic. Over the budget, the oldest of any topic go.
+    pub fn keep(&mut self, message: Arc<Message>, after: BatchNumber, count: usize) {
+        self.arrivals += 1;
+        self.bytes += message.size();
+        self.all.insert(self.arrivals, (message.clone(), after));
+        let kept = self.by_topic.entry(message.destination.clone()).or_default();
+        kept.push_back(self.arrivals);
+        if kept.len() > count {
+            self.drop_oldest_of(&message.destination);
+        }
+        while self.bytes > self.budget
+            && let Some((oldest, _)) = self.all.values().next()
+        {
+            self.drop_oldest_of(&oldest.destination.clone());
+        }
+    }
+
+    fn drop_oldest_of(&mut self, topic: &Destination) {
+        let Some(kept) = self.by_topic.get_mut(topic) else { return };
+        if let Some((message, _)) = kept.pop_front().and_then(|arrival| self.all.remove(&arrival)) {
+            self.bytes -= message.size();
+        }
+        if kept.is_empty() {
+            self.by_topic.remove(topic);
+        }
+    }
+
+    /// Oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = &(Arc<Message>, BatchNumber)> {
+        self.all.values()
+    }
+}

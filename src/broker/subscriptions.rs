@@ -1,0 +1,238 @@
+//! SUBSCRIBE and UNSUBSCRIBE: which queues a consumer reads, and what is left when it ends.
+
+use std::sync::Arc;
+
+use super::advisories::Event;
+use super::connection::Ending;
+use super::consumer::{Consumer, ConsumerId, Standing};
+use super::{Broker, Timer};
+use crate::model::{
+    ConnectionId, DeliveryTag, DurableName, Keeper, Kind, Mode, Pattern, QueueId, Refusal, Reply, Role,
+    Subscription, SubscriptionName, Unsubscribe, join,
+};
+
+impl Broker {
+    /// The consumer gets nothing until it is woken.
+    pub(super) fn subscribe(
+        &mut self,
+        id: ConnectionId,
+        subscription: Arc<Subscription>,
+    ) -> Result<ConsumerId, Refusal> {
+        let (name, existing) = (subscription.name(), &self.connections[&id].consumers);
+        if existing.contains_key(&name) {
+            return Err(refuse(&name, "is already subscribed", "Give each subscription an id of its own."));
+        }
+        if existing.len() >= self.rules.limits.subscriptions {
+            return Err(Refusal::limit(
+                "this SUBSCRIBE is",
+                "subscriptions",
+                self.rules.limits.subscriptions,
+            ));
+        }
+        let by_name = match &subscription.mode {
+            Mode::Consume => self.open_sources(id, &subscription),
+            Mode::Durable(name) => vec![self.open_durable(id, name, &subscription)?],
+            Mode::Browse => vec![self.start_browsing(id, &subscription)],
+        };
+
+        self.tag += 1;
+        let consumer = ConsumerId(self.tag);
+        self.consumers.insert(consumer, Consumer::new(consumer, id, subscription.clone()));
+        let connection = self.connections.get_mut(&id).expect("it has sent a request");
+        connection.consumers.insert(name, consumer);
+        if by_name.iter().filter_map(|&queue| self.queues.get(queue)).any(|queue| queue.is_pinned) {
+            // The receipt promises that the queue goes on collecting after a crash.
+            connection.needs = self.journal.hurry();
+        }
+        by_name.into_iter().for_each(|queue| self.join(consumer, queue, true));
+        for pattern in subscription.queue_patterns() {
+            self.wildcard_consumers.insert(pattern, consumer);
+            self.queues.matching(pattern).into_iter().for_each(|queue| self.join(consumer, queue, false));
+        }
+        for source in subscription.consumed() {
+            let count = self.consumer_counts.entry(source.clone()).or_default();
+            *count += 1;
+            if *count == 1 && source.is_one_topic() {
+                self.advise(Event::Created(&source.0));
+            }
+            self.advise(Event::Subscribed(consumer, source));
+        }
+        Ok(consumer)
+    }
+
+    /// The queues that the subscription names, and one of its own if it has topics.
+    fn open_sources(&mut self, id: ConnectionId, subscription: &Subscription) -> Vec<QueueId> {
+        let named = subscription.sources.iter().filter(|source| source.is_one_queue());
+        let mut queues: Vec<_> = named.map(|source| self.open_queue(&source.0)).collect();
+        if subscription.sources.iter().any(|source| source.0.kind == Kind::Topic) {
+            queues.push(self.start_collecting(subscription, Keeper::Connection(id)));
+        }
+        queues
+    }
+
+    fn open_durable(
+        &mut self,
+        id: ConnectionId,
+        name: &DurableName,
+        subscription: &Subscription,
+    ) -> Result<QueueId, Refusal> {
+        let keeper = Keeper::Durable(name.clone());
+        let Some(queue) = self.queues.durable(name) else {
+            return Ok(self.start_collecting(subscription, keeper));
+        };
+        match self.attached_to(queue) {
+            Some((holder, _)) if holder == id => {
+                return Err(Refusal::new(
+                    format_args!("{name} is attached to this connection already"),
+                    "UNSUBSCRIBE first.",
+                ));
+            }
+            Some((holder, _)) => self.evict(holder, name, "taken over"),
+            None => {}
+        }
+        self.queues.change_role(queue, subscription.collector(keeper), &self.rules.policies);
+        Ok(queue)
+    }
+
+    /// Makes the queue behind a topic subscription, with whatever it is owed from before.
+    fn start_collecting(&mut self, subscription: &Subscription, keeper: Keeper) -> QueueId {
+        let role = subscription.collector(keeper);
+        let (topics, queue) = (role.topics(), self.queues.create(role, &self.rules.policies));
+        let mut earlier = self.advisories_so_far(&topics);
+        if subscription.retroactive {
+            let retained = self.retained.iter().filter(|(message, _)| {
+                !message.is_expired(self.now)
+                    && topics.iter().any(|topic| topic.matches(&message.destination))
+            });
+            earlier.extend(retained.cloned());
+        }
+        earlier.retain(|(message, _)| subscription.filter.accepts(message, false, 0));
+        earlier.into_iter().for_each(|(message, after)| self.push(queue, message, after));
+        queue
+    }
+
+    fn attached_to(&self, durable: QueueId) -> Option<(ConnectionId, ConsumerId)> {
+        let consumer = self.queues.get(durable)?.members.ids().next()?;
+        Some((self.consumers.get(&consumer)?.connection, consumer))
+    }
+
+    /// The connection may be half dead, so nothing is left to wait for its socket.
+    fn evict(&mut self, id: ConnectionId, name: &DurableName, deed: &str) {
+        let advice = "Give each client a client-id of its own.";
+        let refusal = Refusal::new(format_args!("{name} was {deed} by another connection"), advice);
+        self.close(id, Ending::Orderly, Some(Reply::Error(refusal, None)));
+        self.take_back_unwritten(id);
+    }
+
+    pub(super) fn unsubscribe(&mut self, id: ConnectionId, request: Unsubscribe) -> Result<(), Refusal> {
+        let (name, deletes) = match request {
+            Unsubscribe::End(name) => (name, false),
+            Unsubscribe::DeleteAttached(name) => (name, true),
+            Unsubscribe::Delete(name) => return self.delete_durable(id, &name),
+        };
+        for consumer in self.consumers_called(id, &name)? {
+            match self.consumers[&consumer].subscription.mode.clone() {
+                Mode::Durable(name) if deletes => self.delete_durable(id, &name)?,
+                _ => self.end_consumer(consumer, Ending::Orderly),
+            }
+        }
+        Ok(())
+    }
+
+    /// STOMP 1.0 may name a subscription by its destination even if it has an id.
+    fn consumers_called(
+        &self,
+        id: ConnectionId,
+        name: &SubscriptionName,
+    ) -> Result<Vec<ConsumerId>, Refusal> {
+        let own = &self.connections[&id].consumers;
+        let mut found = Vec::from_iter(own.get(name).copied());
+        if let (SubscriptionName::Sources(sources), []) = (name, found.as_slice()) {
+            found.extend(
+                own.values().filter(|consumer| self.consumers[consumer].subscription.sources == *sources),
+            );
+            found.sort();
+        }
+        if found.is_empty() {
+            return Err(refuse(
+                name,
+                "is not subscribed",
+                "Name a subscription that this connection has made.",
+            ));
+        }
+        Ok(found)
+    }
+
+    fn delete_durable(&mut self, id: ConnectionId, name: &DurableName) -> Result<(), Refusal> {
+        let queue = self.queues.durable(name).ok_or_else(|| {
+            Refusal::new(
+                format_args!("{name} does not exist"),
+                "Give the client-id and the name that it was made with.",
+            )
+        })?;
+        let attached = self.attached_to(queue);
+        self.discard_queue(queue);
+        match attached {
+            Some((holder, consumer)) if holder == id => self.end_consumer(consumer, Ending::Orderly),
+            Some((holder, _)) => self.evict(holder, name, "deleted"),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// What the consumer had not acknowledged returns at once.
+    pub(super) fn end_consumer(&mut self, id: ConsumerId, ending: Ending) {
+        let Some(mut consumer) = self.consumers.remove(&id) else { return };
+        let connection = self.connections.get_mut(&consumer.connection).expect("it outlives its consumers");
+        connection.consumers.remove(&consumer.subscription.name());
+        if connection.congested.len() > 2 * connection.consumers.len() {
+            connection.congested.retain(|other| self.consumers.contains_key(other));
+        }
+        let mut claims = consumer.claim(0..=DeliveryTag::MAX, connection).into_iter();
+        self.relieve(consumer.connection);
+        if let Standing::Paced(until) = consumer.standing {
+            self.timers.remove(&(until, Timer::Consumer(id)));
+        }
+        consumer
+            .subscription
+            .queue_patterns()
+            .for_each(|pattern| self.wildcard_consumers.remove(pattern, id));
+        for queue_id in consumer.queues {
+            match self.queues.touch(queue_id) {
+                Some(queue) if queue.is_stored() || matches!(queue.role, Role::Named(_)) => {
+                    queue.remove_member(id)
+                }
+                _ => self.discard_queue(queue_id),
+            }
+        }
+        // Only the oldest can have crashed its consumer; its neighbours were merely prefetched.
+        if ending == Ending::Lost
+            && let Some(oldest) = claims.next()
+        {
+            self.charge_lost_connection(oldest);
+        }
+        claims.for_each(|claim| self.give_back(claim.queue, claim.entry));
+        consumer.subscription.consumed().for_each(|source| self.count_out(id, source));
+    }
+
+    fn count_out(&mut self, id: ConsumerId, source: &Pattern) {
+        let Some(count) = self.consumer_counts.get_mut(source) else { return };
+        *count -= 1;
+        if *count == 0 {
+            self.consumer_counts.remove(source);
+            if source.is_one_topic() {
+                self.advise(Event::Removed(&source.0));
+            }
+        }
+        self.advise(Event::Unsubscribed(id, source));
+    }
+}
+
+fn refuse(name: &SubscriptionName, problem: &str, advice: &str) -> Refusal {
+    match name {
+        SubscriptionName::Id(id) => Refusal::header("id", id, problem, advice),
+        SubscriptionName::Sources(sources) => {
+            Refusal::header("destination", &join(sources.iter().map(|source| &source.0)), problem, advice)
+        }
+    }
+}

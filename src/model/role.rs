@@ -1,0 +1,68 @@
+//! What a queue is for.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{ConnectionId, Destination, DurableName, Filter, Message, Pattern, join};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Role {
+    Named(Destination),
+    /// Collects what is sent to these topics.
+    Subscription {
+        topics: Vec<Pattern>,
+        filter: Filter,
+        keeper: Keeper,
+    },
+    /// Holds copies on their way to a queue browser.
+    Browser(ConnectionId),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Keeper {
+    Connection(ConnectionId),
+    Durable(DurableName),
+}
+
+impl Role {
+    /// The connection that a private queue ends with.
+    pub fn owner(&self) -> Option<ConnectionId> {
+        match self {
+            Self::Named(destination) => destination.owner,
+            Self::Subscription { keeper: Keeper::Connection(owner), .. } | Self::Browser(owner) => {
+                Some(*owner)
+            }
+            Self::Subscription { .. } => None,
+        }
+    }
+
+    /// What the queue gets of a message on one of its topics.
+    pub fn copy_of(&self, message: &Arc<Message>) -> Option<Arc<Message>> {
+        match self {
+            Self::Named(destination) => Some(Arc::new(message.redirected(destination))),
+            Self::Subscription { filter, .. } => filter.accepts(message, false, 0).then(|| message.clone()),
+            Self::Browser(_) => None,
+        }
+    }
+
+    /// The topics that fill the queue.
+    pub fn topics(&self) -> Vec<Pattern> {
+        match self {
+            Self::Named(destination) => destination.virtual_topic().into_iter().collect(),
+            Self::Subscription { topics, .. } => topics.clone(),
+            Self::Browser(_) => Vec::new(),
+        }
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Named(destination) => destination.fmt(f),
+            Self::Subscription { topics, .. } => {
+                write!(f, "a subscription to {}", join(topics.iter().map(|topic| &topic.0)))
+            }
+            Self::Browser(_) => f.write_str("a browser"),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Routes: what the configuration does with a message that arrives at a destination.
+
+use super::{Destination, Headers, Message, Pattern};
+use crate::selector::Selector;
+
+#[derive(Debug)]
+pub struct Route {
+    pub from: Pattern,
+    pub when: Option<Selector>,
+    pub set: Headers,
+    pub copy_to: Vec<Destination>,
+    /// Where the message goes instead, which may be nowhere. `None` leaves it to later routes.
+    pub to: Option<Vec<Destination>>,
+}
+
+/// Has no cycle.
+#[derive(Debug, Default)]
+pub struct Routes(Vec<Route>);
+
+#[derive(Debug, PartialEq)]
+pub struct Cycle {
+    /// The index of a route that is part of it.
+    pub route: usize,
+    /// The last is the first again.
+    pub destinations: Vec<Destination>,
+}
+
+impl Routes {
+    pub fn new(routes: Vec<Route>) -> Result<Self, Cycle> {
+        let (routes, mut cleared) = (Self(routes), Vec::new());
+        for target in routes.0.iter().flat_map(Route::targets) {
+            routes.explore(&mut vec![target], &mut cleared)?;
+        }
+        Ok(routes)
+    }
+
+    /// Follows every route that could apply at the end of `path`, whatever its selector.
+    fn explore<'a>(
+        &'a self,
+        path: &mut Vec<&'a Destination>,
+        cleared: &mut Vec<&'a Destination>,
+    ) -> Result<(), Cycle> {
+        let Some(&here) = path.last().filter(|here| !cleared.contains(here)) else { return Ok(()) };
+        for (index, route) in self.0.iter().enumerate().filter(|(_, route)| route.from.matches(here)) {
+            for target in route.targets() {
+                let start = path.iter().position(|&visited| visited == target);
+                path.push(target);
+                if let Some(start) = start {
+                    return Err(Cycle { route: index, destinations: path.drain(start..).cloned().collect() });
+                }
+                self.explore(path, cleared)?;
+                path.pop();
+            }
+            if route.when.is_none() && route.to.is_some() {
+                break;
+            }
+        }
+        cleared.push(here);
+        Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The copies that a message becomes, at most one for each destination, and how many were dropped.
+    pub fn follow(&self, message: &Message) -> (Vec<Message>, u64) {
+        let mut copies = Vec::new();
+        let dropped = match message.also_to {
+            Some(_) => {
+                message.destinations().map(|member| self.apply(message.redirected(member), &mut copies)).sum()
+            }
+            None => self.apply(message.clone(), &mut copies),
+        };
+        (copies, dropped)
+    }
+
+    fn apply(&self, mut message: Message, copies: &mut Vec<Message>) -> u64 {
+        let mut dropped = 0;
+        for route in &self.0 {
+            if !route.from.matches(&message.destination)
+                || route.when.as_ref().is_some_and(|when| !when.matches(&message, false, 0))
+            {
+                continue;
+            }
+            route.set.iter().for_each(|(name, value)| message.headers.set(name, value));
+            dropped +=
+                route.targets().map(|target| self.apply(message.redirected(target), copies)).sum::<u64>();
+            if let Some(instead) = &route.to {
+                return dropped + u64::from(instead.is_empty());
+            }
+        }
+        if copies.iter().all(|copy| copy.destination != message.destination) {
+            copies.push(message);
+        }
+        dropped
+    }
+}
+
+impl Route {
+    fn targets(&self) -> impl Iterator<Item = &Destination> {
+        self.copy_to.iter().chain(self.to.iter().flatten())
+    }
+}

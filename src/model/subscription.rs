@@ -1,0 +1,104 @@
+//! What a SUBSCRIBE asks for.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{ConnectionId, Keeper, Kind, Message, Pattern, Redelivery, Role};
+use crate::selector::Selector;
+
+#[derive(Debug, PartialEq)]
+pub struct Subscription {
+    /// STOMP 1.0 and people who type leave it out.
+    pub id: Option<Box<str>>,
+    /// At least one, and none twice.
+    pub sources: Vec<Pattern>,
+    pub mode: Mode,
+    pub filter: Filter,
+    pub ack: AckMode,
+    pub prefetch: usize,
+    /// No further message goes out while the unacknowledged bodies add up to this.
+    pub prefetch_bytes: usize,
+    /// Messages a second.
+    pub max_rate: Option<f64>,
+    pub redelivery: Redelivery,
+    pub exclusive: bool,
+    /// A consumer gets nothing while one of a higher priority has room.
+    pub priority: i32,
+    pub retroactive: bool,
+}
+
+impl Subscription {
+    pub const DEFAULT_PREFETCH: usize = 1000;
+
+    /// Its sources, unless it only browses them.
+    pub fn consumed(&self) -> impl Iterator<Item = &Pattern> {
+        self.sources.iter().filter(|_| self.mode != Mode::Browse)
+    }
+
+    /// The patterns by which it consumes from whatever queues match.
+    pub fn queue_patterns(&self) -> impl Iterator<Item = &Pattern> {
+        self.consumed().filter(|source| source.0.kind == Kind::Queue && !source.is_one_queue())
+    }
+
+    /// The role of the queue that collects its topics.
+    pub fn collector(&self, keeper: Keeper) -> Role {
+        let topics = self.sources.iter().filter(|source| source.0.kind == Kind::Topic).cloned().collect();
+        Role::Subscription { topics, filter: self.filter.clone(), keeper }
+    }
+
+    pub fn name(&self) -> SubscriptionName {
+        self.id.clone().map_or_else(|| SubscriptionName::Sources(self.sources.clone()), SubscriptionName::Id)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Mode {
+    Consume,
+    /// Its sources are topics.
+    Durable(DurableName),
+    /// Its sources are queues.
+    Browse,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum SubscriptionName {
+    Id(Box<str>),
+    Sources(Vec<Pattern>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct DurableName {
+    /// RabbitMQ's spelling has none, and its name includes the destination.
+    pub client_id: Option<Arc<str>>,
+    pub name: Arc<str>,
+}
+
+impl fmt::Display for DurableName {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "the durable subscription '{}'", self.name)?;
+        self.client_id.iter().try_for_each(|id| write!(f, " of client-id '{id}'"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AckMode {
+    Auto,
+    /// `client`: an ACK or NACK covers all earlier deliveries too.
+    Cumulative,
+    Individual,
+}
+
+/// Which messages a subscription takes. The default is all.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Filter {
+    pub selector: Option<Arc<Selector>>,
+    /// No-local: the subscriber's own connection.
+    pub not_from: Option<ConnectionId>,
+}
+
+impl Filter {
+    pub fn accepts(&self, message: &Message, redelivered: bool, failures: u32) -> bool {
+        self.not_from.is_none_or(|own| message.sender != Some(own))
+            && self.selector.as_ref().is_none_or(|selector| selector.matches(message, redelivered, failures))
+    }
+}

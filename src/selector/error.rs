@@ -1,0 +1,66 @@
+//! Why a selector is refused, and where.
+
+use nom::error::{ErrorKind, ParseError};
+
+use super::MAX_DEPTH;
+
+/// Reads on from the name and value of the header that held the selector.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("has a syntax error at position {position} ({problem})")]
+pub struct SyntaxError {
+    /// In characters, from 1.
+    position: usize,
+    problem: Problem,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Problem {
+    #[error("expected {0}")]
+    Expected(&'static str),
+    #[error("the {0} is not closed")]
+    Unclosed(&'static str),
+    #[error("{0} is not supported")]
+    Unsupported(&'static str),
+    #[error("the number is out of range")]
+    OutOfRange,
+    #[error("a number with a leading 0 is octal")]
+    NotOctal,
+    #[error("test for NULL with IS NULL")]
+    ComparedWithNull,
+    #[error("nested more than {MAX_DEPTH} deep")]
+    TooDeep,
+}
+
+/// A parser's error. Most only mean "try something else", so characters are not counted until the end.
+#[derive(Debug)]
+pub struct Fault {
+    bytes_left: usize,
+    problem: Problem,
+}
+
+pub type Parsed<'a, T> = nom::IResult<&'a str, T, Fault>;
+
+impl Problem {
+    /// Ends the parse, blaming the start of `input`.
+    pub fn at(self, input: &str) -> nom::Err<Fault> {
+        nom::Err::Failure(Fault { bytes_left: input.len(), problem: self })
+    }
+}
+
+impl Fault {
+    pub fn locate(self, text: &str) -> SyntaxError {
+        let position = text[..text.len() - self.bytes_left].chars().count() + 1;
+        SyntaxError { position, problem: self.problem }
+    }
+}
+
+impl ParseError<&str> for Fault {
+    /// The grammar says what it expects everywhere but at the start of an operand.
+    fn from_error_kind(input: &str, _: ErrorKind) -> Self {
+        Self { bytes_left: input.len(), problem: Problem::Expected("a value") }
+    }
+
+    fn append(_: &str, _: ErrorKind, fault: Self) -> Self {
+        fault
+    }
+}

@@ -1,0 +1,100 @@
+//! Words, symbols and literals. Each takes the blanks after it, so a fault points at a token.
+
+use nom::Parser;
+use nom::branch::alt;
+use nom::bytes::complete::{is_a, tag, take_till, take_while};
+use nom::character::complete::{char, digit1, hex_digit1, one_of, satisfy};
+use nom::combinator::{opt, recognize, verify};
+use nom::multi::many0_count;
+use nom::sequence::{preceded, terminated};
+
+use super::error::{Fault, Parsed, Problem};
+use super::value::Number;
+
+/// Skips white space and comments.
+pub fn blanks(input: &str) -> Parsed<'_, usize> {
+    let line_comment = preceded(tag("--"), take_till(|c| c == '\n' || c == '\r'));
+    many0_count(alt((is_a(" \t\n\r\x0c"), line_comment, block_comment))).parse(input)
+}
+
+fn block_comment(input: &str) -> Parsed<'_, &str> {
+    let (inside, _) = tag("/*")(input)?;
+    let (comment, rest) = inside.split_once("*/").ok_or(Problem::Unclosed("comment").at(input))?;
+    Ok((rest, comment))
+}
+
+pub fn symbol<'a>(text: &'static str) -> impl Parser<&'a str, Output = &'a str, Error = Fault> {
+    terminated(tag(text), blanks)
+}
+
+pub fn keyword<'a>(name: &'static str) -> impl Parser<&'a str, Output = &'a str, Error = Fault> {
+    verify(word, move |word: &str| word.eq_ignore_ascii_case(name))
+}
+
+/// ASCII only, as in ActiveMQ. Other names go in double quotes.
+pub fn word(input: &str) -> Parsed<'_, &str> {
+    let is_letter = |c: char| c.is_ascii_alphabetic() || c == '_' || c == '$';
+    let letters = (satisfy(is_letter), take_while(|c| is_letter(c) || c.is_ascii_digit()));
+    terminated(recognize(letters), blanks).parse(input)
+}
+
+pub fn string(input: &str) -> Parsed<'_, String> {
+    quoted(input, '\'', "string")
+}
+
+pub fn quoted_name(input: &str) -> Parsed<'_, String> {
+    match quoted(input, '"', "name")? {
+        (_, name) if name.is_empty() => Err(Problem::Expected("a name").at(input)),
+        found => Ok(found),
+    }
+}
+
+/// Inside, the quote is written twice.
+fn quoted<'a>(input: &'a str, quote: char, what: &'static str) -> Parsed<'a, String> {
+    let (mut rest, _) = char(quote)(input)?;
+    let mut text = String::new();
+    loop {
+        let (piece, after) = rest.split_once(quote).ok_or(Problem::Unclosed(what).at(input))?;
+        text.push_str(piece);
+        match after.strip_prefix(quote) {
+            Some(more) => rest = more,
+            None => return Ok((blanks(after)?.0, text)),
+        }
+        text.push(quote);
+    }
+}
+
+/// The sign belongs to the literal, because the least integer has no positive twin.
+pub fn number(input: &str) -> Parsed<'_, Number> {
+    let (unsigned, sign) = opt(alt((symbol("-"), symbol("+")))).parse(input)?;
+    let sign = if sign == Some("-") { -1 } else { 1 };
+    let (rest, number) = if let (rest, Some(text)) = opt(float).parse(unsigned)? {
+        (rest, text.parse().ok().and_then(|magnitude: f64| Number::finite(magnitude * f64::from(sign))))
+    } else {
+        let (rest, (digits, radix)) = integer(unsigned)?;
+        let signed = u64::from_str_radix(digits, radix).map(|value| i128::from(value) * i128::from(sign));
+        (rest, signed.ok().and_then(|value| value.try_into().ok()).map(Number::Integer))
+    };
+    let number = number.ok_or(Problem::OutOfRange.at(input))?;
+    Ok((blanks(rest)?.0, number))
+}
+
+fn float(input: &str) -> Parsed<'_, &str> {
+    let exponent = || recognize((one_of("eE"), opt(one_of("+-")), digit1));
+    alt((
+        recognize((digit1, char('.'), opt(digit1), opt(exponent()))),
+        recognize((char('.'), digit1, opt(exponent()))),
+        recognize((digit1, exponent())),
+    ))
+    .parse(input)
+}
+
+/// Its digits and their radix, by Java's rules.
+fn integer(input: &str) -> Parsed<'_, (&str, u32)> {
+    let hexadecimal = preceded((char('0'), one_of("xX")), hex_digit1).map(|digits| (digits, 16));
+    let plain = digit1.map(|digits: &str| (digits, if digits.starts_with('0') { 8 } else { 10 }));
+    match terminated(alt((hexadecimal, plain)), opt(one_of("lL"))).parse(input)? {
+        (_, (digits, 8)) if digits.contains(['8', '9']) => Err(Problem::NotOctal.at(input)),
+        found => Ok(found),
+    }
+}
