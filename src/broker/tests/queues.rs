@@ -180,7 +180,9 @@ fn unused_queues_leave_the_store_and_all_but_the_last_leave_memory() {
 fn a_busy_subscription_does_not_starve_another_on_its_connection() {
     let mut sim = Sim::new();
     for queue in ["busy", "other"] {
-        (0..4).for_each(|_| _ = sim.send(&format!("destination:{queue}"), &"x".repeat(1 << 20)));
+        (0..4).for_each(|_| {
+            _ = sim.send(&format!("destination:{queue}|persistent:false"), &"x".repeat(1 << 20))
+        });
     }
     let client = sim.connect();
     sim.client(client).stalled = true;
