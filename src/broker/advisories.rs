@@ -47,13 +47,8 @@ impl Event<'_> {
 impl Broker {
     pub(super) fn advise(&mut self, event: Event) {
         if self.queues.may_hear_advisories()
-            && let Some(topic) = event.topic()
+            && let Some(topic) = event.topic().filter(|topic| self.queues.filled_by(topic).next().is_some())
         {
-            let listeners: Vec<_> =
-                self.queues.filled_by(&topic).map(|queue| (queue.id, queue.role.clone())).collect();
-            if listeners.is_empty() {
-                return;
-            }
             let advisory =
                 Arc::new(Message { id: MessageId(self.serial.advance()), ..self.advisory(topic, event) });
             // What became of a message is told only once a crash cannot undo it.
@@ -62,9 +57,9 @@ impl Broker {
             } else {
                 0
             };
-            for (queue, role) in listeners {
-                role.copy_of(&advisory).into_iter().for_each(|copy| self.push(queue, copy, after));
-            }
+            let mut takers = Vec::new();
+            self.find_takers(advisory, &mut takers);
+            takers.into_iter().for_each(|(queue, copy)| self.push(queue, copy, after));
         }
     }
 

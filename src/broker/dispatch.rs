@@ -51,7 +51,18 @@ impl Broker {
 
     fn run_queue(&mut self, id: QueueId) {
         let Self {
-            now, rules, queues, consumers, connections, journal, timers, replies, tag, stopping, ..
+            now,
+            rules,
+            queues,
+            consumers,
+            connections,
+            journal,
+            timers,
+            replies,
+            tag,
+            stopping,
+            counters,
+            ..
         } = self;
         let outcome = queues.run(id, |queue, allowance| {
             let context = Context { now: *now, allowance, journal, policies: &rules.policies };
@@ -59,6 +70,7 @@ impl Broker {
                 Run { context, limits: &rules.limits, consumers, connections, timers, replies, tag };
             // Upkeep of a deep queue would hold up a shutdown.
             let sequel = if *stopping { Sequel::None } else { run.queue(queue) };
+            counters.replaced += std::mem::take(&mut queue.replaced);
             (std::mem::take(&mut queue.casualties), sequel)
         });
         let Some((casualties, sequel)) = outcome else { return };

@@ -108,6 +108,8 @@ pub struct Broker {
     awaiting_store: BTreeSet<(BatchNumber, ConnectionId)>,
     /// Paused connections that go on as soon as the journal has room.
     awaiting_room: VecDeque<ConnectionId>,
+    /// Paused connections that try again after the next sync.
+    awaiting_full_queues: VecDeque<ConnectionId>,
     /// Consumers that have further rotations to return to.
     half_seated: VecDeque<ConsumerId>,
     /// Connections that have further consumers to wake.
@@ -139,6 +141,7 @@ impl Broker {
             journal: Journal::default(),
             awaiting_store: BTreeSet::new(),
             awaiting_room: VecDeque::new(),
+            awaiting_full_queues: VecDeque::new(),
             half_seated: VecDeque::new(),
             half_relieved: VecDeque::new(),
             spare_takers: Vec::new(),
@@ -286,6 +289,7 @@ impl Broker {
         pages.into_iter().for_each(|page| self.load(page));
         self.queues.confirm_records(&self.journal);
         self.journal.update_lookups();
+        self.run_queues();
         while let Some(&(batch, id)) = self.awaiting_store.first()
             && batch <= durable
         {
@@ -294,6 +298,9 @@ impl Broker {
             self.resume_after_read(id);
         }
         self.journal.lookups = Lookups::default();
+        // The first goes last, or it could take all the room each time.
+        let first = self.awaiting_full_queues.pop_front();
+        self.awaiting_room.extend(self.awaiting_full_queues.drain(..).chain(first));
     }
 
     fn dismiss(&mut self, id: ConnectionId) {

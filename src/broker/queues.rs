@@ -103,6 +103,10 @@ impl Queues {
         self.by_topic.find(topic).into_iter().filter_map(|id| self.get(id))
     }
 
+    pub fn awaits_sync(&self, id: QueueId) -> bool {
+        self.slots.get(&id).is_some_and(|slot| slot.awaiting_sync)
+    }
+
     pub fn may_hear_advisories(&self) -> bool {
         self.advisory_patterns > 0
     }

@@ -157,7 +157,7 @@ impl Broker {
                 self.dead_letter(message, target, &cause);
             }
             (None, Fate::Expired) => self.counters.expired += 1,
-            (None, Fate::Replaced) => self.counters.replaced += 1,
+
             (None, Fate::Overflowed(_)) => self.counters.dropped += 1,
         }
         if matches!(fate, Fate::Expired) {

@@ -27,6 +27,8 @@ enum Pause {
     Room,
     /// For the jobs and duplicate ids that the next request names, which this batch reads.
     Lookup(BatchNumber),
+    /// For the sync after which a consumer makes room in a full queue.
+    FullQueue,
     /// For the end of a management request.
     Scan,
 }
@@ -97,7 +99,7 @@ impl Broker {
             return Some(Pause::Room);
         }
         if self.journal.lookups.answers(&questions) {
-            return None;
+            return self.wait_for_room(id);
         }
         // One read serves the requests behind this one too.
         for item in connection.inbox.items.iter().skip(1) {
@@ -108,6 +110,26 @@ impl Broker {
         questions.into_reads().for_each(|read| self.journal.read(read));
         self.awaiting_store.insert((self.journal.open(), id));
         Some(Pause::Lookup(self.journal.open()))
+    }
+
+    /// A queue that is full only of what waits for its sync is no reason to refuse the next request.
+    fn wait_for_room(&mut self, id: ConnectionId) -> Option<Pause> {
+        if !self.rules.policies.limits_any_queue() {
+            return None;
+        }
+        let connection = self.connections.get(&id)?;
+        let sends = match connection.inbox.items.front()? {
+            Item::Request(Request { action: Action::Step(Step::Send(message), _), .. }) => {
+                vec![message.clone()]
+            }
+            Item::Request(Request { action: Action::Commit(name), .. }) => {
+                connection.transactions.sends(name)
+            }
+            _ => return None,
+        };
+        self.check_room(sends.iter()).err().filter(|full| full.is_about_to_clear)?;
+        self.awaiting_full_queues.push_back(id);
+        Some(Pause::FullQueue)
     }
 
     fn perform(&mut self, id: ConnectionId, Request { action, receipt }: Request) {

@@ -10,6 +10,12 @@ use super::queue::{Context, Queue};
 use super::{Broker, Timer};
 use crate::model::{Destination, Kind, Message, MessageId, Overflow, QueueId, Refusal, Role};
 
+pub struct NoRoom {
+    pub refusal: Refusal,
+    /// A consumer is ready for the queue's messages, and waits only for their sync.
+    pub is_about_to_clear: bool,
+}
+
 impl Broker {
     /// For a client's message. Nobody sees it before batch `after` is synced.
     pub(super) fn publish(&mut self, mut message: Arc<Message>, after: BatchNumber) {
@@ -52,27 +58,31 @@ impl Broker {
     pub(super) fn push(&mut self, id: QueueId, message: Arc<Message>, after: BatchNumber) {
         if let Some((queue, mut context)) = self.work_on(id) {
             queue.push(message, after, &mut context);
+            let casualties = std::mem::take(&mut queue.casualties);
             self.counters.enqueued += u64::from(!queue.is_browser());
+            // At once, so that the sender's receipt covers the dead letter of an expired message.
+            casualties.into_iter().for_each(|(fate, message)| self.account_for(id, fate, &message));
         }
     }
 
     /// Adds each queue that takes the message, with its copy.
-    fn find_takers(&mut self, message: Arc<Message>, takers: &mut Vec<(QueueId, Arc<Message>)>) {
+    pub(super) fn find_takers(&mut self, message: Arc<Message>, takers: &mut Vec<(QueueId, Arc<Message>)>) {
         match message.destination.kind {
             _ if self.has_gone(&message.destination) => {}
             Kind::Queue => takers.push((self.open_queue(&message.destination), message)),
             Kind::Topic => {
                 let queues = self.queues.filled_by(&message.destination);
-                takers.extend(queues.filter_map(|queue| Some((queue.id, queue.role.copy_of(&message)?))));
+                takers
+                    .extend(queues.filter_map(|queue| Some((queue.id, queue.copy_of(&message, self.now)?))));
             }
         }
     }
 
-    /// Refuses messages that would together take a queue past its policy's limit.
+    /// Finds a queue that these messages would together take past its policy's limit.
     pub(super) fn check_room<'a>(
         &mut self,
-        messages: impl Iterator<Item = &'a Message>,
-    ) -> Result<(), Refusal> {
+        messages: impl Iterator<Item = &'a Arc<Message>>,
+    ) -> Result<(), NoRoom> {
         if !self.rules.policies.limits_any_queue() {
             return Ok(());
         }
@@ -84,10 +94,17 @@ impl Broker {
         let (mut totals, mut last_values) = (HashMap::default(), HashMap::default());
         for (id, message) in &takers {
             // A plain topic subscriber never holds up a sender.
-            let refuses = |queue: &&Queue| {
-                queue.is_stored() && queue.policy.overflow.unwrap_or_default() == Overflow::Refuse
-            };
-            let Some(queue) = self.queues.get(*id).filter(refuses) else { continue };
+            let Some(queue) = self.queues.get(*id).filter(|queue| queue.is_stored()) else { continue };
+            if let Some((key, limit)) = queue.policy.limit_passed_by(1, message.size() as u64) {
+                let refusal = Refusal::new(
+                    format_args!(
+                        "the message alone is too large for {}: its policy has {key} = {limit}",
+                        queue.role
+                    ),
+                    "Send a smaller one.",
+                );
+                return Err(NoRoom { refusal, is_about_to_clear: false });
+            }
             let name = queue.last_value_name(message);
             let replaced = name.and_then(|name| {
                 last_values.insert((id, name), message.size()).or(queue.waiting_value(name))
@@ -96,11 +113,15 @@ impl Broker {
                 totals.entry(id).or_insert((queue.tally.waiting(), queue.tally.waiting_bytes()));
             *length += u64::from(replaced.is_none());
             *bytes = *bytes + message.size() as u64 - replaced.unwrap_or(0) as u64;
-            if let Some((key, limit)) = queue.policy.limit_passed_by(*length, *bytes) {
-                return Err(Refusal::new(
+            if queue.policy.overflow.unwrap_or_default() == Overflow::Refuse
+                && let Some((key, limit)) = queue.policy.limit_passed_by(*length, *bytes)
+            {
+                let advice = "Nothing was sent. Send again when consumers have caught up.";
+                let refusal = Refusal::new(
                     format_args!("{} is full: its policy has {key} = {limit}", queue.role),
-                    "Nothing was sent. Send again when consumers have caught up.",
-                ));
+                    advice,
+                );
+                return Err(NoRoom { refusal, is_about_to_clear: self.queues.awaits_sync(*id) });
             }
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! SUBSCRIBE and UNSUBSCRIBE: which queues a consumer reads, and what is left when it ends.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::advisories::Event;
@@ -80,15 +81,17 @@ impl Broker {
         let Some(queue) = self.queues.durable(name) else {
             return Ok(self.start_collecting(subscription, keeper));
         };
-        match self.attached_to(queue) {
-            Some((holder, _)) if holder == id => {
+        // Under RabbitMQ's spelling, workers share a subscription as they would a queue.
+        if name.client_id.is_some()
+            && let Some(&(holder, _)) = self.attached_to(queue).first()
+        {
+            if holder == id {
                 return Err(Refusal::new(
                     format_args!("{name} is attached to this connection already"),
                     "UNSUBSCRIBE first.",
                 ));
             }
-            Some((holder, _)) => self.evict(holder, name, "taken over"),
-            None => {}
+            self.evict(holder, name, "taken over");
         }
         self.queues.change_role(queue, subscription.collector(keeper), &self.rules.policies);
         Ok(queue)
@@ -111,14 +114,14 @@ impl Broker {
         queue
     }
 
-    fn attached_to(&self, durable: QueueId) -> Option<(ConnectionId, ConsumerId)> {
-        let consumer = self.queues.get(durable)?.members.ids().next()?;
-        Some((self.consumers.get(&consumer)?.connection, consumer))
+    fn attached_to(&self, durable: QueueId) -> BTreeSet<(ConnectionId, ConsumerId)> {
+        let members = self.queues.get(durable).into_iter().flat_map(|queue| queue.members.ids());
+        members.map(|consumer| (self.consumers[&consumer].connection, consumer)).collect()
     }
 
     /// The connection may be half dead, so nothing is left to wait for its socket.
     fn evict(&mut self, id: ConnectionId, name: &DurableName, deed: &str) {
-        let advice = "Give each client a client-id of its own.";
+        let advice = "Check that no other client uses the same name.";
         let refusal = Refusal::new(format_args!("{name} was {deed} by another connection"), advice);
         self.close(id, Ending::Orderly, Some(Reply::Error(refusal, None)));
         self.take_back_unwritten(id);
@@ -172,10 +175,12 @@ impl Broker {
         })?;
         let attached = self.attached_to(queue);
         self.discard_queue(queue);
-        match attached {
-            Some((holder, consumer)) if holder == id => self.end_consumer(consumer, Ending::Orderly),
-            Some((holder, _)) => self.evict(holder, name, "deleted"),
-            None => {}
+        for (holder, consumer) in attached {
+            if holder == id {
+                self.end_consumer(consumer, Ending::Orderly)
+            } else {
+                self.evict(holder, name, "deleted")
+            }
         }
         Ok(())
     }

@@ -52,6 +52,10 @@ impl Prepared {
         }
     }
 
+    fn as_send(&self) -> Option<&Arc<Message>> {
+        if let Self::Send(message) = self { Some(message) } else { None }
+    }
+
     fn into_claims(self) -> Vec<(Claim, Verdict)> {
         match self {
             Self::Settle(claims, verdict) => {
@@ -63,6 +67,16 @@ impl Prepared {
 }
 
 impl Transactions {
+    pub fn sends(&self, name: &str) -> Vec<Arc<Message>> {
+        self.open
+            .get(name)
+            .into_iter()
+            .flat_map(|transaction| &transaction.steps)
+            .filter_map(Prepared::as_send)
+            .cloned()
+            .collect()
+    }
+
     /// Adds what has to be looked up before the transaction can commit.
     pub fn ask(&self, name: &str, questions: &mut Questions) {
         for step in self.open.get(name).into_iter().flat_map(|transaction| &transaction.steps) {
@@ -118,10 +132,9 @@ impl Broker {
     ) -> Result<Outcome, Refusal> {
         let Some(name) = name else {
             let mut steps = [self.prepare(id, step)?];
-            let has_id = self.admit(id, &mut steps)?;
+            let visible_after = self.admit(id, &mut steps)?;
             let [step] = steps;
-            // A sender repeats what had no receipt, so nobody may see it before its id is synced.
-            return Ok(self.apply(step, if has_id { self.journal.open() } else { 0 }));
+            return Ok(self.apply(step, visible_after));
         };
         self.transactions(id).get(&name)?;
         let step = self.prepare(id, step)?;
@@ -189,8 +202,22 @@ impl Broker {
     }
 
     /// Marks the duplicates, and finds every reason to refuse before any step has taken effect.
-    /// Returns whether there were duplicate ids, which from now on count as seen.
-    fn admit(&mut self, id: ConnectionId, steps: &mut [Prepared]) -> Result<bool, Refusal> {
+    /// Returns the batch that has to be synced before anyone sees the messages.
+    fn admit(&mut self, id: ConnectionId, steps: &mut [Prepared]) -> Result<BatchNumber, Refusal> {
+        let new_ids = self.mark_duplicates(steps);
+        self.check_replacements(steps)?;
+        self.check_room(steps.iter().filter_map(Prepared::as_send)).map_err(|full| full.refusal)?;
+        let Some(new_ids) = new_ids else { return Ok(0) };
+        self.remember(new_ids);
+        // A sender repeats what had no receipt, so a message is not seen before its id is synced.
+        // And a duplicate's receipt vouches for the first SEND, which may be in the open batch.
+        let batch = self.journal.hurry();
+        self.connections.get_mut(&id).expect("it has sent a request").needs = batch;
+        Ok(batch)
+    }
+
+    /// `None` if no step has a duplicate id.
+    fn mark_duplicates(&self, steps: &mut [Prepared]) -> Option<NewIds> {
         let mut new_ids = None;
         for step in steps.iter_mut() {
             let (message, job) = match step {
@@ -205,17 +232,13 @@ impl Broker {
                 *step = Prepared::Duplicate(duplicate);
             }
         }
-        self.check_replacements(steps)?;
-        self.check_room(
-            steps
-                .iter()
-                .filter_map(|step| if let Prepared::Send(message) = step { Some(&**message) } else { None }),
-        )?;
-        let Some(new_ids) = new_ids else { return Ok(false) };
-        self.remember(new_ids);
-        // A duplicate's receipt vouches for the first SEND, which may be in the open batch.
-        self.connections.get_mut(&id).expect("it has sent a request").needs = self.journal.hurry();
-        Ok(true)
+        // A transaction with only old ids is a repeat. Artemis's users mark just one of its messages.
+        if new_ids.as_ref().is_some_and(NewIds::is_empty) {
+            let unmarked =
+                steps.iter_mut().filter(|step| matches!(step, Prepared::Send(_) | Prepared::Schedule(_)));
+            unmarked.for_each(|step| *step = Prepared::Duplicate(Duplicate(None)));
+        }
+        new_ids
     }
 
     fn check_replacements(&self, steps: &[Prepared]) -> Result<(), Refusal> {

@@ -1,9 +1,8 @@
 //! What a queue is for.
 
 use std::fmt;
-use std::sync::Arc;
 
-use super::{ConnectionId, Destination, DurableName, Filter, Message, Pattern, join};
+use super::{ConnectionId, Destination, DurableName, Filter, Pattern, join};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Role {
@@ -33,15 +32,6 @@ impl Role {
                 Some(*owner)
             }
             Self::Subscription { .. } => None,
-        }
-    }
-
-    /// What the queue gets of a message on one of its topics.
-    pub fn copy_of(&self, message: &Arc<Message>) -> Option<Arc<Message>> {
-        match self {
-            Self::Named(destination) => Some(Arc::new(message.redirected(destination))),
-            Self::Subscription { filter, .. } => filter.accepts(message, false, 0).then(|| message.clone()),
-            Self::Browser(_) => None,
         }
     }
 

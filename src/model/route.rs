@@ -63,20 +63,23 @@ impl Routes {
         self.0.is_empty()
     }
 
-    /// The copies that a message becomes, at most one for each destination, and how many were dropped.
+    /// The copies that a message becomes, and how many were dropped.
     pub fn follow(&self, message: &Message) -> (Vec<Message>, u64) {
-        let mut copies = Vec::new();
-        let dropped = match message.also_to {
+        let mut journey = Journey::default();
+        match message.also_to {
             Some(_) => {
-                message.destinations().map(|member| self.apply(message.redirected(member), &mut copies)).sum()
+                message.destinations().for_each(|member| self.apply(message.redirected(member), &mut journey))
             }
-            None => self.apply(message.clone(), &mut copies),
-        };
-        (copies, dropped)
+            None => self.apply(message.clone(), &mut journey),
+        }
+        (journey.copies, journey.dropped)
     }
 
-    fn apply(&self, mut message: Message, copies: &mut Vec<Message>) -> u64 {
-        let mut dropped = 0;
+    fn apply(&self, mut message: Message, journey: &mut Journey) {
+        if journey.reached.contains(&message.destination) {
+            return;
+        }
+        journey.reached.push(message.destination.clone());
         for route in &self.0 {
             if !route.from.matches(&message.destination)
                 || route.when.as_ref().is_some_and(|when| !when.matches(&message, false, 0))
@@ -84,17 +87,22 @@ impl Routes {
                 continue;
             }
             route.set.iter().for_each(|(name, value)| message.headers.set(name, value));
-            dropped +=
-                route.targets().map(|target| self.apply(message.redirected(target), copies)).sum::<u64>();
+            route.targets().for_each(|target| self.apply(message.redirected(target), journey));
             if let Some(instead) = &route.to {
-                return dropped + u64::from(instead.is_empty());
+                journey.dropped += u64::from(instead.is_empty());
+                return;
             }
         }
-        if copies.iter().all(|copy| copy.destination != message.destination) {
-            copies.push(message);
-        }
-        dropped
+        journey.copies.push(message);
     }
+}
+
+#[derive(Default)]
+struct Journey {
+    /// Only the first way to a destination counts, so it gets one copy.
+    reached: Vec<Destination>,
+    copies: Vec<Message>,
+    dropped: u64,
 }
 
 impl Route {

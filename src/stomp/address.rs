@@ -17,7 +17,11 @@ impl Field<'_> {
             .transpose()?;
         let mut members = Vec::with_capacity(1);
         // ActiveMQ's `?option=value` does nothing over STOMP.
-        for text in self.value.split('?').next().unwrap_or_default().split(',') {
+        let (names, options) = self.value.split_once('?').unwrap_or((self.value, ""));
+        if options.split(',').skip(1).any(|text| text.trim_start().starts_with('/')) {
+            return Err(self.refuse("has ?options before its last member", "Leave the options out."));
+        }
+        for text in names.split(',') {
             let blame = Field { value: if text.trim().is_empty() { self.value } else { text }, ..self };
             let mut member =
                 Destination::parse(text, Some(speaker)).map_err(|error| blame.refuse(error, ADVICE))?;

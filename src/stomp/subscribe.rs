@@ -70,7 +70,7 @@ impl Translator {
             return Ok(Action::Unsubscribe(Unsubscribe::Delete(name)));
         }
         let id = fields.exact("id").map(|field| field.value);
-        let deletes = fields.is_on("durable")? | fields.is_on("persistent")?;
+        let deletes = fields.is_on("durable")? || fields.is_on("persistent")?;
         let destination = fields.exact("destination").filter(|_| deletes || id.is_none());
         let members = destination
             .map(|field| field.members(self.connection, fields.option("subscription-type")))
@@ -97,6 +97,9 @@ impl Translator {
         let (problem, advice) = match advisory.and_then(|name| name.split('.').next()) {
             _ if source.owner.is_some_and(|owner| owner != self.connection) => {
                 ("belongs to another connection", "Others may only SEND to a temporary destination.".into())
+            }
+            _ if source.name.split('.').any(|segment| segment == "#") => {
+                ("has the wildcard #, which is not supported", "Write > as the last segment.".into())
             }
             _ if source.is_statistics() => ("holds no messages", "SEND to it with a reply-to header.".into()),
             Some(family) if !ADVISORIES.contains(&family) => (
@@ -167,7 +170,7 @@ impl Translator {
                 let advice = "Write a condition in JMS's SQL, such as: colour = 'red' AND price > 10";
                 Selector::parse(field.value).map(Arc::new).map_err(|error| field.refuse(error, advice))
             });
-        let no_local = fields.is_on("activemq.noLocal")? | fields.is_on("no-local")?;
+        let no_local = fields.is_on("activemq.noLocal")? || fields.is_on("no-local")?;
         Ok(Filter { selector: selector.transpose()?, not_from: no_local.then_some(self.connection) })
     }
 }
@@ -188,9 +191,9 @@ fn asks_as_rabbitmq(fields: &mut Fields) -> Result<bool, Refusal> {
     }
 }
 
-/// No header can hold the NUL, so no two pairs give one name.
+/// No destination has a `?` in it, so no two pairs give one name.
 fn rabbitmq_name(id: &str, topics: &[Destination]) -> DurableName {
-    DurableName { client_id: None, name: format!("{id}\0{}", join(topics)).into() }
+    DurableName { client_id: None, name: format!("{}?{id}", join(topics)).into() }
 }
 
 /// In messages and in bytes. Artemis's window replaces the default count.

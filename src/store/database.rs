@@ -5,7 +5,8 @@ use std::ops::ControlFlow;
 
 use super::key::{self, Fields};
 use super::pack::{Released, Unpacker};
-use super::{Error, Key, Result, Store, Writes, chunk, damaged, read, record, sighting};
+use super::sighting::Sightings;
+use super::{Error, Key, Result, Store, Writes, chunk, damaged, read, record};
 use crate::model::{
     Batch, Change, JobId, JobKey, LastValue, Page, QueueId, QueueRecord, Recovered, RecoveredQueue, Serial,
     Timestamp,
@@ -20,6 +21,7 @@ pub struct Database {
     store: Box<dyn Store>,
     /// The last number given to a key that only has to be unique.
     serial: Serial,
+    sightings: Sightings,
     /// Ended queues, whose contents are deleted a little with each commit.
     discarded: Vec<QueueId>,
     /// So are the sightings that have ended by this time.
@@ -39,9 +41,11 @@ impl Database {
         })?;
         let (kept, garbage): (Vec<_>, Vec<_>) = records.into_iter().partition(|record| record.role.is_some());
         let queues = kept.into_iter().map(|record| recover(&*store, record)).collect::<Result<_>>()?;
-        let has_sightings = !store.keys(key::under(key::SIGHTING_ENDS), 1)?.is_empty();
+        let sightings = Sightings::recover(&*store)?;
+        let has_sightings = !sightings.is_empty();
         let discarded = garbage.iter().map(|record| record.id).collect();
-        let database = Self { store, serial: Serial { epoch, number: 0 }, discarded, prune_by: None };
+        let database =
+            Self { store, serial: Serial { epoch, number: 0 }, sightings, discarded, prune_by: None };
         Ok((database, Recovered { epoch, queues, has_sightings }))
     }
 
@@ -55,7 +59,11 @@ impl Database {
             self.store.commit(writes)?;
         }
         let mut unpacker = Unpacker::default();
-        batch.reads.into_iter().map(|request| read::answer(&*self.store, request, &mut unpacker)).collect()
+        batch
+            .reads
+            .into_iter()
+            .map(|request| read::answer(&*self.store, &self.sightings, request, &mut unpacker))
+            .collect()
     }
 
     /// Whether even an empty batch has work to do.
@@ -80,7 +88,7 @@ impl Database {
             writes.extend(keys.into_iter().map(|key| (key, None)));
         }
         if let Some(now) = self.prune_by
-            && sighting::prune(&*self.store, now, writes)?
+            && self.sightings.prune(&*self.store, now, writes)?
         {
             self.prune_by = None;
         }
@@ -128,7 +136,7 @@ impl Database {
                         value.map(|value| record::encode(&(value.seq, value.waiting))),
                     );
                 }
-                Change::PutSighting(id, seen) => sighting::put(&id, &seen, self.serial.advance(), writes),
+                Change::PutSighting(id, seen) => self.sightings.put(&id, seen, &mut self.serial, writes),
                 Change::PruneSightings(now) => self.prune_by = Some(now),
                 Change::PutJob(job) => {
                     writes.insert(key::job(job.key()), Some(record::encode_job(&job)));
@@ -142,6 +150,7 @@ impl Database {
                 }
             }
         }
+        self.sightings.write(writes);
         chunk::put(&added, &mut self.serial, writes);
         chunk::delete(&*self.store, removed, released, writes)
     }

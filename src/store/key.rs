@@ -12,19 +12,20 @@
 //! | `q` queue `v` name | The newest message with a last-value name |
 //! | `b` serial `0` | How many stored messages refer to the pack |
 //! | `b` serial `1` | A pack of bodies that several queues share |
-//! | `d` destination NUL id | The sighting of a duplicate id |
-//! | `e` until serial | The `d` key of a sighting whose window ends then |
+//! | `d` serial last-name | A block of a sorted run of duplicate ids, each named destination NUL id |
+//! | `e` serial | Duplicate ids that are in no run yet |
 //! | `i` job-id | The job's `j` key, unless that follows from its id |
 //! | `j` due serial | A job |
 
 use std::ops::Range;
 
 use super::{Key, Result, damaged};
-use crate::model::{DuplicateKey, JobId, JobKey, QueueId, RetryKey, Seq, Serial, Timestamp};
+use crate::model::{JobId, JobKey, QueueId, RetryKey, Seq, Serial, Timestamp};
 
 pub const FORMAT: &[u8] = b"F";
 pub const QUEUE_RECORDS: &[u8] = b"Q";
-pub const SIGHTING_ENDS: &[u8] = b"e";
+pub const SIGHTING_RUNS: &[u8] = b"d";
+pub const SIGHTING_LOG: &[u8] = b"e";
 
 pub const HOLDS: u8 = b'h';
 pub const MESSAGES: u8 = b'm';
@@ -64,12 +65,17 @@ pub fn pack(pack: Serial) -> Key {
     [b"b", &serial(pack)[..], &[1]].concat()
 }
 
-pub fn sighting(DuplicateKey(destination, id): &DuplicateKey) -> Key {
-    format!("d{destination}\0{id}").into_bytes()
+/// Sorts no later than the block that would hold `name`, and after the blocks before that.
+pub fn sighting_block(run: Serial, name: &str) -> Key {
+    [SIGHTING_RUNS, &serial(run), name.as_bytes()].concat()
 }
 
-pub fn sighting_end(until: Timestamp, unique: Serial) -> Key {
-    [SIGHTING_ENDS, &until.0.to_be_bytes(), &serial(unique)].concat()
+pub fn sighting_run_of(block: &[u8]) -> Result<Serial> {
+    Fields(block.get(..sighting_block(Serial::MAX, "").len()).unwrap_or_default()).serial()
+}
+
+pub fn sighting_log(record: Serial) -> Key {
+    [SIGHTING_LOG, &serial(record)].concat()
 }
 
 pub fn job(key: JobKey) -> Key {

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use super::key::{self, Fields};
 use super::pack::Unpacker;
-use super::{Key, Result, Store, chunk, record, sighting};
+use super::sighting::Sightings;
+use super::{Key, Result, Store, chunk, record};
 use crate::model::{Job, JobId, JobKey, Page, Place, QueueId, QueuePage, Read, Span};
 
-pub fn answer(store: &dyn Store, read: Read, unpacker: &mut Unpacker) -> Result<Page> {
+pub fn answer(store: &dyn Store, sightings: &Sightings, read: Read, unpacker: &mut Unpacker) -> Result<Page> {
     Ok(match read {
         Read::Backlog { queue, reader, seqs, bytes } => {
             let from = seqs.start;
@@ -40,7 +41,7 @@ pub fn answer(store: &dyn Store, read: Read, unpacker: &mut Unpacker) -> Result<
         }
         Read::Job { reader, id } => Page::Job { reader, job: job(store, &id)?.map(Arc::new) },
         Read::Sightings(keys) => {
-            let find = |key| sighting::get(store, &key).map(|found| (key, found));
+            let find = |key| sightings.get(store, &key).map(|found| (key, found));
             Page::Sightings(keys.into_iter().map(find).collect::<Result<_>>()?)
         }
         Read::JobSummaries(ids) => {

@@ -25,7 +25,7 @@ pub fn encode(record: &impl Serialize) -> Vec<u8> {
     out
 }
 
-fn append(record: &impl Serialize, out: &mut Vec<u8>) {
+pub fn append(record: &impl Serialize, out: &mut Vec<u8>) {
     postcard::to_io(record, out).expect("a record is plain data, and a vector takes any length");
 }
 

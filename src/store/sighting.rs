@@ -1,43 +1,178 @@
-//! The duplicate ids that have been seen, and a list by time from which to forget them.
+//! The duplicate ids that have been seen.
+//!
+//! Ids come in no order, and a key for each would cost a random read and write. So the recent ones
+//! are in memory and in a log. When there are enough, they are stored as a sorted run, of which only
+//! a Bloom filter stays in memory: two bytes an id. A run is deleted when all its windows have ended.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use super::{Result, Store, Writes, key, record};
+use fastbloom::BloomFilter;
+
+use super::key;
+use super::sled::PART_BYTES;
+use super::{Key, Result, Store, Writes, record};
 use crate::model::{DuplicateKey, JobId, Serial, Sighting, Timestamp};
 
-const PER_PRUNE: usize = 1024;
+const RUN_BYTES: usize = 1 << 20;
+/// The log's last record is written again with each id, until it has this size.
+const LOG_RECORD_BYTES: usize = 2000;
+const FILTER_BITS_PER_ID: usize = 16;
 
-type SightingRecord<'a> = (u64, Option<&'a str>);
+/// Destination and id, the end of the window, and the job.
+type SightingRecord<'a> = (&'a str, u64, Option<&'a str>);
 
-pub fn put(id: &DuplicateKey, Sighting { until, job }: &Sighting, unique: Serial, writes: &mut Writes) {
-    let record: SightingRecord = (until.0, job.as_ref().map(|job| &*job.0));
-    writes.insert(key::sighting(id), Some(record::encode(&record)));
-    writes.insert(key::sighting_end(*until, unique), Some(key::sighting(id)));
+#[derive(Default)]
+pub struct Sightings {
+    recent: BTreeMap<Box<str>, Sighting>,
+    log_bytes: usize,
+    log_keys: Vec<Key>,
+    /// The value of the last of `log_keys`, if that has room.
+    log_tail: Vec<u8>,
+    is_tail_written: bool,
+    /// Oldest first.
+    runs: Vec<Run>,
 }
 
-pub fn get(store: &dyn Store, id: &DuplicateKey) -> Result<Option<Sighting>> {
-    store.get(&key::sighting(id))?.as_deref().map(decode).transpose()
+struct Run {
+    id: Serial,
+    names: BloomFilter,
+    until: Timestamp,
 }
 
-fn decode(mut value: &[u8]) -> Result<Sighting> {
-    let (until, job): SightingRecord = record::take(&mut value)?;
-    Ok(Sighting { until: Timestamp(until), job: job.map(|job| JobId(job.into())) })
-}
-
-/// Forgets some of those whose window has ended, and returns whether that was all of them.
-pub fn prune(store: &dyn Store, now: Timestamp, writes: &mut Writes) -> Result<bool> {
-    let mut ended = Vec::new();
-    store.scan(key::SIGHTING_ENDS.into()..key::sighting_end(now, Serial::MAX), &mut |end, sighting| {
-        ended.push((end.to_vec(), sighting.to_vec()));
-        Ok(if ended.len() < PER_PRUNE { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
-    })?;
-    let is_all = ended.len() < PER_PRUNE;
-    for (end, sighting) in ended {
-        // The id may have been seen again since, and then has a new window.
-        if store.get(&sighting)?.as_deref().map(decode).transpose()?.is_some_and(|last| last.until <= now) {
-            writes.insert(sighting, None);
-        }
-        writes.insert(end, None);
+impl Run {
+    fn new(id: Serial, sightings: &BTreeMap<Box<str>, Sighting>) -> Self {
+        let mut names = BloomFilter::with_num_bits(sightings.len().max(4) * FILTER_BITS_PER_ID)
+            .expected_items(sightings.len().max(1));
+        sightings.keys().for_each(|name| _ = names.insert(&**name));
+        Self { id, names, until: last_end(sightings) }
     }
-    Ok(is_all)
+}
+
+impl Sightings {
+    pub fn recover(store: &dyn Store) -> Result<Self> {
+        let mut sightings = Self::default();
+        let mut from = key::SIGHTING_RUNS.to_vec();
+        while let Some(first) = store.keys(from..key::under(key::SIGHTING_RUNS).end, 1)?.pop() {
+            let id = key::sighting_run_of(&first)?;
+            let blocks = key::under(&key::sighting_block(id, ""));
+            from = blocks.end.clone();
+            sightings.runs.push(Run::new(id, &read_all(store, blocks)?));
+        }
+        sightings.log_keys = store.keys(key::under(key::SIGHTING_LOG), usize::MAX)?;
+        sightings.recent = read_all(store, key::under(key::SIGHTING_LOG))?;
+        sightings.log_bytes = sightings.recent.keys().map(|name| name.len()).sum();
+        Ok(sightings)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.recent.is_empty() && self.runs.is_empty()
+    }
+
+    /// The latest, whether or not its window has ended.
+    pub fn get(&self, store: &dyn Store, key: &DuplicateKey) -> Result<Option<Sighting>> {
+        let name = name(key);
+        let mut found = self.recent.get(&*name).cloned();
+        for run in self.runs.iter().rev().filter(|run| run.names.contains(&*name)) {
+            if found.is_some() {
+                break;
+            }
+            let blocks = key::sighting_block(run.id, &name)..key::under(&key::sighting_block(run.id, "")).end;
+            store.scan(blocks, &mut |_, block| {
+                found = records(block)
+                    .find(|record| !matches!(record, Ok((other, ..)) if *other != &*name))
+                    .transpose()?
+                    .map(sighting);
+                Ok(ControlFlow::Break(()))
+            })?;
+        }
+        Ok(found)
+    }
+
+    /// [`Self::write`] has to follow.
+    pub fn put(&mut self, key: &DuplicateKey, seen: Sighting, serial: &mut Serial, writes: &mut Writes) {
+        if self.log_tail.is_empty() {
+            self.log_keys.push(key::sighting_log(serial.advance()));
+        }
+        let (name, before) = (name(key), self.log_tail.len());
+        append(&name, &seen, &mut self.log_tail);
+        self.log_bytes += self.log_tail.len() - before;
+        self.recent.insert(name, seen);
+        self.is_tail_written = false;
+        if self.log_tail.len() >= LOG_RECORD_BYTES {
+            self.write(writes);
+            self.log_tail.clear();
+        }
+        if self.log_bytes >= RUN_BYTES {
+            self.write_run(serial.advance(), writes);
+        }
+    }
+
+    pub fn write(&mut self, writes: &mut Writes) {
+        if !std::mem::replace(&mut self.is_tail_written, true) && !self.log_tail.is_empty() {
+            writes.extend(self.log_keys.last().map(|key| (key.clone(), Some(self.log_tail.clone()))));
+        }
+    }
+
+    fn write_run(&mut self, id: Serial, writes: &mut Writes) {
+        let mut block = Vec::new();
+        for (index, (name, seen)) in self.recent.iter().enumerate() {
+            append(name, seen, &mut block);
+            if block.len() >= PART_BYTES / 2 || index + 1 == self.recent.len() {
+                writes.insert(key::sighting_block(id, name), Some(std::mem::take(&mut block)));
+            }
+        }
+        self.runs.push(Run::new(id, &self.recent));
+        self.clear_log(writes);
+    }
+
+    fn clear_log(&mut self, writes: &mut Writes) {
+        writes.extend(self.log_keys.drain(..).map(|key| (key, None)));
+        *self = Self { runs: std::mem::take(&mut self.runs), ..Self::default() };
+    }
+
+    /// Forgets some of those whose window has ended, and returns whether that was all of them.
+    pub fn prune(&mut self, store: &dyn Store, now: Timestamp, writes: &mut Writes) -> Result<bool> {
+        if last_end(&self.recent) <= now {
+            self.clear_log(writes);
+        }
+        let Some(index) = self.runs.iter().position(|run| run.until <= now) else { return Ok(true) };
+        let blocks = key::under(&key::sighting_block(self.runs.remove(index).id, ""));
+        writes.extend(store.keys(blocks, usize::MAX)?.into_iter().map(|key| (key, None)));
+        Ok(false)
+    }
+}
+
+fn name(DuplicateKey(destination, id): &DuplicateKey) -> Box<str> {
+    format!("{destination}\0{id}").into()
+}
+
+fn last_end(sightings: &BTreeMap<Box<str>, Sighting>) -> Timestamp {
+    sightings.values().map(|seen| seen.until).max().unwrap_or_default()
+}
+
+fn append(name: &str, Sighting { until, job }: &Sighting, out: &mut Vec<u8>) {
+    let record: SightingRecord = (name, until.0, job.as_ref().map(|job| &*job.0));
+    record::append(&record, out);
+}
+
+fn records(mut value: &[u8]) -> impl Iterator<Item = Result<SightingRecord<'_>>> {
+    std::iter::from_fn(move || (!value.is_empty()).then(|| record::take(&mut value)))
+}
+
+fn sighting((_, until, job): SightingRecord) -> Sighting {
+    Sighting { until: Timestamp(until), job: job.map(|job| JobId(job.into())) }
+}
+
+/// Of two with one name, the later counts.
+fn read_all(store: &dyn Store, range: std::ops::Range<Key>) -> Result<BTreeMap<Box<str>, Sighting>> {
+    let mut all = BTreeMap::new();
+    store.scan(range, &mut |_, value| {
+        for record in records(value) {
+            let record = record?;
+            all.insert(record.0.into(), sighting(record));
+        }
+        Ok(ControlFlow::Continue(()))
+    })?;
+    Ok(all)
 }

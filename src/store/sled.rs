@@ -18,6 +18,10 @@ const SEGMENT_BYTES: usize = 1 << 20;
 /// sled counts its cache in bytes on disk, and takes many times that. The queues do the caching.
 const CACHE_BYTES: u64 = 1 << 20;
 
+/// sled evicts pages only after 64 accesses to one of its 256 shards, so a scan that visits each
+/// page once would keep a gigabyte. An access for this many bytes read bounds that at 32 MiB.
+const BYTES_PER_ACCESS: usize = 2048;
+
 const EPOCH_KEY: &[u8] = b"\0epoch";
 const PART_PREFIX: u8 = 0xff;
 
@@ -46,12 +50,21 @@ impl SledStore {
         Ok((first, u32::from_be_bytes(*more)))
     }
 
+    fn count_as_read(&self, key: &[u8], stored: &[u8]) -> Result<()> {
+        for _ in 0..stored.len().div_ceil(BYTES_PER_ACCESS) {
+            self.db.contains_key(key)?;
+        }
+        Ok(())
+    }
+
     fn whole<'a>(&self, key: &[u8], stored: &'a [u8]) -> Result<std::borrow::Cow<'a, [u8]>> {
+        self.count_as_read(key, stored)?;
         let (first, more) = Self::split_first(stored)?;
         let mut value = std::borrow::Cow::from(first);
         for index in 0..more {
-            let part =
-                self.db.get(part_key(key, index))?.ok_or_else(|| damaged("a large value lacks a part"))?;
+            let key = part_key(key, index);
+            let part = self.db.get(&key)?.ok_or_else(|| damaged("a large value lacks a part"))?;
+            self.count_as_read(&key, &part)?;
             value.to_mut().extend_from_slice(&part);
         }
         Ok(value)

@@ -290,3 +290,43 @@ fn what_each_format_stored_opens_whole() {
     assert_eq!((recovered.queues, recovered.has_sightings), (sample().queues, true));
     assert_holds_sample(&mut database);
 }
+
+#[test]
+fn duplicate_ids_are_found_in_the_log_and_in_runs_until_they_are_pruned() {
+    let store = MemoryStore::default();
+    let open = || Database::open(Box::new(store.clone())).unwrap().0;
+    let key = |number: u64| {
+        DuplicateKey(Destination::queue("a"), format!("{:0>200}", number * 7919 % 20_011).into())
+    };
+    let seen = |number| Sighting { until: Timestamp(number + 1), job: None };
+    let find = |database: &mut Database, number| {
+        let reads = vec![Read::Sightings(vec![key(number)])];
+        match database.execute(Batch { changes: vec![], reads }).unwrap().pop() {
+            Some(Page::Sightings(mut found)) => found.pop().unwrap().1,
+            other => panic!("{other:?}"),
+        }
+    };
+    for start in (0..12_000).step_by(4000) {
+        let mut database = open();
+        for first in (start..start + 4000).step_by(5) {
+            commit(
+                &mut database,
+                (first..first + 5).map(|number| Change::PutSighting(key(number), seen(number))),
+            );
+        }
+    }
+    let mut database = open();
+    commit(&mut database, [Change::PutSighting(key(0), seen(50_000))]);
+    assert_eq!(find(&mut database, 0), Some(seen(50_000)));
+    assert!((1..12_000).all(|number| find(&mut database, number) == Some(seen(number))));
+    assert!((12_000..20_000).all(|number| find(&mut database, number).is_none()));
+
+    let mut prune = |by| {
+        commit(&mut database, [Change::PruneSightings(Timestamp(by))]);
+        (0..3).for_each(|_| commit(&mut database, []));
+        [1, 7000, 11_999].map(|number| find(&mut database, number).is_some())
+    };
+    assert_eq!(prune(7000), [false, true, true]);
+    assert_eq!(prune(50_001), [false; 3]);
+    assert_eq!(store.disk().data.len(), 1);
+}

@@ -50,6 +50,10 @@ impl Broker {
         self.address.port()
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.pid()
+    }
+
     pub fn working_dir(&self) -> &Path {
         self.launch.directory()
     }

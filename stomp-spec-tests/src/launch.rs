@@ -20,11 +20,15 @@ pub fn binary() -> &'static Path {
 }
 
 fn build() -> PathBuf {
-    let build = escargot::CargoBuild::new()
+    let mut build = escargot::CargoBuild::new()
         .manifest_path(concat!(env!("CARGO_MANIFEST_DIR"), "/../Cargo.toml"))
-        .package("stompede")
+        .arg("--workspace")
         .bin("stompede")
         .current_release();
+    if cfg!(debug_assertions) {
+        // The dependencies then have the features that `cargo test --workspace` has compiled them with.
+        build = build.arg("--tests");
+    }
     build.run().expect("cannot build stompede").path().to_owned()
 }
 

@@ -25,6 +25,10 @@ impl Process {
         Self { child, log }
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
     /// The lines that are complete so far.
     pub fn log(&self) -> String {
         let log = fs::read(&self.log).unwrap();

@@ -1,10 +1,11 @@
 //! Keeps the order within each message group. While one message holds its group, the rest of that
 //! group is parked and the other groups pass.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use foldhash::HashMap;
 
+use super::next::Lull;
 use crate::broker::entry::{Entry, Hold};
 use crate::model::{Group, Place, Seq};
 
@@ -16,10 +17,12 @@ const PLACES_PER_READ: usize = 256;
 #[derive(Default)]
 pub struct Groups {
     held: HashMap<Group, Held>,
-    parked: usize,
+    parked: BTreeMap<Seq, Parked>,
     resident_bytes: usize,
     /// Groups whose turn has come, but whose next message is in the store only.
     unread: VecDeque<Group>,
+    /// Where a search has come to a message that is in the store only.
+    sought: Option<Seq>,
     loading: bool,
 }
 
@@ -28,8 +31,8 @@ struct Held {
     /// More than one only if a NACK asked for order among messages that were already out.
     ordered: usize,
     turns: Vec<Seq>,
-    /// By `seq`.
-    parked: VecDeque<Parked>,
+    /// In order.
+    parked: VecDeque<Seq>,
 }
 
 enum Parked {
@@ -38,12 +41,8 @@ enum Parked {
 }
 
 impl Parked {
-    fn seq(&self) -> Seq {
-        match self {
-            Self::Resident(entry) => entry.seq,
-            Self::Stored(Place::Backlog(seq)) => *seq,
-            Self::Stored(Place::Retry(key)) => key.seq,
-        }
+    fn unread_place(&self) -> Option<Place> {
+        if let Self::Stored(place) = self { Some(*place) } else { None }
     }
 }
 
@@ -53,14 +52,14 @@ impl Groups {
     }
 
     pub fn is_full(&self) -> bool {
-        self.parked >= MAX_PARKED || self.held.len() >= MAX_HELD_GROUPS
+        self.parked.len() >= MAX_PARKED || self.held.len() >= MAX_HELD_GROUPS
     }
 
     /// Whether the message has to wait for another of its group.
     pub fn blocks(&self, entry: &Entry) -> bool {
         self.held.get(&entry.message.group).is_some_and(|held| {
-            let mut others = held.turns.iter().copied().chain(held.parked.front().map(Parked::seq));
-            entry.hold != Hold::Order && (held.ordered > 0 || others.any(|other| other < entry.seq))
+            let mut others = held.turns.iter().chain(held.parked.front());
+            entry.hold != Hold::Order && (held.ordered > 0 || others.any(|&other| other < entry.seq))
         })
     }
 
@@ -96,47 +95,93 @@ impl Groups {
     /// Keeps only the place if there is one, and else the entry. Returns as [`Self::set_hold`] does.
     pub fn park(&mut self, mut entry: Entry, place: Option<Place>) -> Option<Entry> {
         let (group, had_turn) = (entry.message.group.clone(), entry.hold == Hold::Turn);
-        self.parked += 1;
+        let line = &mut self.swap_hold(&mut entry, Hold::None).parked;
+        line.insert(line.partition_point(|&other| other < entry.seq), entry.seq);
         self.resident_bytes += if place.is_none() { entry.message.size() } else { 0 };
-        let parked = &mut self.swap_hold(&mut entry, Hold::None).parked;
-        let index = parked.partition_point(|other| other.seq() < entry.seq);
-        parked.insert(index, place.map_or_else(|| Parked::Resident(Box::new(entry)), Parked::Stored));
+        self.parked
+            .insert(entry.seq, place.map_or_else(|| Parked::Resident(Box::new(entry)), Parked::Stored));
         if had_turn { self.promote(&group) } else { None }
     }
 
+    /// Takes the first wanted message at or after `from`, which it moves on. What it passes leaves
+    /// memory again while more than `room` is used.
+    pub fn search(
+        &mut self,
+        from: &mut Seq,
+        room: usize,
+        is_wanted: impl Fn(&Entry) -> bool,
+    ) -> Result<Entry, Lull> {
+        for (&seq, parked) in self.parked.range_mut(*from..) {
+            *from = seq;
+            let Parked::Resident(entry) = parked else {
+                self.sought = Some(seq);
+                return Err(Lull::Waiting);
+            };
+            if is_wanted(entry) {
+                return self.unpark(seq).ok_or(Lull::Empty);
+            }
+            // A group's next message stays, or two searches and its turn could chase each other.
+            let is_next = self
+                .held
+                .get(&entry.message.group)
+                .is_some_and(|held| held.parked.front() == Some(&seq) && held.is_free());
+            if let Some(place) = entry.place.filter(|_| self.resident_bytes > room && !is_next) {
+                self.resident_bytes -= entry.message.size();
+                *parked = Parked::Stored(place);
+            }
+        }
+        *from = Seq::MAX;
+        Err(Lull::Empty)
+    }
+
+    /// `None` if it is in the store only.
+    fn unpark(&mut self, seq: Seq) -> Option<Entry> {
+        let is_resident = |_: &Seq, parked: &mut Parked| matches!(parked, Parked::Resident(_));
+        let Some((_, Parked::Resident(entry))) = self.parked.extract_if(seq..=seq, is_resident).next() else {
+            return None;
+        };
+        let line = &mut self.held.get_mut(&entry.message.group)?.parked;
+        line.remove(line.partition_point(|&other| other < seq));
+        self.resident_bytes -= entry.message.size();
+        Some(*entry)
+    }
+
     pub fn resident(&self) -> impl Iterator<Item = &Entry> {
-        let parked = self.held.values().flat_map(|held| &held.parked);
-        parked.filter_map(|parked| if let Parked::Resident(entry) = parked { Some(&**entry) } else { None })
+        self.parked
+            .values()
+            .filter_map(|parked| if let Parked::Resident(entry) = parked { Some(&**entry) } else { None })
     }
 
     /// What to read, most wanted first, if it is time to.
     pub fn start_loading(&mut self, read_ahead: bool) -> Option<Vec<Place>> {
-        if self.loading || self.unread.is_empty() {
+        if self.loading || self.unread.is_empty() && self.sought.is_none() {
             return None;
         }
         self.loading = true;
+        if let Some(from) = self.sought.take() {
+            return Some(
+                self.parked
+                    .range(from..)
+                    .take(PLACES_PER_READ)
+                    .filter_map(|(_, parked)| parked.unread_place())
+                    .collect(),
+            );
+        }
         let groups: Vec<_> =
             self.unread.iter().take(PLACES_PER_READ).filter_map(|group| self.held.get(group)).collect();
         let depth = if read_ahead { PLACES_PER_READ / groups.len().max(1) } else { 1 };
         let rounds =
             (0..depth).flat_map(|index| groups.iter().filter_map(move |held| held.parked.get(index)));
-        Some(
-            rounds
-                .filter_map(|parked| if let Parked::Stored(place) = parked { Some(*place) } else { None })
-                .collect(),
-        )
+        Some(rounds.filter_map(|seq| self.parked.get(seq)?.unread_place()).collect())
     }
 
     /// Returns the messages whose turn it is.
     pub fn load(&mut self, page: impl Iterator<Item = Entry>) -> Vec<Entry> {
         self.loading = false;
         for entry in page {
-            if let Some(held) = self.held.get_mut(&entry.message.group)
-                && let Ok(index) = held.parked.binary_search_by_key(&entry.seq, Parked::seq)
-                && matches!(held.parked[index], Parked::Stored(_))
-            {
+            if let Some(parked @ Parked::Stored(_)) = self.parked.get_mut(&entry.seq) {
                 self.resident_bytes += entry.message.size();
-                held.parked[index] = Parked::Resident(Box::new(entry));
+                *parked = Parked::Resident(Box::new(entry));
             }
         }
         let asked: Vec<_> = self.unread.drain(..self.unread.len().min(PLACES_PER_READ)).collect();
@@ -144,20 +189,21 @@ impl Groups {
     }
 
     fn promote(&mut self, group: &Group) -> Option<Entry> {
-        let held = self.held.get_mut(group).filter(|held| held.ordered == 0 && held.turns.is_empty())?;
-        match held.parked.pop_front() {
-            Some(Parked::Resident(entry)) => {
-                held.turns.push(entry.seq);
-                self.parked -= 1;
-                self.resident_bytes -= entry.message.size();
-                return Some(Entry { hold: Hold::Turn, ..*entry });
-            }
-            Some(stored) => {
-                held.parked.push_front(stored);
-                self.unread.push_back(group.clone());
-            }
-            None => _ = self.held.remove(group),
-        }
-        None
+        let Some(&next) = self.held.get(group).filter(|held| held.is_free())?.parked.front() else {
+            self.held.remove(group);
+            return None;
+        };
+        let Some(mut entry) = self.unpark(next) else {
+            self.unread.push_back(group.clone());
+            return None;
+        };
+        self.swap_hold(&mut entry, Hold::Turn);
+        Some(entry)
+    }
+}
+
+impl Held {
+    fn is_free(&self) -> bool {
+        self.ordered == 0 && self.turns.is_empty()
     }
 }

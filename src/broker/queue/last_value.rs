@@ -3,7 +3,7 @@
 //! One that waits in its lane goes at once. One that has left it, with a consumer or as a retry, is
 //! stale, and goes when it would next be delivered.
 
-use super::{Fate, Queue};
+use super::Queue;
 use crate::broker::entry::Entry;
 use crate::broker::journal::Journal;
 use crate::model::{Change, LastValue, Message, Place, Role, Seq};
@@ -31,8 +31,7 @@ impl Queue {
         if let Some(LastValue { seq, waiting: Some(size) }) = self.last_values.insert(name.clone(), value) {
             self.withdraw(seq);
             self.forget(seq, Some(Place::Backlog(seq)), size, journal);
-            // Only the count matters, and the old one may be on disk.
-            self.casualties.push((Fate::Replaced, entry.message.clone()));
+            self.replaced += 1;
         }
         true
     }

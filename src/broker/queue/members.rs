@@ -70,6 +70,10 @@ impl Members {
             return Vec::new();
         }
         self.exclusive.insert(member.consumer);
+        self.empty_inboxes()
+    }
+
+    pub fn empty_inboxes(&mut self) -> Vec<Entry> {
         self.inbox_bytes = 0;
         std::mem::take(&mut self.inboxes).into_values().flatten().collect()
     }
@@ -159,6 +163,11 @@ impl Members {
 
     pub fn in_inboxes(&self) -> impl Iterator<Item = &Entry> {
         self.inboxes.values().flatten()
+    }
+
+    pub fn pop_any_inbox(&mut self) -> Option<Entry> {
+        let oldest = self.inboxes.iter().min_by_key(|(_, inbox)| inbox.front().map(|entry| entry.message.id));
+        self.pop_inbox(*oldest?.0)
     }
 
     pub fn push_inbox(&mut self, id: ConsumerId, entry: Entry) {

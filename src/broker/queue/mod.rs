@@ -45,6 +45,8 @@ pub struct Queue {
     pub tally: Tally,
     /// Messages that it has removed by itself, for the broker to count or dead-letter.
     pub casualties: Vec<(Fate, Arc<Message>)>,
+    /// How many it has removed for a newer one with their last-value name, for the broker to count.
+    pub replaced: u64,
     /// When its timer is set for.
     pub alarm: Option<Timestamp>,
     /// Its record in the store is out of date.
@@ -62,6 +64,8 @@ pub struct Queue {
     /// Ahead of the lanes: what consumers gave back, and what has waited for its group.
     front: BTreeMap<Seq, Entry>,
     front_bytes: usize,
+    /// Messages in the front that hold their group, and may be of use to no consumer.
+    newly_holding: Vec<Seq>,
     views: Views,
     /// Retries that have been taken but are still stored, and must not be read a second time.
     retries_out: HashSet<RetryKey>,
@@ -104,8 +108,7 @@ impl Tally {
 #[derive(Clone, Copy)]
 pub enum Fate {
     Expired,
-    /// By a newer one with its last-value name.
-    Replaced,
+
     /// With the policy's key.
     Overflowed(&'static str),
 }
@@ -136,6 +139,7 @@ impl Queue {
             members: Members::default(),
             tally: Tally::default(),
             casualties: Vec::new(),
+            replaced: 0,
             alarm: None,
             changed: is_pinned,
             awaits_sync: false,
@@ -143,6 +147,7 @@ impl Queue {
             lanes: Vec::new(),
             front: BTreeMap::new(),
             front_bytes: 0,
+            newly_holding: Vec::new(),
             views: Views::new(false),
             retries_out: HashSet::default(),
             groups: Groups::default(),
@@ -213,6 +218,18 @@ impl Queue {
         lanes + self.front_bytes + self.views.bytes() + self.groups.bytes() + self.members.inbox_bytes()
     }
 
+    /// What it gets of a message on one of its topics.
+    pub fn copy_of(&self, message: &Arc<Message>, now: Timestamp) -> Option<Arc<Message>> {
+        match &self.role {
+            Role::Named(name) => {
+                let expires = message.expires.or(self.policy.lifetime.map(|lifetime| now + lifetime));
+                Some(Arc::new(Message { expires, ..message.redirected(name) }))
+            }
+            Role::Subscription { filter, .. } => filter.accepts(message, false, 0).then(|| message.clone()),
+            Role::Browser(_) => None,
+        }
+    }
+
     /// A subscription to many topics retries each message by the policy of its own topic.
     pub fn redelivery_policy(&self, message: &Message, policies: &Policies) -> Cow<'_, Redelivery> {
         match &self.role {
@@ -235,15 +252,26 @@ impl Queue {
             .add(member, subscription.exclusive)
             .into_iter()
             .for_each(|entry| self.put_in_front(entry));
+        if self.members.count() == 1 {
+            self.recheck_holds();
+        }
         self.changed |= self.idle_since.take().is_some();
     }
 
     pub fn remove_member(&mut self, consumer: ConsumerId) {
         let Some((member, kept)) = self.members.remove(consumer) else { return };
         self.views.close(member.view);
+        if self.views.get_mut(member.view).is_none_or(|view| view.users == 0) {
+            self.recheck_holds();
+        }
         kept.into_iter().for_each(|entry| self.put_in_front(entry));
         // With nobody to deliver to, the delivery mark needs no lead.
         self.changed |= self.members.count() == 0 && self.has_record;
+    }
+
+    fn recheck_holds(&mut self) {
+        self.newly_holding =
+            self.front.values().filter(|entry| entry.hold != Hold::None).map(|entry| entry.seq).collect();
     }
 
     /// Nobody sees the message before batch `after` is synced.
@@ -267,10 +295,12 @@ impl Queue {
         let lane = &self.lanes[index];
         let is_next = self.members.count() > 0 && lane.head().is_empty();
         let fits = !lane.is_paged() && (is_next || self.resident_bytes() + size <= context.allowance.0);
-        if is_last_value || entry.message.is_persistent() && self.is_stored() {
+        let must_last = entry.message.is_persistent() && self.is_stored();
+        // A value that waited for its sync could be replaced first, again and again.
+        if must_last && !is_last_value {
             entry.visible_after = context.journal.open();
-            self.store(&mut entry, context.journal);
-        } else if !fits {
+        }
+        if must_last || is_last_value || !fits {
             self.store(&mut entry, context.journal);
         }
         let lane = &mut self.lanes[index];
@@ -300,6 +330,7 @@ impl Queue {
     }
 
     pub fn set_hold(&mut self, entry: &mut Entry, hold: Hold) {
+        self.stirred |= entry.hold == Hold::Order && hold != Hold::Order;
         if let Some(next) = self.groups.set_hold(entry, hold) {
             self.put_in_front(next);
         }
@@ -310,6 +341,7 @@ impl Queue {
             view.front.insert(entry.seq);
         }
         self.expiry.note(entry.message.expires);
+        self.newly_holding.extend((entry.hold != Hold::None).then_some(entry.seq));
         self.front_bytes += entry.message.size();
         self.front.insert(entry.seq, entry);
         self.stirred = true;

@@ -23,7 +23,8 @@ pub(super) enum Purpose {
     Deliver,
     /// The oldest, of any priority.
     Evict,
-    Expire,
+    /// In any order.
+    Sweep,
 }
 
 /// Why a view has no message to give.
@@ -54,7 +55,8 @@ impl Queue {
                 return Offer::Nothing;
             };
             if self.is_stale(entry.seq, &entry.message) {
-                self.remove_as(Fate::Replaced, entry, context.journal);
+                self.remove(entry, context.journal);
+                self.replaced += 1;
             } else if entry.message.is_expired(context.now) && !self.is_browser() {
                 self.remove_as(Fate::Expired, entry, context.journal);
             } else if self.groups.blocks(&entry) {
@@ -63,6 +65,7 @@ impl Queue {
                 if entry.hold == Hold::None {
                     self.set_hold(&mut entry, Hold::Turn);
                 }
+                self.expiry.note(entry.message.expires);
                 self.members.push_inbox(owner.consumer, entry);
                 self.stirred = true;
                 return Offer::Passed;
@@ -83,6 +86,7 @@ impl Queue {
     }
 
     fn park(&mut self, mut entry: Entry, context: &mut Context) {
+        self.expiry.note(entry.message.expires);
         let has_room = self.groups.bytes() + entry.message.size() <= context.allowance.0;
         let place =
             (!has_room).then(|| entry.place.unwrap_or_else(|| self.store(&mut entry, context.journal)));
@@ -117,11 +121,30 @@ impl Queue {
             let copies = self.views.iter_mut().filter_map(|(_, view)| view.retries.remove(key));
             return copies.last().map(Entry::from).ok_or(Lull::Empty);
         }
-        let seq = self.choose_from_lanes(id, purpose, context)?;
+        // What has been set aside for its group is older than what is in the lanes.
+        if purpose == Purpose::Evict {
+            match self
+                .members
+                .pop_any_inbox()
+                .map_or_else(|| self.groups.search(&mut 0, usize::MAX, |_| true), Ok)
+            {
+                Err(Lull::Empty) => {}
+                found => return found,
+            }
+        }
+        let seq = match self.choose_from_lanes(id, purpose, context) {
+            Err(Lull::Empty) if purpose == Purpose::Sweep => return self.take_parked(id, context),
+            chosen => chosen?,
+        };
         if purpose == Purpose::Deliver {
             self.lane(seq).mark.reach(seq);
         }
         self.withdraw(seq).inspect(|entry| self.note_last_value_taken(entry)).ok_or(Lull::Empty)
+    }
+
+    fn take_parked(&mut self, id: ViewId, context: &Context) -> Result<Entry, Lull> {
+        let view = self.views.get_mut(id).ok_or(Lull::Empty)?;
+        self.groups.search(&mut view.parked_from, context.allowance.0, |entry| view.wish.admits_entry(entry))
     }
 
     fn choose_from_lanes(
@@ -137,7 +160,7 @@ impl Queue {
             let entry = match view.find(lane) {
                 Finding::Nothing => continue,
                 Finding::Unread => return Err(Lull::Waiting),
-                Finding::Next(entry) if purpose == Purpose::Expire => return Ok(entry.seq),
+                Finding::Next(entry) if purpose == Purpose::Sweep => return Ok(entry.seq),
                 Finding::Next(entry) => entry,
             };
             // Lower priorities do not wait for it, or a steady trickle would starve them.

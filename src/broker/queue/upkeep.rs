@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::next::{Lull, Purpose};
 use super::view::{ViewId, WHOLE, Wish};
 use super::{Context, Fate, Queue};
+use crate::broker::entry::Hold;
 use crate::model::{Overflow, Timestamp};
 
 const LEAST_SWEEP_PAUSE: Duration = Duration::from_secs(1);
@@ -54,6 +55,7 @@ impl Queue {
     pub fn keep_up(&mut self, context: &mut Context) -> Option<Timestamp> {
         self.trim(context);
         self.sweep(context);
+        self.release_unwanted();
         self.read_ahead(context);
         if self.is_pinned && self.members.count() == 0 && self.idle_since.is_none() {
             (self.idle_since, self.changed) = (Some(context.now), true);
@@ -92,6 +94,33 @@ impl Queue {
         }
     }
 
+    /// A message that no consumer selects must not keep its group from those that select the rest.
+    fn release_unwanted(&mut self) {
+        while let Some(seq) = self.newly_holding.pop() {
+            let is_wanted =
+                self.views.iter_mut().any(|(_, view)| view.users > 0 && view.front.contains(&seq));
+            if !is_wanted
+                && self.members.count() > 0
+                && let Some(entry) = self
+                    .front
+                    .get_mut(&seq)
+                    .filter(|entry| entry.hold == Hold::Turn || entry.attempts.failures == 0)
+            {
+                self.groups.set_hold(entry, Hold::None).into_iter().for_each(|next| self.put_in_front(next));
+                self.stirred = true;
+            }
+        }
+    }
+
+    /// A view of what waits now, for taking it all out.
+    fn open_sweep(&mut self, wish: Wish) -> ViewId {
+        // Only the front is searched. Those that stay go back to their inboxes from there.
+        self.members.empty_inboxes().into_iter().for_each(|entry| self.put_in_front(entry));
+        let id = self.views.open(wish, &self.front, self.stored_retries > 0);
+        self.views.get_mut(id).into_iter().for_each(|view| view.end_at(&self.lanes));
+        id
+    }
+
     fn next_sweep(&self) -> Option<Timestamp> {
         let is_worthwhile = self.tally.waiting() > 0 && self.expiry.sweep.is_none() && !self.is_browser();
         self.expiry.next.filter(|_| is_worthwhile).map(|next| next.max(self.expiry.rest_until))
@@ -101,11 +130,11 @@ impl Queue {
         let now = context.now;
         if self.next_sweep().is_some_and(|due| due <= now) {
             let wish = Wish::Expired { by: now, next: Cell::new(None) };
-            self.expiry.sweep = Some((self.views.open(wish, &self.front, self.stored_retries > 0), now));
+            self.expiry.sweep = Some((self.open_sweep(wish), now));
             self.expiry.next = None;
         }
         while let Some((view, began)) = self.expiry.sweep {
-            match self.take(view, Purpose::Expire, context) {
+            match self.take(view, Purpose::Sweep, context) {
                 Ok(entry) => self.remove_as(Fate::Expired, entry, context.journal),
                 Err(Lull::Waiting) => return,
                 Err(Lull::Empty) => {

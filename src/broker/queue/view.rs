@@ -58,6 +58,10 @@ pub struct View {
     pub front: BTreeSet<Seq>,
     pub retries: Timeline<Retry>,
     cursors: Vec<Cursor>,
+    /// For a view that has to come to an end: where the lanes ended when it was opened.
+    ends: Option<Vec<Seq>>,
+    /// How far it has searched the parked messages.
+    pub parked_from: Seq,
 }
 
 /// How far a view has come in one lane.
@@ -88,6 +92,8 @@ impl View {
             front,
             retries: Timeline::new(has_stored_retries),
             cursors: Vec::new(),
+            ends: None,
+            parked_from: 0,
         }
     }
 
@@ -97,6 +103,15 @@ impl View {
             .iter()
             .map(|cursor| cursor.found_bytes + cursor.loading.map_or(0, |(bytes, _)| bytes));
         self.retries.bytes() + cursors.sum::<usize>()
+    }
+
+    pub fn end_at(&mut self, lanes: &[Lane]) {
+        self.ends = Some(lanes.iter().map(|lane| lane.next_seq).collect());
+    }
+
+    fn end_of(&self, lane: &Lane) -> Seq {
+        let Some(ends) = &self.ends else { return lane.next_seq };
+        ends.iter().copied().find(|end| lane.seqs().contains(end)).unwrap_or(lane.seqs().start)
     }
 
     fn cursor(&mut self, lane: &Lane) -> (&mut Cursor, &Wish) {
@@ -115,23 +130,24 @@ impl View {
     }
 
     pub fn find<'a>(&'a mut self, lane: &'a Lane) -> Finding<'a> {
+        let end = self.end_of(lane);
         let (cursor, wish) = self.cursor(lane);
         if let Some(first) = cursor.found.front().filter(|first| first.seq < lane.head_end()) {
             // The head has caught up with the copies, and others may have taken from it.
             (cursor.next, cursor.found_bytes) = (first.seq, 0);
             cursor.found.clear();
         }
-        if cursor.next < lane.head_end() {
+        if cursor.next < lane.head_end().min(end) {
             let next = lane.head().range(lane.position(cursor.next)..).find(|entry| wish.admits_entry(entry));
             cursor.next = next.map_or(lane.head_end(), |entry| entry.seq);
-            if let Some(entry) = next {
+            if let Some(entry) = next.filter(|entry| entry.seq < end) {
                 return Finding::Next(entry);
             }
         }
         match cursor.found.front() {
-            Some(entry) => Finding::Next(entry),
-            None if cursor.next < lane.next_seq => Finding::Unread,
-            None => Finding::Nothing,
+            Some(entry) if entry.seq < end => Finding::Next(entry),
+            None if cursor.next < end => Finding::Unread,
+            _ => Finding::Nothing,
         }
     }
 
@@ -153,8 +169,9 @@ impl View {
 
     /// Where in the lane to read a page of `bytes` from, if it is time to.
     pub fn start_loading(&mut self, lane: &Lane, bytes: usize) -> Option<Seq> {
+        let end = self.end_of(lane);
         let (cursor, _) = self.cursor(lane);
-        let is_past_head = (lane.head_end()..lane.next_seq).contains(&cursor.next);
+        let is_past_head = (lane.head_end()..end).contains(&cursor.next);
         (is_past_head && cursor.loading.is_none() && cursor.found_bytes < bytes).then(|| {
             cursor.loading = Some((bytes, lane.next_seq));
             cursor.next

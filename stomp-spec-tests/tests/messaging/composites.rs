@@ -127,3 +127,9 @@ fn copies_that_share_an_id_are_settled_and_retried_each_by_itself() {
     reject(&mut client, &first);
     broker.expect_queued(DEAD_LETTERS, ["copy"; 2]);
 }
+
+#[test]
+fn options_cannot_hide_a_member() {
+    let send = Frame::send("/queue/work?x=1,/queue/other", "");
+    assert_refused(Broker::start().client(), send, &["?options"]);
+}

@@ -148,3 +148,20 @@ fn a_bad_value_is_refused_under_the_name_that_the_client_used() {
     assert_each_refused(&broker, &Frame::send(QUEUE, ""), &headers);
     assert_each_refused(&broker, &Frame::subscribe(QUEUE), &[("consumer-window-size", "-2")]);
 }
+
+#[test]
+fn the_hash_wildcard_is_refused_with_its_counterpart() {
+    let refusal = Broker::start().client().refusal_of(Frame::subscribe("/topic/news.#"));
+    assert_mentions(refusal.text(), &["/topic/news.#", "Write >"]);
+}
+
+#[test]
+fn workers_share_a_durable_subscription_in_rabbitmqs_spelling() {
+    let broker = Broker::start();
+    let workers = [(); 2].map(|()| broker.listener(TOPIC, &[("durable", "true"), ("auto-delete", "false")]));
+    broker.publish_texts(TOPIC, &["news"; 4]);
+    for mut worker in workers {
+        worker.expect(["news"; 2]);
+        worker.expect_idle();
+    }
+}

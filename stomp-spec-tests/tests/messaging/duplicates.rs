@@ -124,3 +124,15 @@ fn an_id_has_up_to_255_bytes() {
     assert_refused(broker.client(), with_id(&"x".repeat(256), &queue, ""), &[DUPLICATE_ID]);
     broker.expect_queued(&queue, ["a", "b"]);
 }
+
+#[test]
+fn a_transaction_whose_ids_are_all_old_is_a_repeat_of_its_unmarked_messages_too() {
+    let broker = Broker::start();
+    for _ in 0..2 {
+        broker.publish(transaction(
+            [with_id("1", QUEUE, "marked"), Frame::send(QUEUE, "unmarked")],
+            Frame::commit,
+        ));
+    }
+    broker.expect_queued(QUEUE, ["marked", "unmarked"]);
+}

@@ -224,3 +224,29 @@ fn a_bad_value_stops_the_start_with_its_key_and_line() {
         assert_mentions(&Launch::on_free_port().config(&config).failure(), &[key, "line 3"]);
     }
 }
+
+#[test]
+fn a_message_that_could_never_fit_is_refused_and_pushes_out_no_other() {
+    let broker = broker_with_policy(QUEUE, "max_bytes = 10000\noverflow = 'drop'");
+    broker.publish_texts(QUEUE, &["small"]);
+    assert_refused(broker.client(), numbered(QUEUE, 0, 20_000), &["max_bytes", QUEUE]);
+    broker.expect_queued(QUEUE, ["small"]);
+}
+
+#[test]
+fn a_burst_that_a_consumer_has_room_for_does_not_fill_the_queue() {
+    let broker = broker_with_policy(QUEUE, "max_length = 10");
+    let mut worker = broker.worker(QUEUE, &[]);
+    broker.publish((0..300).map(|number| numbered(QUEUE, number, 10)));
+    expect_numbers(&mut worker, 0..300);
+}
+
+#[test]
+fn a_virtual_topics_queue_gives_its_copies_its_own_lifetime() {
+    let queue = "/queue/Consumer.A.VirtualTopic.Orders";
+    let broker = broker_with_policy("/queue/Consumer.>", "lifetime = '1h'");
+    let mut client = broker.listener(queue, &[]);
+    let start = now();
+    broker.publish_texts("/topic/VirtualTopic.Orders", &["order"]);
+    assert!((start..=now()).contains(&(client.message().number("expires") - HOUR)));
+}

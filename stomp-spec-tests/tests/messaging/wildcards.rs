@@ -66,9 +66,9 @@ mod portable {
     }
 
     #[test]
-    fn a_hash_and_a_star_within_a_segment_are_ordinary_characters() {
+    fn a_hash_or_a_star_within_a_segment_is_an_ordinary_character() {
         let (server, root) = (Server::start(), new_topic());
-        for literal in [format!("{root}.#"), format!("{root}.a*")] {
+        for literal in [format!("{root}.a#"), format!("{root}.a*")] {
             let mut client = server.listener(&literal, &[]);
             send_to_every_name(&server, &root);
             client.expect_no_more_from(&literal);
