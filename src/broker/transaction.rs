@@ -176,7 +176,12 @@ impl Broker {
             Outcome::Jobs(count) => Some(count),
             _ => None,
         });
-        Ok(removals.reduce(|total, count| total + count).map_or(Outcome::Done, Outcome::Jobs))
+        let removed = removals.reduce(|total, count| total + count);
+        if self.journal.is_empty() {
+            // Nothing else would end the batch, and until it ends lower priorities pass the copies.
+            self.journal.hurry();
+        }
+        Ok(removed.map_or(Outcome::Done, Outcome::Jobs))
     }
 
     pub(super) fn abort(&mut self, id: ConnectionId, name: &str) -> Result<(), Refusal> {
