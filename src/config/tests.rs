@@ -1,11 +1,13 @@
+use std::io::Write;
 use std::time::Duration;
 
 use super::*;
 use crate::model::{Count, Destination};
 
 fn load(text: &str) -> Result<Config, String> {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, text).unwrap();
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    // `fs::write` would truncate it, and ext4 then goes to the disk: too slow for a property test.
+    file.write_all(text.as_bytes()).unwrap();
     let options = Options { config: Some(file.path().into()), ..Options::default() };
     Config::load(options, |_| None).map_err(|error| error.to_string())
 }

@@ -2,9 +2,15 @@
 
 mod chaos;
 mod groups;
+mod mixes;
 mod model;
 mod queues;
 mod rate;
 mod redelivery;
 mod schedule;
 mod sim;
+
+/// To append to a frame's head. Empty if there is no value.
+fn header(name: &str, value: Option<impl ToString>) -> String {
+    value.map(|value| format!("|{name}:{}", value.to_string())).unwrap_or_default()
+}

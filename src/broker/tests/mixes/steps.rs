@@ -1,0 +1,165 @@
+//! What clients may do, and how often.
+
+use proptest::option::weighted;
+use proptest::prelude::*;
+use proptest::sample::select;
+
+pub const SEATS: usize = 4;
+
+/// The queue with a `max_length`.
+pub const SHORT: &str = "/queue/short";
+pub const VIRTUAL_TOPIC: &str = "/topic/VirtualTopic.v";
+pub const VIRTUAL_QUEUE: &str = "/queue/Consumer.A.VirtualTopic.v";
+/// Its routes copy red messages to [`SHORT`], and forward all to `/queue/q.b` and `/topic/t.b`.
+pub const ROUTED: &str = "/queue/routed";
+
+const TARGETS: [&str; 12] = [
+    "/queue/q.a",
+    "/queue/q.a",
+    "/queue/q.a",
+    "/queue/q.b",
+    "/topic/t.a",
+    "/topic/t.a,/topic/t.b",
+    "/queue/q.a,/topic/t.a",
+    "/queue/short,/queue/q.a",
+    "/queue/routed,/queue/q.b",
+    SHORT,
+    VIRTUAL_TOPIC,
+    ROUTED,
+];
+const SOURCES: [&str; 8] = [
+    "/queue/q.a",
+    "/queue/q.a",
+    "/queue/q.a",
+    "/queue/q.*",
+    "/queue/q.a,/queue/q.b",
+    "/queue/q.b,/topic/t.a",
+    "/topic/t.>",
+    VIRTUAL_QUEUE,
+];
+const DURABLE_SOURCES: [&str; 3] = ["/topic/t.a", "/topic/t.*", "/topic/t.b,/topic/VirtualTopic.v"];
+pub const DURABLE_NAMES: [&str; 2] = ["first", "second"];
+
+#[derive(Clone, Debug)]
+pub struct Letter {
+    pub to: &'static str,
+    pub colour: &'static str,
+    pub priority: u8,
+    pub persistent: Option<bool>,
+    pub last_value: Option<u8>,
+    pub duplicate_id: Option<u8>,
+    // In rounds.
+    pub lifetime: Option<u64>,
+    pub delay: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Interest {
+    pub from: &'static str,
+    pub selector: Selector,
+    pub durable: Option<&'static str>,
+    pub prefetch: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Selector {
+    #[default]
+    Any,
+    Colour(&'static str),
+    Urgent,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Answer {
+    Ack,
+    Nack { rounds: u64 },
+}
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Send(Letter),
+    /// Also acknowledges the seat's oldest message, if it has one.
+    Transact {
+        seat: usize,
+        letters: Vec<Letter>,
+        commits: bool,
+    },
+    /// Whoever had the seat leaves first.
+    Subscribe(usize, Interest),
+    Answer {
+        seat: usize,
+        which: usize,
+        answer: Answer,
+    },
+    Leave {
+        seat: usize,
+        lost: bool,
+    },
+    DeleteDurable(&'static str),
+    /// A consumer of [`SHORT`] comes, answers and leaves. None stays, because the contract leaves
+    /// open whether a consumer or the limit is first to act on an arrival.
+    Visit(Vec<Answer>),
+    Browse(&'static str, Selector),
+    Restart {
+        clean: bool,
+    },
+}
+
+fn colour() -> impl Strategy<Value = &'static str> {
+    select(&["red", "green", "blue"])
+}
+
+fn selector() -> impl Strategy<Value = Selector> {
+    prop_oneof![2 => Just(Selector::Any), 3 => colour().prop_map(Selector::Colour), 1 => Just(Selector::Urgent)]
+}
+
+fn answer() -> impl Strategy<Value = Answer> {
+    prop_oneof![Just(Answer::Ack), (0..6_u64).prop_map(|rounds| Answer::Nack { rounds })]
+}
+
+prop_compose! {
+    fn letter(may_be_transient: bool)(
+        to in select(&TARGETS),
+        colour in colour(),
+        priority in select(&[0, 4, 4, 4, 7, 9]),
+        persistent in select(vec![None, Some(true), Some(!may_be_transient)]),
+        last_value in weighted(0.25, 0..3_u8),
+        duplicate_id in weighted(0.2, 0..3_u8),
+        lifetime in weighted(0.25, 0..20_u64),
+        delay in weighted(0.15, 0..8_u64),
+    ) -> Letter {
+        // One that is both replaced and expired could be dead-lettered or not.
+        let persistent = persistent.filter(|&asked| !(asked && last_value.is_some()));
+        Letter { to, colour, priority, persistent, last_value, duplicate_id, lifetime, delay }
+    }
+}
+
+fn interest() -> impl Strategy<Value = Interest> {
+    let source = prop_oneof![
+        3 => (select(&SOURCES), Just(None)),
+        1 => (select(&DURABLE_SOURCES), select(&DURABLE_NAMES).prop_map(Some)),
+    ];
+    (source, selector(), select(&[1, 1, 2, 3, 12]))
+        .prop_map(|((from, durable), selector, prefetch)| Interest { from, selector, durable, prefetch })
+}
+
+/// A restart may or may not lose a transient message, so a run has only one or the other.
+pub fn steps(restarts: bool) -> impl Strategy<Value = Vec<Step>> {
+    use prop::collection::vec;
+
+    let browsed = select(&["/queue/q.a", "/queue/q.b", SHORT, VIRTUAL_QUEUE]);
+    let step = prop_oneof![
+        16 => letter(!restarts).prop_map(Step::Send),
+        4 => (0..SEATS, vec(letter(!restarts), 0..8), prop::bool::weighted(0.8))
+            .prop_map(|(seat, letters, commits)| Step::Transact { seat, letters, commits }),
+        8 => (0..SEATS, interest()).prop_map(|(seat, interest)| Step::Subscribe(seat, interest)),
+        24 => (0..SEATS, 0..12_usize, answer())
+            .prop_map(|(seat, which, answer)| Step::Answer { seat, which, answer }),
+        2 => (0..SEATS, any::<bool>()).prop_map(|(seat, lost)| Step::Leave { seat, lost }),
+        1 => select(&DURABLE_NAMES).prop_map(Step::DeleteDurable),
+        2 => vec(answer(), 0..4).prop_map(Step::Visit),
+        3 => (browsed, selector()).prop_map(|(queue, selector)| Step::Browse(queue, selector)),
+        2 * u32::from(restarts) => any::<bool>().prop_map(|clean| Step::Restart { clean }),
+    ];
+    vec(step, 1..170)
+}
