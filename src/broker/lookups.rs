@@ -36,8 +36,12 @@ impl Questions {
 
     /// `job` is one that a step may replace or remove.
     pub fn add(&mut self, job: Option<&JobId>, message: Option<&Message>) {
-        self.jobs.extend(job.cloned());
-        self.sightings.extend(message.into_iter().flat_map(duplicate_keys));
+        if let Some(job) = job {
+            self.jobs.push(job.clone());
+        }
+        if let Some(message) = message.filter(|message| message.duplicate_id.is_some()) {
+            self.sightings.extend(duplicate_keys(message));
+        }
     }
 }
 

@@ -9,6 +9,10 @@ use super::journal::BatchNumber;
 use super::lookups::Questions;
 use crate::model::{Action, ConnectionId, Outcome, Reply, Request, Step, Subscription};
 
+/// So many bytes of a burst of SENDs go into their queues before those are run. A queue that is
+/// being read may always keep more than this in memory.
+const BURST_BYTES: usize = 16 << 10;
+
 #[derive(Default)]
 pub struct Inbox {
     items: VecDeque<Item>,
@@ -19,6 +23,17 @@ enum Item {
     Request(Request),
     /// The size on the wire of the requests before it.
     Credit(usize),
+}
+
+impl Item {
+    /// `None` unless it is a SEND for which nothing depends on when the one before was delivered.
+    fn plain_send_size(&self) -> Option<usize> {
+        let Self::Request(Request { action: Action::Step(Step::Send(message), None), receipt: None }) = self
+        else {
+            return None;
+        };
+        message.last_value.is_none().then(|| message.size())
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,6 +78,7 @@ impl Broker {
     }
 
     fn work_through(&mut self, id: ConnectionId, mut insist: bool) {
+        let mut burst = 0;
         loop {
             let pause = self.reason_to_pause(id, std::mem::take(&mut insist));
             let Some(Inbox { items, pause: paused }) = self.connections.get_mut(&id).map(|it| &mut it.inbox)
@@ -70,13 +86,24 @@ impl Broker {
                 return;
             };
             *paused = pause;
+            burst = items
+                .front()
+                .and_then(Item::plain_send_size)
+                .filter(|_| items.get(1).and_then(Item::plain_send_size).is_some())
+                .map_or(0, |size| burst + size);
             match items.pop_front_if(|_| pause.is_none()) {
                 Some(Item::Request(request)) => self.perform(id, request),
                 Some(Item::Credit(bytes)) => self.line_up(id, InLine::Reply(Reply::Credit(bytes))),
-                None => return items.shrink_to(items.len().max(2)),
+                None => {
+                    items.shrink_to(items.len().max(2));
+                    return self.run_queues();
+                }
             }
-            // Delivering at once keeps a burst out of the queues' memory, and so off the disk.
-            self.run_queues();
+            // Delivering soon keeps a burst out of the queues' memory, and so off the disk.
+            if burst == 0 || burst >= BURST_BYTES || self.rules.policies.limits_any_queue() {
+                burst = 0;
+                self.run_queues();
+            }
         }
     }
 

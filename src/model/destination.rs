@@ -100,13 +100,17 @@ impl Destination {
 
     /// Whether a message can be put in it, for a subscriber to get.
     pub fn check_target(&self) -> Result<(), DestinationError> {
-        if self.name.contains(['*', '>']) && Pattern(self.clone()).has_wildcard() {
+        if self.may_have_wildcard() && Pattern(self.clone()).has_wildcard() {
             Err(DestinationError::Wildcard)
         } else if self.is_advisory() || self.is_management() || self.is_statistics() {
             Err(DestinationError::Reserved)
         } else {
             Ok(())
         }
+    }
+
+    fn may_have_wildcard(&self) -> bool {
+        memchr::memchr2(b'*', b'>', self.name.as_bytes()).is_some()
     }
 
     /// Whether its messages outlive the broker.
@@ -163,8 +167,7 @@ impl Segment<'_> {
 
 impl Pattern {
     pub fn has_wildcard(&self) -> bool {
-        self.0.name.contains(['*', '>'])
-            && self.segments().any(|segment| !matches!(segment, Segment::Literal(_)))
+        self.0.may_have_wildcard() && self.segments().any(|segment| !matches!(segment, Segment::Literal(_)))
     }
 
     /// A virtual topic's queue is one queue, even if it has a wildcard for its topics.

@@ -46,6 +46,8 @@ pub enum Persistence {
 
 impl Message {
     pub const DEFAULT_PRIORITY: u8 = 4;
+    /// A constant, because sums of sizes are stored and must not change with the compiler.
+    pub const OVERHEAD: usize = 256;
 
     /// An empty message, which the broker has yet to give an id.
     pub fn new(destination: Destination, timestamp: Timestamp) -> Self {
@@ -113,8 +115,6 @@ impl Message {
 
     /// About how much memory it takes while it waits. Every byte budget counts in this unit.
     pub fn size(&self) -> usize {
-        // A constant, because the sums are stored and must not change with the compiler.
-        const OVERHEAD: usize = 256;
-        OVERHEAD + self.headers.packed().len() + self.body.len()
+        Self::OVERHEAD + self.headers.packed().len() + self.body.len()
     }
 }

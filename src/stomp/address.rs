@@ -12,10 +12,15 @@ impl Field<'_> {
     /// The members of a composite, each once, or else the one destination. `routing` is the header
     /// by which Artemis's clients say whether a name is a queue or a topic.
     pub fn members(self, speaker: ConnectionId, routing: Option<Field>) -> Result<Vec<Destination>, Refusal> {
+        if routing.is_none() && memchr::memchr2(b',', b'?', self.value.as_bytes()).is_none() {
+            return Ok(vec![
+                Destination::parse(self.value, Some(speaker)).map_err(|error| self.refuse(error, ADVICE))?,
+            ]);
+        }
         let kind = routing
             .map(|field| field.keyword(&[("ANYCAST", Kind::Queue), ("MULTICAST", Kind::Topic)]))
             .transpose()?;
-        let mut members = Vec::with_capacity(1);
+        let mut members = Vec::new();
         // ActiveMQ's `?option=value` does nothing over STOMP.
         let (names, options) = self.value.split_once('?').unwrap_or((self.value, ""));
         if options.split(',').skip(1).any(|text| text.trim_start().starts_with('/')) {

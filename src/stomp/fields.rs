@@ -133,9 +133,7 @@ impl<'a> Fields<'a> {
     }
 
     fn take(&mut self, wanted: impl Fn(&Field) -> bool) -> Option<Field<'a>> {
-        let first = *self.left.iter().find(|field| wanted(field))?;
-        self.left.retain(|field| !wanted(field));
-        Some(first)
+        self.left.extract_if(.., |field| wanted(field)).reduce(|first, _| first)
     }
 }
 

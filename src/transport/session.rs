@@ -10,7 +10,7 @@ use super::Context;
 use super::heartbeat::Heartbeat;
 use super::wire::{Stream, Wire, out_of_patience, write_some};
 use crate::engine::{self, Link};
-use crate::model::{Action, Delivery, Refusal, Reply, Request};
+use crate::model::{Action, Delivery, Message, Refusal, Reply, Request};
 use crate::stomp::{
     DecodeError, FRAME_END, Hello, Translator, error_frame, receipt_frame, write_message_head,
 };
@@ -181,7 +181,7 @@ impl<S: Stream> Session<'_, S> {
         }
         if !requests.is_empty() {
             // A tiny frame takes more memory than it took on the wire.
-            let bytes = (before - self.wire.input.buffered()).max(requests.len() * size_of::<Request>());
+            let bytes = (before - self.wire.input.buffered()).max(requests.len() * Message::OVERHEAD);
             self.outstanding += bytes;
             self.link.submit(requests, bytes);
         }

@@ -135,7 +135,7 @@ impl Lane {
     }
 
     pub fn take_from_head(&mut self, position: usize) -> Option<Entry> {
-        let entry = self.head.remove(position)?;
+        let entry = if position == 0 { self.head.pop_front() } else { self.head.remove(position) }?;
         self.head_bytes -= entry.message.size();
         if self.head.is_empty() {
             self.head.shrink_to(4);

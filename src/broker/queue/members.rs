@@ -116,7 +116,9 @@ impl Members {
     }
 
     pub fn end_turn(&mut self, index: usize) {
-        if let Some(member) = self.rotation.remove(index) {
+        if index + 1 < self.rotation.len()
+            && let Some(member) = self.rotation.remove(index)
+        {
             self.insert(member);
         }
     }

@@ -33,8 +33,8 @@ use super::journal::{BatchNumber, Journal};
 use super::memory::Allowance;
 use super::rate::Pace;
 use crate::model::{
-    Change, Filter, LastValue, Message, Place, Policies, Policy, QueueId, QueueRecord, RecoveredQueue,
-    Redelivery, Retry, RetryKey, Role, Seq, Subscription, Timestamp, lane_of_priority,
+    Change, Filter, LastValue, Message, Pattern, Place, Policies, Policy, QueueId, QueueRecord,
+    RecoveredQueue, Redelivery, Retry, RetryKey, Role, Seq, Subscription, Timestamp, lane_of_priority,
 };
 
 pub struct Queue {
@@ -78,6 +78,7 @@ pub struct Queue {
     idle_since: Option<Timestamp>,
     /// Some of its messages may be dead letters, which have nowhere further to go.
     holds_dead_letters: bool,
+    has_many_topics: bool,
     has_record: bool,
     stored_bytes: u64,
 }
@@ -133,6 +134,7 @@ impl Queue {
         };
         Self {
             id,
+            has_many_topics: matches!(&role, Role::Subscription { topics, .. } if topics.len() > 1 || topics.iter().any(Pattern::has_wildcard)),
             role,
             pace: policy.max_rate.map(|rate| Box::new(Pace::new(rate))),
             policy,
@@ -179,7 +181,8 @@ impl Queue {
     /// A durable subscription keeps what it has collected when its topics or selector change.
     /// Returns the old role.
     pub fn change_role(&mut self, role: Role, policies: &Policies) -> Role {
-        let Self { role, policy, pace, .. } = Self::new(self.id, role, policies);
+        let Self { role, policy, pace, has_many_topics, .. } = Self::new(self.id, role, policies);
+        self.has_many_topics = has_many_topics;
         if policy != self.policy {
             (self.policy, self.pace) = (policy, pace);
         }
@@ -232,13 +235,10 @@ impl Queue {
 
     /// A subscription to many topics retries each message by the policy of its own topic.
     pub fn redelivery_policy(&self, message: &Message, policies: &Policies) -> Cow<'_, Redelivery> {
-        match &self.role {
-            Role::Subscription { topics, .. }
-                if topics.first().is_some_and(|topic| topic.0 != message.destination) =>
-            {
-                Cow::Owned(policies.of(&message.destination).redelivery)
-            }
-            _ => Cow::Borrowed(&self.policy.redelivery),
+        if self.has_many_topics {
+            Cow::Owned(policies.of(&message.destination).redelivery)
+        } else {
+            Cow::Borrowed(&self.policy.redelivery)
         }
     }
 
