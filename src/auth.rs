@@ -1,16 +1,21 @@
 //! Users and their passwords.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::net::IpAddr;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use argon2::Argon2;
 use argon2::password_hash::phc::PasswordHash;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier};
 use subtle::ConstantTimeEq;
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 
 /// Checking a hash takes 19 MiB and a core, so a crowd of logins has to queue.
 const CONCURRENT_HASHES: usize = 2;
+
+/// One address can so try four passwords a second for a user, however many connections it opens.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 
 /// Not `Debug`, so that it cannot reach a log.
 #[derive(Clone)]
@@ -36,26 +41,107 @@ pub fn hash_password(password: &str) -> Result<String, argon2::password_hash::Er
 }
 
 pub struct Users {
-    passwords: HashMap<String, Password>,
+    accounts: HashMap<Arc<str>, Account>,
+    /// Stands in for names that are no user's, so that those are slowed too.
+    nobody: Account,
     hashing: Semaphore,
 }
 
+#[derive(Default)]
+struct Account {
+    /// `None` if only a client certificate logs it in.
+    password: Option<Password>,
+    /// What a hash has been found to stand for. A crowd of logins then costs one hashing.
+    verified: OnceLock<String>,
+    /// The attempts from each address wait in a line, which a failure holds up.
+    lines: std::sync::Mutex<HashMap<IpAddr, Weak<Mutex<()>>>>,
+}
+
+/// What a client offers to show who it is.
+pub struct Credentials<'a> {
+    pub address: IpAddr,
+    /// The common name of a verified client certificate.
+    pub certificate: Option<&'a str>,
+    pub login: &'a str,
+    pub passcode: &'a str,
+}
+
+pub struct Denied;
+
 impl Users {
-    pub fn new(passwords: HashMap<String, Password>) -> Self {
-        Self { passwords, hashing: Semaphore::new(CONCURRENT_HASHES) }
+    pub fn new(passwords: HashMap<Arc<str>, Option<Password>>) -> Self {
+        let accounts =
+            passwords.into_iter().map(|(name, password)| (name, Account { password, ..Account::default() }));
+        Self {
+            accounts: accounts.collect(),
+            nobody: Account::default(),
+            hashing: Semaphore::new(CONCURRENT_HASHES),
+        }
     }
 
-    /// With no users, any login is accepted.
-    pub async fn accepts(&self, login: &str, passcode: &str) -> bool {
-        match self.passwords.get(login) {
-            None => self.passwords.is_empty(),
-            Some(Password::Plain(password)) => password.as_bytes().ct_eq(passcode.as_bytes()).into(),
-            Some(Password::Hashed(hash)) => {
-                let _turn = self.hashing.acquire().await;
-                let (hash, passcode) = (hash.clone(), passcode.to_owned());
-                let verify = move || Argon2::default().verify_password(passcode.as_bytes(), &*hash).is_ok();
-                tokio::task::spawn_blocking(verify).await.unwrap_or(false)
-            }
+    pub fn is_empty(&self) -> bool {
+        self.accounts.is_empty()
+    }
+
+    /// The user that a certificate stands for.
+    pub fn certified(&self, certificate: Option<&str>) -> Option<Arc<str>> {
+        self.accounts.get_key_value(certificate?).map(|(name, _)| name.clone())
+    }
+
+    /// The user's name. With no users, any login is accepted, as nobody's.
+    pub async fn identify(&self, credentials: Credentials<'_>) -> Result<Option<Arc<str>>, Denied> {
+        let certified = self.certified(credentials.certificate);
+        if self.is_empty() || certified.is_some() {
+            return Ok(certified);
         }
+        let (name, account) = self.accounts.get_key_value(credentials.login).unzip();
+        let account = account.unwrap_or(&self.nobody);
+        let turn = account.line(credentials.address).lock_owned().await;
+        if self.verify(account, credentials.passcode).await {
+            return Ok(name.cloned());
+        }
+        // A task of its own, or a client could cut the pause short by hanging up.
+        let pause = tokio::spawn(async move {
+            tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+            drop(turn);
+        });
+        _ = pause.await;
+        Err(Denied)
+    }
+
+    async fn verify(&self, account: &Account, passcode: &str) -> bool {
+        match (&account.password, account.verified.get()) {
+            (Some(Password::Plain(password)), _) | (_, Some(password)) => {
+                password.as_bytes().ct_eq(passcode.as_bytes()).into()
+            }
+            (Some(Password::Hashed(hash)), None) => {
+                let _turn = self.hashing.acquire().await;
+                if account.verified.get().is_none() {
+                    let (hash, guess) = (hash.clone(), passcode.to_owned());
+                    let verify = move || Argon2::default().verify_password(guess.as_bytes(), &*hash).is_ok();
+                    if tokio::task::spawn_blocking(verify).await.unwrap_or(false) {
+                        _ = account.verified.set(passcode.into());
+                    }
+                }
+                account
+                    .verified
+                    .get()
+                    .is_some_and(|password| password.as_bytes().ct_eq(passcode.as_bytes()).into())
+            }
+            (None, None) => false,
+        }
+    }
+}
+
+impl Account {
+    fn line(&self, address: IpAddr) -> Arc<Mutex<()>> {
+        let mut lines = self.lines.lock().expect("nothing panics with the lock");
+        if lines.len() == lines.capacity() {
+            lines.retain(|_, line| line.strong_count() > 0);
+        }
+        let slot = lines.entry(address).or_default();
+        let line = slot.upgrade().unwrap_or_default();
+        *slot = Arc::downgrade(&line);
+        line
     }
 }

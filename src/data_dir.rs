@@ -2,15 +2,16 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::model::Recovered;
-use crate::store::{self, Database, SledStore};
+use crate::store::{self, Database, SledStore, Store};
 
 /// Holds messages and a password, so only its owner may look in.
 const PRIVATE: u32 = 0o700;
 
+#[derive(Clone)]
 pub struct DataDir(pub PathBuf);
 
 impl DataDir {
@@ -18,7 +19,54 @@ impl DataDir {
     pub fn open(&self) -> Result<(Database, Recovered), store::Error> {
         let directory = self.0.join("store");
         create_durably(&directory)?;
-        Database::open(Box::new(SledStore::open(&directory)?))
+        let opened = Database::open(Box::new(SledStore::open(&directory)?))?;
+        // What an export left when the broker was killed. The lock says that nobody uses it.
+        self.remove_scratch()?;
+        Ok(opened)
+    }
+
+    pub fn open_existing(&self) -> Result<(Database, Recovered), store::Error> {
+        if !self.0.join("store").try_exists()? {
+            return Err(io::Error::other("it holds no store").into());
+        }
+        self.open()
+    }
+
+    /// Puts in place the store that `fill` makes, whole or not at all. One that is there must be empty.
+    pub fn create_with<E: From<store::Error> + From<io::Error>>(
+        &self,
+        fill: impl FnOnce(Box<dyn Store>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        // It holds the lock until the end, which keeps a broker from starting meanwhile.
+        let (_old, recovered) = self.open()?;
+        if !recovered.queues.is_empty() || recovered.jobs > 0 {
+            return Err(io::Error::other("it already holds messages, subscriptions or jobs").into());
+        }
+        if let Err(error) = fill(self.open_scratch()?) {
+            self.remove_scratch()?;
+            return Err(error);
+        }
+        fs::remove_dir_all(self.0.join("store"))?;
+        fs::rename(self.0.join("scratch"), self.0.join("store"))?;
+        Ok(File::open(&self.0)?.sync_all()?)
+    }
+
+    /// A second store, which is empty.
+    pub fn open_scratch(&self) -> Result<Box<dyn Store>, store::Error> {
+        self.remove_scratch()?;
+        create_durably(&self.0.join("scratch"))?;
+        Ok(Box::new(SledStore::open(&self.0.join("scratch"))?))
+    }
+
+    pub fn remove_scratch(&self) -> io::Result<()> {
+        let scratch = self.0.join("scratch");
+        if scratch.try_exists()? { fs::remove_dir_all(scratch) } else { Ok(()) }
+    }
+
+    /// The bytes that the store takes, and those that its volume has left.
+    pub fn used_and_free(&self) -> io::Result<(u64, u64)> {
+        let volume = rustix::fs::statvfs(&self.0)?;
+        Ok((fs::metadata(self.0.join("store/db"))?.blocks() * 512, volume.f_bavail * volume.f_frsize))
     }
 
     pub fn password(&self) -> io::Result<String> {

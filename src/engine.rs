@@ -11,9 +11,12 @@ use std::time::{Duration, SystemTime};
 use foldhash::HashMap;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use crate::broker::{Broker, Counters, Input};
-use crate::model::{Batch, ConnectionId, Epoch, Recovered, Reply, Request, Rules, Serial, Timestamp};
-use crate::store::{self, Database};
+use crate::broker::{Broker, Input};
+use crate::model::{
+    Action, Batch, ConnectionId, Counters, Epoch, Peer, Protocol, Recovered, Reply, Request, Rules, Serial,
+    Timestamp,
+};
+use crate::store::{self, Backup, Database};
 
 /// Timers run on the monotonic clock and due times on the wall clock. Looking this often bounds how
 /// late a change of the latter is noticed.
@@ -23,9 +26,15 @@ const EVENTS_PER_TURN: usize = 64;
 // The channels need no bound of their own: a connection may send only as many bytes as it has
 // credit for, and the broker counts the bytes that it has sent to each.
 enum Event {
-    Opened(ConnectionId, Option<Arc<str>>, UnboundedSender<Vec<Reply>>),
+    Opened(ConnectionId, Box<Peer>, UnboundedSender<Vec<Reply>>),
     Input(Input),
+    Backup(Backup),
     StoreFailed(store::Error),
+}
+
+enum StoreTask {
+    Execute(Batch),
+    StartBackup(Backup),
 }
 
 pub struct Engine {
@@ -39,7 +48,7 @@ pub struct Engine {
 #[derive(Clone)]
 pub struct Handle {
     events: UnboundedSender<Event>,
-    epoch: Epoch,
+    pub epoch: Epoch,
     connections: Arc<AtomicU64>,
 }
 
@@ -78,11 +87,15 @@ impl Engine {
             let now = now();
             for event in turn.drain(..) {
                 let input = match event {
-                    Event::Opened(id, client_id, replies) => {
+                    Event::Opened(id, peer, replies) => {
                         links.insert(id, replies);
-                        Input::Opened(id, client_id)
+                        Input::Opened(id, peer)
                     }
                     Event::Input(input) => input,
+                    Event::Backup(backup) => {
+                        _ = batches.send(StoreTask::StartBackup(backup));
+                        continue;
+                    }
                     Event::StoreFailed(error) => return Err(error),
                 };
                 if let Input::Closed(id) = &input {
@@ -93,7 +106,7 @@ impl Engine {
             broker.tick(now);
             // A failed send means that the other end has gone, which its own event reports.
             if let Some(batch) = broker.poll_batch() {
-                _ = batches.send(batch);
+                _ = batches.send(StoreTask::Execute(batch));
             }
             for (id, replies) in broker.poll_replies() {
                 if let Some(link) = links.get(&id) {
@@ -122,14 +135,18 @@ impl Engine {
 
 fn serve_batches(
     mut database: Database,
-    batches: &blocking::Receiver<Batch>,
+    batches: &blocking::Receiver<StoreTask>,
     events: &UnboundedSender<Event>,
 ) {
     loop {
         let next =
-            if database.has_garbage() { batches.try_recv() } else { batches.recv().map_err(Into::into) };
+            if database.has_chores() { batches.try_recv() } else { batches.recv().map_err(Into::into) };
         let result = match next {
-            Ok(batch) => {
+            Ok(StoreTask::StartBackup(backup)) => {
+                database.start_backup(backup);
+                continue;
+            }
+            Ok(StoreTask::Execute(batch)) => {
                 database.execute(batch).map(|pages| _ = events.send(Event::Input(Input::Stored(pages))))
             }
             Err(TryRecvError::Empty) => database.execute(Batch::default()).map(drop),
@@ -143,12 +160,27 @@ fn serve_batches(
 }
 
 impl Handle {
-    pub fn connect(&self, client_id: Option<Arc<str>>) -> Link {
+    pub fn connect(&self, peer: Peer) -> Link {
         let number = self.connections.fetch_add(1, Ordering::Relaxed) + 1;
         let id = ConnectionId(Serial { epoch: self.epoch, number });
         let (sender, replies) = unbounded_channel();
-        _ = self.events.send(Event::Opened(id, client_id, sender));
+        _ = self.events.send(Event::Opened(id, Box::new(peer), sender));
         Link { id, events: self.events.clone(), replies }
+    }
+
+    pub fn reload(&self, rules: Rules) {
+        _ = self.events.send(Event::Input(Input::Reload(Box::new(rules))));
+    }
+
+    pub fn back_up(&self, backup: Backup) {
+        _ = self.events.send(Event::Backup(backup));
+    }
+
+    /// Whether the broker is running and gets round to a request.
+    pub async fn is_healthy(&self) -> bool {
+        let mut link = self.connect(Peer { protocol: Protocol::Internal, ..Peer::default() });
+        link.submit(vec![Request { action: Action::Disconnect, receipt: Some("".into()) }], 0);
+        matches!(link.replies().await.as_deref(), Some([Reply::Receipt(..), ..]))
     }
 
     /// Closes every connection, and ends the engine once all is stored.
@@ -186,7 +218,7 @@ impl Drop for Link {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Action, Destination, Message, Step};
+    use crate::model::{Destination, Message, Step};
     use crate::store::memory::MemoryStore;
 
     #[tokio::test]
@@ -194,7 +226,7 @@ mod tests {
         let store = MemoryStore::default();
         let (database, recovered) = Database::open(Box::new(store.clone())).unwrap();
         let engine = Engine::new(database, recovered, Rules::default());
-        let mut link = engine.handle().connect(None);
+        let mut link = engine.handle().connect(Peer::default());
         let running = tokio::spawn(engine.run());
         let send = || {
             let action = Action::Step(Step::Send(Message::new(Destination::queue("a"), now()).into()), None);

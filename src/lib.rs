@@ -7,17 +7,22 @@
 //!
 //! Start reading at `broker`, which holds the rules. `docs/architecture.md` has the reasons.
 
-pub mod auth;
+mod archive;
+mod auth;
 mod broker;
-pub mod config;
-pub mod data_dir;
+mod cli;
+mod config;
+mod data_dir;
 mod engine;
 mod model;
 mod selector;
-pub mod server;
+mod server;
 mod stomp;
 mod store;
-pub mod transport;
+mod transport;
+mod web;
+
+pub use cli::run;
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

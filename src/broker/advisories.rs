@@ -40,7 +40,8 @@ impl Event<'_> {
             Self::Expired(message) => about("Expired", &message.destination)?,
             Self::DeadLettered(message) => about("MessageDLQd", &message.destination)?,
         };
-        Some(Destination::topic(&format!("{ADVISORY_PREFIX}{name}")))
+        let name = format!("{ADVISORY_PREFIX}{name}");
+        Some(Destination::topic(&name[..name.floor_char_boundary(Destination::MAX_NAME_BYTES)]))
     }
 }
 
@@ -68,7 +69,7 @@ impl Broker {
         if !topics.iter().any(Pattern::may_match_advisories) {
             return Vec::new();
         }
-        let open = self.connections.iter().filter(|(_, connection)| !connection.closing);
+        let open = self.connections.iter().filter(|(_, connection)| connection.is_listed());
         let connections = BTreeSet::from_iter(open.map(|(&id, _)| id)).into_iter().map(Event::Connected);
         let queues = self
             .queues
@@ -111,7 +112,8 @@ impl Broker {
     /// The outer key is the name of the class that ActiveMQ would have dumped.
     fn describe(&self, event: Event) -> Value {
         let connection = |id: ConnectionId| {
-            let client_id = self.connections.get(&id).and_then(|connection| connection.client_id.as_deref());
+            let client_id =
+                self.connections.get(&id).and_then(|connection| connection.peer.client_id.as_deref());
             json!({ "connectionId": id.0.to_string(), "clientId": client_id })
         };
         match event {

@@ -13,14 +13,18 @@ use super::entry::Entry;
 use super::journal::BatchNumber;
 use super::requests::Inbox;
 use super::transaction::Transactions;
-use crate::model::{ConnectionId, DeliveryTag, Limits, MessageId, QueueId, Refusal, Reply, SubscriptionName};
+use crate::model::{
+    ConnectionId, DeliveryTag, Limits, MessageId, Peer, Protocol, QueueId, Refusal, Reply, Rights,
+    SubscriptionName, Timestamp,
+};
 
 /// Past this many bytes on their way to the socket, messages wait in their queues instead.
 const MAX_UNWRITTEN: usize = 1 << 20;
 
-#[derive(Default)]
 pub struct Connection {
-    pub client_id: Option<Arc<str>>,
+    pub peer: Peer,
+    pub rights: Arc<Rights>,
+    pub opened: Timestamp,
     pub inbox: Inbox,
     pub transactions: Transactions,
     pub consumers: HashMap<SubscriptionName, ConsumerId>,
@@ -57,8 +61,27 @@ pub enum Ending {
 }
 
 impl Connection {
-    pub fn new(client_id: Option<Arc<str>>) -> Self {
-        Self { client_id, ..Self::default() }
+    pub fn new(peer: Peer, rights: Arc<Rights>, opened: Timestamp) -> Self {
+        Self {
+            peer,
+            rights,
+            opened,
+            inbox: Inbox::default(),
+            transactions: Transactions::default(),
+            consumers: HashMap::default(),
+            tickets: BTreeMap::new(),
+            unacknowledged_bytes: 0,
+            congested: VecDeque::new(),
+            needs: 0,
+            closing: false,
+            line: VecDeque::new(),
+            unwritten: VecDeque::new(),
+            unwritten_bytes: 0,
+        }
+    }
+
+    pub fn is_listed(&self) -> bool {
+        self.peer.protocol != Protocol::Internal && !self.closing
     }
 
     pub fn has_room(&self, limits: &Limits) -> bool {
@@ -111,6 +134,13 @@ impl Broker {
         result
     }
 
+    /// Makes the connection's next receipt wait for changes that are not its own.
+    pub(super) fn wait_for_open_batch(&mut self, id: ConnectionId) -> BatchNumber {
+        let batch = self.journal.hurry();
+        self.connections.entry(id).and_modify(|connection| connection.needs = batch);
+        batch
+    }
+
     pub(super) fn written(&mut self, id: ConnectionId, messages: usize) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         let written: Vec<_> = connection.unwritten.drain(..messages).collect();
@@ -143,22 +173,31 @@ impl Broker {
         self.close(id, Ending::Lost, Some(Reply::Error(refusal, receipt)));
     }
 
+    /// For a reason that is no fault of the messages that it holds.
+    pub(super) fn send_away(&mut self, id: ConnectionId, refusal: Refusal) {
+        self.close(id, Ending::Orderly, Some(Reply::Error(refusal, None)));
+    }
+
     /// Ends all that the connection has begun. Its replies so far still go out, and then `last`.
     pub(super) fn close(&mut self, id: ConnectionId, ending: Ending, last: Option<Reply>) {
         let Some(connection) = self.connections.get_mut(&id).filter(|connection| !connection.closing) else {
             return;
         };
+        let was_listed = connection.is_listed();
         connection.closing = true;
         connection.inbox = Inbox::default();
         let claims = std::mem::take(&mut connection.transactions).into_claims();
         let consumers: BTreeSet<_> = connection.consumers.values().copied().collect();
         self.scans.remove(&id);
+        self.drop_chore(id);
         self.on_behalf_of(id, |broker| {
             claims.for_each(|claim| broker.unclaim(claim));
             consumers.into_iter().for_each(|consumer| broker.end_consumer(consumer, ending));
             broker.queues.owned_by(id).into_iter().for_each(|queue| broker.discard_queue(queue));
         });
-        self.advise(Event::Disconnected(id));
+        if was_listed {
+            self.advise(Event::Disconnected(id));
+        }
         last.into_iter().chain([Reply::Close]).for_each(|reply| self.line_up(id, InLine::Reply(reply)));
     }
 

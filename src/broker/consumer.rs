@@ -19,6 +19,7 @@ pub struct Consumer {
     pub subscription: Arc<Subscription>,
     pub standing: Standing,
     pub pace: Option<Pace>,
+    pub delivered: u64,
     pub queues: BTreeSet<QueueId>,
     /// The queues whose rotation it has left. It returns to them in this order, so none starves.
     pub resting: VecDeque<QueueId>,
@@ -55,6 +56,7 @@ impl Consumer {
             standing: Standing::Starting,
             pace: subscription.max_rate.map(Pace::new),
             subscription,
+            delivered: 0,
             queues: BTreeSet::new(),
             resting: VecDeque::new(),
             unacknowledged: BTreeMap::new(),
@@ -65,6 +67,7 @@ impl Consumer {
     pub fn standing_at(&mut self, now: Timestamp, connection_has_room: bool) -> Standing {
         if self.unacknowledged.len() >= self.subscription.prefetch
             || self.unacknowledged_body_bytes >= self.subscription.prefetch_bytes
+            || Some(self.delivered) == self.subscription.quota
         {
             return Standing::PrefetchFull;
         }
@@ -73,6 +76,10 @@ impl Consumer {
             _ if connection_has_room => Standing::Ready,
             _ => Standing::Congested,
         }
+    }
+
+    pub fn unacknowledged_count(&self) -> usize {
+        self.unacknowledged.len()
     }
 
     /// The queue has ended.

@@ -71,10 +71,11 @@ impl Broker {
             // Upkeep of a deep queue would hold up a shutdown.
             let sequel = if *stopping { Sequel::None } else { run.queue(queue) };
             counters.replaced += std::mem::take(&mut queue.replaced);
-            (std::mem::take(&mut queue.casualties), sequel)
+            (std::mem::take(&mut queue.casualties), std::mem::take(&mut queue.finished_searches), sequel)
         });
-        let Some((casualties, sequel)) = outcome else { return };
-        casualties.into_iter().for_each(|(fate, message)| self.account_for(id, fate, &message));
+        let Some((casualties, operators, sequel)) = outcome else { return };
+        casualties.into_iter().for_each(|(fate, message)| self.account_for(id, fate, message));
+        operators.into_iter().for_each(|operator| self.finish_disposing(operator));
         match sequel {
             Sequel::None => {}
             Sequel::Browse => self.browse_on(id),
@@ -174,6 +175,7 @@ impl Run<'_> {
             || Settings::of(&entry.message, Some(&consumer.subscription), &policy).is_ordered()
                 && !queue.is_browser();
         queue.set_hold(&mut entry, if is_ordered { Hold::Order } else { Hold::None });
+        consumer.delivered += 1;
         *self.tag += 1;
         let delivery = hand_over(entry, *self.tag, queue.id, consumer, connection);
         self.replies.entry(consumer.connection).or_default().push(Reply::Message(delivery));

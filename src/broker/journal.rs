@@ -129,6 +129,16 @@ impl Journal {
     }
 
     /// As [`Self::update_jobs`].
+    pub fn update_job(&self, job: Arc<Job>) -> Option<Arc<Job>> {
+        let last_change = self.changes().iter().rev().find_map(|change| match change {
+            Change::PutJob(newer) if newer.id == job.id => Some(Some(newer.clone())),
+            Change::DeleteJob(id, _) if *id == job.id => Some(None),
+            _ => None,
+        });
+        last_change.unwrap_or(Some(job))
+    }
+
+    /// As [`Self::update_jobs`].
     pub fn update_retries(&self, id: QueueId, span: &mut Span<RetryKey, Retry>) {
         for change in self.changes() {
             match change {

@@ -1,4 +1,4 @@
-//! BROWSE and REMOVEALL, which advance a page at a time while their connection waits.
+//! Requests about jobs, which advance a page at a time while their connection waits.
 
 use std::sync::Arc;
 
@@ -6,16 +6,25 @@ use foldhash::HashSet;
 
 use super::Broker;
 use crate::model::{
-    ConnectionId, Job, JobFilter, JobKey, JobReader, Listing, Message, Outcome, Persistence, Read, Serial,
-    Span, Timestamp, join,
+    ConnectionId, Job, JobFilter, JobKey, JobReader, Listing, Message, ORIGIN_HEADER, Outcome, Persistence,
+    Read, Report, Serial, Span, Timestamp, join,
 };
 
 const PAGE_BYTES: usize = 256 << 10;
+const MAX_COLLECTED_BYTES: usize = 16 << 20;
+
+/// What to do with each job that the filter selects.
+pub enum Errand {
+    Reply(Listing),
+    Collect { after: Option<JobKey>, limit: usize, jobs: Vec<Arc<Job>> },
+    Remove,
+    Run,
+    Reschedule(Timestamp),
+}
 
 pub struct Scan {
     filter: JobFilter,
-    /// `None` removes the jobs.
-    listing: Option<Listing>,
+    errand: Errand,
     receipt: Option<Box<str>>,
     /// The keys that have been looked at.
     passed: std::ops::Range<JobKey>,
@@ -24,6 +33,7 @@ pub struct Scan {
     /// A removal spares the jobs that were sent after it.
     newest: Serial,
     count: u64,
+    bytes: usize,
     /// The schedule's `written_bytes` at the last read.
     written_bytes: usize,
 }
@@ -36,14 +46,18 @@ impl Scan {
     }
 
     fn is_full(&self) -> bool {
-        self.listing.as_ref().and_then(|listing| listing.limit).is_some_and(|limit| self.count >= limit)
+        match &self.errand {
+            Errand::Reply(listing) => listing.limit.is_some_and(|limit| self.count >= limit),
+            Errand::Collect { limit, jobs, .. } => jobs.len() >= *limit || self.bytes >= MAX_COLLECTED_BYTES,
+            _ => false,
+        }
     }
 
     fn wants(&self, job: &Job) -> bool {
         self.filter.matches(&job.id, job.key(), job.message.destinations())
             && job.key() >= self.passed.start
             && !self.moved.contains(&job.serial)
-            && (self.listing.is_some() || job.serial <= self.newest)
+            && (!matches!(self.errand, Errand::Remove) || job.serial <= self.newest)
     }
 
     fn next_read(&mut self, reader: ConnectionId, written_bytes: usize) -> Read {
@@ -63,16 +77,29 @@ impl Broker {
         &mut self,
         id: ConnectionId,
         filter: JobFilter,
-        listing: Option<Listing>,
+        errand: Errand,
         receipt: Option<Box<str>>,
     ) {
-        let after = listing.as_ref().and_then(|listing| listing.after).map(JobKey::successor);
+        let after = match errand {
+            Errand::Reply(Listing { after, .. }) | Errand::Collect { after, .. } => {
+                after.map(JobKey::successor)
+            }
+            _ => None,
+        };
         let first =
             JobKey { due: *filter.due.start(), serial: Serial::default() }.max(after.unwrap_or_default());
-        let (moved, newest) = (HashSet::default(), self.serial);
-        let written_bytes = self.schedule.written_bytes;
-        let mut scan =
-            Scan { filter, listing, receipt, passed: first..first, moved, newest, count: 0, written_bytes };
+        let (moved, newest, written_bytes) = (HashSet::default(), self.serial, self.schedule.written_bytes);
+        let mut scan = Scan {
+            filter,
+            errand,
+            receipt,
+            passed: first..first,
+            moved,
+            newest,
+            count: 0,
+            bytes: 0,
+            written_bytes,
+        };
         self.journal.read(scan.next_read(id, written_bytes));
         self.scans.insert(id, scan);
     }
@@ -83,7 +110,7 @@ impl Broker {
     }
 
     pub(super) fn scan_one(&mut self, id: ConnectionId, job: Option<Arc<Job>>) {
-        self.advance_scan(id, job.into_iter(), None);
+        self.advance_scan(id, job.and_then(|job| self.journal.update_job(job)).into_iter(), None);
     }
 
     fn advance_scan(&mut self, id: ConnectionId, jobs: impl Iterator<Item = Arc<Job>>, next: Option<JobKey>) {
@@ -92,25 +119,36 @@ impl Broker {
             for job in jobs {
                 if !scan.is_full() && scan.wants(&job) {
                     scan.count += 1;
-                    match &scan.listing {
-                        Some(listing) => broker.answer(describe(&job, listing)),
-                        None => broker.remove_job(&job.id, job.key()),
+                    scan.bytes += job.message.size();
+                    match &mut scan.errand {
+                        Errand::Reply(listing) => broker.answer(describe(&job, listing)),
+                        Errand::Collect { jobs, .. } => jobs.push(job),
+                        Errand::Remove => broker.remove_job(&job.id, job.key()),
+                        Errand::Run => broker.run_now(&job),
+                        Errand::Reschedule(due) => broker.reschedule(&job, *due),
                     }
                 }
             }
         });
-        if let Some(next) = next.filter(|_| !scan.is_full()) {
+        let is_full = scan.is_full();
+        if let Some(next) = next.filter(|_| !is_full) {
             scan.passed.end = next;
             self.journal.read(scan.next_read(id, self.schedule.written_bytes));
             self.scans.insert(id, scan);
             return;
         }
-        if let Some(listing) = scan.listing.filter(|listing| listing.end_marker) {
-            self.answer(end_marker(listing, scan.count, self.now));
+        let mut outcome = Outcome::Jobs(scan.count);
+        match scan.errand {
+            Errand::Reply(listing) if listing.end_marker => {
+                self.answer(end_marker(listing, scan.count, self.now))
+            }
+            Errand::Collect { jobs, .. } => {
+                let last = jobs.last().filter(|_| is_full).map(|job| job.key());
+                outcome = Outcome::Report(Box::new(Report::Jobs(jobs, last)));
+            }
+            _ => {}
         }
-        if let Some(receipt) = scan.receipt {
-            self.confirm(id, receipt, Outcome::Jobs(scan.count));
-        }
+        self.conclude(id, scan.receipt, Ok(outcome));
         self.awaiting_room.push_back(id);
     }
 }
@@ -133,7 +171,7 @@ fn describe(job: &Job, listing: &Listing) -> Message {
         reply.headers.set("job-priority", &job.message.priority.to_string());
     }
     reply.headers.set("scheduledJobId", &job.id.0);
-    reply.headers.set("original-destination", &join(job.message.destinations()));
+    reply.headers.set(ORIGIN_HEADER, &join(job.message.destinations()));
     reply.headers.set("job-cursor", &job.key().to_string());
     reply.headers.set("scheduled-time", &job.key().due.millis().to_string());
     reply

@@ -4,6 +4,7 @@
 //! effects with [`Broker::poll_replies`] and [`Broker::poll_batch`], and comes back by
 //! [`Broker::deadline`]. All that one call changes lies in one batch, and is therefore atomic.
 
+mod admin;
 mod advisories;
 mod browse;
 mod connection;
@@ -16,6 +17,7 @@ mod lookups;
 mod management;
 mod memory;
 mod patterns;
+mod permissions;
 mod queue;
 mod queues;
 mod rate;
@@ -30,15 +32,17 @@ mod subscriptions;
 mod tests;
 mod timeline;
 mod transaction;
+mod walk;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use self::admin::Chore;
 use self::advisories::Event;
 use self::browse::Browse;
-use self::connection::{Connection, Ending};
+use self::connection::Connection;
 use self::consumer::{Consumer, ConsumerId};
 use self::journal::{BatchNumber, Journal};
 use self::lookups::Lookups;
@@ -47,16 +51,15 @@ use self::patterns::PatternIndex;
 use self::queues::Queues;
 use self::retained::Retained;
 use self::schedule::Schedule;
-pub use self::statistics::Counters;
+
 use crate::model::{
-    Batch, Change, ConnectionId, JobReader, Message, Page, Pattern, QueueId, Reader, Recovered, Refusal,
-    Reply, Request, Rules, Serial, Timestamp,
+    Batch, Blame, Change, ConnectionId, Counters, JobReader, Message, Page, Pattern, Peer, QueueId, Reader,
+    Recovered, Refusal, Reply, Request, Rules, Serial, Timestamp,
 };
 
 #[derive(Debug)]
 pub enum Input {
-    /// With its `client-id`.
-    Opened(ConnectionId, Option<Arc<str>>),
+    Opened(ConnectionId, Box<Peer>),
     /// With their size on the wire, which comes back as [`Reply::Credit`].
     Requests(ConnectionId, Vec<Request>, usize),
     /// This many more of the connection's MESSAGEs have gone to its socket.
@@ -65,6 +68,8 @@ pub enum Input {
     Closed(ConnectionId),
     /// The last batch is synced, and these pages answer its reads.
     Stored(Vec<Page>),
+    /// The limits stay as they are.
+    Reload(Box<Rules>),
     /// Close every connection. [`Broker::has_stopped`] tells when all is stored.
     Stop,
 }
@@ -102,6 +107,7 @@ pub struct Broker {
     retained: Retained,
     schedule: Schedule,
     scans: BTreeMap<ConnectionId, Scan>,
+    chores: HashMap<ConnectionId, Chore>,
     timers: Timers,
     journal: Journal,
     /// Connections with replies in line or a lookup under way, by the batch that they wait for.
@@ -123,7 +129,11 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn new(Recovered { epoch, queues, has_sightings }: Recovered, rules: Rules, now: Timestamp) -> Self {
+    pub fn new(
+        Recovered { epoch, queues, jobs, has_sightings }: Recovered,
+        rules: Rules,
+        now: Timestamp,
+    ) -> Self {
         let mut broker = Self {
             now,
             serial: Serial { epoch, number: 0 },
@@ -135,8 +145,9 @@ impl Broker {
             queues: Queues::recover(epoch, queues, &rules),
             browses: HashMap::default(),
             retained: Retained::new(rules.limits.queue_memory / 4),
-            schedule: Schedule::recover(now),
+            schedule: Schedule::recover(jobs, now),
             scans: BTreeMap::new(),
+            chores: HashMap::default(),
             timers: BTreeSet::new(),
             journal: Journal::default(),
             awaiting_store: BTreeSet::new(),
@@ -160,9 +171,11 @@ impl Broker {
     pub fn handle(&mut self, input: Input, now: Timestamp) {
         self.set_time(now);
         match input {
-            Input::Opened(id, client_id) => {
-                self.connections.insert(id, Connection::new(client_id));
-                self.advise(Event::Connected(id));
+            Input::Opened(id, peer) => {
+                let rights = self.rules.rights_of(peer.user.as_deref());
+                if self.connections.entry(id).or_insert(Connection::new(*peer, rights, now)).is_listed() {
+                    self.advise(Event::Connected(id));
+                }
                 if self.stopping {
                     self.dismiss(id);
                 }
@@ -171,6 +184,7 @@ impl Broker {
             Input::Written(id, messages) => self.written(id, messages),
             Input::Closed(id) => self.closed(id),
             Input::Stored(pages) => self.stored(pages),
+            Input::Reload(rules) => self.reload(*rules),
             Input::Stop => {
                 self.stopping = true;
                 let connections: BTreeSet<_> = self.connections.keys().copied().collect();
@@ -270,6 +284,7 @@ impl Broker {
             Page::JobSummaries(summaries) => self.journal.lookups.jobs.extend(summaries),
             Page::Sightings(sightings) => self.journal.lookups.sightings.extend(sightings),
             Page::Queue(_, Reader::Browser(browser), page) => self.browse_page(browser, page),
+            Page::Queue(_, Reader::Operator(id), page) => self.peek_page(id, page),
             Page::Queue(id, Reader::View(view), page) => {
                 if let Some(queue) = self.queues.touch(id) {
                     queue.load(view, page, &self.journal);
@@ -306,6 +321,6 @@ impl Broker {
     fn dismiss(&mut self, id: ConnectionId) {
         let refusal =
             Refusal::new("the broker is shutting down", "Connect again, and resend what had no receipt.");
-        self.close(id, Ending::Orderly, Some(Reply::Error(refusal, None)));
+        self.send_away(id, refusal.blaming(Blame::Broker));
     }
 }

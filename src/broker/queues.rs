@@ -148,7 +148,7 @@ impl Queues {
     fn index(&mut self, id: QueueId, role: &Role) {
         match role {
             Role::Named(name) => _ = self.named.insert(name.clone(), id),
-            Role::Subscription { keeper: Keeper::Durable(name), .. } => {
+            Role::Subscription { keeper: Keeper::Durable { name, .. }, .. } => {
                 _ = self.durable.insert(name.clone(), id)
             }
             _ => {}
@@ -163,7 +163,7 @@ impl Queues {
     fn unindex(&mut self, id: QueueId, role: &Role) {
         match role {
             Role::Named(name) => _ = self.named.remove(name),
-            Role::Subscription { keeper: Keeper::Durable(name), .. } => _ = self.durable.remove(name),
+            Role::Subscription { keeper: Keeper::Durable { name, .. }, .. } => _ = self.durable.remove(name),
             _ => {}
         }
         if let Some(owner) = role.owner() {
@@ -225,6 +225,12 @@ impl Queues {
             }
         }
         None
+    }
+
+    pub fn apply(&mut self, policies: &Policies) {
+        for id in BTreeSet::from_iter(self.slots.keys().copied()) {
+            self.touch(id).into_iter().for_each(|queue| queue.apply(policies));
+        }
     }
 
     pub fn prepare_for_shutdown(&mut self) {

@@ -51,6 +51,10 @@ impl Pace {
         }
     }
 
+    pub fn is_waiting(&self, now: Timestamp) -> bool {
+        self.next > now
+    }
+
     pub fn record(&mut self, now: Timestamp) {
         self.next = if now.since(self.next) <= SLACK { self.next } else { now } + self.gap;
         self.last = now;

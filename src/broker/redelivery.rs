@@ -9,8 +9,13 @@ use super::consumer::Claim;
 use super::entry::{Entry, Hold};
 use super::queue::Fate;
 use crate::model::{
-    Count, Destination, Message, Nack, Overflow, Persistence, QueueId, Redelivery, Subscription, Timestamp,
+    CAUSE_HEADER, Count, Destination, Keeper, Message, Nack, ORIGIN_HEADER, Overflow, Persistence, QueueId,
+    Redelivery, Role, Subscription, Timestamp,
 };
+
+/// On the dead letter of a durable subscription, so that it can be replayed to that one alone.
+pub const SUBSCRIPTION_HEADER: &str = "original-subscription";
+pub const CLIENT_ID_HEADER: &str = "original-client-id";
 
 const DEFAULT_DELAY: Duration = Duration::from_secs(1);
 const DEFAULT_MULTIPLIER: f64 = 2.0;
@@ -82,11 +87,11 @@ fn noise(entry: &Entry) -> f64 {
 
 impl Broker {
     pub(super) fn nack(&mut self, Claim { queue: id, subscription, mut entry, .. }: Claim, nack: &Nack) {
-        let Some((queue, mut context)) = self.work_on(id) else { return };
-        if queue.is_browser() {
+        if self.queues.get(id).is_some_and(|queue| queue.is_browser()) {
             return self.acknowledge(id, entry);
         }
-        entry.attempts.failures = entry.attempts.failures.saturating_add(1);
+        self.count_failure(id, &mut entry);
+        let Some((queue, mut context)) = self.work_on(id) else { return };
         let policy = queue.redelivery_policy(&entry.message, context.policies);
         let settings = Settings::of(&entry.message, Some(&subscription), &policy).with_nack(nack);
         let gives_up = nack.give_up && !entry.message.dead_letter;
@@ -101,7 +106,7 @@ impl Broker {
             };
             let target = settings.dead_letter_queue(&entry.message.destination);
             let message = queue.remove(entry, context.journal);
-            return self.dead_letter(&message, target, &cause);
+            return self.dead_letter(id, &message, target, &cause);
         }
         let wait = settings.wait_after(entry.attempts.last_wait);
         let due = context.now + settings.spread(wait, &entry);
@@ -113,9 +118,9 @@ impl Broker {
     }
 
     /// Counts as a failure, but the message returns at once.
-    pub(super) fn charge_lost_connection(&mut self, Claim { queue, subscription, mut entry, .. }: Claim) {
-        let Some((queue, mut context)) = self.work_on(queue) else { return };
-        entry.attempts.failures = entry.attempts.failures.saturating_add(1);
+    pub(super) fn charge_lost_connection(&mut self, Claim { queue: id, subscription, mut entry, .. }: Claim) {
+        self.count_failure(id, &mut entry);
+        let Some((queue, mut context)) = self.work_on(id) else { return };
         let policy = queue.redelivery_policy(&entry.message, context.policies);
         let settings = Settings::of(&entry.message, Some(&subscription), &policy);
         if !settings.is_exhausted(&entry) {
@@ -127,7 +132,15 @@ impl Broker {
         );
         let target = settings.dead_letter_queue(&entry.message.destination);
         let message = queue.remove(entry, context.journal);
-        self.dead_letter(&message, target, &cause);
+        self.dead_letter(id, &message, target, &cause);
+    }
+
+    fn count_failure(&mut self, queue: QueueId, entry: &mut Entry) {
+        if let Some(queue) = self.queues.touch(queue) {
+            entry.attempts.failures = entry.attempts.failures.saturating_add(1);
+            queue.tally.failed += 1;
+            self.counters.failed += 1;
+        }
     }
 
     pub(super) fn fails_on_abort(&self, claim: &Claim, nack: &Nack) -> bool {
@@ -139,8 +152,8 @@ impl Broker {
     }
 
     /// Counts or dead-letters a message that a queue has removed by itself.
-    pub(super) fn account_for(&mut self, queue: QueueId, fate: Fate, message: &Message) {
-        let Some(queue) = self.queues.get(queue) else { return };
+    pub(super) fn account_for(&mut self, id: QueueId, fate: Fate, message: Arc<Message>) {
+        let Some(queue) = self.queues.get(id) else { return };
         let cause = match fate {
             Fate::Expired if message.persistence == Persistence::Requested && queue.is_stored() => {
                 Some(format!("Message Expired. Expiration:{}", message.expires.map_or(0, Timestamp::millis)))
@@ -152,30 +165,44 @@ impl Broker {
         };
         match (cause, fate) {
             (Some(cause), _) => {
-                let policy = queue.redelivery_policy(message, &self.rules.policies);
-                let target = Settings::of(message, None, &policy).dead_letter_queue(&message.destination);
-                self.dead_letter(message, target, &cause);
+                let policy = queue.redelivery_policy(&message, &self.rules.policies);
+                let target = Settings::of(&message, None, &policy).dead_letter_queue(&message.destination);
+                self.dead_letter(id, &message, target, &cause);
             }
+            (None, Fate::Chosen(operator)) => return self.dispose_of(operator, id, message),
             (None, Fate::Expired) => self.counters.expired += 1,
 
             (None, Fate::Overflowed(_)) => self.counters.dropped += 1,
         }
         if matches!(fate, Fate::Expired) {
-            self.advise(Event::Expired(message));
+            self.advise(Event::Expired(&message));
         }
     }
 
-    fn dead_letter(&mut self, message: &Message, destination: Destination, cause: &str) {
+    fn dead_letter(&mut self, source: QueueId, message: &Message, destination: Destination, cause: &str) {
         let mut letter = Message {
             destination,
             expires: None,
             persistence: Persistence::Requested,
             dead_letter: true,
             last_value: None,
+            entered: self.now,
             ..message.clone()
         };
-        letter.headers.set("original-destination", &message.destination.to_string());
-        letter.headers.set("dlqDeliveryFailureCause", cause);
+        letter.headers.set(ORIGIN_HEADER, &message.destination.to_string());
+        letter.headers.set(CAUSE_HEADER, cause);
+        letter.headers = letter
+            .headers
+            .iter()
+            .filter(|(name, _)| ![SUBSCRIPTION_HEADER, CLIENT_ID_HEADER].contains(name))
+            .collect();
+        if let Some(queue) = self.queues.touch(source) {
+            queue.tally.dead_lettered += 1;
+            if let Role::Subscription { keeper: Keeper::Durable { name, .. }, .. } = &queue.role {
+                letter.headers.push(SUBSCRIPTION_HEADER, &name.name);
+                name.client_id.iter().for_each(|id| letter.headers.push(CLIENT_ID_HEADER, id));
+            }
+        }
         if let Some(expires) = message.expires {
             letter.headers.set("originalExpiration", &expires.millis().to_string());
         }

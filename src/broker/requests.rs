@@ -7,7 +7,8 @@ use super::Broker;
 use super::connection::{Ending, InLine};
 use super::journal::BatchNumber;
 use super::lookups::Questions;
-use crate::model::{Action, ConnectionId, Outcome, Reply, Request, Step, Subscription};
+use super::management::Errand;
+use crate::model::{Action, ConnectionId, Outcome, Refusal, Reply, Request, Step, Subscription};
 
 /// So many bytes of a burst of SENDs go into their queues before those are run. A queue that is
 /// being read may always keep more than this in memory.
@@ -159,7 +160,10 @@ impl Broker {
         Some(Pause::FullQueue)
     }
 
-    fn perform(&mut self, id: ConnectionId, Request { action, receipt }: Request) {
+    fn perform(&mut self, id: ConnectionId, Request { mut action, receipt }: Request) {
+        if let Err(refusal) = self.permit(id, &mut action) {
+            return self.refuse(id, refusal, receipt);
+        }
         let done = |()| Outcome::Done;
         let result = match action {
             Action::Step(step, name) => self.on_behalf_of(id, |broker| broker.step(id, step, name)),
@@ -171,13 +175,14 @@ impl Broker {
             Action::Commit(name) => self.on_behalf_of(id, |broker| broker.commit(id, &name)),
             Action::Abort(name) => self.on_behalf_of(id, |broker| broker.abort(id, &name)).map(done),
             Action::BrowseJobs(filter, listing) => {
-                return self.start_scan(id, *filter, Some(*listing), receipt);
+                return self.start_scan(id, *filter, Errand::Reply(*listing), receipt);
             }
-            Action::RemoveJobs(filter) => return self.start_scan(id, *filter, None, receipt),
+            Action::RemoveJobs(filter) => return self.start_scan(id, *filter, Errand::Remove, receipt),
             Action::Statistics(request) => {
                 self.report(*request);
                 Ok(Outcome::Done)
             }
+            Action::Admin(order) => return self.obey(id, *order, receipt),
             Action::Disconnect => {
                 let last = receipt.map(|receipt| Reply::Receipt(receipt, Outcome::Done));
                 return self.close(id, Ending::Orderly, last);
@@ -185,6 +190,15 @@ impl Broker {
             Action::Hangup => return self.close(id, Ending::Lost, None),
             Action::Refuse(refusal) => Err(refusal),
         };
+        self.conclude(id, receipt, result);
+    }
+
+    pub(super) fn conclude(
+        &mut self,
+        id: ConnectionId,
+        receipt: Option<Box<str>>,
+        result: Result<Outcome, Refusal>,
+    ) {
         match (result, receipt) {
             (Err(refusal), receipt) => self.refuse(id, refusal, receipt),
             (Ok(outcome), Some(receipt)) => self.confirm(id, receipt, outcome),
@@ -209,12 +223,10 @@ impl Broker {
         }
     }
 
-    pub(super) fn confirm(&mut self, id: ConnectionId, receipt: Box<str>, outcome: Outcome) {
-        if matches!(outcome, Outcome::Jobs(_))
-            && let Some(connection) = self.connections.get_mut(&id)
-        {
+    fn confirm(&mut self, id: ConnectionId, receipt: Box<str>, outcome: Outcome) {
+        if matches!(outcome, Outcome::Jobs(_)) {
             // "There is no such job" may rest on another connection's change, which a crash could undo.
-            connection.needs = self.journal.hurry();
+            self.wait_for_open_batch(id);
         }
         self.line_up(id, InLine::Reply(Reply::Receipt(receipt, outcome)));
     }

@@ -8,7 +8,7 @@ use super::advisories::Event;
 use super::journal::BatchNumber;
 use super::queue::{Context, Queue};
 use super::{Broker, Timer};
-use crate::model::{Destination, Kind, Message, MessageId, Overflow, QueueId, Refusal, Role};
+use crate::model::{Blame, Destination, Kind, Message, MessageId, Overflow, QueueId, Refusal, Role};
 
 pub struct NoRoom {
     pub refusal: Refusal,
@@ -18,14 +18,17 @@ pub struct NoRoom {
 
 impl Broker {
     /// For a client's message. Nobody sees it before batch `after` is synced.
-    pub(super) fn publish(&mut self, mut message: Arc<Message>, after: BatchNumber) {
-        Arc::make_mut(&mut message).id = MessageId(self.serial.advance());
+    pub(super) fn publish(&mut self, mut message: Arc<Message>, after: BatchNumber) -> MessageId {
+        let id = MessageId(self.serial.advance());
+        Arc::make_mut(&mut message).id = id;
         if message.also_to.is_none() && self.rules.routes.is_empty() {
-            return self.arrive(message, after);
+            self.arrive(message, after);
+        } else {
+            let (copies, filtered) = self.rules.routes.follow(&message);
+            self.counters.filtered += filtered;
+            copies.into_iter().for_each(|copy| self.arrive(Arc::new(copy), after));
         }
-        let (copies, filtered) = self.rules.routes.follow(&message);
-        self.counters.filtered += filtered;
-        copies.into_iter().for_each(|copy| self.arrive(Arc::new(copy), after));
+        id
     }
 
     /// For the broker's answer to a request, which neither routes nor limits apply to.
@@ -61,7 +64,7 @@ impl Broker {
             let casualties = std::mem::take(&mut queue.casualties);
             self.counters.enqueued += u64::from(!queue.is_browser());
             // At once, so that the sender's receipt covers the dead letter of an expired message.
-            casualties.into_iter().for_each(|(fate, message)| self.account_for(id, fate, &message));
+            casualties.into_iter().for_each(|(fate, message)| self.account_for(id, fate, message));
         }
     }
 
@@ -103,7 +106,7 @@ impl Broker {
                     ),
                     "Send a smaller one.",
                 );
-                return Err(NoRoom { refusal, is_about_to_clear: false });
+                return Err(NoRoom { refusal: refusal.blaming(Blame::Size), is_about_to_clear: false });
             }
             let name = queue.last_value_name(message);
             let replaced = name.and_then(|name| {
@@ -121,7 +124,10 @@ impl Broker {
                     format_args!("{} is full: its policy has {key} = {limit}", queue.role),
                     advice,
                 );
-                return Err(NoRoom { refusal, is_about_to_clear: self.queues.awaits_sync(*id) });
+                return Err(NoRoom {
+                    refusal: refusal.blaming(Blame::State),
+                    is_about_to_clear: self.queues.awaits_sync(*id),
+                });
             }
         }
         Ok(())
@@ -160,7 +166,9 @@ impl Broker {
             Role::Subscription { .. } => {}
         }
         self.counters.discarded += if queue.is_browser() { 0 } else { queue.tally.held };
+        let operators: Vec<_> = queue.searchers().collect();
         queue.discard(&mut self.journal);
+        operators.into_iter().for_each(|operator| self.finish_disposing(operator));
     }
 
     /// As [`super::queues::Queues::touch`].

@@ -21,7 +21,8 @@ const MAX_LATENESS: Duration = Duration::from_secs(1);
 
 pub struct Schedule {
     timeline: Timeline<Arc<Job>>,
-    started: Timestamp,
+    pub started: Timestamp,
+    pub count: u64,
     /// The size of all jobs that have been stored or moved since then.
     pub written_bytes: usize,
 }
@@ -35,8 +36,8 @@ pub struct Draft {
 }
 
 impl Schedule {
-    pub fn recover(now: Timestamp) -> Self {
-        Self { timeline: Timeline::new(true), started: now, written_bytes: 0 }
+    pub fn recover(count: u64, now: Timestamp) -> Self {
+        Self { timeline: Timeline::new(true), started: now, count, written_bytes: 0 }
     }
 
     pub fn next_due(&self) -> Option<Timestamp> {
@@ -52,10 +53,12 @@ impl Schedule {
         let job = Arc::new(job);
         self.timeline.insert(job.key(), job.clone(), RESIDENT_BYTES);
         self.written_bytes = self.written_bytes.wrapping_add(job.message.size());
+        self.count += 1;
         journal.write(Change::PutJob(job));
     }
 
     fn remove(&mut self, id: &JobId, key: JobKey, journal: &mut Journal) {
+        self.count -= 1;
         journal.write(Change::DeleteJob(id.clone(), key));
         self.timeline.remove(key);
     }
@@ -104,6 +107,25 @@ impl Broker {
         self.counters.jobs_removed += 1;
     }
 
+    /// A job that has further firings makes an extra one, and keeps its schedule.
+    pub(super) fn run_now(&mut self, job: &Job) {
+        if job.timetable.clone().after_firing(None).is_none() {
+            self.schedule.remove(&job.id, job.key(), &mut self.journal);
+        }
+        self.emit(job);
+    }
+
+    pub(super) fn reschedule(&mut self, job: &Job, due: Timestamp) {
+        self.schedule.remove(&job.id, job.key(), &mut self.journal);
+        self.move_job(job, job.timetable.clone().moved_to(due.max(self.now).ceil_to_millis()));
+    }
+
+    /// The job has been removed from its old place.
+    fn move_job(&mut self, job: &Job, timetable: Timetable) {
+        self.scans.values_mut().for_each(|scan| scan.job_moved(job.key()));
+        self.schedule.insert(Job { timetable, ..job.clone() }, &mut self.journal);
+    }
+
     pub(super) fn fire_due_jobs(&mut self) {
         for _ in 0..FIRINGS_PER_TURN {
             let due = self.schedule.timeline.first_due(self.now).filter(|_| !self.journal.is_full());
@@ -130,14 +152,14 @@ impl Broker {
             Some(_) if job.message.destinations().all(|destination| self.has_gone(destination)) => {
                 self.counters.jobs_removed += 1
             }
-            Some(timetable) => {
-                self.scans.values_mut().for_each(|scan| scan.job_moved(key));
-                self.schedule.insert(Job { timetable, ..job.clone() }, &mut self.journal);
-            }
+            Some(timetable) => self.move_job(job, timetable),
             None => {}
         }
+        self.emit(job);
+    }
 
-        let mut message = Message::clone(&job.message);
+    fn emit(&mut self, job: &Job) {
+        let mut message = Message { entered: self.now, ..Message::clone(&job.message) };
         message.headers.push("scheduledJobId", &job.id.0);
         if let Some(expires) = message.expires {
             message.expires = Some(self.now + expires.since(message.timestamp));

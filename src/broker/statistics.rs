@@ -1,149 +1,81 @@
-//! What the broker counts, and the destinations that report it.
+//! ActiveMQ's statistics destinations, with its names for the figures.
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::Broker;
 use super::queue::Queue;
-use crate::model::{Destination, Message, Pattern, Role, StatisticsRequest};
-
-/// What became of messages and jobs since the start.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct Counters {
-    /// Each queue's copy counts.
-    #[serde(rename = "enqueueCount")]
-    pub enqueued: u64,
-    #[serde(rename = "dequeueCount")]
-    pub acknowledged: u64,
-    #[serde(rename = "deadLetterCount")]
-    pub dead_lettered: u64,
-    /// Dropped past their `expires`, with no dead letter.
-    #[serde(rename = "expiredCount")]
-    pub expired: u64,
-    /// Sent to a topic with no subscriber, or a temporary destination whose owner had left.
-    #[serde(rename = "unroutedCount")]
-    pub unrouted: u64,
-    /// Still there when their subscription or queue ended.
-    #[serde(rename = "discardedCount")]
-    pub discarded: u64,
-    #[serde(rename = "duplicateCount")]
-    pub duplicates: u64,
-    /// By a newer one with their last-value name.
-    #[serde(rename = "replacedCount")]
-    pub replaced: u64,
-    /// From a full queue, by its policy.
-    #[serde(rename = "droppedCount")]
-    pub dropped: u64,
-    /// Dropped by a route.
-    #[serde(rename = "filteredCount")]
-    pub filtered: u64,
-    #[serde(rename = "staleAckCount")]
-    pub stale_acks: u64,
-    /// By a request, or because their temporary destination had gone.
-    #[serde(rename = "jobsRemovedCount")]
-    pub jobs_removed: u64,
-}
-
-/// What some queues hold now.
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Contents {
-    size: u64,
-    bytes: u64,
-    inflight_count: u64,
-}
-
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct DestinationReport {
-    destination_name: String,
-    #[serde(flatten)]
-    contents: Contents,
-    consumer_count: usize,
-    enqueue_count: u64,
-    dequeue_count: u64,
-    expired_count: u64,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct BrokerReport {
-    #[serde(flatten)]
-    contents: Contents,
-    consumer_count: usize,
-    connection_count: usize,
-    #[serde(flatten)]
-    counters: Counters,
-}
-
-impl Contents {
-    fn add(&mut self, Queue { tally, .. }: &Queue) {
-        self.size += tally.held;
-        self.bytes += tally.held_bytes;
-        self.inflight_count += tally.out;
-    }
-}
-
-impl DestinationReport {
-    fn add(&mut self, queue: &Queue) {
-        self.contents.add(queue);
-        self.consumer_count += queue.members.count();
-        self.enqueue_count += queue.tally.enqueued;
-        self.dequeue_count += queue.tally.acknowledged;
-        self.expired_count += queue.tally.expired;
-    }
-}
+use crate::model::{Contents, Destination, Message, Overview, Pattern, Role, StatisticsRequest};
 
 impl Broker {
     pub(super) fn report(
         &mut self,
         StatisticsRequest { names, reply_to, correlation_id }: StatisticsRequest,
     ) {
-        let replies: Vec<_> = match names {
+        let bodies = match names {
             Some(names) => self
-                .destination_reports(&names)
-                .map(|report| Message::json(reply_to.clone(), &report, self.now))
+                .destinations_called(&names)
+                .into_iter()
+                .map(|(name, queues)| destination_report(&name, &queues))
                 .collect(),
-            None => vec![Message::json(reply_to, &self.broker_report(), self.now)],
+            None => vec![broker_report(self.overview())],
         };
-        for mut reply in replies {
+        for body in bodies {
+            let mut reply = Message::json(reply_to.clone(), &body, self.now);
             correlation_id.iter().for_each(|id| reply.headers.push("correlation-id", id));
             self.answer(reply);
         }
     }
 
-    fn broker_report(&self) -> BrokerReport {
-        let mut contents = Contents::default();
-        self.queues.all().filter(|queue| !queue.is_browser()).for_each(|queue| contents.add(queue));
-        BrokerReport {
-            contents,
-            consumer_count: self.consumers.len(),
-            connection_count: self.connections.len(),
-            counters: self.counters,
-        }
-    }
-
-    /// A topic's report is the sum over the subscriptions that name it.
-    fn destination_reports(&self, names: &str) -> impl Iterator<Item = DestinationReport> {
+    /// A topic stands for the subscriptions that name it.
+    fn destinations_called(&self, names: &str) -> BTreeMap<String, Vec<&Queue>> {
         let (queues, topics) = (Pattern(Destination::queue(names)), Pattern(Destination::topic(names)));
-        let mut reports: BTreeMap<String, DestinationReport> = BTreeMap::new();
+        let mut found: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for queue in self.queues.all() {
             match &queue.role {
-                Role::Named(name) if queues.matches(name) => {
-                    reports.entry(name.uri()).or_default().add(queue)
-                }
+                Role::Named(name) if queues.matches(name) => found.entry(name.uri()).or_default().push(queue),
                 Role::Subscription { topics: own, .. } => {
                     let named = own.iter().filter(|topic| topics.matches(&topic.0));
-                    named.for_each(|topic| reports.entry(topic.0.uri()).or_default().add(queue));
+                    named.for_each(|topic| found.entry(topic.0.uri()).or_default().push(queue));
                 }
                 _ => {}
             }
         }
         // An empty queue may have been forgotten, and whoever asks for it by name expects a size.
-        if reports.is_empty() && !queues.has_wildcard() {
-            reports.insert(queues.0.uri(), DestinationReport::default());
+        if found.is_empty() && !queues.has_wildcard() {
+            found.insert(queues.0.uri(), Vec::new());
         }
-        reports.into_iter().map(|(destination_name, report)| DestinationReport { destination_name, ..report })
+        found
     }
+}
+
+fn destination_report(name: &str, queues: &[&Queue]) -> Value {
+    let mut contents = Contents::default();
+    queues.iter().for_each(|queue| queue.add_contents_to(&mut contents));
+    let sum = |count: fn(&Queue) -> u64| queues.iter().map(|queue| count(queue)).sum::<u64>();
+    json!({
+        "destinationName": name,
+        "size": contents.size,
+        "bytes": contents.bytes,
+        "inflightCount": contents.in_flight,
+        "consumerCount": sum(|queue| queue.members.count() as u64),
+        "enqueueCount": sum(|queue| queue.tally.enqueued),
+        "dequeueCount": sum(|queue| queue.tally.acknowledged),
+        "expiredCount": sum(|queue| queue.tally.expired),
+    })
+}
+
+fn broker_report(Overview { contents, consumers, connections, counters, .. }: Overview) -> Value {
+    json!({
+        "size": contents.size,
+        "bytes": contents.bytes,
+        "inflightCount": contents.in_flight,
+        "consumerCount": consumers,
+        "connectionCount": connections,
+        "enqueueCount": counters.enqueued,
+        "dequeueCount": counters.acknowledged,
+        "expiredCount": counters.expired,
+        "counters": counters,
+    })
 }

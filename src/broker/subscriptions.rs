@@ -8,7 +8,7 @@ use super::connection::Ending;
 use super::consumer::{Consumer, ConsumerId, Standing};
 use super::{Broker, Timer};
 use crate::model::{
-    ConnectionId, DeliveryTag, DurableName, Keeper, Kind, Mode, Pattern, QueueId, Refusal, Reply, Role,
+    Blame, ConnectionId, DeliveryTag, DurableName, Keeper, Kind, Mode, Pattern, QueueId, Refusal, Role,
     Subscription, SubscriptionName, Unsubscribe, join,
 };
 
@@ -77,10 +77,11 @@ impl Broker {
         name: &DurableName,
         subscription: &Subscription,
     ) -> Result<QueueId, Refusal> {
-        let keeper = Keeper::Durable(name.clone());
+        let keeper = Keeper::Durable { name: name.clone(), user: self.connections[&id].peer.user.clone() };
         let Some(queue) = self.queues.durable(name) else {
             return Ok(self.start_collecting(subscription, keeper));
         };
+        self.permit_durable(id, queue)?;
         // Under RabbitMQ's spelling, workers share a subscription as they would a queue.
         if name.client_id.is_some()
             && let Some(&(holder, _)) = self.attached_to(queue).first()
@@ -123,7 +124,7 @@ impl Broker {
     fn evict(&mut self, id: ConnectionId, name: &DurableName, deed: &str) {
         let advice = "Check that no other client uses the same name.";
         let refusal = Refusal::new(format_args!("{name} was {deed} by another connection"), advice);
-        self.close(id, Ending::Orderly, Some(Reply::Error(refusal, None)));
+        self.send_away(id, refusal.blaming(Blame::State));
         self.take_back_unwritten(id);
     }
 
@@ -172,7 +173,9 @@ impl Broker {
                 format_args!("{name} does not exist"),
                 "Give the client-id and the name that it was made with.",
             )
+            .blaming(Blame::Missing)
         })?;
+        self.permit_durable(id, queue)?;
         let attached = self.attached_to(queue);
         self.discard_queue(queue);
         for (holder, consumer) in attached {

@@ -82,6 +82,10 @@ impl<T: Timed> Timeline<T> {
         self.near.remove(&key).inspect(|item| self.near_bytes -= item.size())
     }
 
+    pub fn first(&self) -> Option<&T> {
+        self.near.values().next()
+    }
+
     pub fn first_due(&self, now: Timestamp) -> Option<T::Key> {
         self.near.keys().next().copied().filter(|&key| T::due(key) <= now)
     }

@@ -12,8 +12,7 @@ use super::journal::BatchNumber;
 use super::lookups::Questions;
 use super::schedule::Draft;
 use crate::model::{
-    ConnectionId, Destination, JobFilter, JobId, Message, Nack, Outcome, Refusal, Step, TransactionName,
-    Verdict, join,
+    ConnectionId, JobFilter, JobId, Message, Nack, Outcome, Refusal, Step, TransactionName, Verdict,
 };
 
 /// What a transaction or a small step counts for against the limit.
@@ -216,9 +215,7 @@ impl Broker {
         self.remember(new_ids);
         // A sender repeats what had no receipt, so a message is not seen before its id is synced.
         // And a duplicate's receipt vouches for the first SEND, which may be in the open batch.
-        let batch = self.journal.hurry();
-        self.connections.get_mut(&id).expect("it has sent a request").needs = batch;
-        Ok(batch)
+        Ok(self.wait_for_open_batch(id))
     }
 
     /// `None` if no step has a duplicate id.
@@ -255,10 +252,9 @@ impl Broker {
                     let id = &draft.job.id;
                     let replaced =
                         pending.insert(id, Some(draft.job.summary())).unwrap_or_else(|| stored(id));
-                    if let Some(other) =
-                        replaced.filter(|other| !draft.job.message.destinations().eq(&other.destinations))
+                    if replaced.is_some_and(|other| !draft.job.message.destinations().eq(&other.destinations))
                     {
-                        return Err(belongs_elsewhere(id, &other.destinations));
+                        return Err(belongs_elsewhere(id));
                     }
                 }
                 Prepared::RemoveJob(id, filter) => {
@@ -273,7 +269,7 @@ impl Broker {
 
     fn apply(&mut self, step: Prepared, visible_after: BatchNumber) -> Outcome {
         match step {
-            Prepared::Send(message) => self.publish(message, visible_after),
+            Prepared::Send(message) => return Outcome::Sent(self.publish(message, visible_after)),
             Prepared::Duplicate(Duplicate(job)) => {
                 self.counters.duplicates += 1;
                 return job.map_or(Outcome::Done, Outcome::Scheduled);
@@ -293,7 +289,8 @@ impl Broker {
     }
 }
 
-fn belongs_elsewhere(id: &JobId, destinations: &[Destination]) -> Refusal {
+/// It does not say which, as the user may have no right to know.
+fn belongs_elsewhere(id: &JobId) -> Refusal {
     let advice = "Use another schedule-id, or remove that job first.";
-    Refusal::header("schedule-id", &id.0, format_args!("belongs to a job for {}", join(destinations)), advice)
+    Refusal::header("schedule-id", &id.0, "belongs to a job for another destination", advice)
 }

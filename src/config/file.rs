@@ -1,6 +1,5 @@
 //! The TOML file.
 
-use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -9,9 +8,11 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::options::{Jitter, LimitOptions, LogOptions, Multiplier, Period, Rate, Size, Text};
+use super::options::{
+    Jitter, LimitOptions, LogOptions, Multiplier, Origin, Period, Rate, Size, Switchable, Text, TlsOptions,
+};
 use super::route::{self, RouteTable};
-use crate::auth::Password;
+use super::user::{self, User, UserTable};
 use crate::model::{Count, DeadLetterQueue, Overflow, Pattern, Policy, Redelivery, Routes, Zone};
 
 #[derive(Default, Deserialize)]
@@ -19,6 +20,9 @@ use crate::model::{Count, DeadLetterQueue, Overflow, Pattern, Policy, Redelivery
 pub struct File {
     pub data_dir: Option<PathBuf>,
     pub listen: Option<Text<SocketAddr>>,
+    pub http: Option<Text<Switchable>>,
+    pub allowed_origins: Option<Vec<Text<Origin>>>,
+    pub tls: TlsOptions,
     pub timezone: Option<Text<Zone>>,
     pub generate_password: Option<bool>,
     pub log: LogOptions,
@@ -35,16 +39,12 @@ pub struct File {
     pub routes: Routes,
 }
 
-pub struct User {
-    pub name: String,
-    pub password: Password,
-}
-
 /// Where in the text a fault is, and what.
 pub type Fault = (usize, String);
 
 impl File {
-    pub fn parse(text: &str) -> Result<Self, Fault> {
+    /// `has_client_ca` if a flag or variable gives one.
+    pub fn parse(text: &str, has_client_ca: bool) -> Result<Self, Fault> {
         let offset = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
         let document =
             toml::Deserializer::parse(text).map_err(|error| (offset(&error), error.message().to_owned()))?;
@@ -52,48 +52,20 @@ impl File {
             (offset(error.inner()), format!("{}: {}", error.path(), error.inner().message()))
         })?;
 
-        let mut names = HashSet::new();
-        for table in std::mem::take(&mut file.user_tables) {
-            let start = table.span().start;
-            let user = table.into_inner().into_user(start)?;
-            if !names.insert(user.name.clone()) {
-                return Err((start, format!("user '{}' is defined twice", user.name)));
+        for (start, user) in user::build(std::mem::take(&mut file.user_tables))? {
+            if user.password.is_none() && !has_client_ca && file.tls.client_ca.is_none() {
+                return Err((
+                    start,
+                    format!(
+                        "user '{}' needs either password or password_hash, or tls.client_ca for a certificate",
+                        user.name
+                    ),
+                ));
             }
             file.users.push(user);
         }
         file.routes = route::build(std::mem::take(&mut file.route_tables))?;
         Ok(file)
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct UserTable {
-    name: String,
-    // Any type is taken, because serde's own complaint would quote the value.
-    password: Option<Spanned<toml::Value>>,
-    password_hash: Option<Spanned<String>>,
-}
-
-impl UserTable {
-    fn into_user(self, start: usize) -> Result<User, Fault> {
-        let Self { name, password, password_hash } = self;
-        let password = match (password, password_hash) {
-            _ if name.is_empty() => Err((start, "has an empty name".into())),
-            (Some(password), None) => match password.get_ref().as_str() {
-                None | Some("") => {
-                    Err((password.span().start, "needs a text in quotes as its password".into()))
-                }
-                Some(text) => Ok(Password::Plain(text.into())),
-            },
-            (None, Some(hash)) => Password::from_hash(hash.get_ref())
-                .map_err(|problem| (hash.span().start, format!("has a password_hash that {problem}"))),
-            _ => Err((start, "needs either password or password_hash".into())),
-        };
-        match password {
-            Ok(password) => Ok(User { name, password }),
-            Err((offset, problem)) => Err((offset, format!("user '{name}' {problem}"))),
-        }
     }
 }
 

@@ -5,30 +5,51 @@ mod options;
 mod route;
 #[cfg(test)]
 mod tests;
+mod user;
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use tracing::level_filters::LevelFilter;
 
 use self::file::File;
+use self::options::TlsOptions;
 pub use self::options::{LogFormat, Options};
 #[cfg(test)]
 pub use self::tests::rules_of;
 use crate::auth::Password;
-use crate::model::{Limits, Policies, Rules, Zone};
+use crate::model::{Limits, Policies, Rights, Rules, Zone};
+use crate::transport::tls::{self, Identity};
+
+const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+pub const DEFAULT_DATA_DIR: &str = "stompede-data";
+pub const DEFAULT_HTTP: SocketAddr = SocketAddr::new(LOOPBACK, 8161);
 
 pub struct Config {
     pub data_dir: PathBuf,
     pub listen: SocketAddr,
+    pub http: Option<SocketAddr>,
+    /// Nobody has chosen `http`.
+    pub is_http_implied: bool,
+    /// In lower case, with no slash at the end.
+    pub allowed_origins: Vec<String>,
+    pub tls: Option<Tls>,
     pub timezone: Zone,
     pub generate_password: bool,
     pub log_format: LogFormat,
     pub log_level: LevelFilter,
-
-    pub users: HashMap<String, Password>,
+    pub passwords: HashMap<Arc<str>, Option<Password>>,
     pub rules: Rules,
+}
+
+pub struct Tls {
+    pub listen: SocketAddr,
+    pub http: Option<SocketAddr>,
+    identity: Identity,
+    client_ca: Option<PathBuf>,
+    requires_client_certificate: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -40,47 +61,109 @@ pub enum Error {
     Invalid { path: PathBuf, line: usize, problem: String },
     #[error("STOMPEDE_USER and STOMPEDE_PASSWORD make a user together, but only one of them is set")]
     HalfAUser,
+    #[error("{0}")]
+    HalfOfTls(&'static str),
 }
 
 impl Config {
     /// `options` are the flags and variables. `variable` reads those that have no flag.
     pub fn load(options: Options, variable: impl Fn(&str) -> Option<String>) -> Result<Self, Error> {
-        let file = options.config.as_deref().map(read).transpose()?.unwrap_or_default();
-        let mut users: HashMap<_, _> =
-            file.users.into_iter().map(|user| (user.name, user.password)).collect();
-        // Passwords have no flag, since every user of the machine can read a command line.
-        match ["STOMPEDE_USER", "STOMPEDE_PASSWORD"]
-            .map(|name| variable(name).filter(|value| !value.is_empty()))
-        {
-            [Some(name), Some(password)] => _ = users.insert(name, Password::Plain(password)),
-            [None, None] => {}
-            _ => return Err(Error::HalfAUser),
-        }
+        let file = options
+            .config
+            .as_deref()
+            .map(|path| read(path, options.tls.client_ca.is_some()))
+            .transpose()?
+            .unwrap_or_default();
+        let listen =
+            options.listen.or(file.listen).map_or(SocketAddr::new(LOOPBACK, 61613), |address| address.0);
+        let chosen_http = options.http.or(file.http).map(|address| address.0.0);
+        let http = chosen_http.unwrap_or(Some(DEFAULT_HTTP));
+        let origins = options.allowed_origins.or(file.allowed_origins).unwrap_or_default();
         let system_zone = || Zone::named(jiff::tz::TimeZone::system()).unwrap_or(Zone::UTC);
-        Ok(Self {
-            data_dir: options.data_dir.or(file.data_dir).unwrap_or_else(|| "stompede-data".into()),
-            listen: options
-                .listen
-                .or(file.listen)
-                .map_or(([127, 0, 0, 1], 61613).into(), |address| address.0),
+        let (passwords, users) = file
+            .users
+            .into_iter()
+            .map(|user| {
+                let name = Arc::<str>::from(user.name);
+                ((name.clone(), user.password), (name, Arc::new(user.rights)))
+            })
+            .unzip();
+        let mut config = Self {
+            data_dir: options.data_dir.or(file.data_dir).unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
+            listen,
+            http,
+            is_http_implied: chosen_http.is_none(),
+            allowed_origins: origins.into_iter().map(|origin| origin.0.0).collect(),
+            tls: Tls::new(options.tls.or(file.tls), listen, http)?,
             timezone: options.timezone.or(file.timezone).map_or_else(system_zone, |zone| zone.0),
             generate_password: options.generate_password.or(file.generate_password).unwrap_or(false),
             log_format: options.log.format.or(file.log.format).unwrap_or(LogFormat::Text),
             log_level: options.log.level.or(file.log.level).map_or(LevelFilter::INFO, |level| level.0),
-
-            users,
+            passwords,
             rules: Rules {
                 limits: options.limits.over(file.limits.over(Limits::default())),
                 policies: Policies::new(file.policies.into_iter().map(Into::into).collect()),
                 routes: file.routes,
+                users,
             },
-        })
+        };
+        // Passwords have no flag, since every user of the machine can read a command line.
+        match ["STOMPEDE_USER", "STOMPEDE_PASSWORD"]
+            .map(|name| variable(name).filter(|value| !value.is_empty()))
+        {
+            [Some(name), Some(password)] => config.add_admin(&name, Password::Plain(password)),
+            [None, None] => {}
+            _ => return Err(Error::HalfAUser),
+        }
+        Ok(config)
+    }
+
+    /// A user that the file has too keeps the rights that it has there.
+    pub fn add_admin(&mut self, name: &str, password: Password) {
+        self.passwords.insert(name.into(), Some(password));
+        self.rules.users.entry(name.into()).or_insert_with(|| Arc::new(Rights::ALL));
+    }
+
+    /// All that the broker listens on.
+    pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
+        let secure = self.tls.iter().flat_map(|tls| [Some(tls.listen), tls.http]);
+        [Some(self.listen), self.http].into_iter().chain(secure).flatten()
     }
 }
 
-fn read(path: &Path) -> Result<File, Error> {
+impl Tls {
+    /// Each listener is by default beside its plain twin.
+    fn new(options: TlsOptions, listen: SocketAddr, http: Option<SocketAddr>) -> Result<Option<Self>, Error> {
+        let requires_client_certificate = options.require_client_certificate.unwrap_or(false);
+        let is_asked_for = options.listen.is_some() || options.http.is_some() || options.client_ca.is_some();
+        let identity = match (options.certificate, options.key) {
+            _ if requires_client_certificate && options.client_ca.is_none() => {
+                return Err(Error::HalfOfTls("tls.require_client_certificate needs tls.client_ca"));
+            }
+            (Some(certificate), Some(key)) => Identity { certificate, key },
+            (None, None) if !is_asked_for => return Ok(None),
+            _ => return Err(Error::HalfOfTls("TLS needs both tls.certificate and tls.key")),
+        };
+        Ok(Some(Self {
+            listen: options.listen.map_or(SocketAddr::new(listen.ip(), 61614), |address| address.0),
+            http: options
+                .http
+                .map_or(http.map(|http| SocketAddr::new(http.ip(), 8162)), |address| address.0.0),
+            identity,
+            client_ca: options.client_ca,
+            requires_client_certificate,
+        }))
+    }
+
+    /// Reads the files.
+    pub fn acceptor(&self) -> Result<tokio_rustls::TlsAcceptor, tls::Error> {
+        tls::acceptor(&self.identity, self.client_ca.as_deref(), self.requires_client_certificate)
+    }
+}
+
+fn read(path: &Path, has_client_ca: bool) -> Result<File, Error> {
     let text = std::fs::read_to_string(path).map_err(|error| Error::Unreadable(path.into(), error))?;
-    File::parse(&text).map_err(|(offset, problem)| {
+    File::parse(&text, has_client_ca).map_err(|(offset, problem)| {
         let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
         Error::Invalid { path: path.into(), line, problem }
     })

@@ -15,7 +15,7 @@ use crate::model::{
 };
 use crate::selector::Selector;
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default)]
 pub struct Options {
     /// A TOML file of settings
     #[arg(long, env = "STOMPEDE_CONFIG", value_name = "FILE")]
@@ -26,6 +26,12 @@ pub struct Options {
     /// Where to accept STOMP connections [default: 127.0.0.1:61613]
     #[arg(long, env = "STOMPEDE_LISTEN", value_name = "ADDR")]
     pub listen: Option<Text<SocketAddr>>,
+    /// Where to serve the console, REST, WebSocket and metrics, or "off" [default: 127.0.0.1:8161]
+    #[arg(long, env = "STOMPEDE_HTTP", value_name = "ADDR")]
+    pub http: Option<Text<Switchable>>,
+    /// Other sites whose pages may use the broker, such as https://app.example.com, separated by commas
+    #[arg(long, env = "STOMPEDE_ALLOWED_ORIGINS", value_name = "ORIGINS", value_delimiter = ',')]
+    pub allowed_origins: Option<Vec<Text<Origin>>>,
     /// The IANA zone of cron jobs that name none [default: the machine's]
     #[arg(long, env = "STOMPEDE_TIMEZONE", value_name = "ZONE")]
     pub timezone: Option<Text<Zone>>,
@@ -34,11 +40,13 @@ pub struct Options {
     pub generate_password: Option<bool>,
     #[command(flatten)]
     pub log: LogOptions,
+    #[command(flatten, next_help_heading = "TLS")]
+    pub tls: TlsOptions,
     #[command(flatten, next_help_heading = "Limits")]
     pub limits: LimitOptions,
 }
 
-#[derive(clap::Args, Default, Deserialize)]
+#[derive(clap::Args, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LogOptions {
     /// [default: text]
@@ -47,6 +55,44 @@ pub struct LogOptions {
     /// off, error, warn, info or debug [default: info]
     #[arg(long = "log-level", env = "STOMPEDE_LOG_LEVEL")]
     pub level: Option<Text<LevelFilter>>,
+}
+
+#[derive(clap::Args, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TlsOptions {
+    /// The broker's certificate chain, in PEM. It turns TLS on
+    #[arg(long = "tls-certificate", env = "STOMPEDE_TLS_CERTIFICATE", value_name = "FILE")]
+    pub certificate: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long = "tls-key", env = "STOMPEDE_TLS_KEY", value_name = "FILE")]
+    pub key: Option<PathBuf>,
+    /// Where to accept STOMP over TLS [default: port 61614 of --listen's address]
+    #[arg(id = "tls_listen", long = "tls-listen", env = "STOMPEDE_TLS_LISTEN", value_name = "ADDR")]
+    pub listen: Option<Text<SocketAddr>>,
+    /// Where to serve HTTPS, or "off" [default: port 8162 of --http's address]
+    #[arg(id = "tls_http", long = "tls-http", env = "STOMPEDE_TLS_HTTP", value_name = "ADDR")]
+    pub http: Option<Text<Switchable>>,
+    /// The authority whose client certificates log in the user that they name
+    #[arg(long = "tls-client-ca", env = "STOMPEDE_TLS_CLIENT_CA", value_name = "FILE")]
+    pub client_ca: Option<PathBuf>,
+    /// Refuse TLS clients that have no such certificate
+    #[arg(long = "tls-require-client-certificate", env = "STOMPEDE_TLS_REQUIRE_CLIENT_CERTIFICATE", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    pub require_client_certificate: Option<bool>,
+}
+
+impl TlsOptions {
+    pub fn or(self, fallback: Self) -> Self {
+        Self {
+            certificate: self.certificate.or(fallback.certificate),
+            key: self.key.or(fallback.key),
+            listen: self.listen.or(fallback.listen),
+            http: self.http.or(fallback.http),
+            client_ca: self.client_ca.or(fallback.client_ca),
+            require_client_certificate: self
+                .require_client_certificate
+                .or(fallback.require_client_certificate),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Deserialize)]
@@ -58,7 +104,7 @@ pub enum LogFormat {
 
 macro_rules! limit_options {
     ($($(#[$doc:meta])* $key:ident: $value:ty, $flag:literal, $variable:literal;)*) => {
-        #[derive(clap::Args, Default, Deserialize)]
+        #[derive(clap::Args, Clone, Default, Deserialize)]
         #[serde(deny_unknown_fields)]
         pub struct LimitOptions {
             $($(#[$doc])* #[arg(long = $flag, env = $variable, value_name = "LIMIT", hide_short_help = true)] $key: Option<Text<$value>>,)*
@@ -154,6 +200,14 @@ pub struct Multiplier(pub f64);
 #[derive(Clone)]
 pub struct Jitter(pub f64);
 
+/// An address, or "off".
+#[derive(Clone)]
+pub struct Switchable(pub Option<SocketAddr>);
+
+/// As a browser sends it.
+#[derive(Clone)]
+pub struct Origin(pub String);
+
 #[derive(Clone)]
 pub struct Rate(pub f64);
 
@@ -178,6 +232,7 @@ values! {
     Jitter: |text| crate::model::Redelivery::parse_jitter(text).map(Jitter);
     LevelFilter: |text| text.parse().map_err(|_| "is not off, error, warn, info or debug");
     Multiplier: |text| crate::model::Redelivery::parse_multiplier(text).map(Multiplier);
+    Origin: |text| parse_origin(text).ok_or("is not a scheme and a host, such as https://app.example.com");
     Overflow: |text| parse_overflow(text).ok_or("is not refuse, dead-letter or drop");
     Pattern: |text| parse_pattern(text);
     Period: |text| parse_period(text);
@@ -186,9 +241,26 @@ values! {
     Size: |text| parse_size(text).ok_or("is not a size above zero, such as 4096 or \"64 KiB\"");
     SocketAddr: |text| parse_address(text).ok_or("is not an address with a port, such as 127.0.0.1:61613");
     String: |text| text.parse();
+    Switchable: |text| parse_switchable(text).ok_or("is neither \"off\" nor an address with a port");
     Zone: |text| Zone::parse(text);
     std::num::NonZeroUsize: |text| text.parse().map_err(|_| "is not a whole number above zero");
     usize: |text| text.parse().map_err(|_| "is not a whole number");
+}
+
+fn parse_origin(text: &str) -> Option<Origin> {
+    let origin = text.trim_end_matches('/').to_ascii_lowercase();
+    let (scheme, host) =
+        origin.split_once("://").filter(|(_, host)| !host.is_empty() && !host.contains(['/', '*', ' ']))?;
+    let default_port = if scheme == "https" { ":443" } else { ":80" };
+    Some(Origin(format!("{scheme}://{}", host.strip_suffix(default_port).unwrap_or(host))))
+}
+
+fn parse_switchable(text: &str) -> Option<Switchable> {
+    if text.eq_ignore_ascii_case("off") {
+        Some(Switchable(None))
+    } else {
+        parse_address(text).map(Some).map(Switchable)
+    }
 }
 
 fn parse_overflow(text: &str) -> Option<Overflow> {

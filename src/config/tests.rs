@@ -25,7 +25,7 @@ fn the_example_shows_the_defaults() {
         (example.rules.limits, example.listen, example.data_dir),
         (defaults.rules.limits, defaults.listen, defaults.data_dir)
     );
-    assert!(example.users.is_empty());
+    assert!(example.passwords.is_empty());
 }
 
 #[test]
@@ -34,7 +34,7 @@ fn the_examples_disabled_lines_work_when_enabled() {
     let lines: Vec<_> =
         EXAMPLE.lines().map(|line| if is_disabled(&line) { &line[1..] } else { line }).collect();
     let config = load(&lines.join("\n")).unwrap();
-    assert_eq!((config.users.len(), config.timezone.name()), (2, "Europe/Berlin"));
+    assert_eq!((config.passwords.len(), config.timezone.name()), (2, "Europe/Berlin"));
     assert_eq!(config.rules.policies.of(&Destination::queue("orders.new")).redelivery.ordered, Some(true));
 }
 

@@ -207,6 +207,20 @@ impl Pattern {
         names.next().is_none()
     }
 
+    /// Whether it matches all that `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        let mut others = other.segments();
+        for segment in self.segments() {
+            match (segment, others.next()) {
+                (Segment::Rest, _) => return self.0.kind == other.0.kind,
+                (_, None | Some(Segment::Rest)) => return false,
+                (segment, Some(other)) if segment == Segment::Any || segment == other => {}
+                _ => return false,
+            }
+        }
+        self.0.kind == other.0.kind && others.next().is_none()
+    }
+
     /// Greater is more specific: more literal segments, then no `>`, then an earlier literal.
     pub fn specificity(&self) -> impl Ord {
         let segments: Vec<_> = self.segments().collect();
@@ -255,6 +269,17 @@ mod tests {
         ] {
             assert_eq!(pattern(text).matches(&Destination::queue(name)), expected, "{text} on {name}");
         }
+    }
+
+    #[test]
+    fn a_pattern_covers_only_what_is_no_wider() {
+        for narrower in ["a.b", "a.*", "a.>", "a", "a.*.>"] {
+            assert!(pattern("a.>").covers(&pattern(narrower)), "{narrower}");
+        }
+        for wider in [">", "*.b", "a.>", "a", "a.b.c", "a.b.>", "/topic/a.b"] {
+            assert!(!pattern("a.*").covers(&pattern(wider)), "{wider}");
+        }
+        assert!(!pattern("a.b").covers(&pattern("a.*")) && !pattern(">").covers(&pattern("/topic/a")));
     }
 
     #[test]

@@ -116,6 +116,15 @@ impl Timetable {
         upcoming.map(|series| series.due).min().unwrap_or(Timestamp::MAX)
     }
 
+    /// Makes `due` the time of the next firing. Its repeats follow from there.
+    pub fn moved_to(mut self, due: Timestamp) -> Self {
+        let next = self.due();
+        let upcoming =
+            self.series.iter_mut().chain(self.recurrence.as_mut().map(|recurrence| &mut recurrence.next));
+        upcoming.filter(|series| series.due == next || series.due < due).for_each(|series| series.due = due);
+        self
+    }
+
     /// What is left after the firing that is due. If that firing was `missed` and is made up for at
     /// a later instant, it stands for all that was due by then, and repeats count from there.
     pub fn after_firing(mut self, missed: Option<Timestamp>) -> Option<Self> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{ConnectionId, Destination, Headers, MessageId, Redelivery, Timestamp};
+use super::{ConnectionId, Destination, Headers, MessageId, ORIGIN_HEADER, Redelivery, Timestamp};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
@@ -15,6 +15,8 @@ pub struct Message {
     pub sender: Option<ConnectionId>,
     /// When the broker received it.
     pub timestamp: Timestamp,
+    /// When it was sent, fired, dead-lettered or moved.
+    pub entered: Timestamp,
     pub expires: Option<Timestamp>,
     pub priority: u8,
     pub persistence: Persistence,
@@ -55,6 +57,7 @@ impl Message {
             id: MessageId::default(),
             destination,
             timestamp,
+            entered: timestamp,
             expires: None,
             priority: Self::DEFAULT_PRIORITY,
             persistence: Persistence::Implied,
@@ -92,8 +95,8 @@ impl Message {
     /// A copy for another destination, which says where the message was first sent.
     pub fn redirected(&self, destination: &Destination) -> Self {
         let mut copy = Self { destination: destination.clone(), also_to: None, ..self.clone() };
-        if copy.headers.get("original-destination").is_none() {
-            copy.headers.push("original-destination", &super::join(self.destinations()));
+        if copy.headers.get(ORIGIN_HEADER).is_none() {
+            copy.headers.push(ORIGIN_HEADER, &super::join(self.destinations()));
         }
         copy
     }

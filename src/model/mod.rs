@@ -1,5 +1,7 @@
 //! Plain data that the other modules pass to each other.
 
+mod access;
+mod admin;
 mod cron;
 mod destination;
 mod headers;
@@ -9,6 +11,7 @@ mod limits;
 mod message;
 mod policy;
 mod reply;
+mod report;
 mod request;
 mod role;
 mod route;
@@ -16,6 +19,11 @@ mod storage;
 mod subscription;
 mod time;
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
+pub use access::*;
+pub use admin::*;
 pub use cron::*;
 pub use destination::*;
 pub use headers::*;
@@ -25,6 +33,7 @@ pub use limits::*;
 pub use message::*;
 pub use policy::*;
 pub use reply::*;
+pub use report::*;
 pub use request::*;
 pub use role::*;
 pub use route::*;
@@ -38,4 +47,13 @@ pub struct Rules {
     pub limits: Limits,
     pub policies: Policies,
     pub routes: Routes,
+    pub users: HashMap<Arc<str>, Arc<Rights>>,
+}
+
+impl Rules {
+    /// With no users, anyone may do anything.
+    pub fn rights_of(&self, user: Option<&str>) -> Arc<Rights> {
+        let fallback = || Arc::new(if self.users.is_empty() { Rights::ALL } else { Rights::NONE });
+        user.and_then(|user| self.users.get(user)).cloned().unwrap_or_else(fallback)
+    }
 }

@@ -94,6 +94,14 @@ impl DeadLetterQueue {
         Ok(Self(queue.name))
     }
 
+    /// Matches every queue that it could stand for.
+    pub fn reach(&self) -> Pattern {
+        let Some((start, _)) = self.0.split_once("{name}") else {
+            return Pattern(Destination::queue(&self.0));
+        };
+        Pattern(Destination::queue(&format!("{}>", start.trim_end_matches(|character| character != '.'))))
+    }
+
     pub fn for_origin(&self, origin: &Destination) -> Destination {
         let name = self.0.replace("{name}", &origin.name);
         // Nobody could subscribe to a longer name.

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use super::{DeliveryTag, JobId, Message, Subscription, clip};
+use super::{DeliveryTag, JobId, Message, MessageId, Report, Subscription, clip};
 
 #[derive(Debug)]
 pub enum Reply {
@@ -32,9 +32,11 @@ pub struct Delivery {
 pub enum Outcome {
     #[default]
     Done,
+    Sent(MessageId),
     Scheduled(JobId),
     /// How many jobs were listed or removed.
     Jobs(u64),
+    Report(Box<Report>),
 }
 
 /// Why a request cannot be honoured.
@@ -44,13 +46,36 @@ pub struct Refusal {
     pub message: Box<str>,
     /// What to do about it.
     pub advice: Box<str>,
+    pub blame: Blame,
+}
+
+/// What is at fault, for front ends that have status codes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Blame {
+    Request,
+    Size,
+    Rights,
+    /// What it names does not exist.
+    Missing,
+    /// It may succeed later: a queue is full, say.
+    State,
+    /// The broker is stopping.
+    Broker,
 }
 
 impl Refusal {
     pub fn new(message: impl Display, advice: impl Display) -> Self {
         // Clients' text is part of it, and it goes to a header and to the log.
         let message = message.to_string().replace(char::is_control, " ");
-        Self { message: clip(&message, 1000).into(), advice: advice.to_string().into() }
+        Self {
+            message: clip(&message, 1000).into(),
+            advice: advice.to_string().into(),
+            blame: Blame::Request,
+        }
+    }
+
+    pub fn blaming(self, blame: Blame) -> Self {
+        Self { blame, ..self }
     }
 
     /// Reads as: `priority 'high' is not a number`.
@@ -66,5 +91,6 @@ impl Refusal {
             format_args!("{what} over limits.{key} ({limit})"),
             format_args!("Stay within the limit, or raise limits.{key} in the broker's configuration."),
         )
+        .blaming(Blame::Size)
     }
 }

@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::{
-    DeliveryTag, Destination, DurableName, Headers, JobId, JobKey, Message, MessageId, Pattern, Redelivery,
-    Refusal, Subscription, SubscriptionName, Timestamp, Timing,
+    ConnectionId, DeliveryTag, Destination, DurableName, Headers, JobId, JobKey, Message, MessageId, Order,
+    Pattern, Redelivery, Refusal, Rights, Subscription, SubscriptionName, Timestamp, Timing, Verb,
 };
 
 #[derive(Debug)]
@@ -26,6 +26,7 @@ pub enum Action {
     BrowseJobs(Box<JobFilter>, Box<Listing>),
     RemoveJobs(Box<JobFilter>),
     Statistics(Box<StatisticsRequest>),
+    Admin(Box<Order>),
     Disconnect,
     /// The client sent something unusable. The ERROR follows the replies to what came before.
     Refuse(Refusal),
@@ -102,6 +103,22 @@ pub struct JobFilter {
     pub id: Option<JobId>,
     pub due: RangeInclusive<Timestamp>,
     pub destination: Option<Pattern>,
+    pub permit: Option<Permit>,
+}
+
+/// The jobs of a user who may not use every destination.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Permit {
+    pub rights: Arc<Rights>,
+    pub verb: Verb,
+    pub connection: ConnectionId,
+}
+
+impl Permit {
+    fn allows(&self, destination: &Destination) -> bool {
+        destination.owner.is_none_or(|owner| owner == self.connection)
+            && self.rights.allow(self.verb, &Pattern(destination.clone()))
+    }
 }
 
 impl JobFilter {
@@ -109,10 +126,14 @@ impl JobFilter {
         &self,
         id: &JobId,
         key: JobKey,
-        destinations: impl IntoIterator<Item = &'a Destination>,
+        destinations: impl IntoIterator<Item = &'a Destination> + Clone,
     ) -> bool {
         self.id.as_ref().is_none_or(|wanted| wanted == id)
             && self.due.contains(&key.due)
+            && self
+                .permit
+                .as_ref()
+                .is_none_or(|permit| destinations.clone().into_iter().all(|member| permit.allows(member)))
             && self
                 .destination
                 .as_ref()
@@ -122,7 +143,7 @@ impl JobFilter {
 
 impl Default for JobFilter {
     fn default() -> Self {
-        Self { id: None, due: Timestamp::ZERO..=Timestamp::MAX, destination: None }
+        Self { id: None, due: Timestamp::ZERO..=Timestamp::MAX, destination: None, permit: None }
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a queue is for.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::{ConnectionId, Destination, DurableName, Filter, Pattern, join};
 
@@ -20,7 +21,11 @@ pub enum Role {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Keeper {
     Connection(ConnectionId),
-    Durable(DurableName),
+    /// With the user that it belongs to.
+    Durable {
+        name: DurableName,
+        user: Option<Arc<str>>,
+    },
 }
 
 impl Role {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use std::fmt;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::time::Duration;
@@ -62,6 +63,8 @@ pub struct LaneRecord {
     pub returned: Vec<Seq>,
     /// No message at or above this has a group.
     pub groups_below: Seq,
+    /// About when the oldest entered.
+    pub since: Timestamp,
 }
 
 /// The newest message with one `_AMQ_LVQ_NAME`.
@@ -117,6 +120,26 @@ pub enum Place {
     Retry(RetryKey),
 }
 
+impl Place {
+    pub fn parse(text: &str) -> Option<Self> {
+        match text.split_once('-') {
+            Some((due, seq)) => {
+                Some(Self::Retry(RetryKey { due: Timestamp(due.parse().ok()?), seq: seq.parse().ok()? }))
+            }
+            None => text.parse().ok().map(Self::Backlog),
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Backlog(seq) => seq.fmt(f),
+            Self::Retry(key) => write!(f, "{}-{}", key.due.0, key.seq),
+        }
+    }
+}
+
 /// A read stops once it has `bytes`, by [`Message::size`], and never before its first item.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Read {
@@ -157,6 +180,7 @@ pub enum Reader {
     View(u64),
     /// The browser that this other queue belongs to.
     Browser(QueueId),
+    Operator(ConnectionId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -202,6 +226,7 @@ impl<K: Ord + Copy, V> Span<K, V> {
 pub struct Recovered {
     pub epoch: Epoch,
     pub queues: Vec<RecoveredQueue>,
+    pub jobs: u64,
     pub has_sightings: bool,
 }
 

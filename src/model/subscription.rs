@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{ConnectionId, Keeper, Kind, Message, Pattern, Redelivery, Role};
 use crate::selector::Selector;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Subscription {
     /// STOMP 1.0 and people who type leave it out.
     pub id: Option<Box<str>>,
@@ -25,6 +25,8 @@ pub struct Subscription {
     /// A consumer gets nothing while one of a higher priority has room.
     pub priority: i32,
     pub retroactive: bool,
+    /// It gets no more messages than this, so that one who wants a few strands no others.
+    pub quota: Option<u64>,
 }
 
 impl Subscription {
@@ -94,11 +96,14 @@ pub struct Filter {
     pub selector: Option<Arc<Selector>>,
     /// No-local: the subscriber's own connection.
     pub not_from: Option<ConnectionId>,
+    /// The subscriber has no right to the advisories that its wildcard matches.
+    pub hides_advisories: bool,
 }
 
 impl Filter {
     pub fn accepts(&self, message: &Message, redelivered: bool, failures: u32) -> bool {
         self.not_from.is_none_or(|own| message.sender != Some(own))
+            && !(self.hides_advisories && message.destination.is_advisory())
             && self.selector.as_ref().is_none_or(|selector| selector.matches(message, redelivered, failures))
     }
 }

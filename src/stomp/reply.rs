@@ -9,7 +9,7 @@ use crate::model::{AckMode, ConnectionId, Delivery, Destination, Outcome, Refusa
 pub fn receipt_frame(id: &str, outcome: &Outcome) -> Frame {
     let frame = Frame::new(Command::Receipt).with("receipt-id", id);
     match outcome {
-        Outcome::Done => frame,
+        Outcome::Done | Outcome::Sent(_) | Outcome::Report(_) => frame,
         Outcome::Scheduled(job) => frame.with("scheduledJobId", &job.0),
         Outcome::Jobs(count) => frame.with("job-count", &count.to_string()),
     }

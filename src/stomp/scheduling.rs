@@ -88,6 +88,7 @@ impl Translator {
         // Java's Long.MAX_VALUE is how ActiveMQ's users leave a window open.
         let last = end.filter(|field| field.value.trim().parse() != Ok(i64::MAX)).instant()?;
         let filter = Box::new(JobFilter {
+            permit: None,
             id: job_id(fields.either("scheduledJobId", "AMQ_SCHEDULED_ID")?)?,
             due: start.instant()?.unwrap_or(Timestamp::ZERO)..=last.unwrap_or(Timestamp::MAX),
             destination: fields

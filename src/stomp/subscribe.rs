@@ -60,6 +60,9 @@ impl Translator {
             max_rate: max_rate(fields.option("consumerMaxRate"))?.unwrap_or(self.max_rate),
             exclusive: fields.is_on("activemq.exclusive")?,
             priority: priority.number("Give a whole number. A higher one is served first.")?.unwrap_or(0),
+            quota: fields
+                .option("max-messages")
+                .number("Give how many messages the subscription is to get in all.")?,
             retroactive: fields.is_on("activemq.retroactive")?,
             redelivery: fields.redelivery(&mut Headers::default())?,
         })))
@@ -171,7 +174,11 @@ impl Translator {
                 Selector::parse(field.value).map(Arc::new).map_err(|error| field.refuse(error, advice))
             });
         let no_local = fields.is_on("activemq.noLocal")? || fields.is_on("no-local")?;
-        Ok(Filter { selector: selector.transpose()?, not_from: no_local.then_some(self.connection) })
+        Ok(Filter {
+            selector: selector.transpose()?,
+            not_from: no_local.then_some(self.connection),
+            hides_advisories: false,
+        })
     }
 }
 

@@ -6,10 +6,10 @@ use std::ops::ControlFlow;
 use super::key::{self, Fields};
 use super::pack::{Released, Unpacker};
 use super::sighting::Sightings;
-use super::{Error, Key, Result, Store, Writes, chunk, damaged, read, record};
+use super::{Backup, Error, Key, Result, Store, Writes, chunk, damaged, read, record};
 use crate::model::{
-    Batch, Change, JobId, JobKey, LastValue, Page, QueueId, QueueRecord, Recovered, RecoveredQueue, Serial,
-    Timestamp,
+    Batch, Change, DuplicateKey, Epoch, JobId, JobKey, LastValue, Page, QueueId, QueueRecord, Recovered,
+    RecoveredQueue, Serial, Sighting, Timestamp,
 };
 
 /// Raise it with any change that an older stompede would misread, and migrate in [`Database::open`].
@@ -22,6 +22,8 @@ pub struct Database {
     /// The last number given to a key that only has to be unique.
     serial: Serial,
     sightings: Sightings,
+    jobs: u64,
+    backup: Option<Backup>,
     /// Ended queues, whose contents are deleted a little with each commit.
     discarded: Vec<QueueId>,
     /// So are the sightings that have ended by this time.
@@ -29,24 +31,37 @@ pub struct Database {
 }
 
 impl Database {
-    pub fn open(mut store: Box<dyn Store>) -> Result<(Self, Recovered)> {
+    pub fn open(store: Box<dyn Store>) -> Result<(Self, Recovered)> {
+        Self::open_after(0, store)
+    }
+
+    /// For data that holds ids from the epochs of another store.
+    pub fn open_after(epoch: Epoch, mut store: Box<dyn Store>) -> Result<(Self, Recovered)> {
         match store.get(key::FORMAT)?.map(|value| record::take(&mut &*value)).transpose()? {
             None => store.commit(Writes::from([(key::FORMAT.into(), Some(record::encode(&FORMAT)))]))?,
             Some(FORMAT) => {}
             Some(other) => return Err(Error::NewerFormat(other)),
         }
-        let epoch = store.acquire()?;
+        let epoch = store.acquire(epoch)?;
         let records = collect(&*store, key::QUEUE_RECORDS, |id, value| {
             record::decode_queue(QueueId(Fields(id).serial()?), value)
         })?;
         let (kept, garbage): (Vec<_>, Vec<_>) = records.into_iter().partition(|record| record.role.is_some());
         let queues = kept.into_iter().map(|record| recover(&*store, record)).collect::<Result<_>>()?;
         let sightings = Sightings::recover(&*store)?;
+        let jobs = store.get(key::JOB_COUNT)?.map_or(Ok(0), |value| record::take(&mut &*value))?;
         let has_sightings = !sightings.is_empty();
         let discarded = garbage.iter().map(|record| record.id).collect();
-        let database =
-            Self { store, serial: Serial { epoch, number: 0 }, sightings, discarded, prune_by: None };
-        Ok((database, Recovered { epoch, queues, has_sightings }))
+        let database = Self {
+            store,
+            serial: Serial { epoch, number: 0 },
+            sightings,
+            jobs,
+            backup: None,
+            discarded,
+            prune_by: None,
+        };
+        Ok((database, Recovered { epoch, queues, jobs, has_sightings }))
     }
 
     /// After an error the store is in an unknown state, and must not be used again.
@@ -55,9 +70,15 @@ impl Database {
         self.sweep(&mut released, &mut writes)?;
         self.translate(batch.changes, &mut released, &mut writes)?;
         released.apply(&*self.store, &mut writes)?;
+        let for_backup = self.backup.as_ref().map(|backup| backup.already_copied(&writes));
         if !writes.is_empty() {
             self.store.commit(writes)?;
         }
+        self.backup = self
+            .backup
+            .take()
+            .zip(for_backup)
+            .and_then(|(backup, writes)| backup.advance(&*self.store, writes));
         let mut unpacker = Unpacker::default();
         batch
             .reads
@@ -67,8 +88,20 @@ impl Database {
     }
 
     /// Whether even an empty batch has work to do.
-    pub fn has_garbage(&self) -> bool {
-        !self.discarded.is_empty() || self.prune_by.is_some()
+    pub fn has_chores(&self) -> bool {
+        !self.discarded.is_empty() || self.prune_by.is_some() || self.backup.is_some()
+    }
+
+    /// It advances with each batch, in place of any that is under way.
+    pub fn start_backup(&mut self, backup: Backup) {
+        self.backup = Some(backup);
+    }
+
+    pub fn each_sighting<E: From<Error>>(
+        &self,
+        visit: impl FnMut(DuplicateKey, Sighting) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        self.sightings.each(&*self.store, visit)
     }
 
     fn sweep(&mut self, released: &mut Released, writes: &mut Writes) -> Result<()> {
@@ -101,7 +134,7 @@ impl Database {
         released: &mut Released,
         writes: &mut Writes,
     ) -> Result<()> {
-        let (mut added, mut removed) = (BTreeMap::new(), BTreeSet::new());
+        let (mut added, mut removed, jobs_before) = (BTreeMap::new(), BTreeSet::new(), self.jobs);
         for change in changes {
             match change {
                 Change::PutQueue(queue) => {
@@ -139,16 +172,21 @@ impl Database {
                 Change::PutSighting(id, seen) => self.sightings.put(&id, seen, &mut self.serial, writes),
                 Change::PruneSightings(now) => self.prune_by = Some(now),
                 Change::PutJob(job) => {
+                    self.jobs += 1;
                     writes.insert(key::job(job.key()), Some(record::encode_job(&job)));
                     writes.extend(
                         index_key(&job.id, job.key()).map(|index| (index, Some(key::job(job.key())))),
                     );
                 }
                 Change::DeleteJob(id, job) => {
+                    self.jobs -= 1;
                     writes.insert(key::job(job), None);
                     writes.extend(index_key(&id, job).map(|index| (index, None)));
                 }
             }
+        }
+        if self.jobs != jobs_before {
+            writes.insert(key::JOB_COUNT.into(), (self.jobs > 0).then(|| record::encode(&self.jobs)));
         }
         self.sightings.write(writes);
         chunk::put(&added, &mut self.serial, writes);

@@ -3,6 +3,7 @@
 //! | Key | Value |
 //! |---|---|
 //! | `F` | The format version |
+//! | `J` | The number of jobs, unless it is zero |
 //! | `Q` queue | A queue's record |
 //! | `q` queue `h` seq | The group that a retry holds |
 //! | `q` queue `m` last-seq count `0` | A bit for each message of the chunk that has gone |
@@ -23,6 +24,7 @@ use super::{Key, Result, damaged};
 use crate::model::{JobId, JobKey, QueueId, RetryKey, Seq, Serial, Timestamp};
 
 pub const FORMAT: &[u8] = b"F";
+pub const JOB_COUNT: &[u8] = b"J";
 pub const QUEUE_RECORDS: &[u8] = b"Q";
 pub const SIGHTING_RUNS: &[u8] = b"d";
 pub const SIGHTING_LOG: &[u8] = b"e";
@@ -31,6 +33,11 @@ pub const HOLDS: u8 = b'h';
 pub const MESSAGES: u8 = b'm';
 pub const RETRIES: u8 = b'r';
 pub const LAST_VALUES: u8 = b'v';
+
+/// Keys begin with a letter.
+pub fn all() -> Range<Key> {
+    b"A".to_vec()..vec![b'z' + 1]
+}
 
 pub fn queue_record(queue: QueueId) -> Key {
     [QUEUE_RECORDS, &serial(queue.0)].concat()

@@ -25,9 +25,9 @@ impl MemoryStore {
 }
 
 impl Store for MemoryStore {
-    fn acquire(&mut self) -> Result<Epoch> {
+    fn acquire(&mut self, floor: Epoch) -> Result<Epoch> {
         let mut disk = self.disk();
-        disk.epoch += 1;
+        disk.epoch = disk.epoch.max(floor) + 1;
         Ok(disk.epoch)
     }
 

@@ -3,6 +3,7 @@
 //! A [`Store`] is an ordered map of bytes with atomic, synced commits. [`Database`] lays the
 //! broker's queues and jobs out in one.
 
+mod backup;
 mod chunk;
 mod database;
 mod key;
@@ -19,6 +20,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
 
+pub use self::backup::Backup;
 pub use self::database::Database;
 pub use self::sled::SledStore;
 use crate::model::Epoch;
@@ -32,8 +34,8 @@ pub type Writes = BTreeMap<Key, Option<Vec<u8>>>;
 pub type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>> + 'a;
 
 pub trait Store: Send {
-    /// Makes this the only writer, and returns a greater epoch than any before.
-    fn acquire(&mut self) -> Result<Epoch>;
+    /// Makes this the only writer, and returns an epoch that is greater than any before, and than `floor`.
+    fn acquire(&mut self, floor: Epoch) -> Result<Epoch>;
 
     /// Applies all of the writes or none. When it returns `Ok`, they survive a power cut.
     fn commit(&mut self, writes: Writes) -> Result<()>;

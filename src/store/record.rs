@@ -14,8 +14,8 @@ use super::pack::Packed;
 use super::{Result, damaged};
 use crate::model::{
     self, Attempts, ConnectionId, Count, Cron, DeadLetterQueue, Destination, DurableName, Filter, Headers,
-    Job, JobId, Keeper, Kind, LaneRecord, Message, MessageId, Pattern, Persistence, QueueId, Recurrence,
-    Redelivery, Retry, RetryKey, Serial, Series, Timestamp, Timetable, Zone,
+    Job, JobId, Keeper, Kind, Message, MessageId, Pattern, Persistence, QueueId, Recurrence, Redelivery,
+    Retry, RetryKey, Serial, Series, Timestamp, Timetable, Zone,
 };
 use crate::selector::Selector;
 
@@ -92,6 +92,7 @@ enum Attribute<'a> {
     Sender(u32, u64),
     LastValue(&'a str),
     AlsoTo(Vec<DestinationRecord<'a>>),
+    Entered(u64),
     /// The pack's serial, and the body's offset in it.
     Packed(u32, u64, usize),
 }
@@ -104,6 +105,7 @@ pub fn put_message(message: &Message, packed: Option<Packed>, out: &mut Vec<u8>)
         message.dead_letter.then_some(Attribute::DeadLetter),
         message.expires.map(|expires| Attribute::Expires(expires.0)),
         (message.priority != Message::DEFAULT_PRIORITY).then_some(Attribute::Priority(message.priority)),
+        (message.entered != message.timestamp).then_some(Attribute::Entered(message.entered.0)),
         message.group.as_deref().map(Attribute::Group),
         message.sender.map(|ConnectionId(sender)| Attribute::Sender(sender.epoch, sender.number)),
         message.last_value.as_deref().map(Attribute::LastValue),
@@ -186,6 +188,7 @@ impl<'a> MessageRecord<'a> {
                 Attribute::AlsoTo(more) => {
                     message.also_to = Some(more.into_iter().map(Destination::from).collect())
                 }
+                Attribute::Entered(instant) => message.entered = Timestamp(instant),
                 Attribute::Packed(..) => {}
                 Attribute::Delay(delay) => settings.delay = Some(Duration::from_micros(delay)),
                 Attribute::Multiplier(multiplier) => settings.multiplier = Some(multiplier),
@@ -206,13 +209,22 @@ impl<'a> MessageRecord<'a> {
 struct QueueRecord<'a> {
     #[serde(borrow)]
     role: Role<'a>,
-    /// Next seq, messages, delivery mark, returned, groups below.
-    lanes: Vec<(u64, u64, u64, Vec<u64>, u64)>,
+    lanes: Vec<LaneRecord>,
     retries: u64,
     bytes: u64,
     may_expire: bool,
     holds_dead_letters: bool,
     idle_since: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct LaneRecord {
+    next_seq: u64,
+    messages: u64,
+    delivery_mark: u64,
+    returned: Vec<u64>,
+    groups_below: u64,
+    since: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -225,6 +237,8 @@ enum Role<'a> {
         name: &'a str,
         topics: Vec<&'a str>,
         selector: Option<&'a str>,
+        user: Option<&'a str>,
+        hides_advisories: bool,
     },
 }
 
@@ -243,18 +257,23 @@ pub fn encode_garbage_queue() -> Vec<u8> {
 pub fn encode_queue(queue: &model::QueueRecord) -> Vec<u8> {
     let role = match &queue.role {
         Some(model::Role::Named(destination)) => Role::Named(&destination.name),
-        Some(model::Role::Subscription { topics, filter, keeper: Keeper::Durable(durable) }) => {
-            Role::Durable {
-                client_id: durable.client_id.as_deref(),
-                name: &durable.name,
-                topics: topics.iter().map(|topic| &*topic.0.name).collect(),
-                selector: filter.selector.as_deref().map(Selector::text),
-            }
-        }
+        Some(model::Role::Subscription {
+            topics,
+            filter,
+            keeper: Keeper::Durable { name: durable, user },
+        }) => Role::Durable {
+            client_id: durable.client_id.as_deref(),
+            name: &durable.name,
+            topics: topics.iter().map(|topic| &*topic.0.name).collect(),
+            selector: filter.selector.as_deref().map(Selector::text),
+            user: user.as_deref(),
+            hides_advisories: filter.hides_advisories,
+        },
         _ => return encode_garbage_queue(),
     };
-    let lanes = queue.lanes.iter().map(|lane| {
-        (lane.next_seq, lane.messages, lane.delivery_mark, lane.returned.clone(), lane.groups_below)
+    let lanes = queue.lanes.iter().cloned().map(|lane| {
+        let model::LaneRecord { next_seq, messages, delivery_mark, returned, groups_below, since } = lane;
+        LaneRecord { next_seq, messages, delivery_mark, returned, groups_below, since: since.0 }
     });
     let model::QueueRecord { retries, bytes, may_expire, holds_dead_letters, idle_since, .. } = *queue;
     encode(&QueueRecord {
@@ -274,18 +293,31 @@ pub fn decode_queue(id: QueueId, mut value: &[u8]) -> Result<model::QueueRecord>
     let role = match role {
         Role::Garbage => None,
         Role::Named(name) => Some(model::Role::Named(Destination::queue(name))),
-        Role::Durable { client_id, name, topics, selector } => Some(model::Role::Subscription {
-            topics: topics.into_iter().map(|topic| Pattern(Destination::topic(topic))).collect(),
-            filter: Filter {
-                selector: selector.map(Selector::parse).transpose().map_err(damaged)?.map(Arc::new),
-                not_from: None,
-            },
-            keeper: Keeper::Durable(DurableName { client_id: client_id.map(Into::into), name: name.into() }),
-        }),
+        Role::Durable { client_id, name, topics, selector, user, hides_advisories } => {
+            Some(model::Role::Subscription {
+                topics: topics.into_iter().map(|topic| Pattern(Destination::topic(topic))).collect(),
+                filter: Filter {
+                    selector: selector.map(Selector::parse).transpose().map_err(damaged)?.map(Arc::new),
+                    not_from: None,
+                    hides_advisories,
+                },
+                keeper: Keeper::Durable {
+                    name: DurableName { client_id: client_id.map(Into::into), name: name.into() },
+                    user: user.map(Into::into),
+                },
+            })
+        }
     };
-    let lanes = lanes.into_iter().map(|(next_seq, messages, delivery_mark, returned, groups_below)| {
-        LaneRecord { next_seq, messages, delivery_mark, returned, groups_below }
-    });
+    let lanes = lanes.into_iter().map(
+        |LaneRecord { next_seq, messages, delivery_mark, returned, groups_below, since }| model::LaneRecord {
+            next_seq,
+            messages,
+            delivery_mark,
+            returned,
+            groups_below,
+            since: Timestamp(since),
+        },
+    );
     Ok(model::QueueRecord {
         id,
         role,

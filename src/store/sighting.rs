@@ -11,8 +11,8 @@ use fastbloom::BloomFilter;
 
 use super::key;
 use super::sled::PART_BYTES;
-use super::{Key, Result, Store, Writes, record};
-use crate::model::{DuplicateKey, JobId, Serial, Sighting, Timestamp};
+use super::{Error, Key, Result, Store, Writes, damaged, record};
+use crate::model::{Destination, DuplicateKey, JobId, Serial, Sighting, Timestamp};
 
 const RUN_BYTES: usize = 1 << 20;
 /// The log's last record is written again with each id, until it has this size.
@@ -87,6 +87,26 @@ impl Sightings {
             })?;
         }
         Ok(found)
+    }
+
+    /// Visits them all, oldest first, with only a run in memory at a time.
+    pub fn each<E: From<Error>>(
+        &self,
+        store: &dyn Store,
+        mut visit: impl FnMut(DuplicateKey, Sighting) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        let runs = self.runs.iter().map(|run| read_all(store, key::under(&key::sighting_block(run.id, ""))));
+        for sightings in runs.chain([Ok(self.recent.clone())]) {
+            for (name, seen) in sightings? {
+                let (destination, id) =
+                    name.split_once('\0').ok_or_else(|| damaged("a duplicate id has no destination"))?;
+                visit(
+                    DuplicateKey(Destination::parse(destination, None).map_err(damaged)?, id.into()),
+                    seen,
+                )?;
+            }
+        }
+        Ok(())
     }
 
     /// [`Self::write`] has to follow.

@@ -77,9 +77,10 @@ fn part_key(key: &[u8], index: u32) -> Key {
 
 impl Store for SledStore {
     /// sled's lock on its file keeps other writers out.
-    fn acquire(&mut self) -> Result<Epoch> {
+    fn acquire(&mut self, floor: Epoch) -> Result<Epoch> {
         let last = self.get(EPOCH_KEY)?.map_or(Ok([0; 4]), |bytes| bytes.try_into());
-        let epoch = Epoch::from_be_bytes(last.map_err(|_| damaged("the epoch is not a number"))?) + 1;
+        let epoch =
+            Epoch::from_be_bytes(last.map_err(|_| damaged("the epoch is not a number"))?).max(floor) + 1;
         self.commit(Writes::from([(EPOCH_KEY.to_vec(), Some(epoch.to_be_bytes().to_vec()))]))?;
         Ok(epoch)
     }

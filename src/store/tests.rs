@@ -43,7 +43,7 @@ fn a_store_is_an_ordered_map_of_values_of_any_size() {
 
 #[test]
 fn each_epoch_is_greater_than_the_last() {
-    on_each_store(|mut store| assert!(store.acquire().unwrap() < store.acquire().unwrap()));
+    on_each_store(|mut store| assert!(store.acquire(7).unwrap() == 8 && store.acquire(0).unwrap() == 9));
 }
 
 #[test]
@@ -92,6 +92,7 @@ fn elaborate() -> Arc<Message> {
         id: MessageId(Serial { epoch: 3, number: 4 }),
         destination: Destination::parse("/remote-temp-topic/5-6.t", None).unwrap(),
         timestamp: NOW,
+        entered: NOW + Duration::from_secs(2),
         expires: Some(NOW + Duration::from_secs(1)),
         priority: 9,
         persistence: Persistence::Requested,
@@ -142,6 +143,7 @@ fn sample() -> Sample {
             delivery_mark: 5,
             returned: vec![7],
             groups_below: 8,
+            since: NOW,
         }],
         retries: 1,
         bytes: 800,
@@ -151,8 +153,15 @@ fn sample() -> Sample {
     };
     let subscription = Role::Subscription {
         topics: vec![Pattern(Destination::topic("t.>"))],
-        filter: Filter { selector: Some(Arc::new(Selector::parse("n > 1").unwrap())), not_from: None },
-        keeper: Keeper::Durable(DurableName { client_id: Some("app".into()), name: "mine".into() }),
+        filter: Filter {
+            selector: Some(Arc::new(Selector::parse("n > 1").unwrap())),
+            not_from: None,
+            hides_advisories: true,
+        },
+        keeper: Keeper::Durable {
+            name: DurableName { client_id: Some("app".into()), name: "mine".into() },
+            user: Some("ann".into()),
+        },
     };
     let durable =
         QueueRecord { id: DURABLE, role: Some(subscription), idle_since: Some(NOW), ..named.clone() };
@@ -269,7 +278,7 @@ fn what_is_discarded_or_pruned_leaves_nothing_behind() {
             Change::PruneSightings(NOW),
         ],
     );
-    while database.has_garbage() {
+    while database.has_chores() {
         commit(&mut database, []);
     }
     assert_eq!(Vec::from_iter(store.disk().data.keys()), [key::FORMAT]);
@@ -287,7 +296,7 @@ fn what_each_format_stored_opens_whole() {
     let store = MemoryStore::default();
     store.disk().data.extend(rows.map(|(key, value)| (unhex(key), unhex(value))));
     let (mut database, recovered) = Database::open(Box::new(store)).unwrap();
-    assert_eq!((recovered.queues, recovered.has_sightings), (sample().queues, true));
+    assert_eq!((recovered.queues, recovered.jobs, recovered.has_sightings), (sample().queues, 1, true));
     assert_holds_sample(&mut database);
 }
 
@@ -329,4 +338,29 @@ fn duplicate_ids_are_found_in_the_log_and_in_runs_until_they_are_pruned() {
     assert_eq!(prune(7000), [false, true, true]);
     assert_eq!(prune(50_001), [false; 3]);
     assert_eq!(store.disk().data.len(), 1);
+}
+
+#[test]
+fn a_backup_is_the_store_as_it_is_when_the_backup_ends() {
+    let (store, copy) = (MemoryStore::default(), MemoryStore::default());
+    let mut database = write_sample(Box::new(store.clone()));
+    let put = |queue, seq| {
+        Change::PutMessage(
+            queue,
+            seq,
+            Arc::new(Message { body: vec![1; 50_000].into(), ..Message::clone(&plain("")) }),
+        )
+    };
+    commit(&mut database, (100..300).map(|seq| put(DURABLE, seq)));
+    database.start_backup(Backup::new(Box::new(copy.clone()), |result| assert!(result.is_ok())));
+    let mut rounds = 0;
+    while database.has_chores() {
+        let ahead = (0..30).map(|index| put(DURABLE, 300 + 30 * rounds + index));
+        commit(
+            &mut database,
+            ahead.chain([put(QUEUE, 100 + rounds), Change::DeleteMessage(DURABLE, 100 + rounds)]),
+        );
+        rounds += 1;
+    }
+    assert!(rounds > 2 && store.disk().data == copy.disk().data);
 }

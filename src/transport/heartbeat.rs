@@ -16,10 +16,12 @@ pub struct Heartbeat {
 }
 
 impl Heartbeat {
-    pub fn new(hello: &Hello) -> Self {
+    /// A WebSocket pings with each beat, and has to do so as often as it wants to hear from the client.
+    pub fn new(hello: &Hello, has_pings: bool) -> Self {
         let now = Instant::now();
         let (quiet, silence) =
             (hello.server_beat.map(|beat| beat / 2), hello.client_beat.map(|beat| beat * 3));
+        let quiet = quiet.into_iter().chain(hello.client_beat.filter(|_| has_pings)).min();
         Self { quiet, silence, last_write: now, last_read: now }
     }
 

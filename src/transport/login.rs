@@ -3,50 +3,70 @@
 use tokio::time::timeout;
 use tracing::{debug, warn};
 
-use super::Context;
 use super::wire::{Stream, Wire};
-use crate::model::{Action, Outcome, Refusal, Reply, Request};
+use super::{Caller, Context};
+use crate::auth::{Credentials, Denied};
+use crate::model::{Outcome, Peer, Protocol, Refusal};
 use crate::stomp::{DecodeError, Frame, HEALTH_CHECK, Hello, error_frame, receipt_frame};
 
 /// `None` if the connection is to close, once any frame that this has pushed is written.
-pub async fn log_in<S: Stream>(wire: &mut Wire<S>, context: &Context) -> Option<Hello> {
+pub async fn log_in<S: Stream>(
+    wire: &mut Wire<S>,
+    protocol: Protocol,
+    caller: &Caller,
+    context: &Context,
+) -> Option<(Hello, Peer)> {
     let limit = context.limits.connect_time;
-    let first = match context.stopping.run_until_cancelled(timeout(limit, wire.read_frame())).await? {
-        Ok(Ok(frame)) => Hello::parse(&frame),
-        Ok(Err(DecodeError::Refused(refusal, receipt))) => Err(error_frame(&refusal, receipt.as_deref())),
-        Ok(Err(DecodeError::Io(error))) => {
-            debug!(%error, "left before CONNECT");
-            return None;
+    let attempt =
+        context.stopping.run_until_cancelled(timeout(limit, shake_hands(wire, caller, context))).await?;
+    let too_slow =
+        || Refusal::limit("the wait for CONNECT is", "connect_time", humantime::format_duration(limit));
+    match attempt.unwrap_or_else(|_| Err(error_frame(&too_slow(), None))) {
+        Ok(accepted) => accepted.map(|(hello, user)| {
+            let peer =
+                Peer { protocol, address: Some(caller.address), user, client_id: hello.client_id.clone() };
+            (hello, peer)
+        }),
+        Err(error) => {
+            warn!(reason = error.headers.get("message"), "refused a connection");
+            wire.push(&error);
+            None
         }
-        Err(_) => {
-            let refusal =
-                Refusal::limit("the wait for CONNECT is", "connect_time", humantime::format_duration(limit));
-            Err(error_frame(&refusal, None))
+    }
+}
+
+type User = Option<std::sync::Arc<str>>;
+
+/// Fails with the ERROR frame to send.
+async fn shake_hands<S: Stream>(
+    wire: &mut Wire<S>,
+    caller: &Caller,
+    context: &Context,
+) -> Result<Option<(Hello, User)>, Frame> {
+    let hello = match wire.read_frame().await {
+        Ok(frame) => Hello::parse(&frame)?,
+        Err(DecodeError::Refused(refusal, receipt)) => return Err(error_frame(&refusal, receipt.as_deref())),
+        Err(DecodeError::Io(error)) => {
+            debug!(%error, "left before CONNECT");
+            return Ok(None);
         }
     };
-    let hello = first.map_err(|error| refuse(wire, &error)).ok()?;
     if hello.is_health_check {
-        if engine_answers(context).await {
+        if context.engine.is_healthy().await {
             wire.push(&receipt_frame(HEALTH_CHECK, &Outcome::Done));
         }
-        return None;
+        return Ok(None);
     }
-    if context.stopping.run_until_cancelled(context.users.accepts(&hello.login, &hello.passcode)).await? {
-        return Some(hello);
-    }
-    let advice = "Put a user's name in the login header of CONNECT, and the password in passcode.";
-    let refusal = Refusal::header("login", &hello.login, "is unknown, or its passcode is wrong", advice);
-    refuse(wire, &error_frame(&refusal, hello.receipt.as_deref()));
-    None
-}
-
-fn refuse<S: Stream>(wire: &mut Wire<S>, error: &Frame) {
-    warn!(reason = error.headers.get("message"), "refused a connection");
-    wire.push(error);
-}
-
-async fn engine_answers(context: &Context) -> bool {
-    let mut link = context.engine.connect(None);
-    link.submit(vec![Request { action: Action::Disconnect, receipt: Some(HEALTH_CHECK.into()) }], 0);
-    matches!(link.replies().await.as_deref(), Some([Reply::Receipt(..), ..]))
+    let credentials = Credentials {
+        address: caller.address.ip(),
+        certificate: caller.certificate.as_deref(),
+        login: &hello.login,
+        passcode: &hello.passcode,
+    };
+    let user = context.access().users.identify(credentials).await.map_err(|Denied| {
+        let advice = "Put a user's name in the login header of CONNECT, and the password in passcode.";
+        let refusal = Refusal::header("login", &hello.login, "is unknown, or its passcode is wrong", advice);
+        error_frame(&refusal, hello.receipt.as_deref())
+    })?;
+    Ok(Some((hello, user)))
 }

@@ -1,25 +1,30 @@
-//! Accepts connections, and speaks STOMP on each.
+//! Accepts connections, with or without TLS, and speaks STOMP over any byte stream.
 
 mod health;
 mod heartbeat;
 mod login;
 mod output;
 mod session;
+pub mod tls;
+pub mod websocket;
 mod wire;
 
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{Instrument, debug, warn, warn_span};
 
 pub use self::health::check_health;
+pub(crate) use self::wire::{Stream, Wire, out_of_patience};
 use crate::auth::Users;
 use crate::engine::Handle;
-use crate::model::{Limits, Zone};
+use crate::model::{Limits, Protocol, Zone};
 
 /// Many clients never send heart-beats. This finds the ones whose machine has gone.
 const KEEPALIVE: TcpKeepalive =
@@ -29,21 +34,56 @@ const KEEPALIVE: TcpKeepalive =
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// What every connection shares.
-pub struct Context {
+pub(crate) struct Context {
     pub engine: Handle,
-    pub users: Users,
+    pub access: RwLock<Arc<Access>>,
     pub limits: Limits,
     pub zone: Zone,
     pub stopping: CancellationToken,
+    pub connections: TaskTracker,
 }
 
-/// Serves until `context.stopping` is cancelled and every connection has ended.
-pub async fn listen(listener: TcpListener, context: Arc<Context>) {
-    let connections = TaskTracker::new();
+/// Who is let in. A reload replaces it.
+pub(crate) struct Access {
+    pub users: Users,
+    pub tls: Option<TlsAcceptor>,
+    pub allowed_origins: Vec<String>,
+}
+
+impl Context {
+    pub fn access(&self) -> Arc<Access> {
+        self.access.read().expect("nothing panics with the lock").clone()
+    }
+}
+
+/// What is known of a client before it has said anything.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub address: SocketAddr,
+    pub came_to_loopback: bool,
+    /// The common name of its verified certificate.
+    pub certificate: Option<Arc<str>>,
+}
+
+pub(crate) type Socket = Box<dyn Stream + Send + Unpin>;
+
+/// Calls `serve` for each connection, until the broker stops.
+pub(crate) async fn listen<F: Future<Output = ()> + Send>(
+    listener: TcpListener,
+    is_secure: bool,
+    context: Arc<Context>,
+    serve: impl Fn(Socket, Caller, Arc<Context>) -> F + Clone + Send + 'static,
+) {
     while let Some(accepted) = context.stopping.run_until_cancelled(listener.accept()).await {
         match accepted {
             Ok((socket, peer)) => {
-                _ = connections.spawn(serve(socket, context.clone()).instrument(warn_span!("client", %peer)))
+                let (shared, serve) = (context.clone(), serve.clone());
+                let connection = async move {
+                    if let Some((socket, caller)) = Box::pin(greet(socket, peer, is_secure, &shared)).await {
+                        serve(socket, caller, shared).await;
+                    }
+                };
+                context.connections.spawn(connection.instrument(warn_span!("client", %peer)));
             }
             Err(error) => {
                 warn!(%error, "cannot accept a connection");
@@ -51,20 +91,39 @@ pub async fn listen(listener: TcpListener, context: Arc<Context>) {
             }
         }
     }
-    drop(listener);
-    connections.close();
-    connections.wait().await;
 }
 
-async fn serve(socket: TcpStream, context: Arc<Context>) {
+async fn greet(
+    socket: TcpStream,
+    address: SocketAddr,
+    is_secure: bool,
+    context: &Context,
+) -> Option<(Socket, Caller)> {
     if let Err(error) =
         socket.set_nodelay(true).and_then(|()| SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE))
     {
         debug!(%error, "cannot set socket options");
     }
-    let mut wire = wire::Wire::new(socket, context.limits);
-    if let Some(hello) = Box::pin(login::log_in(&mut wire, &context)).await {
-        session::run(&mut wire, hello, &context).await;
+    let came_to_loopback = socket.local_addr().ok()?.ip().to_canonical().is_loopback();
+    let caller = Caller { address, came_to_loopback, certificate: None };
+    if !is_secure {
+        return Some((Box::new(socket), caller));
+    }
+    let handshake =
+        tokio::time::timeout(context.limits.connect_time, context.access().tls.as_ref()?.accept(socket));
+    let stream = context.stopping.run_until_cancelled(handshake).await?.ok()?;
+    let stream = stream.inspect_err(|error| warn!(%error, "refused a TLS connection")).ok()?;
+    let certificate = tls::client_name(stream.get_ref().1);
+    Some((Box::new(stream), Caller { certificate, ..caller }))
+}
+
+pub(crate) async fn serve_stomp(socket: Socket, caller: Caller, context: Arc<Context>) {
+    speak_stomp(Wire::new(socket, context.limits), Protocol::Stomp, &caller, &context).await;
+}
+
+async fn speak_stomp<S: Stream>(mut wire: Wire<S>, protocol: Protocol, caller: &Caller, context: &Context) {
+    if let Some((hello, peer)) = Box::pin(login::log_in(&mut wire, protocol, caller, context)).await {
+        session::run(&mut wire, hello, peer, context).await;
     }
     Box::pin(wire.close(&context.stopping)).await;
 }

@@ -17,16 +17,35 @@ pub struct Output {
     written: u64,
     tail_start: u64,
     message_ends: VecDeque<u64>,
+    /// So much of [`Self::next`] is with the stream.
+    pub unflushed: usize,
+    /// Each part is one frame.
+    is_framed: bool,
 }
 
 impl Output {
+    pub fn framed() -> Self {
+        Self { is_framed: true, ..Self::default() }
+    }
+
+    pub fn clear(&mut self) {
+        *self = Self { is_framed: self.is_framed, ..Self::default() };
+    }
+
+    pub fn end_frame(&mut self) {
+        if self.is_framed {
+            self.tail_start += self.tail.len() as u64;
+            self.parts.push_back(self.tail.split().freeze());
+        }
+    }
+
     /// Where to append.
     pub fn buffer(&mut self) -> &mut BytesMut {
         &mut self.tail
     }
 
     pub fn push_body(&mut self, body: &Bytes) {
-        if body.len() < LARGE_BODY {
+        if body.len() < LARGE_BODY || self.is_framed {
             return self.tail.extend_from_slice(body);
         }
         self.tail_start += (self.tail.len() + body.len()) as u64;
@@ -35,6 +54,7 @@ impl Output {
     }
 
     pub fn end_message(&mut self) {
+        self.end_frame();
         self.message_ends.push_back(self.end());
     }
 
@@ -46,17 +66,18 @@ impl Output {
         self.written == self.end()
     }
 
-    /// What has been encoded, without large bodies.
+    /// What has been encoded since the last MESSAGE.
     pub fn buffered(&self) -> usize {
-        self.tail.len()
+        (self.end() - self.message_ends.back().copied().unwrap_or(self.written)) as usize
     }
 
     pub fn next(&self) -> &[u8] {
         self.parts.front().map_or(&self.tail, |part| part)
     }
 
-    /// Drops `bytes` of [`Self::next`], and returns how many MESSAGEs that completes.
-    pub fn advance(&mut self, bytes: usize) -> usize {
+    /// Drops what was unflushed, and returns how many MESSAGEs that completes.
+    pub fn advance(&mut self) -> usize {
+        let bytes = std::mem::take(&mut self.unflushed);
         self.written += bytes as u64;
         if let Some(part) = self.parts.front_mut() {
             part.advance(bytes);
@@ -69,7 +90,7 @@ impl Output {
         self.message_ends.drain(..complete);
         if self.is_empty() {
             // An idle connection holds no buffer.
-            *self = Self::default();
+            self.clear();
         }
         complete
     }

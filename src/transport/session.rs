@@ -10,7 +10,7 @@ use super::Context;
 use super::heartbeat::Heartbeat;
 use super::wire::{Stream, Wire, out_of_patience, write_some};
 use crate::engine::{self, Link};
-use crate::model::{Action, Delivery, Message, Refusal, Reply, Request};
+use crate::model::{Action, Delivery, Message, Peer, Refusal, Reply, Request};
 use crate::stomp::{
     DecodeError, FRAME_END, Hello, Translator, error_frame, receipt_frame, write_message_head,
 };
@@ -42,8 +42,8 @@ struct Session<'a, S> {
 }
 
 /// Returns when all is written that can be.
-pub async fn run<S: Stream>(wire: &mut Wire<S>, hello: Hello, context: &Context) {
-    let link = context.engine.connect(hello.client_id.clone());
+pub async fn run<S: Stream>(wire: &mut Wire<S>, hello: Hello, peer: Peer, context: &Context) {
+    let link = context.engine.connect(peer);
     debug!(login = hello.login, session = %link.id.0, "connected");
     wire.codec.log_in(hello.version);
     wire.push(&hello.connected(link.id));
@@ -54,7 +54,7 @@ pub async fn run<S: Stream>(wire: &mut Wire<S>, hello: Hello, context: &Context)
             max_rate: hello.max_rate,
             zone: context.zone.clone(),
         },
-        heartbeat: Heartbeat::new(&hello),
+        heartbeat: Heartbeat::new(&hello, wire.has_pings()),
         wire,
         link,
         outstanding: 0,
@@ -72,7 +72,7 @@ pub async fn run<S: Stream>(wire: &mut Wire<S>, hello: Hello, context: &Context)
         () = out_of_patience(&context.stopping) => {}
     }
     // The broker takes back the MESSAGEs that were not written, so they must not go out later.
-    session.wire.output = Default::default();
+    session.wire.output.clear();
     debug!("disconnected");
 }
 
@@ -135,6 +135,10 @@ impl<S: Stream> Session<'_, S> {
         let has_come = |instant: Option<Instant>| instant.is_some_and(|instant| instant <= now);
         if has_come(self.next_beat()) {
             self.wire.output.buffer().extend_from_slice(b"\n");
+            self.wire.output.end_frame();
+        }
+        if has_rung && self.wire.take_pong() {
+            self.heartbeat.last_read = now;
         }
         if has_rung && has_come(self.silent_at()) {
             let advice = "Send a line feed at the interval that CONNECT promised, or promise a longer one.";
@@ -145,7 +149,7 @@ impl<S: Stream> Session<'_, S> {
             self.broken |= !self.wire.output.is_empty();
         }
         if self.broken || has_come(self.stuck_at()) {
-            self.wire.output = Default::default();
+            self.wire.output.clear();
         }
     }
 
@@ -217,12 +221,11 @@ impl<S: Stream> Session<'_, S> {
     }
 
     /// A failed write does not end the session: what the client sent before it closed still counts.
-    fn on_written(&mut self, bytes: Option<usize>) {
-        self.broken = bytes.is_none();
+    fn on_written(&mut self, messages: Option<usize>) {
+        self.broken = messages.is_none();
         self.heartbeat.last_write = Instant::now();
-        match self.wire.output.advance(bytes.unwrap_or(0)) {
-            0 => {}
-            messages => self.link.report_written(messages),
+        if let Some(messages @ 1..) = messages {
+            self.link.report_written(messages);
         }
     }
 }

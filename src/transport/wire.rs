@@ -1,6 +1,9 @@
 //! A byte stream with its buffers and codec.
 
 use std::io;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -31,6 +34,8 @@ pub struct Wire<S> {
     pub writer: WriteHalf<S>,
     pub output: Output,
     pub codec: Codec,
+    /// Set by a WebSocket when its peer answers a ping.
+    has_ponged: Option<Arc<AtomicBool>>,
 }
 
 pub struct Input<S> {
@@ -66,7 +71,21 @@ impl<S: Stream> Wire<S> {
     pub fn new(stream: S, limits: Limits) -> Self {
         let (reader, writer) = tokio::io::split(stream);
         let input = Input { reader, buffer: BytesMut::new(), read_size: SMALLEST_READ };
-        Self { input, writer, output: Output::default(), codec: Codec::new(limits) }
+        Self { input, writer, output: Output::default(), codec: Codec::new(limits), has_ponged: None }
+    }
+
+    /// For a stream on which each write has to be one whole frame.
+    pub fn of_messages(stream: S, has_ponged: Arc<AtomicBool>, limits: Limits) -> Self {
+        Self { output: Output::framed(), has_ponged: Some(has_ponged), ..Self::new(stream, limits) }
+    }
+
+    pub fn has_pings(&self) -> bool {
+        self.has_ponged.is_some()
+    }
+
+    /// Whether a pong has come since the last call.
+    pub fn take_pong(&self) -> bool {
+        self.has_ponged.as_ref().is_some_and(|flag| flag.swap(false, Ordering::Relaxed))
     }
 
     /// The next frame among the bytes that have been read.
@@ -87,12 +106,12 @@ impl<S: Stream> Wire<S> {
 
     pub fn push(&mut self, frame: &Frame) {
         self.codec.write(frame, self.output.buffer());
+        self.output.end_frame();
     }
 
     pub async fn flush(&mut self) -> io::Result<()> {
         while !self.output.is_empty() {
-            let bytes = write_some(&mut self.writer, &self.output).await?;
-            self.output.advance(bytes);
+            write_some(&mut self.writer, &mut self.output).await?;
         }
         Ok(())
     }
@@ -112,12 +131,15 @@ impl<S: Stream> Wire<S> {
     }
 }
 
-/// Writes at least a byte. Cancelling it writes none.
-pub async fn write_some<S: Stream>(writer: &mut WriteHalf<S>, output: &Output) -> io::Result<usize> {
-    match writer.write(output.next()).await? {
-        0 => Err(io::ErrorKind::WriteZero.into()),
-        bytes => Ok(bytes),
+/// Writes at least a byte, and returns how many MESSAGEs that completes. Cancelling it loses nothing.
+pub async fn write_some<S: Stream>(writer: &mut WriteHalf<S>, output: &mut Output) -> io::Result<usize> {
+    if output.unflushed == 0 {
+        output.unflushed =
+            NonZeroUsize::new(writer.write(output.next()).await?).ok_or(io::ErrorKind::WriteZero)?.get();
     }
+    // TLS and WebSocket have buffers of their own, and what is in those has not reached the socket.
+    writer.flush().await?;
+    Ok(output.advance())
 }
 
 /// Completes a moment after the broker has begun to stop.

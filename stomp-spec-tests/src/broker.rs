@@ -50,6 +50,27 @@ impl Broker {
         self.address.port()
     }
 
+    /// Where it listens for `protocol`, as its log calls it: `HTTP`, `HTTPS` or `STOMP over TLS`.
+    #[track_caller]
+    pub fn address_of(&self, protocol: &str) -> SocketAddr {
+        let message = format!("listening for {protocol}");
+        let announced = || self.events().into_iter().find(|event| event["message"] == *message);
+        crate::poll(&message, announced)["address"].as_str().unwrap().parse().unwrap()
+    }
+
+    /// Sends SIGHUP, and returns the event that says what came of it.
+    #[track_caller]
+    pub fn reload(&mut self) -> Value {
+        let outcomes = |broker: &Self| {
+            let is_outcome =
+                |event: &Value| event["message"].as_str().is_some_and(|text| text.ends_with(" settings"));
+            broker.events().into_iter().filter(is_outcome).collect::<Vec<_>>()
+        };
+        let before = outcomes(self).len();
+        self.process.signal(Signal::HUP);
+        crate::poll("the broker to reload", || outcomes(self).into_iter().nth(before))
+    }
+
     pub fn pid(&self) -> u32 {
         self.process.pid()
     }

@@ -51,7 +51,15 @@ pub struct Launch {
 impl Launch {
     /// Serves on a free loopback port and logs JSON.
     pub fn on_free_port() -> Self {
-        Self::bare().args(&["serve", "--listen", "127.0.0.1:0", "--log-format", "json"])
+        Self::bare().args(&[
+            "serve",
+            "--listen",
+            "127.0.0.1:0",
+            "--http",
+            "127.0.0.1:0",
+            "--log-format",
+            "json",
+        ])
     }
 
     /// No arguments at all. The test has to choose an address itself.

@@ -51,9 +51,14 @@ impl Process {
     }
 
     #[track_caller]
-    pub fn stop_with(&mut self, signal: Signal) -> ExitStatus {
+    pub fn signal(&mut self, signal: Signal) {
         assert_eq!(self.child.try_wait().unwrap(), None, "the broker had already exited");
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    #[track_caller]
+    pub fn stop_with(&mut self, signal: Signal) -> ExitStatus {
+        self.signal(signal);
         self.await_exit()
     }
 }

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::next::Lull;
 use crate::broker::entry::{Entry, Hold};
-use crate::model::{Group, Place, Seq};
+use crate::model::{Group, Place, Seq, Timestamp};
 
 /// Past these a queue looks no further for a free group, and waits for one of those that it has.
 const MAX_PARKED: usize = 1 << 20;
@@ -49,6 +49,23 @@ impl Parked {
 impl Groups {
     pub fn bytes(&self) -> usize {
         self.resident_bytes
+    }
+
+    pub fn holds_any(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    /// Of a queue with very many groups, this looks at some.
+    pub fn has_ordered_holds(&self) -> bool {
+        self.held.values().take(1000).any(|held| held.ordered > 0)
+    }
+
+    pub fn waiting_since(&self) -> Option<Timestamp> {
+        if let Parked::Resident(first) = self.parked.values().next()? {
+            Some(first.message.entered)
+        } else {
+            None
+        }
     }
 
     pub fn is_full(&self) -> bool {

@@ -10,7 +10,7 @@ use foldhash::HashSet;
 use super::mark::{Mark, Outlook};
 use crate::broker::entry::Entry;
 use crate::broker::journal::{BatchNumber, Journal};
-use crate::model::{LaneRecord, Message, Place, Seq, lane_of};
+use crate::model::{LaneRecord, Message, Place, Seq, Timestamp, lane_of};
 
 pub struct Lane {
     pub next_seq: Seq,
@@ -24,6 +24,8 @@ pub struct Lane {
     /// How many messages follow the head. They are in the store only.
     paged: u64,
     paged_from: Seq,
+    /// When the first paged message entered, or else the one before it.
+    paged_since: Timestamp,
     /// Taken from among the paged ones. A page may still show these, and must not bring them back.
     taken: HashSet<Seq>,
     /// Those of them that have since been deleted, with the batch that does it.
@@ -51,6 +53,7 @@ impl Lane {
             head_bytes: 0,
             paged: 0,
             paged_from: start,
+            paged_since: Timestamp::ZERO,
             taken: HashSet::default(),
             deleted: VecDeque::new(),
             loading: None,
@@ -64,6 +67,7 @@ impl Lane {
             next_seq,
             stored: messages,
             paged: messages,
+            paged_since: record.since,
             groups_below,
             mark,
             ..Self::new(lane_of(next_seq).start)
@@ -78,6 +82,7 @@ impl Lane {
             delivery_mark,
             returned,
             groups_below: self.groups_below,
+            since: self.waiting_since().unwrap_or(self.paged_since),
         }
     }
 
@@ -94,6 +99,10 @@ impl Lane {
 
     pub fn is_paged(&self) -> bool {
         self.paged > 0
+    }
+
+    pub fn waiting_since(&self) -> Option<Timestamp> {
+        self.head.front().map(|entry| entry.message.entered).or(self.is_paged().then_some(self.paged_since))
     }
 
     /// What waits below this is in the head.
@@ -126,7 +135,9 @@ impl Lane {
 
     /// The caller has stored the entry.
     pub fn push_paged(&mut self, entry: Entry) {
-        self.paged_from = self.head_end();
+        if !self.is_paged() {
+            (self.paged_from, self.paged_since) = (self.next_seq, entry.message.entered);
+        }
         self.paged += 1;
         self.next_seq = entry.seq + 1;
         if let Some(loading) = &mut self.loading {
@@ -202,6 +213,7 @@ impl Lane {
     }
 
     fn push_head(&mut self, entry: Entry) {
+        self.paged_since = entry.message.entered;
         self.head_bytes += entry.message.size();
         self.head.push_back(entry);
     }

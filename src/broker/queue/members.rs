@@ -58,6 +58,12 @@ impl Members {
         self.all.keys().copied()
     }
 
+    /// Those that no exclusive consumer shuts out.
+    pub fn active(&self) -> impl Iterator<Item = ConsumerId> {
+        let holder = self.exclusive.first().copied();
+        holder.into_iter().chain(self.ids().take_while(move |_| holder.is_none()))
+    }
+
     pub fn has_any_by_name(&self) -> bool {
         self.by_name > 0
     }

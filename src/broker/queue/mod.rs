@@ -10,6 +10,8 @@ mod last_value;
 mod mark;
 mod members;
 mod next;
+mod search;
+mod status;
 mod upkeep;
 mod view;
 
@@ -26,14 +28,14 @@ pub use self::members::Member;
 use self::members::Members;
 pub use self::next::Offer;
 use self::upkeep::Expiry;
-use self::view::{Views, Wish};
+use self::view::{ViewId, Views, Wish};
 use super::consumer::ConsumerId;
 use super::entry::{Entry, Hold};
 use super::journal::{BatchNumber, Journal};
 use super::memory::Allowance;
 use super::rate::Pace;
 use crate::model::{
-    Change, Filter, LastValue, Message, Pattern, Place, Policies, Policy, QueueId, QueueRecord,
+    Change, ConnectionId, Filter, LastValue, Message, Pattern, Place, Policies, Policy, QueueId, QueueRecord,
     RecoveredQueue, Redelivery, Retry, RetryKey, Role, Seq, Subscription, Timestamp, lane_of_priority,
 };
 
@@ -47,6 +49,8 @@ pub struct Queue {
     pub casualties: Vec<(Fate, Arc<Message>)>,
     /// How many it has removed for a newer one with their last-value name, for the broker to count.
     pub replaced: u64,
+    /// The operators whose searches have found all that they will.
+    pub finished_searches: Vec<ConnectionId>,
     /// When its timer is set for.
     pub alarm: Option<Timestamp>,
     /// Its record in the store is out of date.
@@ -57,6 +61,8 @@ pub struct Queue {
     pub stirred: bool,
     /// Topics fill it with or without a consumer, so it exists even while it is empty.
     pub is_pinned: bool,
+    /// Some of its messages may be dead letters, which have nowhere further to go.
+    pub holds_dead_letters: bool,
     pub stored_retries: u64,
 
     /// Highest priority first.
@@ -73,11 +79,11 @@ pub struct Queue {
     last_values: HashMap<Arc<str>, LastValue>,
     pace: Option<Box<Pace>>,
     expiry: Expiry,
+    searches: Vec<(ConnectionId, ViewId)>,
     /// It is over its limit, and waits for a page to see which messages are the oldest.
     is_trimming: bool,
     idle_since: Option<Timestamp>,
-    /// Some of its messages may be dead letters, which have nowhere further to go.
-    holds_dead_letters: bool,
+
     has_many_topics: bool,
     has_record: bool,
     stored_bytes: u64,
@@ -93,6 +99,8 @@ pub struct Tally {
     // Since the queue was made or the broker started.
     pub enqueued: u64,
     pub acknowledged: u64,
+    pub failed: u64,
+    pub dead_lettered: u64,
     pub expired: u64,
 }
 
@@ -112,6 +120,8 @@ pub enum Fate {
 
     /// With the policy's key.
     Overflowed(&'static str),
+    /// By this operator's search.
+    Chosen(ConnectionId),
 }
 
 /// What a queue needs from outside for one piece of work.
@@ -142,6 +152,8 @@ impl Queue {
             tally: Tally::default(),
             casualties: Vec::new(),
             replaced: 0,
+            finished_searches: Vec::new(),
+            searches: Vec::new(),
             alarm: None,
             changed: is_pinned,
             awaits_sync: false,
@@ -181,13 +193,18 @@ impl Queue {
     /// A durable subscription keeps what it has collected when its topics or selector change.
     /// Returns the old role.
     pub fn change_role(&mut self, role: Role, policies: &Policies) -> Role {
-        let Self { role, policy, pace, has_many_topics, .. } = Self::new(self.id, role, policies);
-        self.has_many_topics = has_many_topics;
-        if policy != self.policy {
-            (self.policy, self.pace) = (policy, pace);
-        }
+        let old = std::mem::replace(&mut self.role, role);
         self.changed = true;
-        std::mem::replace(&mut self.role, role)
+        self.apply(policies);
+        old
+    }
+
+    pub fn apply(&mut self, policies: &Policies) {
+        let Self { policy, pace, has_many_topics, .. } = Self::new(self.id, self.role.clone(), policies);
+        if policy.max_rate != self.policy.max_rate {
+            self.pace = pace;
+        }
+        (self.policy, self.has_many_topics) = (policy, has_many_topics);
     }
 
     /// Whether its messages outlive the broker.
@@ -206,6 +223,7 @@ impl Queue {
             && !self.changed
             && !self.is_pinned
             && self.alarm.is_none()
+            && self.searches.is_empty()
     }
 
     fn stored(&self) -> u64 {

@@ -205,9 +205,9 @@ impl Queue {
 
     /// Asks for the pages that will soon be needed.
     pub(super) fn read_ahead(&mut self, context: &mut Context) {
-        let (queue, bytes, sweep) = (self.id, context.allowance.page(), self.expiry.sweep_view());
+        let (queue, bytes) = (self.id, context.allowance.page());
         for (id, view) in self.views.iter_mut() {
-            let is_for_removal = Some(id) == sweep || id == WHOLE && self.is_trimming;
+            let is_for_removal = view.is_sweep() || id == WHOLE && self.is_trimming;
             if view.users == 0 && !is_for_removal {
                 continue;
             }

@@ -8,7 +8,7 @@ use super::next::{Lull, Purpose};
 use super::view::{ViewId, WHOLE, Wish};
 use super::{Context, Fate, Queue};
 use crate::broker::entry::Hold;
-use crate::model::{Overflow, Timestamp};
+use crate::model::{Overflow, Seq, Timestamp};
 
 const LEAST_SWEEP_PAUSE: Duration = Duration::from_secs(1);
 /// A sweep reads the whole queue, so a deep one rests this many times as long as it took.
@@ -31,16 +31,15 @@ impl Expiry {
             (self.is_possible, self.next) = (true, Some(self.next.map_or(expires, |next| next.min(expires))));
         }
     }
-
-    pub fn sweep_view(&self) -> Option<ViewId> {
-        self.sweep.map(|(view, _)| view)
-    }
 }
 
 impl Queue {
     /// Whether it has reason to keep a head in memory.
     pub fn is_being_read(&self) -> bool {
-        self.members.count() > 0 || self.is_trimming || self.expiry.sweep.is_some()
+        self.members.count() > 0
+            || self.is_trimming
+            || self.expiry.sweep.is_some()
+            || !self.searches.is_empty()
     }
 
     /// Returns false while it has yet to find the oldest messages, which consumers must not get first.
@@ -55,6 +54,7 @@ impl Queue {
     pub fn keep_up(&mut self, context: &mut Context) -> Option<Timestamp> {
         self.trim(context);
         self.sweep(context);
+        self.search(context);
         self.release_unwanted();
         self.read_ahead(context);
         if self.is_pinned && self.members.count() == 0 && self.idle_since.is_none() {
@@ -113,11 +113,11 @@ impl Queue {
     }
 
     /// A view of what waits now, for taking it all out.
-    fn open_sweep(&mut self, wish: Wish) -> ViewId {
+    pub(super) fn open_sweep(&mut self, wish: Wish, positions: Option<Vec<Seq>>) -> ViewId {
         // Only the front is searched. Those that stay go back to their inboxes from there.
         self.members.empty_inboxes().into_iter().for_each(|entry| self.put_in_front(entry));
         let id = self.views.open(wish, &self.front, self.stored_retries > 0);
-        self.views.get_mut(id).into_iter().for_each(|view| view.end_at(&self.lanes));
+        self.views.get_mut(id).into_iter().for_each(|view| view.bound(&self.lanes, positions.clone()));
         id
     }
 
@@ -130,7 +130,7 @@ impl Queue {
         let now = context.now;
         if self.next_sweep().is_some_and(|due| due <= now) {
             let wish = Wish::Expired { by: now, next: Cell::new(None) };
-            self.expiry.sweep = Some((self.open_sweep(wish), now));
+            self.expiry.sweep = Some((self.open_sweep(wish, None), now));
             self.expiry.next = None;
         }
         while let Some((view, began)) = self.expiry.sweep {

@@ -5,12 +5,13 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::lane::Lane;
 use crate::broker::entry::Entry;
 use crate::broker::timeline::Timeline;
-use crate::model::{Filter, Message, Retry, Seq, Timestamp};
+use crate::model::{Choice, ConnectionId, Filter, Message, Retry, Seq, Timestamp};
 
 pub type ViewId = u64;
 
@@ -21,6 +22,8 @@ pub const WHOLE: ViewId = 0;
 pub enum Wish {
     All,
     Matching(Filter),
+    /// For an operator's connection.
+    Chosen(ConnectionId, Choice),
     /// Notes the first expiry that is still to come as it goes.
     Expired {
         by: Timestamp,
@@ -29,10 +32,11 @@ pub enum Wish {
 }
 
 impl Wish {
-    pub fn admits(&self, message: &Message, redelivered: bool, failures: u32) -> bool {
+    fn admits(&self, seq: Seq, message: &Message, redelivered: bool, failures: u32) -> bool {
         match self {
             Self::All => true,
             Self::Matching(filter) => filter.accepts(message, redelivered, failures),
+            Self::Chosen(_, choice) => choice.includes(seq, message, redelivered, failures),
             Self::Expired { by, next } => {
                 next.set(next.get().into_iter().chain(message.expires.filter(|expires| expires > by)).min());
                 message.is_expired(*by)
@@ -41,11 +45,11 @@ impl Wish {
     }
 
     pub fn admits_entry(&self, entry: &Entry) -> bool {
-        self.admits(&entry.message, entry.redelivered, entry.attempts.failures)
+        self.admits(entry.seq, &entry.message, entry.redelivered, entry.attempts.failures)
     }
 
     pub fn admits_retry(&self, retry: &Retry) -> bool {
-        self.admits(&retry.message, true, retry.attempts.failures)
+        self.admits(retry.key.seq, &retry.message, true, retry.attempts.failures)
     }
 }
 
@@ -58,8 +62,8 @@ pub struct View {
     pub front: BTreeSet<Seq>,
     pub retries: Timeline<Retry>,
     cursors: Vec<Cursor>,
-    /// For a view that has to come to an end: where the lanes ended when it was opened.
-    ends: Option<Vec<Seq>>,
+    /// For a sweep, which has to come to an end: the parts of the lanes that it covers.
+    bounds: Option<Vec<Range<Seq>>>,
     /// How far it has searched the parked messages.
     pub parked_from: Seq,
 }
@@ -92,7 +96,7 @@ impl View {
             front,
             retries: Timeline::new(has_stored_retries),
             cursors: Vec::new(),
-            ends: None,
+            bounds: None,
             parked_from: 0,
         }
     }
@@ -105,13 +109,25 @@ impl View {
         self.retries.bytes() + cursors.sum::<usize>()
     }
 
-    pub fn end_at(&mut self, lanes: &[Lane]) {
-        self.ends = Some(lanes.iter().map(|lane| lane.next_seq).collect());
+    /// Makes it a sweep of what the lanes hold now, or only of the stretches that hold `positions`.
+    pub fn bound(&mut self, lanes: &[Lane], positions: Option<Vec<Seq>>) {
+        let part = |lane: &Lane| {
+            let used = lane.seqs().start..lane.next_seq;
+            let Some(positions) = &positions else { return Some(used) };
+            let within = positions.iter().filter(|seq| used.contains(seq));
+            Some(*within.clone().min()?..within.max()? + 1)
+        };
+        self.bounds = Some(lanes.iter().filter_map(part).collect());
     }
 
-    fn end_of(&self, lane: &Lane) -> Seq {
-        let Some(ends) = &self.ends else { return lane.next_seq };
-        ends.iter().copied().find(|end| lane.seqs().contains(end)).unwrap_or(lane.seqs().start)
+    pub fn is_sweep(&self) -> bool {
+        self.bounds.is_some()
+    }
+
+    fn part_of(&self, lane: &Lane) -> Range<Seq> {
+        let seqs = lane.seqs();
+        let Some(bounds) = &self.bounds else { return seqs.start..lane.next_seq };
+        bounds.iter().find(|part| seqs.contains(&part.start)).cloned().unwrap_or(seqs.start..seqs.start)
     }
 
     fn cursor(&mut self, lane: &Lane) -> (&mut Cursor, &Wish) {
@@ -119,7 +135,7 @@ impl View {
         let index = self.cursors.iter().position(|cursor| seqs.contains(&cursor.next)).unwrap_or_else(|| {
             self.cursors.reserve_exact(1);
             self.cursors.push(Cursor {
-                next: seqs.start,
+                next: self.part_of(lane).start,
                 found: VecDeque::new(),
                 found_bytes: 0,
                 loading: None,
@@ -130,7 +146,7 @@ impl View {
     }
 
     pub fn find<'a>(&'a mut self, lane: &'a Lane) -> Finding<'a> {
-        let end = self.end_of(lane);
+        let end = self.part_of(lane).end;
         let (cursor, wish) = self.cursor(lane);
         if let Some(first) = cursor.found.front().filter(|first| first.seq < lane.head_end()) {
             // The head has caught up with the copies, and others may have taken from it.
@@ -169,7 +185,7 @@ impl View {
 
     /// Where in the lane to read a page of `bytes` from, if it is time to.
     pub fn start_loading(&mut self, lane: &Lane, bytes: usize) -> Option<Seq> {
-        let end = self.end_of(lane);
+        let end = self.part_of(lane).end;
         let (cursor, _) = self.cursor(lane);
         let is_past_head = (lane.head_end()..end).contains(&cursor.next);
         (is_past_head && cursor.loading.is_none() && cursor.found_bytes < bytes).then(|| {
@@ -216,6 +232,14 @@ impl Views {
             others: BTreeMap::new(),
             last_id: WHOLE,
         }
+    }
+
+    pub fn first_retry(&self) -> Option<&Retry> {
+        self.whole.retries.first()
+    }
+
+    pub fn are_all_selective(&self) -> bool {
+        self.whole.users == 0
     }
 
     pub fn is_only_whole(&self) -> bool {

@@ -1,5 +1,5 @@
 use super::sim::{START, Sim, numbers};
-use crate::broker::Counters;
+use crate::model::Counters;
 use crate::model::Limits;
 
 #[test]

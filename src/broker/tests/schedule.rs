@@ -186,7 +186,7 @@ fn a_commit_that_would_move_a_job_elsewhere_does_nothing() {
     sim.advance(HOUR);
     assert_eq!(
         &*sim.client(sender).error.take().unwrap().message,
-        "schedule-id 'mine' belongs to a job for /queue/a"
+        "schedule-id 'mine' belongs to a job for another destination"
     );
     assert_eq!(sim.bodies(client), ["job"]);
 }

@@ -110,7 +110,7 @@ impl Sim {
     pub fn connect(&mut self) -> ConnectionId {
         let id = ConnectionId(self.last_connection.advance());
         self.clients.insert(id, Client::default());
-        self.input(Input::Opened(id, None));
+        self.input(Input::Opened(id, Box::default()));
         id
     }
 
@@ -195,7 +195,7 @@ impl Sim {
     /// Whether the store holds nothing but its format version.
     pub fn store_is_empty(&mut self) -> bool {
         self.advance(10);
-        while self.database.has_garbage() {
+        while self.database.has_chores() {
             self.database.execute(Batch::default()).unwrap();
         }
         self.store.disk().data.len() == 1

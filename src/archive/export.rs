@@ -1,0 +1,125 @@
+//! Writes a store out, a page at a time.
+
+use std::collections::{HashMap, HashSet};
+use std::io::Write;
+
+use super::Error;
+use super::lines::{self, Line, VERSION, micros};
+use crate::model::{
+    Batch, JobKey, JobReader, LaneRecord, Message, Page, QueueId, QueuePage, Read, Reader, Recovered,
+    RecoveredQueue, Retry, RetryKey, Role, Seq, lane_of,
+};
+use crate::store::Database;
+
+const PAGE_BYTES: usize = 1 << 20;
+const READER: Reader = Reader::View(0);
+
+struct Exporter<W> {
+    database: Database,
+    out: W,
+}
+
+pub fn export(database: Database, recovered: Recovered, out: impl Write) -> Result<(), Error> {
+    let mut exporter = Exporter { database, out };
+    write(&mut exporter.out, &Line::Stompede { export: VERSION, epoch: recovered.epoch })?;
+    recovered.queues.iter().try_for_each(|queue| exporter.queue(queue))?;
+    exporter.jobs()?;
+    let Exporter { database, mut out } = exporter;
+    database.each_sighting(|key, seen| {
+        let job = seen.job.map(|job| job.0.to_string());
+        write(
+            &mut out,
+            &Line::DuplicateId {
+                destination: key.0.to_string(),
+                id: key.1.to_string(),
+                until_us: seen.until.0,
+                job,
+            },
+        )
+    })?;
+    write(&mut out, &Line::End {})?;
+    Ok(out.flush()?)
+}
+
+fn write(out: &mut impl Write, line: &Line) -> Result<(), Error> {
+    serde_json::to_writer(&mut *out, line).map_err(std::io::Error::from)?;
+    Ok(out.write_all(b"\n")?)
+}
+
+impl<W: Write> Exporter<W> {
+    fn read(&mut self, read: Read) -> Result<Page, Error> {
+        Ok(self.database.execute(Batch { changes: Vec::new(), reads: vec![read] })?.remove(0))
+    }
+
+    fn queue(&mut self, RecoveredQueue { record, last_values, .. }: &RecoveredQueue) -> Result<(), Error> {
+        let Some(line) = record.role.as_ref().and_then(Line::of_role) else { return Ok(()) };
+        write(&mut self.out, &line)?;
+        let newest: HashMap<_, _> = last_values.iter().map(|(name, value)| (name, value.seq)).collect();
+        // One that a newer value has replaced would be dropped, not delivered.
+        let is_current = |seq, message: &Message| {
+            !matches!(record.role, Some(Role::Named(_)))
+                || message.last_value.as_ref().is_none_or(|name| newest.get(name) == Some(&seq))
+        };
+        self.retries(record.id, is_current)?;
+        record.lanes.iter().try_for_each(|lane| self.lane(record.id, lane, is_current))
+    }
+
+    fn retries(&mut self, queue: QueueId, is_current: impl Fn(Seq, &Message) -> bool) -> Result<(), Error> {
+        let mut next = Some(RetryKey::default());
+        while let Some(from) = next
+            && let Page::Queue(.., QueuePage::Retries(span)) =
+                self.read(Read::Retries { queue, reader: READER, from, bytes: PAGE_BYTES })?
+        {
+            next = span.next;
+            for Retry { key, message, attempts, holds_group } in
+                span.items.into_values().filter(|retry| is_current(retry.key.seq, &retry.message))
+            {
+                let mut line = lines::Message::from(&*message);
+                line.retry = Some(lines::Retry {
+                    due_us: key.due.0,
+                    failures: attempts.failures,
+                    last_wait_us: micros(attempts.last_wait),
+                    holds_group,
+                });
+                write(&mut self.out, &Line::Message(line))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn lane(
+        &mut self,
+        queue: QueueId,
+        lane: &LaneRecord,
+        is_current: impl Fn(Seq, &Message) -> bool,
+    ) -> Result<(), Error> {
+        let (mut seqs, returned) = (lane_of(lane.next_seq), HashSet::<_>::from_iter(&lane.returned));
+        while let Page::Queue(.., QueuePage::Backlog { messages, .. }) =
+            self.read(Read::Backlog { queue, reader: READER, seqs: seqs.clone(), bytes: PAGE_BYTES })?
+            && let Some((last, _)) = messages.last()
+        {
+            seqs.start = last + 1;
+            for (seq, message) in messages.iter().filter(|(seq, message)| is_current(*seq, message)) {
+                let mut line = lines::Message::from(&**message);
+                line.redelivered = (*seq < lane.delivery_mark || returned.contains(seq)).then_some(true);
+                write(&mut self.out, &Line::Message(line))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn jobs(&mut self) -> Result<(), Error> {
+        let mut next = Some(JobKey::default());
+        while let Some(from) = next
+            && let Page::Jobs { span, .. } = self.read(Read::Jobs {
+                reader: JobReader::Scheduler,
+                keys: from..=JobKey::MAX,
+                bytes: PAGE_BYTES,
+            })?
+        {
+            next = span.next;
+            span.items.values().try_for_each(|job| write(&mut self.out, &Line::Job((&**job).into())))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,217 @@
+//! Fills an empty store from an export, and counts afresh, so that lines may have been edited.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io::BufRead;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Error;
+use super::lines::{self, Fault, Line, VERSION};
+use crate::model::{
+    Attempts, Batch, Change, DuplicateKey, JobId, Keeper, LaneRecord, LastValue, Message, MessageId, QueueId,
+    QueueRecord, Retry, RetryKey, Role, Seq, Serial, Sighting, lane_of_priority,
+};
+use crate::store::{Database, Store};
+
+const BATCH_BYTES: usize = 4 << 20;
+
+struct Importer {
+    serial: Serial,
+    changes: Vec<Change>,
+    queue: Option<Filling>,
+    /// A second of either would hide the first.
+    queues: HashSet<String>,
+    jobs: HashSet<JobId>,
+    has_ended: bool,
+}
+
+/// The queue that messages go to.
+struct Filling {
+    record: QueueRecord,
+    lanes: BTreeMap<Seq, LaneRecord>,
+    last_values: HashMap<Arc<str>, LastValue>,
+}
+
+pub fn import(store: Box<dyn Store>, input: impl BufRead) -> Result<(), Error> {
+    let mut lines = input.split(b'\n').zip(1..).filter_map(|(text, number)| {
+        let parsed = text.map_err(Error::from).and_then(|text| {
+            Ok(parse(&text)
+                .map_err(|fault| Error::Line(number, fault))?
+                .map(|line| (number, text.len(), line)))
+        });
+        parsed.transpose()
+    });
+    let epoch = match lines.next().ok_or(Error::Incomplete)?? {
+        (_, _, Line::Stompede { export: VERSION, epoch }) if epoch < 1 << 31 => epoch,
+        (number, _, Line::Stompede { export: VERSION, .. }) => {
+            return Err(Error::Line(number, "the epoch is too large".into()));
+        }
+        (number, _, Line::Stompede { export, .. }) => {
+            return Err(Error::Line(number, format!("export version {export} needs a newer stompede")));
+        }
+        (number, ..) => return Err(Error::Line(number, "an export starts with a \"stompede\" line".into())),
+    };
+    let (mut database, recovered) = Database::open_after(epoch, store)?;
+    let serial = Serial { epoch: recovered.epoch, number: 0 };
+    let mut importer = Importer {
+        serial,
+        changes: Vec::new(),
+        queue: None,
+        queues: HashSet::new(),
+        jobs: HashSet::new(),
+        has_ended: false,
+    };
+    let mut bytes = 0;
+    for line in lines {
+        let (number, length, line) = line?;
+        importer.take(line).map_err(|fault| Error::Line(number, fault))?;
+        bytes += length;
+        if bytes >= BATCH_BYTES || importer.has_ended {
+            database.execute(Batch { changes: std::mem::take(&mut importer.changes), reads: Vec::new() })?;
+            bytes = 0;
+        }
+    }
+    if importer.has_ended { Ok(()) } else { Err(Error::Incomplete) }
+}
+
+/// `None` for a blank line.
+fn parse(text: &[u8]) -> Result<Option<Line>, Fault> {
+    if text.contains(&0) {
+        return Err("it is not UTF-8; it may have been saved as UTF-16".into());
+    }
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii();
+    let complaint = |error: serde_json::Error| {
+        error.to_string().replace("at line 1 column", "at column").replace(char::is_control, " ")
+    };
+    (!text.is_empty()).then(|| serde_json::from_slice(text).map_err(complaint)).transpose()
+}
+
+impl Importer {
+    fn take(&mut self, line: Line) -> Result<(), Fault> {
+        if !matches!(line, Line::Message(_)) {
+            self.finish_queue();
+        }
+        match line {
+            _ if self.has_ended => return Err("something follows the last line".into()),
+            Line::Stompede { .. } => return Err("a second export starts here".into()),
+            Line::Queue { name } => match lines::destination(&name)? {
+                name if name.is_stored_queue() => self.start_queue(name.to_string(), Role::Named(name))?,
+                name => return Err(format!("{name} is not a lasting queue")),
+            },
+            Line::Subscription(subscription) => {
+                let role = subscription.into_role()?;
+                let Role::Subscription { keeper: Keeper::Durable { name, .. }, .. } = &role else {
+                    unreachable!("it is durable")
+                };
+                self.start_queue(name.to_string(), role)?;
+            }
+            Line::Message(message) => self.add_message(message)?,
+            Line::Job(job) => {
+                let job = job.read(self.serial.advance())?;
+                if !self.jobs.insert(job.id.clone()) {
+                    return Err(format!("there is already a job {:?}", job.id.0));
+                }
+                self.changes.push(Change::PutJob(Arc::new(job)));
+            }
+            Line::DuplicateId { destination, id, until_us, job } => {
+                let sighting = Sighting {
+                    until: lines::instant(until_us),
+                    job: job.as_deref().map(lines::key).transpose()?.map(JobId),
+                };
+                self.changes.push(Change::PutSighting(
+                    DuplicateKey(lines::destination(&destination)?, lines::key(&id)?),
+                    sighting,
+                ));
+            }
+            Line::End {} => self.has_ended = true,
+        }
+        Ok(())
+    }
+
+    fn start_queue(&mut self, name: String, role: Role) -> Result<(), Fault> {
+        if let Some(name) = self.queues.replace(name) {
+            return Err(format!("{name:?} comes a second time; put all its messages after the first"));
+        }
+        let id = QueueId(self.serial.advance());
+        let record = QueueRecord {
+            id,
+            role: Some(role),
+            lanes: Vec::new(),
+            retries: 0,
+            bytes: 0,
+            may_expire: false,
+            holds_dead_letters: false,
+            idle_since: None,
+        };
+        self.queue = Some(Filling { record, lanes: BTreeMap::new(), last_values: HashMap::new() });
+        Ok(())
+    }
+
+    fn add_message(&mut self, mut line: lines::Message) -> Result<(), Fault> {
+        let Filling { record, lanes, last_values } =
+            self.queue.as_mut().ok_or("a message has to follow its queue or subscription")?;
+        let (retry, redelivered) = (line.retry.take(), line.redelivered == Some(true));
+        let mut message = Message::try_from(line)?;
+        if message.id == MessageId::default() {
+            message.id = MessageId(self.serial.advance());
+        } else if message.id.0.epoch >= self.serial.epoch {
+            return Err(format!(
+                "the id {} is later than the export's epoch; leave it out to get a new one",
+                message.id.0
+            ));
+        }
+
+        let start = lane_of_priority(message.priority).start;
+        let empty = LaneRecord {
+            next_seq: start,
+            messages: 0,
+            delivery_mark: start,
+            returned: Vec::new(),
+            groups_below: start,
+            since: message.entered,
+        };
+        let lane = lanes.entry(start).or_insert(empty);
+        let seq = lane.next_seq;
+        lane.next_seq += 1;
+        lane.groups_below = if message.group.is_some() { seq + 1 } else { lane.groups_below };
+        lane.delivery_mark = if redelivered { seq + 1 } else { lane.delivery_mark };
+        record.bytes += message.size() as u64;
+        record.may_expire |= message.expires.is_some();
+        record.holds_dead_letters |= message.dead_letter;
+        if let (Some(name), Some(Role::Named(_))) = (&message.last_value, &record.role) {
+            last_values
+                .insert(name.clone(), LastValue { seq, waiting: retry.is_none().then(|| message.size()) });
+        }
+
+        let message = Arc::new(message);
+        self.changes.push(match retry {
+            Some(lines::Retry { due_us, failures, last_wait_us, holds_group }) => {
+                record.retries += 1;
+                let attempts = Attempts { failures, last_wait: Duration::from_micros(last_wait_us) };
+                Change::PutRetry(
+                    record.id,
+                    Retry {
+                        key: RetryKey { due: lines::instant(due_us), seq },
+                        message,
+                        attempts,
+                        holds_group,
+                    },
+                )
+            }
+            None => {
+                lane.messages += 1;
+                Change::PutMessage(record.id, seq, message)
+            }
+        });
+        Ok(())
+    }
+
+    fn finish_queue(&mut self) {
+        let Some(Filling { record, lanes, last_values }) = self.queue.take() else { return };
+        self.changes.extend(
+            last_values.into_iter().map(|(name, value)| Change::SetLastValue(record.id, name, Some(value))),
+        );
+        self.changes
+            .push(Change::PutQueue(Box::new(QueueRecord { lanes: lanes.into_values().collect(), ..record })));
+    }
+}

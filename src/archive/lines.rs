@@ -1,0 +1,382 @@
+//! The lines of an export. These types are its format, and are kept apart from the model so that
+//! it can change freely. Times are microseconds, since the epoch or as a length.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    self, ConnectionId, Count, Cron, DeadLetterQueue, Destination, DurableName, Epoch, Filter, Headers,
+    JobId, Keeper, Kind, MessageId, Pattern, Persistence, Recurrence, Role, Serial, Timestamp, Timetable,
+    Zone,
+};
+use crate::selector::Selector;
+
+pub const VERSION: u32 = 1;
+pub const LAST_LINE: &str = r#"{"end":{}}"#;
+
+/// What is wrong with a line.
+pub type Fault = String;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Line {
+    /// No id in the export has a later epoch.
+    Stompede {
+        export: u32,
+        epoch: Epoch,
+    },
+    /// The messages up to the next such line are in it.
+    Queue {
+        name: String,
+    },
+    Subscription(Subscription),
+    Message(Message),
+    Job(Job),
+    DuplicateId {
+        destination: String,
+        id: String,
+        until_us: u64,
+        job: Option<String>,
+    },
+    End {},
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Subscription {
+    name: String,
+    client_id: Option<String>,
+    user: Option<String>,
+    topics: Vec<String>,
+    selector: Option<String>,
+    #[serde(default)]
+    hides_advisories: bool,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Message {
+    /// A job's message has none.
+    id: Option<String>,
+    destinations: Vec<String>,
+    timestamp_us: u64,
+    entered_us: Option<u64>,
+    expires_us: Option<u64>,
+    priority: u8,
+    /// Absent if the sender did not say.
+    persistent: Option<bool>,
+    sized: Option<bool>,
+    dead_letter: Option<bool>,
+    sender: Option<String>,
+    group: Option<String>,
+    last_value: Option<String>,
+    redelivery: Option<Redelivery>,
+    pub redelivered: Option<bool>,
+    pub retry: Option<Retry>,
+    #[serde(default)]
+    headers: Vec<(String, String)>,
+    body: Option<String>,
+    body_base64: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Retry {
+    pub due_us: u64,
+    pub failures: u32,
+    pub last_wait_us: u64,
+    pub holds_group: bool,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Redelivery {
+    delay_us: Option<u64>,
+    multiplier: Option<f64>,
+    max_delay_us: Option<u64>,
+    limit: Option<i128>,
+    jitter: Option<f64>,
+    ordered: Option<bool>,
+    on_abort: Option<bool>,
+    dead_letter: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Job {
+    id: String,
+    period_us: u64,
+    series: Vec<Series>,
+    cron: Option<CronPlan>,
+    /// The scheduling headers as they were sent.
+    headers: Vec<(String, String)>,
+    message: Message,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Series {
+    due_us: u64,
+    repeat: i128,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CronPlan {
+    expression: String,
+    timezone: String,
+    offset_us: u64,
+    next: Series,
+}
+
+pub fn micros(duration: Duration) -> u64 {
+    (Timestamp::ZERO + duration).0
+}
+
+pub fn instant(micros: u64) -> Timestamp {
+    Timestamp(micros).min(Timestamp::MAX)
+}
+
+fn number(count: Count) -> i128 {
+    if let Count::Finite(count) = count { count.into() } else { -1 }
+}
+
+/// Reads a value as the header or setting of that name would be read.
+fn read<T, E: std::fmt::Display>(
+    name: &str,
+    value: impl ToString,
+    parse: impl Fn(&str) -> Result<T, E>,
+) -> Result<T, Fault> {
+    let text = value.to_string();
+    parse(&text).map_err(|problem| model::Refusal::header(name, &text, problem, "").message.into())
+}
+
+pub fn destination(text: &str) -> Result<Destination, Fault> {
+    read("destination", name(text)?, |text| Destination::parse(text, None))
+}
+
+/// Any text that can be a header's name or value.
+pub fn name(text: &str) -> Result<Arc<str>, Fault> {
+    if text.contains('\0') { Err("a name or header has a NUL in it".into()) } else { Ok(text.into()) }
+}
+
+/// One that becomes a key in the store.
+pub fn key(text: &str) -> Result<Arc<str>, Fault> {
+    read("the id or name", name(text)?, |text| {
+        if (1..=JobId::MAX_BYTES).contains(&text.len()) {
+            Ok(text.into())
+        } else {
+            Err("is not 1 to 255 bytes long")
+        }
+    })
+}
+
+fn pairs(headers: &Headers) -> Vec<(String, String)> {
+    headers.iter().map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+fn headers(pairs: &[(String, String)]) -> Result<Headers, Fault> {
+    pairs.iter().try_for_each(|(key, value)| name(key).and(name(value)).map(drop))?;
+    Ok(pairs.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect())
+}
+
+impl Line {
+    /// `None` for a private queue.
+    pub fn of_role(role: &Role) -> Option<Self> {
+        match role {
+            Role::Named(name) => Some(Self::Queue { name: name.to_string() }),
+            Role::Subscription { topics, filter, keeper: Keeper::Durable { name, user } } => {
+                Some(Self::Subscription(Subscription {
+                    name: name.name.to_string(),
+                    client_id: name.client_id.as_deref().map(Into::into),
+                    user: user.as_deref().map(Into::into),
+                    topics: topics.iter().map(|topic| topic.0.to_string()).collect(),
+                    selector: filter.selector.as_ref().map(|selector| selector.text().into()),
+                    hides_advisories: filter.hides_advisories,
+                }))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Subscription {
+    pub fn into_role(self) -> Result<Role, Fault> {
+        let topics: Vec<_> =
+            self.topics.iter().map(|topic| destination(topic).map(Pattern)).collect::<Result<_, _>>()?;
+        if topics.is_empty()
+            || topics.iter().any(|topic| topic.0.kind != Kind::Topic || topic.0.owner.is_some())
+        {
+            return Err("a subscription needs topics, each written /topic/NAME".into());
+        }
+        let selector =
+            self.selector.map(|text| read("selector", text, Selector::parse).map(Arc::new)).transpose()?;
+        let durable = DurableName {
+            client_id: self.client_id.as_deref().map(name).transpose()?,
+            name: name(&self.name)?,
+        };
+        Ok(Role::Subscription {
+            topics,
+            filter: Filter { selector, not_from: None, hides_advisories: self.hides_advisories },
+            keeper: Keeper::Durable { name: durable, user: self.user.map(Into::into) },
+        })
+    }
+}
+
+impl From<&model::Message> for Message {
+    fn from(message: &model::Message) -> Self {
+        let text = str::from_utf8(&message.body).ok();
+        Self {
+            id: (message.id != MessageId::default()).then(|| message.id.0.to_string()),
+            destinations: message.destinations().map(Destination::to_string).collect(),
+            timestamp_us: message.timestamp.0,
+            entered_us: (message.entered != message.timestamp).then_some(message.entered.0),
+            expires_us: message.expires.map(|expires| expires.0),
+            priority: message.priority,
+            persistent: (message.persistence != Persistence::Implied).then(|| message.is_persistent()),
+            sized: message.sized.then_some(true),
+            dead_letter: message.dead_letter.then_some(true),
+            sender: message.sender.map(|sender| sender.0.to_string()),
+            group: message.group.as_deref().map(Into::into),
+            last_value: message.last_value.as_deref().map(Into::into),
+            redelivery: message.redelivery.as_deref().map(|settings| Redelivery {
+                delay_us: settings.delay.map(micros),
+                multiplier: settings.multiplier,
+                max_delay_us: settings.max_delay.map(micros),
+                limit: settings.limit.map(number),
+                jitter: settings.jitter,
+                ordered: settings.ordered,
+                on_abort: settings.on_abort,
+                dead_letter: settings.dead_letter.as_ref().map(|queue| format!("/queue/{}", queue.0)),
+            }),
+            headers: pairs(&message.headers),
+            body: text.map(Into::into),
+            body_base64: text.is_none().then(|| BASE64_STANDARD.encode(&message.body)),
+            ..Self::default()
+        }
+    }
+}
+
+impl TryFrom<Message> for model::Message {
+    type Error = Fault;
+
+    fn try_from(line: Message) -> Result<Self, Fault> {
+        let serial = |key, text: String| read(key, text, |text| Serial::parse(text).ok_or("is not an id"));
+        let destinations: Vec<_> =
+            line.destinations.iter().map(|text| destination(text)).collect::<Result<_, _>>()?;
+        let (first, others) = destinations.split_first().ok_or("a message needs a destination")?;
+        let body = match (line.body, line.body_base64) {
+            (Some(text), None) => text.into_bytes(),
+            (None, Some(encoded)) => {
+                BASE64_STANDARD.decode(encoded).map_err(|error| format!("body_base64: {error}"))?
+            }
+            _ => return Err("a message needs either body or body_base64".into()),
+        };
+        let mut message = Self {
+            id: MessageId(line.id.map(|id| serial("id", id)).transpose()?.unwrap_or_default()),
+            entered: instant(line.entered_us.unwrap_or(line.timestamp_us)),
+            expires: line.expires_us.map(instant),
+            priority: if line.priority <= 9 {
+                line.priority
+            } else {
+                return Err("priority is not 0 to 9".into());
+            },
+            persistence: line.persistent.map_or(Persistence::Implied, |on| {
+                if on { Persistence::Requested } else { Persistence::Transient }
+            }),
+            sized: line.sized.unwrap_or(false),
+            dead_letter: line.dead_letter.unwrap_or(false),
+            sender: line.sender.map(|sender| serial("sender", sender).map(ConnectionId)).transpose()?,
+            group: line.group.as_deref().map(name).transpose()?,
+            last_value: line.last_value.as_deref().map(key).transpose()?,
+            redelivery: line.redelivery.map(|settings| settings.read().map(Arc::new)).transpose()?,
+            headers: headers(&line.headers)?,
+            body: body.into(),
+            ..Self::new(first.clone(), instant(line.timestamp_us))
+        };
+        message.address_to(first, others);
+        Ok(message)
+    }
+}
+
+impl Redelivery {
+    fn read(self) -> Result<model::Redelivery, Fault> {
+        Ok(model::Redelivery {
+            delay: self.delay_us.map(Duration::from_micros),
+            multiplier: self
+                .multiplier
+                .map(|value| read("multiplier", value, model::Redelivery::parse_multiplier))
+                .transpose()?,
+            max_delay: self.max_delay_us.map(Duration::from_micros),
+            limit: self.limit.map(|value| read("limit", value, Count::parse)).transpose()?,
+            jitter: self
+                .jitter
+                .map(|value| read("jitter", value, model::Redelivery::parse_jitter))
+                .transpose()?,
+            ordered: self.ordered,
+            on_abort: self.on_abort,
+            dead_letter: self
+                .dead_letter
+                .map(|value| read("dead_letter", name(&value)?, DeadLetterQueue::parse))
+                .transpose()?,
+        })
+    }
+}
+
+impl From<&model::Job> for Job {
+    fn from(job: &model::Job) -> Self {
+        let series = |series: &model::Series| Series { due_us: series.due.0, repeat: number(series.repeat) };
+        Self {
+            id: job.id.0.to_string(),
+            period_us: micros(job.timetable.period),
+            series: job.timetable.series.iter().map(series).collect(),
+            cron: job.timetable.recurrence.as_deref().map(|Recurrence { cron, offset, next }| CronPlan {
+                expression: cron.text().into(),
+                timezone: cron.zone().name().into(),
+                offset_us: micros(*offset),
+                next: series(next),
+            }),
+            headers: pairs(&job.headers),
+            message: (&*job.message).into(),
+        }
+    }
+}
+
+impl Job {
+    pub fn read(self, serial: Serial) -> Result<model::Job, Fault> {
+        // Due times are whole milliseconds.
+        let length = |micros: u64| Duration::from_millis(micros.div_ceil(1000));
+        let series = |Series { due_us, repeat }| match read("repeat", repeat, Count::parse)? {
+            Count::Unlimited if self.period_us == 0 => {
+                Err(Fault::from("a job that repeats for ever needs a period"))
+            }
+            repeat => Ok(model::Series { due: instant(due_us).ceil_to_millis(), repeat }),
+        };
+        let recurrence = self.cron.map(|plan| -> Result<_, Fault> {
+            let zone = read("timezone", plan.timezone, Zone::parse)?;
+            let cron = Arc::new(read("expression", plan.expression, |text| Cron::parse(text, zone.clone()))?);
+            Ok(Box::new(Recurrence { cron, offset: length(plan.offset_us), next: series(plan.next)? }))
+        });
+        let timetable = Timetable {
+            period: length(self.period_us),
+            recurrence: recurrence.transpose()?,
+            series: self.series.into_iter().map(series).collect::<Result<_, _>>()?,
+        };
+        if timetable.series.is_empty() && timetable.recurrence.is_none() {
+            return Err("a job needs a series or a cron expression".into());
+        }
+        Ok(model::Job {
+            id: JobId(key(&self.id)?),
+            serial,
+            timetable,
+            message: Arc::new(self.message.try_into()?),
+            headers: headers(&self.headers)?,
+        })
+    }
+}

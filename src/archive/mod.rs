@@ -1,0 +1,21 @@
+//! `export` and `import`: all that is stored, as JSON lines. `docs/backup.md` describes them.
+
+mod export;
+mod import;
+mod lines;
+
+pub use self::export::export;
+pub use self::import::import;
+pub use self::lines::LAST_LINE;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("line {0}: {1}")]
+    Line(usize, String),
+    #[error("the input ends before its last line, {LAST_LINE}, so it has been cut short")]
+    Incomplete,
+    #[error(transparent)]
+    Store(#[from] crate::store::Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}

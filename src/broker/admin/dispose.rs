@@ -1,0 +1,117 @@
+//! Deleting, moving and replaying messages. Each leaves its queue and enters the next in one batch,
+//! so neither a crash nor an operator who gives up can lose or double it.
+
+use std::sync::Arc;
+
+use super::{Chore, Progress, Work};
+use crate::broker::Broker;
+use crate::broker::redelivery::{CLIENT_ID_HEADER, SUBSCRIPTION_HEADER};
+use crate::model::{
+    CAUSE_HEADER, Choice, ConnectionId, Destination, Disposal, Disposed, DurableName, Message, ORIGIN_HEADER,
+    QueueId, QueueRef, Refusal, Report, Verb,
+};
+
+/// What dead-lettering adds.
+const DEAD_LETTER_HEADERS: [&str; 6] = [
+    ORIGIN_HEADER,
+    CAUSE_HEADER,
+    SUBSCRIPTION_HEADER,
+    CLIENT_ID_HEADER,
+    "originalExpiration",
+    "originalDeliveryMode",
+];
+
+pub struct Disposing {
+    pub queue: QueueId,
+    disposal: Disposal,
+    tally: Disposed,
+}
+
+impl Broker {
+    pub(super) fn start_disposing(
+        &mut self,
+        id: ConnectionId,
+        queue: &QueueRef,
+        choice: Choice,
+        disposal: Disposal,
+    ) -> Result<Progress, Refusal> {
+        let found = self.find_queue(id, queue)?.map(|queue| queue.id);
+        let Some(queue) = found.and_then(|queue| self.queues.touch(queue)) else {
+            return Ok(Progress::Answered(Report::Disposed(Disposed::default())));
+        };
+        queue.start_search(id, choice);
+        Ok(Progress::Begun(Work::Disposing(Disposing {
+            queue: queue.id,
+            disposal,
+            tally: Disposed::default(),
+        })))
+    }
+
+    /// The message has left the queue that the connection searches.
+    pub(in crate::broker) fn dispose_of(&mut self, id: ConnectionId, source: QueueId, message: Arc<Message>) {
+        let disposal = self.disposing(id).map(|disposing| disposing.disposal.clone());
+        let target = match &disposal {
+            Some(Disposal::Delete) => None,
+            Some(Disposal::MoveTo(name)) => Some((self.open_queue(name), name.clone())),
+            Some(Disposal::Replay) => self.origin_of(id, &message),
+            None => None,
+        };
+        let is_skipped = target.is_none() && !matches!(disposal, Some(Disposal::Delete));
+        if let Some(Disposing { tally, .. }) = self.disposing(id) {
+            *(if is_skipped { &mut tally.skipped } else { &mut tally.count }) += 1;
+        }
+        match target {
+            None if is_skipped => self.push(source, message, 0),
+            None => self.counters.deleted += 1,
+            Some((queue, destination)) => {
+                let mut moved = Message {
+                    destination,
+                    entered: self.now,
+                    last_value: None,
+                    ..Arc::unwrap_or_clone(message)
+                };
+                // A dead letter is retried without limit, which must not follow it into a working queue.
+                if std::mem::take(&mut moved.dead_letter) && matches!(disposal, Some(Disposal::Replay)) {
+                    moved.headers = moved
+                        .headers
+                        .iter()
+                        .filter(|(name, _)| !DEAD_LETTER_HEADERS.contains(name))
+                        .collect();
+                }
+                self.push(queue, Arc::new(moved), self.journal.open());
+            }
+        }
+    }
+
+    fn disposing(&mut self, id: ConnectionId) -> Option<&mut Disposing> {
+        if let Chore { work: Work::Disposing(disposing), .. } = self.chores.get_mut(&id)? {
+            Some(disposing)
+        } else {
+            None
+        }
+    }
+
+    /// A topic's message goes only to the subscription that failed, so that one has to be durable.
+    fn origin_of(&mut self, id: ConnectionId, letter: &Message) -> Option<(QueueId, Destination)> {
+        let origin =
+            Destination::parse(letter.headers.get(ORIGIN_HEADER).filter(|_| letter.dead_letter)?, None).ok();
+        let origin =
+            origin.filter(|origin| origin.owner.is_none() && self.grant(id).allows(Verb::Send, origin))?;
+        let queue = if origin.is_stored_queue() {
+            self.open_queue(&origin)
+        } else {
+            let client_id = letter.headers.get(CLIENT_ID_HEADER).map(Arc::from);
+            self.queues
+                .durable(&DurableName { client_id, name: letter.headers.get(SUBSCRIPTION_HEADER)?.into() })?
+        };
+        Some((queue, origin))
+    }
+
+    /// The search has come to its end, or its queue has.
+    pub(in crate::broker) fn finish_disposing(&mut self, id: ConnectionId) {
+        if let Some(tally) = self.disposing(id).map(|disposing| disposing.tally) {
+            self.wait_for_open_batch(id);
+            self.finish_chore(id, Report::Disposed(tally));
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! An operator's orders. Each comes on a connection of its own, and its receipt carries the answer.
+
+mod dispose;
+mod lists;
+mod peek;
+mod status;
+
+use self::dispose::Disposing;
+use self::peek::Peeking;
+use super::Broker;
+use super::management::Errand;
+use super::queue::Queue;
+use crate::model::{Blame, ConnectionId, JobFilter, Order, Outcome, QueueRef, Refusal, Report, Role, Verb};
+
+/// An order that takes many turns.
+pub struct Chore {
+    receipt: Option<Box<str>>,
+    work: Work,
+}
+
+enum Work {
+    Peeking(Peeking),
+    Disposing(Disposing),
+}
+
+/// What became of an order in its first turn.
+enum Progress {
+    Answered(Report),
+    Done,
+    Begun(Work),
+    Scanning(JobFilter, Errand),
+}
+
+impl Broker {
+    pub(super) fn obey(&mut self, id: ConnectionId, order: Order, receipt: Option<Box<str>>) {
+        match self.on_behalf_of(id, |broker| broker.begin_order(id, order)) {
+            Ok(Progress::Answered(report)) => {
+                self.conclude(id, receipt, Ok(Outcome::Report(Box::new(report))))
+            }
+            Ok(Progress::Done) => self.conclude(id, receipt, Ok(Outcome::Done)),
+            Ok(Progress::Begun(work)) => _ = self.chores.insert(id, Chore { receipt, work }),
+            Ok(Progress::Scanning(filter, errand)) => self.start_scan(id, filter, errand, receipt),
+            Err(refusal) => self.conclude(id, receipt, Err(refusal)),
+        }
+    }
+
+    fn begin_order(&mut self, id: ConnectionId, order: Order) -> Result<Progress, Refusal> {
+        let grant = self.grant(id);
+        let scan = |mut filter, verb, errand| {
+            grant.narrow(&mut filter, verb);
+            Progress::Scanning(filter, errand)
+        };
+        let one = |job| JobFilter { id: Some(job), ..JobFilter::default() };
+        Ok(match order {
+            Order::Overview => Progress::Answered(Report::Overview(self.overview())),
+            Order::Metrics(count) => {
+                Progress::Answered(Report::Metrics(self.overview(), self.fullest_queues(count)))
+            }
+            Order::Queues(query) => {
+                Progress::Answered(Report::Queues(self.list_queues(&grant, &query, false)))
+            }
+            Order::Subscriptions(query) => {
+                Progress::Answered(Report::Queues(self.list_queues(&grant, &query, true)))
+            }
+            Order::Topics(query) => Progress::Answered(Report::Topics(self.list_topics(&grant, &query))),
+            Order::Connections(query) => {
+                Progress::Answered(Report::Connections(self.list_connections(&query)))
+            }
+            Order::Queue(queue) => {
+                Progress::Answered(Report::Queue(self.queue_detail(self.find_queue(id, &queue)?, &queue)))
+            }
+            Order::Peek(peek) => self.start_peeking(id, peek)?,
+            Order::Dispose(queue, choice, disposal) => self.start_disposing(id, &queue, choice, disposal)?,
+            Order::DeleteQueue(queue) => self.delete_queue(id, &queue)?,
+            Order::CloseConnection(other)
+                if self.connections.get(&other).is_some_and(|other| other.is_listed()) =>
+            {
+                self.send_away(
+                    other,
+                    Refusal::new(
+                        "an operator has closed this connection",
+                        "Connect again, and resend what had no receipt.",
+                    ),
+                );
+                Progress::Done
+            }
+            Order::CloseConnection(other) => return Err(missing(format_args!("connection {}", other.0))),
+            Order::ListJobs { filter, after, limit } => {
+                scan(filter, Verb::Subscribe, Errand::Collect { after, limit, jobs: Vec::new() })
+            }
+            Order::CancelJobs(filter) => scan(filter, Verb::Send, Errand::Remove),
+            Order::RunJob(job) => scan(one(job), Verb::Send, Errand::Run),
+            Order::RescheduleJob(job, due) => scan(one(job), Verb::Send, Errand::Reschedule(due)),
+            Order::Permit | Order::PermitBackup => Progress::Done,
+        })
+    }
+
+    /// `None` for a name that is not in use, which is as good as an empty queue.
+    fn find_queue(&self, id: ConnectionId, queue: &QueueRef) -> Result<Option<&Queue>, Refusal> {
+        let grant = self.grant(id);
+        match queue {
+            QueueRef::Name(name) => {
+                grant.check_role(&Role::Named(name.clone()))?;
+                Ok(self.queues.named(name).and_then(|id| self.queues.get(id)))
+            }
+            QueueRef::Subscription(found) => {
+                let found =
+                    self.queues.get(*found).filter(|queue| matches!(queue.role, Role::Subscription { .. }));
+                let found = found.ok_or_else(|| missing(queue))?;
+                grant.check_role(&found.role).map(|()| Some(found))
+            }
+        }
+    }
+
+    fn delete_queue(&mut self, id: ConnectionId, name: &QueueRef) -> Result<Progress, Refusal> {
+        let queue = self.find_queue(id, name)?.ok_or_else(|| missing(name))?;
+        if queue.members.has_any_by_name() || queue.tally.out > 0 {
+            let refusal = Refusal::new(
+                format_args!("{name} has a consumer"),
+                "Close its consumers' connections first, or purge it.",
+            );
+            return Err(refusal.blaming(Blame::State));
+        }
+        self.discard_queue(queue.id);
+        Ok(Progress::Done)
+    }
+
+    /// Ends the connection's chore, if it has one. What it has done stays done.
+    pub(super) fn drop_chore(&mut self, id: ConnectionId) -> Option<Box<str>> {
+        let Chore { receipt, work } = self.chores.remove(&id)?;
+        if let Work::Disposing(disposing) = work
+            && let Some(queue) = self.queues.touch(disposing.queue)
+        {
+            queue.end_search(id);
+        }
+        receipt
+    }
+
+    fn finish_chore(&mut self, id: ConnectionId, report: Report) {
+        let receipt = self.drop_chore(id);
+        self.conclude(id, receipt, Ok(Outcome::Report(Box::new(report))));
+    }
+}
+
+fn missing(what: impl std::fmt::Display) -> Refusal {
+    Refusal::new(format_args!("{what} does not exist"), "It may have ended since it was listed.")
+        .blaming(Blame::Missing)
+}

@@ -1,0 +1,195 @@
+//! Holds each request against its user's rights, whichever front end it came by.
+
+use std::sync::Arc;
+
+use super::Broker;
+use crate::model::{
+    ADVISORY_PREFIX, Action, Blame, ConnectionId, Destination, Disposal, JobFilter, Keeper, Message, Order,
+    Pattern, Permit, QueueId, Redelivery, Refusal, Rights, Role, Rules, STATISTICS_PREFIX, Step,
+    Subscription, Verb, Verdict,
+};
+
+/// A connection's user and rights.
+pub struct Grant {
+    connection: ConnectionId,
+    user: Option<Arc<str>>,
+    rights: Arc<Rights>,
+}
+
+impl Grant {
+    pub fn allows(&self, verb: Verb, destination: &Destination) -> bool {
+        self.rights.allow(verb, &Pattern(destination.clone()))
+    }
+
+    /// Whether the user may see the queue's messages.
+    pub fn may_read(&self, role: &Role) -> bool {
+        self.rights.lists.is_none() || self.check_role(role).is_ok()
+    }
+
+    pub fn check_role(&self, role: &Role) -> Result<(), Refusal> {
+        match role {
+            Role::Named(name) if name.owner.is_some() && self.rights.lists.is_some() => {
+                Err(self.refuse(format_args!("may not read {name}"), "It is another connection's."))
+            }
+            Role::Named(name) => self.check(Verb::Subscribe, name),
+            _ => role.topics().iter().try_for_each(|topic| self.check(Verb::Subscribe, &topic.0)),
+        }
+    }
+
+    fn check(&self, verb: Verb, destination: &Destination) -> Result<(), Refusal> {
+        if self.allows(verb, destination) {
+            return Ok(());
+        }
+        let advice =
+            format!("Add a pattern that covers it to the user's {verb} list in the broker's configuration.");
+        Err(self.refuse(format_args!("may not {verb} to {destination}"), advice))
+    }
+
+    fn refuse(&self, problem: impl std::fmt::Display, advice: impl std::fmt::Display) -> Refusal {
+        Refusal::header("user", self.user.as_deref().unwrap_or_default(), problem, advice)
+            .blaming(Blame::Rights)
+    }
+
+    fn check_message(&self, message: &Message) -> Result<(), Refusal> {
+        message.destinations().try_for_each(|destination| self.check(Verb::Send, destination))?;
+        message.redelivery.iter().try_for_each(|redelivery| self.check_dead_letters(redelivery))
+    }
+
+    fn check_dead_letters(&self, redelivery: &Redelivery) -> Result<(), Refusal> {
+        redelivery.dead_letter.iter().try_for_each(|queue| self.check(Verb::Send, &queue.reach().0))
+    }
+
+    fn check_subscription(&self, subscription: &Subscription) -> Result<(), Refusal> {
+        subscription.sources.iter().try_for_each(|source| self.check(Verb::Subscribe, &source.0))?;
+        self.check_dead_letters(&subscription.redelivery)
+    }
+
+    /// Whether a wildcard of the subscription would let in advisories that the user has no right to.
+    fn must_hide_advisories(&self, subscription: &Subscription) -> bool {
+        subscription.sources.iter().any(|source| source.may_match_advisories() && !source.0.is_advisory())
+            && !self.allows(Verb::Subscribe, &Destination::topic(&format!("{ADVISORY_PREFIX}>")))
+    }
+
+    fn check_statistics(&self, subject: &str) -> Result<(), Refusal> {
+        self.check(Verb::Send, &Destination::queue(&format!("{STATISTICS_PREFIX}{subject}")))
+    }
+
+    /// Jobs that the user has no right to are as if they did not exist.
+    pub fn narrow(&self, filter: &mut JobFilter, verb: Verb) {
+        filter.permit = self.rights.lists.is_some().then(|| Permit {
+            rights: self.rights.clone(),
+            verb,
+            connection: self.connection,
+        });
+    }
+
+    /// What depends on a queue or a job is checked when that has been found.
+    fn check_order(&self, order: &Order) -> Result<(), Refusal> {
+        match order {
+            Order::Metrics(_) => self.check_statistics(">"),
+            _ if !self.rights.admin => {
+                Err(self
+                    .refuse("is no admin", "Set admin = true for the user in the broker's configuration."))
+            }
+            Order::Dispose(_, _, Disposal::MoveTo(target)) => self.check(Verb::Send, target),
+            Order::PermitBackup if self.rights.lists.is_some() => Err(self.refuse(
+                "may not read every destination",
+                "Export as an admin who has no send or subscribe list.",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_action(&self, action: &mut Action) -> Result<(), Refusal> {
+        match action {
+            Action::Step(Step::Send(message), _) => return self.check_message(message),
+            Action::Step(Step::Schedule(job), _) => return self.check_message(&job.message),
+            Action::Step(Step::Settle(_, Verdict::Nack(nack)), _) => {
+                return self.check_dead_letters(&nack.redelivery);
+            }
+            Action::Step(Step::RemoveJob(_, filter), _) | Action::RemoveJobs(filter) => {
+                self.narrow(filter, Verb::Send)
+            }
+            Action::BrowseJobs(filter, listing) => {
+                self.check(Verb::Send, &listing.reply_to)?;
+                self.narrow(filter, Verb::Subscribe);
+            }
+            Action::Subscribe(subscription) => {
+                self.check_subscription(subscription)?;
+                if self.must_hide_advisories(subscription) {
+                    Arc::make_mut(subscription).filter.hides_advisories = true;
+                }
+            }
+            Action::Statistics(request) => {
+                self.check_statistics(
+                    &request.names.as_ref().map_or("Broker".into(), |names| format!("Destination.{names}")),
+                )?;
+                self.check(Verb::Send, &request.reply_to)?;
+            }
+            Action::Admin(order) => return self.check_order(order),
+            Action::Step(Step::Settle(_, Verdict::Ack), _)
+            | Action::Unsubscribe(_)
+            | Action::Begin(_)
+            | Action::Commit(_)
+            | Action::Abort(_)
+            | Action::Disconnect
+            | Action::Refuse(_)
+            | Action::Hangup => {}
+        }
+        Ok(())
+    }
+}
+
+impl Broker {
+    pub(super) fn grant(&self, id: ConnectionId) -> Grant {
+        let connection = &self.connections[&id];
+        Grant { connection: id, user: connection.peer.user.clone(), rights: connection.rights.clone() }
+    }
+
+    /// Also narrows the action to what the user may see.
+    pub(super) fn permit(&self, id: ConnectionId, action: &mut Action) -> Result<(), Refusal> {
+        if self.rules.users.is_empty()
+            || self.connections[&id].rights.lists.is_none() && !matches!(action, Action::Admin(_))
+        {
+            return Ok(());
+        }
+        self.grant(id).check_action(action)
+    }
+
+    /// Whether the connection may attach to a durable subscription, or delete it. One whose user has
+    /// gone is open to whoever may read its topics.
+    pub(super) fn permit_durable(&self, id: ConnectionId, queue: QueueId) -> Result<(), Refusal> {
+        let (Some(queue), grant) = (self.queues.get(queue), self.grant(id)) else { return Ok(()) };
+        if let Role::Subscription { keeper: Keeper::Durable { name, user: Some(owner) }, .. } = &queue.role
+            && self.rules.users.contains_key(owner)
+            && grant.user.as_ref() != Some(owner)
+        {
+            return Err(grant.refuse(
+                format_args!("may not use {name}, which is another user's"),
+                "Choose another client-id or name.",
+            ));
+        }
+        grant.check_role(&queue.role)
+    }
+
+    /// Takes new policies, routes and users. Only a connection that has lost the right to one of its
+    /// subscriptions is closed.
+    pub(super) fn reload(&mut self, rules: Rules) {
+        self.rules = Rules { limits: self.rules.limits, ..rules };
+        self.queues.apply(&self.rules.policies);
+        self.connections
+            .values_mut()
+            .for_each(|connection| connection.rights = self.rules.rights_of(connection.peer.user.as_deref()));
+        let mut revoked = Vec::new();
+        for consumer in self.consumers.values() {
+            let (grant, subscription) = (self.grant(consumer.connection), &consumer.subscription);
+            let refusal = grant.check_subscription(subscription).err().or_else(|| {
+                let leaks = grant.must_hide_advisories(subscription) && !subscription.filter.hides_advisories;
+                leaks.then(|| grant.refuse("may no longer hear advisories", "Subscribe again."))
+            });
+            revoked.extend(refusal.map(|refusal| (consumer.id, consumer.connection, refusal)));
+        }
+        revoked.sort_by_key(|(consumer, ..)| *consumer);
+        revoked.into_iter().for_each(|(_, connection, refusal)| self.send_away(connection, refusal));
+    }
+}

@@ -1,0 +1,40 @@
+//! Takes out the waiting messages that an operator has chosen, a page at a time.
+
+use super::next::{Lull, Purpose};
+use super::view::Wish;
+use super::{Context, Fate, Queue};
+use crate::model::{Choice, ConnectionId};
+
+impl Queue {
+    pub fn start_search(&mut self, operator: ConnectionId, choice: Choice) {
+        let positions = choice.positions();
+        let view = self.open_sweep(Wish::Chosen(operator, choice), positions);
+        self.searches.push((operator, view));
+    }
+
+    pub fn end_search(&mut self, operator: ConnectionId) {
+        self.searches
+            .extract_if(.., |(other, _)| *other == operator)
+            .for_each(|(_, view)| _ = self.views.close(view));
+    }
+
+    pub fn searchers(&self) -> impl Iterator<Item = ConnectionId> {
+        self.searches.iter().map(|&(operator, _)| operator)
+    }
+
+    pub(super) fn search(&mut self, context: &mut Context) {
+        for (operator, view) in self.searches.clone() {
+            loop {
+                match self.take(view, Purpose::Sweep, context) {
+                    Ok(entry) if self.is_stale(entry.seq, &entry.message) => {
+                        self.remove(entry, context.journal);
+                        self.replaced += 1;
+                    }
+                    Ok(entry) => self.remove_as(Fate::Chosen(operator), entry, context.journal),
+                    Err(Lull::Waiting) => break,
+                    Err(Lull::Empty) => break self.finished_searches.push(operator),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Reads through queues a page at a time, and takes nothing from them.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use super::entry::Entry;
+use super::queue::Queue;
+use super::queues::Queues;
+use crate::model::{Place, QueueId, QueuePage, Read, Reader, RetryKey, Seq, Timestamp};
+
+pub const PAGE_BYTES: usize = 256 << 10;
+
+/// What is left to read. It is fixed at the start, so arrivals cannot keep a walk from ending.
+#[derive(Default)]
+pub struct Walk(VecDeque<(QueueId, Part)>);
+
+enum Part {
+    Retries { from: RetryKey, count: usize },
+    Lane(Range<Seq>),
+}
+
+impl Walk {
+    pub fn add_retries(&mut self, queue: &Queue, from: RetryKey) {
+        let count = queue.stored_retries as usize;
+        self.0.extend((count > 0).then_some((queue.id, Part::Retries { from, count })));
+    }
+
+    pub fn add_lanes(&mut self, queue: &Queue, from: Seq) {
+        let lanes =
+            queue.seqs_in_use().map(|seqs| seqs.start.max(from)..seqs.end).filter(|seqs| !seqs.is_empty());
+        self.0.extend(lanes.map(|seqs| (queue.id, Part::Lane(seqs))));
+    }
+
+    /// Where the next page starts.
+    pub fn place(&self) -> Option<Place> {
+        self.0.front().map(|(_, part)| match part {
+            Part::Retries { from, .. } => Place::Retry(*from),
+            Part::Lane(seqs) => Place::Backlog(seqs.start),
+        })
+    }
+
+    /// `None` at the end.
+    pub fn next_read(&self, reader: Reader) -> Option<Read> {
+        self.0.front().map(|&(queue, ref part)| match part {
+            &Part::Retries { from, .. } => Read::Retries { queue, reader, from, bytes: PAGE_BYTES },
+            Part::Lane(seqs) => Read::Backlog { queue, reader, seqs: seqs.clone(), bytes: PAGE_BYTES },
+        })
+    }
+
+    /// Takes the answer to [`Self::next_read`], and adds the messages that are in memory only.
+    pub fn step(&mut self, page: QueuePage, queues: &Queues, now: Timestamp) -> Vec<Entry> {
+        let Some((queue, part)) = self.0.pop_front().and_then(|(id, part)| Some((queues.get(id)?, part)))
+        else {
+            return Vec::new();
+        };
+        let (mut entries, rest): (Vec<Entry>, _) = match (part, page) {
+            (Part::Retries { count, .. }, QueuePage::Retries(span)) => {
+                let left = count.saturating_sub(span.items.len());
+                let rest = span.next.filter(|_| left > 0).map(|from| Part::Retries { from, count: left });
+                (span.items.into_values().map(Entry::from).collect(), rest)
+            }
+            (Part::Lane(seqs), QueuePage::Backlog { messages, .. }) => {
+                let is_full = messages.iter().map(|(_, message)| message.size()).sum::<usize>() >= PAGE_BYTES;
+                let end = messages.last().filter(|_| is_full).map_or(seqs.end, |(seq, _)| seq + 1);
+                let stored = messages.into_iter().map(|(seq, message)| Entry::new(seq, message));
+                let unstored =
+                    queue.unstored().filter(|entry| (seqs.start..end).contains(&entry.seq)).cloned();
+                let in_order: BTreeMap<_, _> =
+                    stored.chain(unstored).map(|entry| (entry.seq, entry)).collect();
+                (in_order.into_values().collect(), (end < seqs.end).then_some(Part::Lane(end..seqs.end)))
+            }
+            _ => unreachable!("a page is of the kind that was asked for"),
+        };
+        if let Some(rest) = rest {
+            self.0.push_front((queue.id, rest));
+        }
+        entries.retain(|entry| !entry.message.is_expired(now) && !queue.is_stale(entry.seq, &entry.message));
+        entries
+    }
+}

@@ -1,0 +1,227 @@
+//! How commands reach a running broker: through its HTTP port, by the admin API or a WebSocket.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::http::request::Builder;
+use hyper::{Method, Request, Response, StatusCode, Uri, header};
+use hyper_util::rt::TokioIo;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_tungstenite::tungstenite::handshake::client::generate_key;
+use tokio_tungstenite::tungstenite::protocol::Role;
+
+use crate::config::DEFAULT_DATA_DIR;
+use crate::data_dir::DataDir;
+use crate::model::Limits;
+use crate::server::GENERATED_USER;
+use crate::stomp::{Command, DecodeError, Frame, Version};
+use crate::transport::tls::{self, Identity};
+use crate::transport::websocket::{self, WebSocket};
+use crate::transport::{Socket, Wire};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Broker")]
+pub struct Remote {
+    /// Its HTTP or HTTPS address
+    #[arg(long, env = "STOMPEDE_URL", default_value = "http://127.0.0.1:8161", global = true)]
+    url: Uri,
+    /// Who to log in as. The password is STOMPEDE_PASSWORD, or is asked for
+    #[arg(long, env = "STOMPEDE_USER", global = true)]
+    user: Option<String>,
+    /// The authority to trust for HTTPS, in PEM [default: the machine's]
+    #[arg(long, env = "STOMPEDE_CA", value_name = "FILE", global = true)]
+    ca: Option<PathBuf>,
+    /// A client certificate, in PEM
+    #[arg(long, value_name = "FILE", requires = "key", global = true)]
+    certificate: Option<PathBuf>,
+    /// Its key
+    #[arg(long, value_name = "FILE", requires = "certificate", global = true)]
+    key: Option<PathBuf>,
+}
+
+pub struct Client {
+    url: Uri,
+    host: String,
+    tls: Option<TlsConnector>,
+    login: Option<(String, String)>,
+}
+
+impl Remote {
+    pub fn client(self) -> Result<Client> {
+        let identity = self.certificate.zip(self.key).map(|(certificate, key)| Identity { certificate, key });
+        let tls = match self.url.scheme_str() {
+            Some("https") => Some(tls::connector(self.ca.as_deref(), identity.as_ref())?),
+            Some("http") | None => None,
+            Some(_) => bail!("--url {} is neither http nor https", self.url),
+        };
+        let host = self
+            .url
+            .host()
+            .with_context(|| format!("--url {} has no host", self.url))?
+            .trim_matches(['[', ']'])
+            .to_owned();
+        let login = match (self.user.filter(|user| !user.is_empty()), std::env::var("STOMPEDE_PASSWORD").ok())
+        {
+            (Some(user), Some(password)) => Some((user, password)),
+            (Some(user), None) if std::io::stdin().is_terminal() => {
+                Some((user, rpassword::prompt_password("Password: ")?))
+            }
+            (Some(_), None) => bail!("--user needs a password in STOMPEDE_PASSWORD"),
+            // Beside the broker, as in `docker exec`. The password is not for any other host.
+            (None, _) if matches!(&*host, "127.0.0.1" | "localhost" | "::1") => {
+                let data_dir =
+                    DataDir(std::env::var_os("STOMPEDE_DATA_DIR").unwrap_or(DEFAULT_DATA_DIR.into()).into());
+                data_dir.password().ok().map(|password| (GENERATED_USER.into(), password))
+            }
+            (None, _) => None,
+        };
+        Ok(Client { url: self.url, host, tls, login })
+    }
+}
+
+impl Client {
+    /// Leaves out the parameters that have no value.
+    pub async fn get(&self, path: &str, parameters: &[(&str, Option<&str>)]) -> Result<Value> {
+        let given = parameters.iter().filter_map(|(name, value)| {
+            Some(format!("{name}={}", utf8_percent_encode((*value)?, NON_ALPHANUMERIC)))
+        });
+        json(
+            self.open(
+                Method::GET,
+                &format!("/api/admin/{path}?{}", given.collect::<Vec<_>>().join("&")),
+                None,
+            )
+            .await?,
+        )
+        .await
+    }
+
+    pub async fn post(&self, path: &str, body: Value) -> Result<Value> {
+        json(self.open(Method::POST, &format!("/api/admin/{path}"), Some(body)).await?).await
+    }
+
+    pub async fn open(&self, method: Method, path: &str, body: Option<Value>) -> Result<Incoming> {
+        let mut request = Request::builder().method(method).header(header::CONTENT_TYPE, "application/json");
+        if let Some((user, password)) = &self.login {
+            request = request.header(
+                header::AUTHORIZATION,
+                format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))),
+            );
+        }
+        Ok(self
+            .exchange(request, path, body.map(|body| body.to_string()).unwrap_or_default())
+            .await?
+            .into_body())
+    }
+
+    /// Logs in by STOMP.
+    pub async fn session(&self) -> Result<Session> {
+        let request = Request::builder()
+            .header(header::CONNECTION, "upgrade")
+            .header(header::UPGRADE, "websocket")
+            .header(header::SEC_WEBSOCKET_VERSION, "13")
+            .header(header::SEC_WEBSOCKET_KEY, generate_key());
+        let socket = hyper::upgrade::on(self.exchange(request, "/ws", String::new()).await?).await?;
+        // The broker has limits of its own, which may be higher than the defaults.
+        let limits = Limits {
+            body: usize::MAX / 2,
+            header_bytes: usize::MAX / 4,
+            header_lines: usize::MAX / 2,
+            ..Limits::default()
+        };
+        let mut session =
+            Session(websocket::open(Box::new(TokioIo::new(socket)), Role::Client, limits).await);
+        let connect = Frame::new(Command::Connect).with("accept-version", "1.2");
+        session.push(
+            &self.login.iter().fold(connect, |frame, (user, password)| {
+                frame.with("login", user).with("passcode", password)
+            }),
+        );
+        session.read().await?;
+        session.0.codec.log_in(Version::V1_2);
+        Ok(session)
+    }
+
+    async fn exchange(&self, request: Builder, path: &str, body: String) -> Result<Response<Incoming>> {
+        let socket = self
+            .connect()
+            .await
+            .with_context(|| format!("cannot reach the broker at {}; --url names another", self.url))?;
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
+        tokio::spawn(connection.with_upgrades());
+        let request = request
+            .uri(format!("{}{path}", self.url.path().trim_end_matches('/')))
+            .header(header::HOST, self.url.authority().map_or("", |authority| authority.as_str()));
+        let response = sender.send_request(request.body(Full::new(Bytes::from(body)))?).await;
+        let response = response
+            .with_context(|| format!("{} does not answer as the broker's HTTP port does", self.url))?;
+        let status = response.status();
+        if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
+            return Ok(response);
+        }
+        let problem =
+            json(response.into_body()).await.with_context(|| format!("{} answered {status}", self.url))?;
+        let advice = if status == StatusCode::UNAUTHORIZED {
+            Some("Give --user and STOMPEDE_PASSWORD.")
+        } else {
+            problem["advice"].as_str()
+        };
+        bail!("{}. {}", problem["error"].as_str().unwrap_or(status.as_str()), advice.unwrap_or_default())
+    }
+
+    async fn connect(&self) -> Result<Socket> {
+        let port = self.url.port_u16().unwrap_or(if self.tls.is_some() { 443 } else { 80 });
+        let socket = TcpStream::connect((&*self.host, port)).await?;
+        socket.set_nodelay(true)?;
+        Ok(match &self.tls {
+            Some(tls) => Box::new(tls.connect(self.host.clone().try_into()?, socket).await?),
+            None => Box::new(socket),
+        })
+    }
+}
+
+async fn json(body: Incoming) -> Result<Value> {
+    Ok(serde_json::from_slice(&body.collect().await?.to_bytes())?)
+}
+
+pub struct Session(Wire<WebSocket>);
+
+impl Session {
+    pub fn push(&mut self, frame: &Frame) {
+        self.0.push(frame);
+    }
+
+    /// Writes what has been pushed, and then reads a frame. An ERROR frame is an error.
+    pub async fn read(&mut self) -> Result<Frame> {
+        // If it fails, the broker has closed, and its ERROR says why.
+        _ = self.0.flush().await;
+        let frame = self.0.read_frame().await.map_err(|error| match error {
+            DecodeError::Io(error) => {
+                anyhow::Error::from(error).context("the connection to the broker was lost")
+            }
+            DecodeError::Refused(refusal, _) => anyhow::Error::msg(refusal.message),
+        })?;
+        ensure!(
+            frame.command != Command::Error,
+            "{}",
+            String::from_utf8_lossy(&frame.body).trim().replace('\n', " ")
+        );
+        Ok(frame)
+    }
+
+    /// Returns once the broker has synced what this session has done.
+    pub async fn disconnect(mut self) -> Result<()> {
+        self.push(&Frame::new(Command::Disconnect).with("receipt", "bye"));
+        while self.read().await?.headers.get("receipt-id") != Some("bye") {}
+        Ok(())
+    }
+}

@@ -1,0 +1,96 @@
+//! The command line.
+
+mod admin;
+mod client;
+mod local;
+mod messaging;
+mod output;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+
+use crate::config::Options;
+
+/// A STOMP message broker with scheduling, retries and rate limits. With no command, it serves.
+#[derive(Parser)]
+#[command(name = "stompede", version, args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run the broker
+    Serve(Options),
+    /// Send a message
+    Send(messaging::Send),
+    /// Print the messages of a destination, and acknowledge them
+    Receive(messaging::Receive),
+    /// List queues, or browse or purge one
+    Queues(admin::Queues),
+    /// List, cancel, run or reschedule jobs
+    Jobs(admin::Jobs),
+    /// Count, list, replay or delete dead letters
+    Dlq(admin::Dlq),
+    /// Write all that is stored to standard output, as JSON lines
+    Export(local::Export),
+    /// Fill a new data directory from an export on standard input
+    Import(local::Import),
+    /// Exit with 0 if the broker would start with these settings
+    CheckConfig(Options),
+    /// Exit with 0 if the broker that has these settings answers
+    Health(Options),
+    /// Read a password from standard input, and print a password_hash for the config file
+    HashPassword,
+    /// Print the password that the broker generated
+    ShowPassword(Options),
+    /// Print a script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn run() -> ExitCode {
+    let cli = Cli::parse();
+    match perform(cli.command.unwrap_or(Command::Serve(cli.options))) {
+        Ok(()) => return ExitCode::SUCCESS,
+        // The reader has seen enough, as `head` does.
+        Err(error) if output::is_broken_pipe(&error) => {}
+        Err(error) if tracing::enabled!(tracing::Level::ERROR) => tracing::error!("{error:#}"),
+        Err(error) => eprintln!("stompede: {}", output::printable(&format!("{error:#}"))),
+    }
+    ExitCode::FAILURE
+}
+
+fn perform(command: Command) -> Result<()> {
+    match command {
+        Command::Serve(options) => local::serve(options),
+        Command::Send(command) => block_on(command.run()),
+        Command::Receive(command) => block_on(command.run()),
+        Command::Queues(command) => block_on(command.run()),
+        Command::Jobs(command) => block_on(command.run()),
+        Command::Dlq(command) => block_on(command.run()),
+        Command::Export(command) => block_on(command.run()),
+        Command::Import(command) => command.run(),
+        Command::CheckConfig(options) => local::check_config(options),
+        Command::Health(options) => block_on(local::health(options)),
+        Command::HashPassword => local::hash_password(),
+        Command::ShowPassword(options) => local::show_password(options),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "stompede", &mut script);
+            Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
+        }
+    }
+}
+
+fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(work);
+    // A read of standard input may still be waiting.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,75 @@
+//! Who is at the other end of a connection, and what they may do.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use super::Pattern;
+
+#[derive(Clone, Debug, Default)]
+pub struct Peer {
+    pub protocol: Protocol,
+    pub address: Option<SocketAddr>,
+    /// `None` if the broker had no users.
+    pub user: Option<Arc<str>>,
+    pub client_id: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, utoipa::ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    #[default]
+    Stomp,
+    WebSocket,
+    Rest,
+    /// A health check or a request to the admin API, which is neither listed nor announced.
+    Internal,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rights {
+    /// `None` allows every destination.
+    pub lists: Option<Lists>,
+    pub admin: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Lists {
+    pub send: Vec<Pattern>,
+    pub subscribe: Vec<Pattern>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verb {
+    Send,
+    Subscribe,
+}
+
+impl Rights {
+    pub const ALL: Self = Self { lists: None, admin: true };
+    pub const NONE: Self =
+        Self { lists: Some(Lists { send: Vec::new(), subscribe: Vec::new() }), admin: false };
+
+    /// Whether one right covers all that `wanted` matches. Temporary destinations need none, since
+    /// no list could name them.
+    pub fn allow(&self, verb: Verb, wanted: &Pattern) -> bool {
+        let Some(lists) = self.lists.as_ref().filter(|_| wanted.0.owner.is_none()) else { return true };
+        let granted = if verb == Verb::Send { &lists.send } else { &lists.subscribe };
+        let mut covering = granted.iter().filter(|right| right.covers(wanted));
+        let is_monitoring = |pattern: &Pattern| pattern.0.is_advisory() || pattern.0.is_statistics();
+        match wanted.0.virtual_topic().filter(|_| verb == Verb::Subscribe) {
+            _ if is_monitoring(wanted) => self.admin || covering.any(is_monitoring),
+            // Or a right to all queues would open every virtual topic.
+            Some(topic) => {
+                covering.any(|right| right.0.name.starts_with("Consumer.") || self.allow(verb, &topic))
+            }
+            None => covering.next().is_some(),
+        }
+    }
+}
+
+impl fmt::Display for Verb {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(if *self == Self::Send { "send" } else { "subscribe" })
+    }
+}

@@ -1,0 +1,195 @@
+//! What the broker tells an operator. The field names are those of the admin API.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{Job, JobKey, Message, Place, Protocol, Seq};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Report {
+    Overview(Overview),
+    Metrics(Overview, Listed<QueueReport>),
+    Queues(Listed<QueueReport>),
+    Topics(Listed<TopicReport>),
+    Connections(Listed<ConnectionReport>),
+    Queue(QueueDetail),
+    /// With where to go on, if the queue has not been read to its end.
+    Messages(Vec<Peeked>, Option<Place>),
+    Jobs(Vec<Arc<Job>>, Option<JobKey>),
+    Disposed(Disposed),
+}
+
+/// What became of messages and jobs since the start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, ToSchema)]
+pub struct Counters {
+    /// Each queue's copy counts.
+    pub enqueued: u64,
+    pub acknowledged: u64,
+    /// Deliveries that ended in a NACK or a lost connection.
+    pub failed: u64,
+    pub dead_lettered: u64,
+    /// Dropped past their `expires`, with no dead letter.
+    pub expired: u64,
+    /// Sent to a topic with no subscriber, or a temporary destination whose owner had left.
+    pub unrouted: u64,
+    /// Still there when their subscription or queue ended.
+    pub discarded: u64,
+    pub duplicates: u64,
+    /// By a newer one with their last-value name.
+    pub replaced: u64,
+    /// From a full queue, by its policy.
+    pub dropped: u64,
+    /// Dropped by a route.
+    pub filtered: u64,
+    /// By an operator.
+    pub deleted: u64,
+    pub stale_acks: u64,
+    /// By a request, or because their temporary destination had gone.
+    pub jobs_removed: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
+pub struct Overview {
+    /// The broker's clock, in epoch milliseconds.
+    pub now: u64,
+    pub started: u64,
+    pub queues: usize,
+    pub subscriptions: usize,
+    pub connections: usize,
+    pub consumers: usize,
+    pub jobs: u64,
+    /// In all queues and subscriptions.
+    pub contents: Contents,
+    /// The size of the queues that hold dead letters.
+    pub dead_letters: u64,
+    pub counters: Counters,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, ToSchema)]
+pub struct Contents {
+    /// Messages that wait, and those that are out with a consumer.
+    pub size: u64,
+    pub bytes: u64,
+    pub in_flight: u64,
+    /// Messages that have failed or been given back, and are stored for another attempt.
+    pub retries: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct Listed<T> {
+    /// On all pages.
+    pub total: usize,
+    pub items: Vec<T>,
+}
+
+/// A queue, or the queue behind a topic subscription.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
+pub struct QueueReport {
+    /// What other requests name it by: `/queue/NAME` or `/subscription/ID`.
+    pub queue: String,
+    pub subscription: Option<SubscriptionReport>,
+    #[serde(flatten)]
+    pub contents: Contents,
+    pub consumers: usize,
+    /// How long its oldest waiting message has been in it.
+    pub oldest_age_ms: Option<u64>,
+    pub held_up_by: Option<HoldUp>,
+    pub holds_dead_letters: bool,
+    /// This and the next four count from when the broker started or the queue was made.
+    pub enqueued: u64,
+    pub acknowledged: u64,
+    pub failed: u64,
+    pub dead_lettered: u64,
+    pub expired: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct SubscriptionReport {
+    pub topics: String,
+    pub selector: Option<String>,
+    /// Only a durable subscription has one.
+    pub name: Option<String>,
+    pub client_id: Option<String>,
+}
+
+/// Why waiting messages are not being delivered, or why a consumer gets none.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum HoldUp {
+    NoConsumer,
+    PrefetchFull,
+    Rate,
+    /// The connection has too much unwritten or unacknowledged.
+    SlowConnection,
+    /// An exclusive consumer has the queue.
+    Standby,
+    /// The rest waits behind a message that has failed.
+    OrderedRetry,
+    /// All that waits is retries that are not yet due.
+    RetryDelay,
+    /// The rest waits for a message of its group, or for the group's consumer.
+    Group,
+    /// No consumer's selector matches.
+    Selector,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
+pub struct QueueDetail {
+    #[serde(flatten)]
+    pub report: QueueReport,
+    /// The first hundred.
+    pub consumer_list: Vec<ConsumerReport>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct ConsumerReport {
+    pub connection: ConnectionReport,
+    pub id: Option<String>,
+    pub selector: Option<String>,
+    pub unacknowledged: usize,
+    pub prefetch: Option<usize>,
+    pub held_up_by: Option<HoldUp>,
+}
+
+/// The sum over the subscriptions that name a topic or pattern.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
+pub struct TopicReport {
+    pub topic: String,
+    pub subscriptions: usize,
+    pub consumers: usize,
+    #[serde(flatten)]
+    pub contents: Contents,
+    pub enqueued: u64,
+    pub oldest_age_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct ConnectionReport {
+    pub id: String,
+    pub protocol: Protocol,
+    pub address: Option<String>,
+    pub user: Option<String>,
+    pub client_id: Option<String>,
+    /// Epoch milliseconds.
+    pub opened: u64,
+    pub subscriptions: usize,
+    pub unacknowledged: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Peeked {
+    pub place: Place,
+    pub seq: Seq,
+    pub message: Arc<Message>,
+    pub failures: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, ToSchema)]
+pub struct Disposed {
+    pub count: u64,
+    /// Chosen for a replay, but left in the queue: they are no dead letters, or their origin has
+    /// gone or is closed to this user.
+    pub skipped: u64,
+}

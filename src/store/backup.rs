@@ -1,0 +1,65 @@
+//! Copies a store that is in use.
+//!
+//! Keys are copied in order, a page with each commit, and a commit's writes to keys that have been
+//! copied go to the copy too. So at the end the two are the same, and nothing has waited for long.
+
+use std::ops::ControlFlow;
+
+use super::{Key, Result, Store, Writes, key};
+
+const PAGE_BYTES: usize = 1 << 20;
+
+type Done = dyn FnOnce(Result<Box<dyn Store>>) + Send;
+
+pub struct Backup {
+    copy: Box<dyn Store>,
+    /// The keys below this have been copied.
+    next: Key,
+    done: Box<Done>,
+}
+
+/// What a commit means for the backup.
+pub struct Update {
+    copied: Writes,
+    bytes_ahead: usize,
+}
+
+impl Backup {
+    /// `copy` must be empty. A failure ends the backup, and not the broker.
+    pub fn new(copy: Box<dyn Store>, done: impl FnOnce(Result<Box<dyn Store>>) + Send + 'static) -> Self {
+        Self { copy, next: key::all().start, done: Box::new(done) }
+    }
+
+    pub(super) fn already_copied(&self, writes: &Writes) -> Update {
+        let copied = writes.range(..self.next.clone()).map(|(key, value)| (key.clone(), value.clone()));
+        let ahead = writes
+            .range(self.next.clone()..)
+            .filter_map(|(key, value)| Some(key.len() + value.as_ref()?.len()));
+        Update { copied: copied.collect(), bytes_ahead: ahead.sum() }
+    }
+
+    /// `None` once it has ended.
+    pub(super) fn advance(mut self, store: &dyn Store, update: Update) -> Option<Self> {
+        match self.copy_page(store, update) {
+            Ok(ControlFlow::Continue(())) => return Some(self),
+            result => (self.done)(result.map(|_| self.copy)),
+        }
+        None
+    }
+
+    fn copy_page(
+        &mut self,
+        store: &dyn Store,
+        Update { copied: mut writes, bytes_ahead }: Update,
+    ) -> Result<ControlFlow<()>> {
+        // A copy that read no more than is written ahead of it would never end.
+        let mut room = PAGE_BYTES + 2 * bytes_ahead;
+        store.scan(self.next.clone()..key::all().end, &mut |key, value| {
+            writes.insert(key.into(), Some(value.into()));
+            (self.next, room) = (key::after(key), room.saturating_sub(key.len() + value.len()));
+            Ok(if room > 0 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        })?;
+        self.copy.commit(writes)?;
+        Ok(if room > 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    }
+}

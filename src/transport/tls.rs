@@ -1,0 +1,110 @@
+//! Certificates and keys, from PEM files.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig, ServerConnection};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+const HAS_VERSIONS: &str = "ring has TLS 1.2 and 1.3";
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use {}: {problem}", path.display())]
+pub struct Error {
+    path: PathBuf,
+    problem: String,
+}
+
+#[expect(deprecated, reason = "the alternative, AWS-LC, is a far larger C library to build")]
+fn provider() -> Arc<CryptoProvider> {
+    ring::default_provider().into()
+}
+
+fn blame<E: ToString>(path: &Path) -> impl Fn(E) -> Error {
+    move |problem| Error { path: path.into(), problem: problem.to_string() }
+}
+
+/// A certificate chain and its key.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Identity {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
+
+pub fn acceptor(
+    identity: &Identity,
+    client_ca: Option<&Path>,
+    requires_certificate: bool,
+) -> Result<TlsAcceptor, Error> {
+    let verifier = match client_ca {
+        None => WebPkiClientVerifier::no_client_auth(),
+        Some(path) => {
+            let verifier = WebPkiClientVerifier::builder_with_provider(roots(path)?.into(), provider());
+            if requires_certificate { verifier } else { verifier.allow_unauthenticated() }
+                .build()
+                .map_err(blame(path))?
+        }
+    };
+    let config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .expect(HAS_VERSIONS)
+        .with_client_cert_verifier(verifier);
+    let config = config.with_single_cert(certificates(&identity.certificate)?, key(&identity.key)?);
+    Ok(Arc::new(config.map_err(blame(&identity.key))?).into())
+}
+
+/// Trusts the machine's authorities, unless `ca` names others.
+pub fn connector(ca: Option<&Path>, identity: Option<&Identity>) -> Result<TlsConnector, Error> {
+    let mut trusted = ca.map_or(Ok(RootCertStore::empty()), roots)?;
+    if ca.is_none() {
+        trusted.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    }
+    let config = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .expect(HAS_VERSIONS)
+        .with_root_certificates(trusted);
+    let config = match identity {
+        Some(identity) => config
+            .with_client_auth_cert(certificates(&identity.certificate)?, key(&identity.key)?)
+            .map_err(blame(&identity.key))?,
+        None => config.with_no_client_auth(),
+    };
+    Ok(Arc::new(config).into())
+}
+
+/// The common name of the certificate that the client has proved to be its own.
+pub fn client_name(connection: &ServerConnection) -> Option<Arc<str>> {
+    let (_, certificate) =
+        x509_parser::parse_x509_certificate(connection.peer_certificates()?.first()?).ok()?;
+    let [name] = certificate.subject().iter_common_name().collect::<Vec<_>>()[..] else { return None };
+    name.as_str().ok().map(Arc::from)
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
+    let chain: Vec<_> =
+        CertificateDer::pem_slice_iter(&read(path)?).collect::<Result<_, _>>().map_err(blame(path))?;
+    if chain.is_empty() { Err(blame(path)("it holds no certificate in PEM")) } else { Ok(chain) }
+}
+
+fn key(path: &Path) -> Result<PrivateKeyDer<'static>, Error> {
+    PrivateKeyDer::from_pem_slice(&read(path)?)
+        .map_err(|_| blame(path)("it holds no unencrypted private key in PEM"))
+}
+
+fn roots(path: &Path) -> Result<RootCertStore, Error> {
+    let mut roots = RootCertStore::empty();
+    certificates(path)?
+        .into_iter()
+        .try_for_each(|certificate| roots.add(certificate))
+        .map_err(blame(path))?;
+    Ok(roots)
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, Error> {
+    let bytes = std::fs::read(path).map_err(blame(path))?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).into())
+}

@@ -1,0 +1,149 @@
+//! The overview, and the lists of queues, subscriptions, topics and connections.
+
+use axum::Json;
+use axum::extract::Path;
+use axum::http::StatusCode;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::{queue_ref, report};
+use crate::model::{
+    Blame, ConnectionId, ConnectionReport, Listed, Order, Overview, Query, QueueDetail, QueueReport, Refusal,
+    Report, Serial, TopicReport,
+};
+use crate::web::failure::{Params, Problem};
+use crate::web::visit::Visitor;
+use crate::web::{App, Failure};
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(overview))
+        .routes(routes!(queues))
+        .routes(routes!(queue, delete_queue))
+        .routes(routes!(subscriptions))
+        .routes(routes!(topics))
+        .routes(routes!(connections))
+        .routes(routes!(close_connection))
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Resources {
+    pub memory_bytes: u64,
+    pub disk_bytes: u64,
+    pub disk_free_bytes: u64,
+}
+
+impl Resources {
+    pub fn now(app: &App) -> Self {
+        let (disk_bytes, disk_free_bytes) = app.data_dir.used_and_free().unwrap_or_default();
+        Self {
+            memory_bytes: memory_stats::memory_stats().map_or(0, |memory| memory.physical_mem as u64),
+            disk_bytes,
+            disk_free_bytes,
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct Status {
+    version: &'static str,
+    /// Who is asking. Null if the broker has no users.
+    user: Option<String>,
+    #[serde(flatten)]
+    overview: Overview,
+    #[serde(flatten)]
+    resources: Resources,
+}
+
+/// Totals, counters, memory and disk
+#[utoipa::path(get, path = "/overview", tag = "status", responses((status = OK, body = Status), (status = "4XX", body = Problem)))]
+async fn overview(visitor: Visitor) -> Result<Json<Status>, Failure> {
+    let overview = report!(visitor.order(Order::Overview).await?, Report::Overview(overview) => overview);
+    let user = visitor.peer.user.as_deref().map(Into::into);
+    Ok(Json(Status {
+        version: env!("CARGO_PKG_VERSION"),
+        user,
+        overview,
+        resources: Resources::now(&visitor.app),
+    }))
+}
+
+/// List queues
+#[utoipa::path(get, path = "/queues", tag = "status", params(Query), responses((status = OK, body = Listed<QueueReport>), (status = "4XX", body = Problem)))]
+async fn queues(
+    visitor: Visitor,
+    Params(query): Params<Query>,
+) -> Result<Json<Listed<QueueReport>>, Failure> {
+    Ok(report!(visitor.order(Order::Queues(query)).await?, Report::Queues(list) => Json(list)))
+}
+
+/// List the queues behind topic subscriptions
+#[utoipa::path(get, path = "/subscriptions", tag = "status", params(Query), responses((status = OK, body = Listed<QueueReport>), (status = "4XX", body = Problem)))]
+async fn subscriptions(
+    visitor: Visitor,
+    Params(query): Params<Query>,
+) -> Result<Json<Listed<QueueReport>>, Failure> {
+    Ok(report!(visitor.order(Order::Subscriptions(query)).await?, Report::Queues(list) => Json(list)))
+}
+
+/// List the topics and patterns that are subscribed to
+#[utoipa::path(get, path = "/topics", tag = "status", params(Query), responses((status = OK, body = Listed<TopicReport>), (status = "4XX", body = Problem)))]
+async fn topics(
+    visitor: Visitor,
+    Params(query): Params<Query>,
+) -> Result<Json<Listed<TopicReport>>, Failure> {
+    Ok(report!(visitor.order(Order::Topics(query)).await?, Report::Topics(list) => Json(list)))
+}
+
+/// List connections
+#[utoipa::path(get, path = "/connections", tag = "status", params(Query), responses((status = OK, body = Listed<ConnectionReport>), (status = "4XX", body = Problem)))]
+async fn connections(
+    visitor: Visitor,
+    Params(query): Params<Query>,
+) -> Result<Json<Listed<ConnectionReport>>, Failure> {
+    Ok(report!(visitor.order(Order::Connections(query)).await?, Report::Connections(list) => Json(list)))
+}
+
+#[derive(Deserialize, Serialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Which {
+    /// `/queue/NAME` or `/subscription/ID`.
+    queue: String,
+}
+
+/// One queue or subscription, with its consumers
+#[utoipa::path(get, path = "/queue", tag = "status", params(Which), responses((status = OK, body = QueueDetail), (status = "4XX", body = Problem)))]
+async fn queue(visitor: Visitor, Params(which): Params<Which>) -> Result<Json<QueueDetail>, Failure> {
+    Ok(
+        report!(visitor.order(Order::Queue(queue_ref(&which.queue)?)).await?, Report::Queue(detail) => Json(detail)),
+    )
+}
+
+/// Delete a queue or subscription that has no consumer, with its messages
+#[utoipa::path(delete, path = "/queue", tag = "status", params(Which), responses((status = NO_CONTENT), (status = "4XX", body = Problem)))]
+async fn delete_queue(visitor: Visitor, Params(which): Params<Which>) -> Result<StatusCode, Failure> {
+    visitor.act("delete a queue", &which, Order::DeleteQueue(queue_ref(&which.queue)?)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Close a connection
+///
+/// What it has not acknowledged returns to its queues, and is charged no attempt.
+#[utoipa::path(delete, path = "/connections/{id}", tag = "status", params(("id" = String, Path)), responses((status = NO_CONTENT), (status = "4XX", body = Problem)))]
+async fn close_connection(visitor: Visitor, Path(id): Path<String>) -> Result<StatusCode, Failure> {
+    let unknown = || {
+        Refusal::header("connection", &id, "does not exist", "Give an id from the list.")
+            .blaming(Blame::Missing)
+    };
+    visitor
+        .act(
+            "close a connection",
+            &id,
+            Order::CloseConnection(ConnectionId(Serial::parse(&id).ok_or_else(unknown)?)),
+        )
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,128 @@
+//! The admin API. Each request is one order to the broker.
+
+mod backup;
+mod jobs;
+mod lists;
+mod messages;
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::Serialize;
+use tracing::info;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+
+pub use self::lists::Resources;
+use super::App;
+use super::visit::Visitor;
+use crate::model::{Destination, Message, Order, Outcome, QueueId, QueueRef, Refusal, Serial, Timestamp};
+use crate::selector::Selector;
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .merge(lists::routes())
+        .merge(messages::routes())
+        .merge(jobs::routes())
+        .merge(backup::routes())
+}
+
+/// Gives an order, and matches the report that answers it.
+macro_rules! report {
+    ($outcome:expr, $pattern:pat => $value:expr) => {
+        match $outcome {
+            $crate::model::Outcome::Report(report) => match *report {
+                $pattern => $value,
+                _ => unreachable!("a report is of the kind that was ordered"),
+            },
+            _ => unreachable!("it was an order for a report"),
+        }
+    };
+}
+pub(super) use report;
+
+impl Visitor {
+    /// For an order that changes something. It is logged before it is given, since a part of it may
+    /// take effect even if the client then leaves.
+    async fn act(&self, action: &str, request: &impl Serialize, order: Order) -> Result<Outcome, Refusal> {
+        let user = self.peer.user.as_deref();
+        info!(user, action, request = %serde_json::json!(request), "admin action");
+        self.order(order)
+            .await
+            .inspect_err(|refusal| info!(user, action, reason = &*refusal.message, "refused an admin action"))
+    }
+}
+
+fn queue_ref(text: &str) -> Result<QueueRef, Refusal> {
+    let refuse = |problem: &dyn std::fmt::Display| {
+        Refusal::header(
+            "queue",
+            text,
+            problem,
+            "Give /queue/NAME, or the /subscription/ID that the list shows.",
+        )
+    };
+    if let Some(id) = text.strip_prefix("/subscription/") {
+        return Serial::parse(id)
+            .map(|id| QueueRef::Subscription(QueueId(id)))
+            .ok_or_else(|| refuse(&"is no subscription's id"));
+    }
+    match Destination::parse(text, None).map_err(|problem| refuse(&problem))? {
+        name if name.kind == crate::model::Kind::Queue => Ok(QueueRef::Name(name)),
+        _ => Err(refuse(&"is a topic, whose messages are in its subscriptions")),
+    }
+}
+
+fn selector(text: Option<&str>) -> Result<Option<std::sync::Arc<Selector>>, Refusal> {
+    let parse = |text| {
+        Selector::parse(text).map(Into::into).map_err(|error| {
+            Refusal::header("selector", text, error, "Write a condition such as: colour = 'red'")
+        })
+    };
+    text.map(parse).transpose()
+}
+
+fn instant(name: &str, text: &str) -> Result<Timestamp, Refusal> {
+    Timestamp::parse(text)
+        .map_err(|problem| Refusal::header(name, text, problem, "Give epoch milliseconds or RFC 3339."))
+}
+
+const DEFAULT_BODY_BYTES: usize = 1024;
+
+/// What a message and a job have in common. Times are epoch milliseconds.
+#[derive(Serialize, ToSchema)]
+struct Content {
+    destination: String,
+    timestamp: u64,
+    expires: Option<u64>,
+    priority: u8,
+    persistent: bool,
+    headers: BTreeMap<String, String>,
+    /// Of the whole body.
+    body_bytes: usize,
+    /// Its start, up to the `body_bytes` of the request.
+    body: String,
+    /// `text`, or `base64` if the body is not UTF-8.
+    encoding: &'static str,
+}
+
+impl Content {
+    fn of(message: &Message, body_bytes: usize) -> Self {
+        let (body, encoding) = match str::from_utf8(&message.body) {
+            Ok(text) => (text[..text.floor_char_boundary(body_bytes)].into(), "text"),
+            Err(_) => (BASE64_STANDARD.encode(&message.body[..body_bytes.min(message.body.len())]), "base64"),
+        };
+        Self {
+            destination: crate::model::join(message.destinations()),
+            timestamp: message.timestamp.millis(),
+            expires: message.expires.map(Timestamp::millis),
+            priority: message.priority,
+            persistent: message.is_persistent(),
+            headers: message.headers.iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            body_bytes: message.body.len(),
+            body,
+            encoding,
+        }
+    }
+}

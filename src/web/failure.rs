@@ -1,0 +1,99 @@
+//! A refusal as an HTTP response, and extractors that fail with one.
+
+use axum::Json;
+use axum::extract::{FromRequest, FromRequestParts, Query, Request};
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::model::{Blame, Refusal};
+
+pub struct Failure {
+    status: StatusCode,
+    refusal: Refusal,
+    /// Makes a browser ask for a password.
+    challenges: bool,
+}
+
+/// The body of every response that is no success.
+#[derive(Serialize, utoipa::ToSchema)]
+pub struct Problem {
+    error: String,
+    advice: String,
+}
+
+impl Failure {
+    pub fn new(status: StatusCode, message: impl std::fmt::Display, advice: &str) -> Self {
+        Self { status, refusal: Refusal::new(message, advice), challenges: false }
+    }
+
+    pub fn unknown_user(message: &str, challenges: bool) -> Self {
+        Self {
+            challenges,
+            ..Self::new(
+                StatusCode::UNAUTHORIZED,
+                message,
+                "Give a user's name and password by HTTP Basic authentication.",
+            )
+        }
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        let status = match refusal.blame {
+            Blame::Request => StatusCode::BAD_REQUEST,
+            Blame::Size => StatusCode::PAYLOAD_TOO_LARGE,
+            Blame::Rights => StatusCode::FORBIDDEN,
+            Blame::Missing => StatusCode::NOT_FOUND,
+            Blame::State => StatusCode::CONFLICT,
+            Blame::Broker => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self { status, refusal, challenges: false }
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let problem = Problem { error: self.refusal.message.into(), advice: self.refusal.advice.into() };
+        let mut response = (self.status, Json(problem)).into_response();
+        if self.challenges {
+            response.headers_mut().insert(
+                header::WWW_AUTHENTICATE,
+                HeaderValue::from_static("Basic realm=\"stompede\", charset=\"UTF-8\""),
+            );
+        }
+        response
+    }
+}
+
+const SEE_API: &str = "/api/openapi.json describes each request.";
+
+/// The query string.
+pub struct Params<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        let query = Query::try_from_uri(&parts.uri)
+            .map_err(|error| Failure::new(error.status(), error.body_text(), SEE_API))?;
+        Ok(Self(query.0))
+    }
+}
+
+/// A body in JSON.
+pub struct Payload<T>(pub T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Payload<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Failure> {
+        let json = Json::from_request(request, state)
+            .await
+            .map_err(|error| Failure::new(error.status(), error.body_text(), SEE_API))?;
+        Ok(Self(json.0))
+    }
+}

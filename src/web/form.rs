@@ -1,0 +1,109 @@
+//! The parameters of a query string or a form.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use percent_encoding::percent_decode;
+
+use crate::model::{Headers, Limits, Refusal, parse_duration};
+
+#[derive(Default)]
+pub struct Parameters {
+    /// It may be any bytes, where the others are text.
+    pub body: Option<Bytes>,
+    others: Vec<(String, String)>,
+    bytes: usize,
+}
+
+impl Parameters {
+    pub fn from_query(query: Option<&str>, limits: Limits) -> Result<Self, Refusal> {
+        let mut parameters = Self::default();
+        parameters.read(query.unwrap_or_default().as_bytes(), limits).map(|()| parameters)
+    }
+
+    /// Returns what is left as the raw body. `curl -d` calls any text a form, so one with no `body`
+    /// field is itself the message.
+    pub fn absorb_form(&mut self, form: Bytes, limits: Limits) -> Result<Bytes, Refusal> {
+        if self.body.is_none() && fields(&form).all(|(name, _)| name != b"body") {
+            return Ok(form);
+        }
+        self.read(&form, limits).map(|()| Bytes::new())
+    }
+
+    fn read(&mut self, encoded: &[u8], limits: Limits) -> Result<(), Refusal> {
+        for (name, value) in fields(encoded) {
+            if name == b"body" {
+                if self.body.replace(decode(value).into()).is_some() {
+                    return Err(Refusal::new("there are two body parameters", "Give only one."));
+                }
+                continue;
+            }
+            self.push(decode(name), decode(value), limits)?;
+        }
+        Ok(())
+    }
+
+    pub fn push(&mut self, name: Vec<u8>, value: Vec<u8>, limits: Limits) -> Result<(), Refusal> {
+        self.bytes += name.len() + value.len();
+        if self.bytes > limits.header_bytes {
+            return Err(Refusal::limit(
+                "the headers are",
+                "header_bytes",
+                format_args!("{} bytes", limits.header_bytes),
+            ));
+        }
+        if self.others.len() >= limits.header_lines {
+            return Err(Refusal::limit("the headers are", "header_lines", limits.header_lines));
+        }
+        let text = |bytes| String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+        let unfit = || {
+            Refusal::header(
+                "the header",
+                &String::from_utf8_lossy(&name),
+                "is not UTF-8, or has a NUL",
+                "A header is text.",
+            )
+        };
+        self.others.push(text(name.clone()).zip(text(value)).ok_or_else(unfit)?);
+        Ok(())
+    }
+
+    pub fn peek(&self, name: &str) -> Option<&str> {
+        self.others.iter().find(|(other, _)| other == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn take(&mut self, name: &str) -> Option<String> {
+        self.others
+            .extract_if(.., |(other, _)| other == name)
+            .map(|(_, value)| value)
+            .reduce(|first, _| first)
+    }
+
+    pub fn duration(&mut self, name: &str) -> Result<Option<Duration>, Refusal> {
+        let parse = |text: String| {
+            parse_duration(&text).map_err(|problem| {
+                Refusal::header(name, &text, problem, "Give milliseconds, or a text such as 30s.")
+            })
+        };
+        self.take(name).map(parse).transpose()
+    }
+
+    pub fn add_to(self, headers: &mut Headers) {
+        self.others
+            .iter()
+            .filter(|(name, _)| !name.is_empty())
+            .for_each(|(name, value)| headers.push(name, value));
+    }
+}
+
+fn fields(encoded: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    encoded.split(|&byte| byte == b'&').filter(|field| !field.is_empty()).map(|field| {
+        memchr::memchr(b'=', field)
+            .map_or((field, &[][..]), |equals| (&field[..equals], &field[equals + 1..]))
+    })
+}
+
+fn decode(encoded: &[u8]) -> Vec<u8> {
+    let spaced: Vec<_> = encoded.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
+    percent_decode(&spaced).collect()
+}

@@ -1,0 +1,117 @@
+//! Keeps pages from other sites away from the broker, and what it serves from running as a page.
+
+use std::net::IpAddr;
+
+use axum::Extension;
+use axum::extract::{Request, State};
+use axum::http::header::{self, HeaderName};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use tracing::warn;
+
+use super::{App, Failure};
+use crate::model::{Blame, Refusal};
+use crate::transport::Caller;
+
+const ADVICE: &str =
+    "If that site is yours, add its origin to allowed_origins in the broker's configuration.";
+
+pub async fn check_origin(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let access = app.context.access();
+    let headers = request.headers();
+    let is_allowed = |origin: &&HeaderValue| {
+        access.allowed_origins.iter().any(|allowed| allowed.as_bytes() == origin.as_bytes())
+    };
+    let guest = headers.get(header::ORIGIN).filter(is_allowed).cloned();
+    // Elsewhere there are users, whose logins a browser does not hand to another name.
+    let host = if caller.came_to_loopback { check_host(headers, &access.allowed_origins) } else { Ok(()) };
+    if let Err(refusal) = host.and_then(|()| if guest.is_some() { Ok(()) } else { check_site(&request) }) {
+        warn!(reason = &*refusal.message, "refused an HTTP request");
+        return Failure::from(refusal.blaming(Blame::Rights)).into_response();
+    }
+    let Some(guest) = guest else { return next.run(request).await };
+
+    let asked_headers = headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
+    let mut response = if request.method() == Method::OPTIONS {
+        StatusCode::NO_CONTENT.into_response()
+    } else {
+        next.run(request).await
+    };
+    response.headers_mut().extend([
+        (header::ACCESS_CONTROL_ALLOW_ORIGIN, guest),
+        (header::ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static("GET, POST, DELETE")),
+        (
+            header::ACCESS_CONTROL_ALLOW_HEADERS,
+            asked_headers.unwrap_or(HeaderValue::from_static("authorization")),
+        ),
+        (header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("*")),
+    ]);
+    response
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<std::borrow::Cow<'a, str>> {
+    headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()))
+}
+
+/// Another site can point a name of its own at 127.0.0.1, and its pages are then of the same origin.
+fn check_host(headers: &HeaderMap, allowed_origins: &[String]) -> Result<(), Refusal> {
+    let Some(host) = text(headers, "host") else { return Ok(()) };
+    let name_in = |authority: &str| {
+        authority.parse::<Authority>().ok().map(|authority| authority.host().to_ascii_lowercase())
+    };
+    let is_ours = name_in(&host).is_some_and(|name| {
+        name == "localhost"
+            || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+            || allowed_origins.iter().any(|origin| name_in(authority_of(origin)).as_ref() == Some(&name))
+    });
+    if is_ours { Ok(()) } else { Err(Refusal::header("Host", &host, "is not a name of this broker", ADVICE)) }
+}
+
+fn check_site(request: &Request) -> Result<(), Refusal> {
+    let headers = request.headers();
+    let (host, site) = (text(headers, "host").unwrap_or_default(), text(headers, "sec-fetch-site"));
+    // A link may lead to the console, which does nothing by itself.
+    if request.method() == Method::GET && request.uri().path() == "/" {
+        return Ok(());
+    }
+    if let Some(site) = site.as_ref().filter(|site| !matches!(site.as_ref(), "same-origin" | "none")) {
+        return Err(match text(headers, "origin") {
+            Some(origin) => Refusal::header("Origin", &origin, "is another site", ADVICE),
+            None => {
+                Refusal::header("Sec-Fetch-Site", site, "says that another site made this request", ADVICE)
+            }
+        });
+    }
+    // Browsers send Sec-Fetch-Site only to localhost and by HTTPS, and Origin not with every GET.
+    let source = ["Origin", "Referer"].into_iter().find_map(|name| Some((name, text(headers, name)?)));
+    match source {
+        Some((name, url)) if !authority_of(&url).eq_ignore_ascii_case(&host) => {
+            Err(Refusal::header(name, &url, "is another site", ADVICE))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn authority_of(url: &str) -> &str {
+    url.split('/').nth(2).unwrap_or(url)
+}
+
+/// The console replaces the policy with one of its own.
+pub async fn harden(mut response: Response) -> Response {
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'; frame-ancestors 'none'"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+        (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}

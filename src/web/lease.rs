@@ -1,0 +1,126 @@
+//! Messages that a REST client holds until it settles them. One whose lease runs out counts as
+//! having lost its connection.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use axum::extract::{Path, RawQuery};
+use axum::http::StatusCode;
+use tokio::sync::oneshot;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::failure::Problem;
+use super::form::Parameters;
+use super::visit::{Visit, Visitor};
+use super::{App, Failure};
+use crate::model::{Blame, Delivery, Limits, Refusal};
+use crate::stomp::{Command, Frame};
+
+#[derive(Default)]
+pub struct Leases(Mutex<HashMap<String, Lease>>);
+
+struct Lease {
+    user: Option<Arc<str>>,
+    bytes: usize,
+    /// Asks the task that keeps the connection open to hand it over.
+    claim: oneshot::Sender<oneshot::Sender<Visit>>,
+}
+
+impl Leases {
+    fn all(&self) -> MutexGuard<'_, HashMap<String, Lease>> {
+        self.0.lock().expect("nothing panics with the lock")
+    }
+
+    /// All leases together have the limits of one connection.
+    pub fn check_room(&self, limits: Limits) -> Result<(), Refusal> {
+        let leases = self.all();
+        let refusal = if leases.len() >= limits.subscriptions {
+            Refusal::limit("the open leases are", "subscriptions", limits.subscriptions)
+        } else if leases.values().map(|lease| lease.bytes).sum::<usize>() >= limits.unacknowledged {
+            Refusal::limit(
+                "the open leases are",
+                "unacknowledged",
+                format_args!("{} bytes", limits.unacknowledged),
+            )
+        } else {
+            return Ok(());
+        };
+        Err(refusal.blaming(Blame::State))
+    }
+
+    /// Returns its id, which is the delivery's `ack`.
+    pub fn grant(&self, visitor: &Visitor, mut visit: Visit, delivery: &Delivery, term: Duration) -> String {
+        let id = format!("{}.{}", delivery.message.id.0, delivery.tag);
+        let (claim, claimed) = oneshot::channel();
+        self.all().insert(
+            id.clone(),
+            Lease { user: visitor.peer.user.clone(), bytes: delivery.message.size(), claim },
+        );
+        let (app, key) = (visitor.app.clone(), id.clone());
+        tokio::spawn(async move {
+            tokio::select! {
+                Ok(claimant) = claimed => drop(claimant.send(visit)),
+                _ = tokio::time::timeout(term, visit.message()) => drop(app.leases.all().remove(&key)),
+            }
+        });
+        id
+    }
+
+    async fn claim(&self, id: &str, visitor: &Visitor) -> Option<Visit> {
+        let lease = {
+            let mut leases = self.all();
+            leases.get(id).filter(|lease| lease.user == visitor.peer.user)?;
+            leases.remove(id)?
+        };
+        let (claimant, visit) = oneshot::channel();
+        lease.claim.send(claimant).ok()?;
+        visit.await.ok()
+    }
+}
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(ack)).routes(routes!(nack))
+}
+
+/// Acknowledge a leased message
+#[utoipa::path(
+    post, path = "/api/lease/{id}/ack", tag = "messaging", params(("id" = String, Path)),
+    responses((status = NO_CONTENT, description = "It is synced"), (status = "4XX", body = Problem)),
+)]
+async fn ack(visitor: Visitor, Path(id): Path<String>) -> Result<StatusCode, Failure> {
+    settle(&visitor, &id, Frame::new(Command::Ack)).await
+}
+
+/// Have a leased message retried
+///
+/// Parameters become headers of the NACK, such as `redelivery-delay`, `requeue` and `reason`.
+#[utoipa::path(
+    post, path = "/api/lease/{id}/nack", tag = "messaging", params(("id" = String, Path)),
+    responses((status = NO_CONTENT, description = "It is synced"), (status = "4XX", body = Problem)),
+)]
+async fn nack(
+    visitor: Visitor,
+    Path(id): Path<String>,
+    RawQuery(query): RawQuery,
+) -> Result<StatusCode, Failure> {
+    let mut frame = Frame::new(Command::Nack);
+    Parameters::from_query(query.as_deref(), visitor.app.context.limits)?.add_to(&mut frame.headers);
+    settle(&visitor, &id, frame).await
+}
+
+async fn settle(visitor: &Visitor, id: &str, mut frame: Frame) -> Result<StatusCode, Failure> {
+    let mut visit = visitor.app.leases.claim(id, visitor).await.ok_or_else(|| {
+        Refusal::header(
+            "lease",
+            id,
+            "has ended, or is not yours",
+            "If it ran out, the message will be delivered again.",
+        )
+        .blaming(Blame::Missing)
+    })?;
+    frame.headers.set("id", id);
+    visit.request(visit.translate(frame)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

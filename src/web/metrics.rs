@@ -1,0 +1,146 @@
+//! `/metrics`, for Prometheus.
+
+use axum::http::header;
+use axum::response::IntoResponse;
+use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
+
+use super::Failure;
+use super::admin::{Resources, report};
+use super::visit::Visitor;
+use crate::model::{Counters, Listed, Order, Overview, QueueReport, Report};
+
+/// Each label value is a series that Prometheus keeps, so only the fullest queues get one.
+const LABELLED_QUEUES: usize = 1000;
+
+pub async fn scrape(visitor: Visitor) -> Result<impl IntoResponse, Failure> {
+    let outcome = visitor.order(Order::Metrics(LABELLED_QUEUES)).await?;
+    let (overview, queues) = report!(outcome, Report::Metrics(overview, queues) => (overview, queues));
+    let metrics = Metrics::default();
+    metrics.add_totals(&overview, &Resources::now(&visitor.app), &queues);
+    metrics.add_queues(&queues.items);
+    let text = TextEncoder::new()
+        .encode_to_string(&metrics.0.gather())
+        .expect("each family has a name and a sample");
+    Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
+}
+
+#[derive(Default)]
+struct Metrics(Registry);
+
+impl Metrics {
+    /// It is a counter if its name ends in `_total`.
+    fn add<const N: usize>(
+        &self,
+        name: &str,
+        help: &str,
+        labels: [&str; N],
+        samples: impl IntoIterator<Item = ([String; N], f64)>,
+    ) {
+        let options = Opts::new(format!("stompede_{name}"), help);
+        let registered = if name.ends_with("_total") {
+            CounterVec::new(options, &labels).and_then(|family| {
+                samples
+                    .into_iter()
+                    .for_each(|(labels, value)| family.with_label_values(&labels).inc_by(value));
+                self.0.register(Box::new(family))
+            })
+        } else {
+            GaugeVec::new(options, &labels).and_then(|family| {
+                samples.into_iter().for_each(|(labels, value)| family.with_label_values(&labels).add(value));
+                self.0.register(Box::new(family))
+            })
+        };
+        registered.expect("the names are valid and distinct");
+    }
+
+    fn add_totals(&self, overview: &Overview, resources: &Resources, queues: &Listed<QueueReport>) {
+        let Overview { contents, counters, .. } = overview;
+        for (name, help, value) in [
+            ("start_time_seconds", "When the broker started", overview.started / 1000),
+            ("connections", "Open connections", overview.connections as u64),
+            ("consumers", "Attached subscriptions", overview.consumers as u64),
+            ("queues", "Named queues", overview.queues as u64),
+            (
+                "unlabelled_queues",
+                "Queues that have no series of their own, being past the bound",
+                (queues.total - queues.items.len()) as u64,
+            ),
+            ("jobs", "Scheduled jobs", overview.jobs),
+            ("messages", "Messages that are not yet acknowledged", contents.size),
+            ("message_bytes", "The size of those messages", contents.bytes),
+            ("in_flight_messages", "Messages that are out with a consumer", contents.in_flight),
+            ("retries", "Messages that wait for another attempt", contents.retries),
+            ("dead_letters", "Messages in queues that hold dead letters", overview.dead_letters),
+            ("memory_bytes", "Resident memory", resources.memory_bytes),
+            ("disk_bytes", "What the store takes on disk", resources.disk_bytes),
+            ("disk_free_bytes", "Free space on the store's volume", resources.disk_free_bytes),
+            ("enqueued_total", "Messages put in a queue or subscription", counters.enqueued),
+            ("acknowledged_total", "Messages acknowledged", counters.acknowledged),
+            ("failed_total", "Deliveries that ended in a NACK or a lost connection", counters.failed),
+            ("dead_lettered_total", "Messages moved to a dead-letter queue", counters.dead_lettered),
+            ("stale_acks_total", "ACKs and NACKs that named nothing outstanding", counters.stale_acks),
+            ("jobs_removed_total", "Jobs removed before their end", counters.jobs_removed),
+        ] {
+            self.add(name, help, [], [([], value as f64)]);
+        }
+        let Counters {
+            expired, unrouted, discarded, duplicates, replaced, dropped, filtered, deleted, ..
+        } = *counters;
+        let reasons = [
+            ("expired", expired),
+            ("unrouted", unrouted),
+            ("discarded", discarded),
+            ("duplicate", duplicates),
+            ("replaced", replaced),
+            ("dropped", dropped),
+            ("filtered", filtered),
+            ("deleted", deleted),
+        ];
+        let samples = reasons.map(|(reason, count)| ([reason.into()], count as f64));
+        self.add("removed_total", "Messages removed without being delivered", ["reason"], samples);
+    }
+
+    fn add_queues(&self, queues: &[QueueReport]) {
+        type Figure = fn(&QueueReport) -> f64;
+        let figures: [(&str, &str, Figure); 11] = [
+            ("queue_messages", "Messages that are not yet acknowledged", |queue| queue.contents.size as f64),
+            ("queue_bytes", "The size of those messages", |queue| queue.contents.bytes as f64),
+            ("queue_in_flight_messages", "Messages that are out with a consumer", |queue| {
+                queue.contents.in_flight as f64
+            }),
+            ("queue_retries", "Messages that wait for another attempt", |queue| {
+                queue.contents.retries as f64
+            }),
+            ("queue_consumers", "Attached subscriptions", |queue| queue.consumers as f64),
+            ("queue_holds_dead_letters", "1 if the queue holds dead letters", |queue| {
+                queue.holds_dead_letters.into()
+            }),
+            ("queue_oldest_age_seconds", "How long the oldest waiting message has waited", |queue| {
+                queue.oldest_age_ms.unwrap_or(0) as f64 / 1000.0
+            }),
+            ("queue_enqueued_total", "Messages put in the queue", |queue| queue.enqueued as f64),
+            ("queue_acknowledged_total", "Messages acknowledged", |queue| queue.acknowledged as f64),
+            ("queue_failed_total", "Deliveries that ended in a NACK or a lost connection", |queue| {
+                queue.failed as f64
+            }),
+            ("queue_dead_lettered_total", "Messages moved to a dead-letter queue", |queue| {
+                queue.dead_lettered as f64
+            }),
+        ];
+        for (name, help, figure) in figures {
+            self.add(
+                name,
+                help,
+                ["destination", "subscription"],
+                queues.iter().map(|queue| (labels(queue), figure(queue))),
+            );
+        }
+    }
+}
+
+fn labels(queue: &QueueReport) -> [String; 2] {
+    let Some(subscription) = &queue.subscription else { return [queue.queue.clone(), String::new()] };
+    let names: Vec<_> =
+        [&subscription.client_id, &subscription.name].into_iter().flatten().map(String::as_str).collect();
+    [subscription.topics.clone(), names.join(":")]
+}

@@ -1,0 +1,147 @@
+//! HTTP: REST messaging, the WebSocket upgrade, the admin API, the console and metrics.
+//!
+//! Each request that reaches the broker is a connection of its own there, under the user's rights.
+
+mod admin;
+mod console;
+mod failure;
+mod form;
+mod guard;
+mod lease;
+mod metrics;
+mod rest;
+mod upgrade;
+mod visit;
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::StatusCode;
+use axum::routing::{any, get};
+use axum::{Extension, Json, Router, middleware};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tracing::debug;
+use utoipa::OpenApi;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa_axum::router::OpenApiRouter;
+
+use self::failure::Failure;
+use self::lease::Leases;
+use crate::data_dir::DataDir;
+use crate::transport::{Caller, Context, Stream, out_of_patience};
+
+/// hyper takes no smaller buffer.
+const LEAST_HEAD_BYTES: usize = 8192;
+
+/// What the handlers share.
+struct Shared {
+    context: Arc<Context>,
+    data_dir: DataDir,
+    leases: Leases,
+    /// There is room for one backup at a time.
+    backup: Arc<tokio::sync::Mutex<()>>,
+}
+
+type App = Arc<Shared>;
+
+#[derive(OpenApi)]
+#[openapi(info(title = "stompede", description = "REST messaging and the admin API"), security(("login" = [])), components(schemas(failure::Problem)))]
+struct Api;
+
+#[derive(Clone)]
+pub struct Site {
+    router: Router,
+    context: Arc<Context>,
+}
+
+impl Site {
+    pub fn new(context: Arc<Context>, data_dir: DataDir) -> Self {
+        let app = Arc::new(Shared {
+            context: context.clone(),
+            data_dir,
+            leases: Leases::default(),
+            backup: Arc::default(),
+        });
+        let api = OpenApiRouter::with_openapi(Api::openapi())
+            .merge(rest::routes())
+            .merge(lease::routes())
+            .nest("/api/admin", admin::routes());
+        let (api, mut description) = api.split_for_parts();
+        let login = SecurityScheme::Http(Http::new(HttpAuthScheme::Basic));
+        description.components.get_or_insert_default().add_security_scheme("login", login);
+        // OpenAPI has no way to say that a parameter may hold slashes.
+        description.paths.paths =
+            description.paths.paths.into_iter().map(|(path, item)| (path.replace("{*", "{"), item)).collect();
+
+        let router = api
+            .route("/api/openapi.json", get(Json(description)))
+            .route("/metrics", get(metrics::scrape))
+            .route("/ws", any(upgrade::to_websocket))
+            .route("/stomp", any(upgrade::to_websocket))
+            .merge(console::routes())
+            .fallback(async || {
+                Failure::new(
+                    StatusCode::NOT_FOUND,
+                    "there is nothing at this path",
+                    "/api/openapi.json lists the paths.",
+                )
+            })
+            .layer(middleware::from_fn_with_state(app.clone(), guard::check_origin))
+            // A probe may name the broker in any way, and learns nothing.
+            .route("/healthz", get(health))
+            .route("/readyz", get(readiness))
+            .layer(middleware::map_response(guard::harden))
+            .layer(DefaultBodyLimit::max(context.limits.body.saturating_add(context.limits.header_bytes)))
+            .with_state(app);
+        Self { router, context }
+    }
+
+    /// Generic and boxed, because rustc cannot show that hyper's future is `Send` around a boxed socket.
+    pub fn serve(
+        self,
+        socket: impl Stream + Send + Unpin + 'static,
+        caller: Caller,
+    ) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+        Box::pin(async move {
+            let limits = self.context.limits;
+            let service =
+                TowerToHyperService::new(tower_layer::Layer::layer(&Extension(caller), self.router));
+            let connection = http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(limits.connect_time)
+                .max_buf_size(limits.header_bytes.max(LEAST_HEAD_BYTES))
+                .max_headers(limits.header_lines)
+                .serve_connection(TokioIo::new(socket), service)
+                .with_upgrades();
+            let mut connection = std::pin::pin!(connection);
+            let result = match self.context.stopping.run_until_cancelled(&mut connection).await {
+                Some(result) => result,
+                None => {
+                    connection.as_mut().graceful_shutdown();
+                    tokio::select! {
+                        result = connection => result,
+                        () = out_of_patience(&self.context.stopping) => Ok(()),
+                    }
+                }
+            };
+            if let Err(error) = result {
+                debug!(%error, "an HTTP connection failed");
+            }
+        })
+    }
+}
+
+async fn health() -> &'static str {
+    "ok\n"
+}
+
+async fn readiness(State(app): State<App>) -> (StatusCode, &'static str) {
+    if app.context.engine.is_healthy().await {
+        (StatusCode::OK, "ready\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "not ready\n")
+    }
+}

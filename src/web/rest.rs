@@ -1,0 +1,322 @@
+//! ActiveMQ's REST messaging. A request becomes a STOMP frame, and so has the same rules.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{Path, RawQuery};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use percent_encoding::{CONTROLS, percent_encode};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::failure::Problem;
+use super::form::Parameters;
+use super::visit::{Visit, Visitor};
+use super::{App, Failure};
+use crate::model::{Action, Delivery, Limits, Outcome, Protocol, Refusal, Step, Ticket, Timestamp, Verdict};
+use crate::stomp::{Command, Frame};
+
+const DEFAULT_READ_TIMEOUT: Duration = Duration::from_secs(20);
+/// Even a message that is there may have to be read from disk.
+const LEAST_READ_TIMEOUT: Duration = Duration::from_millis(100);
+const CHUNK_BYTES: usize = 64 << 10;
+
+/// The name of the durable subscription that a `clientId` has to a topic starts with this.
+const DURABLE_PREFIX: &str = "rest ";
+
+/// A message's header with such a name, or such a start, would mean something to a browser or a proxy.
+const HTTP_NAMES: [&str; 33] = [
+    "accept-",
+    "access-control-",
+    "age",
+    "alt-svc",
+    "cache-control",
+    "clear-site-data",
+    "connection",
+    "content-",
+    "cross-origin-",
+    "date",
+    "keep-alive",
+    "lease-id",
+    "link",
+    "location",
+    "nel",
+    "permissions-policy",
+    "proxy-",
+    "refresh",
+    "report-",
+    "reporting-",
+    "service-worker-",
+    "set-",
+    "speculation-rules",
+    "strict-transport-security",
+    "surrogate-",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+    "www-authenticate",
+    "x-accel-",
+    "x-content-",
+    "x-sendfile",
+];
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(send, receive))
+}
+
+/// Send a message
+///
+/// Any other parameter becomes a header, such as `AMQ_SCHEDULED_DELAY`. The answer comes once the message is synced.
+#[utoipa::path(
+    post, path = "/api/message/{*name}", tag = "messaging",
+    params(("name" = String, Path), ("type" = Option<String>, Query, description = "queue (the default) or topic")),
+    request_body(content = String, description = "The body, or a form with a `body` field", content_type = "*/*"),
+    responses((status = OK, description = "Its id is in the header `messageID`", body = String), (status = "4XX", body = Problem)),
+)]
+async fn send(
+    visitor: Visitor,
+    Path(name): Path<String>,
+    RawQuery(query): RawQuery,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, Failure> {
+    let limits = visitor.app.context.limits;
+    let mut parameters = Parameters::from_query(query.as_deref(), limits)?;
+    let mut content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let mut body = read_body(body, &headers, limits).await?;
+    if content_type
+        .take_if(|media| media.to_ascii_lowercase().starts_with("application/x-www-form-urlencoded"))
+        .is_some()
+    {
+        body = parameters.absorb_form(body, limits)?;
+    }
+    let destination = destination(&name, &mut parameters)?;
+    if parameters.peek("action") == Some("unsubscribe") && body.is_empty() && parameters.body.is_none() {
+        return unsubscribe(&visitor, &destination, parameters).await;
+    }
+    let body = match parameters.body.take() {
+        Some(_) if !body.is_empty() => {
+            return Err(Refusal::new("there is both a body and a body parameter", "Give only one.").into());
+        }
+        given => given.unwrap_or(body),
+    };
+
+    let mut frame = Frame::new(Command::Send).with("destination", &destination);
+    if str::from_utf8(&body).is_err() {
+        frame.headers.push("content-length", &body.len().to_string());
+    }
+    if let Some(lifetime) = parameters.take("JMSTimeToLive").filter(|lifetime| lifetime != "0") {
+        frame.headers.push("expiration", &lifetime);
+    }
+    parameters.add_to(&mut frame.headers);
+    content_type.into_iter().for_each(|media| frame.headers.push("content-type", media));
+    let mut visit = visitor.visit(Protocol::Internal, None);
+    let ids = match visit.request(visit.translate(Frame { body, ..frame })).await? {
+        Outcome::Sent(id) => vec![("messageID", id.0.to_string())],
+        Outcome::Scheduled(job) => {
+            vec![("messageID", job.0.to_string()), ("scheduledJobId", job.0.to_string())]
+        }
+        Outcome::Jobs(count) => vec![("job-count", count.to_string())],
+        Outcome::Done | Outcome::Report(_) => Vec::new(),
+    };
+    let mut response = "Message sent".into_response();
+    ids.iter().for_each(|(name, value)| add_header(response.headers_mut(), name, value));
+    Ok(response)
+}
+
+async fn read_body(body: Body, headers: &HeaderMap, limits: Limits) -> Result<Bytes, Refusal> {
+    let too_large = || Refusal::limit("the body is", "body", format_args!("{} bytes", limits.body));
+    let declared =
+        headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
+    if declared.is_some_and(|length| length > limits.body) {
+        return Err(too_large());
+    }
+    match Limited::new(body, limits.body).collect().await {
+        // A copy, since a slice would pin the connection's buffer while it waits in a queue.
+        Ok(collected) => Ok(Bytes::copy_from_slice(&collected.to_bytes())),
+        Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
+        Err(error) => Err(Refusal::new(format_args!("the body cannot be read: {error}"), "Send it again.")),
+    }
+}
+
+/// As STOMP writes it.
+fn destination(name: &str, parameters: &mut Parameters) -> Result<String, Refusal> {
+    let (mut kind, mut name) = (parameters.take("type").unwrap_or("queue".into()), name.replace('/', "."));
+    if let Some(uri) = parameters.take("destination") {
+        let (scheme, rest) = uri.split_once("://").unwrap_or((&kind, &uri));
+        (kind, name) = (scheme.into(), rest.into());
+    }
+    let kind = kind.trim().to_ascii_lowercase();
+    if !matches!(&*kind, "queue" | "topic") {
+        return Err(Refusal::header(
+            "type",
+            &kind,
+            "is neither queue nor topic",
+            "For a header named type, write JMSType.",
+        ));
+    }
+    if name.contains(['\0', '?']) {
+        return Err(Refusal::header(
+            "destination",
+            &name,
+            "has a character that no name can have",
+            "Leave out the ? or NUL.",
+        ));
+    }
+    Ok(name.split(',').map(|member| format!("/{kind}/{}", member.trim())).collect::<Vec<_>>().join(","))
+}
+
+async fn unsubscribe(
+    visitor: &Visitor,
+    destination: &str,
+    mut parameters: Parameters,
+) -> Result<Response, Failure> {
+    if destination.starts_with("/topic/") {
+        let mut visit = visitor.visit(Protocol::Internal, parameters.take("clientId").map(Into::into));
+        let frame = Frame::new(Command::Unsubscribe)
+            .with("durable-subscription-name", &format!("{DURABLE_PREFIX}{destination}"));
+        visit.request(visit.translate(frame)).await?;
+    }
+    Ok(StatusCode::OK.into_response())
+}
+
+/// Receive a message
+///
+/// Any other parameter becomes a header of the SUBSCRIBE, such as `selector`.
+#[utoipa::path(
+    method(get, delete), path = "/api/message/{*name}", tag = "messaging",
+    params(
+        ("name" = String, Path),
+        ("type" = Option<String>, Query, description = "queue (the default) or topic"),
+        ("readTimeout" = Option<String>, Query, description = "How long to wait; by default 20000 milliseconds"),
+        ("lease" = Option<String>, Query, description = "Holds the message this long, for an ACK or NACK by the header `lease-id`"),
+        ("clientId" = Option<String>, Query, description = "On a topic, collects messages between requests"),
+    ),
+    responses(
+        (status = OK, description = "The body, with the message's headers", body = String, content_type = "*/*"),
+        (status = NO_CONTENT, description = "None came in time"),
+        (status = "4XX", body = Problem),
+    ),
+)]
+async fn receive(
+    visitor: Visitor,
+    method: Method,
+    Path(name): Path<String>,
+    RawQuery(query): RawQuery,
+    headers: HeaderMap,
+) -> Result<Response, Failure> {
+    if method == Method::HEAD {
+        return Err(Failure::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "HEAD would take a message and drop its body",
+            "Use GET.",
+        ));
+    }
+    let mut parameters = Parameters::from_query(query.as_deref(), visitor.app.context.limits)?;
+    let destination = destination(&name, &mut parameters)?;
+    let patience =
+        parameters.duration("readTimeout")?.unwrap_or(DEFAULT_READ_TIMEOUT).max(LEAST_READ_TIMEOUT);
+    let (lease, client_id) = (parameters.duration("lease")?, parameters.take("clientId"));
+    lease.map_or(Ok(()), |_| visitor.app.leases.check_room(visitor.app.context.limits))?;
+    let forced_type = [("json", "application/json"), ("xml", "application/xml")]
+        .into_iter()
+        .find(|(flag, _)| parameters.peek(flag) == Some("true"));
+
+    let mut frame = Frame::new(Command::Subscribe)
+        .with("destination", &destination)
+        .with("ack", "client-individual")
+        .with("max-messages", "1");
+    if client_id.is_some() && destination.starts_with("/topic/") {
+        frame.headers.push("durable-subscription-name", &format!("{DURABLE_PREFIX}{destination}"));
+    }
+    if let Some(selector) = headers.get("selector") {
+        frame.headers.push("selector", &String::from_utf8_lossy(selector.as_bytes()));
+    }
+    parameters.add_to(&mut frame.headers);
+    let mut visit = visitor.visit(Protocol::Rest, client_id.map(Into::into));
+    visit.request(visit.translate(frame)).await?;
+    let Ok(delivery) = tokio::time::timeout(patience, visit.message()).await else {
+        visit.submit(Action::Disconnect);
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    };
+    let delivery = delivery?;
+
+    let mut headers = describe(&delivery, forced_type.map(|(_, media)| media));
+    let body = match lease {
+        Some(term) => {
+            add_header(&mut headers, "lease-id", &visitor.app.leases.grant(&visitor, visit, &delivery, term));
+            delivery.message.body.clone().into()
+        }
+        None => acknowledged_once_sent(visit, &delivery),
+    };
+    Ok((headers, body).into_response())
+}
+
+/// A client that leaves before the last of the body is on its way has not taken the message.
+fn acknowledged_once_sent(visit: Visit, delivery: &Delivery) -> Body {
+    let ticket = Ticket::Delivery(delivery.message.id, delivery.tag);
+    let (mut rest, mut ack) =
+        (delivery.message.body.clone(), Some(Action::Step(Step::Settle(ticket, Verdict::Ack), None)));
+    let mut next_chunk = move || {
+        ack.as_ref()?;
+        let chunk = rest.split_to(rest.len().min(CHUNK_BYTES));
+        ack.take_if(|_| rest.is_empty()).into_iter().for_each(|ack| visit.submit(ack));
+        Some(Ok::<_, Infallible>(chunk))
+    };
+    // An empty body is never polled.
+    let first = delivery.message.body.is_empty().then(&mut next_chunk).flatten();
+    Body::from_stream(futures_util::stream::iter(first.into_iter().chain(std::iter::from_fn(next_chunk))))
+}
+
+fn describe(
+    Delivery { message, redelivered, failures, .. }: &Delivery,
+    forced_type: Option<&str>,
+) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    let guessed_type = if str::from_utf8(&message.body).is_ok() {
+        "text/plain; charset=utf-8"
+    } else {
+        "application/octet-stream"
+    };
+    let own = [
+        (
+            "content-type",
+            Some(forced_type.or(message.headers.get("content-type")).unwrap_or(guessed_type).into()),
+        ),
+        ("content-length", Some(message.body.len().to_string())),
+        ("content-disposition", Some("attachment".into())),
+        ("destination", Some(message.destination.uri())),
+        ("id", Some(message.id.0.to_string())),
+        ("priority", Some(message.priority.to_string())),
+        ("message-expires", Some(message.expires.map_or(0, Timestamp::millis).to_string())),
+        ("redelivered", redelivered.then(|| "true".into())),
+        ("JMSXDeliveryCount", Some((failures + 1).to_string())),
+    ];
+    own.iter().for_each(|(name, value)| value.iter().for_each(|value| add_header(&mut headers, name, value)));
+    for (name, value) in message.headers.iter().filter(|(name, _)| *name != "content-type") {
+        let name = name.to_ascii_lowercase();
+        let is_taken = own.iter().any(|(own, _)| own.eq_ignore_ascii_case(&name))
+            || HTTP_NAMES
+                .iter()
+                .any(|known| if known.ends_with('-') { name.starts_with(known) } else { name == *known });
+        add_header(&mut headers, &if is_taken { format!("message-{name}") } else { name }, value);
+    }
+    headers.entry("timestamp").or_insert(message.timestamp.millis().into());
+    headers
+}
+
+/// What HTTP cannot carry is percent-encoded.
+fn add_header(headers: &mut HeaderMap, name: &str, value: &str) {
+    const NOT_IN_NAMES: &percent_encoding::AsciiSet =
+        &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'$');
+    let name = HeaderName::try_from(percent_encode(name.as_bytes(), NOT_IN_NAMES).to_string());
+    if let (Ok(name), Ok(value)) =
+        (name, HeaderValue::try_from(percent_encode(value.as_bytes(), CONTROLS).to_string()))
+    {
+        _ = headers.try_append(name, value);
+    }
+}

@@ -1,0 +1,124 @@
+//! A logged-in HTTP client, and its connection to the broker.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use axum::extract::FromRequestParts;
+use axum::http::header;
+use axum::http::request::Parts;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use tracing::warn;
+
+use super::{App, Failure};
+use crate::auth::{Credentials, Denied};
+use crate::engine::{self, Link};
+use crate::model::{Action, Blame, Delivery, Order, Outcome, Peer, Protocol, Refusal, Reply, Request};
+use crate::stomp::{Frame, Translator};
+use crate::transport::Caller;
+
+/// Extracting it checks the login, so it must come before the body among a handler's arguments.
+pub struct Visitor {
+    pub app: App,
+    pub peer: Peer,
+}
+
+impl FromRequestParts<App> for Visitor {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Failure> {
+        let caller = parts.extensions.get::<Caller>().expect("each connection adds it");
+        let (access, certificate) = (app.context.access(), caller.certificate.as_deref());
+        // The console has a form of its own, so that the browser keeps no login for other pages to ride on.
+        let challenges = !parts.headers.contains_key("x-requested-with");
+        let offered = parts
+            .headers
+            .get(header::AUTHORIZATION)
+            .and_then(|value| basic_credentials(value.to_str().ok()?));
+        // Many clients first ask without a login, which is no failed attempt.
+        if offered.is_none() && !access.users.is_empty() && access.users.certified(certificate).is_none() {
+            return Err(Failure::unknown_user("this request needs a login", challenges));
+        }
+        let (login, passcode) = offered.as_deref().and_then(|text| text.split_once(':')).unwrap_or_default();
+        let credentials = Credentials { address: caller.address.ip(), certificate, login, passcode };
+        let user = access.users.identify(credentials).await.map_err(|Denied| {
+            let refusal = Refusal::header("login", login, "is unknown, or its password is wrong", "");
+            warn!(reason = &*refusal.message, "refused an HTTP request");
+            Failure::unknown_user(&refusal.message, challenges)
+        })?;
+        Ok(Self {
+            app: app.clone(),
+            peer: Peer { protocol: Protocol::Rest, address: Some(caller.address), user, client_id: None },
+        })
+    }
+}
+
+fn basic_credentials(header: &str) -> Option<String> {
+    let (_, encoded) = header.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
+    String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()
+}
+
+impl Visitor {
+    pub fn visit(&self, protocol: Protocol, client_id: Option<Arc<str>>) -> Visit {
+        let context = &self.app.context;
+        let link =
+            context.engine.connect(Peer { protocol, client_id: client_id.clone(), ..self.peer.clone() });
+        let translator =
+            Translator { connection: link.id, client_id, max_rate: None, zone: context.zone.clone() };
+        Visit { link, translator, replies: VecDeque::new() }
+    }
+
+    pub async fn order(&self, order: Order) -> Result<Outcome, Refusal> {
+        self.visit(Protocol::Internal, None).request(Action::Admin(Box::new(order))).await
+    }
+}
+
+/// Dropping it is a lost connection.
+pub struct Visit {
+    link: Link,
+    translator: Translator,
+    replies: VecDeque<Reply>,
+}
+
+impl Visit {
+    pub fn translate(&self, frame: Frame) -> Action {
+        self.translator.request(frame, engine::now()).action
+    }
+
+    /// Returns once what it has changed is synced.
+    pub async fn request(&mut self, action: Action) -> Result<Outcome, Refusal> {
+        self.link.submit(vec![Request { action, receipt: Some("".into()) }], 0);
+        loop {
+            if let Reply::Receipt(_, outcome) = self.reply().await? {
+                return Ok(outcome);
+            }
+        }
+    }
+
+    pub fn submit(&self, action: Action) {
+        self.link.submit(vec![Request { action, receipt: None }], 0);
+    }
+
+    /// Cancelling it loses nothing.
+    pub async fn message(&mut self) -> Result<Delivery, Refusal> {
+        loop {
+            if let Reply::Message(delivery) = self.reply().await? {
+                return Ok(delivery);
+            }
+        }
+    }
+
+    async fn reply(&mut self) -> Result<Reply, Refusal> {
+        if self.replies.is_empty() {
+            self.replies.extend(self.link.replies().await.unwrap_or_default());
+        }
+        match self.replies.pop_front() {
+            Some(Reply::Error(refusal, _)) => Err(refusal),
+            None | Some(Reply::Close) => {
+                Err(Refusal::new("the broker has stopped", "Try again when it is back.")
+                    .blaming(Blame::Broker))
+            }
+            Some(reply) => Ok(reply),
+        }
+    }
+}
