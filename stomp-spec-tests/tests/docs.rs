@@ -1,14 +1,16 @@
 //! Runs the examples of the README and the manual.
 
-use std::fs;
 use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::{env, fs};
 
-use stomp_spec_tests::{Broker, Client};
+use stomp_spec_tests::{Broker, Client, Launch, binary};
 
 fn pages() -> Vec<(PathBuf, String)> {
     let root = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..");
     let manual = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
     manual
+        .filter(|path| path.is_file())
         .chain([root.join("README.md")])
         .map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
         .collect()
@@ -64,7 +66,62 @@ fn each_config_example_starts_a_broker() {
     let configs: Vec<_> = pages.iter().flat_map(|(_, page)| examples(page, "toml")).collect();
     assert!(!configs.is_empty());
     for config in configs {
-        assert!(Broker::with_config(config).terminate().success(), "{config}");
+        if config.contains("[tls]") {
+            // All of it is read, and only the files are missing. Its page's shell session makes them.
+            let log = Launch::on_free_port().config(config).failure();
+            assert!(log.contains(".pem: No such file"), "{config}\n{log}");
+        } else {
+            assert!(Broker::with_config(config).terminate().success(), "{config}");
+        }
+    }
+}
+
+/// `...` stands for any text, and all white space is alike.
+fn looks_like(shown: &str, output: &str) -> bool {
+    let [shown, output] = [shown, output].map(|text| text.split_whitespace().collect::<Vec<_>>().join(" "));
+    let Some((start, others)) = shown.split_once("...") else { return shown == output };
+    let (middle, end) = others.rsplit_once("...").unwrap_or(("", others));
+    let rest = output.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
+    rest.and_then(|rest| middle.split("...").try_fold(rest, |rest, part| Some(rest.split_once(part)?.1)))
+        .is_some()
+}
+
+/// The shell's directory has the page's config examples as `stompede.toml`. The broker does not use them.
+#[test]
+#[ignore = "needs curl and openssl"]
+fn each_page_is_one_shell_session_with_a_new_broker() {
+    let sessions = pages().into_iter().map(|(path, page)| (examples(&page, "console").concat(), path, page));
+    let sessions: Vec<_> = sessions.filter(|(session, ..)| !session.is_empty()).collect();
+    assert!(sessions.len() >= 4);
+    for (session, path, page) in sessions {
+        let (broker, directory) = (Broker::start(), tempfile::tempdir().unwrap());
+        let url = format!("http://{}", broker.address_of("HTTP"));
+        // Keys outside a table have to come first.
+        let mut configs = examples(&page, "toml");
+        configs.sort_by_key(|config| config.starts_with('['));
+        fs::write(directory.path().join("stompede.toml"), configs.concat()).unwrap();
+
+        let session = format!("\n{}\n", session.replace("http://127.0.0.1:8161", &url));
+        let steps: Vec<_> =
+            session.split("\n$ ").skip(1).map(|step| step.split_once('\n').unwrap_or((step, ""))).collect();
+        let commands: Vec<_> = steps.iter().map(|(command, _)| *command).collect();
+        let script = format!("stompede() {{ \"$BINARY\" \"$@\"; }}\n{}", commands.join("\nprintf '\\0'\n"));
+        let result = Command::new("sh")
+            .args(["-ec", &script])
+            .current_dir(&directory)
+            .env_clear()
+            .envs([("PATH", env::var("PATH").unwrap()), ("STOMPEDE_URL", url)])
+            .env("BINARY", binary())
+            .stdin(Stdio::null())
+            .output()
+            .unwrap();
+
+        for ((command, shown), output) in
+            steps.iter().zip(String::from_utf8_lossy(&result.stdout).split('\0'))
+        {
+            assert!(looks_like(shown, output), "{}: {command}\n{output}\n{result:?}", path.display());
+        }
+        assert!(result.status.success(), "{}: {result:?}", path.display());
     }
 }
 
