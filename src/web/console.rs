@@ -14,7 +14,38 @@ macro_rules! files {
 }
 
 pub fn routes() -> Router<App> {
-    let files = files!["index.html", "icon.svg", "style.css", "main.js"];
+    let files = files![
+        "icon.svg",
+        "index.html",
+        "style.css",
+        "api.js",
+        "body.js",
+        "chart.js",
+        "connections.js",
+        "dead-letters.js",
+        "destinations.js",
+        "diagnosis.js",
+        "dialog.js",
+        "disposal.js",
+        "dom.js",
+        "format.js",
+        "inspector.js",
+        "jobs.js",
+        "listing.js",
+        "login.js",
+        "main.js",
+        "messages.js",
+        "overview.js",
+        "poll.js",
+        "pulse.js",
+        "queue.js",
+        "router.js",
+        "scan.js",
+        "send.js",
+        "shell.js",
+        "timeline.js",
+        "widgets.js",
+    ];
     files.into_iter().fold(Router::new(), |router, (name, content)| {
         let (path, media_type) = match name.rsplit('.').next() {
             Some("html") => ("/".into(), "text/html; charset=utf-8"),

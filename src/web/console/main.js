@@ -1,0 +1,94 @@
+// Keeps the page that the address names loaded and drawn, once the broker has let the user in.
+//
+// A page is a function of `{ params, signal, redraw, refresh }` that returns `{ title, refresh, view }`.
+
+import { login } from "./api.js";
+import { closeDialogs } from "./dialog.js";
+import { h, render } from "./dom.js";
+import { SECOND } from "./format.js";
+import { explainRefusal, loginForm } from "./login.js";
+import { poll } from "./poll.js";
+import { takePulse } from "./pulse.js";
+import { current } from "./router.js";
+import { onShortcut, resolve, shell } from "./shell.js";
+import { problem } from "./widgets.js";
+
+const PULSE_INTERVAL = SECOND;
+const PAGE_INTERVAL = 2 * SECOND;
+
+const app = document.getElementById("app");
+let session = new AbortController();
+/** Ends the work of the page that was opened last. Null until the broker has let the user in. */
+let visit = null;
+/** A page stays on show until the next one has something to show. */
+let shown = null;
+let outage = null;
+
+function enter() {
+  session.abort();
+  session = new AbortController();
+  poll(checkBroker, PULSE_INTERVAL, session.signal);
+}
+
+async function checkBroker() {
+  try {
+    await takePulse();
+    outage = null;
+    if (!visit) openPage();
+  } catch (error) {
+    if (error.status === 401 || error.status === 403) return askForLogin(explainRefusal(error));
+    outage = error;
+  }
+  draw();
+}
+
+function askForLogin(refusal) {
+  session.abort();
+  visit?.abort();
+  visit = shown = outage = null;
+  login.forget();
+  closeDialogs();
+  document.title = "Log in · stompede";
+  render(app, loginForm(refusal, enter));
+  const field = app.querySelector(refusal ? "[name=password]" : "[name=user]");
+  field.focus();
+  field.select();
+}
+
+function openPage() {
+  visit?.abort();
+  visit = new AbortController();
+  const { signal } = visit;
+  const address = current();
+  const { name, open } = resolve(address);
+  const opened = { section: name, identity: `${address.page} ${address.params.queue}`, error: null };
+
+  async function refresh() {
+    opened.error = await opened.page.refresh().then(() => null, (error) => error);
+    if (!signal.aborted) show(opened);
+  }
+
+  closeDialogs();
+  opened.page = open({ params: address.params, signal, redraw: draw, refresh });
+  poll(refresh, PAGE_INTERVAL, signal);
+}
+
+function show(opened) {
+  const hasMoved = shown !== null && shown.identity !== opened.identity;
+  shown = opened;
+  document.title = `${opened.page.title} · stompede`;
+  draw();
+  if (hasMoved) {
+    app.querySelector("main").focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }
+}
+
+function draw() {
+  if (shown) render(app, shell({ ...shown, content: shown.page.view(), error: outage ?? shown.error, isLive: !outage }));
+  else if (outage) render(app, h("main.login", null, problem(outage)));
+}
+
+addEventListener("hashchange", () => visit && openPage());
+addEventListener("keydown", onShortcut);
+enter();

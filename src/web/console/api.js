@@ -1,0 +1,67 @@
+// The admin API, and the login that goes with each request.
+
+const LOGIN = "stompede.login";
+
+export class Problem extends Error {
+  /** The status is 0 if the broker did not answer. */
+  constructor(status, message, advice) {
+    super(message);
+    Object.assign(this, { status, advice });
+  }
+}
+
+export const login = {
+  exists: () => sessionStorage.getItem(LOGIN) !== null,
+  forget: () => sessionStorage.removeItem(LOGIN),
+  keep(name, password) {
+    const bytes = new TextEncoder().encode(`${name}:${password}`);
+    sessionStorage.setItem(LOGIN, btoa(String.fromCodePoint(...bytes)));
+  },
+};
+
+export const get = (path, query, signal) => request("GET", path + queryString(query), signal);
+export const post = (path, body, signal) => request("POST", path, signal, JSON.stringify(body));
+export const remove = (path, query, signal) => request("DELETE", path + queryString(query), signal);
+
+/** The pages of a list that has a cursor, up to its end. */
+export async function* pages(path, query, signal) {
+  let { from } = query;
+  do {
+    const page = await get(path, { ...query, from }, signal);
+    yield page;
+    from = page.next;
+  } while (from);
+}
+
+/** Counts what matches, but gives up on a list that is too long to wait for. */
+export async function count(path, query, signal) {
+  let [found, requestsLeft] = [0, 10];
+  for await (const page of pages(path, { ...query, limit: 1000, body_bytes: 0 }, signal)) {
+    found += page.items.length;
+    if (page.next && --requestsLeft === 0) return { found, exact: false };
+  }
+  return { found, exact: true };
+}
+
+export function queryString(query = {}) {
+  const given = Object.entries(query).filter(([, value]) => value !== undefined && value !== null);
+  return given.length > 0 ? `?${new URLSearchParams(given)}` : "";
+}
+
+async function request(method, path, signal, body) {
+  // With this header a 401 does not bring up the browser's own prompt.
+  const headers = { "X-Requested-With": "console" };
+  if (login.exists()) headers.Authorization = `Basic ${sessionStorage.getItem(LOGIN)}`;
+  if (body) headers["Content-Type"] = "application/json";
+
+  let response, text;
+  try {
+    response = await fetch(`/api/admin${path}`, { method, headers, body, signal });
+    text = await response.text();
+  } catch {
+    throw new Problem(0, "the broker does not answer", "Check that it is running and can be reached from here.");
+  }
+  const answer = response.headers.get("Content-Type")?.includes("json") ? JSON.parse(text) : null;
+  if (response.ok) return answer;
+  throw new Problem(response.status, answer?.error ?? `the answer was HTTP ${response.status}`, answer?.advice);
+}

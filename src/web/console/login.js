@@ -1,0 +1,28 @@
+// The form for a broker that has users.
+
+import { login } from "./api.js";
+import { h } from "./dom.js";
+import { field, input, problem } from "./widgets.js";
+
+export const brand = [h("img", { src: "/console/icon.svg", alt: "", width: 22, height: 22 }), "stompede"];
+
+/** What to say about a 401 or a 403. Nothing, if no login has been tried. */
+export function explainRefusal(error) {
+  if (error.status === 403) return { message: "this user is no admin", advice: `The broker says: ${error.message}. ${error.advice}` };
+  return login.exists() ? { message: "the name or the password is wrong" } : null;
+}
+
+export function loginForm(refusal, enter) {
+  function onsubmit(event) {
+    event.preventDefault();
+    const { user, password } = Object.fromEntries(new FormData(event.target));
+    login.keep(user, password);
+    enter();
+  }
+  return h("main.login", { key: "login" }, h("form.panel", { onsubmit },
+    h("h1.brand", null, brand),
+    field("User", input({ name: "user", autocomplete: "username", required: true })),
+    field("Password", input({ name: "password", type: "password", autocomplete: "current-password" })),
+    refusal && problem(refusal),
+    h("button.solid", null, "Log in")));
+}

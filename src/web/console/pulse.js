@@ -1,0 +1,28 @@
+// The broker's totals, and their recent past. The broker keeps no history, so it begins with this tab.
+
+import { get } from "./api.js";
+import { MINUTE, SECOND } from "./format.js";
+
+export const HISTORY = 5 * MINUTE;
+const PATIENCE = 10 * SECOND;
+
+/** Each sample is an overview with `rates`, which are null after a restart or a pause. */
+export const pulse = { latest: null, samples: [] };
+let clockOffset = 0;
+
+/** By the broker's clock, which this machine's may not match. */
+export const now = () => Date.now() + clockOffset;
+
+export async function takePulse() {
+  const overview = await get("/overview", {}, AbortSignal.timeout(PATIENCE));
+  clockOffset = overview.now - Date.now();
+  pulse.latest = { ...overview, rates: ratesBetween(pulse.latest, overview) };
+  pulse.samples = [...pulse.samples.filter((old) => old.now > overview.now - HISTORY && old.now < overview.now), pulse.latest];
+}
+
+function ratesBetween(before, after) {
+  const elapsed = after.now - before?.now;
+  if (before?.started !== after.started || elapsed <= 0 || elapsed > 2 * PATIENCE) return null;
+  const perSecond = ([name, count]) => [name, ((count - before.counters[name]) * SECOND) / elapsed];
+  return Object.fromEntries(Object.entries(after.counters).map(perSecond));
+}

@@ -1,0 +1,84 @@
+// One queue or subscription: how it is doing, its consumers and its messages.
+
+import { get, remove } from "./api.js";
+import { client, closeColumn } from "./connections.js";
+import { describe } from "./destinations.js";
+import { HOLD_UPS, diagnose, nameOf, stateBadge } from "./diagnosis.js";
+import { ask } from "./dialog.js";
+import { h } from "./dom.js";
+import { bytes, duration, number, plural } from "./format.js";
+import { MessageList } from "./messages.js";
+import { go } from "./router.js";
+import { askToSend } from "./send.js";
+import { badge, button, facts, figure, heading, muted, nothing, panel, table } from "./widgets.js";
+
+export function queuePage(page) {
+  const name = page.params.queue ?? "";
+  const messages = new MessageList(page);
+  let queue;
+  messages.load();
+
+  return {
+    title: name,
+    async refresh() {
+      queue = await get("/queue", { queue: name }, page.signal);
+    },
+    view: () => !queue ? heading(name) : [
+      heading(nameOf(queue),
+        !queue.subscription && button("Send a message", () => messages.reloadAfter(askToSend(name))),
+        button(`Delete ${kindOf(queue)}`, () => askToDeleteQueue(queue), { class: "danger" })),
+      summary(queue),
+      messages.view(queue),
+      queue.consumer_list.length > 0 && consumers(page, queue),
+    ],
+  };
+}
+
+const kindOf = (queue) => (queue.subscription ? "subscription" : "queue");
+
+function summary(queue) {
+  const { cause, advice, lead } = diagnose(queue) ?? {};
+  return panel(null, h("p.advice", null, stateBadge(queue), h("span", null, cause, " ", muted(advice)), lead),
+    facts("dl.figures", [
+      ["Messages", figure(queue.size)],
+      ["Size", bytes(queue.bytes)],
+      ["Oldest", queue.oldest_age_ms === null ? nothing : duration(queue.oldest_age_ms)],
+      ["In flight", figure(queue.in_flight)],
+      ["Consumers", figure(queue.consumers)],
+      ["In", figure(queue.enqueued)],
+      ["Acked", figure(queue.acknowledged)],
+      ["Failed", figure(queue.failed)],
+      ["Dead-lettered", figure(queue.dead_lettered)],
+      ["Expired", figure(queue.expired)],
+    ]),
+    queue.subscription && h("footer.pager", null, muted(describe(queue.subscription))));
+}
+
+function consumers(page, { consumers: total, consumer_list: list }) {
+  const state = (holdUp) => (holdUp ? badge(holdUp.label, holdUp.tone, holdUp.cause) : badge("Ready", "good"));
+  const load = ({ unacknowledged, prefetch }) => [number(unacknowledged), prefetch !== null && muted(` of ${number(prefetch)}`)];
+  const columns = [
+    { title: "Client", kind: "main", cell: ({ connection }) => client(connection) },
+    { title: "Subscription id", kind: "optional", cell: ({ id }) => id ?? nothing },
+    { title: "Selector", kind: "optional text", cell: ({ selector }) => (selector ? h("code", null, selector) : nothing) },
+    { title: "State", kind: "optional", cell: ({ held_up_by }) => state(HOLD_UPS[held_up_by]) },
+    { title: "Unacked", kind: "number", cell: load },
+    closeColumn(page, ({ connection }) => connection),
+  ];
+  return panel("Consumers", total > list.length && muted(`The first ${list.length} of ${number(total)}`),
+    table(columns, list, ({ connection, id }) => `${connection.id} ${id}`));
+}
+
+function askToDeleteQueue(queue) {
+  return ask({
+    title: `Delete the ${kindOf(queue)}`,
+    text: `Delete ${nameOf(queue)} with its ${plural(queue.size, "message")}? This cannot be undone.`,
+    verb: "Delete",
+    danger: true,
+    async perform(_, signal) {
+      await remove("/queue", { queue: queue.queue }, signal);
+      go(`${kindOf(queue)}s`);
+      return `Deleted ${nameOf(queue)}.`;
+    },
+  });
+}

@@ -1,0 +1,20 @@
+// The address holds the page and its filters, so that any view can be linked to.
+
+import { queryString } from "./api.js";
+
+export const href = (page, params) => `#/${page}${queryString(params)}`;
+
+export function current() {
+  const [page, ...query] = location.hash.replace(/^#\/?/, "").split("?");
+  return { page, params: Object.fromEntries(new URLSearchParams(query.join("?"))) };
+}
+
+export function go(page, params) {
+  location.hash = href(page, params);
+}
+
+/** Changes parameters of this page, and adds nothing to the browser's history. */
+export function amend(changes) {
+  const { page, params } = current();
+  location.replace(href(page, { ...params, ...changes }));
+}

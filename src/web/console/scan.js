@@ -1,0 +1,50 @@
+// A read of a queue that may take many requests, since each covers at most 16 MiB.
+
+import { pages } from "./api.js";
+import { h } from "./dom.js";
+import { plural } from "./format.js";
+import { button, problem } from "./widgets.js";
+
+export class Scan {
+  running = false;
+  stopped = false;
+  error = null;
+  #requests = 0;
+  #stopper = null;
+  #page;
+
+  constructor(page) {
+    this.#page = page;
+  }
+
+  /** Hands each page to `take`, until that returns true or the queue ends. It replaces an earlier run. */
+  async run(path, query, take) {
+    this.#stopper?.abort();
+    const stopper = (this.#stopper = new AbortController());
+    const signal = AbortSignal.any([stopper.signal, this.#page.signal]);
+    Object.assign(this, { running: true, stopped: false, error: null });
+    this.#requests = 0;
+    this.#page.redraw();
+    try {
+      for await (const page of pages(path, query, signal)) {
+        this.#requests += 1;
+        if (take(page)) break;
+        if (page.next) this.#page.redraw();
+      }
+    } catch (error) {
+      if (!signal.aborted) this.error = error;
+    }
+    if (stopper !== this.#stopper) return;
+    Object.assign(this, { running: false, stopped: signal.aborted });
+    this.#page.redraw();
+  }
+
+  view(found) {
+    if (this.error) return problem(this.error);
+    if (this.stopped) return h("p.progress", null, "Stopped before the end of the queue. There may be more.");
+    return this.running && h("p.progress.delayed", null,
+      h("progress", { "aria-label": "Reading the queue" }),
+      `Reading part ${this.#requests + 1} of the queue: ${plural(found, "message")} so far.`,
+      button("Stop", () => this.#stopper.abort()));
+  }
+}

@@ -1,0 +1,70 @@
+// What is round every page: the navigation, its keys, and the state of the broker.
+
+import { login } from "./api.js";
+import { connectionsPage } from "./connections.js";
+import { deadLettersPage } from "./dead-letters.js";
+import { queuesPage, subscriptionsPage, topicsPage } from "./destinations.js";
+import { h } from "./dom.js";
+import { compact, duration } from "./format.js";
+import { jobsPage } from "./jobs.js";
+import { brand } from "./login.js";
+import { overviewPage } from "./overview.js";
+import { pulse } from "./pulse.js";
+import { queuePage } from "./queue.js";
+import { go, href } from "./router.js";
+import { button, link, problem } from "./widgets.js";
+
+/** `key` follows `g` on the keyboard, and `total` names a figure of the overview. */
+const SECTIONS = [
+  { name: "", label: "Overview", key: "o", open: overviewPage },
+  { name: "queues", label: "Queues", key: "q", open: queuesPage, total: "queues" },
+  { name: "topics", label: "Topics", key: "t", open: topicsPage },
+  { name: "subscriptions", label: "Subscriptions", key: "s", open: subscriptionsPage, total: "subscriptions" },
+  { name: "dead-letters", label: "Dead letters", key: "d", open: deadLettersPage, total: "dead_letters" },
+  { name: "jobs", label: "Jobs", key: "j", open: jobsPage, total: "jobs" },
+  { name: "connections", label: "Connections", key: "c", open: connectionsPage, total: "connections" },
+];
+
+/** The section that an address belongs to, and how to open its page. */
+export function resolve({ page, params }) {
+  if (page !== "queue") return SECTIONS.find(({ name }) => name === page) ?? SECTIONS[0];
+  return { name: params.queue?.startsWith("/subscription/") ? "subscriptions" : "queues", open: queuePage };
+}
+
+export function shell({ section, identity, content, error, isLive }) {
+  const { version, user, now, started } = pulse.latest;
+  const entry = ({ name, label, key, total }) => link(
+    [label, pulse.latest[total] > 0 && h("small", { class: total }, compact(pulse.latest[total]))],
+    href(name),
+    { "aria-current": name === section && "page", title: `Press g, then ${key}` });
+  return h("div.shell", null,
+    button("Skip to the page", () => document.querySelector("main").focus(), { class: "skip" }),
+    h("aside", null,
+      link(brand, href(""), { class: "brand" }),
+      h("nav", null, SECTIONS.map(entry)),
+      h("footer", null,
+        h("p.keys", null, h("kbd", null, "/"), " search ", h("kbd", null, "g"), h("kbd", null, "q"), " queues"),
+        h("p.status", { class: isLive ? "good" : "bad" }, isLive ? `Up ${duration(now - started)}` : "No answer"),
+        h("p.version", null, `Version ${version}`),
+        user !== null && h("p.user", null, h("span", null, user), login.exists() && button("Log out", logOut, { class: "link" })))),
+    h("main", { tabindex: -1 }, error && problem(error), h("div.stack", { key: identity }, content)));
+}
+
+function logOut() {
+  login.forget();
+  location.reload();
+}
+
+let lastKey;
+
+export function onShortcut(event) {
+  const isTyping = event.target.matches("input:not([type=checkbox]), textarea, select");
+  if (isTyping || event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog")) return;
+  const section = lastKey === "g" && SECTIONS.find(({ key }) => key === event.key);
+  lastKey = event.key;
+  if (section) go(section.name);
+  if (event.key === "/") {
+    event.preventDefault();
+    document.querySelector("input[type=search]")?.focus();
+  }
+}
