@@ -41,8 +41,8 @@ pub fn import(store: Box<dyn Store>, input: impl BufRead) -> Result<(), Error> {
         });
         parsed.transpose()
     });
-    let epoch = match lines.next().ok_or(Error::Incomplete)?? {
-        (_, _, Line::Stompede { export: VERSION, epoch }) if epoch < 1 << 31 => epoch,
+    let (mut last_number, epoch) = match lines.next().ok_or(Error::Empty)?? {
+        (number, _, Line::Stompede { export: VERSION, epoch }) if epoch < 1 << 31 => (number, epoch),
         (number, _, Line::Stompede { export: VERSION, .. }) => {
             return Err(Error::Line(number, "the epoch is too large".into()));
         }
@@ -65,13 +65,13 @@ pub fn import(store: Box<dyn Store>, input: impl BufRead) -> Result<(), Error> {
     for line in lines {
         let (number, length, line) = line?;
         importer.take(line).map_err(|fault| Error::Line(number, fault))?;
-        bytes += length;
+        (last_number, bytes) = (number, bytes + length);
         if bytes >= BATCH_BYTES || importer.has_ended {
             database.execute(Batch { changes: std::mem::take(&mut importer.changes), reads: Vec::new() })?;
             bytes = 0;
         }
     }
-    if importer.has_ended { Ok(()) } else { Err(Error::Incomplete) }
+    if importer.has_ended { Ok(()) } else { Err(Error::Incomplete(last_number)) }
 }
 
 /// `None` for a blank line.
@@ -179,8 +179,12 @@ impl Importer {
         record.may_expire |= message.expires.is_some();
         record.holds_dead_letters |= message.dead_letter;
         if let (Some(name), Some(Role::Named(_))) = (&message.last_value, &record.role) {
-            last_values
-                .insert(name.clone(), LastValue { seq, waiting: retry.is_none().then(|| message.size()) });
+            if last_values
+                .insert(name.clone(), LastValue { seq, waiting: retry.is_none().then(|| message.size()) })
+                .is_some()
+            {
+                return Err(format!("the queue already has a message with the last_value {name:?}"));
+            }
         }
 
         let message = Arc::new(message);

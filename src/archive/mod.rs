@@ -12,8 +12,10 @@ pub use self::lines::LAST_LINE;
 pub enum Error {
     #[error("line {0}: {1}")]
     Line(usize, String),
-    #[error("the input ends before its last line, {LAST_LINE}, so it has been cut short")]
-    Incomplete,
+    #[error("the input has been cut short: line {0} is not followed by {LAST_LINE}")]
+    Incomplete(usize),
+    #[error("the input is empty")]
+    Empty,
     #[error(transparent)]
     Store(#[from] crate::store::Error),
     #[error(transparent)]

@@ -146,16 +146,13 @@ impl Client {
                 frame.with("login", user).with("passcode", password)
             }),
         );
-        session.read().await?;
+        session.read().await.context("cannot log in (see --user and STOMPEDE_PASSWORD)")?;
         session.0.codec.log_in(Version::V1_2);
         Ok(session)
     }
 
     async fn exchange(&self, request: Builder, path: &str, body: String) -> Result<Response<Incoming>> {
-        let socket = self
-            .connect()
-            .await
-            .with_context(|| format!("cannot reach the broker at {}; --url names another", self.url))?;
+        let socket = self.connect().await?;
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
         tokio::spawn(connection.with_upgrades());
         let request = request
@@ -180,12 +177,15 @@ impl Client {
 
     async fn connect(&self) -> Result<Socket> {
         let port = self.url.port_u16().unwrap_or(if self.tls.is_some() { 443 } else { 80 });
-        let socket = TcpStream::connect((&*self.host, port)).await?;
+        let socket = TcpStream::connect((&*self.host, port))
+            .await
+            .with_context(|| format!("cannot reach the broker at {}; --url names another", self.url))?;
         socket.set_nodelay(true)?;
-        Ok(match &self.tls {
-            Some(tls) => Box::new(tls.connect(self.host.clone().try_into()?, socket).await?),
-            None => Box::new(socket),
-        })
+        let Some(tls) = &self.tls else { return Ok(Box::new(socket)) };
+        let stream = tls.connect(self.host.clone().try_into()?, socket).await.with_context(|| {
+            format!("no TLS with {} (its certificate must be signed by --ca, and have CA:FALSE)", self.url)
+        })?;
+        Ok(Box::new(stream))
     }
 }
 

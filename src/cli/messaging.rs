@@ -98,9 +98,8 @@ impl Send {
                 }
                 line.clear();
                 // A line that is typed, or that a program prints now and then, goes out at once.
-                tally
-                    .wait_for_all_but(if input.buffer().is_empty() { 0 } else { WINDOW }, &mut session)
-                    .await?;
+                let open = if input.buffer().contains(&b'\n') { WINDOW } else { 0 };
+                tally.wait_for_all_but(open, &mut session).await?;
                 progress.set_position(tally.confirmed);
             }
         } else {

@@ -21,11 +21,12 @@ pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-/// Escapes what a terminal would act on.
+/// Whether a terminal would act on it.
+fn is_active(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 pub fn printable(text: &str) -> String {
-    let is_active = |character: char| {
-        character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
     text.chars()
         .map(|character| {
             if is_active(character) { character.escape_default().collect() } else { String::from(character) }
@@ -36,7 +37,7 @@ pub fn printable(text: &str) -> String {
 /// JSON leaves the control characters from 0x7f on as they are.
 pub fn say_json(value: &Value) -> Result<()> {
     let escape = |character: char| {
-        if character.is_control() { format!("\\u{:04x}", u32::from(character)) } else { character.into() }
+        if is_active(character) { format!("\\u{:04x}", u32::from(character)) } else { character.into() }
     };
     say(value.to_string().chars().map(escape).collect::<String>())
 }

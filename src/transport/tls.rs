@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
-use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
-use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig, ServerConnection};
+use tokio_rustls::rustls::{self, ClientConfig, RootCertStore, ServerConfig, ServerConnection};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 const HAS_VERSIONS: &str = "ring has TLS 1.2 and 1.3";
@@ -35,6 +35,21 @@ pub struct Identity {
     pub key: PathBuf,
 }
 
+impl Identity {
+    fn load<T>(
+        &self,
+        accept: impl FnOnce(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) -> Result<T, rustls::Error>,
+    ) -> Result<T, Error> {
+        accept(certificates(&self.certificate)?, key(&self.key)?).map_err(|error| match error {
+            rustls::Error::InconsistentKeys(_) => {
+                blame(&self.key)(format!("it is not the key of {}", self.certificate.display()))
+            }
+            rustls::Error::InvalidCertificate(_) => blame(&self.certificate)(error),
+            _ => blame(&self.key)(error),
+        })
+    }
+}
+
 pub fn acceptor(
     identity: &Identity,
     client_ca: Option<&Path>,
@@ -53,8 +68,7 @@ pub fn acceptor(
         .with_safe_default_protocol_versions()
         .expect(HAS_VERSIONS)
         .with_client_cert_verifier(verifier);
-    let config = config.with_single_cert(certificates(&identity.certificate)?, key(&identity.key)?);
-    Ok(Arc::new(config.map_err(blame(&identity.key))?).into())
+    Ok(Arc::new(identity.load(|chain, key| config.with_single_cert(chain, key))?).into())
 }
 
 /// Trusts the machine's authorities, unless `ca` names others.
@@ -68,9 +82,7 @@ pub fn connector(ca: Option<&Path>, identity: Option<&Identity>) -> Result<TlsCo
         .expect(HAS_VERSIONS)
         .with_root_certificates(trusted);
     let config = match identity {
-        Some(identity) => config
-            .with_client_auth_cert(certificates(&identity.certificate)?, key(&identity.key)?)
-            .map_err(blame(&identity.key))?,
+        Some(identity) => identity.load(|chain, key| config.with_client_auth_cert(chain, key))?,
         None => config.with_no_client_auth(),
     };
     Ok(Arc::new(config).into())
@@ -85,8 +97,8 @@ pub fn client_name(connection: &ServerConnection) -> Option<Arc<str>> {
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let chain: Vec<_> =
-        CertificateDer::pem_slice_iter(&read(path)?).collect::<Result<_, _>>().map_err(blame(path))?;
+    let chain: Result<Vec<_>, pem::Error> = CertificateDer::pem_slice_iter(&read(path)?).collect();
+    let chain = chain.map_err(|_| blame(path)("its PEM is damaged or cut short"))?;
     if chain.is_empty() { Err(blame(path)("it holds no certificate in PEM")) } else { Ok(chain) }
 }
 

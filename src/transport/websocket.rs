@@ -24,10 +24,14 @@ const PING_INTERVAL: Duration = Duration::from_secs(1);
 /// What a client may send behind its CONNECT without waiting for the answer.
 const PIPELINED_BYTES: usize = 64 << 10;
 
+/// Our commands send a frame in pieces, so that one that is too large gets an ERROR that says so.
+const CLIENT_MESSAGE_BYTES: usize = 64 << 10;
+
 pub(crate) struct WebSocket {
-    /// A message is buffered whole, so what can be read is limited until the first write.
+    /// A message is buffered whole, so what can be read is limited until the login has succeeded.
     stream: WebSocketStream<Join<Take<ReadHalf<Socket>>, WriteHalf<Socket>>>,
     unread: Bytes,
+    largest_write: usize,
     has_ponged: Arc<AtomicBool>,
     last_ping: Instant,
 }
@@ -38,11 +42,22 @@ pub(crate) async fn open(socket: Socket, role: Role, limits: Limits) -> Wire<Web
     let config =
         WebSocketConfig::default().read_buffer_size(4096).max_message_size(largest).max_frame_size(largest);
     let (reader, writer) = tokio::io::split(socket);
-    let socket = tokio::io::join(reader.take((limits.connect_bytes + PIPELINED_BYTES) as u64), writer);
+    let readable = if role == Role::Server {
+        limits.connect_bytes.saturating_add(PIPELINED_BYTES) as u64
+    } else {
+        u64::MAX
+    };
+    let socket = tokio::io::join(reader.take(readable), writer);
     let (stream, has_ponged) =
         (WebSocketStream::from_raw_socket(socket, role, Some(config)).await, Arc::<AtomicBool>::default());
-    let socket =
-        WebSocket { stream, unread: Bytes::new(), has_ponged: has_ponged.clone(), last_ping: Instant::now() };
+    let largest_write = if role == Role::Client { CLIENT_MESSAGE_BYTES } else { usize::MAX };
+    let socket = WebSocket {
+        stream,
+        unread: Bytes::new(),
+        largest_write,
+        has_ponged: has_ponged.clone(),
+        last_ping: Instant::now(),
+    };
     Wire::of_messages(socket, has_ponged, limits)
 }
 
@@ -72,8 +87,11 @@ impl AsyncRead for WebSocket {
 
 impl AsyncWrite for WebSocket {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, frame: &[u8]) -> Poll<io::Result<usize>> {
-        self.stream.get_mut().reader_mut().set_limit(u64::MAX);
+        if frame.starts_with(b"CONNECTED") {
+            self.stream.get_mut().reader_mut().set_limit(u64::MAX);
+        }
         ready!(self.stream.poll_ready_unpin(context)).map_err(io::Error::other)?;
+        let frame = &frame[..frame.len().min(self.largest_write)];
         let message = str::from_utf8(frame).map_or_else(|_| Message::binary(frame.to_vec()), Message::text);
         self.stream.start_send_unpin(message).map_err(io::Error::other)?;
         if frame == b"\n" || self.last_ping.elapsed() >= PING_INTERVAL {
