@@ -103,7 +103,8 @@ impl Launch {
         process.log()
     }
 
-    pub(crate) fn directory(&self) -> &Path {
+    /// The working directory, for files that have to be there before the start.
+    pub fn directory(&self) -> &Path {
         self.directory.path()
     }
 

@@ -1,0 +1,18 @@
+//! The commands of the binary other than `serve`. Each test has a broker of its own.
+
+mod admin;
+mod backup;
+mod import;
+mod local;
+mod messaging;
+mod run;
+
+#[allow(dead_code, reason = "shared with another test binary")]
+#[path = "../spec/server.rs"]
+mod server;
+#[allow(dead_code, reason = "shared with another test binary")]
+#[path = "../messaging/steps.rs"]
+mod steps;
+#[allow(dead_code, reason = "shared with another test binary")]
+#[path = "../behaviour/support.rs"]
+mod support;
