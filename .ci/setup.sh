@@ -5,12 +5,24 @@ cd "$(dirname "$0")/.."
 
 clients=(ruby-stomp libnet-stomp-perl php-cli php-stomp telnet)
 linters=(shellcheck rubocop libperl-critic-perl php-codesniffer)
+tools=(curl openssl systemd)
+browser=(chromium fonts-dejavu-core)
 image=(buildah iproute2 jq procps)
 
 apt-get update -qq
 DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends --no-upgrade \
-  "${clients[@]}" "${linters[@]}" "${image[@]}"
+  "${clients[@]}" "${tools[@]}" "${browser[@]}" "${linters[@]}" "${image[@]}"
 
+# Debian 12 has promtool only in the server's package, whose installation would start the server.
+if ! command -v promtool >/dev/null; then
+  download=$(mktemp -d)
+  (cd "$download" && apt-get download -qq prometheus)
+  dpkg-deb --fsys-tarfile "$download"/prometheus_*.deb |
+    tar --extract --directory /usr/local/bin --strip-components 3 ./usr/bin/promtool
+  rm -r "$download"
+fi
+
+(cd console-tests && npm ci --ignore-scripts --no-audit --no-fund)
 stomp-spec-tests/clients/install.sh
 # Beside the clients, so that mypy sees the libraries that the scripts import.
 stomp-spec-tests/clients/.venv/bin/pip install --quiet --requirement .ci/requirements.txt

@@ -6,31 +6,36 @@
 
 use std::process::{Command, Output};
 
-use stomp_spec_tests::{Broker, Client, Frame, Launch, PATIENCE, Version};
+use stomp_spec_tests::{Client, Frame, Launch, PATIENCE, Version};
 
 const USER: &str = "app";
 /// STOMP escapes a colon and a backslash everywhere but in CONNECT.
 const PASSWORD: &str = r"s3:cr\et";
 const PYTHON: &str = ".venv/bin/python";
 
-fn run(interpreter: &str, script: &str, broker: &Broker, password: &str) -> Output {
+fn run(interpreter: &str, script: &str, port: u16, password: &str) -> Output {
     // Several of the libraries would wait for ever for a frame that does not come.
     Command::new("timeout")
         .args([&PATIENCE.as_secs().to_string(), interpreter, script])
-        .args(["127.0.0.1", &broker.port().to_string(), USER, password])
+        .args(["127.0.0.1", &port.to_string(), USER, password])
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/clients"))
         .output()
         .expect("cannot run `timeout`")
 }
 
 fn works_with(interpreter: &str, script: &str) {
+    works_over("STOMP", interpreter, script);
+}
+
+fn works_over(protocol: &str, interpreter: &str, script: &str) {
     let mut broker =
         Launch::on_free_port().env("STOMPEDE_USER", USER).env("STOMPEDE_PASSWORD", PASSWORD).start();
+    let port = broker.address_of(protocol).port();
 
-    let refused = run(interpreter, script, &broker, "wrong");
+    let refused = run(interpreter, script, port, "wrong");
     assert!(!refused.status.success(), "{script} succeeded with a wrong password");
 
-    let Output { status, stdout, stderr } = run(interpreter, script, &broker, PASSWORD);
+    let Output { status, stdout, stderr } = run(interpreter, script, port, PASSWORD);
     assert!(status.success(), "{script}: {status}\n{}", String::from_utf8_lossy(&[stdout, stderr].concat()));
 
     // An ACK whose id the client has mangled still gets its receipt, so only the broker can tell.
@@ -56,6 +61,12 @@ fn stomp_py() {
 #[ignore = "needs Node.js, and clients/install.sh to have run"]
 fn stompit() {
     works_with("node", "stompit.mjs");
+}
+
+#[test]
+#[ignore = "needs Node.js, and clients/install.sh to have run"]
+fn stompjs_over_websocket() {
+    works_over("HTTP", "node", "stompjs.mjs");
 }
 
 #[test]

@@ -1,0 +1,65 @@
+# Alerts for Prometheus. List this file under rule_files, and name the scrape job "stompede".
+groups:
+  - name: stompede
+    rules:
+      - alert: StompedeDown
+        expr: up{job="stompede"} == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} does not answer, or refuses Prometheus's login."
+
+      - alert: StompedeRestarting
+        expr: changes(stompede_start_time_seconds[15m]) >= 3
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} has started {{ $value }} times in 15 minutes."
+
+      # An export of a running broker needs as much room again as the store takes.
+      - alert: StompedeDiskLow
+        expr: stompede_disk_free_bytes < 2 ^ 30 or stompede_disk_free_bytes < stompede_disk_bytes
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $value | humanize1024 }}B of disk left."
+
+      # Dead letters are meant to wait, and have an alert of their own.
+      - alert: StompedeQueueUnattended
+        expr: >
+          stompede_queue_messages > 0
+          and stompede_queue_consumers == 0
+          unless stompede_queue_holds_dead_letters > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.destination }} has {{ $value }} messages and no consumer."
+
+      - alert: StompedeQueueBehind
+        expr: >
+          stompede_queue_oldest_age_seconds > 15 * 60
+          and stompede_queue_consumers > 0
+          unless stompede_queue_holds_dead_letters > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A message in {{ $labels.destination }} has waited for {{ $value | humanizeDuration }}."
+
+      - alert: StompedeDeliveriesFailing
+        expr: rate(stompede_queue_failed_total[5m]) > rate(stompede_queue_acknowledged_total[5m])
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Most deliveries from {{ $labels.destination }} fail."
+
+      - alert: StompedeNewDeadLetters
+        expr: increase(stompede_dead_lettered_total[15m]) > 0 and stompede_dead_letters > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has new dead letters. `stompede dlq` shows their causes."

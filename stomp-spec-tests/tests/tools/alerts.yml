@@ -1,0 +1,143 @@
+# For `promtool test rules`. The samples are a minute apart.
+rule_files:
+  - ../../../config/prometheus-alerts.yml
+
+tests:
+  - name: a broker that is down
+    interval: 1m
+    input_series:
+      - series: up{job="stompede",instance="a"}
+        values: 1 0x5
+      - series: up{job="other",instance="b"}
+        values: 0x5
+    alert_rule_test:
+      - alertname: StompedeDown
+        eval_time: 2m
+        exp_alerts: []
+      - alertname: StompedeDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: stompede, instance: a }
+            exp_annotations:
+              summary: a does not answer, or refuses Prometheus's login.
+
+  - name: one restart, and then a loop
+    interval: 1m
+    input_series:
+      - series: stompede_start_time_seconds{instance="a"}
+        values: 1 2 3 4
+    alert_rule_test:
+      - alertname: StompedeRestarting
+        eval_time: 1m
+        exp_alerts: []
+      - alertname: StompedeRestarting
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations:
+              summary: a has started 3 times in 15 minutes.
+
+  - name: a disk that fills
+    interval: 1m
+    input_series:
+      - series: stompede_disk_bytes{instance="a"}
+        values: 3221225472x30
+      - series: stompede_disk_free_bytes{instance="a"}
+        values: 4294967296x9 2147483648x9 1048576x9
+    alert_rule_test:
+      - alertname: StompedeDiskLow
+        eval_time: 9m
+        exp_alerts: []
+      - alertname: StompedeDiskLow
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations:
+              summary: a has 2GiB of disk left.
+      - alertname: StompedeDiskLow
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations:
+              summary: a has 1MiB of disk left.
+
+  - name: old messages with a consumer, with none, and in a dead-letter queue
+    interval: 1m
+    input_series:
+      - series: stompede_queue_messages{destination="/queue/slow"}
+        values: 7x20
+      - series: stompede_queue_oldest_age_seconds{destination="/queue/slow"}
+        values: 1200x20
+      - series: stompede_queue_consumers{destination="/queue/slow"}
+        values: 1x20
+      - series: stompede_queue_holds_dead_letters{destination="/queue/slow"}
+        values: 0x20
+      - series: stompede_queue_messages{destination="/queue/alone"}
+        values: 7x20
+      - series: stompede_queue_oldest_age_seconds{destination="/queue/alone"}
+        values: 1200x20
+      - series: stompede_queue_consumers{destination="/queue/alone"}
+        values: 0x20
+      - series: stompede_queue_holds_dead_letters{destination="/queue/alone"}
+        values: 0x20
+      - series: stompede_queue_messages{destination="/queue/dead"}
+        values: 7x20
+      - series: stompede_queue_oldest_age_seconds{destination="/queue/dead"}
+        values: 1200x20
+      - series: stompede_queue_consumers{destination="/queue/dead"}
+        values: 0x20
+      - series: stompede_queue_holds_dead_letters{destination="/queue/dead"}
+        values: 1x20
+    alert_rule_test:
+      - alertname: StompedeQueueUnattended
+        eval_time: 14m
+        exp_alerts: []
+      - alertname: StompedeQueueUnattended
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, destination: /queue/alone }
+            exp_annotations:
+              summary: /queue/alone has 7 messages and no consumer.
+      - alertname: StompedeQueueBehind
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, destination: /queue/slow }
+            exp_annotations:
+              summary: A message in /queue/slow has waited for 20m 0s.
+
+  - name: a few failures, and mostly failures
+    interval: 1m
+    input_series:
+      - series: stompede_queue_failed_total{destination="/queue/sound"}
+        values: 0+1x20
+      - series: stompede_queue_acknowledged_total{destination="/queue/sound"}
+        values: 0+50x20
+      - series: stompede_queue_failed_total{destination="/queue/broken"}
+        values: 0+50x20
+      - series: stompede_queue_acknowledged_total{destination="/queue/broken"}
+        values: 0x20
+    alert_rule_test:
+      - alertname: StompedeDeliveriesFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, destination: /queue/broken }
+            exp_annotations:
+              summary: Most deliveries from /queue/broken fail.
+
+  - name: a dead letter that is then replayed
+    interval: 1m
+    input_series:
+      - series: stompede_dead_lettered_total{instance="a"}
+        values: 0 0 1x10
+      - series: stompede_dead_letters{instance="a"}
+        values: 0 0 1 1 0x8
+    alert_rule_test:
+      - alertname: StompedeNewDeadLetters
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: a has new dead letters. `stompede dlq` shows their causes.
+      - alertname: StompedeNewDeadLetters
+        eval_time: 5m
+        exp_alerts: []
