@@ -19,10 +19,11 @@ COPY --from=builder --chown=65532:65532 /out/data /data
 ENV PATH=/usr/local/bin \
     STOMPEDE_DATA_DIR=/data \
     STOMPEDE_LISTEN=0.0.0.0:61613 \
+    STOMPEDE_HTTP=0.0.0.0:8161 \
     STOMPEDE_GENERATE_PASSWORD=true
 USER 65532:65532
 VOLUME /data
-EXPOSE 61613
+EXPOSE 61613 8161
 HEALTHCHECK --interval=10s --timeout=5s --start-period=1m CMD ["stompede", "health"]
 ENTRYPOINT ["stompede"]
 CMD ["serve"]

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the image that build-local.sh made, and sends messages through it. Needs root, jq and iproute2.
+# Runs the image that build-local.sh made, and sends messages through it. Needs root, curl, jq and iproute2.
 set -euo pipefail
 
 # Under chroot isolation a container shares our network. In one of our own, it can keep its defaults.
@@ -31,7 +31,12 @@ config=$(buildah inspect --type image stompede | jq .Docker.config)
 mapfile -t entrypoint < <(jq -r '(.Entrypoint + .Cmd)[]' <<<"$config")
 mapfile -t health_check < <(jq -r '.Healthcheck.Test[1:][]' <<<"$config")
 data=$(jq -er '.Volumes | keys[0]' <<<"$config") || fail "the image has no volume"
-port=$(jq -er '.ExposedPorts | keys[0] | rtrimstr("/tcp")' <<<"$config") || fail "the image exposes no port"
+
+port=61613 http_port=8161
+for exposed in "$port" "$http_port"; do
+  jq -e --arg port "$exposed/tcp" '.ExposedPorts | has($port)' <<<"$config" >/dev/null ||
+    fail "the image does not expose port $exposed"
+done
 
 inside() { buildah run "${options[@]}" "$container" -- "$@"; }
 
@@ -79,6 +84,14 @@ answer() {
   exec {socket}>&-
 }
 
+# status CODE PATH [CURL_OPTION...]: the broker must answer a GET with this code.
+status() {
+  local code
+  code=$(curl --silent --noproxy '*' --max-time 10 --output /dev/null --write-out '%{http_code}' \
+    "${@:3}" "http://127.0.0.2:$http_port$2") || fail "no answer from $2"
+  [[ $code == "$1" ]] || fail "expected $1 from $2, got $code"
+}
+
 login() { printf 'CONNECT\\nlogin:%s\\npasscode:%s\\n\\n' "$1" "$2"; }
 anonymous='CONNECT\n\n'
 send='SEND\ndestination:/queue/test\nreceipt:sent\n\nhello'
@@ -92,6 +105,18 @@ if grep -qF -- "$password" "$work/log"; then fail "the password is in the log"; 
 answer ^ERROR "$anonymous"
 answer ^ERROR "$(login stompede wrong)"
 answer 'RECEIPT.*receipt-id:sent' "$(login stompede "$password")" "$send"
+
+echo "The console's data and the metrics need that password, and the probes do not"
+status 200 /
+status 200 /readyz
+for path in /api/admin/overview /metrics; do
+  status 401 "$path"
+  status 401 "$path" --user stompede:wrong
+  status 200 "$path" --user "stompede:$password"
+done
+
+echo "Commands inside the container log in by themselves"
+[[ $(inside stompede queues) == */queue/test* ]] || fail "'stompede queues' does not list the queue"
 stop
 
 echo "A new container on the same volume has the password and the message"
@@ -104,6 +129,7 @@ start first --env STOMPEDE_USER=app --env STOMPEDE_PASSWORD=secret
 answer ^ERROR "$anonymous"
 answer ^ERROR "$(login stompede "$password")"
 answer 'MESSAGE.*hello$' "$(login app secret)" "$send" "$subscribe"
+inside stompede queues >/dev/null || fail "'stompede queues' does not log in as STOMPEDE_USER"
 stop
 
 echo "A new volume gets a password of its own, also with the empty variables that compose passes"
