@@ -176,6 +176,19 @@ fn last_values_are_still_replaced() {
 }
 
 #[test]
+fn dead_letters_and_subscriptions_keep_every_value_of_a_name() {
+    let broker = Broker::start();
+    broker.durable("billing", TOPIC, &[]).disconnect();
+    for text in ["rain", "snow"] {
+        dead_letter(&broker, Frame::send(QUEUE, text).with(LAST_VALUE, "oslo"), "declined");
+        broker.publish([Frame::send(TOPIC, text).with(LAST_VALUE, "oslo")]);
+    }
+    let broker = moved(broker);
+    broker.expect_queued(DEAD_LETTERS, ["rain", "snow"]);
+    broker.durable("billing", TOPIC, &[]).expect(["rain", "snow"]);
+}
+
+#[test]
 fn duplicates_are_still_known() {
     let message = Frame::send(QUEUE, "once").with(DUPLICATE_ID, "message");
     let job = Frame::send(QUEUE, "job").with(DUPLICATE_ID, "job").with(DELAY, HOUR);
