@@ -61,6 +61,8 @@ impl Queue {
                 self.remove_as(Fate::Expired, entry, context.journal);
             } else if self.groups.blocks(&entry) {
                 self.park(entry, context);
+            } else if let Some(operator) = self.chooser_of(&entry) {
+                self.remove_as(Fate::Chosen(operator), entry, context.journal);
             } else if let Some(owner) = self.other_owner(&entry, member) {
                 if entry.hold == Hold::None {
                     self.set_hold(&mut entry, Hold::Turn);

@@ -3,12 +3,13 @@
 use super::next::{Lull, Purpose};
 use super::view::Wish;
 use super::{Context, Fate, Queue};
+use crate::broker::entry::Entry;
 use crate::model::{Choice, ConnectionId};
 
 impl Queue {
     pub fn start_search(&mut self, operator: ConnectionId, choice: Choice) {
         let positions = choice.positions();
-        let view = self.open_sweep(Wish::Chosen(operator, choice), positions);
+        let view = self.open_sweep(Wish::Chosen(operator, choice, self.seqs_in_use().collect()), positions);
         self.searches.push((operator, view));
     }
 
@@ -20,6 +21,15 @@ impl Queue {
 
     pub fn searchers(&self) -> impl Iterator<Item = ConnectionId> {
         self.searches.iter().map(|&(operator, _)| operator)
+    }
+
+    /// The operator who has chosen a message that a consumer has come to first. Or a purge that takes
+    /// a failing message would let those behind it through.
+    pub(super) fn chooser_of(&mut self, entry: &Entry) -> Option<ConnectionId> {
+        let mut searches = self.searches.iter();
+        let search = searches
+            .find(|(_, view)| self.views.get_mut(*view).is_some_and(|view| view.wish.admits_entry(entry)));
+        search.map(|&(operator, _)| operator)
     }
 
     pub(super) fn search(&mut self, context: &mut Context) {

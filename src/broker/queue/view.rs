@@ -22,8 +22,8 @@ pub const WHOLE: ViewId = 0;
 pub enum Wish {
     All,
     Matching(Filter),
-    /// For an operator's connection.
-    Chosen(ConnectionId, Choice),
+    /// For an operator's connection, of what the queue held when the order came.
+    Chosen(ConnectionId, Choice, Vec<Range<Seq>>),
     /// Notes the first expiry that is still to come as it goes.
     Expired {
         by: Timestamp,
@@ -36,7 +36,10 @@ impl Wish {
         match self {
             Self::All => true,
             Self::Matching(filter) => filter.accepts(message, redelivered, failures),
-            Self::Chosen(_, choice) => choice.includes(seq, message, redelivered, failures),
+            Self::Chosen(_, choice, held) => {
+                held.iter().any(|seqs| seqs.contains(&seq))
+                    && choice.includes(seq, message, redelivered, failures)
+            }
             Self::Expired { by, next } => {
                 next.set(next.get().into_iter().chain(message.expires.filter(|expires| expires > by)).min());
                 message.is_expired(*by)
