@@ -1,7 +1,7 @@
 //! A refusal as an HTTP response, and extractors that fail with one.
 
 use axum::Json;
-use axum::extract::{FromRequest, FromRequestParts, Query, Request};
+use axum::extract::{FromRequest, FromRequestParts, OptionalFromRequestParts, Path, Query, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -69,7 +69,21 @@ impl IntoResponse for Failure {
     }
 }
 
-const SEE_API: &str = "/api/openapi.json describes each request.";
+pub const SEE_API: &str = "/api/openapi.json describes each request.";
+
+/// The variable part of the path. It is empty on a route that has none.
+pub struct Segment(pub String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Segment {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
+        let path = <Path<String> as OptionalFromRequestParts<S>>::from_request_parts(parts, state)
+            .await
+            .map_err(|error| Failure::new(error.status(), error.body_text(), SEE_API))?;
+        Ok(Self(path.map(|path| path.0).unwrap_or_default()))
+    }
+}
 
 /// The query string.
 pub struct Params<T>(pub T);

@@ -17,7 +17,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::StatusCode;
+use axum::http::{Method, StatusCode};
 use axum::routing::{any, get};
 use axum::{Extension, Json, Router, middleware};
 use hyper::server::conn::http1;
@@ -28,7 +28,7 @@ use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa_axum::router::OpenApiRouter;
 
-use self::failure::Failure;
+use self::failure::{Failure, SEE_API};
 use self::lease::Leases;
 use crate::data_dir::DataDir;
 use crate::transport::{Caller, Context, Stream, out_of_patience};
@@ -87,6 +87,13 @@ impl Site {
                     StatusCode::NOT_FOUND,
                     "there is nothing at this path",
                     "/api/openapi.json lists the paths.",
+                )
+            })
+            .method_not_allowed_fallback(async |method: Method| {
+                Failure::new(
+                    StatusCode::METHOD_NOT_ALLOWED,
+                    format_args!("this path takes no {method}"),
+                    SEE_API,
                 )
             })
             .layer(middleware::from_fn_with_state(app.clone(), guard::check_origin))

@@ -1,7 +1,6 @@
 //! The overview, and the lists of queues, subscriptions, topics and connections.
 
 use axum::Json;
-use axum::extract::Path;
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -13,7 +12,7 @@ use crate::model::{
     Blame, ConnectionId, ConnectionReport, Listed, Order, Overview, Query, QueueDetail, QueueReport, Refusal,
     Report, Serial, TopicReport,
 };
-use crate::web::failure::{Params, Problem};
+use crate::web::failure::{Params, Problem, Segment};
 use crate::web::visit::Visitor;
 use crate::web::{App, Failure};
 
@@ -133,7 +132,7 @@ async fn delete_queue(visitor: Visitor, Params(which): Params<Which>) -> Result<
 ///
 /// What it has not acknowledged returns to its queues, and is charged no attempt.
 #[utoipa::path(delete, path = "/connections/{id}", tag = "status", params(("id" = String, Path)), responses((status = NO_CONTENT), (status = "4XX", body = Problem)))]
-async fn close_connection(visitor: Visitor, Path(id): Path<String>) -> Result<StatusCode, Failure> {
+async fn close_connection(visitor: Visitor, Segment(id): Segment) -> Result<StatusCode, Failure> {
     let unknown = || {
         Refusal::header("connection", &id, "does not exist", "Give an id from the list.")
             .blaming(Blame::Missing)

@@ -47,11 +47,17 @@ impl Visitor {
     /// take effect even if the client then leaves.
     async fn act(&self, action: &str, request: &impl Serialize, order: Order) -> Result<Outcome, Refusal> {
         let user = self.peer.user.as_deref();
-        info!(user, action, request = %serde_json::json!(request), "admin action");
+        info!(user, action, request = %printable_json(request), "admin action");
         self.order(order)
             .await
             .inspect_err(|refusal| info!(user, action, reason = &*refusal.message, "refused an admin action"))
     }
+}
+
+/// JSON leaves the control characters above U+001F as they are, and a terminal obeys those too.
+fn printable_json(value: &impl Serialize) -> String {
+    let escape = |c: char| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    serde_json::json!(value).to_string().chars().map(escape).collect()
 }
 
 fn queue_ref(text: &str) -> Result<QueueRef, Refusal> {
