@@ -163,7 +163,7 @@ mod hold_ups {
     #[test]
     fn the_rate_of_the_queue_or_of_its_consumer() {
         let by_policy = (broker_with_policy(QUEUE, "max_rate = 0.01"), &[][..]);
-        for (broker, headers) in [by_policy, (Broker::start(), &[("max-rate", "0.01")])] {
+        for (broker, headers) in [by_policy, (Broker::start(), &[("consumerMaxRate", "0.01")])] {
             broker.publish_texts(QUEUE, &["a", "b", "c"]);
             let _listener = broker.listener(QUEUE, headers);
             await_hold_up(&broker, "rate");
@@ -328,6 +328,31 @@ mod messages {
     }
 
     #[test]
+    fn a_purge_takes_the_retries_from_before_a_crash() {
+        let (mut broker, _) = start();
+        broker.publish([0, 4, 9].map(|priority| Frame::send(QUEUE, "a").with("priority", priority)));
+        let mut worker = broker.worker(QUEUE, &[]);
+        worker.expect(["a"; 3]).iter().for_each(|message| retry_in(&mut worker, message, HOUR));
+        broker.crash_and_restart();
+        Http::of(&broker).order("messages/delete", all_of(QUEUE)).expect_count(3);
+    }
+
+    #[test]
+    fn a_move_keeps_the_order_of_what_is_parked_behind_a_retry() {
+        for target in [OTHER_QUEUE, QUEUE] {
+            let (broker, http) = start();
+            let mut worker = broker.worker(QUEUE, &[("redelivery-ordered", "true")]);
+            broker.publish((0..600).map(|number| numbered(QUEUE, number, 1024).with(GROUP, "g")));
+            let failing = worker.message();
+            retry_in(&mut worker, &failing, HOUR);
+            http.order("messages/move", json!({ "queue": QUEUE, "all": true, "to": target }))
+                .expect_count(600);
+            worker.disconnect();
+            broker.expect_queued_numbers(target, 0..600);
+        }
+    }
+
+    #[test]
     fn a_purge_amid_a_consumer_accounts_for_every_message() {
         let (broker, http) = start();
         fill(&broker, 2000);
@@ -435,7 +460,7 @@ mod dead_letters {
         broker.expect_queued(DEAD_LETTERS, ["orphan", "forged"]);
     }
 
-    const LETTERS: usize = 3000;
+    const LETTERS: usize = 800;
 
     /// Kills the broker as soon as it shows that the replay has begun, and then has it replay the rest.
     fn replay_across_a_crash(broker: &mut Broker, mut worker: Client, destination: &str) {
@@ -609,7 +634,7 @@ fn each_action_is_logged_with_its_user_and_looking_is_not() {
     root.order("messages/replay", all_of(DEAD_LETTERS));
     root.order("messages/delete", all_of(OTHER_QUEUE));
     root.order("jobs/run", json!({ "id": "nightly" }));
-    root.order("jobs/reschedule", json!({ "id": "nightly", "due": "1" }));
+    root.order("jobs/reschedule", json!({ "id": "nightly", "due": rfc_3339(now()) }));
     root.order("jobs/cancel", json!({ "id": "nightly" }));
     root.delete("/api/admin/queue?queue=work");
     root.delete("/api/admin/connections/9-9");

@@ -182,8 +182,8 @@ fn a_user_lists_the_jobs_they_may_read_and_removes_those_they_may_send() {
     let boss = http.by("boss");
     assert_eq!(column(&boss.view("jobs"), "id"), ["order"]);
     boss.order("jobs/run", json!({ "id": "secret" })).expect(404);
-    boss.order("jobs/reschedule", json!({ "id": "both", "due": "1" })).expect(404);
-    boss.order("jobs/cancel", json!({ "id": "secret" })).expect_count(0);
+    boss.order("jobs/reschedule", json!({ "id": "both", "due": rfc_3339(now()) })).expect(404);
+    boss.order("jobs/cancel", json!({ "id": "secret" })).expect(404);
     assert_eq!(&log_in(&broker, "writer").request(management("REMOVEALL"))["job-count"], "1");
     assert_eq!(jobs_seen_by(&broker, "root"), ["secret", "both"]);
 }
@@ -191,14 +191,18 @@ fn a_user_lists_the_jobs_they_may_read_and_removes_those_they_may_send() {
 #[test]
 fn a_user_replaces_only_a_job_that_they_may_send() {
     let (broker, _) = start();
-    log_in(&broker, "root").request_all([job("secret", SECRET), job("order", ORDERS)]);
+    let both = format!("{ORDERS},{SECRET}");
+    log_in(&broker, "root").request_all([job("secret", SECRET), job("both", &both), job("order", ORDERS)]);
     let replacement = |id| Frame::send(ORDERS, "replaced").with("schedule-id", id).with(DELAY, DAY);
     assert_allowed_everywhere(&broker, "shop", replacement("order"));
-    assert_refused_everywhere(&broker, "shop", replacement("secret"), "secret");
+    for id in ["secret", "both"] {
+        assert_refused(log_in(&broker, "shop"), replacement(id), &["schedule-id", id]);
+        over_rest(&broker, "shop", &replacement(id)).expect_problem(400, &["schedule-id", id]);
+    }
     let mut client = log_in(&broker, "shop");
     client.write_all([Frame::begin("tx"), replacement("secret").within("tx")]);
     client.refusal_of(Frame::commit("tx"));
-    assert_eq!(jobs_seen_by(&broker, "root"), ["secret", "replaced"]);
+    assert_eq!(jobs_seen_by(&broker, "root"), ["secret", "both", "replaced"]);
 }
 
 #[test]
@@ -309,18 +313,18 @@ fn an_admin_with_lists_is_held_to_them() {
 #[test]
 fn failed_logins_are_slowed_and_logged_however_many_connections_make_them() {
     let (broker, http) = start();
-    let (started, wrong) = (now(), Frame::connect(Version::V1_2).with_login("root", "not the password"));
+    let (started, wrong) = (now(), |guess| Frame::connect(Version::V1_2).with_login("root", guess));
     let (mut stomp, mut socket) = (broker.open(), WebSocket::open(&http));
-    stomp.write(wrong.clone());
-    socket.write(wrong);
+    stomp.write(wrong("guess 1"));
+    socket.write(wrong("guess 2"));
     let requests =
-        [(); 2].map(|()| http.with_login("root", "not the password").begin("GET", "/metrics", b""));
+        ["guess 3", "guess 4"].map(|guess| http.with_login("root", guess).begin("GET", "/metrics", b""));
     stomp.reply("ERROR");
     socket.reply("ERROR");
     requests.into_iter().for_each(|mut request| Response::read(&mut request).expect_problem(401, &["root"]));
     assert!(now() - started >= 1000, "more than four guesses a second");
     assert_eq!(broker.log().matches("is unknown, or").count(), 4);
-    assert!(!broker.log().contains("not the password"));
+    assert!(!broker.log().contains("guess"));
 }
 
 /// Hashing for each of them would take far longer than a client waits.

@@ -67,10 +67,10 @@ fn parameters_become_headers_and_those_of_jms_are_translated() {
     let jms = "JMSCorrelationID=c1&JMSType=order&JMSReplyTo=replies&JMSPriority=7&JMSTimeToLive=3600000";
     let before = now();
     http.post(&format!("{WORK}&note=a%3Ab%0Ac&{jms}"), "full").expect(200);
-    http.post(&format!("{WORK}&JMSDeliveryMode=non-persistent"), "light").expect(200);
+    http.post(&format!("{WORK}&JMSDeliveryMode=NON_PERSISTENT"), "light").expect(200);
     let [full, light] = broker.expect_queued(QUEUE, ["full", "light"]);
     assert_headers(&full, &[("note", "a:b\nc"), ("correlation-id", "c1"), ("type", "order")]);
-    assert_headers(&full, &[("reply-to", "/queue/replies"), ("priority", "7"), ("persistent", "true")]);
+    assert_headers(&full, &[("reply-to", "replies"), ("priority", "7"), ("persistent", "true")]);
     assert!((before + HOUR..=now() + HOUR).contains(&full.number("expires")));
     assert_ne!(light.header("persistent"), Some("true"));
 }

@@ -133,7 +133,7 @@ fn a_name_stays_text_in_the_log() {
     });
     let (http, name) = (Http::at(address), "a\nforged\u{1b}[2J\u{9b}2J");
     http.with_login(name, "wrong").get("/metrics").expect(401);
-    http.by("root").order("jobs/cancel", json!({ "id": name })).expect(200);
+    http.by("root").order("jobs/cancel", json!({ "id": name })).expect(404);
     http.by("root").delete(&format!("/api/admin/queue?queue={}", encode(name))).expect(404);
     let log = broker.log();
     assert!(

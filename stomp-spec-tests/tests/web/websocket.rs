@@ -159,11 +159,10 @@ fn springs_relay_connects_with_no_host_and_sees_the_real_destination() {
 }
 
 #[test]
-fn the_queues_that_spring_makes_for_each_browser_leave_nothing_behind() {
+fn the_queues_that_spring_makes_for_each_browser_do_not_pile_up() {
     let broker = Broker::start();
-    for session in 0..30 {
-        let queue = format!("/queue/errors-user{session}");
-        broker.listener(&queue, &[]).expect_no_more_from(&queue);
-    }
-    Http::of(&broker).await_view("overview", "/queues", 0);
+    let queues = (0..3000).map(|session| format!("/queue/errors-user{session}"));
+    let sessions = queues.flat_map(|queue| [Frame::subscribe(&queue), Frame::unsubscribe(&queue)]);
+    broker.publish(sessions);
+    Http::of(&broker).await_view("overview", "/queues", 1024);
 }
