@@ -2,9 +2,12 @@
 
 mod admin;
 mod client;
+mod dlq;
+mod jobs;
 mod local;
 mod messaging;
 mod output;
+mod queues;
 
 use std::process::ExitCode;
 
@@ -32,11 +35,11 @@ enum Command {
     /// Print the messages of a destination, and acknowledge them
     Receive(messaging::Receive),
     /// List queues, or browse or purge one
-    Queues(admin::Queues),
+    Queues(queues::Queues),
     /// List, cancel, run or reschedule jobs
-    Jobs(admin::Jobs),
+    Jobs(jobs::Jobs),
     /// Count, list, replay or delete dead letters
-    Dlq(admin::Dlq),
+    Dlq(dlq::Dlq),
     /// Write all that is stored to standard output, as JSON lines
     Export(local::Export),
     /// Fill a new data directory from an export on standard input
