@@ -1,6 +1,7 @@
 //! Users and their passwords.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
+use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
@@ -16,6 +17,7 @@ const CONCURRENT_HASHES: usize = 2;
 
 /// One address can so try four passwords a second for a user, however many connections it opens.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
+const REMEMBERED_FAILURES: usize = 16;
 
 /// Not `Debug`, so that it cannot reach a log.
 #[derive(Clone)]
@@ -45,6 +47,7 @@ pub struct Users {
     /// Stands in for names that are no user's, so that those are slowed too.
     nobody: Account,
     hashing: Semaphore,
+    hasher: RandomState,
 }
 
 #[derive(Default)]
@@ -55,6 +58,8 @@ struct Account {
     verified: OnceLock<String>,
     /// The attempts from each address wait in a line, which a failure holds up.
     lines: std::sync::Mutex<HashMap<IpAddr, Weak<Mutex<()>>>>,
+    /// Hashes of the last wrong passwords.
+    rejected: std::sync::Mutex<VecDeque<u64>>,
 }
 
 /// What a client offers to show who it is.
@@ -76,6 +81,7 @@ impl Users {
             accounts: accounts.collect(),
             nobody: Account::default(),
             hashing: Semaphore::new(CONCURRENT_HASHES),
+            hasher: RandomState::new(),
         }
     }
 
@@ -96,9 +102,19 @@ impl Users {
         }
         let (name, account) = self.accounts.get_key_value(credentials.login).unzip();
         let account = account.unwrap_or(&self.nobody);
-        let turn = account.line(credentials.address).lock_owned().await;
-        if self.verify(account, credentials.passcode).await {
-            return Ok(name.cloned());
+        let guess = self.hasher.hash_one(credentials.passcode);
+        let turn = if account.has_rejected(guess) {
+            None
+        } else {
+            Some(account.line(credentials.address).lock_owned().await)
+        };
+        // Clients that repeat an old password learn nothing, and must not hold up those that have the new one.
+        let turn = turn.filter(|_| !account.has_rejected(guess));
+        if turn.is_some() {
+            if self.verify(account, credentials.passcode).await {
+                return Ok(name.cloned());
+            }
+            account.reject(guess);
         }
         // A task of its own, or a client could cut the pause short by hanging up.
         let pause = tokio::spawn(async move {
@@ -134,6 +150,16 @@ impl Users {
 }
 
 impl Account {
+    fn has_rejected(&self, guess: u64) -> bool {
+        self.rejected.lock().expect("nothing panics with the lock").contains(&guess)
+    }
+
+    fn reject(&self, guess: u64) {
+        let mut rejected = self.rejected.lock().expect("nothing panics with the lock");
+        rejected.truncate(REMEMBERED_FAILURES - 1);
+        rejected.push_front(guess);
+    }
+
     fn line(&self, address: IpAddr) -> Arc<Mutex<()>> {
         let mut lines = self.lines.lock().expect("nothing panics with the lock");
         if lines.len() == lines.capacity() {

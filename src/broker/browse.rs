@@ -20,7 +20,11 @@ impl Broker {
         let sources: BTreeSet<_> =
             subscription.sources.iter().flat_map(|source| self.queues.matching(source)).collect();
         let mut walk = Walk::default();
-        for queue in sources.into_iter().filter_map(|source| self.queues.get(source)) {
+        for queue in sources
+            .into_iter()
+            .filter(|&source| self.may_match(id, source))
+            .filter_map(|source| self.queues.get(source))
+        {
             walk.add_retries(queue, RetryKey::default());
             walk.add_lanes(queue, 0);
         }

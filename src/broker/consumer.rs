@@ -118,7 +118,8 @@ impl Consumer {
 impl Broker {
     /// Makes the consumer a member of the queue, unless it is one.
     pub(super) fn join(&mut self, id: ConsumerId, queue: QueueId, by_name: bool) {
-        if let Some(consumer) = self.consumers.get_mut(&id)
+        if (by_name || self.may_match(self.consumers[&id].connection, queue))
+            && let Some(consumer) = self.consumers.get_mut(&id)
             && let Some(queue) = self.queues.touch(queue)
             && consumer.queues.insert(queue.id)
         {

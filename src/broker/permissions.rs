@@ -156,6 +156,11 @@ impl Broker {
         self.grant(id).check_action(action)
     }
 
+    /// A wildcard passes over the queue of a virtual topic that its user has no right to.
+    pub(super) fn may_match(&self, id: ConnectionId, queue: QueueId) -> bool {
+        self.queues.get(queue).is_none_or(|queue| !queue.is_pinned || self.grant(id).may_read(&queue.role))
+    }
+
     /// Whether the connection may attach to a durable subscription, or delete it. One whose user has
     /// gone is open to whoever may read its topics.
     pub(super) fn permit_durable(&self, id: ConnectionId, queue: QueueId) -> Result<(), Refusal> {
@@ -183,7 +188,15 @@ impl Broker {
         let mut revoked = Vec::new();
         for consumer in self.consumers.values() {
             let (grant, subscription) = (self.grant(consumer.connection), &consumer.subscription);
-            let refusal = grant.check_subscription(subscription).err().or_else(|| {
+            let mut pinned = consumer
+                .queues
+                .iter()
+                .filter_map(|&queue| self.queues.get(queue))
+                .filter(|queue| queue.is_pinned);
+            let checked = grant
+                .check_subscription(subscription)
+                .and_then(|()| pinned.try_for_each(|queue| grant.check_role(&queue.role)));
+            let refusal = checked.err().or_else(|| {
                 let leaks = grant.must_hide_advisories(subscription) && !subscription.filter.hides_advisories;
                 leaks.then(|| grant.refuse("may no longer hear advisories", "Subscribe again."))
             });

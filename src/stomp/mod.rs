@@ -16,6 +16,7 @@ mod tests;
 mod write;
 
 pub use codec::{Codec, DecodeError};
+pub use fields::LONGEST_NAME;
 pub use frame::{Command, Frame, Version};
 pub use handshake::{HEALTH_CHECK, Hello};
 pub use reply::{error_frame, receipt_frame, write_message_head};

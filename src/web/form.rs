@@ -22,9 +22,12 @@ impl Parameters {
     }
 
     /// Returns what is left as the raw body. `curl -d` calls any text a form, so one with no `body`
-    /// field is itself the message.
+    /// field, or with names that no form would have, is itself the message.
     pub fn absorb_form(&mut self, form: Bytes, limits: Limits) -> Result<Bytes, Refusal> {
-        if self.body.is_none() && fields(&form).all(|(name, _)| name != b"body") {
+        let is_name =
+            |name: &[u8]| name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.%+*$~".contains(byte));
+        let has_body = self.body.is_some() || fields(&form).any(|(name, _)| name == b"body");
+        if !has_body || !fields(&form).all(|(name, _)| is_name(name)) {
             return Ok(form);
         }
         self.read(&form, limits).map(|()| Bytes::new())
@@ -85,7 +88,9 @@ impl Parameters {
                 Refusal::header(name, &text, problem, "Give milliseconds, or a text such as 30s.")
             })
         };
-        self.take(name).map(parse).transpose()
+        let given =
+            self.others.extract_if(.., |(other, _)| other.eq_ignore_ascii_case(name)).map(|(_, value)| value);
+        given.reduce(|first, _| first).map(parse).transpose()
     }
 
     pub fn add_to(self, headers: &mut Headers) {
@@ -94,6 +99,14 @@ impl Parameters {
             .filter(|(name, _)| !name.is_empty())
             .for_each(|(name, value)| headers.push(name, value));
     }
+}
+
+pub fn check_body(bytes: usize, limits: Limits) -> Result<(), Refusal> {
+    if bytes > limits.body { Err(body_too_large(limits)) } else { Ok(()) }
+}
+
+pub fn body_too_large(limits: Limits) -> Refusal {
+    Refusal::limit("the body is", "body", format_args!("{} bytes", limits.body))
 }
 
 fn fields(encoded: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {

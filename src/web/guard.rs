@@ -61,6 +61,7 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<std::borrow::Cow<'a, s
 }
 
 /// Another site can point a name of its own at 127.0.0.1, and its pages are then of the same origin.
+/// And to an address such as 0.0.0.0, which leads here too, browsers send no `Sec-Fetch-Site`.
 fn check_host(headers: &HeaderMap, allowed_origins: &[String]) -> Result<(), Refusal> {
     let Some(host) = text(headers, "host") else { return Ok(()) };
     let name_in = |authority: &str| {
@@ -68,7 +69,7 @@ fn check_host(headers: &HeaderMap, allowed_origins: &[String]) -> Result<(), Ref
     };
     let is_ours = name_in(&host).is_some_and(|name| {
         name == "localhost"
-            || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+            || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
             || allowed_origins.iter().any(|origin| name_in(authority_of(origin)).as_ref() == Some(&name))
     });
     if is_ours { Ok(()) } else { Err(Refusal::header("Host", &host, "is not a name of this broker", ADVICE)) }
@@ -95,8 +96,23 @@ fn check_site(request: &Request) -> Result<(), Refusal> {
         Some((name, url)) if !authority_of(&url).eq_ignore_ascii_case(&host) => {
             Err(Refusal::header(name, &url, "is another site", ADVICE))
         }
+        // An image on any page, which can hide its referrer, must not take a message under a cached login.
+        None if site.is_none()
+            && is_browser(headers)
+            && request.uri().path().starts_with("/api/message/") =>
+        {
+            Err(Refusal::new(
+                "the browser does not say which site made this request",
+                "Use HTTPS, or send an Origin header.",
+            ))
+        }
         _ => Ok(()),
     }
+}
+
+fn is_browser(headers: &HeaderMap) -> bool {
+    headers.contains_key(header::ACCEPT_LANGUAGE)
+        && text(headers, "user-agent").is_some_and(|agent| agent.starts_with("Mozilla/"))
 }
 
 fn authority_of(url: &str) -> &str {

@@ -5,17 +5,17 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use axum::extract::{Path, RawQuery};
+use axum::extract::RawQuery;
 use axum::http::StatusCode;
 use tokio::sync::oneshot;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::failure::Problem;
+use super::failure::{Problem, Segment};
 use super::form::Parameters;
 use super::visit::{Visit, Visitor};
 use super::{App, Failure};
-use crate::model::{Blame, Delivery, Limits, Refusal};
+use crate::model::{Action, Blame, Delivery, Limits, Protocol, Refusal};
 use crate::stomp::{Command, Frame};
 
 #[derive(Default)]
@@ -24,6 +24,8 @@ pub struct Leases(Mutex<HashMap<String, Lease>>);
 struct Lease {
     user: Option<Arc<str>>,
     bytes: usize,
+    /// The client id and topic of a durable subscription.
+    durable: Option<(Arc<str>, String)>,
     /// Asks the task that keeps the connection open to hand it over.
     claim: oneshot::Sender<oneshot::Sender<Visit>>,
 }
@@ -50,13 +52,34 @@ impl Leases {
         Err(refusal.blaming(Blame::State))
     }
 
+    /// A second request would take the subscription over, and with it the leased message.
+    pub fn check_free(&self, durable: &(Arc<str>, String)) -> Result<(), Refusal> {
+        if self.all().values().any(|lease| lease.durable.as_ref() == Some(durable)) {
+            return Err(Refusal::header(
+                "clientId",
+                &durable.0,
+                "has a lease open on this topic",
+                "ACK or NACK it first.",
+            )
+            .blaming(Blame::State));
+        }
+        Ok(())
+    }
+
     /// Returns its id, which is the delivery's `ack`.
-    pub fn grant(&self, visitor: &Visitor, mut visit: Visit, delivery: &Delivery, term: Duration) -> String {
+    pub fn grant(
+        &self,
+        visitor: &Visitor,
+        mut visit: Visit,
+        delivery: &Delivery,
+        term: Duration,
+        durable: Option<(Arc<str>, String)>,
+    ) -> String {
         let id = format!("{}.{}", delivery.message.id.0, delivery.tag);
         let (claim, claimed) = oneshot::channel();
         self.all().insert(
             id.clone(),
-            Lease { user: visitor.peer.user.clone(), bytes: delivery.message.size(), claim },
+            Lease { user: visitor.peer.user.clone(), bytes: delivery.message.size(), durable, claim },
         );
         let (app, key) = (visitor.app.clone(), id.clone());
         tokio::spawn(async move {
@@ -89,7 +112,7 @@ pub fn routes() -> OpenApiRouter<App> {
     post, path = "/api/lease/{id}/ack", tag = "messaging", params(("id" = String, Path)),
     responses((status = NO_CONTENT, description = "It is synced"), (status = "4XX", body = Problem)),
 )]
-async fn ack(visitor: Visitor, Path(id): Path<String>) -> Result<StatusCode, Failure> {
+async fn ack(visitor: Visitor, Segment(id): Segment) -> Result<StatusCode, Failure> {
     settle(&visitor, &id, Frame::new(Command::Ack)).await
 }
 
@@ -102,7 +125,7 @@ async fn ack(visitor: Visitor, Path(id): Path<String>) -> Result<StatusCode, Fai
 )]
 async fn nack(
     visitor: Visitor,
-    Path(id): Path<String>,
+    Segment(id): Segment,
     RawQuery(query): RawQuery,
 ) -> Result<StatusCode, Failure> {
     let mut frame = Frame::new(Command::Nack);
@@ -111,6 +134,11 @@ async fn nack(
 }
 
 async fn settle(visitor: &Visitor, id: &str, mut frame: Frame) -> Result<StatusCode, Failure> {
+    frame.headers.set("id", &id.replace('\0', ""));
+    // A slip in a parameter must not cost the lease.
+    if let Action::Refuse(refusal) = visitor.visit(Protocol::Internal, None).translate(frame.clone()) {
+        return Err(refusal.into());
+    }
     let mut visit = visitor.app.leases.claim(id, visitor).await.ok_or_else(|| {
         Refusal::header(
             "lease",
@@ -120,7 +148,7 @@ async fn settle(visitor: &Visitor, id: &str, mut frame: Frame) -> Result<StatusC
         )
         .blaming(Blame::Missing)
     })?;
-    frame.headers.set("id", id);
+
     visit.request(visit.translate(frame)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,34 +1,45 @@
 //! ActiveMQ's REST messaging. A request becomes a STOMP frame, and so has the same rules.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
-use axum::extract::{Path, RawQuery};
+use axum::extract::RawQuery;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use axum::routing::post;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use percent_encoding::{CONTROLS, percent_encode};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::failure::Problem;
-use super::form::Parameters;
+use super::failure::{Problem, Segment};
+use super::form::{Parameters, body_too_large, check_body};
 use super::visit::{Visit, Visitor};
 use super::{App, Failure};
-use crate::model::{Action, Delivery, Limits, Outcome, Protocol, Refusal, Step, Ticket, Timestamp, Verdict};
-use crate::stomp::{Command, Frame};
+use crate::model::{
+    Action, Delivery, Limits, Mode, Outcome, Protocol, Refusal, Step, Ticket, Timestamp, Verdict,
+};
+use crate::stomp::{Command, Frame, LONGEST_NAME};
 
 const DEFAULT_READ_TIMEOUT: Duration = Duration::from_secs(20);
 /// Even a message that is there may have to be read from disk.
 const LEAST_READ_TIMEOUT: Duration = Duration::from_millis(100);
 const CHUNK_BYTES: usize = 64 << 10;
+/// What one byte can take in a form.
+const ENCODED_BYTES: usize = "%FF".len();
 
 /// The name of the durable subscription that a `clientId` has to a topic starts with this.
 const DURABLE_PREFIX: &str = "rest ";
 
 /// A message's header with such a name, or such a start, would mean something to a browser or a proxy.
-const HTTP_NAMES: [&str; 33] = [
+const HTTP_NAMES: &[&str] = &[
+    "origin-agent-cluster",
+    "status",
+    "vary",
+    "x-lighttpd-",
+    "x-reproxy-",
     "accept-",
     "access-control-",
     "age",
@@ -65,7 +76,13 @@ const HTTP_NAMES: [&str; 33] = [
 ];
 
 pub fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(send, receive))
+    let mut router = OpenApiRouter::new().routes(routes!(send, receive));
+    // One handler serves GET and DELETE, but each operation needs a name of its own.
+    let deletes = router.get_openapi_mut().paths.paths.values_mut().filter_map(|path| path.delete.as_mut());
+    deletes.for_each(|operation| operation.operation_id = Some("receive_by_delete".into()));
+    // With the parameter `destination`, the path needs no name.
+    let unnamed = post(send).get(receive).delete(receive);
+    router.route("/api/message", unnamed.clone()).route("/api/message/", unnamed)
 }
 
 /// Send a message
@@ -79,7 +96,7 @@ pub fn routes() -> OpenApiRouter<App> {
 )]
 async fn send(
     visitor: Visitor,
-    Path(name): Path<String>,
+    Segment(name): Segment,
     RawQuery(query): RawQuery,
     headers: HeaderMap,
     body: Body,
@@ -87,13 +104,22 @@ async fn send(
     let limits = visitor.app.context.limits;
     let mut parameters = Parameters::from_query(query.as_deref(), limits)?;
     let mut content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
-    let mut body = read_body(body, &headers, limits).await?;
-    if content_type
-        .take_if(|media| media.to_ascii_lowercase().starts_with("application/x-www-form-urlencoded"))
-        .is_some()
-    {
-        body = parameters.absorb_form(body, limits)?;
+    if content_type.is_some_and(|media| media.to_ascii_lowercase().starts_with("multipart/form-data")) {
+        let advice = "Post the raw body, or a URL-encoded form.";
+        return Err(Failure::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "a multipart form is not supported",
+            advice,
+        ));
     }
+    let form_type = content_type
+        .take_if(|media| media.to_ascii_lowercase().starts_with("application/x-www-form-urlencoded"));
+    let body = if form_type.is_some() {
+        let largest = limits.body.saturating_add(limits.header_bytes).saturating_mul(ENCODED_BYTES);
+        parameters.absorb_form(read_body(body, &headers, largest, limits).await?, limits)?
+    } else {
+        read_body(body, &headers, limits.body, limits).await?
+    };
     let destination = destination(&name, &mut parameters)?;
     if parameters.peek("action") == Some("unsubscribe") && body.is_empty() && parameters.body.is_none() {
         return unsubscribe(&visitor, &destination, parameters).await;
@@ -104,6 +130,7 @@ async fn send(
         }
         given => given.unwrap_or(body),
     };
+    check_body(body.len(), limits)?;
 
     let mut frame = Frame::new(Command::Send).with("destination", &destination);
     if str::from_utf8(&body).is_err() {
@@ -128,17 +155,21 @@ async fn send(
     Ok(response)
 }
 
-async fn read_body(body: Body, headers: &HeaderMap, limits: Limits) -> Result<Bytes, Refusal> {
-    let too_large = || Refusal::limit("the body is", "body", format_args!("{} bytes", limits.body));
+async fn read_body(
+    body: Body,
+    headers: &HeaderMap,
+    largest: usize,
+    limits: Limits,
+) -> Result<Bytes, Refusal> {
     let declared =
         headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
-    if declared.is_some_and(|length| length > limits.body) {
-        return Err(too_large());
+    if declared.is_some_and(|length| length > largest) {
+        return Err(body_too_large(limits));
     }
-    match Limited::new(body, limits.body).collect().await {
+    match Limited::new(body, largest).collect().await {
         // A copy, since a slice would pin the connection's buffer while it waits in a queue.
         Ok(collected) => Ok(Bytes::copy_from_slice(&collected.to_bytes())),
-        Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
+        Err(error) if error.is::<LengthLimitError>() => Err(body_too_large(limits)),
         Err(error) => Err(Refusal::new(format_args!("the body cannot be read: {error}"), "Send it again.")),
     }
 }
@@ -170,13 +201,25 @@ fn destination(name: &str, parameters: &mut Parameters) -> Result<String, Refusa
     Ok(name.split(',').map(|member| format!("/{kind}/{}", member.trim())).collect::<Vec<_>>().join(","))
 }
 
+fn client_id(parameters: &mut Parameters) -> Result<Option<Arc<str>>, Refusal> {
+    match parameters.take("clientId") {
+        Some(id) if !(1..=LONGEST_NAME).contains(&id.len()) => Err(Refusal::header(
+            "clientId",
+            &id,
+            format_args!("is not 1 to {LONGEST_NAME} bytes long"),
+            "Give the client a name.",
+        )),
+        id => Ok(id.map(Arc::from)),
+    }
+}
+
 async fn unsubscribe(
     visitor: &Visitor,
     destination: &str,
     mut parameters: Parameters,
 ) -> Result<Response, Failure> {
     if destination.starts_with("/topic/") {
-        let mut visit = visitor.visit(Protocol::Internal, parameters.take("clientId").map(Into::into));
+        let mut visit = visitor.visit(Protocol::Internal, client_id(&mut parameters)?);
         let frame = Frame::new(Command::Unsubscribe)
             .with("durable-subscription-name", &format!("{DURABLE_PREFIX}{destination}"));
         visit.request(visit.translate(frame)).await?;
@@ -205,7 +248,7 @@ async fn unsubscribe(
 async fn receive(
     visitor: Visitor,
     method: Method,
-    Path(name): Path<String>,
+    Segment(name): Segment,
     RawQuery(query): RawQuery,
     headers: HeaderMap,
 ) -> Result<Response, Failure> {
@@ -220,7 +263,15 @@ async fn receive(
     let destination = destination(&name, &mut parameters)?;
     let patience =
         parameters.duration("readTimeout")?.unwrap_or(DEFAULT_READ_TIMEOUT).max(LEAST_READ_TIMEOUT);
-    let (lease, client_id) = (parameters.duration("lease")?, parameters.take("clientId"));
+    let (lease, client_id) = (parameters.duration("lease")?, client_id(&mut parameters)?);
+    if lease == Some(Duration::ZERO) {
+        return Err(
+            Refusal::header("lease", "0", "would run out at once", "Give a time, such as 30s.").into()
+        );
+    }
+    let durable =
+        client_id.clone().filter(|_| destination.starts_with("/topic/")).map(|id| (id, destination.clone()));
+    durable.iter().try_for_each(|durable| visitor.app.leases.check_free(durable))?;
     lease.map_or(Ok(()), |_| visitor.app.leases.check_room(visitor.app.context.limits))?;
     let forced_type = [("json", "application/json"), ("xml", "application/xml")]
         .into_iter()
@@ -230,25 +281,32 @@ async fn receive(
         .with("destination", &destination)
         .with("ack", "client-individual")
         .with("max-messages", "1");
-    if client_id.is_some() && destination.starts_with("/topic/") {
+    if durable.is_some() {
         frame.headers.push("durable-subscription-name", &format!("{DURABLE_PREFIX}{destination}"));
     }
     if let Some(selector) = headers.get("selector") {
         frame.headers.push("selector", &String::from_utf8_lossy(selector.as_bytes()));
     }
     parameters.add_to(&mut frame.headers);
-    let mut visit = visitor.visit(Protocol::Rest, client_id.map(Into::into));
+    let mut visit = visitor.visit(Protocol::Rest, client_id);
     visit.request(visit.translate(frame)).await?;
     let Ok(delivery) = tokio::time::timeout(patience, visit.message()).await else {
         visit.submit(Action::Disconnect);
         return Ok(StatusCode::NO_CONTENT.into_response());
     };
     let delivery = delivery?;
+    if delivery.subscription.mode == Mode::Browse && delivery.message.headers.get("browser") == Some("end") {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    }
 
     let mut headers = describe(&delivery, forced_type.map(|(_, media)| media));
     let body = match lease {
         Some(term) => {
-            add_header(&mut headers, "lease-id", &visitor.app.leases.grant(&visitor, visit, &delivery, term));
+            add_header(
+                &mut headers,
+                "lease-id",
+                &visitor.app.leases.grant(&visitor, visit, &delivery, term, durable),
+            );
             delivery.message.body.clone().into()
         }
         None => acknowledged_once_sent(visit, &delivery),
@@ -294,7 +352,7 @@ fn describe(
         ("priority", Some(message.priority.to_string())),
         ("message-expires", Some(message.expires.map_or(0, Timestamp::millis).to_string())),
         ("redelivered", redelivered.then(|| "true".into())),
-        ("JMSXDeliveryCount", Some((failures + 1).to_string())),
+        ("JMSXDeliveryCount", Some((u64::from(*failures) + 1).to_string())),
     ];
     own.iter().for_each(|(name, value)| value.iter().for_each(|value| add_header(&mut headers, name, value)));
     for (name, value) in message.headers.iter().filter(|(name, _)| *name != "content-type") {

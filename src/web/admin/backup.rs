@@ -40,14 +40,14 @@ async fn export(visitor: Visitor) -> Result<impl IntoResponse, Failure> {
         Refusal::new("another export is under way", "Try again when it has ended.").blaming(Blame::State)
     })?;
     let (reader, writer) = tokio::io::duplex(BUFFER_BYTES);
-    let (writer, (copied, is_copied)) =
+    let (mut writer, (copied, is_copied)) =
         (BufWriter::with_capacity(BUFFER_BYTES, SyncIoBridge::new(writer)), oneshot::channel());
     // It sees the copy through to its removal, whether or not the client stays.
     spawn_blocking(move || {
         match copy(&app) {
             Ok((database, recovered)) => {
                 _ = copied.send(Ok(()));
-                if let Err(error) = archive::export(database, recovered, writer) {
+                if let Err(error) = archive::export(database, recovered, &mut writer) {
                     warn!(%error, "an export did not end");
                 }
             }
@@ -56,7 +56,8 @@ async fn export(visitor: Visitor) -> Result<impl IntoResponse, Failure> {
         if let Err(error) = app.data_dir.remove_scratch() {
             warn!(%error, "cannot remove the copy that an export made");
         }
-        drop(turn);
+        // The response ends last, so that the next export finds the way clear.
+        drop((turn, writer));
     });
     is_copied.await.unwrap_or_else(|ended| Err(std::io::Error::other(ended).into())).map_err(|error| {
         Failure::new(

@@ -177,7 +177,11 @@ async fn cancel(
         )
         .into());
     }
-    Ok(Json(visitor.act("cancel jobs", &request, Order::CancelJobs(filter)).await?.into()))
+    let outcome = visitor.act("cancel jobs", &request, Order::CancelJobs(filter)).await?;
+    match &request.id {
+        Some(id) => found(id, outcome),
+        None => Ok(Json(outcome.into())),
+    }
 }
 
 #[derive(Deserialize, Serialize, ToSchema)]

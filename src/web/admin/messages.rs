@@ -17,7 +17,7 @@ use crate::model::{
 };
 use crate::stomp::{Command, Frame};
 use crate::web::failure::{Params, Payload, Problem};
-use crate::web::form::Parameters;
+use crate::web::form::{Parameters, check_body};
 use crate::web::visit::Visitor;
 use crate::web::{App, Failure};
 
@@ -191,7 +191,7 @@ struct Sent {
 }
 
 /// Send a message
-#[utoipa::path(post, path = "/messages", tag = "messages", responses((status = OK, body = Sent), (status = "4XX", body = Problem)))]
+#[utoipa::path(post, path = "/messages", operation_id = "send_as_admin", tag = "messages", responses((status = OK, body = Sent), (status = "4XX", body = Problem)))]
 async fn send(visitor: Visitor, Payload(message): Payload<NewMessage>) -> Result<Json<Sent>, Failure> {
     visitor.act("send a message", &message.destination, Order::Permit).await?;
     let (limits, mut headers) = (visitor.app.context.limits, Parameters::default());
@@ -201,9 +201,7 @@ async fn send(visitor: Visitor, Payload(message): Payload<NewMessage>) -> Result
         })?,
         false => message.body.into_bytes(),
     };
-    if body.len() > limits.body {
-        return Err(Refusal::limit("the body is", "body", format_args!("{} bytes", limits.body)).into());
-    }
+    check_body(body.len(), limits)?;
     let own = [("destination".into(), message.destination)]
         .into_iter()
         .chain(message.base64.then(|| ("content-length".into(), body.len().to_string())));

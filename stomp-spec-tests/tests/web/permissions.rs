@@ -344,3 +344,19 @@ fn a_crowd_with_one_hashed_password_gets_in() {
     }
     Http::of(&broker).with_login("relay", "wrong").get("/metrics").expect(401);
 }
+
+#[test]
+fn a_wildcard_passes_over_the_queue_of_a_virtual_topic_that_its_user_has_no_right_to() {
+    let broker =
+        Broker::with_config(&[user("free", ""), user("queues", "subscribe = ['/queue/>']")].concat());
+    let [old, new] = ["Old", "New"].map(|name| format!("/queue/Consumer.{name}.VirtualTopic.Secret"));
+    let (mut free, mut limited) = (log_in(&broker, "free"), log_in(&broker, "queues"));
+    free.request(Frame::send(&old, "secret"));
+    limited.request(Frame::subscribe_as("browser", "/queue/>").with("browser", true));
+    assert_eq!(&limited.message()["browser"], "end");
+    limited.request(Frame::subscribe("/queue/>"));
+    free.request(Frame::send(&new, "secret"));
+    free.request(Frame::send(QUEUE, "open"));
+    limited.expect(["open"]);
+    limited.expect_idle();
+}

@@ -231,3 +231,37 @@ fn a_waiting_caller_and_an_open_lease_do_not_hold_up_a_stop() {
     Response::read(&mut waiting).expect(503);
     broker.expect_queued(QUEUE, ["held"]);
 }
+
+#[test]
+fn a_slip_in_a_parameter_costs_neither_the_message_nor_its_lease() {
+    let broker = Broker::start();
+    let http = Http::of(&broker);
+    broker.publish_texts(QUEUE, &["held"]);
+    http.get("/api/message/work?lease=0").expect_problem(400, &["lease"]);
+    let response = http.get("/api/message/work?Lease=1h").expect_text("held");
+    let lease = format!("/api/lease/{}", response.header("lease-id").unwrap());
+    http.post(&format!("{lease}/nack?redelivery-delay=soon"), "").expect_problem(400, &["redelivery-delay"]);
+    http.post(&format!("{lease}/ack"), "").expect(204);
+}
+
+#[test]
+fn a_client_id_has_one_lease_on_a_topic_at_a_time() {
+    let broker = Broker::start();
+    let (http, path) = (Http::of(&broker), "/api/message/news?type=topic&clientId=c&lease=1h");
+    http.get(&format!("{path}&readTimeout=0")).expect(204);
+    broker.publish_texts(TOPIC, &["once"]);
+    http.get(path).expect_text("once");
+    http.get(path).expect_problem(409, &["clientId"]);
+}
+
+#[test]
+fn text_that_only_looks_like_a_form_is_kept_whole_and_a_multipart_form_is_refused() {
+    let broker = Broker::start();
+    let (http, text) = (Http::of(&broker), r#"{"url":"http://example.test/?a=1&body=2"}"#);
+    http.with("Content-Type", "application/x-www-form-urlencoded")
+        .post("/api/message/work", text)
+        .expect(200);
+    let multipart = http.with("Content-Type", "multipart/form-data; boundary=x");
+    multipart.post("/api/message/work", "--x--").expect_problem(415, &["multipart"]);
+    broker.expect_queued(QUEUE, [text]);
+}

@@ -14,7 +14,9 @@ fn a_page_from_another_site_can_do_nothing() {
     let broker = Broker::with_config(&format!("allowed_origins = ['{FRIEND}']"));
     broker.publish_texts(QUEUE, &["untouched"]);
     let http = Http::of(&broker);
-    let strangers: [Headers; 9] = [
+    let strangers: [Headers; 11] = [
+        &[("Host", "0.0.0.0:8161")],
+        &[("Host", "[::ffff:127.0.0.1]:8161")],
         &[("Origin", "https://other.test")],
         &[("Origin", "null")],
         &[("Origin", "http://127.0.0.1:1")],
@@ -173,4 +175,13 @@ fn http_has_the_size_limits_of_stomp() {
 fn with_no_users_http_listens_on_loopback_only() {
     let launch = Launch::bare().args(&["serve", "--listen", "127.0.0.1:0", "--http", "0.0.0.0:0"]);
     assert_mentions(&launch.failure(), &["0.0.0.0", "[[user]]"]);
+}
+
+#[test]
+fn a_browser_that_does_not_say_where_it_is_cannot_take_a_message() {
+    let broker = Broker::start();
+    broker.publish_texts(QUEUE, &["untouched"]);
+    let tool = Http::of(&broker).with("User-Agent", "Mozilla/5.0");
+    tool.with("Accept-Language", "en").get(WORK).expect_problem(403, &["browser"]);
+    tool.get(WORK).expect_text("untouched");
 }
