@@ -7,9 +7,11 @@ ARG BUILDER=docker.io/library/rust:1.95-slim-bookworm
 FROM ${BUILDER} AS builder
 WORKDIR /src
 COPY . .
+# `dev` builds sooner, and gives a large and slow broker.
+ARG PROFILE=release
 # Naming the target keeps crt-static away from procedural macros, which cannot be static.
 RUN RUSTFLAGS="-C target-feature=+crt-static" \
-    cargo install --locked --path . --target host-tuple --root /out \
+    cargo install --locked --path . --profile "$PROFILE" --target host-tuple --root /out \
     && mkdir /out/data
 
 FROM scratch

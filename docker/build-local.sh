@@ -2,6 +2,7 @@
 # Builds the Dockerfile with buildah as the image `stompede`, without pulling an image.
 # A nearly empty image stands in for the builder, with this machine's compilers and cargo's
 # downloads mounted into it. Needs root, and a Linux whose /bin and /lib are links into /usr.
+# Arguments go to `buildah bud`.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 buildah() { docker/buildah.sh "$@"; }
@@ -22,5 +23,5 @@ buildah bud --format docker --pull-never --file docker/Dockerfile --tag stompede
   --volume /etc/alternatives:/etc/alternatives:ro \
   --volume "$(rustc --print sysroot):/rust:ro" \
   --volume "${CARGO_HOME:-$HOME/.cargo}:/cargo" \
-  .
+  "$@" .
 buildah rmi stompede-stand-in

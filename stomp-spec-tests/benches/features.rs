@@ -54,9 +54,9 @@ fn distinct_values(header: &str) {
         let send = |n| {
             Frame::send(QUEUE, "x".repeat(100)).with(header, format!("{:016x}", scatter(round * MILLION + n)))
         };
-        let frames = (0..MILLION / 4).map(|n| send(n).encode(Version::V1_2));
+        let frames = (0..MILLION / 2).map(|n| send(n).encode(Version::V1_2));
         let rate = pump(&broker, broker.subscriber(QUEUE, "auto"), frames);
-        print!(" {} MiB at {} ({rate:.0} msg/s);", resident_mib(&broker), round * MILLION / 4);
+        print!(" {} MiB at {} ({rate:.0} msg/s);", resident_mib(&broker), round * MILLION / 2);
     }
     println!();
 }
