@@ -1,6 +1,6 @@
 // What is wrong with a queue, in plain words, and what to do about it.
 
-import { number, plural } from "./format.js";
+import { plural } from "./format.js";
 import { href } from "./router.js";
 import { badge, link } from "./widgets.js";
 
@@ -95,20 +95,28 @@ export function diagnose(queue) {
   };
 }
 
-export const bySeverity = (a, b) => TONES.indexOf(diagnose(a).tone) - TONES.indexOf(diagnose(b).tone);
+const mildness = (queue) => TONES.indexOf(diagnose(queue).tone);
+export const bySeverity = (a, b) => mildness(a) - mildness(b) || b.oldest_age_ms - a.oldest_age_ms;
 
 /** Where to look next. */
 function leadOf({ queue, subscription, retries, dead_lettered }) {
   return [
-    retries > 0 && link(`See ${number(retries)} to retry`, href("queue", { queue, retries: true })),
+    retries > 0 && link("See its retries", href("queue", { queue, retries: true })),
     dead_lettered > 0 && link("See its dead letters", href("dead-letters", { origin: subscription ? null : queue })),
   ];
 }
 
+export function stateOf(queue) {
+  const trouble = diagnose(queue);
+  if (trouble) return trouble;
+  if (queue.size > 0) return { label: "Flowing", tone: "good", cause: "Messages are going out to consumers." };
+  if (queue.consumers > 0) return { label: "Up to date", tone: "calm", cause: "Its consumers wait for messages." };
+  return { label: "Idle", tone: "calm", cause: "It has no messages and no consumer." };
+}
+
 export function stateBadge(queue) {
-  const found = diagnose(queue);
-  if (found) return badge(found.label, found.tone, found.cause);
-  return queue.size > 0 ? badge("Flowing", "good") : badge(queue.consumers > 0 ? "Up to date" : "Idle", "calm");
+  const { label, tone, cause } = stateOf(queue);
+  return badge(label, tone, cause);
 }
 
 export function nameOf({ queue, subscription }) {

@@ -1,10 +1,16 @@
 // Replaying, moving and deleting messages. A `choice` is the API's, and `amount(signal)` says in words
 // how many messages it holds.
 
-import { post } from "./api.js";
+import { get, post } from "./api.js";
 import { ask } from "./dialog.js";
 import { plural } from "./format.js";
 import { field, input } from "./widgets.js";
+
+/** The amount of a whole queue, as it is when the question is asked. */
+export const allWaitingIn = (queue) => async (signal) => {
+  const { size, in_flight } = await get("/queue", { queue }, signal);
+  return plural(size - in_flight, "waiting message");
+};
 
 export function askToReplay(choice, amount) {
   return ask({

@@ -41,7 +41,7 @@ export function inspect({ title, content, details, commands, fetchBody }) {
       h("header", null,
         h("h3", null, "Body ", muted(isWhole() ? "" : `first ${bytes(bytesOf(shown).length)} of `, bytes(shown.body_bytes))),
         actions(
-          h("div.segments", null, Object.keys(formats).map(choice)),
+          Object.keys(formats).length > 1 && h("div.segments", null, Object.keys(formats).map(choice)),
           button("Download", () => withBody(shown.body_bytes, download)))),
       error && problem(error),
       h("pre", { tabindex: 0, class: format.toLowerCase() }, formats[format]()));

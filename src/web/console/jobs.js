@@ -66,16 +66,18 @@ export function jobsPage(page) {
     title: "Jobs",
     async refresh() {
       const read = (query) => get("/jobs", { ...filter(), ...query }, page.signal);
-      [list, soonest] = await Promise.all([
-        read({ from: trail.at(-1), limit: PAGE_SIZE, body_bytes: PREVIEW_BYTES }),
+      const from = trail.at(-1);
+      const answers = await Promise.all([
+        read({ from, limit: PAGE_SIZE, body_bytes: PREVIEW_BYTES }),
         read({ limit: TIMELINE_JOBS, body_bytes: 0 }),
       ]);
+      if (from === trail.at(-1)) [list, soonest] = answers;
     },
     view: () => [
       heading("Jobs", soonest?.items.length > 0 &&
         button(isFiltered ? "Cancel all matching" : "Cancel all", thenRefresh(askToCancelAll, isFiltered ? filter() : { all: true }), { class: "danger" })),
       panel(null, [
-        filterBox("Job id or destination", "Job id, /queue/name or pattern", find, (text) => amend({ find: text })),
+        filterBox("Job id or destination", "Job id or /queue/name", find, (text) => amend({ find: text })),
         select("Due", SPAN_LABELS, within, (choice) => amend({ within: choice })),
       ], list && rows()),
     ],

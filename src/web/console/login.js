@@ -6,9 +6,9 @@ import { field, input, problem } from "./widgets.js";
 
 export const brand = [h("img", { src: "/console/icon.svg", alt: "", width: 22, height: 22 }), "stompede"];
 
-/** What to say about a 401 or a 403. Nothing, if no login has been tried. */
+/** What to say about a 401, or the 403 of a user who is no admin. Nothing, if no login has been tried. */
 export function explainRefusal(error) {
-  if (error.status === 403) return { message: "this user is no admin", advice: `The broker says: ${error.message}. ${error.advice}` };
+  if (error.status === 403) return error;
   return login.exists() ? { message: "the name or the password is wrong" } : null;
 }
 

@@ -2,7 +2,7 @@
 
 import { count, get } from "./api.js";
 import { preview } from "./body.js";
-import { askToDelete, askToMove, askToReplay } from "./disposal.js";
+import { allWaitingIn, askToDelete, askToMove, askToReplay } from "./disposal.js";
 import { h } from "./dom.js";
 import { bytes, counted, dateTime, number, plural } from "./format.js";
 import { inspect } from "./inspector.js";
@@ -65,16 +65,15 @@ export class MessageList {
     const tab = (label, retries) => button(label, () => amend({ retries }), { "aria-pressed": String(Boolean(retries) === this.#onlyRetries) });
     const tools = [
       h("div.segments", null, tab("Messages", null), tab(`Waiting retries (${number(queue.retries)})`, true)),
-      filterBox("Selector", "Selector, such as region = 'eu'", this.#filter.selector, (selector) => amend({ selector })),
+      filterBox("Selector", "Selector: region = 'eu'", this.#filter.selector, (selector) => amend({ selector })),
       button("Reload", () => this.load()),
     ];
     const hasRows = this.#items.length > 0;
-    const isDone = !this.#scan.running && !this.#scan.stopped && !this.#scan.error;
     return panel(null, tools,
       this.#groupNote(),
       this.#scan.view(this.#items.length),
-      hasRows && this.#bulkActions(queue),
-      hasRows ? table(this.#columns(), this.#items, ({ key }) => key) : isDone && this.#nothingFound(),
+      hasRows && this.#bulkActions(),
+      hasRows ? table(this.#columns(), this.#items, ({ key }) => key) : this.#scan.state === "complete" && this.#nothingFound(),
       (hasRows || this.#next !== null || this.#trail.length > 1) && pager(
         `Page ${this.#trail.length}, ${plural(this.#items.length, "message")}`,
         this.#trail.length > 1 && (() => this.load(this.#trail.slice(0, -1))),
@@ -95,7 +94,7 @@ export class MessageList {
   }
 
   /** They act on the ticked rows, or else on all that the filter finds. */
-  #bulkActions(queue) {
+  #bulkActions() {
     const bar = (text, commands) => h("div.bar", null, muted(text), actions(commands.map(([label, run, kind]) => button(label, run, { class: kind }))));
     const canReplay = this.#items.some(({ dead_letter }) => dead_letter);
     if (this.#chosen.size > 0) return bar(`${this.#chosen.size} selected`, this.#commandsFor([...this.#chosen], canReplay));
@@ -105,8 +104,8 @@ export class MessageList {
       const amount = async (signal) => counted(await count("/messages", this.#filter, signal), "matching message");
       return bar("All that match, on every page", this.#commands(this.#filter, amount, canReplay, ["Replay all", "Move all", "Delete all"]));
     }
-    const amount = () => plural(queue.size - queue.in_flight, "waiting message");
-    return bar("The whole queue", this.#commands({ queue: queue.queue, all: true }, amount, canReplay, ["Replay all", "Move all", "Purge"]));
+    const { queue } = this.#filter;
+    return bar("The whole queue", this.#commands({ queue, all: true }, allWaitingIn(queue), canReplay, ["Replay all", "Move all", "Purge"]));
   }
 
   #commandsFor(ids, canReplay) {

@@ -3,14 +3,18 @@
 import { get, remove } from "./api.js";
 import { client, closeColumn } from "./connections.js";
 import { describe } from "./destinations.js";
-import { HOLD_UPS, diagnose, nameOf, stateBadge } from "./diagnosis.js";
+import { HOLD_UPS, nameOf, stateBadge, stateOf } from "./diagnosis.js";
 import { ask } from "./dialog.js";
+import { allWaitingIn } from "./disposal.js";
 import { h } from "./dom.js";
-import { bytes, duration, number, plural } from "./format.js";
+import { bytes, duration, number } from "./format.js";
 import { MessageList } from "./messages.js";
 import { go } from "./router.js";
 import { askToSend } from "./send.js";
 import { badge, button, facts, figure, heading, muted, nothing, panel, table } from "./widgets.js";
+
+/** More would push the messages out of sight, so their list starts folded. */
+const FEW_CONSUMERS = 3;
 
 export function queuePage(page) {
   const name = page.params.queue ?? "";
@@ -28,8 +32,8 @@ export function queuePage(page) {
         !queue.subscription && button("Send a message", () => messages.reloadAfter(askToSend(name))),
         button(`Delete ${kindOf(queue)}`, () => askToDeleteQueue(queue), { class: "danger" })),
       summary(queue),
-      messages.view(queue),
       queue.consumer_list.length > 0 && consumers(page, queue),
+      messages.view(queue),
     ],
   };
 }
@@ -37,7 +41,7 @@ export function queuePage(page) {
 const kindOf = (queue) => (queue.subscription ? "subscription" : "queue");
 
 function summary(queue) {
-  const { cause, advice, lead } = diagnose(queue) ?? {};
+  const { cause, advice, lead } = stateOf(queue);
   return panel(null, h("p.advice", null, stateBadge(queue), h("span", null, cause, " ", muted(advice)), lead),
     facts("dl.figures", [
       ["Messages", figure(queue.size)],
@@ -65,14 +69,15 @@ function consumers(page, { consumers: total, consumer_list: list }) {
     { title: "Unacked", kind: "number", cell: load },
     closeColumn(page, ({ connection }) => connection),
   ];
-  return panel("Consumers", total > list.length && muted(`The first ${list.length} of ${number(total)}`),
+  return h("details.panel", { open: list.length <= FEW_CONSUMERS },
+    h("summary", null, h("b", null, "Consumers"), muted(" · ", total > list.length && `the first ${list.length} of `, number(total))),
     table(columns, list, ({ connection, id }) => `${connection.id} ${id}`));
 }
 
 function askToDeleteQueue(queue) {
   return ask({
     title: `Delete the ${kindOf(queue)}`,
-    text: `Delete ${nameOf(queue)} with its ${plural(queue.size, "message")}? This cannot be undone.`,
+    text: async (signal) => `Delete ${nameOf(queue)} with its ${await allWaitingIn(queue.queue)(signal)}? This cannot be undone.`,
     verb: "Delete",
     danger: true,
     async perform(_, signal) {

@@ -6,9 +6,9 @@ import { plural } from "./format.js";
 import { button, problem } from "./widgets.js";
 
 export class Scan {
-  running = false;
-  stopped = false;
-  error = null;
+  /** "waiting", "running", "stopped", "failed" or "complete". */
+  state = "waiting";
+  #error = null;
   #requests = 0;
   #stopper = null;
   #page;
@@ -22,7 +22,8 @@ export class Scan {
     this.#stopper?.abort();
     const stopper = (this.#stopper = new AbortController());
     const signal = AbortSignal.any([stopper.signal, this.#page.signal]);
-    Object.assign(this, { running: true, stopped: false, error: null });
+    let error = null;
+    this.state = "running";
     this.#requests = 0;
     this.#page.redraw();
     try {
@@ -31,18 +32,20 @@ export class Scan {
         if (take(page)) break;
         if (page.next) this.#page.redraw();
       }
-    } catch (error) {
-      if (!signal.aborted) this.error = error;
+    } catch (failure) {
+      error = failure;
     }
     if (stopper !== this.#stopper) return;
-    Object.assign(this, { running: false, stopped: signal.aborted });
+    this.#error = error;
+    if (error) this.state = signal.aborted ? "stopped" : "failed";
+    else this.state = "complete";
     this.#page.redraw();
   }
 
   view(found) {
-    if (this.error) return problem(this.error);
-    if (this.stopped) return h("p.progress", null, "Stopped before the end of the queue. There may be more.");
-    return this.running && h("p.progress.delayed", null,
+    if (this.state === "failed") return problem(this.#error);
+    if (this.state === "stopped") return h("p.progress", null, "Stopped before the end of the queue. There may be more.");
+    return this.state === "running" && h("p.progress.delayed", null,
       h("progress", { "aria-label": "Reading the queue" }),
       `Reading part ${this.#requests + 1} of the queue: ${plural(found, "message")} so far.`,
       button("Stop", () => this.#stopper.abort()));
