@@ -191,6 +191,12 @@ impl Broker {
         self.scans.remove(&id);
         self.drop_chore(id);
         self.on_behalf_of(id, |broker| {
+            // A successor must not get later messages first, even if these should reach the socket after all.
+            if ending == Ending::Lost
+                && consumers.iter().any(|consumer| broker.consumers[consumer].subscription.exclusive)
+            {
+                broker.take_back_unwritten(id);
+            }
             claims.for_each(|claim| broker.unclaim(claim));
             consumers.into_iter().for_each(|consumer| broker.end_consumer(consumer, ending));
             broker.queues.owned_by(id).into_iter().for_each(|queue| broker.discard_queue(queue));

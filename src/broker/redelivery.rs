@@ -139,6 +139,7 @@ impl Broker {
         if let Some(queue) = self.queues.touch(queue) {
             entry.attempts.failures = entry.attempts.failures.saturating_add(1);
             queue.tally.failed += 1;
+            queue.tally.last_failure = Some(self.now);
             self.counters.failed += 1;
         }
     }
@@ -198,6 +199,7 @@ impl Broker {
             .collect();
         if let Some(queue) = self.queues.touch(source) {
             queue.tally.dead_lettered += 1;
+            queue.tally.last_failure = Some(self.now);
             if let Role::Subscription { keeper: Keeper::Durable { name, .. }, .. } = &queue.role {
                 letter.headers.push(SUBSCRIPTION_HEADER, &name.name);
                 name.client_id.iter().for_each(|id| letter.headers.push(CLIENT_ID_HEADER, id));

@@ -97,6 +97,8 @@ pub struct QueueReport {
     pub oldest_age_ms: Option<u64>,
     pub held_up_by: Option<HoldUp>,
     pub holds_dead_letters: bool,
+    /// In the last ten minutes a delivery has failed, or a message has been dead-lettered.
+    pub failed_lately: bool,
     /// This and the next four count from when the broker started or the queue was made.
     pub enqueued: u64,
     pub acknowledged: u64,

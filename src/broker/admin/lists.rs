@@ -73,11 +73,12 @@ impl Broker {
             Sort::Age => (0, self.oldest_age(queue).map_or(0, |age| age + 1)),
             Sort::Trouble => {
                 let severity = match self.hold_up(queue) {
-                    Some(HoldUp::OrderedRetry | HoldUp::RetryDelay) => 4,
+                    Some(HoldUp::OrderedRetry | HoldUp::RetryDelay) => 5,
+                    _ if queue.has_failed_lately(self.now) => 4,
                     // Dead letters are meant to wait.
                     Some(HoldUp::NoConsumer) if queue.holds_dead_letters => 1,
                     Some(_) => 3,
-                    None if queue.tally.dead_lettered > 0 => 2,
+                    None if queue.waiting_retries() > 0 => 2,
                     None => 0,
                 };
                 (severity, self.oldest_age(queue).unwrap_or(0))

@@ -48,6 +48,7 @@ impl Broker {
             oldest_age_ms: self.oldest_age(queue),
             held_up_by: self.hold_up(queue),
             holds_dead_letters: queue.holds_dead_letters,
+            failed_lately: queue.has_failed_lately(self.now),
             enqueued: queue.tally.enqueued,
             acknowledged: queue.tally.acknowledged,
             failed: queue.tally.failed,

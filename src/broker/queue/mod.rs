@@ -36,7 +36,8 @@ use super::memory::Allowance;
 use super::rate::Pace;
 use crate::model::{
     Change, ConnectionId, Filter, LastValue, Message, Pattern, Place, Policies, Policy, QueueId, QueueRecord,
-    RecoveredQueue, Redelivery, Retry, RetryKey, Role, Seq, Subscription, Timestamp, lane_of_priority,
+    RecoveredQueue, Redelivery, Retry, RetryKey, Role, Seq, Subscription, Timestamp, lane_of,
+    lane_of_priority,
 };
 
 pub struct Queue {
@@ -102,6 +103,8 @@ pub struct Tally {
     pub failed: u64,
     pub dead_lettered: u64,
     pub expired: u64,
+    /// When a delivery last failed, or a message was last dead-lettered.
+    pub last_failure: Option<Timestamp>,
 }
 
 impl Tally {
@@ -333,13 +336,20 @@ impl Queue {
     }
 
     /// Makes the lane if it is the first message of its priority.
+    #[inline]
     fn lane_index(&mut self, seq: Seq) -> usize {
-        let start = crate::model::lane_of(seq).start;
-        self.lanes.binary_search_by_key(&start, |lane| lane.seqs().start).unwrap_or_else(|index| {
-            self.lanes.reserve_exact(1);
-            self.lanes.insert(index, Lane::new(start));
-            index
-        })
+        self.lanes
+            .iter()
+            .position(|lane| lane.seqs().contains(&seq))
+            .unwrap_or_else(|| self.add_lane(lane_of(seq).start))
+    }
+
+    #[cold]
+    fn add_lane(&mut self, start: Seq) -> usize {
+        let index = self.lanes.partition_point(|lane| lane.seqs().start < start);
+        self.lanes.reserve_exact(1);
+        self.lanes.insert(index, Lane::new(start));
+        index
     }
 
     fn lane(&mut self, seq: Seq) -> &mut Lane {

@@ -1,8 +1,12 @@
 //! What a queue can tell an operator without reading the store.
 
+use std::time::Duration;
+
 use super::Queue;
 use super::lane::Lane;
 use crate::model::{Contents, HoldUp, Timestamp};
+
+const LATELY: Duration = Duration::from_secs(10 * 60);
 
 impl Queue {
     pub fn add_contents_to(&self, contents: &mut Contents) {
@@ -12,7 +16,11 @@ impl Queue {
         contents.retries += self.waiting_retries();
     }
 
-    fn waiting_retries(&self) -> u64 {
+    pub fn has_failed_lately(&self, now: Timestamp) -> bool {
+        self.tally.last_failure.is_some_and(|last| now.since(last) < LATELY)
+    }
+
+    pub fn waiting_retries(&self) -> u64 {
         self.stored_retries - self.retries_out.len() as u64
     }
 

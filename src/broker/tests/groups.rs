@@ -68,3 +68,14 @@ fn the_receipt_of_an_expired_message_covers_its_dead_letter() {
     sim.settle();
     assert_eq!((sim.client(sender).receipts.len(), sim.broker.counters().dead_lettered), (1, 1));
 }
+
+#[test]
+fn the_successor_of_a_lost_exclusive_consumer_gets_its_unwritten_messages_first() {
+    let mut sim = Sim::new();
+    let [holder, successor] = [(); 2].map(|()| sim.subscribe("destination:a|activemq.exclusive:true"));
+    sim.client(holder).stalled = true;
+    sim.send_numbered(0..200, |_| format!("destination:a|padding:{}", "x".repeat(10_000)));
+    sim.hang_up(holder);
+    sim.settle();
+    assert_eq!(sim.bodies(successor), numbers(0..200));
+}

@@ -158,3 +158,18 @@ fn a_free_group_is_found_behind_a_paged_one_that_waits() {
         assert_eq!(out[0].body(), number.to_string());
     }
 }
+
+#[test]
+fn a_queue_counts_as_failing_for_ten_minutes() {
+    let mut sim = Sim::new();
+    let client = sim.subscribe(WORKER);
+    sim.send("destination:a", "");
+    let message = sim.take_one(client);
+    sim.nack(client, &message, "requeue:false");
+    let failing =
+        |sim: &Sim| sim.broker.queues.all().filter(|queue| queue.has_failed_lately(sim.now)).count();
+    sim.advance(599_000);
+    assert_eq!(failing(&sim), 1);
+    sim.advance(1000);
+    assert_eq!(failing(&sim), 0);
+}

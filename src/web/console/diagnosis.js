@@ -85,12 +85,12 @@ export function diagnose(queue) {
       lead: leadOf(queue),
     };
   }
-  if (queue.dead_lettered === 0) return null;
+  if (!queue.failed_lately) return null;
   return {
     label: "Has failed",
     tone: "warn",
-    cause: `${plural(queue.dead_lettered, "message has", "messages have")} been dead-lettered since the broker started.`,
-    advice: "Each dead letter says why.",
+    cause: "A message has failed in the last ten minutes.",
+    advice: queue.dead_lettered > 0 ? "Each dead letter says why." : "Look in the consumer's log for why.",
     lead: leadOf(queue),
   };
 }
