@@ -184,8 +184,6 @@ impl Queues {
         let slot = self.slots.get_mut(&id)?;
         if enlist(&mut slot.runnable) {
             self.runnable.push_back(id);
-        } else {
-            self.memory.charge(&mut slot.charged, slot.queue.resident_bytes());
         }
         let allowance = self.memory.allowance(slot.queue.is_being_read());
         Some((&mut slot.queue, allowance))

@@ -133,7 +133,9 @@ impl<'a> Fields<'a> {
     }
 
     fn take(&mut self, wanted: impl Fn(&Field) -> bool) -> Option<Field<'a>> {
-        self.left.extract_if(.., |field| wanted(field)).reduce(|first, _| first)
+        let first = self.left.remove(self.left.iter().position(&wanted)?);
+        self.left.retain(|field| !wanted(field));
+        Some(first)
     }
 }
 

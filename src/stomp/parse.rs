@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use nom::branch::alt;
-use nom::bytes::complete::{is_not, tag, take_till};
+use nom::bytes::complete::{is_not, tag};
 use nom::character::complete::char;
 use nom::combinator::{cond, map_opt, opt, rest};
 use nom::multi::fold_many0;
@@ -16,11 +16,12 @@ use crate::model::Headers;
 /// Reads whole lines, without the blank one that ends them. `None` if the command is unknown.
 pub fn head(text: &str, version: Version) -> Option<Frame> {
     let (lines, command) = command(text).ok()?;
+    let has_escapes = !command.is_handshake() && lines.contains('\\');
     let add = |mut headers: Headers, (name, value)| {
         match version {
-            _ if command.is_handshake() => headers.push(name, value),
-            Version::V1_0 => headers.push(str::trim(name), str::trim(value)),
-            _ => headers.push(&unescape(name, version), &unescape(value, version)),
+            Version::V1_0 if !command.is_handshake() => headers.push(str::trim(name), str::trim(value)),
+            _ if has_escapes => headers.push(&unescape(name, version), &unescape(value, version)),
+            _ => headers.push(name, value),
         }
         headers
     };
@@ -35,13 +36,21 @@ fn command(input: &str) -> IResult<&str, Command> {
 
 /// Later colons belong to the value. A line without one is a name with an empty value.
 fn header(input: &str) -> IResult<&str, (&str, &str)> {
-    line.and_then(separated_pair(take_till(|c| c == ':'), opt(char(':')), rest)).parse(input)
+    line.and_then(separated_pair(up_to(b':'), opt(char(':')), rest)).parse(input)
 }
 
 fn line(input: &str) -> IResult<&str, &str> {
-    terminated(take_till(|c| c == '\n'), char('\n'))
+    terminated(up_to(b'\n'), char('\n'))
         .map(|line: &str| line.strip_suffix('\r').unwrap_or(line))
         .parse(input)
+}
+
+/// As `take_till`, which would decode each character, for an ASCII byte.
+fn up_to(byte: u8) -> impl Fn(&str) -> IResult<&str, &str> {
+    move |input| {
+        let (taken, rest) = input.split_at(memchr::memchr(byte, input.as_bytes()).unwrap_or(input.len()));
+        Ok((rest, taken))
+    }
 }
 
 /// An unknown escape is kept as it is, for the sake of Windows paths.

@@ -24,13 +24,18 @@ impl<'a> HeadWriter<'a> {
         self.raw(":").value(value).end_line();
     }
 
-    /// Adds text that is known to need no escapes.
+    /// Adds text that is known to need no escapes. Inlined, a constant text needs no call to copy it.
+    #[inline(always)]
     pub fn raw(&mut self, text: &str) -> &mut Self {
         self.out.extend_from_slice(text.as_bytes());
         self
     }
 
     pub fn number(&mut self, number: u64) -> &mut Self {
+        if number < 10 {
+            self.out.extend_from_slice(&[b'0' + number as u8]);
+            return self;
+        }
         self.raw(itoa::Buffer::new().format(number))
     }
 
@@ -39,6 +44,7 @@ impl<'a> HeadWriter<'a> {
         self
     }
 
+    #[inline(always)]
     pub fn end_line(&mut self) {
         self.raw("\n");
     }

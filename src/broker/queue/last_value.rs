@@ -36,6 +36,7 @@ impl Queue {
         true
     }
 
+    #[inline]
     fn current_last_value(&mut self, entry: &Entry) -> Option<&mut LastValue> {
         let name = self.last_value_name(&entry.message)?;
         self.last_values.get_mut(name).filter(|last| last.seq == entry.seq)

@@ -278,6 +278,9 @@ impl Views {
     }
 
     pub fn bytes(&self) -> usize {
-        self.whole.bytes() + self.others.values().map(|view| view.bytes()).sum::<usize>()
+        // The whole view keeps no copies, and this is asked for each message.
+        let others =
+            if self.is_only_whole() { 0 } else { self.others.values().map(|view| view.bytes()).sum() };
+        self.whole.retries.bytes() + others
     }
 }
