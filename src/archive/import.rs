@@ -178,13 +178,11 @@ impl Importer {
         record.bytes += message.size() as u64;
         record.may_expire |= message.expires.is_some();
         record.holds_dead_letters |= message.dead_letter;
-        if let (Some(name), Some(Role::Named(_))) = (&message.last_value, &record.role) {
-            if last_values
-                .insert(name.clone(), LastValue { seq, waiting: retry.is_none().then(|| message.size()) })
-                .is_some()
-            {
-                return Err(format!("the queue already has a message with the last_value {name:?}"));
-            }
+        let value = LastValue { seq, waiting: retry.is_none().then(|| message.size()) };
+        if let (Some(name), Some(Role::Named(_))) = (&message.last_value, &record.role)
+            && last_values.insert(name.clone(), value).is_some()
+        {
+            return Err(format!("the queue already has a message with the last_value {name:?}"));
         }
 
         let message = Arc::new(message);
