@@ -29,6 +29,11 @@ fn build() -> PathBuf {
         // The dependencies then have the features that `cargo test --workspace` has compiled them with.
         build = build.arg("--tests");
     }
+    // Cargo sets these for a test, and a build script that saw them change would run again.
+    let is_for_the_test = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in env::vars_os().filter(|(name, _)| is_for_the_test(&name.to_string_lossy())) {
+        build = build.env_remove(name);
+    }
     build.run().expect("cannot build stompede").path().to_owned()
 }
 
