@@ -1,6 +1,7 @@
 //! The command line.
 
 mod admin;
+mod bench;
 mod client;
 mod dlq;
 mod jobs;
@@ -40,6 +41,8 @@ enum Command {
     Jobs(jobs::Jobs),
     /// Count, list, replay or delete dead letters
     Dlq(dlq::Dlq),
+    /// Measure any STOMP broker, and check that it loses and doubles nothing
+    Bench(bench::Bench),
     /// Write all that is stored to standard output, as JSON lines
     Export(local::Export),
     /// Fill a new data directory from an export on standard input
@@ -76,6 +79,7 @@ fn perform(command: Command) -> Result<()> {
         Command::Queues(command) => block_on(command.run()),
         Command::Jobs(command) => block_on(command.run()),
         Command::Dlq(command) => block_on(command.run()),
+        Command::Bench(command) => block_on(command.run()),
         Command::Export(command) => block_on(command.run()),
         Command::Import(command) => command.run(),
         Command::CheckConfig(options) => local::check_config(options),

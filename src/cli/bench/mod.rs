@@ -1,0 +1,104 @@
+//! `bench`: a load generator for any STOMP broker.
+//!
+//! Each connection has a thread, because the runtime's timers are coarser than the latencies that
+//! are measured.
+
+mod consumer;
+mod frame;
+mod ledger;
+mod link;
+mod options;
+mod pace;
+mod report;
+mod run;
+mod sender;
+mod stamp;
+mod tally;
+mod template;
+mod watch;
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, Result, anyhow};
+use itertools::Itertools;
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::consumer::Consumer;
+use self::link::Link;
+pub use self::options::Bench;
+use self::pace::Pace;
+use self::report::Report;
+use self::run::Run;
+use self::tally::Tally;
+use self::template::Template;
+use super::output;
+
+impl Bench {
+    pub async fn run(self) -> Result<()> {
+        self.check()?;
+        let run = Arc::new(Run::new(self)?);
+        let report = measure(&run).await?;
+        if run.options.json {
+            output::say_json(&serde_json::to_value(&report)?)?;
+        } else {
+            output::say(&report)?;
+        }
+        report.verdict()
+    }
+}
+
+async fn measure(run: &Arc<Run>) -> Result<Report> {
+    let options = &run.options;
+    let connect = options.target.connect_frame()?;
+    let open = |count| -> Result<Vec<Link>> {
+        (0..count).map(|_| Link::open(&options.target, &connect, options.timeout)).collect()
+    };
+    let (sending, receiving) = (open(options.senders)?, open(options.consumers)?);
+    let server = sending.iter().chain(&receiving).find_map(|link| link.server.clone());
+    let template = Arc::new(Template::new(run, server.as_deref())?);
+    let consumers = subscribe(run, receiving)?;
+    let interrupts = signal(SignalKind::interrupt())?;
+
+    let start = run.clock.now();
+    let pace = Pace::new(run, start);
+    let start_consumer = |consumer: Consumer| spawn(run, |run| consumer.receive(run));
+    let start_sender = |link| {
+        let template = template.clone();
+        spawn(run, move |run| sender::send(run, pace, &template, link))
+    };
+    let consumers: Vec<_> = consumers.into_iter().map(start_consumer).try_collect()?;
+    let senders: Vec<_> = sending.into_iter().map(start_sender).try_collect()?;
+    watch::watch(run, interrupts, || !senders.iter().all(JoinHandle::is_finished)).await?;
+    run.stop();
+
+    let (confirmations, tallies) = (join(senders), join(consumers));
+    let sent_by = confirmations?.into_iter().max();
+    let mut total = Tally::default();
+    tallies?.iter().try_for_each(|tally| total.merge(tally))?;
+    Ok(Report::new(run, server, start, sent_by, &total))
+}
+
+fn subscribe(run: &Run, links: Vec<Link>) -> Result<Vec<Consumer>> {
+    let mut consumers =
+        links.into_iter().enumerate().map(|(index, link)| Consumer::new(index, link)).collect_vec();
+    let outcome = consumers.iter_mut().try_for_each(|consumer| consumer.subscribe(run));
+    outcome.inspect_err(|_| consumers.iter_mut().for_each(Consumer::leave))?;
+    Ok(consumers)
+}
+
+/// If it fails, it stops the others.
+fn spawn<T: Send + 'static>(
+    run: &Arc<Run>,
+    work: impl FnOnce(&Run) -> Result<T> + Send + 'static,
+) -> Result<JoinHandle<Result<T>>> {
+    let run = run.clone();
+    let thread = thread::Builder::new().spawn(move || work(&run).inspect_err(|_| run.stop()));
+    thread.context("cannot start a thread for each connection")
+}
+
+/// Waits for all, also after one has failed, so that each can disconnect.
+fn join<T>(threads: Vec<JoinHandle<Result<T>>>) -> Result<Vec<T>> {
+    let outcome = |thread: JoinHandle<_>| thread.join().unwrap_or_else(|_| Err(anyhow!("a thread panicked")));
+    threads.into_iter().map(outcome).collect_vec().into_iter().collect()
+}
