@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::model::Recovered;
@@ -11,14 +11,20 @@ use crate::store::{self, Database, SledStore, Store};
 /// Holds messages and a password, so only its owner may look in.
 const PRIVATE: u32 = 0o700;
 
+const STORE: &str = "db";
+const FORMAT_1_STORE: &str = "store";
+
 #[derive(Clone)]
 pub struct DataDir(pub PathBuf);
 
 impl DataDir {
     /// Makes it if need be. It stays locked for as long as the database lives.
     pub fn open(&self) -> Result<(Database, Recovered), store::Error> {
-        let directory = self.0.join("store");
+        let directory = self.0.join(STORE);
         create_durably(&directory)?;
+        if self.0.join(FORMAT_1_STORE).try_exists()? {
+            SledStore::adopt(&self.0.join(FORMAT_1_STORE), &directory)?;
+        }
         let opened = Database::open(Box::new(SledStore::open(&directory)?))?;
         // What an export left when the broker was killed. The lock says that nobody uses it.
         self.remove_scratch()?;
@@ -26,7 +32,7 @@ impl DataDir {
     }
 
     pub fn open_existing(&self) -> Result<(Database, Recovered), store::Error> {
-        if !self.0.join("store").try_exists()? {
+        if !self.0.join(STORE).try_exists()? && !self.0.join(FORMAT_1_STORE).try_exists()? {
             return Err(io::Error::other("it holds no store").into());
         }
         self.open()
@@ -46,8 +52,8 @@ impl DataDir {
             self.remove_scratch()?;
             return Err(error);
         }
-        fs::remove_dir_all(self.0.join("store"))?;
-        fs::rename(self.0.join("scratch"), self.0.join("store"))?;
+        fs::remove_dir_all(self.0.join(STORE))?;
+        fs::rename(self.0.join("scratch"), self.0.join(STORE))?;
         Ok(File::open(&self.0)?.sync_all()?)
     }
 
@@ -66,7 +72,7 @@ impl DataDir {
     /// The bytes that the store takes, and those that its volume has left.
     pub fn used_and_free(&self) -> io::Result<(u64, u64)> {
         let volume = rustix::fs::statvfs(&self.0)?;
-        Ok((fs::metadata(self.0.join("store/db"))?.blocks() * 512, volume.f_bavail * volume.f_frsize))
+        Ok((store::bytes_under(&self.0.join(STORE)), volume.f_bavail * volume.f_frsize))
     }
 
     pub fn password(&self) -> io::Result<String> {

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{self as blocking, TryRecvError};
+use std::sync::mpsc::{self as blocking, RecvTimeoutError};
 use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
@@ -139,19 +139,19 @@ fn serve_batches(
     events: &UnboundedSender<Event>,
 ) {
     loop {
-        let next =
-            if database.has_chores() { batches.try_recv() } else { batches.recv().map_err(Into::into) };
-        let result = match next {
-            Ok(StoreTask::StartBackup(backup)) => {
-                database.start_backup(backup);
-                continue;
-            }
-            Ok(StoreTask::Execute(batch)) => {
-                database.execute(batch).map(|pages| _ = events.send(Event::Input(Input::Stored(pages))))
-            }
-            Err(TryRecvError::Empty) => database.execute(Batch::default()).map(drop),
-            Err(TryRecvError::Disconnected) => return,
-        };
+        // Even an idle store has its log to empty, which gives disk space back.
+        let result =
+            match batches.recv_timeout(if database.has_chores() { Duration::ZERO } else { LONGEST_SLEEP }) {
+                Ok(StoreTask::StartBackup(backup)) => {
+                    database.start_backup(backup);
+                    continue;
+                }
+                Ok(StoreTask::Execute(batch)) => {
+                    database.execute(batch).map(|pages| _ = events.send(Event::Input(Input::Stored(pages))))
+                }
+                Err(RecvTimeoutError::Timeout) => database.execute(Batch::default()).map(drop),
+                Err(RecvTimeoutError::Disconnected) => return,
+            };
         if let Err(error) = result {
             _ = events.send(Event::StoreFailed(error));
             return;

@@ -11,7 +11,7 @@ pub struct Entry {
     pub message: Arc<Message>,
     /// `None` while it is in memory only.
     pub place: Option<Place>,
-    /// Nobody sees it until this batch is synced, so a crash cannot undo what a consumer has seen.
+    /// Nobody sees it until this batch is synced, if a crash could otherwise make it come twice.
     pub visible_after: BatchNumber,
     pub redelivered: bool,
     pub attempts: Attempts,

@@ -16,7 +16,7 @@ const LINGER: Duration = Duration::from_millis(5);
 /// A batch of this many bytes is worth a sync of its own.
 const ENOUGH: usize = 256 << 10;
 /// At this many bytes, senders and the scheduler wait for the disk.
-const FULL: usize = 8 << 20;
+const FULL: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct Journal {

@@ -212,7 +212,8 @@ impl Broker {
             letter.headers.set("originalDeliveryMode", "NON_PERSISTENT");
         }
         self.counters.dead_lettered += 1;
-        self.enqueue(Arc::new(letter), 0);
+        // Seen before the move is synced, it could be in both places after a crash.
+        self.enqueue(Arc::new(letter), self.journal.open());
         self.advise(Event::DeadLettered(message));
     }
 }

@@ -155,22 +155,17 @@ pub fn delete(
     Ok(())
 }
 
-/// Deletes the queue's first chunks, up to `limit`, and returns whether that was all of them.
+/// Deletes the chunk whose content has this key.
 pub fn sweep(
     store: &dyn Store,
     queue: QueueId,
-    limit: usize,
+    key: &[u8],
     released: &mut Released,
     writes: &mut Writes,
-) -> Result<bool> {
-    let mut next = 0;
-    for _ in 0..limit {
-        let Some(stored) = Stored::find(store, queue, next)? else { return Ok(true) };
-        let chunk = stored.chunk;
-        stored.remove(store, chunk.all(), released, writes)?;
-        next = chunk.seqs().end;
-    }
-    Ok(false)
+) -> Result<()> {
+    let (chunk, content @ CONTENT..) = Chunk::from_key(queue, key)? else { return Ok(()) };
+    let gone = store.get(&chunk.key(GONE))?.map_or(Ok(0), |mask| Fields(&mask).number())?;
+    Stored { chunk, content, gone }.remove(store, chunk.all(), released, writes)
 }
 
 /// The first of the queue's messages in `seqs`, until there are `bytes` of them.

@@ -3,17 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
+use super::jobs::Jobs;
 use super::key::{self, Fields};
 use super::pack::{Released, Unpacker};
 use super::sighting::Sightings;
 use super::{Backup, Error, Key, Result, Store, Writes, chunk, damaged, read, record};
 use crate::model::{
-    Batch, Change, DuplicateKey, Epoch, JobId, JobKey, LastValue, Page, QueueId, QueueRecord, Recovered,
-    RecoveredQueue, Serial, Sighting, Timestamp,
+    Batch, Change, DuplicateKey, Epoch, LastValue, Page, QueueId, QueueRecord, Recovered, RecoveredQueue,
+    Serial, Sighting, Timestamp,
 };
 
 /// Raise it with any change that an older stompede would misread, and migrate in [`Database::open`].
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 const KEYS_PER_SWEEP: usize = 256;
 
@@ -22,10 +23,10 @@ pub struct Database {
     /// The last number given to a key that only has to be unique.
     serial: Serial,
     sightings: Sightings,
-    jobs: u64,
+    jobs: Jobs,
     backup: Option<Backup>,
-    /// Ended queues, whose contents are deleted a little with each commit.
-    discarded: Vec<QueueId>,
+    /// Ended queues, whose contents are deleted a little with each commit, from these keys on.
+    discarded: Vec<(QueueId, Key)>,
     /// So are the sightings that have ended by this time.
     prune_by: Option<Timestamp>,
 }
@@ -38,7 +39,10 @@ impl Database {
     /// For data that holds ids from the epochs of another store.
     pub fn open_after(epoch: Epoch, mut store: Box<dyn Store>) -> Result<(Self, Recovered)> {
         match store.get(key::FORMAT)?.map(|value| record::take(&mut &*value)).transpose()? {
-            None => store.commit(Writes::from([(key::FORMAT.into(), Some(record::encode(&FORMAT)))]))?,
+            // Format 1 is format 2 with no runs of jobs.
+            None | Some(1) => {
+                store.commit(Writes::from([(key::FORMAT.into(), Some(record::encode(&FORMAT)))]))?
+            }
             Some(FORMAT) => {}
             Some(other) => return Err(Error::NewerFormat(other)),
         }
@@ -49,9 +53,9 @@ impl Database {
         let (kept, garbage): (Vec<_>, Vec<_>) = records.into_iter().partition(|record| record.role.is_some());
         let queues = kept.into_iter().map(|record| recover(&*store, record)).collect::<Result<_>>()?;
         let sightings = Sightings::recover(&*store)?;
-        let jobs = store.get(key::JOB_COUNT)?.map_or(Ok(0), |value| record::take(&mut &*value))?;
-        let has_sightings = !sightings.is_empty();
-        let discarded = garbage.iter().map(|record| record.id).collect();
+        let jobs = Jobs::recover(&*store)?;
+        let recovered = Recovered { epoch, queues, jobs: jobs.count, has_sightings: !sightings.is_empty() };
+        let discarded = garbage.iter().map(|record| (record.id, key::queue(record.id))).collect();
         let database = Self {
             store,
             serial: Serial { epoch, number: 0 },
@@ -61,7 +65,7 @@ impl Database {
             discarded,
             prune_by: None,
         };
-        Ok((database, Recovered { epoch, queues, jobs, has_sightings }))
+        Ok((database, recovered))
     }
 
     /// After an error the store is in an unknown state, and must not be used again.
@@ -71,9 +75,7 @@ impl Database {
         self.translate(batch.changes, &mut released, &mut writes)?;
         released.apply(&*self.store, &mut writes)?;
         let for_backup = self.backup.as_ref().map(|backup| backup.already_copied(&writes));
-        if !writes.is_empty() {
-            self.store.commit(writes)?;
-        }
+        self.store.commit(writes)?;
         self.backup = self
             .backup
             .take()
@@ -83,7 +85,7 @@ impl Database {
         batch
             .reads
             .into_iter()
-            .map(|request| read::answer(&*self.store, &self.sightings, request, &mut unpacker))
+            .map(|request| read::answer(&*self.store, &self.jobs, &self.sightings, request, &mut unpacker))
             .collect()
     }
 
@@ -105,20 +107,23 @@ impl Database {
     }
 
     fn sweep(&mut self, released: &mut Released, writes: &mut Writes) -> Result<()> {
-        while let Some(&queue) = self.discarded.last()
-            && writes.len() < KEYS_PER_SWEEP
-            && chunk::sweep(&*self.store, queue, KEYS_PER_SWEEP, released, writes)?
+        while writes.len() < KEYS_PER_SWEEP
+            && let Some((queue, from)) = self.discarded.pop()
         {
-            let mut keys = Vec::new();
-            for section in [key::HOLDS, key::RETRIES, key::LAST_VALUES] {
-                keys.extend(self.store.keys(key::under(&key::section(queue, section)), KEYS_PER_SWEEP)?);
-            }
-            if keys.len() < KEYS_PER_SWEEP {
+            let keys = self.store.keys(from..key::under(&key::queue(queue)).end, KEYS_PER_SWEEP)?;
+            match keys.get(KEYS_PER_SWEEP - 1) {
+                Some(last) => self.discarded.push((queue, key::after(last))),
                 // Last of all, so that a restart finds what is left.
-                keys.push(key::queue_record(queue));
-                self.discarded.pop();
+                None => _ = writes.insert(key::queue_record(queue), None),
             }
-            writes.extend(keys.into_iter().map(|key| (key, None)));
+            let messages = key::section(queue, key::MESSAGES);
+            for key in keys {
+                if key.starts_with(&messages) {
+                    chunk::sweep(&*self.store, queue, &key, released, writes)?;
+                } else {
+                    writes.insert(key, None);
+                }
+            }
         }
         if let Some(now) = self.prune_by
             && self.sightings.prune(&*self.store, now, writes)?
@@ -134,7 +139,7 @@ impl Database {
         released: &mut Released,
         writes: &mut Writes,
     ) -> Result<()> {
-        let (mut added, mut removed, jobs_before) = (BTreeMap::new(), BTreeSet::new(), self.jobs);
+        let (mut added, mut removed) = (BTreeMap::new(), BTreeSet::new());
         for change in changes {
             match change {
                 Change::PutQueue(queue) => {
@@ -143,7 +148,7 @@ impl Database {
                 Change::DeleteQueue(queue) => _ = writes.insert(key::queue_record(queue), None),
                 Change::DiscardQueue(queue) => {
                     writes.insert(key::queue_record(queue), Some(record::encode_garbage_queue()));
-                    self.discarded.push(queue);
+                    self.discarded.push((queue, key::queue(queue)));
                 }
                 Change::PutMessage(queue, seq, message) => _ = added.insert((queue, seq), message),
                 Change::DeleteMessage(queue, seq) => {
@@ -171,32 +176,15 @@ impl Database {
                 }
                 Change::PutSighting(id, seen) => self.sightings.put(&id, seen, &mut self.serial, writes),
                 Change::PruneSightings(now) => self.prune_by = Some(now),
-                Change::PutJob(job) => {
-                    self.jobs += 1;
-                    writes.insert(key::job(job.key()), Some(record::encode_job(&job)));
-                    writes.extend(
-                        index_key(&job.id, job.key()).map(|index| (index, Some(key::job(job.key())))),
-                    );
-                }
-                Change::DeleteJob(id, job) => {
-                    self.jobs -= 1;
-                    writes.insert(key::job(job), None);
-                    writes.extend(index_key(&id, job).map(|index| (index, None)));
-                }
+                Change::PutJob(job) => self.jobs.put(&job, writes),
+                Change::DeleteJob(id, job) => self.jobs.delete(&*self.store, &id, job, writes)?,
             }
         }
-        if self.jobs != jobs_before {
-            writes.insert(key::JOB_COUNT.into(), (self.jobs > 0).then(|| record::encode(&self.jobs)));
-        }
+        self.jobs.write(&*self.store, writes)?;
         self.sightings.write(writes);
         chunk::put(&added, &mut self.serial, writes);
         chunk::delete(&*self.store, removed, released, writes)
     }
-}
-
-/// Most jobs fire once under a generated id, and need no index.
-fn index_key(id: &JobId, key: JobKey) -> Option<Key> {
-    (id.home() != Some(key)).then(|| key::job_index(id))
 }
 
 fn recover(store: &dyn Store, record: QueueRecord) -> Result<RecoveredQueue> {

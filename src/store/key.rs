@@ -16,7 +16,9 @@
 //! | `d` serial last-name | A block of a sorted run of duplicate ids, each named destination NUL id |
 //! | `e` serial | Duplicate ids that are in no run yet |
 //! | `i` job-id | The job's `j` key, unless that follows from its id |
-//! | `j` due serial | A job |
+//! | `j` due serial | A job that is in no run |
+//! | `K` serial | A run of jobs: how many blocks it has, and its first and last due time |
+//! | `k` serial due serial | A block of a run, named after the last job that it has held |
 
 use std::ops::Range;
 
@@ -25,6 +27,8 @@ use crate::model::{JobId, JobKey, QueueId, RetryKey, Seq, Serial, Timestamp};
 
 pub const FORMAT: &[u8] = b"F";
 pub const JOB_COUNT: &[u8] = b"J";
+pub const JOB_RUNS: &[u8] = b"K";
+pub const LOOSE_JOBS: &[u8] = b"j";
 pub const QUEUE_RECORDS: &[u8] = b"Q";
 pub const SIGHTING_RUNS: &[u8] = b"d";
 pub const SIGHTING_LOG: &[u8] = b"e";
@@ -41,6 +45,11 @@ pub fn all() -> Range<Key> {
 
 pub fn queue_record(queue: QueueId) -> Key {
     [QUEUE_RECORDS, &serial(queue.0)].concat()
+}
+
+/// All that it holds begins with this.
+pub fn queue(queue: QueueId) -> Key {
+    [b"q", &serial(queue.0)[..]].concat()
 }
 
 pub fn section(queue: QueueId, section: u8) -> Key {
@@ -86,7 +95,16 @@ pub fn sighting_log(record: Serial) -> Key {
 }
 
 pub fn job(key: JobKey) -> Key {
-    [b"j", &key.due.0.to_be_bytes()[..], &serial(key.serial)].concat()
+    [LOOSE_JOBS, &key.due.0.to_be_bytes(), &serial(key.serial)].concat()
+}
+
+pub fn job_run(run: Serial) -> Key {
+    [JOB_RUNS, &serial(run)].concat()
+}
+
+/// Sorts no later than the block that would hold the job, and after the blocks before that.
+pub fn job_block(run: Serial, key: JobKey) -> Key {
+    [b"k", &serial(run)[..], &key.due.0.to_be_bytes(), &serial(key.serial)].concat()
 }
 
 pub fn job_index(id: &JobId) -> Key {

@@ -6,6 +6,7 @@
 mod backup;
 mod chunk;
 mod database;
+mod jobs;
 mod key;
 #[cfg(test)]
 pub mod memory;
@@ -22,7 +23,7 @@ use std::ops::{ControlFlow, Range};
 
 pub use self::backup::Backup;
 pub use self::database::Database;
-pub use self::sled::SledStore;
+pub use self::sled::{SledStore, bytes_under};
 use crate::model::Epoch;
 
 /// Begins with a letter. Other first bytes are left to each store's own use.
@@ -38,6 +39,7 @@ pub trait Store: Send {
     fn acquire(&mut self, floor: Epoch) -> Result<Epoch>;
 
     /// Applies all of the writes or none. When it returns `Ok`, they survive a power cut.
+    /// With no writes it costs no sync, and lets the store see to its upkeep.
     fn commit(&mut self, writes: Writes) -> Result<()>;
 
     /// Visits keys and values in order, until the visitor breaks off.

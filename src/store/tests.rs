@@ -1,5 +1,9 @@
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use super::memory::MemoryStore;
 use super::*;
@@ -44,21 +48,6 @@ fn a_store_is_an_ordered_map_of_values_of_any_size() {
 #[test]
 fn each_epoch_is_greater_than_the_last() {
     on_each_store(|mut store| assert!(store.acquire(7).unwrap() == 8 && store.acquire(0).unwrap() == 9));
-}
-
-#[test]
-fn sled_writes_no_blob_file_which_it_would_not_sync() {
-    let directory = tempfile::tempdir().unwrap();
-    let mut store = SledStore::open(directory.path()).unwrap();
-    let key = |number: u32| format!("k{:0>255}", number.wrapping_mul(2_654_435_761));
-    let blobs = || std::fs::read_dir(directory.path().join("blobs")).unwrap().count();
-    for round in 0..20 {
-        let added = (0..60).map(|index| put(&key(round * 60 + index), vec![7; 7000 + 500 * index as usize]));
-        // Removals make pages merge, which is when they are largest.
-        let removed = (0..45).map(|index| (key((round * 60 + index).wrapping_sub(60)).into(), None));
-        store.commit(added.chain(removed).collect()).unwrap();
-        assert_eq!(blobs(), 0);
-    }
 }
 
 #[test]
@@ -284,20 +273,139 @@ fn what_is_discarded_or_pruned_leaves_nothing_behind() {
     assert_eq!(Vec::from_iter(store.disk().data.keys()), [key::FORMAT]);
 }
 
-/// Each file has the keys and values that its format's first release wrote for the sample, in hex.
-#[test]
-fn what_each_format_stored_opens_whole() {
+/// The keys and values that a format's first release wrote for the sample, from lines of hex.
+fn open_fixture(lines: &str) -> (Database, Recovered) {
     let unhex = |text: &str| {
         Vec::from_iter(
             (0..text.len()).step_by(2).map(|at| u8::from_str_radix(&text[at..at + 2], 16).unwrap()),
         )
     };
-    let rows = include_str!("fixtures/format-1.hex").lines().map(|line| line.split_once(' ').unwrap());
+    let rows = lines.lines().map(|line| line.split_once(' ').unwrap());
     let store = MemoryStore::default();
     store.disk().data.extend(rows.map(|(key, value)| (unhex(key), unhex(value))));
-    let (mut database, recovered) = Database::open(Box::new(store)).unwrap();
+    Database::open(Box::new(store)).unwrap()
+}
+
+#[test]
+fn what_format_1_stored_opens_whole() {
+    let (mut database, recovered) = open_fixture(include_str!("fixtures/format-1.hex"));
     assert_eq!((recovered.queues, recovered.jobs, recovered.has_sightings), (sample().queues, 1, true));
     assert_holds_sample(&mut database);
+}
+
+/// Enough for a run, and due before the sample's job.
+fn run_of_jobs() -> Vec<Arc<Job>> {
+    (10..15).map(|number| job(number, number, 200, number % 2 == 0)).collect()
+}
+
+#[test]
+fn what_format_2_stored_opens_whole() {
+    let (mut database, recovered) = open_fixture(include_str!("fixtures/format-2.hex"));
+    assert_eq!((recovered.queues, recovered.jobs, recovered.has_sightings), (sample().queues, 6, true));
+    assert_holds_sample(&mut database);
+    assert_eq!(
+        jobs_among(&mut database, JobKey::default()..=JobKey::MAX, 1),
+        [run_of_jobs(), vec![sample().job]].concat()
+    );
+}
+
+fn job(number: u64, delay_ms: u64, body_bytes: usize, is_named: bool) -> Arc<Job> {
+    let start = Start::After(Duration::from_millis(delay_ms));
+    let timetable =
+        Timetable::new(&Timing { start, period: Duration::ZERO, repeat: Count::Finite(0) }, NOW).unwrap();
+    let key = JobKey { due: timetable.due(), serial: Serial { epoch: 1, number } };
+    Arc::new(Job {
+        id: if is_named { JobId(number.to_string().into()) } else { JobId::generate(key) },
+        serial: key.serial,
+        timetable,
+        message: Arc::new(Message { body: vec![7; body_bytes].into(), ..Message::clone(&plain("")) }),
+        headers: Headers::default(),
+    })
+}
+
+fn jobs_among(database: &mut Database, keys: RangeInclusive<JobKey>, bytes: usize) -> Vec<Arc<Job>> {
+    let (mut jobs, mut next) = (Vec::new(), Some(*keys.start()));
+    while let Some(from) = next {
+        let reads = vec![Read::Jobs { reader: JobReader::Scheduler, keys: from..=*keys.end(), bytes }];
+        let page = database.execute(Batch { changes: vec![], reads }).unwrap().pop();
+        let Some(Page::Jobs { span, .. }) = page else { panic!("{page:?}") };
+        jobs.extend(span.items.into_values());
+        next = span.next;
+    }
+    jobs
+}
+
+#[derive(Clone, Debug)]
+enum JobStep {
+    Add { delay_ms: u64, body_bytes: usize, is_named: bool },
+    Move(prop::sample::Index, u64),
+    Remove(prop::sample::Index),
+}
+
+fn job_step() -> impl Strategy<Value = JobStep> {
+    let body_bytes = prop_oneof![20 => 0..1500_usize, 1 => 7900..9000_usize];
+    prop_oneof![
+        3 => (0..30_u64, body_bytes, any::<bool>())
+            .prop_map(|(delay_ms, body_bytes, is_named)| JobStep::Add { delay_ms, body_bytes, is_named }),
+        1 => (any::<prop::sample::Index>(), 0..30_u64).prop_map(|(which, delay_ms)| JobStep::Move(which, delay_ms)),
+        2 => any::<prop::sample::Index>().prop_map(JobStep::Remove),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 40, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn jobs_are_one_ordered_set_whether_loose_or_in_runs(
+        batches in prop::collection::vec((prop::collection::vec(job_step(), 0..60), 0..30_u64), 1..12),
+    ) {
+        let store = MemoryStore::default();
+        let open = || Database::open(Box::new(store.clone())).unwrap();
+        let (mut database, mut model, mut ids) = (open().0, Vec::<Arc<Job>>::new(), Vec::new());
+        for (steps, chance) in batches {
+            let mut changes = Vec::new();
+            for step in steps {
+                let (old, new) = match step {
+                    JobStep::Add { delay_ms, body_bytes, is_named } => {
+                        let new = job(ids.len() as u64, delay_ms, body_bytes, is_named);
+                        ids.push(new.id.clone());
+                        (None, Some(new))
+                    }
+                    _ if model.is_empty() => continue,
+                    JobStep::Remove(which) => (Some(model.swap_remove(which.index(model.len()))), None),
+                    JobStep::Move(which, delay_ms) => {
+                        let old = model.swap_remove(which.index(model.len()));
+                        let timetable = old.timetable.clone().moved_to(NOW + Duration::from_millis(delay_ms));
+                        (Some(old.clone()), Some(Arc::new(Job { timetable, ..Job::clone(&old) })))
+                    }
+                };
+                changes.extend(old.map(|old| Change::DeleteJob(old.id.clone(), old.key())));
+                changes.extend(new.clone().map(Change::PutJob));
+                model.extend(new);
+            }
+            commit(&mut database, changes);
+            if chance % 4 == 0 {
+                let recovered;
+                (database, recovered) = open();
+                prop_assert_eq!(recovered.jobs, model.len() as u64);
+            }
+
+            model.sort_by_key(|job| job.key());
+            prop_assert!(jobs_among(&mut database, JobKey::default()..=JobKey::MAX, 10_000) == model);
+            let window = job(20, chance, 0, false).key()..=job(20, chance + 5, 0, false).key();
+            let within = Vec::from_iter(model.iter().filter(|job| window.contains(&job.key())).cloned());
+            prop_assert!(jobs_among(&mut database, window, 1) == within);
+            let reads = vec![Read::JobSummaries(ids.clone())];
+            let page = database.execute(Batch { changes: vec![], reads }).unwrap().pop();
+            let Some(Page::JobSummaries(found)) = page else { panic!("{page:?}") };
+            let expected = |id: &JobId| model.iter().find(|job| job.id == *id).map(|job| job.summary());
+            prop_assert!(found.len() == ids.len() && found.iter().all(|(id, summary)| *summary == expected(id)));
+        }
+        commit(&mut database, model.iter().map(|job| Change::DeleteJob(job.id.clone(), job.key())));
+        prop_assert_eq!(store.disk().data.len(), 1);
+    }
 }
 
 #[test]

@@ -61,7 +61,7 @@ impl Broker {
             *(if is_skipped { &mut tally.skipped } else { &mut tally.count }) += 1;
         }
         match target {
-            None if is_skipped => self.push(source, message, 0),
+            None if is_skipped => self.push(source, message, self.journal.open()),
             None => self.counters.deleted += 1,
             Some((queue, destination)) => {
                 let mut moved = Message {

@@ -317,10 +317,6 @@ impl Queue {
         let is_next = self.members.count() > 0 && lane.head().is_empty();
         let fits = !lane.is_paged() && (is_next || self.resident_bytes() + size <= context.allowance.0);
         let must_last = entry.message.is_persistent() && self.is_stored();
-        // A value that waited for its sync could be replaced first, again and again.
-        if must_last && !is_last_value {
-            entry.visible_after = context.journal.open();
-        }
         if must_last || is_last_value || !fits {
             self.store(&mut entry, context.journal);
         }

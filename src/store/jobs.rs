@@ -1,0 +1,252 @@
+//! The stored jobs, in the order of their due times.
+//!
+//! Due times come in no order, and a key for each job would cost a random read and write. So a job
+//! has a key of its own, and is *loose*, only until there are enough new ones for a sorted run of
+//! blocks. Each run holds the jobs of one range of serials, so a job's key tells which run to look in.
+//! A job that repeats is loose again from its second firing.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::ops::{ControlFlow, RangeInclusive};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::key::{self, Fields};
+use super::sled::PART_BYTES;
+use super::{Key, Result, Store, Writes, damaged, record};
+use crate::model::{Job, JobId, JobKey, Serial, Span, Timestamp};
+
+const RUN_BYTES: usize = if cfg!(test) { 1000 } else { 4 << 20 };
+
+/// Jobs with their records.
+type Records = BTreeMap<JobKey, Bytes>;
+
+#[derive(Default)]
+pub struct Jobs {
+    pub count: u64,
+    stored_count: u64,
+    /// The loose jobs for the next run.
+    fresh: Records,
+    fresh_bytes: usize,
+    /// By the greatest serial that each may hold.
+    runs: BTreeMap<Serial, Run>,
+    /// What this batch deletes from runs.
+    doomed: BTreeSet<(Serial, JobKey)>,
+}
+
+struct Run {
+    blocks: u64,
+    due: RangeInclusive<Timestamp>,
+}
+
+impl Run {
+    fn encode(&self) -> Vec<u8> {
+        record::encode(&(self.blocks, self.due.start().0, self.due.end().0))
+    }
+}
+
+impl Jobs {
+    pub fn recover(store: &dyn Store) -> Result<Self> {
+        let mut runs = BTreeMap::new();
+        store.scan(key::under(key::JOB_RUNS), &mut |key, mut value| {
+            let (blocks, first, last) = record::take(&mut value)?;
+            runs.insert(Fields(key).serial()?, Run { blocks, due: Timestamp(first)..=Timestamp(last) });
+            Ok(ControlFlow::Continue(()))
+        })?;
+        let count = store.get(key::JOB_COUNT)?.map_or(Ok(0), |value| record::take(&mut &*value))?;
+        Ok(Self { count, stored_count: count, runs, ..Self::default() })
+    }
+
+    /// [`Self::write`] has to follow.
+    pub fn put(&mut self, job: &Job, writes: &mut Writes) {
+        let (key, value) = (job.key(), record::encode_job(job));
+        self.count += 1;
+        if value.len() < PART_BYTES && self.run_of(key).is_none() {
+            self.fresh_bytes += value.len();
+            self.fresh.insert(key, Bytes::copy_from_slice(&value));
+        }
+        writes.insert(key::job(key), Some(value));
+        writes.extend(index_key(&job.id, key).map(|index| (index, Some(key::job(key)))));
+    }
+
+    /// [`Self::write`] has to follow.
+    pub fn delete(&mut self, store: &dyn Store, id: &JobId, key: JobKey, writes: &mut Writes) -> Result<()> {
+        self.count -= 1;
+        self.fresh_bytes -= self.fresh.remove(&key).map_or(0, |value| value.len());
+        writes.extend(index_key(id, key).map(|index| (index, None)));
+        let loose = key::job(key);
+        match self.run_of(key) {
+            Some(run) if !writes.contains_key(&loose) && store.get(&loose)?.is_none() => {
+                _ = self.doomed.insert((run, key))
+            }
+            _ => _ = writes.insert(loose, None),
+        }
+        Ok(())
+    }
+
+    pub fn write(&mut self, store: &dyn Store, writes: &mut Writes) -> Result<()> {
+        if std::mem::replace(&mut self.stored_count, self.count) != self.count {
+            writes.insert(key::JOB_COUNT.into(), (self.count > 0).then(|| record::encode(&self.count)));
+        }
+        while let Some(&(id, first)) = self.doomed.first() {
+            let (block, mut records) = read_block(store, id, first)?.ok_or_else(lost)?;
+            let last = Fields(&block).job_key()?;
+            for (_, key) in self.doomed.extract_if(..=(id, last), |_| true) {
+                records.remove(&key).ok_or_else(lost)?;
+            }
+            writes.insert(block, (!records.is_empty()).then(|| encode_block(&records)));
+            if records.is_empty() {
+                self.forget_block(id, writes);
+            }
+        }
+        if self.fresh_bytes >= RUN_BYTES {
+            self.write_run(writes);
+        }
+        Ok(())
+    }
+
+    fn forget_block(&mut self, id: Serial, writes: &mut Writes) {
+        let run = self
+            .runs
+            .remove(&id)
+            .map(|run| Run { blocks: run.blocks - 1, ..run })
+            .filter(|run| run.blocks > 0);
+        writes.insert(key::job_run(id), run.as_ref().map(Run::encode));
+        self.runs.extend(run.map(|run| (id, run)));
+    }
+
+    fn write_run(&mut self, writes: &mut Writes) {
+        let fresh = std::mem::take(&mut self.fresh);
+        self.fresh_bytes = 0;
+        let (Some(id), Some(first)) = (fresh.keys().map(|key| key.serial).max(), fresh.keys().next()) else {
+            return;
+        };
+        let (mut run, mut block, mut jobs) =
+            (Run { blocks: 0, due: first.due..=first.due }, Vec::new(), fresh.iter().peekable());
+        while let Some((&key, value)) = jobs.next() {
+            writes.insert(key::job(key), None);
+            append(key, value, &mut block);
+            // Leaves room for the next one's key, so that a block is seldom more than one part.
+            if jobs.peek().is_none_or(|(_, next)| block.len() + next.len() + 30 > PART_BYTES) {
+                writes.insert(key::job_block(id, key), Some(std::mem::take(&mut block)));
+                run = Run { blocks: run.blocks + 1, due: first.due..=key.due };
+            }
+        }
+        writes.insert(key::job_run(id), Some(run.encode()));
+        self.runs.insert(id, run);
+    }
+
+    /// Where the job is, unless it is loose.
+    fn run_of(&self, key: JobKey) -> Option<Serial> {
+        self.runs.range(key.serial..).next().map(|(&id, _)| id)
+    }
+
+    pub fn get(&self, store: &dyn Store, id: &JobId) -> Result<Option<Job>> {
+        let indexed = store.get(&key::job_index(id))?.map(|key| Fields(&key).job_key()).transpose()?;
+        let Some(key) = indexed.or(id.home()) else { return Ok(None) };
+        let value = match (store.get(&key::job(key))?, self.run_of(key)) {
+            (None, Some(run)) => {
+                read_block(store, run, key)?.and_then(|(_, mut records)| records.remove(&key))
+            }
+            (loose, _) => loose.map(Bytes::from),
+        };
+        let job = value.map(|value| record::decode_job(key.serial, &value)).transpose()?;
+        Ok(job.filter(|job| job.id == *id))
+    }
+
+    /// The first jobs among `keys`, until there are `bytes` of them.
+    pub fn span(
+        &self,
+        store: &dyn Store,
+        keys: RangeInclusive<JobKey>,
+        bytes: usize,
+    ) -> Result<Span<JobKey, Arc<Job>>> {
+        let from = *keys.start();
+        let runs = self.runs.iter().filter(|(_, run)| from.due <= *run.due.end());
+        let runs = runs
+            .map(|(&id, run)| (from.max(JobKey { due: *run.due.start(), ..JobKey::default() }), Some(id)));
+        // Where each run goes on, and where the loose jobs do.
+        let mut sources: BinaryHeap<_> = runs.chain([(from, None)]).map(Reverse).collect();
+        let (mut candidates, mut items, mut total) = (Records::new(), BTreeMap::new(), 0);
+        loop {
+            while let Some(&Reverse((start, run))) = sources.peek()
+                && start <= candidates.keys().next().copied().unwrap_or(JobKey::MAX).min(*keys.end())
+            {
+                sources.pop();
+                if let Some((last, records)) = read_on(store, run, start)? {
+                    candidates.extend(records.into_iter().filter(|(key, _)| *key >= start));
+                    sources.push(Reverse((last.successor(), run)));
+                }
+            }
+            match candidates.pop_first().filter(|(key, _)| keys.contains(key)) {
+                Some((key, value)) if total < bytes.max(1) => {
+                    let job = record::decode_job(key.serial, &value)?;
+                    total += job.message.size();
+                    items.insert(key, Arc::new(job));
+                }
+                next => return Ok(Span { from, items, next: next.map(|(key, _)| key) }),
+            }
+        }
+    }
+}
+
+/// Most jobs fire once under a generated id, and need no index.
+fn index_key(id: &JobId, key: JobKey) -> Option<Key> {
+    (id.home() != Some(key)).then(|| key::job_index(id))
+}
+
+/// The next few jobs of a run, or else loose ones, and the key up to which those are all.
+fn read_on(store: &dyn Store, run: Option<Serial>, from: JobKey) -> Result<Option<(JobKey, Records)>> {
+    if let Some(run) = run {
+        let block = read_block(store, run, from)?;
+        return block.map(|(key, records)| Ok((Fields(&key).job_key()?, records))).transpose();
+    }
+    let (mut records, mut bytes) = (Records::new(), 0);
+    store.scan(key::job(from)..key::under(key::LOOSE_JOBS).end, &mut |key, value| {
+        records.insert(Fields(key).job_key()?, Bytes::copy_from_slice(value));
+        bytes += value.len();
+        Ok(if bytes < PART_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+    })?;
+    Ok(records.keys().next_back().copied().map(|last| (last, records)))
+}
+
+/// The first block of the run that ends at or after `from`, with its key.
+fn read_block(store: &dyn Store, run: Serial, from: JobKey) -> Result<Option<(Key, Records)>> {
+    let mut found = None;
+    store.scan(
+        key::job_block(run, from)..key::after(&key::job_block(run, JobKey::MAX)),
+        &mut |key, value| {
+            found = Some((key.to_vec(), decode_block(&Bytes::copy_from_slice(value))?));
+            Ok(ControlFlow::Break(()))
+        },
+    )?;
+    Ok(found)
+}
+
+fn append(JobKey { due, serial }: JobKey, value: &[u8], block: &mut Vec<u8>) {
+    record::append(&(due.0, serial.epoch, serial.number, value.len()), block);
+    block.extend_from_slice(value);
+}
+
+fn encode_block(records: &Records) -> Vec<u8> {
+    let mut block = Vec::new();
+    records.iter().for_each(|(&key, value)| append(key, value, &mut block));
+    block
+}
+
+fn decode_block(block: &Bytes) -> Result<Records> {
+    let mut rest = &block[..];
+    let mut next = || {
+        (!rest.is_empty()).then(|| {
+            let (due, epoch, number, length) = record::take(&mut rest)?;
+            let value = rest.split_off(..length).ok_or_else(|| damaged("a job is cut short"))?;
+            Ok((JobKey { due: Timestamp(due), serial: Serial { epoch, number } }, block.slice_ref(value)))
+        })
+    };
+    std::iter::from_fn(&mut next).collect()
+}
+
+fn lost() -> super::Error {
+    damaged("a job that has been counted is missing")
+}

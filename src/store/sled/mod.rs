@@ -1,0 +1,187 @@
+//! The store in sled, with a small log in front.
+//!
+//! A commit is synced to the log and kept in memory. When the log is full or old, another takes its
+//! place, and a thread moves the first one's writes into sled. So a receipt costs one overwrite and
+//! one sync, and a message that is consumed soon never reaches sled.
+
+mod checkpoint;
+mod log;
+mod shrink;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::cmp::Ordering;
+use std::fs::{File, TryLockError};
+use std::ops::{ControlFlow, Range};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use itertools::{EitherOrBoth, Itertools};
+
+use self::checkpoint::{Checkpoints, weight};
+use self::log::Log;
+pub use self::shrink::bytes_under;
+pub use self::tree::PART_BYTES;
+use super::{Error, Key, Result, Store, Visitor, Writes, damaged};
+use crate::model::Epoch;
+
+/// A log is replaced when its writes have this [`weight`]. Memory holds those of two logs.
+const LOG_WEIGHT: usize = 16 << 20;
+/// Or at this age, so that the space of what has been deleted comes back under light traffic too.
+const LOG_AGE: Duration = Duration::from_secs(10);
+
+const EPOCH_KEY: &[u8] = b"\0epoch";
+
+pub struct SledStore {
+    log: Log,
+    /// What the log holds.
+    recent: Writes,
+    weight: usize,
+    started: Instant,
+    checkpoints: Checkpoints,
+    /// Last, so that it is released last.
+    _lock: File,
+}
+
+/// Where a key's value is.
+enum Value<'a> {
+    Logged(&'a [u8]),
+    Stored(&'a [u8]),
+}
+
+impl SledStore {
+    pub fn open(directory: &Path) -> Result<Self> {
+        let lock = File::create(directory.join("lock"))?;
+        lock.try_lock().map_err(in_use)?;
+        let tree = shrink::open_current(directory)?;
+        let first = match tree.next_log()? {
+            Some(tag) => tag,
+            None => tree.complete(log::first_tag(directory)?)?,
+        };
+        let ((older, old_writes), (newer, new_writes)) =
+            (Log::open(directory, first)?, Log::open(directory, first.wrapping_add(1))?);
+        File::open(directory)?.sync_all()?;
+
+        let mut checkpoints = Checkpoints::start(tree)?;
+        let (log, recent) = if newer.is_empty() {
+            checkpoints.add_spare(newer);
+            (older, old_writes)
+        } else {
+            checkpoints.begin(older, old_writes);
+            (newer, new_writes)
+        };
+        let weight = weight(&recent).max(log.len());
+        Ok(Self { log, recent, weight, started: Instant::now(), checkpoints, _lock: lock })
+    }
+
+    /// Makes a store of a sled database that has had no log, as in format 1.
+    pub fn adopt(sled: &Path, directory: &Path) -> Result<()> {
+        File::open(sled.join("db"))?.try_lock().map_err(in_use)?;
+        std::fs::rename(sled, directory.join("sled.0"))?;
+        Ok(File::open(directory.join(".."))?.sync_all()?)
+    }
+
+    fn make_room(&mut self) -> Result<()> {
+        // A log that fills faster than sled takes the other is slowed evenly, and not stopped at its end.
+        self.checkpoints.wait_for_progress(2.0 * self.weight as f64 / LOG_WEIGHT as f64 - 1.0)?;
+        let is_due = self.weight >= LOG_WEIGHT || self.started.elapsed() >= LOG_AGE && !self.log.is_at_rest();
+        if is_due {
+            self.replace_log();
+        }
+        Ok(())
+    }
+
+    /// Does nothing while the last checkpoint is under way.
+    fn replace_log(&mut self) {
+        if let Some(spare) = self.checkpoints.take_spare() {
+            self.checkpoints.begin(std::mem::replace(&mut self.log, spare), std::mem::take(&mut self.recent));
+            (self.weight, self.started) = (0, Instant::now());
+        }
+    }
+
+    /// Visits each key of the range that has a value. A newer write hides an older one.
+    fn merge(
+        &self,
+        range: Range<Key>,
+        mut visit: impl FnMut(&[u8], Value, &tree::Tree) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let tree = self.checkpoints.tree();
+        let bounds = &range.start..&range.end;
+        let logged = (self.recent.range::<Key, _>(bounds.clone()))
+            .merge_join_by(self.checkpoints.writes().range::<Key, _>(bounds.clone()), |new, old| {
+                new.0.cmp(old.0)
+            })
+            .map(EitherOrBoth::into_left);
+        let all = logged.merge_join_by(tree.range(bounds), |(key, _), stored| {
+            stored.as_ref().map_or(Ordering::Greater, |(other, _)| key[..].cmp(other))
+        });
+        for item in all {
+            let flow = match item {
+                EitherOrBoth::Left((key, value)) | EitherOrBoth::Both((key, value), _) => match value {
+                    Some(value) => visit(key, Value::Logged(value), &tree)?,
+                    None => tree.count_as_read(key, 1).map(ControlFlow::Continue)?,
+                },
+                EitherOrBoth::Right(stored) => {
+                    let (key, head) = stored?;
+                    visit(&key, Value::Stored(&head), &tree)?
+                }
+            };
+            if flow.is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn in_use(error: TryLockError) -> Error {
+    match error {
+        TryLockError::WouldBlock => Error::InUse,
+        TryLockError::Error(error) => error.into(),
+    }
+}
+
+impl Store for SledStore {
+    /// The lock keeps other writers out.
+    fn acquire(&mut self, floor: Epoch) -> Result<Epoch> {
+        let last = self.get(EPOCH_KEY)?.map_or(Ok([0; 4]), |bytes| bytes.try_into());
+        let epoch =
+            Epoch::from_be_bytes(last.map_err(|_| damaged("the epoch is not a number"))?).max(floor) + 1;
+        self.commit(Writes::from([(EPOCH_KEY.to_vec(), Some(epoch.to_be_bytes().to_vec()))]))?;
+        Ok(epoch)
+    }
+
+    fn commit(&mut self, writes: Writes) -> Result<()> {
+        self.make_room()?;
+        if !writes.is_empty() {
+            self.log.append(&writes)?;
+            self.weight += weight(&writes);
+            self.recent.extend(writes);
+        }
+        Ok(())
+    }
+
+    fn scan(&self, range: Range<Key>, visit: &mut Visitor) -> Result<()> {
+        self.merge(range, |key, value, tree| match value {
+            Value::Logged(value) => visit(key, value),
+            Value::Stored(head) => visit(key, &tree.whole(key, head)?),
+        })
+    }
+
+    fn keys(&self, range: Range<Key>, limit: usize) -> Result<Vec<Key>> {
+        let mut keys = Vec::new();
+        self.merge(range, |key, _, _| {
+            keys.push(key.to_vec());
+            Ok(if keys.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        })?;
+        Ok(keys)
+    }
+
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        match self.recent.get(key).or_else(|| self.checkpoints.writes().get(key)) {
+            Some(logged) => Ok(logged.clone()),
+            None => self.checkpoints.tree().get(key),
+        }
+    }
+}

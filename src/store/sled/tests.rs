@@ -1,0 +1,267 @@
+use std::collections::BTreeMap;
+use std::fs;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::shrink::Shrinker;
+use super::*;
+
+type Model = BTreeMap<Key, Vec<u8>>;
+
+fn put(key: &str, value: Vec<u8>) -> (Key, Option<Vec<u8>>) {
+    (key.into(), Some(value))
+}
+
+fn everything(store: &SledStore) -> Model {
+    let mut found = Model::new();
+    let mut visit = |key: &[u8], value: &[u8]| {
+        found.insert(key.into(), value.into());
+        Ok(ControlFlow::Continue(()))
+    };
+    store.scan(crate::store::key::all(), &mut visit).unwrap();
+    found
+}
+
+fn move_all_to_sled(store: &mut SledStore) {
+    store.checkpoints.wait_for_progress(1.0).unwrap();
+    store.replace_log();
+    store.checkpoints.wait_for_progress(1.0).unwrap();
+}
+
+/// The one that has been written to.
+fn log_file(directory: &Path) -> std::path::PathBuf {
+    let logs = ["log.0", "log.1"].map(|name| directory.join(name));
+    logs.into_iter().max_by_key(|path| fs::metadata(path).unwrap().len()).unwrap()
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    /// Keys, and the lengths of their values.
+    Commit(BTreeMap<u8, Option<usize>>),
+    BeginCheckpoint,
+    EndCheckpoint,
+    Reopen,
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let length = prop_oneof![0..20_usize, PART_BYTES - 1..PART_BYTES + 2, 0..4 * PART_BYTES];
+    prop_oneof![
+        5 => prop::collection::btree_map(0..60_u8, prop::option::weighted(0.6, length), 0..30).prop_map(Step::Commit),
+        2 => Just(Step::BeginCheckpoint),
+        1 => Just(Step::EndCheckpoint),
+        1 => Just(Step::Reopen),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 24, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn it_is_one_map_wherever_its_values_are(steps in prop::collection::vec(step(), 1..40)) {
+        let directory = tempfile::tempdir().unwrap();
+        let (mut store, mut model) = (SledStore::open(directory.path()).unwrap(), Model::new());
+        for (step, fill) in steps.into_iter().zip(1..) {
+            match step {
+                Step::Commit(lengths) => {
+                    let write = |(key, length): (u8, Option<usize>)| (vec![b'k', key], length.map(|it| vec![fill; it]));
+                    let writes: Writes = lengths.into_iter().map(write).collect();
+                    model.retain(|key, _| !writes.contains_key(key));
+                    model.extend(writes.clone().into_iter().filter_map(|(key, value)| Some((key, value?))));
+                    store.commit(writes).unwrap();
+                }
+                Step::BeginCheckpoint => store.replace_log(),
+                Step::EndCheckpoint => store.checkpoints.wait_for_progress(1.0).unwrap(),
+                Step::Reopen => {
+                    drop(store);
+                    store = SledStore::open(directory.path()).unwrap();
+                }
+            }
+            prop_assert!(everything(&store) == model);
+            let from = vec![b'k', fill];
+            prop_assert!(store.get(&from).unwrap().as_ref() == model.get(&from));
+            let keys = Vec::from_iter(model.range(from.clone()..).map(|(key, _)| key.clone()).take(3));
+            prop_assert_eq!(store.keys(from..b"z".into(), 3).unwrap(), keys);
+        }
+    }
+}
+
+/// The log's bytes after each of three commits.
+fn three_records(directory: &Path) -> Vec<Vec<u8>> {
+    let (mut log, _) = Log::open(directory, 6).unwrap();
+    let append = |name| {
+        log.append(&[put(name, vec![1; 9]), (b"gone".into(), None)].into()).unwrap();
+        fs::read(directory.join("log.0")).unwrap()[..log.len()].to_vec()
+    };
+    ["a", "b", "c"].map(append).into()
+}
+
+fn keys_in_log(directory: &Path, content: &[u8]) -> Result<String> {
+    fs::write(directory.join("log.0"), content).unwrap();
+    let (_, writes) = Log::open(directory, 6)?;
+    Ok(writes.into_keys().map(|key| String::from_utf8(key).unwrap()).join(" "))
+}
+
+#[test]
+fn a_last_record_that_is_torn_anywhere_is_dropped_whole() {
+    let directory = tempfile::tempdir().unwrap();
+    let [_, two, three] = &three_records(directory.path())[..] else { panic!() };
+    for at in two.len()..three.len() {
+        let holed = [&three[..at], &[!three[at]], &three[at + 1..]].concat();
+        for torn in [&three[..at], &holed] {
+            assert_eq!(keys_in_log(directory.path(), torn).unwrap(), "a b gone", "at {at}");
+        }
+    }
+    assert_eq!(keys_in_log(directory.path(), three).unwrap(), "a b c gone");
+}
+
+#[test]
+fn damage_before_the_last_record_is_named_and_not_skipped() {
+    let directory = tempfile::tempdir().unwrap();
+    let [_, two, three] = &three_records(directory.path())[..] else { panic!() };
+    for at in 0..two.len() {
+        let flipped = [&three[..at], &[three[at] ^ 0x10], &three[at + 1..]].concat();
+        let error = keys_in_log(directory.path(), &flipped).unwrap_err();
+        assert!(matches!(&error, Error::Damaged(what) if what.contains("log.0")), "at {at}: {error}");
+    }
+}
+
+#[test]
+fn writing_goes_on_over_a_torn_record() {
+    let directory = tempfile::tempdir().unwrap();
+    let three = three_records(directory.path()).pop().unwrap();
+    fs::write(directory.path().join("log.0"), &three[..three.len() - 1]).unwrap();
+    Log::open(directory.path(), 6).unwrap().0.append(&[put("d", vec![])].into()).unwrap();
+    let content = fs::read(directory.path().join("log.0")).unwrap();
+    assert_eq!(keys_in_log(directory.path(), &content).unwrap(), "a b d gone");
+}
+
+#[test]
+fn the_records_of_an_earlier_use_do_not_come_back() {
+    let directory = tempfile::tempdir().unwrap();
+    three_records(directory.path());
+    let (mut log, _) = Log::open(directory.path(), 6).unwrap();
+    log.recycle(LOG_WEIGHT).unwrap();
+    assert_eq!(Log::open(directory.path(), 8).unwrap().1, Writes::new());
+    // Of the same length, so that an old record begins where it ends.
+    let writes = Writes::from([put("x", vec![1; 9]), (b"gone".into(), None)]);
+    log.append(&writes).unwrap();
+    assert_eq!(Log::open(directory.path(), 8).unwrap().1, writes);
+    assert!(matches!(Log::open(directory.path(), 6), Err(Error::Damaged(_))), "sled is behind the log");
+}
+
+#[test]
+fn a_checkpoint_that_is_cut_short_anywhere_is_made_again() {
+    let old = Writes::from([put("a", vec![1; 3 * PART_BYTES]), put("b", vec![2; 3 * PART_BYTES])]);
+    let new = Writes::from([put("a", vec![3]), (b"b".into(), None), put("c", vec![4; 2 * PART_BYTES])]);
+    for written in 0..=new.len() {
+        let directory = tempfile::tempdir().unwrap();
+        let mut store = SledStore::open(directory.path()).unwrap();
+        store.commit(old.clone()).unwrap();
+        move_all_to_sled(&mut store);
+        store.commit(new.clone()).unwrap();
+        store.checkpoints.tree().reserve(new.iter()).unwrap();
+        store.checkpoints.tree().write(new.iter().take(written)).unwrap();
+        let next = store.log.successor();
+        drop(store);
+        Log::open(directory.path(), next).unwrap().0.append(&[put("d", vec![5])].into()).unwrap();
+
+        let expected = Model::from([
+            (b"a".into(), vec![3]),
+            (b"c".into(), vec![4; 2 * PART_BYTES]),
+            (b"d".into(), vec![5]),
+        ]);
+        let mut store = SledStore::open(directory.path()).unwrap();
+        assert!(everything(&store) == expected);
+        move_all_to_sled(&mut store);
+        assert!(everything(&store) == expected);
+    }
+}
+
+#[test]
+fn a_log_without_its_sled_is_not_taken_for_a_new_store() {
+    let directory = tempfile::tempdir().unwrap();
+    SledStore::open(directory.path()).unwrap().commit([put("a", vec![1])].into()).unwrap();
+    fs::remove_dir_all(directory.path().join("sled.0")).unwrap();
+    let log = fs::read(log_file(directory.path())).unwrap();
+    assert!(matches!(SledStore::open(directory.path()), Err(Error::Damaged(_))));
+    assert!(fs::read(log_file(directory.path())).unwrap() == log);
+}
+
+#[test]
+fn a_sparse_tree_gives_way_to_a_copy_that_has_the_writes_made_meanwhile() {
+    let directory = tempfile::tempdir().unwrap();
+    let shared = std::sync::Arc::new(std::sync::RwLock::new(shrink::open_current(directory.path()).unwrap()));
+    let write = |writes: &Writes| checkpoint::read(&shared).write(writes.iter()).unwrap();
+    let key = |number: usize| format!("k{number:04}");
+    write(&(0..1500).map(|number| put(&key(number), vec![1; 20_000])).collect());
+    write(&(0..1500).filter(|number| number % 10 > 0).map(|number| (key(number).into(), None)).collect());
+    checkpoint::read(&shared).complete(7).unwrap();
+    let before = bytes_under(directory.path());
+
+    let (mut shrinker, mut rounds) = (Shrinker::new(), 0);
+    shrinker.advance(&shared).unwrap();
+    while shrinker.pause().is_zero() {
+        rounds += 1;
+        let writes =
+            [put(&key(rounds), vec![2]), (key(10 * rounds).into(), None), put(&key(2000 + rounds), vec![3])]
+                .into();
+        write(&writes);
+        shrinker.repeat(&writes);
+        shrinker.advance(&shared).unwrap();
+    }
+    assert!(rounds >= 2 && bytes_under(directory.path()) < before / 4);
+    drop(shared);
+
+    let tree = shrink::open_current(directory.path()).unwrap();
+    assert_eq!((tree.next_log().unwrap(), tree.range_from(&Key::new()).count()), (Some(7), 150 + rounds));
+    let values = [0, 1, 10, 1490, 2001].map(|number| tree.get(key(number).as_bytes()).unwrap());
+    assert!(values == [Some(vec![1; 20_000]), Some(vec![2]), None, Some(vec![1; 20_000]), Some(vec![3])]);
+}
+
+#[test]
+fn a_copy_counts_only_once_the_old_tree_has_been_renamed() {
+    let directory = tempfile::tempdir().unwrap();
+    for (name, next) in [("sled.old", 8), ("sled.9", 9), ("sled.10", 10)] {
+        tree::Tree::open(&directory.path().join(name)).unwrap().complete(next).unwrap();
+    }
+    assert_eq!(shrink::open_current(directory.path()).unwrap().next_log().unwrap(), Some(9));
+    assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn sled_writes_no_blob_file_which_it_would_not_sync() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut store = SledStore::open(directory.path()).unwrap();
+    let key = |number: u32| format!("k{:0>255}", number.wrapping_mul(2_654_435_761));
+    for round in 0..20 {
+        let added = (0..60).map(|index| put(&key(round * 60 + index), vec![7; 7000 + 500 * index as usize]));
+        // Removals make pages merge, which is when they are largest.
+        let removed = (0..45).map(|index| (key((round * 60 + index).wrapping_sub(60)).into(), None));
+        store.commit(added.chain(removed).collect()).unwrap();
+        move_all_to_sled(&mut store);
+        assert_eq!(fs::read_dir(store.checkpoints.tree().directory.join("blobs")).unwrap().count(), 0);
+    }
+}
+
+#[test]
+fn a_sled_that_has_had_no_log_is_adopted_unless_it_is_in_use() {
+    let data = tempfile::tempdir().unwrap();
+    let (old, new) = (data.path().join("store"), data.path().join("db"));
+    fs::create_dir(&new).unwrap();
+    let db = ::sled::Config::new().path(&old).segment_size(1 << 20).open().unwrap();
+    db.insert(EPOCH_KEY, &[0, 0, 0, 0, 0, 0, 0, 7]).unwrap();
+    db.insert("a", b"\0\0\0\x01in two").unwrap();
+    db.insert(b"\xffa\0\0\0\0", " parts").unwrap();
+    db.flush().unwrap();
+    assert!(matches!(SledStore::adopt(&old, &new), Err(Error::InUse)));
+
+    drop(db);
+    // sled's threads let go of the file in their own time.
+    File::open(old.join("db")).unwrap().lock().unwrap();
+    SledStore::adopt(&old, &new).unwrap();
+    let mut store = SledStore::open(&new).unwrap();
+    assert_eq!((store.acquire(0).unwrap(), store.get(b"a").unwrap().unwrap()), (8, b"in two parts".into()));
+}
