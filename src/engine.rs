@@ -119,8 +119,12 @@ impl Engine {
                 return Ok(broker.counters());
             }
 
+            // Connections that are ready go first, so that one turn and one sync serve more of them.
+            if events.is_empty() {
+                tokio::task::yield_now().await;
+            }
             let arrivals = events.recv_many(&mut turn, EVENTS_PER_TURN);
-            match broker.deadline().map(|deadline| deadline.since(now).min(LONGEST_SLEEP)) {
+            match broker.deadline().map(|deadline| deadline.since(self::now()).min(LONGEST_SLEEP)) {
                 None => _ = arrivals.await,
                 Some(Duration::ZERO) => tokio::select! {
                     biased;

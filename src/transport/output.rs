@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 
 use bytes::{Buf, Bytes, BytesMut};
 
+use crate::model::Message;
+
 /// A body of this size is written from where it is, and a smaller one is copied, so that a burst of
 /// deliveries is one write.
 const LARGE_BODY: usize = 64 << 10;
@@ -42,6 +44,12 @@ impl Output {
     /// Where to append.
     pub fn buffer(&mut self) -> &mut BytesMut {
         &mut self.tail
+    }
+
+    /// Makes room for a burst at once, since growing step by step would copy it again and again.
+    pub fn reserve<'a>(&mut self, messages: impl Iterator<Item = &'a Message>) {
+        let sizes = messages.map(Message::size);
+        self.tail.reserve(sizes.filter(|&size| size < LARGE_BODY).sum());
     }
 
     pub fn push_body(&mut self, body: &Bytes) {

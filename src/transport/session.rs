@@ -94,7 +94,7 @@ impl<S: Stream> Session<'_, S> {
                 biased;
                 written = write_some(writer, output), if !output.is_empty() => self.on_written(written.ok()),
                 replies = self.link.replies(), if self.closed.is_none() => match replies {
-                    Some(replies) => replies.into_iter().for_each(|reply| self.on_reply(reply)),
+                    Some(replies) => self.on_replies(replies),
                     None => return,
                 },
                 has_more = input.fill(), if reading => self.on_read(has_more),
@@ -195,6 +195,14 @@ impl<S: Stream> Session<'_, S> {
         self.finished = true;
         self.wire.input.discard();
         self.link.submit(requests, 0);
+    }
+
+    fn on_replies(&mut self, replies: Vec<Reply>) {
+        self.wire.output.reserve(replies.iter().filter_map(|reply| match reply {
+            Reply::Message(delivery) => Some(&*delivery.message),
+            _ => None,
+        }));
+        replies.into_iter().for_each(|reply| self.on_reply(reply));
     }
 
     fn on_reply(&mut self, reply: Reply) {
