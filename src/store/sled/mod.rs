@@ -27,7 +27,7 @@ use super::{Error, Key, Result, Store, Visitor, Writes, damaged};
 use crate::model::Epoch;
 
 /// A log is replaced when its writes have this [`weight`]. Memory holds those of two logs.
-const LOG_WEIGHT: usize = 16 << 20;
+const LOG_WEIGHT: usize = 8 << 20;
 /// Or at this age, so that the space of what has been deleted comes back under light traffic too.
 const LOG_AGE: Duration = Duration::from_secs(10);
 
