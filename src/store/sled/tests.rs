@@ -181,6 +181,19 @@ fn a_checkpoint_that_is_cut_short_anywhere_is_made_again() {
 }
 
 #[test]
+fn opening_waits_for_sled_to_let_go_of_its_file() {
+    let directory = tempfile::tempdir().unwrap();
+    SledStore::open(directory.path()).unwrap().commit([put("a", vec![1])].into()).unwrap();
+    let lingering = File::open(directory.path().join("sled.0/db")).unwrap();
+    lingering.lock().unwrap();
+    std::thread::spawn(move || {
+        std::thread::sleep(Duration::from_millis(200));
+        drop(lingering);
+    });
+    assert_eq!(SledStore::open(directory.path()).unwrap().get(b"a").unwrap(), Some(vec![1]));
+}
+
+#[test]
 fn a_log_without_its_sled_is_not_taken_for_a_new_store() {
     let directory = tempfile::tempdir().unwrap();
     SledStore::open(directory.path()).unwrap().commit([put("a", vec![1])].into()).unwrap();

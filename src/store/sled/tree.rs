@@ -51,6 +51,10 @@ pub struct Tree {
 
 impl Tree {
     pub fn open(directory: &Path) -> Result<Self> {
+        // The last owner has given up the store's lock, but sled's threads let go of theirs later.
+        if let Ok(file) = File::open(directory.join("db")) {
+            file.lock()?;
+        }
         let db = sled::Config::new()
             .path(directory)
             .segment_size(SEGMENT_BYTES)
