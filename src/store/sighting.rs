@@ -5,7 +5,9 @@
 //! a Bloom filter stays in memory: two bytes an id. A run is deleted when all its windows have ended.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 use std::ops::ControlFlow;
+use std::sync::LazyLock;
 
 use fastbloom::BloomFilter;
 
@@ -44,7 +46,7 @@ impl Run {
     fn new(id: Serial, sightings: &BTreeMap<Box<str>, Sighting>) -> Self {
         let mut names = BloomFilter::with_num_bits(sightings.len().max(4) * FILTER_BITS_PER_ID)
             .expected_items(sightings.len().max(1));
-        sightings.keys().for_each(|name| _ = names.insert(&**name));
+        sightings.keys().for_each(|name| _ = names.insert_hash(fingerprint(name)));
         Self { id, names, until: last_end(sightings) }
     }
 }
@@ -73,7 +75,8 @@ impl Sightings {
     pub fn get(&self, store: &dyn Store, key: &DuplicateKey) -> Result<Option<Sighting>> {
         let name = name(key);
         let mut found = self.recent.get(&*name).cloned();
-        for run in self.runs.iter().rev().filter(|run| run.names.contains(&*name)) {
+        let fingerprint = fingerprint(&name);
+        for run in self.runs.iter().rev().filter(|run| run.names.contains_hash(fingerprint)) {
             if found.is_some() {
                 break;
             }
@@ -165,6 +168,12 @@ impl Sightings {
 
 fn name(DuplicateKey(destination, id): &DuplicateKey) -> Box<str> {
     format!("{destination}\0{id}").into()
+}
+
+/// The same for every run's filter, so that a lookup hashes its id once.
+fn fingerprint(name: &str) -> u64 {
+    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    HASHER.hash_one(name)
 }
 
 fn last_end(sightings: &BTreeMap<Box<str>, Sighting>) -> Timestamp {
