@@ -39,6 +39,8 @@ fn what_a_topic_subscriber_leaves_behind_is_counted_and_goes_to_nobody_else() {
     let mut newcomer = broker.subscriber(TOPIC, "auto");
     leaver.disconnect();
     newcomer.expect_no_more_from(TOPIC);
+    // Or the stop could overtake the news that the marker was written, and discard that too.
+    newcomer.disconnect();
     assert_counted(broker, &[("discarded", 2)]);
 }
 
