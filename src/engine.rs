@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::time::timeout;
 
 use crate::broker::{Broker, Input};
 use crate::model::{
@@ -123,15 +124,10 @@ impl Engine {
             if events.is_empty() {
                 tokio::task::yield_now().await;
             }
-            let arrivals = events.recv_many(&mut turn, EVENTS_PER_TURN);
             match broker.deadline().map(|deadline| deadline.since(self::now()).min(LONGEST_SLEEP)) {
-                None => _ = arrivals.await,
-                Some(Duration::ZERO) => tokio::select! {
-                    biased;
-                    _ = arrivals => {}
-                    () = tokio::task::yield_now() => {}
-                },
-                Some(wait) => _ = tokio::time::timeout(wait, arrivals).await,
+                None => _ = events.recv_many(&mut turn, EVENTS_PER_TURN).await,
+                Some(Duration::ZERO) if events.is_empty() => {}
+                Some(wait) => _ = timeout(wait, events.recv_many(&mut turn, EVENTS_PER_TURN)).await,
             }
         }
     }
