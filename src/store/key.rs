@@ -53,7 +53,7 @@ pub fn queue(queue: QueueId) -> Key {
 }
 
 pub fn section(queue: QueueId, section: u8) -> Key {
-    [b"q", &serial(queue.0)[..], &[section]].concat()
+    [&self::queue(queue)[..], &[section]].concat()
 }
 
 /// Sorts before the chunk that holds `seq`, and after the chunks before that.
