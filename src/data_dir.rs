@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::model::Recovered;
@@ -72,7 +72,7 @@ impl DataDir {
     /// The bytes that the store takes, and those that its volume has left.
     pub fn used_and_free(&self) -> io::Result<(u64, u64)> {
         let volume = rustix::fs::statvfs(&self.0)?;
-        Ok((store::bytes_under(&self.0.join(STORE)), volume.f_bavail * volume.f_frsize))
+        Ok((bytes_under(&self.0.join(STORE)), volume.f_bavail * volume.f_frsize))
     }
 
     pub fn password(&self) -> io::Result<String> {
@@ -108,4 +108,11 @@ fn create_durably(directory: &Path) -> io::Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// What goes while it counts is left out.
+pub fn bytes_under(path: &Path) -> u64 {
+    let entries = fs::read_dir(path).into_iter().flatten().flatten();
+    let own = fs::metadata(path).map_or(0, |metadata| metadata.blocks() * 512);
+    own + entries.map(|entry| bytes_under(&entry.path())).sum::<u64>()
 }

@@ -23,7 +23,7 @@ use std::ops::{ControlFlow, Range};
 
 pub use self::backup::Backup;
 pub use self::database::Database;
-pub use self::sled::{SledStore, bytes_under};
+pub use self::sled::SledStore;
 use crate::model::Epoch;
 
 /// Begins with a letter. Other first bytes are left to each store's own use.

@@ -21,7 +21,6 @@ use itertools::{EitherOrBoth, Itertools};
 
 use self::checkpoint::{Checkpoints, weight};
 use self::log::Log;
-pub use self::shrink::bytes_under;
 pub use self::tree::PART_BYTES;
 use super::{Error, Key, Result, Store, Visitor, Writes, damaged};
 use crate::model::Epoch;

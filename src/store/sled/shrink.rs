@@ -6,7 +6,6 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -40,13 +39,6 @@ pub fn open_current(directory: &Path) -> Result<Tree> {
 
 fn number(tree: &Path) -> Option<u64> {
     tree.extension()?.to_str()?.parse().ok()
-}
-
-/// What goes while it counts is left out.
-pub fn bytes_under(path: &Path) -> u64 {
-    let entries = fs::read_dir(path).into_iter().flatten().flatten();
-    let own = fs::metadata(path).map_or(0, |metadata| metadata.blocks() * 512);
-    own + entries.map(|entry| bytes_under(&entry.path())).sum::<u64>()
 }
 
 pub struct Shrinker {

@@ -6,6 +6,7 @@ use proptest::test_runner::RngSeed;
 
 use super::shrink::Shrinker;
 use super::*;
+use crate::data_dir::bytes_under;
 
 type Model = BTreeMap<Key, Vec<u8>>;
 
