@@ -7,8 +7,8 @@ use std::fmt;
 pub struct Headers(String);
 
 impl Headers {
-    pub fn with_capacity(bytes: usize) -> Self {
-        Self(String::with_capacity(bytes))
+    pub fn reserve(&mut self, bytes: usize) {
+        self.0.reserve_exact(bytes);
     }
 
     pub fn from_packed(packed: &str) -> Self {
@@ -44,7 +44,10 @@ impl Headers {
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         let mut rest = self.0.as_str();
         let mut field = move || {
-            let end = rest.bytes().position(|byte| byte == 0)?;
+            if rest.is_empty() {
+                return None;
+            }
+            let end = memchr::memchr(0, rest.as_bytes())?;
             let text = &rest[..end];
             rest = &rest[end + 1..];
             Some(text)

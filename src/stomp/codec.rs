@@ -9,9 +9,11 @@ use bytes::{Buf, Bytes, BytesMut};
 use memchr::{memchr, memchr2};
 use tokio_util::codec::{Decoder, Encoder};
 
+use super::fields::Fields;
+use super::parse::{self, Dialect};
 use super::write::{FRAME_END, HeadWriter};
-use super::{Frame, Version, parse};
-use crate::model::{Limits, Refusal};
+use super::{Command, Frame, Version};
+use crate::model::{Headers, Limits, Refusal};
 
 /// A smaller body is copied, so that it does not pin the read buffer while it waits in a queue.
 const LARGE_BODY: usize = 256 << 10;
@@ -20,17 +22,20 @@ pub struct Codec {
     limits: Limits,
     version: Version,
     logged_in: bool,
-    /// How much of the buffer is known not to hold what is looked for.
+    /// How much of the head or body is known not to hold its end.
     scanned: usize,
-    state: State,
+    /// Where the line feeds of the head are, so far.
+    line_ends: Vec<usize>,
+    /// A frame whose head has left the buffer, and whose body is still arriving.
+    unfinished: Option<(Frame, Extent)>,
 }
 
-enum State {
-    Head { lines: usize, line_start: usize },
-    Body { frame: Frame, length: Option<usize>, room: usize },
+/// What a head says about its body.
+#[derive(Clone, Copy)]
+struct Extent {
+    length: Option<usize>,
+    room: usize,
 }
-
-const NEW_FRAME: State = State::Head { lines: 0, line_start: 0 };
 
 #[derive(Debug)]
 pub enum DecodeError {
@@ -47,7 +52,14 @@ impl From<io::Error> for DecodeError {
 
 impl Codec {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, version: Version::V1_0, logged_in: false, scanned: 0, state: NEW_FRAME }
+        Self {
+            limits,
+            version: Version::V1_0,
+            logged_in: false,
+            scanned: 0,
+            line_ends: Vec::new(),
+            unfinished: None,
+        }
     }
 
     /// Switches to the agreed version, and lifts the limit on frames before login.
@@ -67,49 +79,108 @@ impl Codec {
         out.extend_from_slice(FRAME_END);
     }
 
-    /// Moves on to `State::Body` once the head is whole.
-    fn read_head(&mut self, input: &mut BytesMut) -> Result<(), Refusal> {
+    /// Gives the parts of the next frame to `make`. Headers that arrive with their body are not copied.
+    pub fn decode_with<T>(
+        &mut self,
+        input: &mut BytesMut,
+        make: impl FnOnce(Command, Fields, Bytes) -> T,
+    ) -> Result<Option<T>, DecodeError> {
+        let made = match self.unfinished {
+            None => self.begin_frame(input, make),
+            Some((_, extent)) => self.finish_frame(input, extent, make),
+        };
+        made.map_err(|refusal| DecodeError::Refused(refusal, self.receipt_so_far(input)))
+    }
+
+    fn begin_frame<T>(
+        &mut self,
+        input: &mut BytesMut,
+        make: impl FnOnce(Command, Fields, Bytes) -> T,
+    ) -> Result<Option<T>, Refusal> {
+        let Some(start) = self.find_body_start(input)? else { return Ok(None) };
+        let mut unescaped = Headers::default();
+        let (command, fields) = self.parse_head(input, &mut unescaped)?;
+        let extent = self.extent(&fields)?;
+        self.scanned = 0;
+        let (made, used) = match self.find_body_end(&input[start..], extent)? {
+            Some(length) => {
+                let body = Bytes::copy_from_slice(&input[start..start + length]);
+                (Some(make(command, fields, body)), start + length + 1)
+            }
+            None => {
+                self.unfinished = Some((Frame::of(command, fields, Bytes::new()), extent));
+                (None, start)
+            }
+        };
+        self.line_ends.clear();
+        input.advance(used);
+        Ok(made)
+    }
+
+    fn finish_frame<T>(
+        &mut self,
+        input: &mut BytesMut,
+        extent: Extent,
+        make: impl FnOnce(Command, Fields, Bytes) -> T,
+    ) -> Result<Option<T>, Refusal> {
+        let Some(length) = self.find_body_end(input, extent)? else { return Ok(None) };
+        let body = take_body(input, length);
+        Ok(self.unfinished.take().map(|(frame, _)| make(frame.command, Fields::new(&frame.headers), body)))
+    }
+
+    fn find_body_start(&mut self, input: &mut BytesMut) -> Result<Option<usize>, Refusal> {
         if self.scanned == 0 {
             // Heart-beats, and the blank lines that people type between frames.
             input.advance(input.iter().take_while(|byte| matches!(byte, b'\n' | b'\r' | 0)).count());
         }
         let (key, limit) = self.limit("header_bytes", self.limits.header_bytes);
         let allowed = &input[..input.len().min(limit)];
-        while let State::Head { lines, line_start } = &mut self.state
-            && let Some(offset) = memchr2(b'\n', 0, &allowed[self.scanned..])
-        {
-            let end = self.scanned + offset;
+        loop {
+            if let [b'\n', ..] | [b'\r', b'\n', ..] = allowed[self.head_length()..] {
+                return Ok(Some(
+                    self.head_length() + if allowed[self.head_length()] == b'\n' { 1 } else { 2 },
+                ));
+            }
+            let Some(end) = memchr2(b'\n', 0, &allowed[self.scanned..]).map(|offset| self.scanned + offset)
+            else {
+                break;
+            };
             if input[end] == 0 {
                 let advice = "Put a blank line between the headers and the body, even if the body is empty.";
                 return Err(Refusal::new("the frame ends within its headers", advice));
             }
-            if matches!(input[*line_start..end], [] | [b'\r']) {
-                let head_end = *line_start;
-                self.begin_body(&input[..head_end])?;
-                input.advance(end + 1);
-                return Ok(());
-            }
-            if *lines > self.limits.header_lines {
+            if self.line_ends.len() > self.limits.header_lines {
                 return Err(Refusal::limit(
                     "the frame's headers are",
                     "header_lines",
                     self.limits.header_lines,
                 ));
             }
-            (*lines, *line_start, self.scanned) = (*lines + 1, end + 1, end + 1);
-            if *lines == 1 && end + 1 == input.len() {
+            self.line_ends.push(end);
+            self.scanned = end + 1;
+            if self.line_ends.len() == 1 && end + 1 == input.len() {
                 // Someone is typing: say at once if the command is wrong.
-                self.parse_head(input)?;
+                self.parse_head(input, &mut Headers::default())?;
             }
         }
         self.scanned = allowed.len();
         if input.len() > limit {
             return Err(Refusal::limit("the frame's headers are", key, format_args!("{limit} bytes")));
         }
-        Ok(())
+        Ok(None)
     }
 
-    fn parse_head(&self, head: &[u8]) -> Result<Frame, Refusal> {
+    /// Of the whole lines so far, without the blank one.
+    fn head_length(&self) -> usize {
+        self.line_ends.last().map_or(0, |end| end + 1)
+    }
+
+    fn parse_head<'a>(
+        &self,
+        input: &'a [u8],
+        unescaped: &'a mut Headers,
+    ) -> Result<(Command, Fields<'a>), Refusal> {
+        let head = &input[..self.head_length()];
         let line_at = |offset| {
             let start = head[..offset].iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
             // Only up to the colon: the value may be a password.
@@ -121,38 +192,43 @@ impl Codec {
             let advice = "Encode header names and values as UTF-8.";
             Refusal::header("header", &line_at(error.valid_up_to()), "is not UTF-8", advice)
         })?;
-        parse::head(text, self.version).ok_or_else(|| {
+        let mut lines = parse::lines(text, &self.line_ends);
+        let command = lines.next().and_then(parse::command).ok_or_else(|| {
             let advice =
                 "Start each frame with a STOMP command in capitals, such as CONNECT, SEND or SUBSCRIBE.";
             Refusal::header("command", &line_at(0), "is unknown", advice)
-        })
+        })?;
+        Ok((command, parse::headers(lines, Dialect::of(text, command, self.version), unescaped)))
     }
 
-    fn begin_body(&mut self, head: &[u8]) -> Result<(), Refusal> {
-        let frame = self.parse_head(head)?;
-        let length = frame.headers.get("content-length").map(|text| {
-            text.trim().parse().map_err(|_| {
-                let advice = "Give the body's length in bytes, or leave content-length out.";
-                Refusal::header("content-length", text, "is not a length", advice)
+    fn extent(&self, fields: &Fields) -> Result<Extent, Refusal> {
+        let length = fields.iter().find(|field| field.name == "content-length").map(|field| {
+            field.value.trim().parse().map_err(|_| {
+                field.refuse(
+                    "is not a length",
+                    "Give the body's length in bytes, or leave content-length out.",
+                )
             })
         });
         let (_, limit) = self.limit("body", self.limits.body);
-        let room = if self.logged_in { limit } else { limit.saturating_sub(head.len()) };
-        (self.state, self.scanned) = (State::Body { length: length.transpose()?, frame, room }, 0);
-        Ok(())
+        let room = if self.logged_in { limit } else { limit.saturating_sub(self.head_length()) };
+        Ok(Extent { length: length.transpose()?, room })
     }
 
-    fn read_body(&mut self, input: &mut BytesMut) -> Result<Option<Frame>, Refusal> {
-        let State::Body { length, room, .. } = self.state else { return Ok(None) };
-        let end = length.or_else(|| memchr(0, &input[self.scanned..]).map(|offset| self.scanned + offset));
-        self.scanned = input.len();
-        if end.unwrap_or(input.len()) > room {
+    fn find_body_end(
+        &mut self,
+        body: &[u8],
+        Extent { length, room }: Extent,
+    ) -> Result<Option<usize>, Refusal> {
+        let end = length.or_else(|| memchr(0, &body[self.scanned..]).map(|offset| self.scanned + offset));
+        self.scanned = body.len();
+        if end.unwrap_or(body.len()) > room {
             let (key, limit) = self.limit("body", self.limits.body);
             let what = length.map_or("the body is".into(), |length| format!("content-length '{length}' is"));
             return Err(Refusal::limit(&what, key, format_args!("{limit} bytes")));
         }
-        let Some(end) = end.filter(|&end| end < input.len()) else { return Ok(None) };
-        if input[end] != 0 {
+        let Some(end) = end.filter(|&end| end < body.len()) else { return Ok(None) };
+        if body[end] != 0 {
             let advice = "Count the body in bytes, not characters, and end the frame with a NUL.";
             return Err(Refusal::header(
                 "content-length",
@@ -161,12 +237,8 @@ impl Codec {
                 advice,
             ));
         }
-        let body = take_body(input, end);
         self.scanned = 0;
-        match std::mem::replace(&mut self.state, NEW_FRAME) {
-            State::Body { frame, .. } => Ok(Some(Frame { body, ..frame })),
-            State::Head { .. } => Ok(None),
-        }
+        Ok(Some(end))
     }
 
     /// The limit that applies, and its key.
@@ -175,15 +247,17 @@ impl Codec {
     }
 
     fn receipt_so_far(&self, input: &[u8]) -> Option<Box<str>> {
-        let receipt = |frame: &Frame| frame.headers.get("receipt").map(Box::from);
-        match &self.state {
-            State::Body { frame, .. } => receipt(frame),
-            State::Head { line_start, .. } => {
-                let head = String::from_utf8_lossy(&input[..*line_start]);
-                // The command may be what was wrong.
-                receipt(&parse::head(&format!("SEND\n{}", head.split_once('\n')?.1), self.version)?)
-            }
+        if let Some((frame, _)) = &self.unfinished {
+            return frame.headers.get("receipt").map(Box::from);
         }
+        // The command or the encoding may be what was wrong.
+        let (head, mut unescaped) =
+            (String::from_utf8_lossy(&input[..self.head_length()]), Headers::default());
+        let lines: Vec<_> = head.lines().skip(1).collect();
+        let dialect = Dialect::of(&head, Command::Send, self.version);
+        parse::headers(lines.into_iter(), dialect, &mut unescaped)
+            .exact("receipt")
+            .map(|field| field.value.into())
     }
 }
 
@@ -204,9 +278,7 @@ impl Decoder for Codec {
     type Error = DecodeError;
 
     fn decode(&mut self, input: &mut BytesMut) -> Result<Option<Frame>, DecodeError> {
-        let head = if matches!(self.state, State::Head { .. }) { self.read_head(input) } else { Ok(()) };
-        head.and_then(|()| self.read_body(input))
-            .map_err(|refusal| DecodeError::Refused(refusal, self.receipt_so_far(input)))
+        self.decode_with(input, Frame::of)
     }
 }
 

@@ -27,6 +27,8 @@ pub const QUEUE_ARGUMENTS: [&str; 10] = [
 
 pub struct Fields<'a> {
     left: Vec<Field<'a>>,
+    /// The [`signature`] of each name. Most names that are asked for are absent, and this tells at once.
+    signatures: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -35,9 +37,25 @@ pub struct Field<'a> {
     pub value: &'a str,
 }
 
+/// One bit, which is the same in any letter case.
+fn signature(name: &str) -> u64 {
+    1 << ((name.len() + 5 * usize::from(name.bytes().next().unwrap_or_default() % 32)) % 64)
+}
+
+impl<'a> FromIterator<Field<'a>> for Fields<'a> {
+    fn from_iter<I: IntoIterator<Item = Field<'a>>>(fields: I) -> Self {
+        let left = Vec::from_iter(fields);
+        Self { signatures: left.iter().fold(0, |bits, field| bits | signature(field.name)), left }
+    }
+}
+
 impl<'a> Fields<'a> {
     pub fn new(headers: &'a Headers) -> Self {
-        Self { left: headers.iter().map(|(name, value)| Field { name, value }).collect() }
+        headers.iter().map(|(name, value)| Field { name, value }).collect()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Field<'a>> {
+        self.left.iter().copied()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -45,8 +63,9 @@ impl<'a> Fields<'a> {
     }
 
     /// Takes one of STOMP's own headers, whose names match exactly.
+    #[inline]
     pub fn exact(&mut self, name: &str) -> Option<Field<'a>> {
-        self.take(|field| field.name == name)
+        self.may_have(name).then(|| self.take(|field| field.name == name))?
     }
 
     pub fn required(&mut self, name: &str) -> Result<Field<'a>, Refusal> {
@@ -54,8 +73,9 @@ impl<'a> Fields<'a> {
     }
 
     /// Takes an option header, in any letter case.
+    #[inline]
     pub fn option(&mut self, name: &str) -> Option<Field<'a>> {
-        self.take(|field| field.name.eq_ignore_ascii_case(name))
+        self.may_have(name).then(|| self.take(|field| is_spelling_of(field.name, name)))?
     }
 
     /// Takes an option that has two names. They must not disagree.
@@ -70,12 +90,12 @@ impl<'a> Fields<'a> {
 
     /// Reads an option header that also passes through.
     pub fn peek(&self, name: &str) -> Option<Field<'a>> {
-        self.left.iter().copied().find(|field| field.name.eq_ignore_ascii_case(name))
+        self.may_have(name).then(|| self.iter().find(|field| is_spelling_of(field.name, name)))?
     }
 
     /// The first header left whose name has one of these beginnings.
     pub fn starting_with(&self, prefixes: &[&str]) -> Option<Field<'a>> {
-        self.left.iter().copied().find(|field| prefixes.iter().any(|prefix| has_prefix(field.name, prefix)))
+        self.iter().find(|field| prefixes.iter().any(|prefix| has_prefix(field.name, prefix)))
     }
 
     /// Call once the known headers are taken: a typo must not send a message at once.
@@ -126,17 +146,31 @@ impl<'a> Fields<'a> {
 
     /// Adds what is left to `headers`. Of a repeated header, the first counts.
     pub fn pass_through(self, headers: &mut Headers) {
-        let mut seen = HashSet::default();
+        let mut seen = HashSet::with_capacity_and_hasher(self.left.len(), Default::default());
+        headers.reserve(self.iter().map(|field| field.name.len() + field.value.len() + 2).sum());
         for field in self.left.iter().filter(|field| seen.insert(field.name)) {
             headers.push(field.name, field.value);
         }
     }
 
-    fn take(&mut self, wanted: impl Fn(&Field) -> bool) -> Option<Field<'a>> {
-        let first = self.left.remove(self.left.iter().position(&wanted)?);
-        self.left.retain(|field| !wanted(field));
-        Some(first)
+    fn may_have(&self, name: &str) -> bool {
+        self.signatures & signature(name) != 0
     }
+
+    fn take(&mut self, wanted: impl Fn(&Field) -> bool) -> Option<Field<'a>> {
+        let mut first = None;
+        self.left.retain(|field| {
+            let is_wanted = wanted(field);
+            first = first.or(is_wanted.then_some(*field));
+            !is_wanted
+        });
+        first
+    }
+}
+
+/// The usual spelling is much quicker to compare.
+fn is_spelling_of(text: &str, word: &str) -> bool {
+    text == word || text.eq_ignore_ascii_case(word)
 }
 
 pub fn missing(name: &str) -> Refusal {
@@ -164,7 +198,8 @@ impl Field<'_> {
 
     /// Reads one of these words, in any letter case.
     pub fn keyword<T: Copy>(self, words: &[(&str, T)]) -> Result<T, Refusal> {
-        let found = words.iter().find(|(word, _)| self.value.trim().eq_ignore_ascii_case(word));
+        let value = self.value.trim();
+        let found = words.iter().find(|(word, _)| is_spelling_of(value, word));
         found.map(|(_, meaning)| *meaning).ok_or_else(|| {
             let known = words.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(", ");
             self.refuse(

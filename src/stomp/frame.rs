@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::fields::Fields;
 use crate::model::Headers;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -14,6 +15,10 @@ pub struct Frame {
 impl Frame {
     pub fn new(command: Command) -> Self {
         Self { command, headers: Headers::default(), body: Bytes::new() }
+    }
+
+    pub fn of(command: Command, fields: Fields, body: Bytes) -> Self {
+        Self { command, headers: fields.iter().map(|field| (field.name, field.value)).collect(), body }
     }
 
     pub fn with(mut self, name: &str, value: &str) -> Self {

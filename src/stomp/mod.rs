@@ -16,10 +16,10 @@ mod tests;
 mod write;
 
 pub use codec::{Codec, DecodeError};
-pub use fields::LONGEST_NAME;
+pub use fields::{Fields, LONGEST_NAME};
 pub use frame::{Command, Frame, Version};
 pub use handshake::{HEALTH_CHECK, Hello};
-pub use reply::{error_frame, receipt_frame, write_message_head};
+pub use reply::{error_frame, write_message_head, write_receipt};
 pub use request::Translator;
 pub use send::has_meaning_on_send;
 pub use write::FRAME_END;

@@ -7,50 +7,75 @@ use nom::bytes::complete::{is_not, tag};
 use nom::character::complete::char;
 use nom::combinator::{cond, map_opt, opt, rest};
 use nom::multi::fold_many0;
-use nom::sequence::{preceded, separated_pair, terminated};
+use nom::sequence::{preceded, separated_pair};
 use nom::{IResult, Parser};
 
-use super::{Command, Frame, Version};
+use super::fields::{Field, Fields};
+use super::{Command, Version};
 use crate::model::Headers;
 
-/// Reads whole lines, without the blank one that ends them. `None` if the command is unknown.
-pub fn head(text: &str, version: Version) -> Option<Frame> {
-    let (lines, command) = command(text).ok()?;
-    let has_escapes = !command.is_handshake() && lines.contains('\\');
-    let add = |mut headers: Headers, (name, value)| {
-        match version {
-            Version::V1_0 if !command.is_handshake() => headers.push(str::trim(name), str::trim(value)),
-            _ if has_escapes => headers.push(&unescape(name, version), &unescape(value, version)),
-            _ => headers.push(name, value),
-        }
-        headers
-    };
-    let (_, headers) = fold_many0(header, || Headers::with_capacity(lines.len()), add).parse(lines).ok()?;
-    Some(Frame { headers, ..Frame::new(command) })
+/// The lines of a head, given where each one's line feed is.
+pub fn lines<'a>(text: &'a str, ends: &[usize]) -> impl ExactSizeIterator<Item = &'a str> {
+    let mut start = 0;
+    ends.iter().map(move |&end| {
+        let line = &text[std::mem::replace(&mut start, end + 1)..end];
+        line.strip_suffix('\r').unwrap_or(line)
+    })
 }
 
-fn command(input: &str) -> IResult<&str, Command> {
-    map_opt(line, |name| Command::ALL.into_iter().find(|command| command.name() == name.trim_ascii()))
-        .parse(input)
+pub fn command(line: &str) -> Option<Command> {
+    Command::ALL.into_iter().find(|command| command.name() == line.trim_ascii())
+}
+
+/// The fields point into the lines, unless they have escapes. `unescaped` then holds them.
+pub fn headers<'a>(
+    lines: impl ExactSizeIterator<Item = &'a str>,
+    dialect: Dialect,
+    unescaped: &'a mut Headers,
+) -> Fields<'a> {
+    let pairs = lines.map(|line| header(line).map_or((line, ""), |(_, pair)| pair));
+    match dialect {
+        Dialect::Literal => pairs.map(|(name, value)| Field { name, value }).collect(),
+        Dialect::Padded => {
+            pairs.map(|(name, value)| Field { name: name.trim(), value: value.trim() }).collect()
+        }
+        Dialect::Escaped(version) => {
+            pairs.for_each(|(name, value)| {
+                unescaped.push(&unescape(name, version), &unescape(value, version))
+            });
+            Fields::new(unescaped)
+        }
+    }
+}
+
+/// How the header lines of one frame are to be read.
+#[derive(Clone, Copy)]
+pub enum Dialect {
+    Literal,
+    Padded,
+    Escaped(Version),
+}
+
+impl Dialect {
+    pub fn of(head: &str, command: Command, version: Version) -> Self {
+        match version {
+            _ if command.is_handshake() => Self::Literal,
+            Version::V1_0 => Self::Padded,
+            _ if memchr::memchr(b'\\', head.as_bytes()).is_some() => Self::Escaped(version),
+            _ => Self::Literal,
+        }
+    }
 }
 
 /// Later colons belong to the value. A line without one is a name with an empty value.
-fn header(input: &str) -> IResult<&str, (&str, &str)> {
-    line.and_then(separated_pair(up_to(b':'), opt(char(':')), rest)).parse(input)
+fn header(line: &str) -> IResult<&str, (&str, &str)> {
+    separated_pair(name, opt(char(':')), rest).parse(line)
 }
 
-fn line(input: &str) -> IResult<&str, &str> {
-    terminated(up_to(b'\n'), char('\n'))
-        .map(|line: &str| line.strip_suffix('\r').unwrap_or(line))
-        .parse(input)
-}
-
-/// As `take_till`, which would decode each character, for an ASCII byte.
-fn up_to(byte: u8) -> impl Fn(&str) -> IResult<&str, &str> {
-    move |input| {
-        let (taken, rest) = input.split_at(memchr::memchr(byte, input.as_bytes()).unwrap_or(input.len()));
-        Ok((rest, taken))
-    }
+/// As `take_till`, which would decode each character.
+fn name(line: &str) -> IResult<&str, &str> {
+    let (name, rest) = line.split_at(line.bytes().position(|byte| byte == b':').unwrap_or(line.len()));
+    Ok((rest, name))
 }
 
 /// An unknown escape is kept as it is, for the sake of Windows paths.

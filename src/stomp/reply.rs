@@ -2,17 +2,22 @@
 
 use bytes::BytesMut;
 
-use super::write::HeadWriter;
+use super::write::{FRAME_END, HeadWriter};
 use super::{Command, Frame, Version};
 use crate::model::{AckMode, ConnectionId, Delivery, Destination, Outcome, Refusal, Serial, Timestamp};
 
-pub fn receipt_frame(id: &str, outcome: &Outcome) -> Frame {
-    let frame = Frame::new(Command::Receipt).with("receipt-id", id);
+pub fn write_receipt(id: &str, outcome: &Outcome, version: Version, out: &mut BytesMut) {
+    // Enough for most, so that the buffer grows once.
+    out.reserve(64);
+    let mut head = HeadWriter::new(out, Command::Receipt, version);
+    head.raw("receipt-id:").value(id).end_line();
     match outcome {
-        Outcome::Done | Outcome::Sent(_) | Outcome::Report(_) => frame,
-        Outcome::Scheduled(job) => frame.with("scheduledJobId", &job.0),
-        Outcome::Jobs(count) => frame.with("job-count", &count.to_string()),
+        Outcome::Done | Outcome::Sent(_) | Outcome::Report(_) => {}
+        Outcome::Scheduled(job) => head.raw("scheduledJobId:").value(&job.0).end_line(),
+        Outcome::Jobs(count) => head.raw("job-count:").number(*count).end_line(),
     }
+    head.end_line();
+    out.extend_from_slice(FRAME_END);
 }
 
 pub fn error_frame(refusal: &Refusal, receipt: Option<&str>) -> Frame {
@@ -51,10 +56,9 @@ pub fn write_message_head(delivery: &Delivery, reader: ConnectionId, version: Ve
     if delivery.failures > 0 {
         head.raw("JMSXDeliveryCount:").number(u64::from(delivery.failures) + 1).end_line();
     }
-    if message.headers.get("timestamp").is_none() {
-        head.raw("timestamp:").number(message.timestamp.millis()).end_line();
-    }
+    let mut has_timestamp = false;
     for (name, value) in message.headers.iter() {
+        has_timestamp |= name == "timestamp";
         if matches!(name, "reply-to" | "original-destination")
             && value.starts_with("/remote-temp-")
             && let Ok(temporary) = Destination::parse(value, None)
@@ -66,6 +70,9 @@ pub fn write_message_head(delivery: &Delivery, reader: ConnectionId, version: Ve
             // A 1.0 reader trims names, which would let ` redelivered` pass for the broker's header.
             head.header(&name.replace(char::is_whitespace, "_"), value);
         }
+    }
+    if !has_timestamp {
+        head.raw("timestamp:").number(message.timestamp.millis()).end_line();
     }
     head.end_line();
 }

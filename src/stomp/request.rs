@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
+use super::Command;
 use super::fields::{Fields, OptionalField, missing};
-use super::{Command, Frame};
 use crate::model::{
     Action, ConnectionId, Headers, MessageId, Nack, Refusal, Request, Serial, Step, Ticket, Timestamp,
     Verdict, Zone, clip,
@@ -20,12 +22,11 @@ pub struct Translator {
 }
 
 impl Translator {
-    pub fn request(&self, frame: Frame, now: Timestamp) -> Request {
-        let mut fields = Fields::new(&frame.headers);
+    pub fn request(&self, command: Command, mut fields: Fields, body: Bytes, now: Timestamp) -> Request {
         let receipt = fields.exact("receipt").map(|field| field.value.into());
         let transaction = |mut fields: Fields| fields.required("transaction").map(|field| field.value.into());
-        let action = match frame.command {
-            Command::Send => self.send(fields, frame.body, now),
+        let action = match command {
+            Command::Send => self.send(fields, body, now),
             Command::Subscribe => self.subscribe(fields),
             Command::Unsubscribe => self.unsubscribe(fields),
             Command::Ack => settle(&mut fields, Verdict::Ack),
@@ -41,7 +42,7 @@ impl Translator {
             }
             Command::Connected | Command::Message | Command::Receipt | Command::Error => {
                 let advice = "Use SEND to send a message.";
-                Err(Refusal::header("command", frame.command.name(), "is for the broker to send", advice))
+                Err(Refusal::header("command", command.name(), "is for the broker to send", advice))
             }
         };
         Request { action: action.unwrap_or_else(Action::Refuse), receipt }

@@ -127,7 +127,7 @@ proptest! {
         let translator = Translator { connection: ConnectionId(Serial::default()), client_id: None, max_rate: None, zone: Zone::UTC };
         for frame in decode(Version::V1_2, [&bytes[..]]).0 {
             _ = Hello::parse(&frame);
-            if let crate::model::Action::Refuse(refusal) = translator.request(frame, Timestamp::from_millis(1 << 41)).action {
+            if let crate::model::Action::Refuse(refusal) = translator.request(frame.command, Fields::new(&frame.headers), frame.body, Timestamp::from_millis(1 << 41)).action {
                 prop_assert!(refusal.message.len() < 1000 && !refusal.message.contains('\n'));
             }
         }

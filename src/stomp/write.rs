@@ -20,8 +20,7 @@ impl<'a> HeadWriter<'a> {
     }
 
     pub fn header(&mut self, name: &str, value: &str) {
-        self.escape(name, true);
-        self.raw(":").value(value).end_line();
+        self.text(name, true).raw(":").value(value).end_line();
     }
 
     /// Adds text that is known to need no escapes. Inlined, a constant text needs no call to copy it.
@@ -40,8 +39,7 @@ impl<'a> HeadWriter<'a> {
     }
 
     pub fn value(&mut self, text: &str) -> &mut Self {
-        self.escape(text, false);
-        self
+        self.text(text, false)
     }
 
     #[inline(always)]
@@ -49,9 +47,18 @@ impl<'a> HeadWriter<'a> {
         self.raw("\n");
     }
 
+    #[inline]
+    fn text(&mut self, text: &str, is_name: bool) -> &mut Self {
+        // With no early exit, the compiler looks at many bytes at once.
+        let is_plain = text
+            .bytes()
+            .fold(true, |is_plain, byte| is_plain & (byte > b'\r') & (byte != b':') & (byte != b'\\'));
+        if is_plain { self.raw(text) } else { self.escape(text, is_name) }
+    }
+
     /// STOMP 1.0 has no escapes. Its readers get one all the same wherever the raw character would
     /// turn one header into another.
-    fn escape(&mut self, text: &str, is_name: bool) {
+    fn escape(&mut self, text: &str, is_name: bool) -> &mut Self {
         let has_escapes = self.version > Version::V1_0;
         let mut written = 0;
         for (index, byte) in text.bytes().enumerate() {
@@ -66,6 +73,6 @@ impl<'a> HeadWriter<'a> {
             self.raw(&text[written..index]).raw(escape);
             written = index + 1;
         }
-        self.raw(&text[written..]);
+        self.raw(&text[written..])
     }
 }

@@ -7,7 +7,7 @@ use super::wire::{Stream, Wire};
 use super::{Caller, Context};
 use crate::auth::{Credentials, Denied};
 use crate::model::{Outcome, Peer, Protocol, Refusal};
-use crate::stomp::{DecodeError, Frame, HEALTH_CHECK, Hello, error_frame, receipt_frame};
+use crate::stomp::{DecodeError, Frame, HEALTH_CHECK, Hello, error_frame};
 
 /// `None` if the connection is to close, once any frame that this has pushed is written.
 pub async fn log_in<S: Stream>(
@@ -53,7 +53,7 @@ async fn shake_hands<S: Stream>(
     };
     if hello.is_health_check {
         if context.engine.is_healthy().await {
-            wire.push(&receipt_frame(HEALTH_CHECK, &Outcome::Done));
+            wire.push_receipt(HEALTH_CHECK, &Outcome::Done);
         }
         return Ok(None);
     }

@@ -11,9 +11,7 @@ use super::heartbeat::Heartbeat;
 use super::wire::{Stream, Wire, out_of_patience, write_some};
 use crate::engine::{self, Link};
 use crate::model::{Action, Delivery, Message, Peer, Refusal, Reply, Request};
-use crate::stomp::{
-    DecodeError, FRAME_END, Hello, Translator, error_frame, receipt_frame, write_message_head,
-};
+use crate::stomp::{DecodeError, FRAME_END, Hello, Translator, error_frame, write_message_head};
 
 /// Reading pauses while this many bytes of requests wait for the engine or the disk.
 const WINDOW: usize = 512 << 10;
@@ -168,8 +166,11 @@ impl<S: Stream> Session<'_, S> {
         let (now, before) = (engine::now(), self.wire.input.buffered());
         let mut requests = Vec::new();
         loop {
-            let request = match self.wire.decode() {
-                Ok(Some(frame)) => self.translator.request(frame, now),
+            let request = match self
+                .wire
+                .decode(|command, fields, body| self.translator.request(command, fields, body, now))
+            {
+                Ok(Some(request)) => request,
                 Ok(None) => break,
                 Err(DecodeError::Refused(refusal, receipt)) => {
                     Request { action: Action::Refuse(refusal), receipt }
@@ -210,7 +211,7 @@ impl<S: Stream> Session<'_, S> {
             // Left unwritten, it returns to its queue. Written, `ack:auto` would lose it.
             Reply::Message(_) if self.departed || self.broken => {}
             Reply::Message(delivery) => self.push_message(&delivery),
-            Reply::Receipt(id, outcome) => self.wire.push(&receipt_frame(&id, &outcome)),
+            Reply::Receipt(id, outcome) => self.wire.push_receipt(&id, &outcome),
             Reply::Error(refusal, receipt) => {
                 warn!(reason = &*refusal.message, "closing a connection");
                 self.wire.push(&error_frame(&refusal, receipt.as_deref()));

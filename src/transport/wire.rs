@@ -6,15 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::time::{sleep, timeout};
 use tokio_util::codec::Decoder;
 use tokio_util::sync::CancellationToken;
 
 use super::output::Output;
-use crate::model::Limits;
-use crate::stomp::{Codec, DecodeError, Frame};
+use crate::model::{Limits, Outcome};
+use crate::stomp::{Codec, Command, DecodeError, Fields, Frame, write_receipt};
 
 const SMALLEST_READ: usize = 512;
 const LARGEST_READ: usize = 64 << 10;
@@ -88,14 +88,17 @@ impl<S: Stream> Wire<S> {
         self.has_ponged.as_ref().is_some_and(|flag| flag.swap(false, Ordering::Relaxed))
     }
 
-    /// The next frame among the bytes that have been read.
-    pub fn decode(&mut self) -> Result<Option<Frame>, DecodeError> {
-        self.codec.decode(&mut self.input.buffer)
+    /// What `make` makes of the next frame among the bytes that have been read.
+    pub fn decode<T>(
+        &mut self,
+        make: impl FnOnce(Command, Fields, Bytes) -> T,
+    ) -> Result<Option<T>, DecodeError> {
+        self.codec.decode_with(&mut self.input.buffer, make)
     }
 
     pub async fn read_frame(&mut self) -> Result<Frame, DecodeError> {
         loop {
-            if let Some(frame) = self.decode()? {
+            if let Some(frame) = self.codec.decode(&mut self.input.buffer)? {
                 return Ok(frame);
             }
             if !self.input.fill().await {
@@ -106,6 +109,11 @@ impl<S: Stream> Wire<S> {
 
     pub fn push(&mut self, frame: &Frame) {
         self.codec.write(frame, self.output.buffer());
+        self.output.end_frame();
+    }
+
+    pub fn push_receipt(&mut self, id: &str, outcome: &Outcome) {
+        write_receipt(id, outcome, self.codec.version(), self.output.buffer());
         self.output.end_frame();
     }
 

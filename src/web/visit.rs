@@ -14,7 +14,7 @@ use super::{App, Failure};
 use crate::auth::{Credentials, Denied};
 use crate::engine::{self, Link};
 use crate::model::{Action, Blame, Delivery, Order, Outcome, Peer, Protocol, Refusal, Reply, Request};
-use crate::stomp::{Frame, Translator};
+use crate::stomp::{Fields, Frame, Translator};
 use crate::transport::Caller;
 
 /// Extracting it checks the login, so it must come before the body among a handler's arguments.
@@ -82,7 +82,7 @@ pub struct Visit {
 
 impl Visit {
     pub fn translate(&self, frame: Frame) -> Action {
-        self.translator.request(frame, engine::now()).action
+        self.translator.request(frame.command, Fields::new(&frame.headers), frame.body, engine::now()).action
     }
 
     /// Returns once what it has changed is synced.

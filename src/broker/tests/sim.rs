@@ -5,7 +5,6 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use tokio_util::codec::Decoder;
 
 use crate::broker::{Broker, Input};
 use crate::model::{
@@ -123,10 +122,12 @@ impl Sim {
         let mut codec = Codec::new(self.broker.rules.limits);
         codec.log_in(Version::V1_2);
         let text = format!("{}\n\n{body}\0", head.trim_end_matches('|').replace('|', "\n"));
-        let frame = codec.decode(&mut BytesMut::from(text.as_str())).unwrap().unwrap();
-        let request =
-            Translator { connection: id, client_id: Some("sim".into()), max_rate: None, zone: Zone::UTC }
-                .request(frame, self.now);
+        let translator =
+            Translator { connection: id, client_id: Some("sim".into()), max_rate: None, zone: Zone::UTC };
+        let request = codec.decode_with(&mut BytesMut::from(text.as_str()), |command, fields, body| {
+            translator.request(command, fields, body, self.now)
+        });
+        let request = request.unwrap().unwrap();
         self.input(Input::Requests(id, vec![request], 0));
     }
 
