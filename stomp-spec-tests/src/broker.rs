@@ -79,9 +79,9 @@ impl Broker {
         self.launch.directory()
     }
 
-    /// Where the broker stores its data unless the test has told it otherwise.
+    /// See [`Launch::data_dir`].
     pub fn data_dir(&self) -> PathBuf {
-        self.working_dir().join("stompede-data")
+        self.launch.data_dir().to_owned()
     }
 
     /// A socket on which nothing has been sent.
@@ -135,6 +135,12 @@ impl Broker {
     #[track_caller]
     pub fn interrupt(&mut self) -> ExitStatus {
         self.process.stop_with(Signal::INT)
+    }
+
+    /// Waits for a broker that stops by itself.
+    #[track_caller]
+    pub fn await_exit(&mut self) -> ExitStatus {
+        self.process.await_exit()
     }
 
     /// Starts a stopped broker again, with the same settings and data.

@@ -1,5 +1,6 @@
 //! Finds the binary, and describes how a broker is to be started.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
@@ -39,7 +40,10 @@ fn build() -> PathBuf {
 
 /// A command that runs the binary, untouched by any `STOMPEDE_*` variable of whoever runs the tests.
 pub fn stompede() -> Command {
-    let mut command = Command::new(binary());
+    isolated(Command::new(binary()))
+}
+
+fn isolated(mut command: Command) -> Command {
     for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("STOMPEDE_")) {
         command.env_remove(name);
     }
@@ -49,6 +53,8 @@ pub fn stompede() -> Command {
 /// The arguments and variables of a broker, and a temporary working directory for its files.
 pub struct Launch {
     directory: TempDir,
+    data_dir: PathBuf,
+    wrapper: Vec<String>,
     arguments: Vec<String>,
     variables: Vec<(String, String)>,
 }
@@ -69,7 +75,21 @@ impl Launch {
 
     /// No arguments at all. The test has to choose an address itself.
     pub fn bare() -> Self {
-        Self { directory: TempDir::new().unwrap(), arguments: Vec::new(), variables: Vec::new() }
+        let directory = TempDir::new().unwrap();
+        let data_dir = directory.path().join("stompede-data");
+        Self { directory, data_dir, wrapper: Vec::new(), arguments: Vec::new(), variables: Vec::new() }
+    }
+
+    /// Runs the broker through a command that becomes it, such as `prlimit --nofile=64` or `strace -D`.
+    pub fn under(mut self, wrapper: &[&str]) -> Self {
+        self.wrapper.extend(wrapper.iter().map(ToString::to_string));
+        self
+    }
+
+    /// Stores the data at `path`, which is the test's to remove.
+    pub fn storing_in(mut self, path: &Path) -> Self {
+        self.data_dir = self.directory().join(path);
+        self.args(&["--data-dir", path.to_str().unwrap()])
     }
 
     pub fn args(mut self, arguments: &[&str]) -> Self {
@@ -113,9 +133,17 @@ impl Launch {
         self.directory.path()
     }
 
-    pub(crate) fn spawn(&self) -> Process {
+    /// The default, or what [`storing_in`](Self::storing_in) chose.
+    pub fn data_dir(&self) -> &Path {
+        &self.data_dir
+    }
+
+    /// Starts the broker and waits for nothing.
+    pub fn spawn(&self) -> Process {
+        let mut words = self.wrapper.iter().map(OsStr::new).chain([binary().as_os_str()]);
         Process::spawn(
-            stompede()
+            isolated(Command::new(words.next().unwrap()))
+                .args(words)
                 .current_dir(self.directory())
                 .args(&self.arguments)
                 .envs(self.variables.iter().cloned())

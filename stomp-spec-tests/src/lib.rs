@@ -19,6 +19,7 @@ pub use broker::Broker;
 pub use client::Client;
 pub use frame::{Frame, Version};
 pub use launch::{Launch, binary, stompede};
+pub use process::Process;
 
 /// How long to wait for something that must happen. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(20);

@@ -1,4 +1,4 @@
-//! One run of the binary and its log.
+//! One run of a program and its log.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 use crate::poll;
 
 /// A child process, killed on drop. A failing test prints its log.
-pub(crate) struct Process {
+pub struct Process {
     child: Child,
     /// A file, because a pipe that nobody drains would in time block the broker.
     log: NamedTempFile,
@@ -21,7 +21,10 @@ pub(crate) struct Process {
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
         let log = NamedTempFile::new().unwrap();
-        let child = command.stderr(log.reopen().unwrap()).spawn().expect("cannot run stompede");
+        let child = command
+            .stderr(log.reopen().unwrap())
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
         Self { child, log }
     }
 
@@ -48,6 +51,16 @@ impl Process {
     #[track_caller]
     pub fn await_exit(&mut self) -> ExitStatus {
         poll("the broker to exit", || self.child.try_wait().unwrap())
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    /// `kill -9`, unless it has exited.
+    pub fn kill(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
     }
 
     #[track_caller]

@@ -1,0 +1,3 @@
+//! What stompede promises when things go wrong around it.
+
+mod syncs;

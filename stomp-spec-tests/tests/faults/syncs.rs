@@ -1,0 +1,136 @@
+//! A receipt waits for its sync. strace makes the syncs of a running broker slow, or makes them fail.
+
+use std::io::Write;
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{iter, thread};
+
+use stomp_spec_tests::{Broker, Client, Frame, Process, Version, poll};
+
+const QUEUE: &str = "/queue/work";
+const DELAY: Duration = Duration::from_millis(200);
+
+/// Each kind of request whose receipt is a promise. Its client holds a message and has a job.
+const PROMISES: [fn(&Client, &Frame) -> Vec<Frame>; 8] = [
+    |_, _| vec![Frame::send("/queue/other", "")],
+    |_, _| vec![Frame::begin("t"), Frame::send("/queue/other", "").within("t"), Frame::commit("t")],
+    |_, _| vec![Frame::send(QUEUE, "").with("AMQ_SCHEDULED_DELAY", "1h")],
+    |_, _| {
+        let request = Frame::send("/topic/ActiveMQ.Scheduler.Management", "");
+        vec![request.with("AMQ_SCHEDULER_ACTION", "REMOVE").with("scheduledJobId", "job")]
+    },
+    |_, _| vec![Frame::subscribe("/topic/news").with("durable", true).with("auto-delete", false)],
+    |client, held| vec![client.ack_for(held)],
+    |client, held| vec![client.nack_for(held).with("redelivery-delay", "1h")],
+    |client, held| vec![client.nack_for(held).with("requeue", false)],
+];
+
+/// A broker, a client of it, and the frames with which that asks for the promise.
+fn about_to_ask(promise: fn(&Client, &Frame) -> Vec<Frame>) -> (Broker, Client, Vec<Frame>) {
+    let broker = Broker::start();
+    let mut client = broker.subscriber(QUEUE, "client-individual");
+    client.request(Frame::send(QUEUE, "").with("AMQ_SCHEDULED_DELAY", "1h").with("schedule-id", "job"));
+    client.send_all(QUEUE, &["held", "confirmed"]);
+    let [held, _] = client.expect(["held", "confirmed"]);
+    let frames = promise(&client, &held);
+    (broker, client, frames)
+}
+
+/// Tampers with the broker's syncs until the result is dropped.
+fn inject(broker: &Broker, fault: &str, options: &[&str]) -> Process {
+    let strace = Process::spawn(
+        Command::new("strace")
+            .args(["--follow-forks", "--trace=fsync,fdatasync"])
+            .args([format!("--inject=fsync,fdatasync:{fault}"), format!("--attach={}", broker.pid())])
+            .args(options),
+    );
+    poll("strace to attach", || strace.log().contains("attached").then_some(()));
+    strace
+}
+
+fn slow_down(broker: &Broker) -> Process {
+    inject(broker, &format!("delay_enter={}ms", DELAY.as_millis()), &[])
+}
+
+#[track_caller]
+fn assert_delayed(client: &mut Client, frames: Vec<Frame>) {
+    let asked = Instant::now();
+    client.request_all(frames.clone());
+    let wait = asked.elapsed();
+    assert!(wait >= DELAY, "the receipt for {frames:?} came after {wait:?}");
+}
+
+/// Whether a receipt comes before the connection ends.
+fn is_confirmed(client: &mut Client, mut frames: Vec<Frame>) -> bool {
+    let last = frames.pop().unwrap().with("receipt", "promise");
+    let bytes: Vec<_> = frames.iter().chain([&last]).map(|frame| frame.encode(Version::V1_2)).collect();
+    client.socket().write_all(&bytes.concat()).is_ok()
+        && iter::from_fn(|| client.frame_unless_closed()).any(|frame| frame.command == "RECEIPT")
+}
+
+#[track_caller]
+fn assert_stops_and_says_why(broker: &mut Broker) {
+    assert!(!broker.await_exit().success());
+    let log = broker.log();
+    let last = log.lines().last().unwrap();
+    assert!(last.contains("Input/output error") && last.contains(broker.data_dir().to_str().unwrap()));
+}
+
+#[test]
+#[ignore = "needs strace, and the right to trace"]
+fn a_slow_sync_delays_each_kind_of_receipt() {
+    for promise in PROMISES {
+        let (broker, mut client, frames) = about_to_ask(promise);
+        let _strace = slow_down(&broker);
+        assert_delayed(&mut client, frames);
+    }
+}
+
+#[test]
+#[ignore = "needs strace, and the right to trace"]
+fn a_sync_that_began_before_a_send_does_not_confirm_it() {
+    let broker = Broker::start();
+    let (mut first, mut second) = (broker.connect(), broker.connect());
+    let _strace = slow_down(&broker);
+    first.write(Frame::send(QUEUE, "first").with("receipt", "first"));
+    thread::sleep(DELAY / 2);
+    assert_delayed(&mut second, vec![Frame::send(QUEUE, "second")]);
+}
+
+#[test]
+#[ignore = "needs strace, and the right to trace"]
+fn a_failed_sync_gives_no_receipt_and_stops_the_broker() {
+    for promise in PROMISES {
+        let (mut broker, mut client, frames) = about_to_ask(promise);
+        let _strace = inject(&broker, "error=EIO", &[]);
+        assert!(!is_confirmed(&mut client, frames.clone()), "{frames:?} had a receipt");
+        assert_stops_and_says_why(&mut broker);
+
+        broker.start_again();
+        let mut client = broker.subscriber(QUEUE, "auto");
+        // What had no receipt may have happened or not, so the held message may have gone.
+        if client.message().text() != "confirmed" {
+            client.expect(["confirmed"]);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs strace, and the right to trace"]
+fn a_failed_sync_of_sled_stops_the_broker_and_loses_nothing() {
+    let mut broker = Broker::start();
+    let mut client = broker.connect();
+    let sled = broker.data_dir().join("db/sled.0/db");
+    let _strace = inject(&broker, "error=EIO", &["--trace-path", sled.to_str().unwrap()]);
+    let body = |number| vec![number; 1 << 20];
+    let send = |number: &u8| is_confirmed(&mut client, vec![Frame::send_bytes(QUEUE, &body(*number))]);
+    let confirmed: Vec<_> = (0..40).take_while(send).collect();
+    assert!((1..40).contains(&confirmed.len()), "{} sends had a receipt", confirmed.len());
+    assert_stops_and_says_why(&mut broker);
+
+    broker.start_again();
+    let mut client = broker.subscriber(QUEUE, "auto");
+    for number in confirmed {
+        assert!(client.message().body == body(number), "message {number} is lost");
+    }
+}
