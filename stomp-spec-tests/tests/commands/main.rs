@@ -6,6 +6,7 @@ mod bench;
 mod import;
 mod local;
 mod messaging;
+mod old_data;
 mod run;
 
 #[allow(dead_code, reason = "shared with another test binary")]

@@ -1,0 +1,152 @@
+//! A data directory that each format's last release wrote opens whole.
+//!
+//! [`write`] made each `format-N.tar.gz`. To add one for a new format:
+//!
+//! ```sh
+//! STOMPEDE_BINARY=PATH SAVE_DATA_AS=format-N.tar.gz cargo test -p stomp-spec-tests --test commands old_data::this_binary
+//! ```
+//!
+//! The archives are never written again. A sample of a new kind of record therefore gets a new name,
+//! and is checked in the archives whose notes have that name.
+
+mod jobs;
+mod opened;
+mod queues;
+mod runs;
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use serde_json::{Map, Value, json};
+
+use self::opened::Opened;
+use crate::steps::*;
+
+/// In milliseconds, about 475 years. Nothing that is stored falls due any sooner.
+const AGES: u64 = 15_000_000_000_000;
+/// 2400-01-01T00:00:00Z.
+const FAR_OFF: u64 = 13_569_465_600_000;
+
+/// For each sample: when it was written, and the ids that the broker gave out.
+const NOTES: &str = "notes.json";
+const DATA: &str = "stompede-data";
+
+/// Stores something under a name, and returns the ids that its check needs.
+type Write = fn(&Broker, &str) -> Value;
+type Check = fn(&mut Opened, &str);
+type Sample = (&'static str, Write, Check);
+
+const WITH_USERS: [Sample; 1] = [("owned", queues::write_owned, queues::check_owned)];
+const WRITTEN_TWICE: [Sample; 10] = [
+    ("messages", queues::write_messages, queues::check_messages),
+    ("delivered", queues::write_delivered, queues::check_delivered),
+    ("retry", queues::write_retry, queues::check_retry),
+    ("dead", queues::write_dead_letter, queues::check_dead_letter),
+    ("values", queues::write_last_values, queues::check_last_values),
+    ("durable", queues::write_durable, queues::check_durable),
+    ("virtual", queues::write_virtual, queues::check_virtual),
+    ("jobs", jobs::write_waiting, jobs::check_waiting),
+    ("fired", jobs::write_fired, jobs::check_fired),
+    ("duplicates", jobs::write_duplicates, jobs::check_duplicates),
+];
+/// Their megabytes also push all that came before them out of the logs, into sled.
+const RUNS: [Sample; 2] =
+    [("ids", runs::write_ids, runs::check_ids), ("many", runs::write_jobs, runs::check_jobs)];
+const REMOVALS: [Sample; 1] = [("removal", runs::write_removal, runs::check_removal)];
+
+/// The prefix of the names, and the samples. The late ones are only in the logs, as a crash left them.
+const STAGES: [(&str, &[Sample]); 5] = [
+    ("first", &WITH_USERS),
+    ("early", &WRITTEN_TWICE),
+    ("early", &RUNS),
+    ("late", &WRITTEN_TWICE),
+    ("late", &REMOVALS),
+];
+
+/// Returns the broker, killed, with the notes beside its data.
+fn write() -> Broker {
+    let mut notes = Map::new();
+    let mut write_stage = |broker: &Broker, (prefix, samples): (&str, &[Sample])| {
+        for (name, write, _) in samples {
+            let (name, from) = (format!("{prefix}.{name}"), now());
+            let ids = write(broker, &name);
+            notes.insert(name, json!({ "from": from, "until": now() + 1, "ids": ids }));
+        }
+    };
+    let [with_users, early, runs, late, removals] = STAGES;
+    let mut broker = Broker::with_config(queues::USERS);
+    write_stage(&broker, with_users);
+
+    let remember = |kind| format!("[[policy]]\nmatch = '/{kind}/>'\nduplicate_window = {AGES}");
+    let config = [LITTLE_MEMORY.into(), remember("queue"), remember("topic")].join("\n");
+    fs::write(broker.working_dir().join("stompede.toml"), config).unwrap();
+    for stages in [[early, runs], [late, removals]] {
+        broker.stop_and_restart();
+        stages.into_iter().for_each(|stage| write_stage(&broker, stage));
+    }
+
+    // What is paged for this subscriber is left for the next start to sweep away.
+    let mut stalled = broker.worker(TOPIC, &[(PREFETCH, "1")]);
+    stalled.request_all((0..40).map(|number| numbered(TOPIC, number, 8000)));
+    queues::sync(&broker);
+    broker.kill();
+    fs::write(broker.working_dir().join(NOTES), Value::from(notes).to_string()).unwrap();
+    broker
+}
+
+fn pack(directory: &Path) -> Vec<u8> {
+    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
+    archive.mode(tar::HeaderMode::Deterministic);
+    archive.append_path_with_name(directory.join(NOTES), NOTES).unwrap();
+    archive.append_dir_all(DATA, directory.join(DATA)).unwrap();
+    archive.into_inner().unwrap().finish().unwrap()
+}
+
+fn unpack(name: &str) -> Broker {
+    let launch = Launch::on_free_port();
+    let file = File::open(archive_path(name)).unwrap();
+    tar::Archive::new(GzDecoder::new(file)).unpack(launch.directory()).unwrap();
+    launch.start()
+}
+
+fn archive_path(name: impl AsRef<Path>) -> std::path::PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/commands/old_data").join(name)
+}
+
+fn check(broker: Broker) {
+    let notes = fs::read(broker.working_dir().join(NOTES)).unwrap();
+    let mut opened = Opened::new(broker);
+    for (name, note) in serde_json::from_slice::<Map<_, _>>(&notes).unwrap() {
+        println!("checking {name}");
+        let is_it = |sample: &&Sample| name.ends_with(&format!(".{}", sample.0));
+        let (.., check) = STAGES.iter().flat_map(|(_, samples)| *samples).find(is_it).unwrap();
+        opened.note = note;
+        check(&mut opened, &name);
+    }
+    opened.expect_nothing_else();
+}
+
+#[test]
+fn this_binary_opens_what_it_wrote() {
+    let mut broker = write();
+    if let Some(name) = std::env::var_os("SAVE_DATA_AS") {
+        fs::write(archive_path(name), pack(broker.working_dir())).unwrap();
+    }
+    broker.start_again();
+    check(broker);
+}
+
+/// Written by commit d0e0378.
+#[test]
+fn format_1_opens_whole() {
+    check(unpack("format-1.tar.gz"));
+}
+
+/// Written by commit d69f79f.
+#[test]
+fn format_2_opens_whole() {
+    check(unpack("format-2.tar.gz"));
+}
