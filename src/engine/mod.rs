@@ -3,43 +3,32 @@
 //! One task owns the broker, so it has no locks. The store has a thread of its own, so a sync holds
 //! up only what waits for it.
 
+pub mod turn;
+
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self as blocking, RecvTimeoutError};
 use std::time::{Duration, SystemTime};
 
-use foldhash::HashMap;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::timeout;
 
-use crate::broker::{Broker, Input};
+use self::turn::{Core, EVENTS_PER_TURN, LONGEST_SLEEP, StoreTask, store_turn};
+use crate::broker::Input;
 use crate::model::{
-    Action, Batch, ConnectionId, Counters, Epoch, Peer, Protocol, Recovered, Reply, Request, Rules, Serial,
+    Action, ConnectionId, Counters, Epoch, Peer, Protocol, Recovered, Reply, Request, Rules, Serial,
     Timestamp,
 };
 use crate::store::{self, Backup, Database};
 
-/// Timers run on the monotonic clock and due times on the wall clock. Looking this often bounds how
-/// late a change of the latter is noticed.
-const LONGEST_SLEEP: Duration = Duration::from_secs(1);
-const EVENTS_PER_TURN: usize = 64;
-
 // The channels need no bound of their own: a connection may send only as many bytes as it has
 // credit for, and the broker counts the bytes that it has sent to each.
-enum Event {
-    Opened(ConnectionId, Box<Peer>, UnboundedSender<Vec<Reply>>),
-    Input(Input),
-    Backup(Backup),
-    StoreFailed(store::Error),
-}
-
-enum StoreTask {
-    Execute(Batch),
-    StartBackup(Backup),
-}
+type ReplySender = UnboundedSender<Vec<Reply>>;
+type Event = turn::Event<ReplySender>;
 
 pub struct Engine {
-    broker: Broker,
+    core: Core<ReplySender>,
     database: Database,
     events: UnboundedReceiver<Event>,
     handle: Handle,
@@ -68,7 +57,7 @@ impl Engine {
     pub fn new(database: Database, recovered: Recovered, rules: Rules) -> Self {
         let (sender, events) = unbounded_channel();
         let handle = Handle { events: sender, epoch: recovered.epoch, connections: Arc::default() };
-        Self { broker: Broker::new(recovered, rules, now()), database, events, handle }
+        Self { core: Core::new(recovered, rules, now()), database, events, handle }
     }
 
     pub fn handle(&self) -> Handle {
@@ -78,53 +67,27 @@ impl Engine {
     /// Ends once [`Handle::stop`] has taken effect, or as soon as the store fails. What was not yet
     /// synced is then never confirmed.
     pub async fn run(self) -> Result<Counters, store::Error> {
-        let Self { mut broker, database, mut events, handle } = self;
+        let Self { mut core, database, mut events, handle } = self;
         let (batches, inbox) = blocking::channel();
         let store_thread = std::thread::Builder::new().name("store".into());
         let store_thread = store_thread.spawn(move || serve_batches(database, &inbox, &handle.events))?;
-        let (mut links, mut turn) = (HashMap::default(), Vec::new());
+        let mut turn = Vec::new();
         loop {
-            // Read after the events have arrived, so that no delay counts from before its SEND.
-            let now = now();
-            for event in turn.drain(..) {
-                let input = match event {
-                    Event::Opened(id, peer, replies) => {
-                        links.insert(id, replies);
-                        Input::Opened(id, peer)
-                    }
-                    Event::Input(input) => input,
-                    Event::Backup(backup) => {
-                        _ = batches.send(StoreTask::StartBackup(backup));
-                        continue;
-                    }
-                    Event::StoreFailed(error) => return Err(error),
-                };
-                if let Input::Closed(id) = &input {
-                    links.remove(id);
-                }
-                broker.handle(input, now);
-            }
-            broker.tick(now);
             // A failed send means that the other end has gone, which its own event reports.
-            if let Some(batch) = broker.poll_batch() {
-                _ = batches.send(StoreTask::Execute(batch));
-            }
-            for (id, replies) in broker.poll_replies() {
-                if let Some(link) = links.get(&id) {
-                    _ = link.send(replies);
-                }
-            }
-            if broker.has_stopped() {
+            let to_store = |task| _ = batches.send(task);
+            let to_link = |link: &ReplySender, replies| _ = link.send(replies);
+            // The clock is read after the events have arrived, so that no delay counts from before its SEND.
+            if let ControlFlow::Break(counters) = core.turn(turn.drain(..), now(), to_store, to_link)? {
                 drop(batches);
                 _ = tokio::task::spawn_blocking(|| store_thread.join()).await;
-                return Ok(broker.counters());
+                return Ok(counters);
             }
 
             // Connections that are ready go first, so that one turn and one sync serve more of them.
             if events.is_empty() {
                 tokio::task::yield_now().await;
             }
-            match broker.deadline().map(|deadline| deadline.since(self::now()).min(LONGEST_SLEEP)) {
+            match core.sleep(now) {
                 None => _ = events.recv_many(&mut turn, EVENTS_PER_TURN).await,
                 Some(Duration::ZERO) if events.is_empty() => {}
                 Some(wait) => _ = timeout(wait, events.recv_many(&mut turn, EVENTS_PER_TURN)).await,
@@ -140,21 +103,17 @@ fn serve_batches(
 ) {
     loop {
         // Even an idle store has its log to empty, which gives disk space back.
-        let result =
-            match batches.recv_timeout(if database.has_chores() { Duration::ZERO } else { LONGEST_SLEEP }) {
-                Ok(StoreTask::StartBackup(backup)) => {
-                    database.start_backup(backup);
-                    continue;
-                }
-                Ok(StoreTask::Execute(batch)) => {
-                    database.execute(batch).map(|pages| _ = events.send(Event::Input(Input::Stored(pages))))
-                }
-                Err(RecvTimeoutError::Timeout) => database.execute(Batch::default()).map(drop),
-                Err(RecvTimeoutError::Disconnected) => return,
-            };
-        if let Err(error) = result {
-            _ = events.send(Event::StoreFailed(error));
-            return;
+        let patience = if database.has_chores() { Duration::ZERO } else { LONGEST_SLEEP };
+        let task = match batches.recv_timeout(patience) {
+            Err(RecvTimeoutError::Disconnected) => return,
+            task => task.ok(),
+        };
+        if let Some(event) = store_turn(&mut database, task) {
+            let has_failed = matches!(event, Event::StoreFailed(_));
+            _ = events.send(event);
+            if has_failed {
+                return;
+            }
         }
     }
 }

@@ -1,0 +1,106 @@
+//! What the engine's task and the store's thread do each time they wake. There is no clock or channel
+//! in it, so the simulation runs the same code.
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use crate::broker::{Broker, Input};
+use crate::model::{Batch, ConnectionId, Counters, Peer, Recovered, Reply, Rules, Timestamp};
+use crate::store::{self, Backup, Database};
+
+/// Timers run on the monotonic clock and due times on the wall clock. Looking this often bounds how
+/// late a change of the latter is noticed.
+pub const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+pub const EVENTS_PER_TURN: usize = 64;
+
+/// `L` is the way to a connection.
+pub enum Event<L> {
+    Opened(ConnectionId, Box<Peer>, L),
+    Input(Input),
+    Backup(Backup),
+    StoreFailed(store::Error),
+}
+
+pub enum StoreTask {
+    Execute(Batch),
+    StartBackup(Backup),
+}
+
+/// The broker, and the way to each of its connections.
+pub struct Core<L> {
+    broker: Broker,
+    links: HashMap<ConnectionId, L>,
+}
+
+impl<L> Core<L> {
+    pub fn new(recovered: Recovered, rules: Rules, now: Timestamp) -> Self {
+        Self { broker: Broker::new(recovered, rules, now), links: HashMap::default() }
+    }
+
+    /// Breaks once a stop has taken effect. Fails as soon as the store has, and gives out nothing more.
+    pub fn turn(
+        &mut self,
+        events: impl Iterator<Item = Event<L>>,
+        now: Timestamp,
+        mut to_store: impl FnMut(StoreTask),
+        mut to_link: impl FnMut(&L, Vec<Reply>),
+    ) -> store::Result<ControlFlow<Counters>> {
+        let Self { broker, links } = self;
+        for event in events {
+            let input = match event {
+                Event::Opened(id, peer, link) => {
+                    links.insert(id, link);
+                    Input::Opened(id, peer)
+                }
+                Event::Input(input) => input,
+                Event::Backup(backup) => {
+                    to_store(StoreTask::StartBackup(backup));
+                    continue;
+                }
+                Event::StoreFailed(error) => return Err(error),
+            };
+            if let Input::Closed(id) = &input {
+                links.remove(id);
+            }
+            broker.handle(input, now);
+        }
+        broker.tick(now);
+        if let Some(batch) = broker.poll_batch() {
+            to_store(StoreTask::Execute(batch));
+        }
+        for (id, replies) in broker.poll_replies() {
+            if let Some(link) = links.get(&id) {
+                to_link(link, replies);
+            }
+        }
+        Ok(if broker.has_stopped() {
+            ControlFlow::Break(broker.counters())
+        } else {
+            ControlFlow::Continue(())
+        })
+    }
+
+    /// How long until the next turn, if no event comes. The clock is read only if there is a deadline.
+    pub fn sleep(&self, now: impl FnOnce() -> Timestamp) -> Option<Duration> {
+        self.broker.deadline().map(|deadline| deadline.since(now()).min(LONGEST_SLEEP))
+    }
+}
+
+/// Does a task, or with none the store's upkeep. Returns what the engine has to hear of it.
+/// After [`Event::StoreFailed`] the database must not be used again.
+pub fn store_turn<L>(database: &mut Database, task: Option<StoreTask>) -> Option<Event<L>> {
+    match task {
+        Some(StoreTask::StartBackup(backup)) => {
+            database.start_backup(backup);
+            None
+        }
+        Some(StoreTask::Execute(batch)) => Some(
+            database
+                .execute(batch)
+                .map_or_else(Event::StoreFailed, |pages| Event::Input(Input::Stored(pages))),
+        ),
+        None => database.execute(Batch::default()).err().map(Event::StoreFailed),
+    }
+}
