@@ -18,6 +18,8 @@ pub struct Lane {
     pub stored: u64,
     /// No message at or above this has a group.
     pub groups_below: Seq,
+    /// The messages below this are from before the start.
+    pub recovered_below: Seq,
     pub mark: Mark,
     head: VecDeque<Entry>,
     head_bytes: usize,
@@ -48,6 +50,7 @@ impl Lane {
             next_seq: start,
             stored: 0,
             groups_below: start,
+            recovered_below: start,
             mark: Mark::new(start),
             head: VecDeque::new(),
             head_bytes: 0,
@@ -69,6 +72,7 @@ impl Lane {
             paged: messages,
             paged_since: record.since,
             groups_below,
+            recovered_below: next_seq,
             mark,
             ..Self::new(lane_of(next_seq).start)
         }

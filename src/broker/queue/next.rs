@@ -119,6 +119,15 @@ impl Queue {
                 .ok_or(Lull::Empty);
         }
         if let Some(key) = retry {
+            // A restart puts returned messages back in their lanes, and those that were paged keep that order.
+            let has_failed = view.retries.first().is_some_and(|retry| retry.attempts.failures > 0);
+            if purpose == Purpose::Deliver && !has_failed && key.seq < self.lane(key.seq).recovered_below {
+                match self.choose_from_lanes(id, purpose, context) {
+                    Ok(seq) if seq < key.seq => return self.take_from_lane(seq, purpose),
+                    Err(Lull::Waiting) => return Err(Lull::Waiting),
+                    Ok(_) | Err(Lull::Empty) => {}
+                }
+            }
             self.retries_out.insert(key);
             let copies = self.views.iter_mut().filter_map(|(_, view)| view.retries.remove(key));
             return copies.last().map(Entry::from).ok_or(Lull::Empty);
@@ -138,6 +147,11 @@ impl Queue {
             Err(Lull::Empty) if purpose == Purpose::Sweep => return self.take_parked(id, context),
             chosen => chosen?,
         };
+        self.take_from_lane(seq, purpose)
+    }
+
+    #[inline]
+    fn take_from_lane(&mut self, seq: Seq, purpose: Purpose) -> Result<Entry, Lull> {
         if purpose == Purpose::Deliver {
             self.lane(seq).mark.reach(seq);
         }

@@ -213,6 +213,19 @@ fn what_a_consumer_gives_back_is_paged_and_keeps_its_order() {
 }
 
 #[test]
+fn what_was_given_back_keeps_its_order_across_a_restart() {
+    for restart in [Sim::restart, |sim: &mut Sim| sim.crash(0)] {
+        let mut sim = Sim::with_memory(256 << 10);
+        sim.send_numbered(0..20, |_| format!("destination:a|padding:{}", "x".repeat(10_000)));
+        let first = sim.subscribe("destination:a|ack:client|prefetch-count:15");
+        sim.request(first, "DISCONNECT", "");
+        restart(&mut sim);
+        let second = sim.subscribe("destination:a");
+        assert_eq!(sim.bodies(second), numbers(0..20));
+    }
+}
+
+#[test]
 fn a_dead_letter_queue_under_a_policy_that_dead_letters_keeps_its_letters() {
     let mut sim = Sim::with_config("[[policy]]\nmatch = '>'\nmax_length = 2\noverflow = 'dead-letter'");
     sim.send_numbered(0..10, |_| "destination:a".into());
