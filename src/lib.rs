@@ -17,6 +17,8 @@ mod engine;
 mod model;
 mod selector;
 mod server;
+#[cfg(test)]
+mod simulation;
 mod stomp;
 mod store;
 mod transport;

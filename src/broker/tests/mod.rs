@@ -1,6 +1,5 @@
 //! The broker's rules, on a clock that the test moves and a store that the test runs.
 
-mod chaos;
 mod groups;
 mod mixes;
 mod model;

@@ -1,0 +1,36 @@
+//! What a queue browser lists.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+
+use super::Facts;
+use super::parcels::Home;
+use crate::simulation::history::{DeliveryId, Mode, Verdict};
+
+pub fn shows_what_waits(Facts { history, effects, parcels }: &Facts) -> Result<()> {
+    for (id, interest, began) in
+        effects.subscriptions().filter(|(_, interest, _)| interest.mode == Mode::Browse)
+    {
+        let frames = history.deliveries.iter().filter(|delivery| delivery.subscription == id);
+        let end = frames.clone().find(|delivery| delivery.letter.is_none()).map(|delivery| delivery.at);
+        let shown: BTreeSet<_> = frames.map(|it| (&*it.destination, &*it.message_id)).collect();
+        ensure!(end.is_some() || !effects.survived(id), "browser {id} never came to its end");
+
+        for parcel in
+            parcels.iter().filter(|parcel| matches!(parcel.home, Home::Queue(name) if interest.hears(name)))
+        {
+            let Some(first) = parcel.deliveries.first().map(|&id| &history.deliveries[id]) else { continue };
+            if shown.contains(&(parcel.destination, &first.message_id)) {
+                let is_gone = |&id: &DeliveryId| matches!(effects.settlement[id], Some((Verdict::Ack, ack)) if ack.confirmed < began.from);
+                ensure!(!parcel.deliveries.iter().any(is_gone), "browser {id} saw {parcel} after its ACK");
+            } else {
+                let waited = parcel.arrival.confirmed < began.from && end.is_some_and(|end| end < first.at);
+                // With the clock set back, it may have been expired for a while.
+                let is_due = interest.selects(parcel.letter) && parcel.letter.expires.is_none();
+                ensure!(!(waited && is_due), "browser {id} missed {parcel}");
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,84 @@
+//! What the broker tells an operator, against itself and against what the clients did.
+
+use anyhow::{Context, Result, ensure};
+
+use super::Facts;
+use super::parcels::{Home, Parcel};
+use crate::model::{Contents, Counters, Overview, Report};
+use crate::simulation::clock::Moment;
+use crate::simulation::history::{Answer, DeliveryId, Verdict};
+
+pub fn add_up(facts: &Facts) -> Result<()> {
+    let audits = facts.history.requests.iter().filter_map(|request| match &request.answer {
+        Some((at, Answer::Receipt(Some(report)))) => match &**report {
+            Report::Overview(overview) => Some((request.sent, *at, overview)),
+            _ => None,
+        },
+        _ => None,
+    });
+    let audits: Vec<_> = audits.collect();
+    for run in audits.chunk_by(|one, other| one.0.run == other.0.run) {
+        let at_start = if run[0].0.run == 0 { 0 } else { recovered(run[0].2).max(0) };
+        for &(asked, answered, overview) in run {
+            ensure!(
+                recovered(overview) == at_start,
+                "the run began with {at_start}, and then had {overview:?}"
+            );
+            agrees_with_clients(facts, asked, answered, overview)
+                .with_context(|| format!("in step {}", asked.step))?;
+        }
+    }
+    let (.., last) = audits.last().context("there was no audit")?;
+    ensure!((last.contents, last.jobs) == (Contents::default(), 0), "the end left {last:?}");
+    Ok(())
+}
+
+/// How many messages the run must have begun with.
+fn recovered(overview: &Overview) -> i64 {
+    let Counters {
+        enqueued,
+        acknowledged,
+        dead_lettered,
+        expired,
+        discarded,
+        replaced,
+        dropped,
+        deleted,
+        ..
+    } = overview.counters;
+    let removed = acknowledged + dead_lettered + expired + discarded + replaced + dropped + deleted;
+    (overview.contents.size + removed).cast_signed() - enqueued.cast_signed()
+}
+
+fn agrees_with_clients(facts: &Facts, asked: Moment, answered: Moment, overview: &Overview) -> Result<()> {
+    let Facts { history, effects, parcels } = facts;
+    let count = |counts: &dyn Fn(&Parcel, DeliveryId) -> bool| {
+        let all = parcels.iter().flat_map(|parcel| parcel.deliveries.iter().map(move |&id| (parcel, id)));
+        let so_far = all.filter(|&(_, id)| {
+            history.deliveries[id].at.run == asked.run && history.deliveries[id].at <= answered
+        });
+        so_far.filter(|&(parcel, id)| counts(parcel, id)).count() as u64
+    };
+    // An ACK counts for nothing once its subscription's queue has ended.
+    let least = count(&|parcel, id| {
+        matches!(parcel.home, Home::Queue(_))
+            && matches!(effects.settlement[id], Some((Verdict::Ack, ack)) if ack.confirmed < asked)
+    });
+    let (most, acknowledged) =
+        (count(&|_, id| effects.may_be_acknowledged(id)), overview.counters.acknowledged);
+    ensure!(
+        (least..=most).contains(&acknowledged),
+        "{acknowledged} were acknowledged, not {least} to {most}"
+    );
+
+    let out = count(&|_, id| history.deliveries[id].at < asked && answered.step < effects.out_until(id));
+    ensure!(overview.contents.in_flight >= out, "{} were in flight, not {out}", overview.contents.in_flight);
+
+    let waiting = parcels.iter().filter(|parcel| {
+        let is_unseen = parcel.deliveries.first().is_some_and(|&id| history.deliveries[id].at > answered);
+        parcel.arrival.confirmed < asked && is_unseen
+    });
+    let held = waiting.count() as u64 + out;
+    ensure!(overview.contents.size >= held, "{} were held, not {held}", overview.contents.size);
+    Ok(())
+}

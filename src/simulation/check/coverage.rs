@@ -1,0 +1,71 @@
+//! How often the histories came to what the checks are about, so that none passes for want of a case.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use super::Facts;
+use super::parcels::{Home, Parcel};
+use crate::simulation::history::{Act, Answer, Incident, Mode, Request};
+
+#[derive(Default)]
+pub struct Coverage(BTreeMap<&'static str, usize>);
+
+impl Coverage {
+    pub(super) fn add(&mut self, Facts { history, effects, parcels }: &Facts) {
+        let incidents = |is: fn(Incident) -> bool| {
+            history.incidents.iter().filter(|(at, it)| *at < history.calm && is(*it)).count()
+        };
+        let confirmed = |is: fn(&Request) -> bool| {
+            effects.possible().filter(|(_, it, effect)| is(it) && effect.is_confirmed()).count()
+        };
+        let delivered =
+            |is: fn(&Parcel) -> bool| parcels.iter().filter(|it| is(it) && !it.deliveries.is_empty()).count();
+        let deliveries = || history.deliveries.iter();
+        let in_doubt = effects
+            .possible()
+            .filter(|(_, it, effect)| matches!(it.act, Act::Commit(_)) && !effect.is_confirmed());
+        let counts = [
+            ("crashes", incidents(|it| it == Incident::Crash)),
+            ("failed syncs", incidents(|it| it == Incident::FailedSync)),
+            ("slow syncs", incidents(|it| it == Incident::SlowSync)),
+            ("clean restarts", incidents(|it| it == Incident::Stopped)),
+            ("clock jumps", incidents(|it| matches!(it, Incident::ClockSet { .. }))),
+            ("connections", history.links.len()),
+            ("requests", history.requests.len()),
+            (
+                "requests refused",
+                history.requests.iter().filter(|it| matches!(it.answer, Some((_, Answer::Error)))).count(),
+            ),
+            ("confirmed sends", confirmed(|it| matches!(it.act, Act::Send(_)))),
+            ("confirmed ACKs and NACKs", confirmed(|it| matches!(it.act, Act::Settle(..)))),
+            ("confirmed commits", confirmed(|it| matches!(it.act, Act::Commit(_)))),
+            ("confirmed purges", confirmed(|it| matches!(it.act, Act::Purge(_)))),
+            ("commits left in doubt", in_doubt.count()),
+            ("deliveries", history.deliveries.len()),
+            ("deliveries of retries", deliveries().filter(|it| it.count > 1).count()),
+            (
+                "deliveries at a rate",
+                deliveries().filter(|it| history.interest(it.subscription).rate.is_some()).count(),
+            ),
+            (
+                "deliveries to browsers",
+                deliveries().filter(|it| history.interest(it.subscription).mode == Mode::Browse).count(),
+            ),
+            ("dead letters", delivered(|it| it.home == Home::DeadLetters)),
+            ("copies of firings", delivered(|it| it.letter.job.is_some())),
+            ("copies for durable subscriptions", delivered(|it| matches!(it.home, Home::Durable(_)))),
+            ("copies for plain subscriptions", delivered(|it| matches!(it.home, Home::Private(_)))),
+        ];
+        counts.into_iter().for_each(|(name, count)| *self.0.entry(name).or_default() += count);
+    }
+
+    pub fn gaps(&self) -> Vec<&str> {
+        self.0.iter().filter(|(_, count)| **count == 0).map(|(name, _)| *name).collect()
+    }
+}
+
+impl fmt::Display for Coverage {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.iter().try_for_each(|(name, count)| writeln!(f, "{count:>12} {name}"))
+    }
+}

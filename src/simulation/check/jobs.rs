@@ -1,0 +1,98 @@
+//! How often a job fires, and when.
+
+use anyhow::{Result, ensure};
+
+use super::Facts;
+use super::effects::Effect;
+use super::parcels::{Home, first_to_count};
+use crate::simulation::clock::{MILLISECOND, Micros, Moment, SECOND};
+use crate::simulation::history::{Act, Job, LetterId, Timing};
+use crate::simulation::places::PACED;
+
+/// With no fault, a job has fired this long after it was due.
+const LATENESS: Micros = 100 * MILLISECOND;
+
+struct Scheduled {
+    id: LetterId,
+    job: Job,
+    sent: Effect,
+    /// When each firing was first seen, soonest first.
+    firings: Vec<Moment>,
+}
+
+impl Scheduled {
+    /// The due times, if the job was scheduled at `start`.
+    fn due_times(&self, start: Micros) -> impl Iterator<Item = Micros> {
+        let (first, period, repeat) = match self.job.timing {
+            Timing::Once { delay } => (start + delay, 0, Some(0)),
+            Timing::At(instant) => (instant.max(start), 0, Some(0)),
+            Timing::Periodic { delay, period, repeat } => (start + delay, period, repeat),
+            Timing::EachSecond => ((start / SECOND + 1) * SECOND, SECOND, None),
+        };
+        (0..=repeat.unwrap_or(u64::MAX)).map(move |index| first + index * period)
+    }
+
+    fn due_by(&self, start: Micros, time: Micros) -> usize {
+        self.due_times(start).take_while(|&due| due <= time).count()
+    }
+}
+
+fn scheduled<'f>(Facts { history, effects, parcels }: &'f Facts) -> impl Iterator<Item = Scheduled> + 'f {
+    history.letters.iter().enumerate().filter_map(|(id, letter)| {
+        let job = letter.job?;
+        let sends = effects.possible().filter(|(_, request, _)| request.act == Act::Send(id));
+        let sent = first_to_count(sends.map(|(.., effect)| effect))?;
+        let copies = parcels.iter().filter(|parcel| parcel.id == id && parcel.home == Home::Queue(PACED));
+        let mut firings: Vec<_> = copies.map(|parcel| parcel.arrival.confirmed).collect();
+        firings.sort();
+        Some(Scheduled {
+            id,
+            job,
+            sent: sent.shown_at(firings.first().copied().unwrap_or(Moment::NEVER)),
+            firings,
+        })
+    })
+}
+
+pub fn are_never_early(facts: &Facts) -> Result<()> {
+    for it in scheduled(facts) {
+        for (due, &seen) in it.due_times(facts.effects.earliest_time(it.sent)).zip(&it.firings) {
+            let latest = facts.effects.latest_time(it.sent.from, seen);
+            ensure!(latest >= due, "letter {} came in step {}, before {due}", it.id, seen.step);
+        }
+    }
+    Ok(())
+}
+
+pub fn fire_as_often_as_asked(facts: &Facts) -> Result<()> {
+    let Facts { history, effects, .. } = facts;
+    let is_steady = history.incidents.iter().all(|(at, _)| *at > history.calm);
+    for it in scheduled(facts) {
+        let (id, fired, start) = (it.id, it.firings.len(), effects.earliest_time(it.sent));
+        let ends_it = |act: &Act| match *act {
+            Act::RemoveJobs(name) => name.is_none() || name == it.job.name,
+            Act::Send(other) if other != id && it.job.name.is_some() => {
+                history.letters[other].job.is_some_and(|other| other.name == it.job.name)
+            }
+            _ => false,
+        };
+        let later = |wanted: &dyn Fn(&Act) -> bool| -> Vec<_> {
+            let requests = effects.possible().filter(|(_, request, _)| wanted(&request.act));
+            requests.map(|(.., effect)| effect).filter(|effect| !effect.is_before(it.sent)).collect()
+        };
+        let ends = later(&ends_it);
+
+        let ended = ends.iter().filter(|&&end| it.sent.is_before(end)).map(|end| end.confirmed);
+        let most = it.due_by(start, effects.latest_time(it.sent.from, ended.fold(history.calm, Moment::min)));
+        ensure!(fired <= most, "letter {id} fired {fired} times, and was due {most} times");
+
+        let least = match ends.iter().map(|end| end.from).min() {
+            _ if !it.sent.is_confirmed() || !later(&|act| *act == Act::Purge(PACED)).is_empty() => 0,
+            None => most,
+            Some(end) if is_steady => it.due_by(it.sent.confirmed.wall, end.wall - LATENESS),
+            Some(_) => 0,
+        };
+        ensure!(fired >= least, "letter {id} fired {fired} times, and was due {least} times");
+    }
+    Ok(())
+}

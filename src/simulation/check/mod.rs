@@ -1,0 +1,75 @@
+//! Holds a history against the manual. Nothing here calls the broker or copies its logic.
+//!
+//! A request with no receipt may or may not have taken effect, so each check claims only what is certain.
+//! `effects` works out what is, and `parcels` follows each copy of each message.
+
+mod answers;
+mod browsing;
+mod counts;
+mod coverage;
+mod effects;
+mod jobs;
+mod loss;
+mod order;
+mod parcels;
+mod rates;
+mod removals;
+mod retries;
+mod sharing;
+
+use anyhow::{Context, Result};
+
+pub use self::coverage::Coverage;
+use self::effects::Effects;
+use self::parcels::Parcel;
+use super::history::History;
+
+/// A history, and what follows from it.
+struct Facts<'h> {
+    history: &'h History,
+    effects: Effects<'h>,
+    parcels: Vec<Parcel<'h>>,
+}
+
+type Check = fn(&Facts) -> Result<()>;
+
+const CHECKS: [(&str, Check); 18] = [
+    ("each request is answered in order", answers::come_in_order),
+    ("each ERROR has a reason", answers::errors_have_reasons),
+    ("nothing whose ACK was confirmed returns", removals::acknowledged_stay_gone),
+    ("nothing expired, replaced or purged is delivered", removals::removed_stay_gone),
+    ("nothing confirmed is lost", loss::all_is_accounted_for),
+    ("a live subscriber has no gap", loss::there_is_no_gap),
+    ("everything drains", loss::nothing_is_stuck),
+    ("a retry is marked, counted and never early", retries::are_marked_and_wait),
+    ("a dead letter has a reason", retries::dead_letters_have_reasons),
+    ("order holds", order::holds),
+    ("nothing passes an ordered retry", order::nothing_passes_a_retry),
+    ("prefetch, groups and order bound what is out", sharing::what_is_out_is_allowed),
+    ("an exclusive consumer is alone", sharing::exclusive_consumers_are_alone),
+    ("jobs are never early", jobs::are_never_early),
+    ("jobs fire once", jobs::fire_as_often_as_asked),
+    ("rates are kept", rates::are_kept),
+    ("a browser sees what waits", browsing::shows_what_waits),
+    ("counts add up", counts::add_up),
+];
+
+pub fn all(history: &History, coverage: &mut Coverage) -> Result<()> {
+    let facts = Facts::of(history).context("only what was sent is delivered, once")?;
+    coverage.add(&facts);
+    CHECKS.iter().try_for_each(|&(promise, check)| check(&facts).context(promise))
+}
+
+impl<'h> Facts<'h> {
+    /// A transaction is whole. So if any part is seen to have happened, its COMMIT counts as confirmed,
+    /// and the checks demand the rest.
+    fn of(history: &'h History) -> Result<Self> {
+        let given = |proofs: &[_]| {
+            let effects = Effects::of(history, proofs);
+            parcels::follow(history, &effects).map(|parcels| Self { history, effects, parcels })
+        };
+        let facts = given(&[])?;
+        let proofs = loss::commits_shown_by_their_acks(&facts);
+        if proofs.is_empty() { Ok(facts) } else { given(&proofs) }
+    }
+}

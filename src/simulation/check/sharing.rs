@@ -1,0 +1,54 @@
+//! Which consumer of a queue may have which messages at once.
+
+use anyhow::{Result, ensure};
+
+use super::Facts;
+use super::parcels::{Home, Parcel};
+use crate::simulation::history::{Ack, DeliveryId, Mode};
+use crate::simulation::plan::Feature;
+
+pub fn what_is_out_is_allowed(Facts { history, effects, parcels }: &Facts) -> Result<()> {
+    let mut all: Vec<_> =
+        parcels.iter().flat_map(|it| it.deliveries.iter().map(move |&id| (id, it))).collect();
+    all.sort_by_key(|&(id, _)| id);
+    let mut out: Vec<(DeliveryId, &Parcel)> = Vec::new();
+    for (id, parcel) in all {
+        let (step, subscription) = (history.deliveries[id].at.step, history.deliveries[id].subscription);
+        let is_own = |other: DeliveryId| history.deliveries[other].subscription == subscription;
+        out.retain(|&(other, _)| step < effects.out_until(other));
+
+        let (interest, prefetched) =
+            (history.interest(subscription), out.iter().filter(|&&(other, _)| is_own(other)));
+        let prefetched = prefetched.filter(|&&(other, _)| step < effects.first_named[other]).count();
+        ensure!(
+            interest.ack == Ack::Auto || prefetched < interest.prefetch,
+            "delivery {id} passed the prefetch"
+        );
+
+        let group =
+            out.iter().filter(|(_, it)| (it.home, it.letter.group) == (parcel.home, parcel.letter.group));
+        for &(other, _) in group.filter(|_| parcel.home != Home::DeadLetters) {
+            ensure!(!history.plan.is_ordered, "{id} and {other} were out together in the ordered mode");
+            // An exclusive consumer does not wait for the groups that others have.
+            let may_split = parcel.letter.group.is_none() || history.plan.has(Feature::Exclusive);
+            ensure!(may_split || is_own(other), "{id} and {other} split a group");
+        }
+        out.push((id, parcel));
+    }
+    Ok(())
+}
+
+pub fn exclusive_consumers_are_alone(Facts { history, effects, .. }: &Facts) -> Result<()> {
+    for (holder, claim, made) in effects.subscriptions().filter(|(_, interest, _)| interest.is_exclusive) {
+        let held = made.confirmed.step.saturating_add(1)..effects.alive_until(holder);
+        for (id, delivery) in
+            history.deliveries.iter().enumerate().filter(|(_, it)| held.contains(&it.at.step))
+        {
+            let other = history.interest(delivery.subscription);
+            let is_shut_out = other.mode == Mode::Consume && !other.is_exclusive;
+            let is_shared = delivery.destination.starts_with("/queue/") && claim.hears(&delivery.destination);
+            ensure!(!(is_shut_out && is_shared), "delivery {id} passed the exclusive subscription {holder}");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,82 @@
+//! The engine, the broker and the store's layout, run from a seed against a simulated clock, disk and
+//! clients, with faults.
+//!
+//! A seed draws a `plan`, the `world` plays it and keeps a `history` of what passed between clients
+//! and broker, and `check` holds that history against the manual.
+//!
+//! `SIMULATION_SEEDS` is one seed, which also prints its history, or a range:
+//!
+//! ```sh
+//! SIMULATION_SEEDS=0..100000 cargo test --profile long --lib simulation::every -- --nocapture
+//! ```
+
+mod check;
+mod client;
+mod clock;
+mod ending;
+mod faults;
+mod frames;
+mod history;
+mod node;
+mod places;
+mod plan;
+mod socket;
+mod workload;
+mod world;
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use anyhow::anyhow;
+
+use self::check::Coverage;
+use self::history::History;
+use self::world::World;
+
+const QUICK_SEEDS: Range<u64> = 0..150;
+const REPLAYED_SEEDS: Range<u64> = 0..20;
+const MOST_FAILURES: usize = 10;
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("SIMULATION_SEEDS") else { return QUICK_SEEDS };
+    let number = |text: &str| text.parse().expect("SIMULATION_SEEDS is a number, or a range such as 0..1000");
+    match text.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&text)..number(&text) + 1,
+    }
+}
+
+/// Also returns whether it came to its end. If not, the panic has said why.
+fn play(seed: u64) -> (History, bool) {
+    let mut world = World::new(seed);
+    let has_ended = catch_unwind(AssertUnwindSafe(|| world.play())).is_ok();
+    (world.history, has_ended)
+}
+
+#[test]
+fn every_promise_holds() {
+    let (seeds, mut coverage) = (seeds(), Coverage::default());
+    let failures = seeds.clone().filter_map(|seed| {
+        let (history, has_ended) = play(seed);
+        if seeds.end - seeds.start == 1 {
+            println!("{history}");
+        }
+        let verdict =
+            if has_ended { check::all(&history, &mut coverage) } else { Err(anyhow!("it panicked")) };
+        verdict.err().map(|breach| format!("SIMULATION_SEEDS={seed}: {breach:#}"))
+    });
+    let failures: Vec<_> = failures.take(MOST_FAILURES).collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    println!("seeds {seeds:?}\n{coverage}");
+    if seeds.end - seeds.start >= QUICK_SEEDS.end {
+        assert_eq!(coverage.gaps(), [""; 0], "the workload never came to these");
+    }
+}
+
+/// Each hash map has a random seed of its own, so this fails if the order of one shows.
+#[test]
+fn a_seed_plays_the_same_each_time() {
+    for seed in if seeds() == QUICK_SEEDS { REPLAYED_SEEDS } else { seeds() } {
+        assert!(play(seed) == play(seed), "SIMULATION_SEEDS={seed} played in two ways");
+    }
+}

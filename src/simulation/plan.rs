@@ -1,0 +1,160 @@
+//! What one seed switches on. Most leave much out, because a few features together reach states that
+//! all of them together seldom do.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::clock::{MILLISECOND, Micros};
+use super::places::{DEAD_PREFIX, NEWS, PACED, ROUTED, SHORT};
+use crate::model::{
+    Count, DeadLetterQueue, Destination, Headers, Limits, Overflow, Pattern, Policies, Policy, Redelivery,
+    Route, Routes, Rules,
+};
+use crate::selector::Selector;
+
+macro_rules! features {
+    ($($name:ident),* $(,)?) => {
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub enum Feature { $($name),* }
+
+        const FEATURES: &[Feature] = &[$(Feature::$name),*];
+    };
+}
+
+features! {
+    // Destinations.
+    SecondQueue, Topics, Durables, Wildcards, Composites, VirtualTopics, Routing,
+    // Messages.
+    Transient, Priorities, Expiry, Groups, LastValues, DuplicateIds, LargeBodies, Jobs, RepeatingJobs, Cron,
+    // Consumers.
+    Selectors, Exclusive, AutoAck, CumulativeAck, Nacks, ConsumerRates, Browsing,
+    // Other requests.
+    Transactions, JobRemoval, Purges, DurableDeletion,
+    // Faults.
+    Crashes, FailedSyncs, SlowSyncs, Restarts, DroppedConnections, StalledSockets, ClockJumps, Reloads,
+}
+
+pub const RETRY_DELAY: Micros = 10 * MILLISECOND;
+pub const LONGEST_RETRY_DELAY: Micros = 80 * MILLISECOND;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    features: Vec<Feature>,
+    pub clients: usize,
+    pub actions: u32,
+    /// The longest pause between two actions.
+    pub pause: Micros,
+    /// The most that an ordinary sync takes.
+    pub sync: Micros,
+    /// Bodies that fill a batch or a socket's share, which are too slow for every seed.
+    pub has_huge_bodies: bool,
+    pub queue_memory: usize,
+    pub unacknowledged: usize,
+    pub retry_limit: u32,
+    pub is_ordered: bool,
+    pub nacks_on_abort: bool,
+    /// Of [`PACED`].
+    pub queue_rate: Option<u32>,
+    /// Of [`SHORT`].
+    pub length_limit: Option<(u64, Overflow)>,
+}
+
+/// Ways to draw that [`Rng`] lacks.
+pub trait Dice {
+    fn one_in(&mut self, chances: u32) -> bool;
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T;
+}
+
+impl Dice for Rng {
+    fn one_in(&mut self, chances: u32) -> bool {
+        self.u32(..chances) == 0
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.usize(..choices.len())]
+    }
+}
+
+impl Plan {
+    pub fn draw(dice: &mut Rng) -> Self {
+        let share = dice.pick(&[0.25, 0.5, 0.5, 0.75, 1.0]);
+        let overflows = [Overflow::Refuse, Overflow::DropOldest, Overflow::DeadLetterOldest];
+        Self {
+            features: FEATURES.iter().copied().filter(|_| dice.f64() < share).collect(),
+            clients: dice.usize(2..=5),
+            actions: dice.u32(30..400),
+            pause: dice.pick(&[200, 2000, 2000, 20_000]),
+            sync: dice.pick(&[100, 2000, 10_000]),
+            has_huge_bodies: dice.one_in(100),
+            queue_memory: dice.pick(&[1, 8000, 30_000, 1 << 24]),
+            unacknowledged: if dice.one_in(8) { 2000 } else { 1 << 28 },
+            retry_limit: dice.pick(&[0, 1, 2, 6]),
+            is_ordered: dice.one_in(4),
+            nacks_on_abort: dice.one_in(4),
+            queue_rate: dice.one_in(5).then(|| dice.pick(&[20, 200])),
+            length_limit: dice.one_in(4).then(|| (dice.u64(2..12), dice.pick(&overflows))),
+        }
+    }
+
+    pub fn has(&self, feature: Feature) -> bool {
+        self.features.contains(&feature)
+    }
+
+    pub fn overflow(&self) -> Option<Overflow> {
+        self.length_limit.map(|(_, overflow)| overflow)
+    }
+
+    pub fn rules(&self) -> Rules {
+        let redelivery = Redelivery {
+            delay: Some(Duration::from_micros(RETRY_DELAY)),
+            max_delay: Some(Duration::from_micros(LONGEST_RETRY_DELAY)),
+            limit: Some(Count::Finite(self.retry_limit.into())),
+            ordered: Some(self.is_ordered),
+            on_abort: Some(self.nacks_on_abort),
+            dead_letter: Some(DeadLetterQueue::parse(&format!("{DEAD_PREFIX}all")).unwrap()),
+            ..Redelivery::default()
+        };
+        let everywhere = Policy { redelivery, ..Policy::default() };
+        let (max_length, overflow) = self.length_limit.unzip();
+        let policies = [
+            ("/queue/>", everywhere.clone()),
+            ("/topic/>", everywhere),
+            (PACED, Policy { max_rate: self.queue_rate.map(f64::from), ..Policy::default() }),
+            (SHORT, Policy { max_length, overflow, ..Policy::default() }),
+        ];
+        Rules {
+            limits: Limits {
+                queue_memory: self.queue_memory,
+                unacknowledged: self.unacknowledged,
+                ..Limits::default()
+            },
+            policies: Policies::new(
+                policies.map(|(name, policy)| (Pattern(destination(name)), policy)).into(),
+            ),
+            routes: if self.has(Feature::Routing) { routes() } else { Routes::default() },
+            ..Rules::default()
+        }
+    }
+}
+
+pub fn destination(name: &str) -> Destination {
+    Destination::parse(name, None).unwrap()
+}
+
+fn routes() -> Routes {
+    let route = |when: Option<&str>, copy_to: &[&str], to: Option<&[&str]>| Route {
+        from: Pattern(destination(ROUTED)),
+        when: when.map(|when| Selector::parse(when).unwrap()),
+        set: Headers::default(),
+        copy_to: copy_to.iter().copied().map(destination).collect(),
+        to: to.map(|to| to.iter().copied().map(destination).collect()),
+    };
+    let routes = vec![
+        route(None, &[NEWS], None),
+        route(Some("colour = 0"), &[], Some(&[])),
+        route(Some("colour = 1"), &[], Some(&[PACED])),
+        route(None, &[], Some(&[SHORT])),
+    ];
+    Routes::new(routes).unwrap()
+}
