@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::model::Recovered;
-use crate::store::{self, Database, SledStore, Store};
+use crate::store::{self, Database, Remains, SledStore, Store};
 
 /// Holds messages and a password, so only its owner may look in.
 const PRIVATE: u32 = 0o700;
@@ -20,6 +20,7 @@ pub struct DataDir(pub PathBuf);
 impl DataDir {
     /// Makes it if need be. It stays locked for as long as the database lives.
     pub fn open(&self) -> Result<(Database, Recovered), store::Error> {
+        tracing::debug!("opening the store");
         let directory = self.0.join(STORE);
         create_durably(&directory)?;
         if self.0.join(FORMAT_1_STORE).try_exists()? {
@@ -36,6 +37,18 @@ impl DataDir {
             return Err(io::Error::other("it holds no store").into());
         }
         self.open()
+    }
+
+    /// Reads what can be read, and changes none of it.
+    pub fn remains(&self) -> Result<Remains, store::Error> {
+        if self.0.join(FORMAT_1_STORE).try_exists()? {
+            return Err(io::Error::other("it has format 1; start the broker once to upgrade it").into());
+        }
+        if !self.0.join(STORE).try_exists()? {
+            return Err(io::Error::other("it holds no store").into());
+        }
+        let remains = Remains::open(&self.0.join(STORE))?;
+        Database::check_format(&remains).map(|_| remains)
     }
 
     /// Puts in place the store that `fill` makes, whole or not at all. One that is there must be empty.

@@ -6,8 +6,8 @@ use std::io::Write;
 use super::Error;
 use super::lines::{self, Line, VERSION, micros};
 use crate::model::{
-    Batch, JobKey, JobReader, LaneRecord, Message, Page, QueueId, QueuePage, Read, Reader, Recovered,
-    RecoveredQueue, Retry, RetryKey, Role, Seq, lane_of,
+    Batch, DuplicateKey, JobKey, JobReader, LaneRecord, Message, Page, QueueId, QueuePage, Read, Reader,
+    Recovered, RecoveredQueue, Retry, RetryKey, Role, Seq, Sighting, lane_of,
 };
 use crate::store::Database;
 
@@ -25,25 +25,43 @@ pub fn export(database: Database, recovered: Recovered, out: impl Write) -> Resu
     recovered.queues.iter().try_for_each(|queue| exporter.queue(queue))?;
     exporter.jobs()?;
     let Exporter { database, mut out } = exporter;
-    database.each_sighting(|key, seen| {
-        let job = seen.job.map(|job| job.0.to_string());
-        write(
-            &mut out,
-            &Line::DuplicateId {
-                destination: key.0.to_string(),
-                id: key.1.to_string(),
-                until_us: seen.until.0,
-                job,
-            },
-        )
-    })?;
+    database.each_sighting(|key, seen| write(&mut out, &Line::of_sighting(&key, &seen)))?;
     write(&mut out, &Line::End {})?;
     Ok(out.flush()?)
 }
 
-fn write(out: &mut impl Write, line: &Line) -> Result<(), Error> {
+pub fn write(out: &mut impl Write, line: &Line) -> Result<(), Error> {
     serde_json::to_writer(&mut *out, line).map_err(std::io::Error::from)?;
     Ok(out.write_all(b"\n")?)
+}
+
+impl Line {
+    pub(super) fn of_message(message: &Message, redelivered: bool) -> Self {
+        let mut line = lines::Message::from(message);
+        line.redelivered = redelivered.then_some(true);
+        Self::Message(line)
+    }
+
+    pub(super) fn of_retry(Retry { key, message, attempts, holds_group }: &Retry) -> Self {
+        let mut line = lines::Message::from(&**message);
+        line.retry = Some(lines::Retry {
+            due_us: key.due.0,
+            failures: attempts.failures,
+            last_wait_us: micros(attempts.last_wait),
+            holds_group: *holds_group,
+        });
+        Self::Message(line)
+    }
+
+    pub(super) fn of_sighting(DuplicateKey(destination, id): &DuplicateKey, seen: &Sighting) -> Self {
+        let job = seen.job.as_ref().map(|job| job.0.to_string());
+        Self::DuplicateId {
+            destination: destination.to_string(),
+            id: id.to_string(),
+            until_us: seen.until.0,
+            job,
+        }
+    }
 }
 
 impl<W: Write> Exporter<W> {
@@ -71,17 +89,8 @@ impl<W: Write> Exporter<W> {
                 self.read(Read::Retries { queue, reader: READER, from, bytes: PAGE_BYTES })?
         {
             next = span.next;
-            for Retry { key, message, attempts, holds_group } in
-                span.items.into_values().filter(|retry| is_current(retry.key.seq, &retry.message))
-            {
-                let mut line = lines::Message::from(&*message);
-                line.retry = Some(lines::Retry {
-                    due_us: key.due.0,
-                    failures: attempts.failures,
-                    last_wait_us: micros(attempts.last_wait),
-                    holds_group,
-                });
-                write(&mut self.out, &Line::Message(line))?;
+            for retry in span.items.values().filter(|retry| is_current(retry.key.seq, &retry.message)) {
+                write(&mut self.out, &Line::of_retry(retry))?;
             }
         }
         Ok(())
@@ -100,9 +109,8 @@ impl<W: Write> Exporter<W> {
         {
             seqs.start = last + 1;
             for (seq, message) in messages.iter().filter(|(seq, message)| is_current(*seq, message)) {
-                let mut line = lines::Message::from(&**message);
-                line.redelivered = (*seq < lane.delivery_mark || returned.contains(seq)).then_some(true);
-                write(&mut self.out, &Line::Message(line))?;
+                let redelivered = *seq < lane.delivery_mark || returned.contains(seq);
+                write(&mut self.out, &Line::of_message(message, redelivered))?;
             }
         }
         Ok(())

@@ -3,10 +3,12 @@
 mod export;
 mod import;
 mod lines;
+mod salvage;
 
 pub use self::export::export;
 pub use self::import::import;
 pub use self::lines::LAST_LINE;
+pub use self::salvage::salvage;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -22,6 +22,8 @@ const FULL: usize = 4 << 20;
 pub struct Journal {
     open: Batch,
     bytes: usize,
+    /// Of the batch that is with the store.
+    sealed_bytes: usize,
     /// Someone waits for the open batch.
     urgent: bool,
     linger_until: Option<Timestamp>,
@@ -71,6 +73,10 @@ impl Journal {
         self.urgent |= batch == self.open();
     }
 
+    pub fn unsynced_bytes(&self) -> usize {
+        self.bytes + self.sealed_bytes
+    }
+
     pub fn is_full(&self) -> bool {
         self.bytes >= FULL
     }
@@ -98,13 +104,18 @@ impl Journal {
     }
 
     pub fn seal(&mut self) -> Batch {
-        let next = Self { sealed: self.sealed + 1, durable: self.durable, ..Self::default() };
+        let next = Self {
+            sealed: self.sealed + 1,
+            durable: self.durable,
+            sealed_bytes: self.bytes,
+            ..Self::default()
+        };
         std::mem::replace(self, next).open
     }
 
     /// The sealed batch is synced. Returns its number.
     pub fn confirm(&mut self) -> BatchNumber {
-        self.durable = self.sealed;
+        (self.durable, self.sealed_bytes) = (self.sealed, 0);
         self.durable
     }
 

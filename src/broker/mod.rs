@@ -9,6 +9,7 @@ mod advisories;
 mod browse;
 mod connection;
 mod consumer;
+mod disk;
 mod dispatch;
 mod duplicates;
 mod entry;
@@ -68,6 +69,8 @@ pub enum Input {
     Closed(ConnectionId),
     /// The last batch is synced, and these pages answer its reads.
     Stored(Vec<Page>),
+    /// The store can take this many more bytes.
+    DiskRoom(u64),
     /// The limits stay as they are.
     Reload(Box<Rules>),
     /// Close every connection. [`Broker::has_stopped`] tells when all is stored.
@@ -110,6 +113,7 @@ pub struct Broker {
     chores: HashMap<ConnectionId, Chore>,
     timers: Timers,
     journal: Journal,
+    disk_room: u64,
     /// Connections with replies in line or a lookup under way, by the batch that they wait for.
     awaiting_store: BTreeSet<(BatchNumber, ConnectionId)>,
     /// Paused connections that go on as soon as the journal has room.
@@ -150,6 +154,7 @@ impl Broker {
             chores: HashMap::default(),
             timers: BTreeSet::new(),
             journal: Journal::default(),
+            disk_room: u64::MAX,
             awaiting_store: BTreeSet::new(),
             awaiting_room: VecDeque::new(),
             awaiting_full_queues: VecDeque::new(),
@@ -184,6 +189,7 @@ impl Broker {
             Input::Written(id, messages) => self.written(id, messages),
             Input::Closed(id) => self.closed(id),
             Input::Stored(pages) => self.stored(pages),
+            Input::DiskRoom(bytes) => self.disk_room = bytes,
             Input::Reload(rules) => self.reload(*rules),
             Input::Stop => {
                 self.stopping = true;
@@ -239,7 +245,7 @@ impl Broker {
     pub fn deadline(&self) -> Option<Timestamp> {
         let has_room = !self.journal.is_full();
         let timer = self.timers.first().map(|&(due, _)| due);
-        let job = self.schedule.next_due().filter(|_| has_room && !self.stopping);
+        let job = self.schedule.next_due().filter(|_| self.can_fire_jobs() && !self.stopping);
         let requests = (has_room && !self.awaiting_room.is_empty()).then_some(self.now);
         [timer, job, requests, self.journal.deadline()].into_iter().flatten().min()
     }

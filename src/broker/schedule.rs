@@ -128,7 +128,7 @@ impl Broker {
 
     pub(super) fn fire_due_jobs(&mut self) {
         for _ in 0..FIRINGS_PER_TURN {
-            let due = self.schedule.timeline.first_due(self.now).filter(|_| !self.journal.is_full());
+            let due = self.schedule.timeline.first_due(self.now).filter(|_| self.can_fire_jobs());
             let Some(job) = due.and_then(|key| self.schedule.timeline.remove(key)) else { break };
             self.fire(&job);
         }

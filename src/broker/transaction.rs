@@ -210,6 +210,8 @@ impl Broker {
     fn admit(&mut self, id: ConnectionId, steps: &mut [Prepared]) -> Result<BatchNumber, Refusal> {
         let new_ids = self.mark_duplicates(steps);
         self.check_replacements(steps)?;
+        let additions = steps.iter().filter(|step| matches!(step, Prepared::Send(_) | Prepared::Schedule(_)));
+        self.check_disk(additions.map(Prepared::size).sum())?;
         self.check_room(steps.iter().filter_map(Prepared::as_send)).map_err(|full| full.refusal)?;
         let Some(new_ids) = new_ids else { return Ok(0) };
         self.remember(new_ids);

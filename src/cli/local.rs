@@ -7,6 +7,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use http_body_util::BodyExt;
 use hyper::Method;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use super::client::Remote;
 use super::output::{self, say};
@@ -28,9 +30,11 @@ pub async fn serve(options: Options) -> Result<()> {
         // Its complaint about a closed standard error would go there too, and panic.
         .log_internal_errors(false)
         .with_max_level(config.log_level);
+    // What sled has to say reaches the log as the store's errors.
+    let own = Targets::new().with_default(config.log_level).with_target("sled", LevelFilter::OFF);
     match config.log_format {
-        LogFormat::Text => log.init(),
-        LogFormat::Json => log.json().flatten_event(true).with_span_list(false).init(),
+        LogFormat::Text => log.finish().with(own).init(),
+        LogFormat::Json => log.json().flatten_event(true).with_span_list(false).finish().with(own).init(),
     }
     Ok(server::serve(config, || load(options.clone())).await?)
 }

@@ -2,6 +2,7 @@
 
 mod admin;
 mod bench;
+mod check;
 mod client;
 mod dlq;
 mod jobs;
@@ -47,6 +48,8 @@ enum Command {
     Export(local::Export),
     /// Fill a new data directory from an export on standard input
     Import(local::Import),
+    /// Look for damage in a data directory, and salvage what is whole
+    Check(check::Check),
     /// Exit with 0 if the broker would start with these settings
     CheckConfig(Options),
     /// Exit with 0 if the broker that has these settings answers
@@ -82,6 +85,7 @@ fn perform(command: Command) -> Result<()> {
         Command::Bench(command) => block_on(command.run()),
         Command::Export(command) => block_on(command.run()),
         Command::Import(command) => command.run(),
+        Command::Check(command) => command.run(),
         Command::CheckConfig(options) => local::check_config(options),
         Command::Health(options) => block_on(local::health(options)),
         Command::HashPassword => local::hash_password(),

@@ -27,6 +27,9 @@ use crate::store::{self, Backup, Database};
 type ReplySender = UnboundedSender<Vec<Reply>>;
 type Event = turn::Event<ReplySender>;
 
+/// The broker hears of the disk's room in such steps, so that most commits bring no news.
+const ROOM_STEP: u64 = 256 << 10;
+
 pub struct Engine {
     core: Core<ReplySender>,
     database: Database,
@@ -101,7 +104,13 @@ fn serve_batches(
     batches: &blocking::Receiver<StoreTask>,
     events: &UnboundedSender<Event>,
 ) {
+    let mut reported_room = None;
     loop {
+        if let Ok(room) = database.room().map(|room| room - room % ROOM_STEP)
+            && reported_room.replace(room) != Some(room)
+        {
+            _ = events.send(Event::Input(Input::DiskRoom(room)));
+        }
         // Even an idle store has its log to empty, which gives disk space back.
         let patience = if database.has_chores() { Duration::ZERO } else { LONGEST_SLEEP };
         let task = match batches.recv_timeout(patience) {

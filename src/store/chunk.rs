@@ -205,6 +205,12 @@ pub fn read(
     complete.collect()
 }
 
+/// `None` unless the key is that of a chunk's content.
+pub fn seqs_with_content(queue: QueueId, key: &[u8]) -> Option<Range<Seq>> {
+    let (chunk, part) = Chunk::from_key(queue, key).ok()?;
+    (part != GONE && chunk.key(part) == key).then(|| chunk.seqs())
+}
+
 pub fn get(
     store: &dyn Store,
     queue: QueueId,

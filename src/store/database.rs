@@ -14,7 +14,7 @@ use crate::model::{
 };
 
 /// Raise it with any change that an older stompede would misread, and migrate in [`Database::open`].
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 
 const KEYS_PER_SWEEP: usize = 256;
 
@@ -38,13 +38,9 @@ impl Database {
 
     /// For data that holds ids from the epochs of another store.
     pub fn open_after(epoch: Epoch, mut store: Box<dyn Store>) -> Result<(Self, Recovered)> {
-        match store.get(key::FORMAT)?.map(|value| record::take(&mut &*value)).transpose()? {
-            // Format 1 is format 2 with no runs of jobs.
-            None | Some(1) => {
-                store.commit(Writes::from([(key::FORMAT.into(), Some(record::encode(&FORMAT)))]))?
-            }
-            Some(FORMAT) => {}
-            Some(other) => return Err(Error::NewerFormat(other)),
+        // Format 1 is format 2 with no runs of jobs, and format 3 differs only within the store.
+        if Self::check_format(&*store)? != Some(FORMAT) {
+            store.commit(Writes::from([(key::FORMAT.into(), Some(record::encode(&FORMAT)))]))?;
         }
         let epoch = store.acquire(epoch)?;
         let records = collect(&*store, key::QUEUE_RECORDS, |id, value| {
@@ -68,6 +64,14 @@ impl Database {
         Ok((database, recovered))
     }
 
+    /// `None` for a store that is new.
+    pub fn check_format(store: &dyn Store) -> Result<Option<u32>> {
+        match store.get(key::FORMAT)?.map(|value| record::take(&mut &*value)).transpose()? {
+            Some(format) if format > FORMAT => Err(Error::NewerFormat(format)),
+            known => Ok(known),
+        }
+    }
+
     /// After an error the store is in an unknown state, and must not be used again.
     pub fn execute(&mut self, batch: Batch) -> Result<Vec<Page>> {
         let (mut writes, mut released) = (Writes::new(), Released::default());
@@ -87,6 +91,11 @@ impl Database {
             .into_iter()
             .map(|request| read::answer(&*self.store, &self.jobs, &self.sightings, request, &mut unpacker))
             .collect()
+    }
+
+    /// As [`Store::room`].
+    pub fn room(&self) -> Result<u64> {
+        self.store.room()
     }
 
     /// Whether even an empty batch has work to do.

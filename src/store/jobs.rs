@@ -247,6 +247,11 @@ fn decode_block(block: &Bytes) -> Result<Records> {
     std::iter::from_fn(&mut next).collect()
 }
 
+pub fn in_block(block: &[u8]) -> Result<Vec<Job>> {
+    let records = decode_block(&Bytes::copy_from_slice(block))?;
+    records.into_iter().map(|(key, value)| record::decode_job(key.serial, &value)).collect()
+}
+
 fn lost() -> super::Error {
     damaged("a job that has been counted is missing")
 }

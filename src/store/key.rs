@@ -26,9 +26,11 @@ use super::{Key, Result, damaged};
 use crate::model::{JobId, JobKey, QueueId, RetryKey, Seq, Serial, Timestamp};
 
 pub const FORMAT: &[u8] = b"F";
+pub const JOB_BLOCKS: &[u8] = b"k";
 pub const JOB_COUNT: &[u8] = b"J";
 pub const JOB_RUNS: &[u8] = b"K";
 pub const LOOSE_JOBS: &[u8] = b"j";
+pub const QUEUE_CONTENTS: &[u8] = b"q";
 pub const QUEUE_RECORDS: &[u8] = b"Q";
 pub const SIGHTING_RUNS: &[u8] = b"d";
 pub const SIGHTING_LOG: &[u8] = b"e";
@@ -49,7 +51,7 @@ pub fn queue_record(queue: QueueId) -> Key {
 
 /// All that it holds begins with this.
 pub fn queue(queue: QueueId) -> Key {
-    [b"q", &serial(queue.0)[..]].concat()
+    [QUEUE_CONTENTS, &serial(queue.0)[..]].concat()
 }
 
 pub fn section(queue: QueueId, section: u8) -> Key {
@@ -104,7 +106,7 @@ pub fn job_run(run: Serial) -> Key {
 
 /// Sorts no later than the block that would hold the job, and after the blocks before that.
 pub fn job_block(run: Serial, key: JobKey) -> Key {
-    [b"k", &serial(run)[..], &key.due.0.to_be_bytes(), &serial(key.serial)].concat()
+    [JOB_BLOCKS, &serial(run)[..], &key.due.0.to_be_bytes(), &serial(key.serial)].concat()
 }
 
 pub fn job_index(id: &JobId) -> Key {

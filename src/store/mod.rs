@@ -4,6 +4,7 @@
 //! broker's queues and jobs out in one.
 
 mod backup;
+mod census;
 mod chunk;
 mod database;
 mod jobs;
@@ -19,11 +20,13 @@ mod sled;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::ops::{ControlFlow, Range};
 
 pub use self::backup::Backup;
+pub use self::census::{Finding, take_census};
 pub use self::database::Database;
-pub use self::sled::SledStore;
+pub use self::sled::{Remains, SledStore};
 use crate::model::Epoch;
 
 /// Begins with a letter. Other first bytes are left to each store's own use.
@@ -42,6 +45,11 @@ pub trait Store: Send {
     /// With no writes it costs no sync, and lets the store see to its upkeep.
     fn commit(&mut self, writes: Writes) -> Result<()>;
 
+    /// How many more bytes may be committed. Removals can go on for a while when that is none.
+    fn room(&self) -> Result<u64> {
+        Ok(u64::MAX)
+    }
+
     /// Visits keys and values in order, until the visitor breaks off.
     fn scan(&self, range: Range<Key>, visit: &mut Visitor) -> Result<()>;
 
@@ -57,10 +65,18 @@ pub enum Error {
     InUse,
     #[error("its data has format {0}, which is newer than this stompede knows; upgrade stompede")]
     NewerFormat(u32),
-    #[error("its data is damaged: {0}")]
+    #[error("its data is damaged: {0}. `stompede check` tells what is whole, and salvages that")]
     Damaged(String),
+    #[error("its disk is full; make room on it, and start again")]
+    DiskFull,
     #[error(transparent)]
-    Io(#[from] std::io::Error),
+    Io(io::Error),
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::StorageFull { Self::DiskFull } else { Self::Io(error) }
+    }
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -101,12 +101,7 @@ impl Sightings {
         let runs = self.runs.iter().map(|run| read_all(store, key::under(&key::sighting_block(run.id, ""))));
         for sightings in runs.chain([Ok(self.recent.clone())]) {
             for (name, seen) in sightings? {
-                let (destination, id) =
-                    name.split_once('\0').ok_or_else(|| damaged("a duplicate id has no destination"))?;
-                visit(
-                    DuplicateKey(Destination::parse(destination, None).map_err(damaged)?, id.into()),
-                    seen,
-                )?;
+                visit(parse_name(&name)?, seen)?;
             }
         }
         Ok(())
@@ -168,6 +163,18 @@ impl Sightings {
 
 fn name(DuplicateKey(destination, id): &DuplicateKey) -> Box<str> {
     format!("{destination}\0{id}").into()
+}
+
+fn parse_name(name: &str) -> Result<DuplicateKey> {
+    let (destination, id) =
+        name.split_once('\0').ok_or_else(|| damaged("a duplicate id has no destination"))?;
+    Ok(DuplicateKey(Destination::parse(destination, None).map_err(damaged)?, id.into()))
+}
+
+pub fn in_block(block: &[u8]) -> Result<Vec<(DuplicateKey, Sighting)>> {
+    records(block)
+        .map(|record| record.and_then(|record| Ok((parse_name(record.0)?, sighting(record)))))
+        .collect()
 }
 
 /// The same for every run's filter, so that a lookup hashes its id once.

@@ -2,14 +2,17 @@
 
 use std::io;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::sync::{Arc, RwLock, RwLockReadGuard};
+use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::thread::JoinHandle;
 
 use itertools::Itertools;
+use tracing::debug;
 
 use super::LOG_WEIGHT;
 use super::log::Log;
+use super::sealer::{self, Sealer};
 use super::shrink::Shrinker;
+use super::space::Space;
 use super::tree::Tree;
 use crate::store::{Result, Writes};
 
@@ -27,11 +30,17 @@ pub fn read(tree: &SharedTree) -> RwLockReadGuard<'_, Tree> {
     tree.read().expect("nothing panics with the lock")
 }
 
+pub fn write(tree: &SharedTree) -> RwLockWriteGuard<'_, Tree> {
+    tree.write().expect("nothing panics with the lock")
+}
+
 pub struct Checkpoints {
     tree: SharedTree,
     /// Those of the checkpoint under way.
     writes: Arc<Writes>,
     written: usize,
+    /// The [`weight`] of those.
+    pub weight: usize,
     /// The other log, unless the checkpoint has it.
     spare: Option<Log>,
     reports: Receiver<Result<Report>>,
@@ -54,16 +63,16 @@ impl Drop for JoinOnDrop {
 }
 
 impl Checkpoints {
-    pub fn start(tree: Tree) -> io::Result<Self> {
+    pub fn start(tree: Tree, space: Arc<Space>) -> io::Result<Self> {
         let (tree, (tasks, inbox), (outbox, reports)) = (Arc::new(RwLock::new(tree)), channel(), channel());
         let shared = tree.clone();
         let thread = std::thread::Builder::new().name("checkpoint".into()).spawn(move || {
-            if let Err(error) = serve(&shared, &inbox, &outbox) {
+            if let Err(error) = serve(&shared, &space, &inbox, &outbox) {
                 _ = outbox.send(Err(error));
             }
         })?;
         let _thread = JoinOnDrop(Some(thread));
-        Ok(Self { tree, writes: Arc::default(), written: 0, spare: None, reports, tasks, _thread })
+        Ok(Self { tree, writes: Arc::default(), written: 0, weight: 0, spare: None, reports, tasks, _thread })
     }
 
     /// Where [`Self::writes`] has a key, this may be half written.
@@ -85,7 +94,7 @@ impl Checkpoints {
 
     /// The log comes back as the spare.
     pub fn begin(&mut self, log: Log, writes: Writes) {
-        (self.writes, self.written) = (Arc::new(writes), 0);
+        (self.weight, self.writes, self.written) = (weight(&writes), Arc::new(writes), 0);
         // If the thread has failed, its report says so.
         _ = self.tasks.send((log, self.writes.clone()));
     }
@@ -101,7 +110,7 @@ impl Checkpoints {
             };
             match report? {
                 Report::Written(writes) => self.written += writes,
-                Report::Done(log) => (self.spare, self.writes) = (Some(log), Arc::default()),
+                Report::Done(log) => (self.spare, self.writes, self.weight) = (Some(log), Arc::default(), 0),
             }
         }
         Ok(())
@@ -110,25 +119,29 @@ impl Checkpoints {
 
 fn serve(
     tree: &SharedTree,
+    space: &Arc<Space>,
     tasks: &Receiver<(Log, Arc<Writes>)>,
     reports: &Sender<Result<Report>>,
 ) -> Result<()> {
-    let mut shrinker = Shrinker::new();
+    let mut shrinker = Shrinker::new(space.clone());
     loop {
         match tasks.recv_timeout(shrinker.pause()) {
             Ok((mut log, writes)) => {
+                debug!("checkpoint started");
                 let tree = read(tree);
+                let mut sealer = Sealer::begin(&tree, space, log.tag())?;
                 tree.reserve(writes.iter())?;
                 for slice in &writes.iter().chunks(WRITES_PER_REPORT) {
-                    tree.write(slice)?;
+                    tree.write(slice, |bytes| sealer.count(bytes))?;
                     _ = reports.send(Ok(Report::Written(WRITES_PER_REPORT)));
                 }
-                tree.complete(log.successor())?;
+                sealer.finish()?;
                 log.recycle(LOG_WEIGHT)?;
+                debug!("checkpoint finished");
                 _ = reports.send(Ok(Report::Done(log)));
                 shrinker.repeat(&writes);
             }
-            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Timeout) => sealer::seal_strays(&read(tree), space)?,
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         }
         shrinker.advance(tree)?;

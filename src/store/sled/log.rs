@@ -11,14 +11,18 @@
 //! | Length of the writes | 8 |
 //! | Each write: the key's length, the value's length or [`DELETED`], the key, the value | 4, 8, any, any |
 //! | CRC-32 of all the above | 4 |
+//!
+//! A damaged last record looks like one that a crash has torn. So after each sync the file `synced`
+//! gets the log's tag and length, with their CRC-32. It is never synced itself, and may lag.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use bytes::Buf;
 
+use super::space::Space;
 use crate::store::{Result, Writes, damaged};
 
 pub type Tag = u64;
@@ -27,6 +31,8 @@ const DELETED: u64 = u64::MAX;
 const HEAD_BYTES: usize = 16;
 const WRITE_HEAD_BYTES: usize = 12;
 const CHECKSUM_BYTES: usize = 4;
+const NOTE_BYTES: usize = HEAD_BYTES + CHECKSUM_BYTES;
+const NOTES: &str = "synced";
 
 /// A file grows by this much at a time.
 const STEP: usize = 1 << 20;
@@ -34,6 +40,7 @@ const BUFFER_BYTES: usize = 256 << 10;
 
 pub struct Log {
     file: BufWriter<File>,
+    notes: File,
     tag: Tag,
     end: usize,
     capacity: usize,
@@ -51,41 +58,124 @@ pub fn first_tag(directory: &Path) -> Result<Tag> {
     Ok(getrandom::u64().map_err(io::Error::other)?)
 }
 
-impl Log {
-    /// Also returns what it holds. A last record that is torn was never confirmed, and is dropped.
-    pub fn open(directory: &Path, tag: Tag) -> Result<(Self, Writes)> {
-        let path = path(directory, tag);
-        let mut file = File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
-        // A killed broker may have left a whole record that is not yet synced.
-        file.sync_data()?;
-        let mut content = Vec::new();
-        file.read_to_end(&mut content)?;
+/// What a log's file holds.
+pub struct Content {
+    pub writes: Writes,
+    /// A last record that is torn was never confirmed, and is no fault.
+    pub faults: Vec<String>,
+    /// It is of a later use than was asked for.
+    pub is_ahead: bool,
+    tag: Tag,
+    end: usize,
+    last_record: Vec<u8>,
+}
 
-        let lead = content.as_slice().try_get_u64().map_or(0, |found| found.wrapping_sub(tag));
-        if (1..u32::MAX.into()).contains(&lead) {
-            return Err(damaged(format_args!("sled lacks what came before {}", path.display())));
+impl Content {
+    /// Oldest first. With no `first` tag to go by, it takes whatever the files hold.
+    pub fn read_both(directory: &Path, first: Option<Tag>) -> io::Result<Vec<Self>> {
+        let read = |index: Tag| {
+            let wanted = first.map(|first| first.wrapping_add(index));
+            Self::read(directory, wanted.unwrap_or(index), wanted)
+        };
+        let mut both = vec![read(0)?, read(1)?];
+        if is_later(both[0].tag, both[1].tag) {
+            both.reverse();
         }
-        let (mut rest, mut writes) = (content.as_slice(), Writes::new());
-        while let Some(mut record) = take_record(&mut rest, tag) {
-            while !record.is_empty() {
-                let (key, value) = take_write(&mut record).ok_or_else(|| damaged("a write is cut short"))?;
-                writes.insert(key.into(), value.map(Into::into));
-            }
-        }
-        let end = content.len() - rest.len();
-        // No record is begun until the one before it is synced.
-        if memchr::memmem::rfind(rest, &tag.to_be_bytes()).is_some_and(|start| start > 0) {
-            return Err(damaged(format_args!("{} has a bad record at byte {end}", path.display())));
-        }
-        file.seek(SeekFrom::Start(end as u64))?;
-        let file = BufWriter::with_capacity(BUFFER_BYTES, file);
-        Ok((Self { file, tag, end, capacity: content.len() }, writes))
+        Ok(both)
     }
 
-    pub fn append(&mut self, writes: &Writes) -> io::Result<()> {
+    fn read(directory: &Path, parity: Tag, wanted: Option<Tag>) -> io::Result<Self> {
+        let path = path(directory, parity);
+        let (bytes, notes) = (read_or_nothing(&path)?, read_or_nothing(&directory.join(NOTES))?);
+        let note = notes.get(note_offset(parity)..).and_then(decode_note);
+        let last_use = [
+            note.map(|(tag, _)| tag),
+            bytes.as_slice().try_get_u64().ok().filter(|&tag| take_record(&mut &*bytes, tag).is_some()),
+        ];
+        let mut later =
+            last_use.into_iter().flatten().filter(|&tag| wanted.is_none_or(|wanted| is_later(tag, wanted)));
+        let later = later.next_back();
+        let tag = later.or(wanted).unwrap_or(parity);
+        let is_ahead = wanted.is_some() && later.is_some();
+        let mut content = Self {
+            writes: Writes::new(),
+            faults: Vec::new(),
+            is_ahead,
+            tag,
+            end: 0,
+            last_record: Vec::new(),
+        };
+        content.faults.extend(is_ahead.then(|| format!("sled lacks what came before {}", path.display())));
+        let bad_record = |at| format!("{} has a bad record at byte {at}", path.display());
+        let (mut rest, mut last_length) = (bytes.as_slice(), 0);
+        loop {
+            while let Some(mut record) = take_record(&mut rest, tag) {
+                last_length = HEAD_BYTES + record.len() + CHECKSUM_BYTES;
+                let writes = std::iter::from_fn(|| take_write(&mut record));
+                content.writes.extend(writes.map(|(key, value)| (key.into(), value.map(Into::into))));
+            }
+            content.end = bytes.len() - rest.len();
+            // No record is begun until the one before it is synced.
+            let after = rest.get(1..).unwrap_or_default();
+            let next = memchr::memmem::find(after, &tag.to_be_bytes()).filter(|_| wanted.or(later).is_some());
+            let Some(next) = next else { break };
+            content.faults.push(bad_record(content.end));
+            rest = &after[next..];
+        }
+        if note.is_some_and(|(noted, length)| noted == tag && length > content.end as u64) {
+            content.faults.push(if bytes.is_empty() {
+                format!("{} is missing or empty", path.display())
+            } else {
+                bad_record(content.end)
+            });
+        }
+        content.last_record = bytes[content.end - last_length..content.end].into();
+        Ok(content)
+    }
+}
+
+fn is_later(tag: Tag, other: Tag) -> bool {
+    (1..u32::MAX.into()).contains(&tag.wrapping_sub(other))
+}
+
+fn read_or_nothing(path: &Path) -> io::Result<Vec<u8>> {
+    if path.try_exists()? { std::fs::read(path) } else { Ok(Vec::new()) }
+}
+
+fn note_offset(tag: Tag) -> usize {
+    (tag % 2) as usize * NOTE_BYTES
+}
+
+fn decode_note(note: &[u8]) -> Option<(Tag, u64)> {
+    let (mut fields, mut checksum) = note.split_at_checked(HEAD_BYTES)?;
+    (checksum.try_get_u32().ok()? == crc32fast::hash(fields)).then(|| (fields.get_u64(), fields.get_u64()))
+}
+
+impl Log {
+    /// Also returns what it holds.
+    pub fn open(directory: &Path, tag: Tag) -> Result<(Self, Writes)> {
+        let Content { writes, faults, end, last_record, .. } = Content::read(directory, tag, Some(tag))?;
+        if let Some(fault) = faults.first() {
+            return Err(damaged(fault));
+        }
+        let open = |path| File::options().write(true).create(true).truncate(false).open(path);
+        let (mut file, notes) = (open(path(directory, tag))?, open(directory.join(NOTES))?);
+        // It may not be on the disk, and if its sync failed, Linux will not try again by itself.
+        file.write_all_at(&last_record, (end - last_record.len()) as u64)?;
+        file.sync_data()?;
+        file.seek(SeekFrom::Start(end as u64))?;
+        let capacity = file.metadata()?.len() as usize;
+        Ok((Self { file: BufWriter::with_capacity(BUFFER_BYTES, file), notes, tag, end, capacity }, writes))
+    }
+
+    pub fn append(&mut self, writes: &Writes, space: &Space) -> io::Result<()> {
         let bytes =
             |(key, value): (&Vec<u8>, &Option<Vec<u8>>)| key.len() + value.as_ref().map_or(0, Vec::len);
         let length = writes.len() * WRITE_HEAD_BYTES + writes.iter().map(bytes).sum::<usize>();
+        let end = self.end + HEAD_BYTES + length + CHECKSUM_BYTES;
+        if end > self.capacity {
+            space.claim((end - self.capacity + STEP) as u64)?;
+        }
         let mut checksum = crc32fast::Hasher::new();
         let mut put = |field: &[u8]| {
             checksum.update(field);
@@ -102,18 +192,20 @@ impl Log {
         self.file.write_all(&checksum.finalize().to_be_bytes())?;
         self.file.flush()?;
 
-        self.end += HEAD_BYTES + length + CHECKSUM_BYTES;
+        self.end = end;
         if self.end > self.capacity {
             self.capacity = self.end.next_multiple_of(STEP);
             self.file.get_ref().write_all_at(&vec![0; self.capacity - self.end], self.end as u64)?;
         }
         // After this line, and not before, a receipt may promise what the writes hold.
-        self.file.get_ref().sync_data()
+        self.file.get_ref().sync_data()?;
+        let fields = [self.tag, end as u64].map(u64::to_be_bytes);
+        let note = [fields.as_flattened(), &crc32fast::hash(fields.as_flattened()).to_be_bytes()].concat();
+        self.notes.write_all_at(&note, note_offset(self.tag) as u64)
     }
 
-    /// The tag of the log that follows it.
-    pub fn successor(&self) -> Tag {
-        self.tag.wrapping_add(1)
+    pub fn tag(&self) -> Tag {
+        self.tag
     }
 
     /// Empties it for its next use, once sled has synced all that it holds.
@@ -130,6 +222,10 @@ impl Log {
 
     pub fn len(&self) -> usize {
         self.end
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.capacity
     }
 
     pub fn is_empty(&self) -> bool {

@@ -5,8 +5,17 @@
 //! one sync, and a message that is consumed soon never reaches sled.
 
 mod checkpoint;
+#[cfg(test)]
+mod damage_tests;
 mod log;
+mod recover;
+mod remains;
+mod seal;
+mod sealer;
+mod segments;
 mod shrink;
+mod space;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -15,12 +24,15 @@ use std::cmp::Ordering;
 use std::fs::{File, TryLockError};
 use std::ops::{ControlFlow, Range};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use itertools::{EitherOrBoth, Itertools};
 
 use self::checkpoint::{Checkpoints, weight};
 use self::log::Log;
+pub use self::remains::Remains;
+use self::space::Space;
 pub use self::tree::PART_BYTES;
 use super::{Error, Key, Result, Store, Visitor, Writes, damaged};
 use crate::model::Epoch;
@@ -29,6 +41,11 @@ use crate::model::Epoch;
 const LOG_WEIGHT: usize = 8 << 20;
 /// Or at this age, so that the space of what has been deleted comes back under light traffic too.
 const LOG_AGE: Duration = Duration::from_secs(10);
+/// With less room than this, the logs are kept short, and space is given back as soon as it can be.
+const SCARCE_ROOM: u64 = 16 << 20;
+const SHORT_LOG: (usize, Duration) = (1 << 20, Duration::from_secs(1));
+/// What sled may write as it opens.
+const OPENING_BYTES: u64 = 4 << 20;
 
 const EPOCH_KEY: &[u8] = b"\0epoch";
 
@@ -39,6 +56,7 @@ pub struct SledStore {
     weight: usize,
     started: Instant,
     checkpoints: Checkpoints,
+    space: Arc<Space>,
     /// Last, so that it is released last.
     _lock: File,
 }
@@ -51,18 +69,15 @@ enum Value<'a> {
 
 impl SledStore {
     pub fn open(directory: &Path) -> Result<Self> {
-        let lock = File::create(directory.join("lock"))?;
-        lock.try_lock().map_err(in_use)?;
-        let tree = shrink::open_current(directory)?;
-        let first = match tree.next_log()? {
-            Some(tag) => tag,
-            None => tree.complete(log::first_tag(directory)?)?,
-        };
+        let (lock, space) = (lock(directory)?, Arc::new(Space::open(directory)?));
+        space.claim(OPENING_BYTES)?;
+        let tree = recover::examine(directory)?;
+        let first = tree.seal.next_log;
         let ((older, old_writes), (newer, new_writes)) =
             (Log::open(directory, first)?, Log::open(directory, first.wrapping_add(1))?);
         File::open(directory)?.sync_all()?;
 
-        let mut checkpoints = Checkpoints::start(tree)?;
+        let mut checkpoints = Checkpoints::start(tree.open(directory)?, space.clone())?;
         let (log, recent) = if newer.is_empty() {
             checkpoints.add_spare(newer);
             (older, old_writes)
@@ -71,7 +86,7 @@ impl SledStore {
             (newer, new_writes)
         };
         let weight = weight(&recent).max(log.len());
-        Ok(Self { log, recent, weight, started: Instant::now(), checkpoints, _lock: lock })
+        Ok(Self { log, recent, weight, started: Instant::now(), checkpoints, space, _lock: lock })
     }
 
     /// Makes a store of a sled database that has had no log, as in format 1.
@@ -82,12 +97,13 @@ impl SledStore {
     }
 
     fn make_room(&mut self) -> Result<()> {
+        let (weight, age) = if self.room()? < SCARCE_ROOM { SHORT_LOG } else { (LOG_WEIGHT, LOG_AGE) };
         // A log that fills faster than sled takes the other is slowed evenly, and not stopped at its end.
-        self.checkpoints.wait_for_progress(2.0 * self.weight as f64 / LOG_WEIGHT as f64 - 1.0)?;
-        let is_due = self.weight >= LOG_WEIGHT || self.started.elapsed() >= LOG_AGE && !self.log.is_at_rest();
-        if is_due {
+        self.checkpoints.wait_for_progress(2.0 * self.weight as f64 / weight as f64 - 1.0)?;
+        if self.weight >= weight || self.started.elapsed() >= age && !self.log.is_at_rest() {
             self.replace_log();
         }
+        self.space.reserve_for(self.checkpoints.tree().live_bytes() + self.log.capacity() as u64)?;
         Ok(())
     }
 
@@ -134,6 +150,11 @@ impl SledStore {
     }
 }
 
+fn lock(directory: &Path) -> Result<File> {
+    let lock = File::create(directory.join("lock"))?;
+    lock.try_lock().map_err(in_use).map(|()| lock)
+}
+
 fn in_use(error: TryLockError) -> Error {
     match error {
         TryLockError::WouldBlock => Error::InUse,
@@ -154,11 +175,15 @@ impl Store for SledStore {
     fn commit(&mut self, writes: Writes) -> Result<()> {
         self.make_room()?;
         if !writes.is_empty() {
-            self.log.append(&writes)?;
+            self.log.append(&writes, &self.space)?;
             self.weight += weight(&writes);
             self.recent.extend(writes);
         }
         Ok(())
+    }
+
+    fn room(&self) -> Result<u64> {
+        Ok(self.space.room((self.weight + self.checkpoints.weight) as u64)?)
     }
 
     fn scan(&self, range: Range<Key>, visit: &mut Visitor) -> Result<()> {

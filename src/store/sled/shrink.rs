@@ -1,19 +1,22 @@
-//! Gives disk space back, which sled seldom does: a tree that is mostly empty is copied, a page at
-//! a time, and the copy takes its place.
+//! Gives disk space back, which sled seldom does.
 //!
-//! Trees are in directories `sled.N`. The lowest number is the one that counts, so the step that
-//! makes a copy take over is one rename of the old directory.
+//! A tree that is mostly empty is copied, a page at a time, and the copy takes its place. A disk
+//! that is nearly full has no room for that, so there the segments that sled has done with are
+//! punched out of its file.
 
-use std::fs::{self, File};
-use std::io;
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tracing::warn;
+use tracing::{debug, warn};
 
-use super::checkpoint::{SharedTree, read};
+use super::checkpoint::{SharedTree, read, write};
+use super::recover::{self, RETIRED};
+use super::space::Space;
+use super::survey::Survey;
 use super::tree::Tree;
-use crate::store::{Key, Result, Writes, damaged, key};
+use super::{SCARCE_ROOM, Writes};
+use crate::store::{Error, Key, Result, damaged, key};
 
 /// A tree is copied if it takes this many times what it holds, and [`SLACK`] more.
 const SPARSE: u64 = 4;
@@ -21,29 +24,15 @@ const SLACK: u64 = 8 << 20;
 /// Between one copy and the next.
 const REST: Duration = Duration::from_secs(5);
 const PAGE_BYTES: usize = 1 << 20;
-
-const RETIRED: &str = "old";
-
-/// Deletes what a copy that was cut short has left.
-pub fn open_current(directory: &Path) -> Result<Tree> {
-    let paths = fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    let trees = paths.iter().filter(|path| path.file_stem().is_some_and(|stem| stem == "sled"));
-    let current =
-        directory.join(format!("sled.{}", trees.clone().filter_map(|path| number(path)).min().unwrap_or(0)));
-    let tree = Tree::open(&current)?;
-    let is_leftover =
-        |path: &&PathBuf| number(path).is_some() || path.extension().is_some_and(|it| it == RETIRED);
-    trees.filter(|path| **path != current).filter(is_leftover).try_for_each(fs::remove_dir_all)?;
-    Ok(tree)
-}
-
-fn number(tree: &Path) -> Option<u64> {
-    tree.extension()?.to_str()?.parse().ok()
-}
+/// Finding spent segments takes a pass over the file, so it waits for this share to be unused.
+const WORTH_A_SURVEY: u64 = 64;
 
 pub struct Shrinker {
+    space: Arc<Space>,
     copy: Option<Copy>,
     rested_at: Instant,
+    /// What the last punching left unused.
+    unpunchable: u64,
 }
 
 struct Copy {
@@ -53,8 +42,8 @@ struct Copy {
 }
 
 impl Shrinker {
-    pub fn new() -> Self {
-        Self { copy: None, rested_at: Instant::now() }
+    pub fn new(space: Arc<Space>) -> Self {
+        Self { space, copy: None, rested_at: Instant::now(), unpunchable: 0 }
     }
 
     /// How long [`Self::advance`] can wait.
@@ -65,7 +54,7 @@ impl Shrinker {
     /// Keeps the copy up to date with writes that the tree has had.
     pub fn repeat(&mut self, writes: &Writes) {
         if let Some(Copy { tree, next }) = &self.copy
-            && let Err(error) = tree.write(writes.range::<Key, _>(..next))
+            && let Err(error) = tree.write(writes.range::<Key, _>(..next), |_| Ok(()))
         {
             self.give_up(&error);
         }
@@ -75,25 +64,51 @@ impl Shrinker {
     pub fn advance(&mut self, shared: &SharedTree) -> Result<()> {
         let outcome = self.copy_page(&read(shared));
         match outcome {
-            Ok(None) => Ok(()),
-            Ok(Some(copy)) => take_over(copy, shared),
-            Err(error) => {
-                self.give_up(&error);
-                Ok(())
-            }
+            Ok(None) => {}
+            Ok(Some(copy)) => return take_over(copy, shared),
+            Err(error) => self.give_up(&error),
         }
+        if let Err(error) = self.punch(shared) {
+            warn!(%error, "cannot give disk space back now");
+        }
+        Ok(())
+    }
+
+    /// The tree must be sealed.
+    fn punch(&mut self, shared: &SharedTree) -> Result<()> {
+        let unused = |tree: &Tree| tree.disk_bytes().map(|bytes| bytes.saturating_sub(tree.live_bytes()));
+        let tree = read(shared);
+        self.unpunchable = self.unpunchable.min(unused(&tree)?);
+        let is_worthwhile = unused(&tree)? > self.unpunchable + tree.disk_bytes()? / WORTH_A_SURVEY;
+        if !is_worthwhile || self.copy.is_some() || self.space.room(0)? >= SCARCE_ROOM {
+            return Ok(());
+        }
+        self.unpunchable = unused(&tree)?;
+        let survey = Survey::of(&tree.file)?;
+        survey
+            .confirmed_seal()
+            .ok_or_else(|| damaged(recover::complaint(&tree.directory.join("db"), &survey)))?;
+        drop(tree);
+        // Even a read can make sled write, and so take a spent segment into use.
+        let tree = write(shared);
+        survey.spent.into_iter().try_for_each(|segment| tree.punch(segment))?;
+        self.unpunchable = unused(&tree)?;
+        Ok(())
     }
 
     /// Returns the copy once it is whole and synced.
     fn copy_page(&mut self, tree: &Tree) -> Result<Option<Tree>> {
+        let copied = self.copy.as_ref().map_or(0, |copy| copy.tree.live_bytes());
+        let fits = self.space.free()? > 2 * tree.live_bytes().saturating_sub(copied) + SLACK;
+        let is_sparse = tree.disk_bytes()? >= SPARSE * tree.live_bytes() + SLACK;
         let copy = match &mut self.copy {
-            Some(copy) => copy,
-            None if Instant::now() < self.rested_at
-                || tree.disk_bytes()? < SPARSE * tree.live_bytes() + SLACK =>
-            {
-                return Ok(None);
+            Some(copy) if fits => copy,
+            Some(_) => return Err(Error::DiskFull),
+            None if fits && is_sparse && self.rested_at <= Instant::now() => {
+                debug!("shrinking started");
+                self.copy.insert(Copy { tree: recover::successor(&tree.directory)?, next: Key::new() })
             }
-            None => self.copy.insert(Copy::of(tree)?),
+            None => return Ok(None),
         };
         let (mut page, mut bytes) = (Writes::new(), 0);
         for stored in tree.range_from(&copy.next) {
@@ -107,38 +122,33 @@ impl Shrinker {
             }
         }
         copy.tree.reserve(page.iter())?;
-        copy.tree.write(page.iter())?;
+        copy.tree.write(page.iter(), |_| Ok(()))?;
         if bytes >= PAGE_BYTES {
             return Ok(None);
         }
-        copy.tree.complete(tree.next_log()?.ok_or_else(|| damaged("sled has lost its place in the log"))?)?;
+        copy.tree.finish(tree.next_log()?.ok_or_else(|| damaged("sled has lost its place in the log"))?)?;
         self.rested_at = Instant::now() + REST;
         Ok(self.copy.take().map(|copy| copy.tree))
     }
 
-    fn give_up(&mut self, error: &crate::store::Error) {
+    fn give_up(&mut self, error: &Error) {
         warn!(%error, "cannot give disk space back now");
         self.rested_at = Instant::now() + 12 * REST;
         _ = self.copy.take().map(|copy| copy.tree.destroy());
     }
 }
 
-impl Copy {
-    fn of(tree: &Tree) -> Result<Self> {
-        let directory =
-            tree.directory.with_extension(number(&tree.directory).map_or(0, |old| old + 1).to_string());
-        if directory.try_exists()? {
-            fs::remove_dir_all(&directory)?;
-        }
-        Ok(Self { tree: Tree::open(&directory)?, next: Key::new() })
-    }
-}
-
+/// It opens no file that it cannot do without, since clients may have taken every descriptor.
 fn take_over(copy: Tree, shared: &SharedTree) -> Result<()> {
-    let mut old = std::mem::replace(&mut *shared.write().expect("nothing panics with the lock"), copy);
+    let mut old = std::mem::replace(&mut *write(shared), copy);
     let retired = old.directory.with_extension(RETIRED);
+    _ = fs::remove_dir_all(&retired);
     fs::rename(&old.directory, &retired)?;
-    File::open(retired.join(".."))?.sync_all()?;
+    old.parent.sync_all()?;
     old.directory = retired;
-    old.destroy()
+    if let Err(error) = old.destroy() {
+        warn!(%error, "cannot remove the store's old files");
+    }
+    debug!("shrinking finished");
+    Ok(())
 }

@@ -8,13 +8,13 @@ use super::shrink::Shrinker;
 use super::*;
 use crate::data_dir::bytes_under;
 
-type Model = BTreeMap<Key, Vec<u8>>;
+pub type Model = BTreeMap<Key, Vec<u8>>;
 
-fn put(key: &str, value: Vec<u8>) -> (Key, Option<Vec<u8>>) {
+pub fn put(key: &str, value: Vec<u8>) -> (Key, Option<Vec<u8>>) {
     (key.into(), Some(value))
 }
 
-fn everything(store: &SledStore) -> Model {
+pub fn everything(store: &SledStore) -> Model {
     let mut found = Model::new();
     let mut visit = |key: &[u8], value: &[u8]| {
         found.insert(key.into(), value.into());
@@ -24,10 +24,18 @@ fn everything(store: &SledStore) -> Model {
     found
 }
 
-fn move_all_to_sled(store: &mut SledStore) {
+pub fn move_all_to_sled(store: &mut SledStore) {
     store.checkpoints.wait_for_progress(1.0).unwrap();
     store.replace_log();
     store.checkpoints.wait_for_progress(1.0).unwrap();
+}
+
+fn space(directory: &Path) -> Arc<Space> {
+    Arc::new(Space::open(directory).unwrap())
+}
+
+fn open_tree(directory: &Path) -> tree::Tree {
+    recover::examine(directory).unwrap().open(directory).unwrap()
 }
 
 /// The one that has been written to.
@@ -93,7 +101,7 @@ proptest! {
 fn three_records(directory: &Path) -> Vec<Vec<u8>> {
     let (mut log, _) = Log::open(directory, 6).unwrap();
     let append = |name| {
-        log.append(&[put(name, vec![1; 9]), (b"gone".into(), None)].into()).unwrap();
+        log.append(&[put(name, vec![1; 9]), (b"gone".into(), None)].into(), &space(directory)).unwrap();
         fs::read(directory.join("log.0")).unwrap()[..log.len()].to_vec()
     };
     ["a", "b", "c"].map(append).into()
@@ -101,6 +109,7 @@ fn three_records(directory: &Path) -> Vec<Vec<u8>> {
 
 fn keys_in_log(directory: &Path, content: &[u8]) -> Result<String> {
     fs::write(directory.join("log.0"), content).unwrap();
+    fs::write(directory.join("synced"), "").unwrap();
     let (_, writes) = Log::open(directory, 6)?;
     Ok(writes.into_keys().map(|key| String::from_utf8(key).unwrap()).join(" "))
 }
@@ -133,8 +142,12 @@ fn damage_before_the_last_record_is_named_and_not_skipped() {
 fn writing_goes_on_over_a_torn_record() {
     let directory = tempfile::tempdir().unwrap();
     let three = three_records(directory.path()).pop().unwrap();
-    fs::write(directory.path().join("log.0"), &three[..three.len() - 1]).unwrap();
-    Log::open(directory.path(), 6).unwrap().0.append(&[put("d", vec![])].into()).unwrap();
+    keys_in_log(directory.path(), &three[..three.len() - 1]).unwrap();
+    Log::open(directory.path(), 6)
+        .unwrap()
+        .0
+        .append(&[put("d", vec![])].into(), &space(directory.path()))
+        .unwrap();
     let content = fs::read(directory.path().join("log.0")).unwrap();
     assert_eq!(keys_in_log(directory.path(), &content).unwrap(), "a b d gone");
 }
@@ -148,7 +161,7 @@ fn the_records_of_an_earlier_use_do_not_come_back() {
     assert_eq!(Log::open(directory.path(), 8).unwrap().1, Writes::new());
     // Of the same length, so that an old record begins where it ends.
     let writes = Writes::from([put("x", vec![1; 9]), (b"gone".into(), None)]);
-    log.append(&writes).unwrap();
+    log.append(&writes, &space(directory.path())).unwrap();
     assert_eq!(Log::open(directory.path(), 8).unwrap().1, writes);
     assert!(matches!(Log::open(directory.path(), 6), Err(Error::Damaged(_))), "sled is behind the log");
 }
@@ -164,10 +177,17 @@ fn a_checkpoint_that_is_cut_short_anywhere_is_made_again() {
         move_all_to_sled(&mut store);
         store.commit(new.clone()).unwrap();
         store.checkpoints.tree().reserve(new.iter()).unwrap();
-        store.checkpoints.tree().write(new.iter().take(written)).unwrap();
-        let next = store.log.successor();
+        store.checkpoints.tree().write(new.iter().take(written), |_| Ok(())).unwrap();
+        if written % 2 == 1 {
+            store.checkpoints.tree().seal(store.log.tag()).unwrap();
+        }
+        let next = store.log.tag().wrapping_add(1);
         drop(store);
-        Log::open(directory.path(), next).unwrap().0.append(&[put("d", vec![5])].into()).unwrap();
+        Log::open(directory.path(), next)
+            .unwrap()
+            .0
+            .append(&[put("d", vec![5])].into(), &space(directory.path()))
+            .unwrap();
 
         let expected = Model::from([
             (b"a".into(), vec![3]),
@@ -207,15 +227,15 @@ fn a_log_without_its_sled_is_not_taken_for_a_new_store() {
 #[test]
 fn a_sparse_tree_gives_way_to_a_copy_that_has_the_writes_made_meanwhile() {
     let directory = tempfile::tempdir().unwrap();
-    let shared = std::sync::Arc::new(std::sync::RwLock::new(shrink::open_current(directory.path()).unwrap()));
-    let write = |writes: &Writes| checkpoint::read(&shared).write(writes.iter()).unwrap();
+    let shared = std::sync::Arc::new(std::sync::RwLock::new(open_tree(directory.path())));
+    let write = |writes: &Writes| checkpoint::read(&shared).write(writes.iter(), |_| Ok(())).unwrap();
     let key = |number: usize| format!("k{number:04}");
     write(&(0..1500).map(|number| put(&key(number), vec![1; 20_000])).collect());
     write(&(0..1500).filter(|number| number % 10 > 0).map(|number| (key(number).into(), None)).collect());
-    checkpoint::read(&shared).complete(7).unwrap();
+    checkpoint::read(&shared).seal(7).unwrap();
     let before = bytes_under(directory.path());
 
-    let (mut shrinker, mut rounds) = (Shrinker::new(), 0);
+    let (mut shrinker, mut rounds) = (Shrinker::new(space(directory.path())), 0);
     shrinker.advance(&shared).unwrap();
     while shrinker.pause().is_zero() {
         rounds += 1;
@@ -229,7 +249,7 @@ fn a_sparse_tree_gives_way_to_a_copy_that_has_the_writes_made_meanwhile() {
     assert!(rounds >= 2 && bytes_under(directory.path()) < before / 4);
     drop(shared);
 
-    let tree = shrink::open_current(directory.path()).unwrap();
+    let tree = open_tree(directory.path());
     assert_eq!((tree.next_log().unwrap(), tree.range_from(&Key::new()).count()), (Some(7), 150 + rounds));
     let values = [0, 1, 10, 1490, 2001].map(|number| tree.get(key(number).as_bytes()).unwrap());
     assert!(values == [Some(vec![1; 20_000]), Some(vec![2]), None, Some(vec![1; 20_000]), Some(vec![3])]);
@@ -239,9 +259,9 @@ fn a_sparse_tree_gives_way_to_a_copy_that_has_the_writes_made_meanwhile() {
 fn a_copy_counts_only_once_the_old_tree_has_been_renamed() {
     let directory = tempfile::tempdir().unwrap();
     for (name, next) in [("sled.old", 8), ("sled.9", 9), ("sled.10", 10)] {
-        tree::Tree::open(&directory.path().join(name)).unwrap().complete(next).unwrap();
+        tree::Tree::open(&directory.path().join(name), None).unwrap().finish(next).unwrap();
     }
-    assert_eq!(shrink::open_current(directory.path()).unwrap().next_log().unwrap(), Some(9));
+    assert_eq!(open_tree(directory.path()).next_log().unwrap(), Some(9));
     assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
 }
 

@@ -4,53 +4,60 @@
 //! sync, so `fdatasync` follows it. And it never syncs the files under `blobs/`, where it puts any
 //! page larger than a quarter of a segment, so large values are stored in parts.
 //!
-//! Writes are not atomic here. Until they are complete the log hides them, and repeats them after a crash.
+//! Writes are not atomic here. Until they are complete the log hides them, and repeats them after a
+//! crash, which takes the tree back to its last seal.
 
 use std::borrow::Cow;
 use std::fs::File;
+use std::io;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard};
 
 use super::log::Tag;
+use super::seal::{self, Sample, Seal, Summary};
+use super::segments::{SEGMENT_BYTES, Segment};
 use crate::store::{Error, Key, Result, damaged};
 
 /// A page splits at 17 values, and takes 31 parts of this size to become a blob.
 pub const PART_BYTES: usize = 8000;
-/// Fixed once a store exists.
-const SEGMENT_BYTES: usize = 1 << 20;
 /// sled counts its cache in bytes on disk, and takes many times that. The queues do the caching.
 const CACHE_BYTES: u64 = 1 << 20;
 
 /// sled evicts pages only after 64 accesses to one of its 256 shards, so a scan that visits each
 /// page once would keep a gigabyte. An access for this many bytes bounds that at 32 MiB.
 const BYTES_PER_ACCESS: usize = 2048;
-/// About what sled adds to a key and its value.
-const ENTRY_OVERHEAD: usize = 24;
 
 // These sort after every key of the store.
 const OWN_KEYS: &[u8] = b"\xfe";
-const NEXT_LOG_KEY: &[u8] = b"\xfelog";
-const LIVE_BYTES_KEY: &[u8] = b"\xfebytes";
+pub const NEXT_LOG_KEY: &[u8] = b"\xfelog";
 const PART_PREFIX: u8 = 0xff;
 
-/// A value's first part follows the number of its further parts.
-const NO_MORE_PARTS: &[u8] = &[0; 4];
+/// Stands for a part that is yet to be written. As a first part, it is an empty value.
+pub const PLACEHOLDER: &[u8] = &[0; 4];
+
+/// A file that tells a tree which has lost its seal from one that has never had any.
+const SEALED: &str = "sealed";
 
 /// `None` deletes.
 pub type Write<'a> = (&'a Key, &'a Option<Vec<u8>>);
 
 pub struct Tree {
     pub directory: PathBuf,
+    pub parent: File,
+    pub file: File,
     db: sled::Db,
-    file: File,
-    /// An estimate: a crash loses the last changes to it.
-    live_bytes: AtomicU64,
+    summary: Mutex<Summary>,
+}
+
+pub fn is_sealed(directory: &Path) -> io::Result<bool> {
+    directory.join(SEALED).try_exists()
 }
 
 impl Tree {
-    pub fn open(directory: &Path) -> Result<Self> {
+    /// The file has to end with `seal`, if it has one.
+    pub fn open(directory: &Path, seal: Option<Seal>) -> Result<Self> {
         // The last owner has given up the store's lock, but sled's threads let go of theirs later.
         if let Ok(file) = File::open(directory.join("db")) {
             file.lock()?;
@@ -59,34 +66,70 @@ impl Tree {
             .path(directory)
             .segment_size(SEGMENT_BYTES)
             .cache_capacity(CACHE_BYTES)
+            // Its background thread would move pages, and reuse the segments that the seal rests on.
+            .flush_every_ms(None)
             .open()?;
-        let file = File::options().write(true).open(directory.join("db"))?;
-        // A killed broker may have left writes that are not yet synced. And a synced file is of no
-        // use without its name, nor without sled's settings.
-        file.sync_data()?;
-        for path in [directory.join("conf"), directory.into(), directory.join("..")] {
-            File::open(path)?.sync_all()?;
-        }
-        let live_bytes = number(&db, LIVE_BYTES_KEY)?.unwrap_or(0).into();
-        Ok(Self { directory: directory.into(), db, file, live_bytes })
+        let file = File::options().read(true).write(true).open(directory.join("db"))?;
+        let parent = File::open(directory.join(".."))?;
+        let tree = Self { directory: directory.into(), parent, file, db, summary: Mutex::default() };
+        let found = tree.db.remove(seal::KEY)?.and_then(|value| Seal::decode(seal::KEY, &value));
+        *tree.summary() = match seal {
+            Some(seal) if found == Some(seal) => seal.summary,
+            Some(_) => return Err(damaged("sled has not recovered all that its file holds")),
+            None => tree.summarise()?,
+        };
+        Ok(tree)
+    }
+
+    fn summary(&self) -> MutexGuard<'_, Summary> {
+        self.summary.lock().expect("nothing panics with the lock")
+    }
+
+    fn summarise(&self) -> Result<Summary> {
+        self.db.iter().try_fold(Summary::default(), |sum, entry| {
+            let (key, value) = entry?;
+            self.count_as_read(&key, value.len())?;
+            Ok(sum.plus(Summary::of(&key, Sample::of(&value))))
+        })
     }
 
     /// The first log whose writes it may lack.
     pub fn next_log(&self) -> Result<Option<Tag>> {
-        number(&self.db, NEXT_LOG_KEY)
+        let bytes = self.db.get(NEXT_LOG_KEY)?.map(|value| value[..].try_into());
+        Ok(bytes.transpose().map_err(|_| damaged("a number is cut short"))?.map(Tag::from_be_bytes))
     }
 
-    /// Syncs, with a note that it has the writes of each log before `next`.
-    pub fn complete(&self, next: Tag) -> Result<Tag> {
-        // sled recovers its writes in order, so the note cannot outlive what came before it.
-        self.db.insert(NEXT_LOG_KEY, &next.to_be_bytes())?;
+    /// Makes this the state that a crash returns to. It has the writes of each log before `next_log`.
+    pub fn seal(&self, next_log: Tag) -> Result<()> {
+        self.db.insert(NEXT_LOG_KEY, &next_log.to_be_bytes())?;
+        self.sync()?;
+        let seal = Seal { next_log, summary: *self.summary() };
+        self.db.insert(seal::KEY, seal.encode())?;
+        self.db.remove(seal::KEY)?;
+        self.sync()
+    }
+
+    pub fn has_flushed_anything(&self) -> Result<bool> {
+        Ok(self.db.flush()? > 0)
+    }
+
+    /// The first seal of a tree.
+    pub fn finish(&self, next_log: Tag) -> Result<()> {
+        self.seal(next_log)?;
+        // A synced file is of no use without its name.
+        File::open(&self.directory)?.sync_all()?;
+        File::create(self.directory.join(SEALED))?.sync_all()?;
+        File::open(&self.directory)?.sync_all()?;
+        Ok(self.parent.sync_all()?)
+    }
+
+    fn sync(&self) -> Result<()> {
         self.db.flush()?;
-        self.file.sync_data()?;
-        Ok(next)
+        Ok(self.file.sync_data()?)
     }
 
     pub fn live_bytes(&self) -> u64 {
-        self.live_bytes.load(Relaxed)
+        self.summary().bytes
     }
 
     pub fn disk_bytes(&self) -> Result<u64> {
@@ -99,42 +142,64 @@ impl Tree {
         for (key, value) in writes {
             let Some(value) = value.as_ref().filter(|value| value.len() > PART_BYTES / 8) else { continue };
             for key in (1..parts(value)).map(|index| part_key(key, index)).chain([key.clone()]) {
-                if self.db.compare_and_swap(&key, None::<&[u8]>, Some(NO_MORE_PARTS))?.is_ok() {
-                    self.live_bytes.fetch_add(footprint(&key, Some(NO_MORE_PARTS)), Relaxed);
+                if self.db.compare_and_swap(&key, None::<&[u8]>, Some(PLACEHOLDER))?.is_ok() {
+                    self.account(&key, None, Some(PLACEHOLDER));
                 }
             }
         }
         Ok(())
     }
 
-    pub fn write<'a>(&self, writes: impl Iterator<Item = Write<'a>>) -> Result<()> {
+    /// Tells `progress` of the bytes that come and go, at points where the tree may be sealed.
+    pub fn write<'a>(
+        &self,
+        writes: impl Iterator<Item = Write<'a>>,
+        mut progress: impl FnMut(usize) -> Result<()>,
+    ) -> Result<()> {
         for (key, value) in writes {
-            let (count, mut parts) =
-                value.as_ref().map_or((0, [].chunks(1)), |it| (parts(it), it.chunks(PART_BYTES)));
-            let head = count
-                .checked_sub(1)
-                .map(|more| [&more.to_be_bytes(), parts.next().unwrap_or_default()].concat());
-            let old = self.set(key, head.as_deref())?;
+            let old = self.db.get(key)?;
             let old_count = old.as_deref().map(split_head).transpose()?.map_or(0, |(_, more)| more + 1);
-            for index in 1..count.max(old_count) {
-                self.set(&part_key(key, index), parts.next())?;
+            let count = value.as_deref().map_or(0, parts);
+            let value = value.as_deref().unwrap_or_default();
+            // While the first part still counts them, so that a crash leaves none behind.
+            for index in count.max(1)..old_count {
+                progress(self.set(&part_key(key, index), None)?)?;
+            }
+            let (first, rest) = value.split_at(value.len().min(PART_BYTES));
+            let head = count.checked_sub(1).map(|more| [&more.to_be_bytes(), first].concat());
+            if head.is_some() || old.is_some() {
+                progress(self.set(key, head.as_deref())?)?;
+            }
+            for (part, index) in rest.chunks(PART_BYTES).zip(1..) {
+                progress(self.set(&part_key(key, index), Some(part))?)?;
             }
         }
-        self.db.insert(LIVE_BYTES_KEY, &self.live_bytes().to_be_bytes())?;
         Ok(())
     }
 
-    /// Returns the old value.
-    fn set(&self, key: &[u8], value: Option<&[u8]>) -> Result<Option<sled::IVec>> {
+    /// Adds an entry as sled had it in another tree.
+    pub fn restore(&self, key: &[u8], value: &[u8]) -> Result<()> {
+        if key.starts_with(OWN_KEYS) { Ok(()) } else { self.set(key, Some(value)).map(drop) }
+    }
+
+    /// Returns the size of the larger value, old or new.
+    fn set(&self, key: &[u8], value: Option<&[u8]>) -> Result<usize> {
         let old = match value {
             Some(value) => self.db.insert(key, value)?,
             None => self.db.remove(key)?,
         };
-        let (gone, added) = (footprint(key, old.as_deref()), footprint(key, value));
-        self.live_bytes.store((self.live_bytes() + added).saturating_sub(gone), Relaxed);
-        // The write itself counts as two accesses.
-        self.count_as_read(key, (gone.max(added) as usize).saturating_sub(2 * BYTES_PER_ACCESS))?;
-        Ok(old)
+        self.account(key, old.as_deref(), value);
+        let bytes = key.len() + old.map_or(0, |old| old.len()).max(value.map_or(0, <[u8]>::len));
+        // Writing counts as three accesses. One more has sled split or merge the page now, not later.
+        self.count_as_read(key, bytes.saturating_sub(3 * BYTES_PER_ACCESS).max(1))?;
+        Ok(bytes)
+    }
+
+    fn account(&self, key: &[u8], old: Option<&[u8]>, new: Option<&[u8]>) {
+        let of =
+            |value: Option<&[u8]>| value.map(|value| Summary::of(key, Sample::of(value))).unwrap_or_default();
+        let mut summary = self.summary();
+        *summary = summary.plus(of(new)).minus(of(old));
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
@@ -152,15 +217,10 @@ impl Tree {
 
     pub fn whole<'a>(&self, key: &[u8], head: &'a [u8]) -> Result<Cow<'a, [u8]>> {
         self.count_as_read(key, head.len())?;
-        let (first, more) = split_head(head)?;
-        let mut value = Cow::from(first);
-        for index in 1..=more {
-            let key = part_key(key, index);
-            let part = self.db.get(&key)?.ok_or_else(|| damaged("a large value lacks a part"))?;
-            self.count_as_read(&key, part.len())?;
-            value.to_mut().extend_from_slice(&part);
-        }
-        Ok(value)
+        join(key, head, |key| {
+            let part = self.db.get(key)?;
+            self.count_as_read(key, part.as_ref().map_or(0, |part| part.len())).map(|()| part)
+        })
     }
 
     pub fn count_as_read(&self, key: &[u8], bytes: usize) -> Result<()> {
@@ -170,14 +230,43 @@ impl Tree {
         Ok(())
     }
 
+    /// Frees the space of a segment, unless sled has taken it into use again.
+    pub fn punch(&self, segment: Segment) -> Result<()> {
+        self.db.flush()?;
+        #[cfg(target_os = "linux")]
+        if Segment::at(&self.file, segment.start)? == Some(segment) {
+            use rustix::fs::{FallocateFlags, fallocate};
+
+            let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            fallocate(&self.file, flags, segment.start, SEGMENT_BYTES as u64).map_err(io::Error::from)?;
+        }
+        Ok(())
+    }
+
     /// Deletes it.
     pub fn destroy(self) -> Result<()> {
-        let Self { directory, db, file, .. } = self;
-        drop(db);
-        std::fs::remove_dir_all(directory)?;
+        let Self { directory, db, file, parent, .. } = self;
+        drop((db, parent));
         // sled may keep its file open for a while, and so its space taken.
-        Ok(file.set_len(0)?)
+        file.set_len(0)?;
+        drop(file);
+        Ok(std::fs::remove_dir_all(directory)?)
     }
+}
+
+/// A value, from its first part and a way to get the others.
+pub fn join<'a, P: AsRef<[u8]>>(
+    key: &[u8],
+    head: &'a [u8],
+    get: impl Fn(&[u8]) -> Result<Option<P>>,
+) -> Result<Cow<'a, [u8]>> {
+    let (first, more) = split_head(head)?;
+    let mut value = Cow::from(first);
+    for index in 1..=more {
+        let part = get(&part_key(key, index))?.ok_or_else(|| damaged("a large value lacks a part"))?;
+        value.to_mut().extend_from_slice(part.as_ref());
+    }
+    Ok(value)
 }
 
 fn parts(value: &[u8]) -> u32 {
@@ -195,19 +284,13 @@ fn split_head(head: &[u8]) -> Result<(&[u8], u32)> {
     Ok((first, u32::from_be_bytes(*more)))
 }
 
-fn footprint(key: &[u8], value: Option<&[u8]>) -> u64 {
-    value.map_or(0, |value| (ENTRY_OVERHEAD + key.len() + value.len()) as u64)
-}
-
-fn number(db: &sled::Db, key: &[u8]) -> Result<Option<u64>> {
-    let bytes = db.get(key)?.map(|value| value[..].try_into().map_err(|_| damaged("a number is cut short")));
-    Ok(bytes.transpose()?.map(u64::from_be_bytes))
-}
-
 impl From<sled::Error> for Error {
     fn from(error: sled::Error) -> Self {
         match error {
-            sled::Error::Io(error) => Self::Io(error),
+            sled::Error::Io(error) => error.into(),
+            sled::Error::Corruption { at: Some(place), .. } => {
+                damaged(format_args!("sled's file has a bad record at {place}"))
+            }
             other => damaged(other),
         }
     }

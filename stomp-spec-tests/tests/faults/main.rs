@@ -1,3 +1,4 @@
 //! What stompede promises when things go wrong around it.
 
+mod damage;
 mod syncs;

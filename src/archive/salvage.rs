@@ -1,0 +1,27 @@
+//! Writes what is whole of a damaged store, as an export.
+
+use std::io::Write;
+
+use super::Error;
+use super::export::write;
+use super::lines::{Line, VERSION};
+use crate::model::Epoch;
+use crate::store::{Finding, Store, take_census};
+
+/// No id in the store may have a later `epoch`.
+pub fn salvage(store: &dyn Store, epoch: Epoch, mut out: impl Write) -> Result<(), Error> {
+    write(&mut out, &Line::Stompede { export: VERSION, epoch })?;
+    take_census(store, |finding| {
+        let line = match finding {
+            Finding::Queue(role) => Line::of_role(&role),
+            Finding::Message { message, redelivered } => Some(Line::of_message(&message, redelivered)),
+            Finding::Retry(retry) => Some(Line::of_retry(&retry)),
+            Finding::Job(job) => Some(Line::Job((&job).into())),
+            Finding::Sighting(key, seen) => Some(Line::of_sighting(&key, &seen)),
+            Finding::Discrepancy(_) => None,
+        };
+        line.map_or(Ok(()), |line| write(&mut out, &line))
+    })?;
+    write(&mut out, &Line::End {})?;
+    Ok(out.flush()?)
+}

@@ -1,0 +1,89 @@
+//! `stompede check`: finds damage in a data directory, and salvages what is whole.
+
+use std::fs::File;
+use std::io::BufWriter;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use super::output::{self, printable, say};
+use crate::archive;
+use crate::config::DEFAULT_DATA_DIR;
+use crate::data_dir::DataDir;
+use crate::model::Epoch;
+use crate::store::{self, Finding, Remains, take_census};
+
+#[derive(clap::Args)]
+pub struct Check {
+    /// The directory of a broker that is stopped. Its data is only read
+    #[arg(long, env = "STOMPEDE_DATA_DIR", value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
+    data_dir: PathBuf,
+    /// Write all that is whole to a new file, for `stompede import`
+    #[arg(long, value_name = "FILE")]
+    salvage: Option<PathBuf>,
+}
+
+/// Of what is whole.
+#[derive(Default)]
+struct Tally {
+    queues: u64,
+    messages: u64,
+    jobs: u64,
+    duplicate_ids: u64,
+    last_epoch: Epoch,
+    discrepancies: Vec<String>,
+}
+
+impl Check {
+    pub fn run(self) -> Result<()> {
+        let directory = self.data_dir.display();
+        let remains =
+            DataDir(self.data_dir.clone()).remains().with_context(|| format!("cannot check {directory}"))?;
+        let mut tally = Tally { last_epoch: remains.epoch(), ..Tally::default() };
+        take_census(&remains, |finding| {
+            tally.add(finding);
+            Ok::<_, store::Error>(())
+        })?;
+
+        let Tally { queues, messages, jobs, duplicate_ids, last_epoch, discrepancies } = tally;
+        let damage = [remains.faults.clone(), discrepancies].concat();
+        damage.iter().try_for_each(|fault| say(format!("Damaged: {}.", printable(fault))))?;
+        if let Some(blemish) = &remains.blemish {
+            say(format!("Harmless: {}. The next start mends that.", printable(blemish)))?;
+        }
+        say(format!(
+            "Whole: queues and subscriptions {queues}, messages {messages}, jobs {jobs}, duplicate ids {duplicate_ids}."
+        ))?;
+        match &self.salvage {
+            Some(path) => {
+                salvage(&remains, last_epoch, path)
+                    .with_context(|| format!("cannot salvage to {}", path.display()))?;
+                say(format!("Salvaged. Now run: stompede import --data-dir NEW_DIR < {}", path.display()))
+            }
+            None if damage.is_empty() => say("Nothing is damaged."),
+            None => bail!("{directory} is damaged; add --salvage FILE to keep what is whole"),
+        }
+    }
+}
+
+fn salvage(remains: &Remains, epoch: Epoch, path: &Path) -> Result<()> {
+    let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+    archive::salvage(remains, epoch, BufWriter::new(output::bytes_so_far("Salvaging").wrap_write(&file)))?;
+    Ok(file.sync_all()?)
+}
+
+impl Tally {
+    fn add(&mut self, finding: Finding) {
+        let (count, epoch) = match finding {
+            Finding::Queue(_) => (&mut self.queues, 0),
+            Finding::Message { message, .. } => (&mut self.messages, message.id.0.epoch),
+            Finding::Retry(retry) => (&mut self.messages, retry.message.id.0.epoch),
+            Finding::Job(job) => (&mut self.jobs, job.serial.epoch),
+            Finding::Sighting(..) => (&mut self.duplicate_ids, 0),
+            Finding::Discrepancy(text) => return self.discrepancies.push(text),
+        };
+        *count += 1;
+        self.last_epoch = self.last_epoch.max(epoch);
+    }
+}

@@ -1,0 +1,235 @@
+//! Goes through a store that may be damaged, takes each record that is whole, and compares what it
+//! finds with the stored counts.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+
+use super::key::{self, Fields};
+use super::pack::Unpacker;
+use super::{Error, Key, Store, chunk, jobs, record, sighting};
+use crate::model::{
+    Destination, DuplicateKey, Job, Keeper, Message, QueueId, QueueRecord, Retry, Role, Seq, Sighting,
+    lane_of,
+};
+
+pub enum Finding {
+    /// The messages and retries up to the next one are in it.
+    Queue(Role),
+    Message {
+        message: Arc<Message>,
+        redelivered: bool,
+    },
+    Retry(Retry),
+    Job(Job),
+    Sighting(DuplicateKey, Sighting),
+    /// A sentence about something that is not as it was stored.
+    Discrepancy(String),
+}
+
+struct Census<'a, V> {
+    store: &'a dyn Store,
+    visit: V,
+    /// In the queue at hand. An import takes each name once.
+    last_values: HashSet<Arc<str>>,
+}
+
+pub fn take_census<E: From<Error>>(
+    store: &dyn Store,
+    visit: impl FnMut(Finding) -> Result<(), E>,
+) -> Result<(), E> {
+    let mut census = Census { store, visit, last_values: HashSet::new() };
+    census.queues()?;
+    census.jobs()?;
+    census.sightings()
+}
+
+/// Damage is no reason to stop, as a failure to read is.
+fn unless_damaged<T>(result: super::Result<T>) -> super::Result<Option<T>> {
+    match result {
+        Err(Error::Damaged(_)) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn title(role: &Role) -> String {
+    match role {
+        Role::Subscription { keeper: Keeper::Durable { name, .. }, .. } => {
+            format!("the durable subscription {name}")
+        }
+        other => other.to_string(),
+    }
+}
+
+impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Census<'_, V> {
+    fn keys(&self, prefix: &[u8]) -> super::Result<Vec<Key>> {
+        self.store.keys(key::under(prefix), usize::MAX)
+    }
+
+    fn decode<T>(
+        &self,
+        key: &[u8],
+        decode: impl FnOnce(&[u8]) -> super::Result<T>,
+    ) -> super::Result<Option<T>> {
+        let value = self.store.get(key).and_then(|value| value.as_deref().map(decode).transpose());
+        Ok(unless_damaged(value)?.flatten())
+    }
+
+    fn compare(&mut self, what: &str, found: u64, counted: u64) -> Result<(), E> {
+        let text = match found.checked_sub(counted) {
+            Some(0) => return Ok(()),
+            Some(extra) => format!(
+                "{what}: {extra} more than the {counted} on record, so some may have been consumed already"
+            ),
+            None => format!("{what}: {} of {counted} are lost", counted - found),
+        };
+        (self.visit)(Finding::Discrepancy(text))
+    }
+
+    /// Also those that have contents but no record.
+    fn queue_ids(&self) -> super::Result<BTreeSet<QueueId>> {
+        let mut ids = BTreeSet::new();
+        for prefix in [key::QUEUE_RECORDS, key::QUEUE_CONTENTS] {
+            let mut rest = key::under(prefix);
+            while let Some(first) = self.store.keys(rest.clone(), 1)?.pop() {
+                let stem = &first[..first.len().min(key::queue_record(QueueId(Default::default())).len())];
+                ids.extend(Fields(stem).serial().map(QueueId));
+                rest.start = key::under(stem).end;
+            }
+        }
+        Ok(ids)
+    }
+
+    fn queues(&mut self) -> Result<(), E> {
+        // A queue that has been emptied and made again has two records, if a deletion is lost.
+        let mut by_title: BTreeMap<_, (Role, Vec<_>)> = BTreeMap::new();
+        for id in self.queue_ids()? {
+            let record = self.decode(&key::queue_record(id), |value| record::decode_queue(id, value))?;
+            let role = match &record {
+                Some(record) => record.role.clone(),
+                None => Some(Role::Named(Destination::queue(&format!("salvaged.{}", id.0)))),
+            };
+            if let Some(role) = role {
+                by_title.entry(title(&role)).or_insert((role, Vec::new())).1.push((id, record));
+            }
+        }
+        for (title, (role, records)) in by_title {
+            self.last_values.clear();
+            (self.visit)(Finding::Queue(role))?;
+            for (id, record) in records {
+                let found = self.retries(id)? + self.messages(id, record.as_ref())?;
+                match record {
+                    Some(QueueRecord { lanes, retries, .. }) => {
+                        let counted =
+                            lanes.iter().fold(retries, |sum, lane| sum.saturating_add(lane.messages));
+                        self.compare(&format!("the messages of {title}"), found, counted)?;
+                    }
+                    None => (self.visit)(Finding::Discrepancy(format!(
+                        "a queue's name and count are lost; its {found} whole messages are called {title}"
+                    )))?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if a newer message with its last-value name has replaced it.
+    fn if_current(
+        &mut self,
+        queue: QueueId,
+        seq: Seq,
+        mut message: Arc<Message>,
+    ) -> super::Result<Option<Arc<Message>>> {
+        let Some(name) = message.last_value.clone() else { return Ok(Some(message)) };
+        let newest =
+            self.decode(&key::last_value(queue, &name), |mut value| record::take::<Seq>(&mut value))?;
+        if newest.is_some_and(|newest| lane_of(newest) == lane_of(seq) && newest > seq) {
+            return Ok(None);
+        }
+        if !self.last_values.insert(name) {
+            Arc::make_mut(&mut message).last_value = None;
+        }
+        Ok(Some(message))
+    }
+
+    fn retries(&mut self, queue: QueueId) -> Result<u64, E> {
+        let mut found = 0;
+        for key in self.keys(&key::section(queue, key::RETRIES))? {
+            let decode = |value: &[u8]| record::decode_retry(Fields(&key).retry_key()?, value);
+            let Some(retry) = self.decode(&key, decode)?.filter(|retry| key::retry(queue, retry.key) == key)
+            else {
+                continue;
+            };
+            found += 1;
+            if let Some(message) = self.if_current(queue, retry.key.seq, retry.message.clone())? {
+                (self.visit)(Finding::Retry(Retry { message, ..retry }))?;
+            }
+        }
+        Ok(found)
+    }
+
+    fn messages(&mut self, queue: QueueId, record: Option<&QueueRecord>) -> Result<u64, E> {
+        let lanes = record.map(|record| &record.lanes[..]).unwrap_or_default();
+        let returned: HashSet<_> = lanes.iter().flat_map(|lane| &lane.returned).collect();
+        let is_fresh = |seq| {
+            lanes.iter().any(|lane| lane_of(lane.next_seq).contains(&seq) && lane.delivery_mark <= seq)
+                && !returned.contains(&seq)
+        };
+        let mut found = 0;
+        for key in self.keys(&key::section(queue, key::MESSAGES))? {
+            let (seqs, mut unpacker) = (chunk::seqs_with_content(queue, &key), Unpacker::default());
+            let mut read =
+                |seqs| unless_damaged(chunk::read(self.store, queue, seqs, usize::MAX, &mut unpacker));
+            let whole = match seqs.clone().map(&mut read).transpose()?.flatten() {
+                Some(all) => vec![Some(all)],
+                None => seqs.into_iter().flatten().map(|seq| read(seq..seq + 1)).collect::<Result<_, _>>()?,
+            };
+            for (seq, message) in whole.into_iter().flatten().flatten() {
+                found += 1;
+                if let Some(message) = self.if_current(queue, seq, message)? {
+                    (self.visit)(Finding::Message { message, redelivered: !is_fresh(seq) })?;
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    fn jobs(&mut self) -> Result<(), E> {
+        // A job that is both loose and in a run has left the run.
+        let loose = self.keys(key::LOOSE_JOBS)?;
+        let read_loose = |census: &Self, key: &Key| {
+            census.decode(key, |value| record::decode_job(Fields(key).serial()?, value))
+        };
+        let mut loose_ids = HashSet::new();
+        for key in &loose {
+            loose_ids.extend(read_loose(self, key)?.map(|job| job.id));
+        }
+        let mut seen = HashSet::new();
+        for key in self.keys(key::JOB_BLOCKS)? {
+            let block = self.decode(&key, jobs::in_block)?.unwrap_or_default();
+            for job in
+                block.into_iter().filter(|job| !loose_ids.contains(&job.id) && seen.insert(job.id.clone()))
+            {
+                (self.visit)(Finding::Job(job))?;
+            }
+        }
+        for key in &loose {
+            if let Some(job) = read_loose(self, key)?.filter(|job| seen.insert(job.id.clone())) {
+                (self.visit)(Finding::Job(job))?;
+            }
+        }
+        let counted = self.decode(key::JOB_COUNT, |mut value| record::take(&mut value))?;
+        self.compare("the jobs", seen.len() as u64, counted.unwrap_or(0))
+    }
+
+    fn sightings(&mut self) -> Result<(), E> {
+        for key in [self.keys(key::SIGHTING_RUNS)?, self.keys(key::SIGHTING_LOG)?].concat() {
+            match self.decode(&key, sighting::in_block)? {
+                Some(block) => {
+                    block.into_iter().try_for_each(|(id, seen)| (self.visit)(Finding::Sighting(id, seen)))?
+                }
+                None => (self.visit)(Finding::Discrepancy("a block of duplicate ids is lost".into()))?,
+            }
+        }
+        Ok(())
+    }
+}

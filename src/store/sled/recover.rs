@@ -1,0 +1,141 @@
+//! Brings a tree back to its last seal, and changes nothing unless all before that is there.
+//!
+//! Trees are in directories `sled.N`. The lowest number is the one that counts, so the step that
+//! makes a copy take over is one rename of the old directory.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use tracing::warn;
+
+use super::log;
+use super::seal::Seal;
+use super::survey::{Extent, Survey};
+use super::tree::{self, Tree};
+use crate::store::{Result, damaged};
+
+pub const RETIRED: &str = "old";
+const UNFINISHED: &str = "new";
+const FAULTS_NAMED: usize = 5;
+
+/// A tree whose contents match its seal.
+pub struct Examined {
+    pub seal: Seal,
+    directory: PathBuf,
+    file: File,
+    survey: Survey,
+}
+
+fn trees(store: &Path) -> io::Result<Vec<PathBuf>> {
+    let paths = fs::read_dir(store)?.map_ok(|entry| entry.path());
+    paths.filter_ok(|path| path.file_stem().is_some_and(|stem| stem == "sled")).collect()
+}
+
+fn number(tree: &Path) -> Option<u64> {
+    tree.extension()?.to_str()?.parse().ok()
+}
+
+pub fn current(store: &Path) -> io::Result<Option<PathBuf>> {
+    Ok(trees(store)?.into_iter().filter(|tree| number(tree).is_some()).min_by_key(|tree| number(tree)))
+}
+
+/// An empty tree to copy one into.
+pub fn successor(tree: &Path) -> Result<Tree> {
+    create(&tree.with_extension(number(tree).map_or(0, |old| old + 1).to_string()))
+}
+
+fn create(directory: &Path) -> Result<Tree> {
+    if directory.try_exists()? {
+        fs::remove_dir_all(directory)?;
+    }
+    Tree::open(directory, None)
+}
+
+/// Makes the tree if the store is new.
+pub fn examine(store: &Path) -> Result<Examined> {
+    let directory = match current(store)? {
+        Some(directory) => directory,
+        None => {
+            let (first_log, directory) = (log::first_tag(store)?, store.join("sled.0"));
+            create(&directory.with_extension(UNFINISHED))?.finish(first_log)?;
+            fs::rename(directory.with_extension(UNFINISHED), &directory)?;
+            File::open(store)?.sync_all()?;
+            directory
+        }
+    };
+    if !tree::is_sealed(&directory)? {
+        // Formats 1 and 2 have no seals.
+        let tree = Tree::open(&directory, None)?;
+        tree.finish(tree.next_log()?.map_or_else(|| log::first_tag(store), Ok)?)?;
+    }
+    let path = directory.join("db");
+    let file = File::options().read(true).write(true).open(&path);
+    let file = file.map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => damaged(format_args!("{} is missing", path.display())),
+        _ => error.into(),
+    })?;
+    // sled's threads let go of its lock some time after it has been dropped.
+    file.lock()?;
+    let survey = Survey::of(&file)?;
+    let seal = survey.confirmed_seal().ok_or_else(|| damaged(complaint(&path, &survey)))?;
+    Ok(Examined { seal, directory, file, survey })
+}
+
+/// About a file that does not match its seal, or has faults.
+pub fn complaint(path: &Path, survey: &Survey) -> String {
+    let mut places = survey.faults.iter().sorted().take(FAULTS_NAMED).join(", ");
+    if survey.faults.len() > FAULTS_NAMED {
+        places += &format!(" and {} more", survey.faults.len() - FAULTS_NAMED);
+    }
+    match survey.faults.len() {
+        0 => format!("{} lacks data that was synced to it", path.display()),
+        _ => format!("{} has a bad record at byte {places}", path.display()),
+    }
+}
+
+impl Examined {
+    pub fn open(self, store: &Path) -> Result<Tree> {
+        // What a copy that was cut short has left.
+        let is_leftover = |tree: &PathBuf| {
+            number(tree).is_some() || tree.extension().is_some_and(|it| it == RETIRED || it == UNFINISHED)
+        };
+        let others = trees(store)?.into_iter().filter(|tree| *tree != self.directory);
+        others.filter(is_leftover).try_for_each(fs::remove_dir_all)?;
+        if self.survey.faults.is_empty() { self.roll_back() } else { self.rebuild(store) }
+    }
+
+    fn roll_back(self) -> Result<Tree> {
+        let Self { seal, directory, file, survey } = self;
+        // sled makes these again. Its snapshot would hide damage, and may be ahead of the seal.
+        for entry in fs::read_dir(&directory)? {
+            let entry = entry?;
+            if entry.file_name() == "conf" || entry.file_name().to_string_lossy().starts_with("snap.") {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        survey.unsealed.iter().try_for_each(|segment| segment.rewrite(&file, segment.start))?;
+        // After a failed sync Linux shows bytes that are not on the disk, and never tries again.
+        let ends = survey.seal.map(|(_, end)| end).into_iter().chain([u64::MAX]);
+        survey.newest.iter().zip(ends).try_for_each(|(segment, end)| segment.rewrite(&file, end))?;
+        file.sync_data()?;
+        drop((file, survey));
+        Tree::open(&directory, Some(seal))
+    }
+
+    /// The faults have hit no key, but sled would lose what follows them.
+    fn rebuild(self, store: &Path) -> Result<Tree> {
+        let Self { seal, directory, file, survey } = self;
+        warn!(reason = complaint(&directory.join("db"), &survey), "no data is lost; rebuilding the store");
+        let copy = successor(&directory)?;
+        for (key, spot) in Survey::with_entries(&file, Extent::ToSeal)?.into_entries() {
+            copy.restore(&key, &spot.read(&file)?)?;
+        }
+        copy.finish(seal.next_log)?;
+        fs::rename(&directory, directory.with_extension(RETIRED))?;
+        File::open(store)?.sync_all()?;
+        fs::remove_dir_all(directory.with_extension(RETIRED))?;
+        Ok(copy)
+    }
+}

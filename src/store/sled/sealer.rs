@@ -1,0 +1,72 @@
+//! Takes a tree from seal to seal while it is written to.
+//!
+//! sled reuses a segment before what replaces it is synced, which would destroy the state that the
+//! last seal vouches for. It frees nothing, though, while a thread holds its epoch back.
+
+use crossbeam_epoch::{Guard, pin};
+
+use super::log::Tag;
+use super::space::Space;
+use super::tree::Tree;
+use crate::store::Result;
+
+/// Until the next seal sled frees neither memory nor disk, so one follows this many moved bytes.
+const BYTES_PER_SEAL: usize = 8 << 20;
+const BYTES_PER_SEAL_WHILE_SCARCE: usize = 1 << 20;
+/// sled rewrites pages as they empty, so it may write this many times the bytes that move.
+const AMPLIFICATION: usize = 8;
+/// Each frees a few hundred things.
+const COLLECTIONS: usize = 100;
+
+pub struct Sealer<'a> {
+    tree: &'a Tree,
+    space: &'a Space,
+    log: Tag,
+    moved: usize,
+    limit: usize,
+    epoch: Guard,
+}
+
+impl<'a> Sealer<'a> {
+    /// For the writes of one log.
+    pub fn begin(tree: &'a Tree, space: &'a Space, log: Tag) -> Result<Self> {
+        Ok(Self { tree, space, log, moved: 0, limit: prepare(space)?, epoch: pin() })
+    }
+
+    pub fn count(&mut self, bytes: usize) -> Result<()> {
+        self.moved += bytes;
+        if self.moved >= self.limit {
+            self.seal(self.log)?;
+            (self.moved, self.limit) = (0, prepare(self.space)?);
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        self.seal(self.log.wrapping_add(1))
+    }
+
+    fn seal(&mut self, next_log: Tag) -> Result<()> {
+        self.tree.seal(next_log)?;
+        self.epoch.repin_after(|| (0..COLLECTIONS).for_each(|_| pin().flush()));
+        Ok(())
+    }
+}
+
+/// Makes room for the bytes that may move before the next seal, and returns how many those are.
+fn prepare(space: &Space) -> Result<usize> {
+    let is_ample = space.free()? > (AMPLIFICATION * BYTES_PER_SEAL) as u64;
+    let limit = if is_ample { BYTES_PER_SEAL } else { BYTES_PER_SEAL_WHILE_SCARCE };
+    space.claim((AMPLIFICATION * limit) as u64)?;
+    Ok(limit)
+}
+
+/// Seals what reads have made sled write: they can split and merge pages.
+pub fn seal_strays(tree: &Tree, space: &Space) -> Result<()> {
+    match tree.next_log()? {
+        Some(next_log) if tree.has_flushed_anything()? => {
+            Sealer::begin(tree, space, next_log)?.seal(next_log)
+        }
+        _ => Ok(()),
+    }
+}

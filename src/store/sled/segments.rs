@@ -1,0 +1,190 @@
+//! Reads the file of sled 0.34 without sled, which skips what is damaged and says nothing.
+//!
+//! The file is an array of segments, which are numbered in the order of their use and filled with
+//! records. A record is a whole page of the tree, a change to one, or the end of one.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use bytes::Buf;
+
+/// Fixed once a store exists.
+pub const SEGMENT_BYTES: usize = 1 << 20;
+const HEAD_BYTES: usize = 20;
+/// No record starts in the last bytes of a segment.
+const LAST_START: usize = SEGMENT_BYTES - 32;
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Segment {
+    pub number: u64,
+    pub start: u64,
+    /// When it was begun, sled took the segments below this to be safe. `None` if its head is damaged.
+    pub safe_below: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Node,
+    Change,
+    /// A page that has been freed, or one of sled's own.
+    OtherPage,
+    Filler,
+    LastOfSegment,
+}
+
+pub struct Record<'a> {
+    pub kind: Kind,
+    pub page: u64,
+    pub body: &'a [u8],
+    /// Where in the file its body ends.
+    pub end: u64,
+    segment: u64,
+}
+
+/// Where in the file something starts that is no record.
+pub type Fault = u64;
+
+/// Newest first.
+pub fn list(file: &File) -> io::Result<Vec<Segment>> {
+    let starts = (0..file.metadata()?.len()).step_by(SEGMENT_BYTES);
+    let found = starts.filter_map(|start| Segment::at(file, start).transpose());
+    let mut segments = found.collect::<io::Result<Vec<_>>>()?;
+    segments.sort_by_key(|segment| std::cmp::Reverse(segment.number));
+    Ok(segments)
+}
+
+impl Segment {
+    /// `None` if the place is empty.
+    pub fn at(file: &File, start: u64) -> io::Result<Option<Self>> {
+        let mut bytes = vec![0; HEAD_BYTES];
+        read(file, start, &mut bytes)?;
+        let mut head = bytes.as_slice();
+        if !head.get_u32_le() == crc32fast::hash(head) {
+            let mut number = || (head.get_u64_le() ^ i64::MAX as u64) / SEGMENT_BYTES as u64;
+            return Ok(Some(Self { number: number(), start, safe_below: Some(number()) }));
+        }
+        bytes.resize(SEGMENT_BYTES, 0);
+        read(file, start, &mut bytes)?;
+        if bytes.iter().fold(0, |any, byte| any | byte) == 0 {
+            return Ok(None);
+        }
+        let first = (HEAD_BYTES..LAST_START).find_map(|at| Record::parse(&bytes[at..], 0, None));
+        Ok(Some(Self { number: first.map_or(0, |record| record.segment), start, safe_below: None }))
+    }
+
+    /// In order. After a fault it goes on with the next record that is whole.
+    pub fn records<'a>(
+        &self,
+        file: &File,
+        bytes: &'a mut [u8],
+    ) -> io::Result<Vec<Result<Record<'a>, Fault>>> {
+        read(file, self.start, bytes)?;
+        let bytes = &*bytes;
+        let parse = |at: usize| Record::parse(&bytes[at..], self.start + at as u64, Some(self.number));
+        let mut records = Vec::from_iter(self.safe_below.is_none().then_some(Err(self.start)));
+        let mut at = HEAD_BYTES;
+        while at <= LAST_START {
+            let found = parse(at).or_else(|| {
+                records.extend((at < LAST_START).then_some(Err(self.start + at as u64)));
+                (at + 1..=LAST_START).find_map(parse)
+            });
+            let Some(record) = found.filter(|record| record.kind != Kind::LastOfSegment) else { break };
+            at = (record.end - self.start) as usize;
+            records.push(Ok(record));
+        }
+        Ok(records)
+    }
+
+    /// Writes it again, with zeros from offset `end` of the file on.
+    pub fn rewrite(&self, file: &File, end: u64) -> io::Result<()> {
+        let mut bytes = vec![0; (file.metadata()?.len() - self.start).min(SEGMENT_BYTES as u64) as usize];
+        let kept = bytes.len().min((end - self.start) as usize);
+        file.read_exact_at(&mut bytes[..kept], self.start)?;
+        file.write_all_at(&bytes, self.start)
+    }
+}
+
+/// What lies past the end of the file reads as zeros.
+fn read(file: &File, start: u64, bytes: &mut [u8]) -> io::Result<()> {
+    let present = file.metadata()?.len().saturating_sub(start).min(bytes.len() as u64);
+    let (present, absent) = bytes.split_at_mut(present as usize);
+    absent.fill(0);
+    file.read_exact_at(present, start)
+}
+
+impl<'a> Record<'a> {
+    fn parse(input: &'a [u8], offset: u64, in_segment: Option<u64>) -> Option<Self> {
+        let mut rest = input;
+        let checksum = rest.try_get_u32_le().ok()?;
+        let kind = match rest.try_get_u8().ok()? {
+            1 | 3 => Kind::Filler,
+            2 => Kind::LastOfSegment,
+            4..=6 => Kind::OtherPage,
+            8 => Kind::Node,
+            10 => Kind::Change,
+            _ => return None,
+        };
+        let (length, segment, page) = (number(&mut rest)?, number(&mut rest)?, number(&mut rest)?);
+        let head = &input[..input.len() - rest.len()];
+        let body =
+            rest.get(..length.try_into().ok()?).filter(|_| in_segment.is_none_or(|it| it == segment))?;
+        let mut actual = crc32fast::Hasher::new();
+        actual.update(body);
+        actual.update(&head[4..]);
+        let end = offset + (head.len() + body.len()) as u64;
+        (actual.finalize() == !checksum).then_some(Self { kind, page, body, end, segment })
+    }
+
+    /// The key, without its page's prefix, and the new value. `None` if it changes no key.
+    pub fn change(&self) -> Option<(&'a [u8], Option<&'a [u8]>)> {
+        let mut rest = Some(self.body).filter(|_| self.kind == Kind::Change)?;
+        match rest.try_get_u8().ok()? {
+            0 => Some((string(&mut rest)?, Some(string(&mut rest)?))),
+            1 => Some((string(&mut rest)?, None)),
+            _ => None,
+        }
+    }
+
+    pub fn leaf(&self) -> Option<Leaf<'a>> {
+        let mut rest = Some(self.body).filter(|_| self.kind == Kind::Node)?;
+        let (next, _merging_child) = (number(&mut rest)?, number(&mut rest)?);
+        let [_is_merging, prefix_bytes] = rest.try_get_u16().ok()?.to_be_bytes();
+        let (lowest, _bound) = (string(&mut rest)?, string(&mut rest)?);
+        rest.try_get_u8().ok().filter(|&is_index| is_index == 0)?;
+        let keys = (0..number(&mut rest)?).map(|_| string(&mut rest)).collect::<Option<Vec<_>>>()?;
+        Some(Leaf {
+            is_first: lowest.is_empty(),
+            next: (next > 0).then_some(next),
+            prefix: lowest.get(..prefix_bytes.into())?,
+            entries: keys.into_iter().map(|key| Some((key, string(&mut rest)?))).collect::<Option<_>>()?,
+        })
+    }
+
+    /// Where in the file a part of its body is.
+    pub fn offset_of(&self, part: &[u8]) -> u64 {
+        self.end - (self.body.as_ptr_range().end.addr() - part.as_ptr().addr()) as u64
+    }
+}
+
+pub struct Leaf<'a> {
+    pub is_first: bool,
+    pub next: Option<u64>,
+    /// Each key has this before it.
+    pub prefix: &'a [u8],
+    pub entries: Vec<(&'a [u8], &'a [u8])>,
+}
+
+fn number(input: &mut &[u8]) -> Option<u64> {
+    match u64::from(input.try_get_u8().ok()?) {
+        first @ ..=240 => Some(first),
+        first @ ..=248 => Some(240 + 256 * (first - 241) + input.try_get_uint(1).ok()?),
+        249 => Some(2288 + input.try_get_uint(2).ok()?),
+        first => input.try_get_uint_le(first as usize - 247).ok(),
+    }
+}
+
+fn string<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = number(input)?.try_into().ok()?;
+    input.split_off(..length)
+}

@@ -1,0 +1,69 @@
+//! Keeps the store from running out of disk.
+//!
+//! Even removing a message takes space at first. So senders are stopped while some is left, and a
+//! file holds a reserve in case another program takes the rest.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
+
+const LARGEST_RESERVE: u64 = 32 << 20;
+const RESERVE_STEP: u64 = 4 << 20;
+/// What a written byte may take for a while: once in the log, and twice in sled.
+const AMPLIFICATION: u64 = 3;
+
+pub struct Space {
+    reserve: File,
+    reserved: AtomicU64,
+}
+
+impl Space {
+    pub fn open(directory: &Path) -> io::Result<Self> {
+        let reserve =
+            File::options().write(true).create(true).truncate(false).open(directory.join("reserve"))?;
+        Ok(Self { reserved: reserve.metadata()?.len().into(), reserve })
+    }
+
+    pub fn free(&self) -> io::Result<u64> {
+        let volume = fstatvfs(&self.reserve)?;
+        // Some network file systems report no size at all.
+        Ok(if volume.f_blocks == 0 { u64::MAX / 2 } else { volume.f_bavail.saturating_mul(volume.f_frsize) })
+    }
+
+    /// How many more bytes can be committed, when `logged` ones have yet to reach sled.
+    pub fn room(&self, logged: u64) -> io::Result<u64> {
+        let spoken_for = LARGEST_RESERVE + (AMPLIFICATION - 1) * logged;
+        Ok(self.free()?.saturating_add(self.reserved.load(Relaxed)).saturating_sub(spoken_for)
+            / AMPLIFICATION)
+    }
+
+    /// Gives up as much of the reserve as it takes for `bytes` to be free, and no more, since
+    /// another program may take what is left over.
+    pub fn claim(&self, bytes: u64) -> io::Result<()> {
+        match bytes.saturating_sub(self.free()?) {
+            0 => Ok(()),
+            lack => self.shrink_to(self.reserved.load(Relaxed).saturating_sub(lack)),
+        }
+    }
+
+    /// Makes the reserve fit a store of this size, if the disk can spare that.
+    pub fn reserve_for(&self, bytes: u64) -> io::Result<()> {
+        let wanted = (RESERVE_STEP + 2 * bytes).next_multiple_of(RESERVE_STEP).min(LARGEST_RESERVE);
+        let reserved = self.reserved.load(Relaxed);
+        if wanted > reserved && self.free()? > wanted - reserved + LARGEST_RESERVE / 2 {
+            // A file system that cannot set space aside goes without.
+            _ = fallocate(&self.reserve, FallocateFlags::empty(), 0, wanted);
+            self.reserved.store(wanted, Relaxed);
+        } else if wanted + RESERVE_STEP < reserved {
+            self.shrink_to(wanted)?;
+        }
+        Ok(())
+    }
+
+    fn shrink_to(&self, bytes: u64) -> io::Result<()> {
+        if bytes < self.reserved.swap(bytes, Relaxed) { self.reserve.set_len(bytes) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,173 @@
+//! Finds out what sled's file holds, in one pass from its newest record to its oldest.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use foldhash::{HashMap, HashSet};
+use itertools::Itertools;
+
+use super::seal::{Sample, Seal, Summary};
+use super::segments::{self, Fault, Kind, Record, SEGMENT_BYTES, Segment};
+use crate::store::Key;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    /// What follows the last seal may be torn, and a log still has it.
+    ToSeal,
+    Everything,
+}
+
+#[derive(Default)]
+pub struct Survey {
+    /// The last one, and where in the file it ends.
+    pub seal: Option<(Seal, u64)>,
+    /// Newest first, as are the segments.
+    pub faults: Vec<Fault>,
+    /// Those that were begun after the seal.
+    pub unsealed: Vec<Segment>,
+    /// Those that the seal's own sync wrote to: its own, and the one before.
+    pub newest: Vec<Segment>,
+    /// Those of which sled needs nothing.
+    pub spent: Vec<Segment>,
+    leaves: BTreeMap<u64, Leaf>,
+    keeps_entries: bool,
+    /// The pages whose newest whole version has been passed.
+    settled: HashSet<u64>,
+    /// The changes since that version, for the other pages. Newest first.
+    changes: HashMap<u64, Vec<(Key, Option<Spot>)>>,
+}
+
+struct Leaf {
+    /// How many leaves have been written since.
+    age: usize,
+    is_first: bool,
+    next: Option<u64>,
+    summary: Summary,
+    entries: Vec<(Key, Spot)>,
+}
+
+/// Where in the file a value is.
+#[derive(Clone, Copy)]
+pub struct Spot {
+    offset: u64,
+    sample: Sample,
+}
+
+impl Spot {
+    fn of(value: &[u8], record: &Record) -> Self {
+        Self { offset: record.offset_of(value), sample: Sample::of(value) }
+    }
+
+    pub fn read(self, file: &File) -> io::Result<Vec<u8>> {
+        let mut value = vec![0; self.sample.length as usize];
+        file.read_exact_at(&mut value, self.offset).map(|()| value)
+    }
+}
+
+impl Survey {
+    /// Takes memory for each page, but not for each key.
+    pub fn of(file: &File) -> io::Result<Self> {
+        Self::default().read(file, Extent::ToSeal)
+    }
+
+    /// For [`Self::into_entries`].
+    pub fn with_entries(file: &File, extent: Extent) -> io::Result<Self> {
+        Self { keeps_entries: true, ..Self::default() }.read(file, extent)
+    }
+
+    fn read(mut self, file: &File, extent: Extent) -> io::Result<Self> {
+        let (mut bytes, mut safe_below, mut last_number) = (vec![0; SEGMENT_BYTES], 0, None);
+        for segment in segments::list(file)? {
+            let mut records = segment.records(file, &mut bytes)?;
+            if extent == Extent::ToSeal && self.seal.is_none() {
+                let find = |record: &mut Result<Record, _>| record.as_ref().ok().and_then(seal_in);
+                while records.pop_if(|record| find(record).is_none()).is_some() {}
+                self.seal = records.last_mut().and_then(find);
+                if self.seal.is_none() {
+                    self.unsealed.push(segment);
+                    continue;
+                }
+            } else if last_number.is_none() {
+                // The newest segment is not full.
+                records.pop_if(|record| record.is_err());
+            }
+            self.newest.extend((self.newest.len() < 2).then_some(segment));
+            if last_number.replace(segment.number) == Some(segment.number) {
+                self.faults.push(segment.start);
+            }
+            safe_below = safe_below.max(segment.safe_below.unwrap_or(0));
+            // sled stops at a gap among the segments that it does not take to be safe.
+            let mut is_needed = segment.number >= safe_below;
+            for record in records.into_iter().rev() {
+                match record {
+                    Ok(record) => is_needed |= self.take(&record),
+                    Err(fault) => self.faults.push(fault),
+                }
+            }
+            self.spent.extend((!is_needed).then_some(segment));
+        }
+        Ok(self)
+    }
+
+    /// Returns whether the record still counts.
+    fn take(&mut self, record: &Record) -> bool {
+        if record.kind == Kind::Filler || self.settled.contains(&record.page) {
+            return false;
+        }
+        let spot = |value| Spot::of(value, record);
+        if record.kind == Kind::Change {
+            let change = record.change().map(|(key, value)| (key.into(), value.map(spot)));
+            self.changes.entry(record.page).or_default().extend(change);
+            return true;
+        }
+        self.settled.insert(record.page);
+        let changes = self.changes.remove(&record.page).unwrap_or_default();
+        let Some(segments::Leaf { is_first, next, prefix, entries }) = record.leaf() else { return true };
+        let mut current: BTreeMap<_, _> =
+            entries.into_iter().map(|(key, value)| (key, Some(spot(value)))).collect();
+        current.extend(changes.iter().rev().map(|(key, value)| (key.as_slice(), *value)));
+        let mut leaf =
+            Leaf { age: self.leaves.len(), is_first, next, summary: Summary::default(), entries: Vec::new() };
+        for (key, spot) in current.into_iter().filter_map(|(key, spot)| Some(([prefix, key].concat(), spot?)))
+        {
+            leaf.summary = leaf.summary.plus(Summary::of(&key, spot.sample));
+            leaf.entries.extend(self.keeps_entries.then_some((key, spot)));
+        }
+        self.leaves.insert(record.page, leaf);
+        true
+    }
+
+    /// The leaves of the tree, from left to right. A crash of sled can leave others lying about.
+    fn chain(&self) -> impl Iterator<Item = (u64, &Leaf)> {
+        let first = self.leaves.iter().rfind(|(_, leaf)| leaf.is_first);
+        let chain = std::iter::successors(first, |(_, leaf)| self.leaves.get_key_value(&leaf.next?));
+        chain.take(self.leaves.len()).map(|(&page, leaf)| (page, leaf))
+    }
+
+    /// The seal, if the tree holds just what that says.
+    pub fn confirmed_seal(&self) -> Option<Seal> {
+        let found = self.chain().fold(Summary::default(), |sum, (_, leaf)| sum.plus(leaf.summary));
+        self.seal.map(|(seal, _)| seal).filter(|seal| seal.summary == found)
+    }
+
+    pub fn into_entries(mut self) -> BTreeMap<Key, Spot> {
+        let chain: Vec<_> = self.chain().map(|(page, _)| page).collect();
+        chain.iter().filter_map(|page| self.leaves.remove(page)).flat_map(|leaf| leaf.entries).collect()
+    }
+
+    /// For a damaged tree, whose chain may skip leaves. Of two that have a key, the newer counts.
+    pub fn into_entries_of_any_leaf(self) -> BTreeMap<Key, Spot> {
+        let newest_first = self.leaves.into_values().sorted_by_key(|leaf| leaf.age);
+        newest_first.rev().flat_map(|leaf| leaf.entries).collect()
+    }
+}
+
+fn seal_in(record: &Record) -> Option<(Seal, u64)> {
+    let seal = match record.change() {
+        Some((key, value)) => Seal::decode(key, value?),
+        None => record.leaf()?.entries.into_iter().find_map(|(key, value)| Seal::decode(key, value)),
+    };
+    Some((seal?, record.end))
+}
