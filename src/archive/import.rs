@@ -75,15 +75,27 @@ pub fn import(store: Box<dyn Store>, input: impl BufRead) -> Result<(), Error> {
 }
 
 /// `None` for a blank line.
-fn parse(text: &[u8]) -> Result<Option<Line>, Fault> {
-    if text.contains(&0) {
+fn parse(bytes: &[u8]) -> Result<Option<Line>, Fault> {
+    if bytes.contains(&0) {
         return Err("it is not UTF-8; it may have been saved as UTF-16".into());
     }
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii();
-    let complaint = |error: serde_json::Error| {
-        error.to_string().replace("at line 1 column", "at column").replace(char::is_control, " ")
-    };
-    (!text.is_empty()).then(|| serde_json::from_slice(text).map_err(complaint)).transpose()
+    let text = str::from_utf8(bytes).map_err(|_| "it is not UTF-8; save the file as that")?;
+    let text = text.trim_start_matches('\u{feff}').trim();
+    (!text.is_empty()).then(|| serde_json::from_str(text).map_err(|error| explain(text, &error))).transpose()
+}
+
+fn explain(text: &str, error: &serde_json::Error) -> Fault {
+    let problem = error.to_string().replace("at line 1 column", "at column");
+    // Keeping track of the field would slow every line, so only a bad one is read that way.
+    let fault =
+        match serde_path_to_error::deserialize::<_, Line>(&mut serde_json::Deserializer::from_str(text)) {
+            Err(located) if error.is_data() && located.path().iter().len() > 1 => {
+                format!("{}: {problem}", located.path())
+            }
+            _ if error.is_data() => problem,
+            _ => format!("{problem}; each line has to be one whole JSON object, and end in LF or CRLF"),
+        };
+    fault.replace(char::is_control, " ")
 }
 
 impl Importer {
@@ -115,7 +127,7 @@ impl Importer {
             }
             Line::DuplicateId { destination, id, until_us, job } => {
                 let sighting = Sighting {
-                    until: lines::instant(until_us),
+                    until: lines::deadline("until_us", until_us)?,
                     job: job.as_deref().map(lines::key).transpose()?.map(JobId),
                 };
                 self.changes.push(Change::PutSighting(
@@ -193,7 +205,7 @@ impl Importer {
                 Change::PutRetry(
                     record.id,
                     Retry {
-                        key: RetryKey { due: lines::instant(due_us), seq },
+                        key: RetryKey { due: lines::deadline("due_us", due_us)?, seq },
                         message,
                         attempts,
                         holds_group,

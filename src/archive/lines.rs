@@ -139,8 +139,19 @@ pub fn micros(duration: Duration) -> u64 {
     (Timestamp::ZERO + duration).0
 }
 
-pub fn instant(micros: u64) -> Timestamp {
+fn instant(micros: u64) -> Timestamp {
     Timestamp(micros).min(Timestamp::MAX)
+}
+
+/// An instant at which something happens. In another unit, it would happen at once or never.
+pub fn deadline(field: &str, micros: u64) -> Result<Timestamp, Fault> {
+    let unit = match micros.checked_ilog10() {
+        Some(9) => "seconds",
+        Some(12) => "milliseconds",
+        Some(18) => "nanoseconds",
+        _ => return Ok(instant(micros)),
+    };
+    Err(format!("{field} {micros} looks like {unit}; give microseconds since 1970"))
 }
 
 fn number(count: Count) -> i128 {
@@ -281,7 +292,7 @@ impl TryFrom<Message> for model::Message {
         let mut message = Self {
             id: MessageId(line.id.map(|id| serial("id", id)).transpose()?.unwrap_or_default()),
             entered: instant(line.entered_us.unwrap_or(line.timestamp_us)),
-            expires: line.expires_us.map(instant),
+            expires: line.expires_us.map(|micros| deadline("expires_us", micros)).transpose()?,
             priority: if line.priority <= 9 {
                 line.priority
             } else {
@@ -356,7 +367,7 @@ impl Job {
             Count::Unlimited if self.period_us == 0 => {
                 Err(Fault::from("a job that repeats for ever needs a period"))
             }
-            repeat => Ok(model::Series { due: instant(due_us).ceil_to_millis(), repeat }),
+            repeat => Ok(model::Series { due: deadline("due_us", due_us)?.ceil_to_millis(), repeat }),
         };
         let recurrence = self.cron.map(|plan| -> Result<_, Fault> {
             let zone = read("timezone", plan.timezone, Zone::parse)?;

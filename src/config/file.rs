@@ -1,24 +1,23 @@
 //! The TOML file.
 
 use std::net::SocketAddr;
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::time::Duration;
 
+use itertools::Itertools;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::options::{
-    Jitter, LimitOptions, LogOptions, Multiplier, Origin, Period, Rate, Size, Switchable, Text, TlsOptions,
-};
+use super::options::{LimitOptions, LogOptions, TlsOptions};
+use super::policy::{self, PolicyTable};
 use super::route::{self, RouteTable};
 use super::user::{self, User, UserTable};
-use crate::model::{Count, DeadLetterQueue, Overflow, Pattern, Policy, Redelivery, Routes, Zone};
+use super::value::{Origin, Switchable, Text};
+use crate::model::{Policies, Routes, Zone};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct File {
-    pub data_dir: Option<PathBuf>,
+    pub data_dir: Option<Spanned<PathBuf>>,
     pub listen: Option<Text<SocketAddr>>,
     pub http: Option<Text<Switchable>>,
     pub allowed_origins: Option<Vec<Text<Origin>>>,
@@ -32,7 +31,9 @@ pub struct File {
     #[serde(skip)]
     pub users: Vec<User>,
     #[serde(rename = "policy")]
-    pub policies: Vec<PolicyTable>,
+    policy_tables: Vec<Spanned<PolicyTable>>,
+    #[serde(skip)]
+    pub policies: Policies,
     #[serde(rename = "route")]
     route_tables: Vec<Spanned<RouteTable>>,
     #[serde(skip)]
@@ -49,8 +50,19 @@ impl File {
         let document =
             toml::Deserializer::parse(text).map_err(|error| (offset(&error), error.message().to_owned()))?;
         let mut file: Self = serde_path_to_error::deserialize(document).map_err(|error| {
-            (offset(error.inner()), format!("{}: {}", error.path(), error.inner().message()))
+            let problem = match key_of(error.path()).as_str() {
+                key @ ("user" | "policy" | "route") => {
+                    format!("each {key} starts with [[{key}]], in double brackets")
+                }
+                key => format!("{key}: {}", error.inner().message()),
+            };
+            (offset(error.inner()), problem)
         })?;
+
+        if let Some(path) = file.data_dir.as_ref().filter(|path| path.get_ref().starts_with("~")) {
+            let problem = "data_dir: only a shell takes ~ for the home directory; write the whole path";
+            return Err((path.span().start, problem.into()));
+        }
 
         for (start, user) in user::build(std::mem::take(&mut file.user_tables))? {
             if user.password.is_none() && !has_client_ca && file.tls.client_ca.is_none() {
@@ -64,66 +76,13 @@ impl File {
             }
             file.users.push(user);
         }
+        file.policies = policy::build(std::mem::take(&mut file.policy_tables))?;
         file.routes = route::build(std::mem::take(&mut file.route_tables))?;
         Ok(file)
     }
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct PolicyTable {
-    #[serde(rename = "match")]
-    pattern: Text<Pattern>,
-    dead_letter: Option<Text<DeadLetterQueue>>,
-    #[serde(default)]
-    redelivery: RedeliveryTable,
-    max_rate: Option<Text<Rate>>,
-    max_length: Option<Text<NonZeroUsize>>,
-    max_bytes: Option<Text<Size>>,
-    overflow: Option<Text<Overflow>>,
-    lifetime: Option<Text<Period>>,
-    idle_timeout: Option<Text<Period>>,
-    retain: Option<Text<usize>>,
-    duplicate_window: Option<Text<Duration>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct RedeliveryTable {
-    delay: Option<Text<Duration>>,
-    multiplier: Option<Text<Multiplier>>,
-    max_delay: Option<Text<Duration>>,
-    limit: Option<Text<Count>>,
-    jitter: Option<Text<Jitter>>,
-    ordered: Option<bool>,
-    on_abort: Option<bool>,
-}
-
-impl From<PolicyTable> for (Pattern, Policy) {
-    fn from(table: PolicyTable) -> Self {
-        let RedeliveryTable { delay, multiplier, max_delay, limit, jitter, ordered, on_abort } =
-            table.redelivery;
-        let redelivery = Redelivery {
-            delay: delay.map(|Text(delay)| delay),
-            multiplier: multiplier.map(|Text(Multiplier(multiplier))| multiplier),
-            max_delay: max_delay.map(|Text(delay)| delay),
-            limit: limit.map(|Text(limit)| limit),
-            jitter: jitter.map(|Text(Jitter(jitter))| jitter),
-            ordered,
-            on_abort,
-            dead_letter: table.dead_letter.map(|Text(queue)| queue),
-        };
-        let policy = Policy {
-            redelivery,
-            max_rate: table.max_rate.map(|Text(Rate(rate))| rate),
-            max_length: table.max_length.map(|Text(length)| length.get() as u64),
-            max_bytes: table.max_bytes.map(|Text(size)| usize::from(size) as u64),
-            overflow: table.overflow.map(|Text(overflow)| overflow),
-            lifetime: table.lifetime.map(|Text(Period(lifetime))| lifetime),
-            idle_timeout: table.idle_timeout.map(|Text(Period(timeout))| timeout),
-            retain: table.retain.map(|Text(count)| count),
-            duplicate_window: table.duplicate_window.map(|Text(window)| window),
-        };
-        (table.pattern.0, policy)
-    }
+/// Without the steps by which the parser passes on a table's position.
+fn key_of(path: &serde_path_to_error::Path) -> String {
+    path.to_string().split('.').filter(|step| !step.starts_with("$__")).join(".")
 }

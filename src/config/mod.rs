@@ -2,10 +2,12 @@
 
 mod file;
 mod options;
+mod policy;
 mod route;
 #[cfg(test)]
 mod tests;
 mod user;
+mod value;
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -20,7 +22,7 @@ pub use self::options::{LogFormat, Options};
 #[cfg(test)]
 pub use self::tests::rules_of;
 use crate::auth::Password;
-use crate::model::{Limits, Policies, Rights, Rules, Zone};
+use crate::model::{Limits, Rights, Rules, Zone};
 use crate::transport::tls::{self, Identity};
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
@@ -89,7 +91,10 @@ impl Config {
             })
             .unzip();
         let mut config = Self {
-            data_dir: options.data_dir.or(file.data_dir).unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
+            data_dir: options
+                .data_dir
+                .or(file.data_dir.map(toml::Spanned::into_inner))
+                .unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
             listen,
             http,
             is_http_implied: chosen_http.is_none(),
@@ -102,7 +107,7 @@ impl Config {
             passwords,
             rules: Rules {
                 limits: options.limits.over(file.limits.over(Limits::default())),
-                policies: Policies::new(file.policies.into_iter().map(Into::into).collect()),
+                policies: file.policies,
                 routes: file.routes,
                 users,
             },
@@ -162,9 +167,15 @@ impl Tls {
 }
 
 fn read(path: &Path, has_client_ca: bool) -> Result<File, Error> {
-    let text = std::fs::read_to_string(path).map_err(|error| Error::Unreadable(path.into(), error))?;
-    File::parse(&text, has_client_ca).map_err(|(offset, problem)| {
-        let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
+    let invalid = |text: &[u8], (offset, problem)| {
+        let line = text.iter().take(offset).filter(|&&byte| byte == b'\n').count() + 1;
         Error::Invalid { path: path.into(), line, problem }
-    })
+    };
+    let bytes = std::fs::read(path).map_err(|error| Error::Unreadable(path.into(), error))?;
+    let text = str::from_utf8(&bytes).map_err(|error| {
+        invalid(&bytes, (error.valid_up_to(), "it is not UTF-8; save the file as that".into()))
+    })?;
+    // The parser would keep the carriage returns inside a text of several lines.
+    let text = text.replace("\r\n", "\n");
+    File::parse(&text, has_client_ca).map_err(|fault| invalid(text.as_bytes(), fault))
 }

@@ -1,19 +1,13 @@
-//! The settings that are flags and variables as well as keys of the file. Each value is read by the
-//! same code wherever it is written.
+//! The settings that are flags and variables as well as keys of the file.
 
-use std::fmt::{self, Display};
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::str::FromStr;
-use std::time::Duration;
 
-use serde::{Deserialize, Deserializer, de};
+use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 
-use crate::model::{
-    Count, DeadLetterQueue, Destination, Limits, Overflow, Pattern, Zone, parse_duration, parse_rate,
-};
-use crate::selector::Selector;
+use super::value::{Origin, Period, Size, Switchable, Text};
+use crate::model::{Limits, Zone};
 
 #[derive(clap::Args, Clone, Default)]
 pub struct Options {
@@ -128,7 +122,7 @@ limit_options! {
     /// The size of a frame before login
     connect_bytes: Size, "limits-connect-bytes", "STOMPEDE_LIMITS_CONNECT_BYTES";
     /// How long a client may take to send CONNECT
-    connect_time: Duration, "limits-connect-time", "STOMPEDE_LIMITS_CONNECT_TIME";
+    connect_time: Period, "limits-connect-time", "STOMPEDE_LIMITS_CONNECT_TIME";
     /// The size of one connection's open transactions
     transactions: Size, "limits-transactions", "STOMPEDE_LIMITS_TRANSACTIONS";
     /// The number of subscriptions on one connection
@@ -139,158 +133,4 @@ limit_options! {
     unacknowledged: Size, "limits-unacknowledged", "STOMPEDE_LIMITS_UNACKNOWLEDGED";
     /// The memory that all queues share for waiting messages
     queue_memory: Size, "limits-queue-memory", "STOMPEDE_LIMITS_QUEUE_MEMORY";
-}
-
-/// A value that is read from text. In the file, a number is read as its text.
-#[derive(Clone)]
-pub struct Text<T>(pub T);
-
-pub trait Value: Sized {
-    fn parse(text: &str) -> Result<Self, impl Display>;
-}
-
-impl<T: Value> FromStr for Text<T> {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        T::parse(text.trim()).map(Self).map_err(|problem| format!("'{text}' {problem}"))
-    }
-}
-
-impl<'de, T: Value> Deserialize<'de> for Text<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Visitor<T>(std::marker::PhantomData<T>);
-
-        impl<T: Value> de::Visitor<'_> for Visitor<T> {
-            type Value = Text<T>;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("a number or a text in quotes")
-            }
-
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Text<T>, E> {
-                text.parse().map_err(E::custom)
-            }
-
-            fn visit_i64<E: de::Error>(self, number: i64) -> Result<Text<T>, E> {
-                self.visit_str(&number.to_string())
-            }
-
-            fn visit_f64<E: de::Error>(self, number: f64) -> Result<Text<T>, E> {
-                self.visit_str(&format!("{number:?}"))
-            }
-        }
-
-        deserializer.deserialize_any(Visitor(std::marker::PhantomData))
-    }
-}
-
-#[derive(Clone)]
-pub struct Size(usize);
-
-impl From<Size> for usize {
-    fn from(size: Size) -> Self {
-        size.0
-    }
-}
-
-#[derive(Clone)]
-pub struct Multiplier(pub f64);
-
-#[derive(Clone)]
-pub struct Jitter(pub f64);
-
-/// An address, or "off".
-#[derive(Clone)]
-pub struct Switchable(pub Option<SocketAddr>);
-
-/// As a browser sends it.
-#[derive(Clone)]
-pub struct Origin(pub String);
-
-#[derive(Clone)]
-pub struct Rate(pub f64);
-
-/// A duration above zero. Elsewhere zero often means "never", and here it would remove messages at once.
-#[derive(Clone)]
-pub struct Period(pub Duration);
-
-macro_rules! values {
-    ($($value:ty: |$text:ident| $parse:expr;)*) => {
-        $(impl Value for $value {
-            fn parse($text: &str) -> Result<Self, impl Display> {
-                $parse
-            }
-        })*
-    };
-}
-
-values! {
-    Count: |text| Count::parse(text);
-    DeadLetterQueue: |text| DeadLetterQueue::parse(text);
-    Duration: |text| parse_duration(text);
-    Jitter: |text| crate::model::Redelivery::parse_jitter(text).map(Jitter);
-    LevelFilter: |text| text.parse().map_err(|_| "is not off, error, warn, info or debug");
-    Multiplier: |text| crate::model::Redelivery::parse_multiplier(text).map(Multiplier);
-    Origin: |text| parse_origin(text).ok_or("is not a scheme and a host, such as https://app.example.com");
-    Overflow: |text| parse_overflow(text).ok_or("is not refuse, dead-letter or drop");
-    Pattern: |text| parse_pattern(text);
-    Period: |text| parse_period(text);
-    Rate: |text| parse_rate(text).map(Rate);
-    Selector: |text| Selector::parse(text);
-    Size: |text| parse_size(text).ok_or("is not a size above zero, such as 4096 or \"64 KiB\"");
-    SocketAddr: |text| parse_address(text).ok_or("is not an address with a port, such as 127.0.0.1:61613");
-    String: |text| text.parse();
-    Switchable: |text| parse_switchable(text).ok_or("is neither \"off\" nor an address with a port");
-    Zone: |text| Zone::parse(text);
-    std::num::NonZeroUsize: |text| text.parse().map_err(|_| "is not a whole number above zero");
-    usize: |text| text.parse().map_err(|_| "is not a whole number");
-}
-
-fn parse_origin(text: &str) -> Option<Origin> {
-    let origin = text.trim_end_matches('/').to_ascii_lowercase();
-    let (scheme, host) =
-        origin.split_once("://").filter(|(_, host)| !host.is_empty() && !host.contains(['/', '*', ' ']))?;
-    let default_port = if scheme == "https" { ":443" } else { ":80" };
-    Some(Origin(format!("{scheme}://{}", host.strip_suffix(default_port).unwrap_or(host))))
-}
-
-fn parse_switchable(text: &str) -> Option<Switchable> {
-    if text.eq_ignore_ascii_case("off") {
-        Some(Switchable(None))
-    } else {
-        parse_address(text).map(Some).map(Switchable)
-    }
-}
-
-fn parse_overflow(text: &str) -> Option<Overflow> {
-    let words = [
-        ("refuse", Overflow::Refuse),
-        ("dead-letter", Overflow::DeadLetterOldest),
-        ("drop", Overflow::DropOldest),
-    ];
-    words.into_iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|(_, overflow)| overflow)
-}
-
-fn parse_pattern(text: &str) -> Result<Pattern, String> {
-    if text.contains(',') {
-        return Err("names more than one destination; write a table for each".into());
-    }
-    Destination::parse(text, None).map(Pattern).map_err(|error| error.to_string())
-}
-
-fn parse_period(text: &str) -> Result<Period, String> {
-    match parse_duration(text).map_err(|error| error.to_string())? {
-        Duration::ZERO => Err("is not above zero; leave the key out for no limit".into()),
-        period => Ok(Period(period)),
-    }
-}
-
-fn parse_size(text: &str) -> Option<Size> {
-    text.parse::<bytesize::ByteSize>().ok()?.0.try_into().ok().filter(|&bytes| bytes > 0).map(Size)
-}
-
-/// Of the two addresses of `localhost`, every client can reach the IPv4 one.
-fn parse_address(text: &str) -> Option<SocketAddr> {
-    text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6)
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::file::Fault;
-use super::options::Text;
+use super::value::Text;
 use crate::model::{Cycle, Destination, Pattern, Route, Routes};
 use crate::selector::Selector;
 use crate::stomp::has_meaning_on_send;

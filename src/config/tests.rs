@@ -2,12 +2,12 @@ use std::io::Write;
 use std::time::Duration;
 
 use super::*;
-use crate::model::{Count, Destination};
+use crate::model::{Count, Destination, Policy};
 
-fn load(text: &str) -> Result<Config, String> {
+fn load(text: impl AsRef<[u8]>) -> Result<Config, String> {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     // `fs::write` would truncate it, and ext4 then goes to the disk: too slow for a property test.
-    file.write_all(text.as_bytes()).unwrap();
+    file.write_all(text.as_ref()).unwrap();
     let options = Options { config: Some(file.path().into()), ..Options::default() };
     Config::load(options, |_| None).map_err(|error| error.to_string())
 }
@@ -33,26 +33,102 @@ fn the_examples_disabled_lines_work_when_enabled() {
     let is_disabled = |line: &&str| line.starts_with('#') && !line.starts_with("# ") && line.len() > 1;
     let lines: Vec<_> =
         EXAMPLE.lines().map(|line| if is_disabled(&line) { &line[1..] } else { line }).collect();
-    let config = load(&lines.join("\n")).unwrap();
+    let config = load(lines.join("\n")).unwrap();
     assert_eq!((config.passwords.len(), config.timezone.name()), (2, "Europe/Berlin"));
     assert_eq!(config.rules.policies.of(&Destination::queue("orders.new")).redelivery.ordered, Some(true));
 }
 
+/// As editors save it.
+fn ways_to_save(text: &str) -> [String; 5] {
+    let windows = text.replace('\n', "\r\n");
+    [text.into(), format!("\u{feff}{text}"), format!("\u{feff}{windows}"), windows, text.trim_end().into()]
+}
+
 #[test]
 fn the_most_specific_policy_wins_key_by_key_however_the_file_was_saved() {
-    let text = r#"
-        [[policy]]
+    let text = r#"[[policy]]
         match = "/queue/a.b"
         redelivery.limit = -1
 
         [[policy]]
         match = "/queue/>"
-        redelivery = { delay = 50, limit = 1, multiplier = 3 }
+        redelivery = { delay = 50, limit = 1 }
+
+        [[policy]]
+        match = "/queue/>"
+        redelivery = { limit = 1, multiplier = 3 }
     "#;
-    for text in [text.into(), format!("\u{feff}{}\r\n\r\n", text.replace('\n', "\r\n"))] {
-        let settings = load(&text).unwrap().rules.policies.of(&Destination::queue("a.b")).redelivery;
+    for text in ways_to_save(text).into_iter().chain([text.replace('\n', " \n\t\n\n")]) {
+        let settings = rules_of(&text).policies.of(&Destination::queue("a.b")).redelivery;
         let expected = (Some(Count::Unlimited), Some(Duration::from_millis(50)), Some(3.0));
         assert_eq!((settings.limit, settings.delay, settings.multiplier), expected);
+    }
+}
+
+#[test]
+fn a_text_of_several_lines_is_the_same_however_the_file_was_saved() {
+    for text in ways_to_save("[[user]]\nname = '''\na\nb'''\npassword = 'c'\n") {
+        assert_eq!(Vec::from_iter(rules_of(&text).users.into_keys()), ["a\nb".into()]);
+    }
+}
+
+#[test]
+fn a_bare_duration_is_milliseconds_for_every_key() {
+    for value in ["50", "'50'", "' 50 '", "'50ms'", "'50 ms'", "'0.05s'"] {
+        let keys =
+            ["lifetime", "idle_timeout", "duplicate_window", "redelivery.delay", "redelivery.max_delay"];
+        let keys = keys.map(|key| format!("{key} = {value}\n")).concat();
+        let rules = rules_of(&format!("limits.connect_time = {value}\n[[policy]]\nmatch = 'a'\n{keys}"));
+        let Policy { lifetime, idle_timeout, duplicate_window, redelivery, .. } =
+            rules.policies.of(&Destination::queue("a"));
+        let connect_time = Some(rules.limits.connect_time);
+        assert_eq!(
+            [lifetime, idle_timeout, duplicate_window, redelivery.delay, redelivery.max_delay, connect_time],
+            [Some(Duration::from_millis(50)); 6],
+        );
+    }
+}
+
+#[test]
+fn a_size_is_bytes_or_has_a_unit() {
+    for value in ["1536", "1_536", "'1536 B'", "'1.5KiB'", "'1.5 kib'", "'1.5\u{a0}KiB'", "'1.536 kB'"] {
+        assert_eq!(rules_of(&format!("limits.body = {value}")).limits.body, 1536, "{value}");
+    }
+}
+
+#[test]
+fn what_is_ambiguous_is_named_with_its_line_however_the_file_was_saved() {
+    for (text, expected) in [
+        ("limits.body = '1.000'", "line 3: limits.body: '1.000' is not a size"),
+        ("limits.body = '1,000'", "line 3: limits.body: '1,000' is not a size"),
+        ("limits.body = 1.5", "line 3: limits.body: '1.5' is not a size"),
+        ("limits.connect_time = '5M'", "line 3: limits.connect_time: '5M' could be minutes or months"),
+        ("limits.connect_time = '1:30'", "line 3: limits.connect_time: '1:30' is not a duration; give whole"),
+        ("limits.connect_time = 0", "line 3: limits.connect_time: '0' is not above zero"),
+        ("data_dir = '~/data'", "line 3: data_dir: only a shell takes ~"),
+        ("[policy]\nmatch = 'a'", "line 3: each policy starts with [[policy]]"),
+        (
+            "[[route]]\nfrom = 'a'\nset.version = 1.10",
+            "line 5: route[0].set.version: put the value in quotes",
+        ),
+        (
+            "[[policy]]\nmatch = 'a'\nretain = 1\n[[policy]]\nmatch = '/queue/a'\nretain = 2",
+            "line 6: an earlier policy for /queue/a",
+        ),
+    ] {
+        for text in ways_to_save(&format!("# é\n\n{text}\n")) {
+            let error = load(text).err().unwrap();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+}
+
+#[test]
+fn another_encoding_is_named_with_its_line() {
+    let utf_16 = Vec::from_iter("\u{feff}http = 'off'".encode_utf16().flat_map(u16::to_le_bytes));
+    for (bytes, line) in [(&b"http = 'off'\n# caf\xe9\n"[..], 2), (&utf_16, 1)] {
+        let error = load(bytes).err().unwrap();
+        assert!(error.contains(&format!("line {line}: it is not UTF-8")), "{error}");
     }
 }
 
@@ -70,6 +146,7 @@ fn a_fault_is_named_with_its_line_and_no_password() {
             "[[policy]]\nmatch = 'a'\ndead_letter = '/topic/t'",
             "line 3: policy[0].dead_letter: '/topic/t' is not a single",
         ),
+        ("[[user]]\nname = 'a'\nadmin = 'yes'", "line 3: user[0].admin: invalid type"),
         ("\n[[user]]\nname = 'a'", "line 2: user 'a' needs either password or password_hash"),
         ("[[user]]\nname = 'a'\npassword = 7654321", "line 3: user 'a' needs a text in quotes"),
         ("[[user]]\nname = 'a'\npassword = '7654321", "line 3: "),

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::file::Fault;
-use super::options::Text;
+use super::value::Text;
 use crate::auth::Password;
 use crate::model::{Lists, Pattern, Rights};
 

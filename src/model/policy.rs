@@ -143,7 +143,7 @@ pub enum Overflow {
 }
 
 impl Policy {
-    fn or(self, fallback: &Self) -> Self {
+    pub fn or(self, fallback: &Self) -> Self {
         Self {
             redelivery: self.redelivery.or(&fallback.redelivery),
             max_rate: self.max_rate.or(fallback.max_rate),

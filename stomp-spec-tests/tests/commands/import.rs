@@ -21,6 +21,7 @@ fn an_export_that_an_editor_has_saved_imports_the_same() {
         EXPORT.replace('\n', "\r\n"),
         format!("\n{}", EXPORT.replace('\n', "\n \n\n")),
         EXPORT.trim_end().to_owned(),
+        format!("\u{feff}\r\n{}", EXPORT.replace('\n', "\u{a0}\r\n\r\n\t")),
     ] {
         let [first, _] = restore(text).expect_queued(QUEUE, ["a", "b"]);
         assert_headers(&first, &[("message-id", "2-1"), ("timestamp", "1")]);
@@ -31,6 +32,7 @@ fn an_export_that_an_editor_has_saved_imports_the_same() {
 fn a_faulty_export_imports_nothing_and_names_its_line() {
     let directory = TempDir::new().unwrap();
     let up_to = |text| EXPORT[..EXPORT.find(text).unwrap()].to_owned();
+    let expiring_at = |instant| EXPORT.replace("2000", &format!(r#"2000,"expires_us":{instant}"#));
     for (text, words) in [
         (String::new(), &["empty"][..]),
         (up_to(r#"{"end""#), &["line 4", "cut short"]),
@@ -43,10 +45,19 @@ fn a_faulty_export_imports_nothing_and_names_its_line() {
         (EXPORT.replace(r#""priority":4"#, r#""priority":10"#), &["line 3", "priority"]),
         (EXPORT.replace(r#""body""#, r#""bodi""#), &["line 3", "bodi"]),
         (EXPORT.replace("Yg==", "?"), &["line 4", "body_base64"]),
+        (EXPORT.replace("Yg==", "?").replace('\n', "\r\n\r\n"), &["line 7", "body_base64"]),
+        (EXPORT.replace("2000", r#""2000""#), &["line 4", "message.timestamp_us"]),
+        (EXPORT.replace('{', "{\n"), &["line 1", "one whole JSON object"]),
+        (EXPORT.replace('\n', "\r"), &["line 1", "LF or CRLF"]),
+        (expiring_at("1800000000"), &["line 4", "expires_us", "like seconds"]),
+        (expiring_at("1800000000000"), &["line 4", "expires_us", "like milliseconds"]),
+        (expiring_at("1800000000000000000"), &["line 4", "expires_us", "like nanoseconds"]),
         (EXPORT.chars().flat_map(|character| [character, '\0']).collect(), &["line 1", "UTF-16"]),
     ] {
         import_into(directory.path(), text).fails_with(&[words, &["imported nothing"]].concat());
     }
+    let latin_1 = Vec::from_iter(EXPORT.replace(r#""a""#, r#""é""#).chars().map(|character| character as u8));
+    import_into(directory.path(), latin_1).fails_with(&["line 3", "not UTF-8"]);
     assert_eq!(export_from(directory.path()).json_lines().len(), 2);
     import_into(directory.path(), EXPORT).succeeds();
 }

@@ -1,0 +1,89 @@
+//! The `[[policy]]` tables of the file.
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::file::Fault;
+use super::value::{Jitter, Multiplier, Period, Rate, Size, Text};
+use crate::model::{Count, DeadLetterQueue, Overflow, Pattern, Policies, Policy, Redelivery};
+
+/// Tables with the same `match` add up, unless they disagree: neither is more specific.
+pub fn build(tables: Vec<Spanned<PolicyTable>>) -> Result<Policies, Fault> {
+    let mut policies: HashMap<Pattern, Policy> = HashMap::new();
+    for table in tables {
+        let (start, (pattern, policy)) = (table.span().start, table.into_inner().into());
+        let earlier = policies.remove(&pattern).unwrap_or_default();
+        let both = earlier.clone().or(&policy);
+        if both != policy.or(&earlier) {
+            return Err((
+                start,
+                format!("an earlier policy for {} gives one of these keys another value", pattern.0),
+            ));
+        }
+        policies.insert(pattern, both);
+    }
+    Ok(Policies::new(policies.into_iter().collect()))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PolicyTable {
+    #[serde(rename = "match")]
+    pattern: Text<Pattern>,
+    dead_letter: Option<Text<DeadLetterQueue>>,
+    #[serde(default)]
+    redelivery: RedeliveryTable,
+    max_rate: Option<Text<Rate>>,
+    max_length: Option<Text<NonZeroUsize>>,
+    max_bytes: Option<Text<Size>>,
+    overflow: Option<Text<Overflow>>,
+    lifetime: Option<Text<Period>>,
+    idle_timeout: Option<Text<Period>>,
+    retain: Option<Text<usize>>,
+    duplicate_window: Option<Text<Duration>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RedeliveryTable {
+    delay: Option<Text<Duration>>,
+    multiplier: Option<Text<Multiplier>>,
+    max_delay: Option<Text<Duration>>,
+    limit: Option<Text<Count>>,
+    jitter: Option<Text<Jitter>>,
+    ordered: Option<bool>,
+    on_abort: Option<bool>,
+}
+
+impl From<PolicyTable> for (Pattern, Policy) {
+    fn from(table: PolicyTable) -> Self {
+        let RedeliveryTable { delay, multiplier, max_delay, limit, jitter, ordered, on_abort } =
+            table.redelivery;
+        let redelivery = Redelivery {
+            delay: delay.map(|Text(delay)| delay),
+            multiplier: multiplier.map(|Text(Multiplier(multiplier))| multiplier),
+            max_delay: max_delay.map(|Text(delay)| delay),
+            limit: limit.map(|Text(limit)| limit),
+            jitter: jitter.map(|Text(Jitter(jitter))| jitter),
+            ordered,
+            on_abort,
+            dead_letter: table.dead_letter.map(|Text(queue)| queue),
+        };
+        let policy = Policy {
+            redelivery,
+            max_rate: table.max_rate.map(|Text(Rate(rate))| rate),
+            max_length: table.max_length.map(|Text(length)| length.get() as u64),
+            max_bytes: table.max_bytes.map(|Text(size)| usize::from(size) as u64),
+            overflow: table.overflow.map(|Text(overflow)| overflow),
+            lifetime: table.lifetime.map(|Text(Period(lifetime))| lifetime),
+            idle_timeout: table.idle_timeout.map(|Text(Period(timeout))| timeout),
+            retain: table.retain.map(|Text(count)| count),
+            duplicate_window: table.duplicate_window.map(|Text(window)| window),
+        };
+        (table.pattern.0, policy)
+    }
+}
