@@ -5,7 +5,7 @@
 
 use std::ops::ControlFlow;
 
-use super::{Key, Result, Store, Writes, key};
+use super::{Error, Key, Result, Store, Writes, key};
 
 const PAGE_BYTES: usize = 1 << 20;
 
@@ -54,6 +54,10 @@ impl Backup {
     ) -> Result<ControlFlow<()>> {
         // A copy that read no more than is written ahead of it would never end.
         let mut room = PAGE_BYTES + 2 * bytes_ahead;
+        // It must not take what the broker needs to go on.
+        if self.copy.room()? < 2 * room as u64 {
+            return Err(Error::DiskFull);
+        }
         store.scan(self.next.clone()..key::all().end, &mut |key, value| {
             writes.insert(key.into(), Some(value.into()));
             (self.next, room) = (key::after(key), room.saturating_sub(key.len() + value.len()));

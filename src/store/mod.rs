@@ -67,7 +67,7 @@ pub enum Error {
     NewerFormat(u32),
     #[error("its data is damaged: {0}. `stompede check` tells what is whole, and salvages that")]
     Damaged(String),
-    #[error("its disk is full; make room on it, and start again")]
+    #[error("its disk is full")]
     DiskFull,
     #[error(transparent)]
     Io(io::Error),

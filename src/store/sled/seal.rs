@@ -42,9 +42,9 @@ impl Seal {
         [MARK, numbers.as_flattened()].concat()
     }
 
-    /// The key may lack its first byte, as the prefix of its page.
+    /// Its page spans the start of the parts' keys, and so has no prefix.
     pub fn decode(key: &[u8], value: &[u8]) -> Option<Self> {
-        let mut rest = value.strip_prefix(MARK).filter(|_| key == KEY || key == &KEY[1..])?;
+        let mut rest = value.strip_prefix(MARK).filter(|_| key == KEY)?;
         let mut number = || rest.try_get_u64().ok();
         Some(Self { next_log: number()?, summary: Summary { bytes: number()?, checksum: number()? } })
     }

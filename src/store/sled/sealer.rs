@@ -7,8 +7,8 @@ use crossbeam_epoch::{Guard, pin};
 
 use super::log::Tag;
 use super::space::Space;
-use super::tree::Tree;
-use crate::store::Result;
+use super::tree::{PART_BYTES, Tree};
+use crate::store::{Result, damaged};
 
 /// Until the next seal sled frees neither memory nor disk, so one follows this many moved bytes.
 const BYTES_PER_SEAL: usize = 8 << 20;
@@ -61,12 +61,22 @@ fn prepare(space: &Space) -> Result<usize> {
     Ok(limit)
 }
 
+/// For a tree that is not in the midst of a checkpoint.
+fn between_logs<'a>(tree: &'a Tree, space: &'a Space) -> Result<Sealer<'a>> {
+    Sealer::begin(tree, space, tree.next_log()?.ok_or_else(|| damaged("sled has lost its place in the log"))?)
+}
+
 /// Seals what reads have made sled write: they can split and merge pages.
 pub fn seal_strays(tree: &Tree, space: &Space) -> Result<()> {
-    match tree.next_log()? {
-        Some(next_log) if tree.has_flushed_anything()? => {
-            Sealer::begin(tree, space, next_log)?.seal(next_log)
-        }
-        _ => Ok(()),
+    if tree.has_flushed_anything()? {
+        let mut sealer = between_logs(tree, space)?;
+        sealer.seal(sealer.log)?;
     }
+    Ok(())
+}
+
+pub fn move_stragglers(tree: &Tree, space: &Space, count: usize) -> Result<()> {
+    let mut sealer = between_logs(tree, space)?;
+    (0..count).try_for_each(|_| tree.move_straggler().and_then(|()| sealer.count(2 * PART_BYTES)))?;
+    sealer.seal(sealer.log)
 }

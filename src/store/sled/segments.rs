@@ -107,10 +107,12 @@ impl Segment {
 
 /// What lies past the end of the file reads as zeros.
 fn read(file: &File, start: u64, bytes: &mut [u8]) -> io::Result<()> {
-    let present = file.metadata()?.len().saturating_sub(start).min(bytes.len() as u64);
-    let (present, absent) = bytes.split_at_mut(present as usize);
-    absent.fill(0);
-    file.read_exact_at(present, start)
+    let mut filled = 0;
+    while let count @ 1.. = file.read_at(&mut bytes[filled..], start + filled as u64)? {
+        filled += count;
+    }
+    bytes[filled..].fill(0);
+    Ok(())
 }
 
 impl<'a> Record<'a> {

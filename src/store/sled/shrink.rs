@@ -12,6 +12,7 @@ use tracing::{debug, warn};
 
 use super::checkpoint::{SharedTree, read, write};
 use super::recover::{self, RETIRED};
+use super::sealer;
 use super::space::Space;
 use super::survey::Survey;
 use super::tree::Tree;
@@ -26,13 +27,15 @@ const REST: Duration = Duration::from_secs(5);
 const PAGE_BYTES: usize = 1 << 20;
 /// Finding spent segments takes a pass over the file, so it waits for this share to be unused.
 const WORTH_A_SURVEY: u64 = 64;
+/// Checkpoints wait meanwhile.
+const MOVES_AT_A_TIME: usize = 8192;
 
 pub struct Shrinker {
     space: Arc<Space>,
     copy: Option<Copy>,
     rested_at: Instant,
-    /// What the last punching left unused.
-    unpunchable: u64,
+    /// What was still unused when space was last freed in place.
+    unfreeable: u64,
 }
 
 struct Copy {
@@ -43,7 +46,7 @@ struct Copy {
 
 impl Shrinker {
     pub fn new(space: Arc<Space>) -> Self {
-        Self { space, copy: None, rested_at: Instant::now(), unpunchable: 0 }
+        Self { space, copy: None, rested_at: Instant::now(), unfreeable: 0 }
     }
 
     /// How long [`Self::advance`] can wait.
@@ -68,31 +71,25 @@ impl Shrinker {
             Ok(Some(copy)) => return take_over(copy, shared),
             Err(error) => self.give_up(&error),
         }
-        if let Err(error) = self.punch(shared) {
-            warn!(%error, "cannot give disk space back now");
-        }
-        Ok(())
+        self.free_in_place(shared)
     }
 
-    /// The tree must be sealed.
-    fn punch(&mut self, shared: &SharedTree) -> Result<()> {
-        let unused = |tree: &Tree| tree.disk_bytes().map(|bytes| bytes.saturating_sub(tree.live_bytes()));
-        let tree = read(shared);
-        self.unpunchable = self.unpunchable.min(unused(&tree)?);
-        let is_worthwhile = unused(&tree)? > self.unpunchable + tree.disk_bytes()? / WORTH_A_SURVEY;
+    fn free_in_place(&mut self, shared: &SharedTree) -> Result<()> {
+        let unused = || {
+            let tree = read(shared);
+            tree.disk_bytes().map(|bytes| bytes.saturating_sub(tree.live_bytes()))
+        };
+        self.unfreeable = self.unfreeable.min(unused()?);
+        let is_worthwhile = unused()? > self.unfreeable + read(shared).live_bytes() / WORTH_A_SURVEY;
         if !is_worthwhile || self.copy.is_some() || self.space.room(0)? >= SCARCE_ROOM {
             return Ok(());
         }
-        self.unpunchable = unused(&tree)?;
-        let survey = Survey::of(&tree.file)?;
-        survey
-            .confirmed_seal()
-            .ok_or_else(|| damaged(recover::complaint(&tree.directory.join("db"), &survey)))?;
-        drop(tree);
-        // Even a read can make sled write, and so take a spent segment into use.
-        let tree = write(shared);
-        survey.spent.into_iter().try_for_each(|segment| tree.punch(segment))?;
-        self.unpunchable = unused(&tree)?;
+        let stragglers = punch_spent(shared)?;
+        if stragglers > 0 {
+            sealer::move_stragglers(&read(shared), &self.space, stragglers.min(MOVES_AT_A_TIME))?;
+            punch_spent(shared)?;
+        }
+        self.unfreeable = if stragglers > MOVES_AT_A_TIME { 0 } else { unused()? };
         Ok(())
     }
 
@@ -136,6 +133,20 @@ impl Shrinker {
         self.rested_at = Instant::now() + 12 * REST;
         _ = self.copy.take().map(|copy| copy.tree.destroy());
     }
+}
+
+/// Returns how many records keep further segments from being spent.
+fn punch_spent(shared: &SharedTree) -> Result<usize> {
+    let survey = Survey::of(&read(shared).file)?;
+    // Even a read can make sled write, and so take a spent segment into use.
+    let tree = write(shared);
+    survey
+        .confirmed_seal()
+        .ok_or_else(|| damaged(recover::complaint(&tree.directory.join("db"), &survey)))?;
+    if let Err(error) = survey.spent.into_iter().try_for_each(|segment| tree.punch(segment)) {
+        warn!(%error, "cannot give disk space back now");
+    }
+    Ok(survey.stragglers)
 }
 
 /// It opens no file that it cannot do without, since clients may have taken every descriptor.

@@ -31,6 +31,8 @@ pub struct Survey {
     pub newest: Vec<Segment>,
     /// Those of which sled needs nothing.
     pub spent: Vec<Segment>,
+    /// How many records keep segments that are half empty from being spent.
+    pub stragglers: usize,
     leaves: BTreeMap<u64, Leaf>,
     keeps_entries: bool,
     /// The pages whose newest whole version has been passed.
@@ -98,15 +100,21 @@ impl Survey {
                 self.faults.push(segment.start);
             }
             safe_below = safe_below.max(segment.safe_below.unwrap_or(0));
-            // sled stops at a gap among the segments that it does not take to be safe.
-            let mut is_needed = segment.number >= safe_below;
+            let (mut needed, mut needed_bytes) = (0, 0);
             for record in records.into_iter().rev() {
                 match record {
-                    Ok(record) => is_needed |= self.take(&record),
+                    Ok(record) if self.take(&record) => {
+                        (needed, needed_bytes) = (needed + 1, needed_bytes + record.body.len())
+                    }
+                    Ok(_) => {}
                     Err(fault) => self.faults.push(fault),
                 }
             }
-            self.spent.extend((!is_needed).then_some(segment));
+            // sled stops at a gap among the segments that it does not take to be safe.
+            if segment.number < safe_below && needed_bytes <= SEGMENT_BYTES / 2 {
+                self.spent.extend((needed == 0).then_some(segment));
+                self.stragglers += needed;
+            }
         }
         Ok(self)
     }

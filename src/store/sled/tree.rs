@@ -32,6 +32,7 @@ const BYTES_PER_ACCESS: usize = 2048;
 // These sort after every key of the store.
 const OWN_KEYS: &[u8] = b"\xfe";
 pub const NEXT_LOG_KEY: &[u8] = b"\xfelog";
+const PADDING: &[u8] = b"\xfepad";
 const PART_PREFIX: u8 = 0xff;
 
 /// Stands for a part that is yet to be written. As a first part, it is an empty value.
@@ -228,6 +229,16 @@ impl Tree {
             self.db.contains_key(key)?;
         }
         Ok(())
+    }
+
+    /// Has sled move a page out of a segment that is half empty, as it does whenever it rewrites
+    /// another. Ten changes make it rewrite one, which the padding keeps small.
+    pub fn move_straggler(&self) -> Result<()> {
+        let key = |index: u8| [PADDING, &[index]].concat();
+        if !self.db.contains_key(key(39))? {
+            (0..40).try_for_each(|index| self.db.insert(key(index), &[]).map(drop))?;
+        }
+        Ok((0..10).try_for_each(|change| self.db.insert(key(20), &[change]).map(drop))?)
     }
 
     /// Frees the space of a segment, unless sled has taken it into use again.
