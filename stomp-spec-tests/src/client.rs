@@ -64,9 +64,13 @@ impl Client {
     /// Sends frames in one write, so that they reach the broker together.
     #[track_caller]
     pub fn write_all(&mut self, frames: impl IntoIterator<Item = Frame>) {
-        self.write_bytes(
-            frames.into_iter().map(|frame| frame.encode(self.version)).collect::<Vec<_>>().concat(),
-        );
+        self.write_unless_closed(frames).expect("the broker closed the connection");
+    }
+
+    #[track_caller]
+    pub fn write_unless_closed(&mut self, frames: impl IntoIterator<Item = Frame>) -> Option<()> {
+        let encoded: Vec<_> = frames.into_iter().map(|frame| frame.encode(self.version)).collect();
+        unless_closed(self.socket().write_all(&encoded.concat()))
     }
 
     #[track_caller]
@@ -292,10 +296,10 @@ impl Client {
 fn unless_closed<T>(outcome: io::Result<T>) -> Option<T> {
     match outcome.map_err(|error| error.kind()) {
         Ok(value) => Some(value),
-        Err(ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) => None,
+        Err(ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) => None,
         Err(ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
-            panic!("the broker sent nothing for {PATIENCE:?}")
+            panic!("the broker did nothing for {PATIENCE:?}")
         }
-        Err(kind) => panic!("cannot read from the broker: {kind}"),
+        Err(kind) => panic!("the connection failed: {kind}"),
     }
 }

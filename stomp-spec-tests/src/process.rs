@@ -1,6 +1,6 @@
 //! One run of a program and its log.
 
-use std::fs;
+use std::io::{Read, Seek, SeekFrom};
 use std::net::SocketAddr;
 use std::process::{Child, Command, ExitStatus};
 use std::thread;
@@ -34,7 +34,14 @@ impl Process {
 
     /// The lines that are complete so far.
     pub fn log(&self) -> String {
-        let log = fs::read(&self.log).unwrap();
+        self.log_from(0)
+    }
+
+    /// The same, less the first bytes.
+    pub fn log_from(&self, offset: usize) -> String {
+        let (mut file, mut log) = (self.log.reopen().unwrap(), Vec::new());
+        file.seek(SeekFrom::Start(offset as u64)).unwrap();
+        file.read_to_end(&mut log).unwrap();
         let end = log.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
         String::from_utf8_lossy(&log[..end]).into_owned()
     }

@@ -1,11 +1,10 @@
 //! A receipt waits for its sync. strace makes the syncs of a running broker slow, or makes them fail.
 
-use std::io::Write;
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{iter, thread};
 
-use stomp_spec_tests::{Broker, Client, Frame, Process, Version, poll};
+use stomp_spec_tests::{Broker, Client, Frame, Process, poll};
 
 const QUEUE: &str = "/queue/work";
 const DELAY: Duration = Duration::from_millis(200);
@@ -63,17 +62,15 @@ fn assert_delayed(client: &mut Client, frames: Vec<Frame>) {
 /// Whether a receipt comes before the connection ends.
 fn is_confirmed(client: &mut Client, mut frames: Vec<Frame>) -> bool {
     let last = frames.pop().unwrap().with("receipt", "promise");
-    let bytes: Vec<_> = frames.iter().chain([&last]).map(|frame| frame.encode(Version::V1_2)).collect();
-    client.socket().write_all(&bytes.concat()).is_ok()
+    client.write_unless_closed(frames.into_iter().chain([last])).is_some()
         && iter::from_fn(|| client.frame_unless_closed()).any(|frame| frame.command == "RECEIPT")
 }
 
 #[track_caller]
 fn assert_stops_and_says_why(broker: &mut Broker) {
     assert!(!broker.await_exit().success());
-    let log = broker.log();
-    let last = log.lines().last().unwrap();
-    assert!(last.contains("Input/output error") && last.contains(broker.data_dir().to_str().unwrap()));
+    let reason = format!("{}: Input/output error", broker.data_dir().display());
+    assert!(broker.log().contains(&reason));
 }
 
 #[test]
