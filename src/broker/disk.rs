@@ -20,6 +20,15 @@ impl Broker {
         Err(Refusal::new(problem, advice).blaming(Blame::State))
     }
 
+    /// A list of jobs is paged to disk if nobody reads it.
+    pub(super) fn check_disk_for_replies(&self) -> Result<(), Refusal> {
+        if self.fits_on_disk(1) {
+            return Ok(());
+        }
+        let advice = "List the jobs with `stompede jobs`, or make room on the disk.";
+        Err(Refusal::new("the broker's disk is full", advice).blaming(Blame::State))
+    }
+
     pub(super) fn can_fire_jobs(&self) -> bool {
         !self.journal.is_full() && self.fits_on_disk(1)
     }

@@ -115,6 +115,11 @@ impl Broker {
 
     fn advance_scan(&mut self, id: ConnectionId, jobs: impl Iterator<Item = Arc<Job>>, next: Option<JobKey>) {
         let Some(mut scan) = self.scans.remove(&id) else { return };
+        if matches!(scan.errand, Errand::Reply(_))
+            && let Err(refusal) = self.check_disk_for_replies()
+        {
+            return self.refuse(id, refusal, scan.receipt);
+        }
         self.on_behalf_of(id, |broker| {
             for job in jobs {
                 if !scan.is_full() && scan.wants(&job) {
