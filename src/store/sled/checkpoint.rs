@@ -130,8 +130,11 @@ fn serve(
                 debug!("checkpoint started");
                 let tree = read(tree);
                 let mut sealer = Sealer::begin(&tree, space, log.tag())?;
-                tree.reserve(writes.iter())?;
+                // Reserving all at once would fill a segment with waste, and sled would move its pages.
+                let mut ahead = writes.iter();
+                tree.reserve(ahead.by_ref().take(WRITES_PER_REPORT))?;
                 for slice in &writes.iter().chunks(WRITES_PER_REPORT) {
+                    tree.reserve(ahead.by_ref().take(WRITES_PER_REPORT))?;
                     tree.write(slice, |bytes| sealer.count(bytes))?;
                     _ = reports.send(Ok(Report::Written(WRITES_PER_REPORT)));
                 }

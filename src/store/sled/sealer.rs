@@ -11,7 +11,7 @@ use super::tree::{PART_BYTES, Tree};
 use crate::store::{Result, damaged};
 
 /// Until the next seal sled frees neither memory nor disk, so one follows this many moved bytes.
-const BYTES_PER_SEAL: usize = 8 << 20;
+const BYTES_PER_SEAL: usize = 5 << 20;
 const BYTES_PER_SEAL_WHILE_SCARCE: usize = 1 << 20;
 /// sled rewrites pages as they empty, so it may write this many times the bytes that move.
 const AMPLIFICATION: usize = 8;

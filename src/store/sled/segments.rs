@@ -57,15 +57,13 @@ pub fn list(file: &File) -> io::Result<Vec<Segment>> {
 impl Segment {
     /// `None` if the place is empty.
     pub fn at(file: &File, start: u64) -> io::Result<Option<Self>> {
-        let mut bytes = vec![0; HEAD_BYTES];
-        read(file, start, &mut bytes)?;
+        let bytes = read(file, start, HEAD_BYTES)?;
         let mut head = bytes.as_slice();
         if !head.get_u32_le() == crc32fast::hash(head) {
             let mut number = || (head.get_u64_le() ^ i64::MAX as u64) / SEGMENT_BYTES as u64;
             return Ok(Some(Self { number: number(), start, safe_below: Some(number()) }));
         }
-        bytes.resize(SEGMENT_BYTES, 0);
-        read(file, start, &mut bytes)?;
+        let bytes = read(file, start, SEGMENT_BYTES)?;
         if bytes.iter().fold(0, |any, byte| any | byte) == 0 {
             return Ok(None);
         }
@@ -73,14 +71,12 @@ impl Segment {
         Ok(Some(Self { number: first.map_or(0, |record| record.segment), start, safe_below: None }))
     }
 
+    pub fn read(&self, file: &File) -> io::Result<Vec<u8>> {
+        read(file, self.start, SEGMENT_BYTES)
+    }
+
     /// In order. After a fault it goes on with the next record that is whole.
-    pub fn records<'a>(
-        &self,
-        file: &File,
-        bytes: &'a mut [u8],
-    ) -> io::Result<Vec<Result<Record<'a>, Fault>>> {
-        read(file, self.start, bytes)?;
-        let bytes = &*bytes;
+    pub fn records<'a>(&self, bytes: &'a [u8]) -> Vec<Result<Record<'a>, Fault>> {
         let parse = |at: usize| Record::parse(&bytes[at..], self.start + at as u64, Some(self.number));
         let mut records = Vec::from_iter(self.safe_below.is_none().then_some(Err(self.start)));
         let mut at = HEAD_BYTES;
@@ -93,7 +89,7 @@ impl Segment {
             at = (record.end - self.start) as usize;
             records.push(Ok(record));
         }
-        Ok(records)
+        records
     }
 
     /// Writes it again, with zeros from offset `end` of the file on.
@@ -106,13 +102,12 @@ impl Segment {
 }
 
 /// What lies past the end of the file reads as zeros.
-fn read(file: &File, start: u64, bytes: &mut [u8]) -> io::Result<()> {
-    let mut filled = 0;
+fn read(file: &File, start: u64, length: usize) -> io::Result<Vec<u8>> {
+    let (mut bytes, mut filled) = (vec![0; length], 0);
     while let count @ 1.. = file.read_at(&mut bytes[filled..], start + filled as u64)? {
         filled += count;
     }
-    bytes[filled..].fill(0);
-    Ok(())
+    Ok(bytes)
 }
 
 impl<'a> Record<'a> {

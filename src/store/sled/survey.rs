@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::sync::mpsc::{Receiver, sync_channel};
 
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
@@ -79,10 +80,25 @@ impl Survey {
         Self { keeps_entries: true, ..Self::default() }.read(file, extent)
     }
 
-    fn read(mut self, file: &File, extent: Extent) -> io::Result<Self> {
-        let (mut bytes, mut safe_below, mut last_number) = (vec![0; SEGMENT_BYTES], 0, None);
-        for segment in segments::list(file)? {
-            let mut records = segment.records(file, &mut bytes)?;
+    /// One thread reads while the other checks, since every start waits for this.
+    fn read(self, file: &File, extent: Extent) -> io::Result<Self> {
+        let (segments, (sender, contents)) = (segments::list(file)?, sync_channel(2));
+        std::thread::scope(|scope| {
+            let read = |segment: Segment| segment.read(file).map(|bytes| (segment, bytes));
+            scope.spawn(move || segments.into_iter().map(read).all(|content| sender.send(content).is_ok()));
+            self.take_all(contents, extent)
+        })
+    }
+
+    fn take_all(
+        mut self,
+        contents: Receiver<io::Result<(Segment, Vec<u8>)>>,
+        extent: Extent,
+    ) -> io::Result<Self> {
+        let (mut safe_below, mut last_number) = (0, None);
+        for content in contents {
+            let (segment, bytes) = content?;
+            let mut records = segment.records(&bytes);
             if extent == Extent::ToSeal && self.seal.is_none() {
                 let find = |record: &mut Result<Record, _>| record.as_ref().ok().and_then(seal_in);
                 while records.pop_if(|record| find(record).is_none()).is_some() {}
