@@ -121,7 +121,8 @@ fn serve_batches(
             let has_failed = matches!(event, Event::StoreFailed(_));
             _ = events.send(event);
             if has_failed {
-                return;
+                // Dropping sled would sync again, and panic if that failed too.
+                return std::mem::forget(database);
             }
         }
     }
