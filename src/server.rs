@@ -79,6 +79,7 @@ pub async fn serve(
         engine: engine.handle(),
         access: RwLock::new(access),
         limits,
+        seats: transport::Seats::new(limits.connections, rlimit::Resource::NOFILE.get_soft()?),
         zone: config.timezone.clone(),
         stopping: Default::default(),
         connections: Default::default(),

@@ -7,6 +7,7 @@
 mod admin;
 mod advisories;
 mod browse;
+mod capacity;
 mod connection;
 mod consumer;
 mod disk;

@@ -26,6 +26,8 @@ pub struct Queues {
     advisory_patterns: usize,
     private: BTreeSet<(ConnectionId, QueueId)>,
     memory: Memory,
+    /// The sum over the slots.
+    last_values: usize,
     serial: Serial,
     /// Something has happened to these, so they may have a message to deliver.
     runnable: VecDeque<QueueId>,
@@ -42,6 +44,8 @@ pub struct Queues {
 struct Slot {
     queue: Queue,
     charged: usize,
+    /// How many names the queue had after its last run.
+    last_values: usize,
     runnable: bool,
     changed: bool,
     awaiting_sync: bool,
@@ -58,6 +62,7 @@ impl Queues {
             advisory_patterns: 0,
             private: BTreeSet::new(),
             memory: Memory::new(rules.limits.queue_memory),
+            last_values: 0,
             serial: Serial { epoch, number: 0 },
             runnable: VecDeque::new(),
             changed: Vec::new(),
@@ -85,6 +90,15 @@ impl Queues {
 
     pub fn named(&self, destination: &Destination) -> Option<QueueId> {
         self.named.get(destination).copied()
+    }
+
+    /// With the durable subscriptions.
+    pub fn named_count(&self) -> usize {
+        self.named.len() + self.durable.len()
+    }
+
+    pub fn last_value_count(&self) -> usize {
+        self.last_values
     }
 
     /// The named queues that exist now, oldest first.
@@ -125,8 +139,15 @@ impl Queues {
     fn insert(&mut self, queue: Queue) {
         let id = queue.id;
         self.index(id, &queue.role);
-        let slot =
-            Slot { queue, charged: 0, runnable: false, changed: false, awaiting_sync: false, unused: false };
+        let slot = Slot {
+            queue,
+            charged: 0,
+            last_values: 0,
+            runnable: false,
+            changed: false,
+            awaiting_sync: false,
+            unused: false,
+        };
         self.slots.insert(id, Box::new(slot));
         self.touch(id);
     }
@@ -139,7 +160,8 @@ impl Queues {
     }
 
     pub fn remove(&mut self, id: QueueId) -> Option<Queue> {
-        let Slot { queue, mut charged, .. } = *self.slots.remove(&id)?;
+        let Slot { queue, mut charged, last_values, .. } = *self.slots.remove(&id)?;
+        self.last_values -= last_values;
         self.memory.charge(&mut charged, 0);
         self.unindex(id, &queue.role);
         Some(queue)
@@ -209,12 +231,19 @@ impl Queues {
             self.unused.push_back(id);
         }
         self.memory.charge(&mut slot.charged, slot.queue.resident_bytes());
+        self.last_values -= std::mem::replace(&mut slot.last_values, slot.queue.last_value_count());
+        self.last_values += slot.last_values;
         Some(result)
     }
 
     /// An unused queue that is not worth keeping.
     pub fn next_surplus(&mut self) -> Option<QueueId> {
-        while self.unused.len() > KEPT_UNUSED {
+        self.next_unused(KEPT_UNUSED)
+    }
+
+    /// The queue that has been unused for longest, unless it is among the last `kept`.
+    pub fn next_unused(&mut self, kept: usize) -> Option<QueueId> {
+        while self.unused.len() > kept {
             if let Some(slot) = self.unused.pop_front().and_then(|id| self.slots.get_mut(&id)) {
                 slot.unused = false;
                 if slot.queue.is_unused() {

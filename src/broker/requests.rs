@@ -120,6 +120,8 @@ impl Broker {
             Action::Step(Step::Settle(..), _) => return None,
             Action::Step(step, None) => questions.add_step(step),
             Action::Commit(name) => connection.transactions.ask(name, &mut questions),
+            // Each can make a message for every queue there is.
+            Action::Statistics(_) | Action::Subscribe(_) => {}
             _ => return None,
         }
         if self.journal.is_full() && !insist {

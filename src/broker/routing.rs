@@ -81,11 +81,14 @@ impl Broker {
         }
     }
 
-    /// Finds a queue that these messages would together take past its policy's limit.
+    /// Finds a queue that these messages would together take past its policy's limit, or one too many.
     pub(super) fn check_room<'a>(
         &mut self,
-        messages: impl Iterator<Item = &'a Arc<Message>>,
+        messages: impl Iterator<Item = &'a Arc<Message>> + Clone,
     ) -> Result<(), NoRoom> {
+        // First, because what follows makes the queues.
+        self.check_names(messages.clone().map(Arc::as_ref))
+            .map_err(|refusal| NoRoom { refusal, is_about_to_clear: false })?;
         if !self.rules.policies.limits_any_queue() {
             return Ok(());
         }

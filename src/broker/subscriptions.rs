@@ -31,7 +31,7 @@ impl Broker {
             ));
         }
         let by_name = match &subscription.mode {
-            Mode::Consume => self.open_sources(id, &subscription),
+            Mode::Consume => self.open_sources(id, &subscription)?,
             Mode::Durable(name) => vec![self.open_durable(id, name, &subscription)?],
             Mode::Browse => vec![self.start_browsing(id, &subscription)],
         };
@@ -62,13 +62,19 @@ impl Broker {
     }
 
     /// The queues that the subscription names, and one of its own if it has topics.
-    fn open_sources(&mut self, id: ConnectionId, subscription: &Subscription) -> Vec<QueueId> {
-        let named = subscription.sources.iter().filter(|source| source.is_one_queue());
-        let mut queues: Vec<_> = named.map(|source| self.open_queue(&source.0)).collect();
+    fn open_sources(
+        &mut self,
+        id: ConnectionId,
+        subscription: &Subscription,
+    ) -> Result<Vec<QueueId>, Refusal> {
+        let named =
+            subscription.sources.iter().filter(|source| source.is_one_queue()).map(|source| &source.0);
+        self.make_room_for(&named.clone().collect())?;
+        let mut queues: Vec<_> = named.map(|name| self.open_queue(name)).collect();
         if subscription.sources.iter().any(|source| source.0.kind == Kind::Topic) {
             queues.push(self.start_collecting(subscription, Keeper::Connection(id)));
         }
-        queues
+        Ok(queues)
     }
 
     fn open_durable(
@@ -79,6 +85,7 @@ impl Broker {
     ) -> Result<QueueId, Refusal> {
         let keeper = Keeper::Durable { name: name.clone(), user: self.connections[&id].peer.user.clone() };
         let Some(queue) = self.queues.durable(name) else {
+            self.make_room_for_durable(name)?;
             return Ok(self.start_collecting(subscription, keeper));
         };
         self.permit_durable(id, queue)?;

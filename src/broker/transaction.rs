@@ -41,18 +41,27 @@ enum Prepared {
 impl Prepared {
     fn size(&self) -> usize {
         match self {
-            Self::Send(message) => message.size(),
-            Self::Schedule(draft) => draft.job.message.size() + draft.job.headers.packed().len() + OVERHEAD,
+            Self::Send(message) => size_with_members(message),
+            Self::Schedule(draft) => {
+                size_with_members(&draft.job.message) + draft.job.headers.packed().len() + OVERHEAD
+            }
             Self::RemoveJob(id, _) => OVERHEAD + id.0.len(),
             Self::Duplicate(_) => OVERHEAD,
-            Self::Settle(claims, _) => {
-                OVERHEAD + claims.iter().map(|claim| claim.entry.message.size()).sum::<usize>()
+            Self::Settle(claims, verdict) => {
+                let reason = if let Verdict::Nack(nack) = verdict { nack.reason.as_deref() } else { None };
+                OVERHEAD
+                    + reason.map_or(0, str::len)
+                    + claims.iter().map(|claim| claim.entry.message.size()).sum::<usize>()
             }
         }
     }
 
     fn as_send(&self) -> Option<&Arc<Message>> {
         if let Self::Send(message) = self { Some(message) } else { None }
+    }
+
+    fn as_scheduled(&self) -> Option<&Message> {
+        if let Self::Schedule(draft) = self { Some(&draft.job.message) } else { None }
     }
 
     fn into_claims(self) -> Vec<(Claim, Verdict)> {
@@ -63,6 +72,11 @@ impl Prepared {
             _ => Vec::new(),
         }
     }
+}
+
+/// The names of a composite can take far more than the message.
+fn size_with_members(message: &Message) -> usize {
+    message.size() + message.destinations().skip(1).map(|member| OVERHEAD + member.name.len()).sum::<usize>()
 }
 
 impl Transactions {
@@ -212,6 +226,7 @@ impl Broker {
         self.check_replacements(steps)?;
         let additions = steps.iter().filter(|step| matches!(step, Prepared::Send(_) | Prepared::Schedule(_)));
         self.check_disk(additions.map(Prepared::size).sum())?;
+        self.check_names(steps.iter().filter_map(Prepared::as_scheduled))?;
         self.check_room(steps.iter().filter_map(Prepared::as_send)).map_err(|full| full.refusal)?;
         let Some(new_ids) = new_ids else { return Ok(0) };
         self.remember(new_ids);

@@ -138,8 +138,7 @@ impl Client {
             header_lines: usize::MAX / 2,
             ..Limits::default()
         };
-        let mut session =
-            Session(websocket::open(Box::new(TokioIo::new(socket)), Role::Client, limits).await);
+        let mut session = Session(websocket::open(Box::new(TokioIo::new(socket)), Role::Client, limits));
         let connect = Frame::new(Command::Connect).with("accept-version", "1.2");
         session.push(
             &self.login.iter().fold(connect, |frame, (user, password)| {

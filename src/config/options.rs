@@ -133,4 +133,10 @@ limit_options! {
     unacknowledged: Size, "limits-unacknowledged", "STOMPEDE_LIMITS_UNACKNOWLEDGED";
     /// The memory that all queues share for waiting messages
     queue_memory: Size, "limits-queue-memory", "STOMPEDE_LIMITS_QUEUE_MEMORY";
+    /// The number of open connections
+    connections: std::num::NonZeroUsize, "limits-connections", "STOMPEDE_LIMITS_CONNECTIONS";
+    /// The number of queues and durable subscriptions
+    queues: std::num::NonZeroUsize, "limits-queues", "STOMPEDE_LIMITS_QUEUES";
+    /// The number of last-value names in all queues
+    last_values: std::num::NonZeroUsize, "limits-last-values", "STOMPEDE_LIMITS_LAST_VALUES";
 }

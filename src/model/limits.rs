@@ -23,6 +23,12 @@ pub struct Limits {
     pub unacknowledged: usize,
     /// Bytes of waiting messages that all queues together keep in memory.
     pub queue_memory: usize,
+    /// Open at once, of every protocol.
+    pub connections: usize,
+    /// Queues and durable subscriptions.
+    pub queues: usize,
+    /// The names that all last-value queues together hold.
+    pub last_values: usize,
 }
 
 impl Default for Limits {
@@ -39,6 +45,9 @@ impl Default for Limits {
             subscriber_backlog: 1024 * MIB,
             unacknowledged: 256 * MIB,
             queue_memory: 64 * MIB,
+            connections: 100_000,
+            queues: 250_000,
+            last_values: 1_000_000,
         }
     }
 }

@@ -59,7 +59,7 @@ pub enum Blame {
     Missing,
     /// It may succeed later: a queue is full, say.
     State,
-    /// The broker is stopping.
+    /// The broker is stopping, or has no room for the connection.
     Broker,
 }
 

@@ -57,6 +57,9 @@ async fn shake_hands<S: Stream>(
         }
         return Ok(None);
     }
+    if let Some(refusal) = &caller.place.refusal {
+        return Err(error_frame(refusal, hello.receipt.as_deref()));
+    }
     let credentials = Credentials {
         address: caller.address.ip(),
         certificate: caller.certificate.as_deref(),

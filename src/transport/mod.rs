@@ -4,6 +4,7 @@ mod health;
 mod heartbeat;
 mod login;
 mod output;
+mod seats;
 mod session;
 pub mod tls;
 pub mod websocket;
@@ -21,6 +22,8 @@ use tokio_util::task::TaskTracker;
 use tracing::{Instrument, debug, warn, warn_span};
 
 pub use self::health::check_health;
+pub(crate) use self::seats::Seats;
+use self::seats::{DOORWAY_PATIENCE, Place};
 pub(crate) use self::wire::{Stream, Wire, out_of_patience};
 use crate::auth::Users;
 use crate::engine::Handle;
@@ -38,6 +41,7 @@ pub(crate) struct Context {
     pub engine: Handle,
     pub access: RwLock<Arc<Access>>,
     pub limits: Limits,
+    pub seats: Seats,
     pub zone: Zone,
     pub stopping: CancellationToken,
     pub connections: TaskTracker,
@@ -63,6 +67,8 @@ pub(crate) struct Caller {
     pub came_to_loopback: bool,
     /// The common name of its verified certificate.
     pub certificate: Option<Arc<str>>,
+    /// Shared, since a WebSocket outlives the HTTP connection that it began as.
+    pub place: Arc<Place>,
 }
 
 pub(crate) type Socket = Box<dyn Stream + Send + Unpin>;
@@ -77,13 +83,20 @@ pub(crate) async fn listen<F: Future<Output = ()> + Send>(
     while let Some(accepted) = context.stopping.run_until_cancelled(listener.accept()).await {
         match accepted {
             Ok((socket, peer)) => {
-                let (shared, serve) = (context.clone(), serve.clone());
+                let place = context.seats.take().await;
+                let (shared, serve, is_seated) = (context.clone(), serve.clone(), place.refusal.is_none());
                 let connection = async move {
-                    if let Some((socket, caller)) = Box::pin(greet(socket, peer, is_secure, &shared)).await {
+                    let greeting = Box::pin(greet(socket, peer, place, is_secure, &shared));
+                    if let Some((socket, caller)) = greeting.await {
                         serve(socket, caller, shared).await;
                     }
                 };
-                context.connections.spawn(connection.instrument(warn_span!("client", %peer)));
+                let connection = connection.instrument(warn_span!("client", %peer));
+                if is_seated {
+                    context.connections.spawn(connection);
+                } else {
+                    context.connections.spawn(tokio::time::timeout(DOORWAY_PATIENCE, connection));
+                }
             }
             Err(error) => {
                 warn!(%error, "cannot accept a connection");
@@ -96,6 +109,7 @@ pub(crate) async fn listen<F: Future<Output = ()> + Send>(
 async fn greet(
     socket: TcpStream,
     address: SocketAddr,
+    place: Place,
     is_secure: bool,
     context: &Context,
 ) -> Option<(Socket, Caller)> {
@@ -105,7 +119,7 @@ async fn greet(
         debug!(%error, "cannot set socket options");
     }
     let came_to_loopback = socket.local_addr().ok()?.ip().to_canonical().is_loopback();
-    let caller = Caller { address, came_to_loopback, certificate: None };
+    let caller = Caller { address, came_to_loopback, certificate: None, place: place.into() };
     if !is_secure {
         return Some((Box::new(socket), caller));
     }

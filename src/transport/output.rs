@@ -1,6 +1,7 @@
-//! Bytes on their way to a client, and where each MESSAGE among them ends.
+//! Bytes on their way to a client, and where each MESSAGE is among them.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use bytes::{Buf, Bytes, BytesMut};
 
@@ -18,7 +19,9 @@ pub struct Output {
     /// Offsets count from the start of the connection.
     written: u64,
     tail_start: u64,
-    message_ends: VecDeque<u64>,
+    /// Those that are not wholly written, and the sum of their lengths.
+    messages: VecDeque<Range<u64>>,
+    message_bytes: u64,
     /// So much of [`Self::next`] is with the stream.
     pub unflushed: usize,
     /// Each part is one frame.
@@ -61,12 +64,14 @@ impl Output {
             .extend([self.tail.split().freeze(), body.clone()].into_iter().filter(|part| !part.is_empty()));
     }
 
-    pub fn end_message(&mut self) {
+    /// `start` is what [`Self::end`] was before it.
+    pub fn end_message(&mut self, start: u64) {
         self.end_frame();
-        self.message_ends.push_back(self.end());
+        self.messages.push_back(start..self.end());
+        self.message_bytes += self.end() - start;
     }
 
-    fn end(&self) -> u64 {
+    pub fn end(&self) -> u64 {
         self.tail_start + self.tail.len() as u64
     }
 
@@ -74,9 +79,10 @@ impl Output {
         self.written == self.end()
     }
 
-    /// What has been encoded since the last MESSAGE.
-    pub fn buffered(&self) -> usize {
-        (self.end() - self.message_ends.back().copied().unwrap_or(self.written)) as usize
+    /// The unwritten bytes of other frames.
+    pub fn beside_messages(&self) -> usize {
+        let start = self.messages.front().map_or(self.written, |message| message.start.min(self.written));
+        (self.end() - start - self.message_bytes) as usize
     }
 
     pub fn next(&self) -> &[u8] {
@@ -94,8 +100,9 @@ impl Output {
             self.tail.advance(bytes);
             self.tail_start += bytes as u64;
         }
-        let complete = self.message_ends.partition_point(|&end| end <= self.written);
-        self.message_ends.drain(..complete);
+        let complete = self.messages.partition_point(|message| message.end <= self.written);
+        self.message_bytes -=
+            self.messages.drain(..complete).map(|message| message.end - message.start).sum::<u64>();
         if self.is_empty() {
             // An idle connection holds no buffer.
             self.clear();

@@ -95,7 +95,7 @@ impl<S: Stream> Session<'_, S> {
                     Some(replies) => self.on_replies(replies),
                     None => return,
                 },
-                has_more = input.fill(), if reading => self.on_read(has_more),
+                read = input.fill(), if reading => self.on_read(read),
                 () = &mut alarm, if deadline.is_some() => has_rung = true,
             }
             let now = Instant::now();
@@ -108,7 +108,7 @@ impl<S: Stream> Session<'_, S> {
 
     fn is_reading(&self) -> bool {
         !self.departed
-            && (self.finished || self.outstanding < WINDOW && self.wire.output.buffered() < MAX_UNREAD)
+            && (self.finished || self.outstanding < WINDOW && self.wire.output.beside_messages() < MAX_UNREAD)
     }
 
     fn next_beat(&self) -> Option<Instant> {
@@ -151,13 +151,13 @@ impl<S: Stream> Session<'_, S> {
         }
     }
 
-    fn on_read(&mut self, has_more: bool) {
+    fn on_read(&mut self, read: Result<(), DecodeError>) {
         self.heartbeat.last_read = Instant::now();
-        self.departed = !has_more;
-        match (self.finished, has_more) {
-            (true, _) => self.wire.input.discard(),
-            (false, true) => self.submit_frames(),
-            (false, false) => self.finish(vec![Request { action: Action::Hangup, receipt: None }]),
+        self.departed = matches!(read, Err(DecodeError::Io(_)));
+        match read {
+            _ if self.finished => self.wire.input.discard(),
+            Ok(()) => self.submit_frames(),
+            Err(error) => self.finish(vec![last_request(error)]),
         }
     }
 
@@ -172,10 +172,7 @@ impl<S: Stream> Session<'_, S> {
             {
                 Ok(Some(request)) => request,
                 Ok(None) => break,
-                Err(DecodeError::Refused(refusal, receipt)) => {
-                    Request { action: Action::Refuse(refusal), receipt }
-                }
-                Err(DecodeError::Io(_)) => Request { action: Action::Hangup, receipt: None },
+                Err(error) => last_request(error),
             };
             if matches!(
                 requests.push_mut(request).action,
@@ -223,10 +220,11 @@ impl<S: Stream> Session<'_, S> {
 
     fn push_message(&mut self, delivery: &Delivery) {
         let Wire { output, codec, .. } = &mut *self.wire;
+        let start = output.end();
         write_message_head(delivery, self.link.id, codec.version(), output.buffer());
         output.push_body(&delivery.message.body);
         output.buffer().extend_from_slice(FRAME_END);
-        output.end_message();
+        output.end_message(start);
     }
 
     /// A failed write does not end the session: what the client sent before it closed still counts.
@@ -236,5 +234,12 @@ impl<S: Stream> Session<'_, S> {
         if let Some(messages @ 1..) = messages {
             self.link.report_written(messages);
         }
+    }
+}
+
+fn last_request(error: DecodeError) -> Request {
+    match error {
+        DecodeError::Refused(refusal, receipt) => Request { action: Action::Refuse(refusal), receipt },
+        DecodeError::Io(_) => Request { action: Action::Hangup, receipt: None },
     }
 }

@@ -13,7 +13,7 @@ use tokio_util::codec::Decoder;
 use tokio_util::sync::CancellationToken;
 
 use super::output::Output;
-use crate::model::{Limits, Outcome};
+use crate::model::{Limits, Outcome, Refusal};
 use crate::stomp::{Codec, Command, DecodeError, Fields, Frame, write_receipt};
 
 const SMALLEST_READ: usize = 512;
@@ -28,6 +28,11 @@ const STOP_PATIENCE: Duration = Duration::from_secs(1);
 
 pub trait Stream: AsyncRead + AsyncWrite {}
 impl<S: AsyncRead + AsyncWrite> Stream for S {}
+
+/// The error of a read, if the stream has a reason for the client.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.message)]
+pub struct Refused(pub Refusal);
 
 pub struct Wire<S> {
     pub input: Input<S>,
@@ -45,17 +50,20 @@ pub struct Input<S> {
 }
 
 impl<S: Stream> Input<S> {
-    /// Returns false at the end of the stream, which an error is too. Cancelling it loses nothing.
-    pub async fn fill(&mut self) -> bool {
+    /// The end of the stream is an error too. Cancelling it loses nothing.
+    pub async fn fill(&mut self) -> Result<(), DecodeError> {
         if self.buffer.is_empty() && self.read_size < LARGEST_READ {
             self.buffer = BytesMut::new();
         }
         self.buffer.reserve(self.read_size);
         let mut limited = bytes::BufMut::limit(&mut self.buffer, LARGEST_READ);
-        let bytes = self.reader.read_buf(&mut limited).await.unwrap_or(0);
+        let bytes = self.reader.read_buf(&mut limited).await.map_err(|error| match error.downcast() {
+            Ok(Refused(refusal)) => DecodeError::Refused(refusal, None),
+            Err(error) => error.into(),
+        })?;
         // The buffer follows the traffic, so that a quiet connection costs little.
         self.read_size = (bytes * 2).clamp(SMALLEST_READ, LARGEST_READ);
-        bytes > 0
+        if bytes == 0 { Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()) } else { Ok(()) }
     }
 
     pub fn buffered(&self) -> usize {
@@ -101,9 +109,7 @@ impl<S: Stream> Wire<S> {
             if let Some(frame) = self.codec.decode(&mut self.input.buffer)? {
                 return Ok(frame);
             }
-            if !self.input.fill().await {
-                return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
-            }
+            self.input.fill().await?;
         }
     }
 

@@ -8,6 +8,8 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::App;
+use super::body::read_body;
 use crate::model::{Blame, Refusal};
 
 pub struct Failure {
@@ -101,11 +103,13 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
 /// A body in JSON.
 pub struct Payload<T>(pub T);
 
-impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Payload<T> {
+impl<T: DeserializeOwned> FromRequest<App> for Payload<T> {
     type Rejection = Failure;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self, Failure> {
-        let json = Json::from_request(request, state)
+    async fn from_request(request: Request, app: &App) -> Result<Self, Failure> {
+        let ((head, body), limits) = (request.into_parts(), app.context.limits);
+        let body = read_body(body, limits.body.saturating_add(limits.header_bytes), limits).await?;
+        let json = Json::from_request(Request::from_parts(head, body.into()), app)
             .await
             .map_err(|error| Failure::new(error.status(), error.body_text(), SEE_API))?;
         Ok(Self(json.0))

@@ -18,6 +18,12 @@ use crate::transport::Caller;
 const ADVICE: &str =
     "If that site is yours, add its origin to allowed_origins in the broker's configuration.";
 
+pub async fn check_seat(Extension(caller): Extension<Caller>, request: Request, next: Next) -> Response {
+    let Some(refusal) = caller.place.refusal.clone() else { return next.run(request).await };
+    warn!(reason = &*refusal.message, "refused an HTTP request");
+    ([(header::CONNECTION, "close")], Failure::from(refusal)).into_response()
+}
+
 pub async fn check_origin(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,

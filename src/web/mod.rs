@@ -3,6 +3,7 @@
 //! Each request that reaches the broker is a connection of its own there, under the user's rights.
 
 mod admin;
+mod body;
 mod console;
 mod failure;
 mod form;
@@ -97,11 +98,13 @@ impl Site {
                 )
             })
             .layer(middleware::from_fn_with_state(app.clone(), guard::check_origin))
+            .layer(middleware::from_fn(guard::check_seat))
             // A probe may name the broker in any way, and learns nothing.
             .route("/healthz", get(health))
             .route("/readyz", get(readiness))
             .layer(middleware::map_response(guard::harden))
-            .layer(DefaultBodyLimit::max(context.limits.body.saturating_add(context.limits.header_bytes)))
+            // `read_body` has the limit.
+            .layer(DefaultBodyLimit::disable())
             .with_state(app);
         Self { router, context }
     }

@@ -4,23 +4,21 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, Bytes};
+use axum::body::Body;
 use axum::extract::RawQuery;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use percent_encoding::{CONTROLS, percent_encode};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::body::read_body;
 use super::failure::{Problem, Segment};
-use super::form::{Parameters, body_too_large, check_body};
+use super::form::{Parameters, check_body};
 use super::visit::{Visit, Visitor};
 use super::{App, Failure};
-use crate::model::{
-    Action, Delivery, Limits, Mode, Outcome, Protocol, Refusal, Step, Ticket, Timestamp, Verdict,
-};
+use crate::model::{Action, Delivery, Mode, Outcome, Protocol, Refusal, Step, Ticket, Timestamp, Verdict};
 use crate::stomp::{Command, Frame, LONGEST_NAME};
 
 const DEFAULT_READ_TIMEOUT: Duration = Duration::from_secs(20);
@@ -116,9 +114,9 @@ async fn send(
         .take_if(|media| media.to_ascii_lowercase().starts_with("application/x-www-form-urlencoded"));
     let body = if form_type.is_some() {
         let largest = limits.body.saturating_add(limits.header_bytes).saturating_mul(ENCODED_BYTES);
-        parameters.absorb_form(read_body(body, &headers, largest, limits).await?, limits)?
+        parameters.absorb_form(read_body(body, largest, limits).await?, limits)?
     } else {
-        read_body(body, &headers, limits.body, limits).await?
+        read_body(body, limits.body, limits).await?
     };
     let destination = destination(&name, &mut parameters)?;
     if parameters.peek("action") == Some("unsubscribe") && body.is_empty() && parameters.body.is_none() {
@@ -153,25 +151,6 @@ async fn send(
     let mut response = "Message sent".into_response();
     ids.iter().for_each(|(name, value)| add_header(response.headers_mut(), name, value));
     Ok(response)
-}
-
-async fn read_body(
-    body: Body,
-    headers: &HeaderMap,
-    largest: usize,
-    limits: Limits,
-) -> Result<Bytes, Refusal> {
-    let declared =
-        headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
-    if declared.is_some_and(|length| length > largest) {
-        return Err(body_too_large(limits));
-    }
-    match Limited::new(body, largest).collect().await {
-        // A copy, since a slice would pin the connection's buffer while it waits in a queue.
-        Ok(collected) => Ok(Bytes::copy_from_slice(&collected.to_bytes())),
-        Err(error) if error.is::<LengthLimitError>() => Err(body_too_large(limits)),
-        Err(error) => Err(Refusal::new(format_args!("the body cannot be read: {error}"), "Send it again.")),
-    }
 }
 
 /// As STOMP writes it.

@@ -13,6 +13,14 @@ impl Queue {
         message.last_value.as_ref().filter(|_| matches!(self.role, Role::Named(_)))
     }
 
+    pub fn last_value_count(&self) -> usize {
+        self.last_values.len()
+    }
+
+    pub fn has_last_value(&self, name: &str) -> bool {
+        self.last_values.contains_key(name)
+    }
+
     pub fn is_stale(&self, seq: Seq, message: &Message) -> bool {
         self.last_value_name(message)
             .is_some_and(|name| self.last_values.get(name).is_none_or(|last| last.seq != seq))

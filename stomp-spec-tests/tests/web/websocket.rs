@@ -116,6 +116,7 @@ fn before_login_only_a_small_message_is_read() {
 
     let mut socket = WebSocket::open(&http);
     socket.write_fragment(TEXT, &vec![b'x'; 1 << 20]);
+    assert_explains(&socket.reply("ERROR"), &["connect_bytes"]);
     socket.expect_closed();
 }
 
