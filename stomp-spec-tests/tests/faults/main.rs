@@ -1,9 +1,28 @@
 //! What stompede promises when things go wrong around it.
 
+mod clients;
 mod crashes;
 mod damage;
 mod disk;
+mod footprint;
 mod full_disk;
 mod power_cuts;
+mod soak;
 mod syncs;
 mod trial;
+
+#[allow(dead_code, reason = "shared with another test binary")]
+#[path = "../web/http.rs"]
+mod http;
+#[allow(dead_code, reason = "shared with another test binary")]
+#[path = "../spec/server.rs"]
+mod server;
+#[allow(dead_code, reason = "shared with another test binary")]
+#[path = "../web/socket.rs"]
+mod socket;
+#[allow(unused, reason = "shared with another test binary")]
+#[path = "../messaging/steps.rs"]
+mod steps;
+#[allow(dead_code, reason = "shared with another test binary")]
+#[path = "../behaviour/support.rs"]
+mod support;

@@ -49,17 +49,14 @@ impl WebSocket {
         socket
     }
 
+    #[allow(dead_code, reason = "for another test binary")]
+    pub fn stream(&self) -> &TcpStream {
+        self.0.get_ref()
+    }
+
     pub fn write_fragment(&mut self, kind: u8, payload: &[u8]) {
-        let mut bytes = vec![kind];
-        match payload.len() {
-            length @ ..126 => bytes.push(0x80 | length as u8),
-            length @ ..65536 => bytes.extend([0x80 | 126].into_iter().chain((length as u16).to_be_bytes())),
-            length => bytes.extend([0x80 | 127].into_iter().chain((length as u64).to_be_bytes())),
-        }
-        bytes.extend(MASK);
-        bytes.extend(payload.iter().zip(MASK.iter().cycle()).map(|(byte, mask)| byte ^ mask));
         // If the broker has hung up, the next read shows it.
-        _ = self.0.get_mut().write_all(&bytes);
+        _ = self.0.get_mut().write_all(&fragment(kind, payload));
     }
 
     pub fn write_message(&mut self, opcode: u8, payload: &[u8]) {
@@ -140,6 +137,19 @@ impl WebSocket {
             Err(kind) => panic!("cannot read from the broker: {kind}"),
         }
     }
+}
+
+/// Its bytes on the wire.
+pub fn fragment(kind: u8, payload: &[u8]) -> Vec<u8> {
+    let mut bytes = vec![kind];
+    match payload.len() {
+        length @ ..126 => bytes.push(0x80 | length as u8),
+        length @ ..65536 => bytes.extend([0x80 | 126].into_iter().chain((length as u16).to_be_bytes())),
+        length => bytes.extend([0x80 | 127].into_iter().chain((length as u64).to_be_bytes())),
+    }
+    bytes.extend(MASK);
+    bytes.extend(payload.iter().zip(MASK.iter().cycle()).map(|(byte, mask)| byte ^ mask));
+    bytes
 }
 
 /// Leaves escapes as they are.
