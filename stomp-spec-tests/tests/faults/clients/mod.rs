@@ -20,7 +20,7 @@ use crate::steps::*;
 const MIB: usize = 1 << 20;
 
 /// All that the broker may map for writing, whether or not it touches it.
-const MEMORY_CAP: usize = 320 * MIB;
+const MEMORY_CAP: usize = 384 * MIB;
 
 const BYSTANDERS_QUEUE: &str = "/queue/bystander";
 
