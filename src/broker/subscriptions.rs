@@ -185,6 +185,8 @@ impl Broker {
         self.permit_durable(id, queue)?;
         let attached = self.attached_to(queue);
         self.discard_queue(queue);
+        // Even if it was never stored: a crash could undo the deletion of an earlier one with its name.
+        self.wait_for_open_batch(id);
         for (holder, consumer) in attached {
             if holder == id {
                 self.end_consumer(consumer, Ending::Orderly)

@@ -37,6 +37,8 @@ impl Broker {
     ) -> Result<Progress, Refusal> {
         let found = self.find_queue(id, queue)?.map(|queue| queue.id);
         let Some(queue) = found.and_then(|queue| self.queues.touch(queue)) else {
+            // A crash could undo its deletion.
+            self.wait_for_open_batch(id);
             return Ok(Progress::Answered(Report::Disposed(Disposed::default())));
         };
         queue.start_search(id, choice);

@@ -122,6 +122,8 @@ impl Broker {
             return Err(refusal.blaming(Blame::State));
         }
         self.discard_queue(queue.id);
+        // Even if it has nothing stored: a crash could undo the change that emptied it.
+        self.wait_for_open_batch(id);
         Ok(Progress::Done)
     }
 

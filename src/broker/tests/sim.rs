@@ -8,7 +8,7 @@ use bytes::BytesMut;
 
 use crate::broker::{Broker, Input};
 use crate::model::{
-    Action, Batch, ConnectionId, Delivery, Limits, Outcome, Refusal, Reply, Request, Rules, Serial,
+    Action, Batch, ConnectionId, Delivery, Limits, Order, Outcome, Refusal, Reply, Request, Rules, Serial,
     Timestamp, Zone,
 };
 use crate::stomp::{Codec, Translator, Version};
@@ -128,6 +128,12 @@ impl Sim {
             translator.request(command, fields, body, self.now)
         });
         let request = request.unwrap().unwrap();
+        self.input(Input::Requests(id, vec![request], 0));
+    }
+
+    /// As [`Self::submit`], for an operator.
+    pub fn order(&mut self, id: ConnectionId, order: Order) {
+        let request = Request { action: Action::Admin(Box::new(order)), receipt: Some("r".into()) };
         self.input(Input::Requests(id, vec![request], 0));
     }
 
