@@ -1,9 +1,8 @@
 //! Steps and transactions. A step is first prepared, and then takes effect: at once, or with the
 //! rest of its transaction.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-
-use foldhash::HashMap;
 
 use super::Broker;
 use super::consumer::Claim;
@@ -20,7 +19,8 @@ const OVERHEAD: usize = 256;
 
 #[derive(Default)]
 pub struct Transactions {
-    open: HashMap<TransactionName, Transaction>,
+    /// In order, so that a connection's end gives their messages back the same way each time.
+    open: BTreeMap<TransactionName, Transaction>,
     bytes: usize,
 }
 
@@ -261,7 +261,7 @@ impl Broker {
     }
 
     fn check_replacements(&self, steps: &[Prepared]) -> Result<(), Refusal> {
-        let mut pending = std::collections::BTreeMap::new();
+        let mut pending = BTreeMap::new();
         let stored = |id| self.journal.lookups.job(id).cloned();
         for step in steps {
             match step {

@@ -23,6 +23,7 @@ impl World {
 
     /// The clients that are left finish what they have begun, and take what they may.
     fn calm_down(&mut self) {
+        self.clear_the_disk();
         for link in self.links() {
             while let Some(&begin) = self.client(link).transactions.keys().next() {
                 self.perform(link, Act::Commit(begin), None);

@@ -17,14 +17,18 @@ impl World {
 
     /// Comes between any two steps.
     pub fn tempt_fate(&mut self) {
-        if self.strikes(Crashes, 300) {
+        if self.strikes(Crashes, 150) {
             self.next_step().start_again(Incident::Crash);
-        } else if self.strikes(Restarts, 500) {
+        } else if self.strikes(Restarts, 300) {
             self.next_step().ask_to_stop();
         } else if self.strikes(DroppedConnections, 80) {
             self.next_step().drop_a_connection();
         } else if self.strikes(ClockJumps, 200) {
             self.next_step().set_the_clock();
+        } else if self.strikes(FullDisk, 400) {
+            self.next_step().fill_the_disk();
+        } else if self.strikes(FullDisk, 40) {
+            self.clear_the_disk();
         } else if self.strikes(Reloads, 300) {
             self.post(Event::Input(Input::Reload(Box::new(self.history.plan.rules()))));
         }
@@ -46,7 +50,7 @@ impl World {
 
     /// A sync that fails may have kept its batch all the same.
     pub fn finish_sync(&mut self) {
-        let (fails, keeps) = (self.strikes(FailedSyncs, 100), self.dice.bool());
+        let (fails, keeps) = (self.strikes(FailedSyncs, 60), self.dice.bool());
         if fails && keeps {
             _ = self.node.finish_sync();
         }
@@ -75,6 +79,17 @@ impl World {
         self.clock.now.run += 1;
         self.clock.step_to(self.clock.real + downtime);
         self.node = Node::start(&self.disk, self.history.plan.rules(), &self.clock);
+    }
+
+    /// It leaves room for nothing, only for firings, or for a few messages too.
+    fn fill_the_disk(&mut self) {
+        self.note(Incident::FullDisk);
+        let room = self.dice.pick(&[0, 1 << 20, (4 << 20) + 2000]);
+        self.post(Event::Input(Input::DiskRoom(room)));
+    }
+
+    pub fn clear_the_disk(&mut self) {
+        self.post(Event::Input(Input::DiskRoom(u64::MAX)));
     }
 
     fn drop_a_connection(&mut self) {

@@ -168,6 +168,7 @@ pub enum Incident {
     Crash,
     FailedSync,
     SlowSync,
+    FullDisk,
     StopAsked,
     Stopped,
     /// The incident's own moment has the new time.

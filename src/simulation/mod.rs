@@ -33,7 +33,11 @@ use self::check::Coverage;
 use self::history::History;
 use self::world::World;
 
-const QUICK_SEEDS: Range<u64> = 0..150;
+/// The program's own, which is also the faster.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const QUICK_SEEDS: Range<u64> = 0..300;
 const REPLAYED_SEEDS: Range<u64> = 0..20;
 const MOST_FAILURES: usize = 10;
 

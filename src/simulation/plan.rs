@@ -32,7 +32,8 @@ features! {
     // Other requests.
     Transactions, JobRemoval, Purges, DurableDeletion,
     // Faults.
-    Crashes, FailedSyncs, SlowSyncs, Restarts, DroppedConnections, StalledSockets, ClockJumps, Reloads,
+    Crashes, FailedSyncs, SlowSyncs, Restarts, DroppedConnections, StalledSockets, ClockJumps, FullDisk,
+    Reloads,
 }
 
 pub const RETRY_DELAY: Micros = 10 * MILLISECOND;
@@ -83,10 +84,10 @@ impl Plan {
         Self {
             features: FEATURES.iter().copied().filter(|_| dice.f64() < share).collect(),
             clients: dice.usize(2..=5),
-            actions: dice.u32(30..400),
+            actions: dice.pick(&[40, 40, 80, 80, 80, 160, 160, 400]),
             pause: dice.pick(&[200, 2000, 2000, 20_000]),
             sync: dice.pick(&[100, 2000, 10_000]),
-            has_huge_bodies: dice.one_in(100),
+            has_huge_bodies: dice.one_in(200),
             queue_memory: dice.pick(&[1, 8000, 30_000, 1 << 24]),
             unacknowledged: if dice.one_in(8) { 2000 } else { 1 << 28 },
             retry_limit: dice.pick(&[0, 1, 2, 6]),
@@ -103,6 +104,10 @@ impl Plan {
 
     pub fn overflow(&self) -> Option<Overflow> {
         self.length_limit.map(|(_, overflow)| overflow)
+    }
+
+    pub fn may_refuse_sends(&self) -> bool {
+        self.overflow() == Some(Overflow::Refuse) || self.has(Feature::FullDisk)
     }
 
     pub fn rules(&self) -> Rules {

@@ -29,6 +29,7 @@ pub fn errors_have_reasons(Facts { history, .. }: &Facts) -> Result<()> {
         let reasons = [
             ("is shutting down", befell(Incident::StopAsked)),
             ("has max_length", history.plan.overflow() == Some(Overflow::Refuse)),
+            ("broker's disk is", befell(Incident::FullDisk)),
             ("was taken over", history.plan.has(Feature::Durables)),
             ("was deleted", history.plan.has(Feature::DurableDeletion)),
             ("does not exist", history.plan.has(Feature::DurableDeletion)),

@@ -25,7 +25,7 @@ pub fn shows_what_waits(Facts { history, effects, parcels }: &Facts) -> Result<(
                 let is_gone = |&id: &DeliveryId| matches!(effects.settlement[id], Some((Verdict::Ack, ack)) if ack.confirmed < began.from);
                 ensure!(!parcel.deliveries.iter().any(is_gone), "browser {id} saw {parcel} after its ACK");
             } else {
-                let waited = parcel.arrival.confirmed < began.from && end.is_some_and(|end| end < first.at);
+                let waited = end.is_some_and(|end| parcel.waited(history, began.from, end.step));
                 // With the clock set back, it may have been expired for a while.
                 let is_due = interest.selects(parcel.letter) && parcel.letter.expires.is_none();
                 ensure!(!(waited && is_due), "browser {id} missed {parcel}");

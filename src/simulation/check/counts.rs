@@ -74,10 +74,7 @@ fn agrees_with_clients(facts: &Facts, asked: Moment, answered: Moment, overview:
     let out = count(&|_, id| history.deliveries[id].at < asked && answered.step < effects.out_until(id));
     ensure!(overview.contents.in_flight >= out, "{} were in flight, not {out}", overview.contents.in_flight);
 
-    let waiting = parcels.iter().filter(|parcel| {
-        let is_unseen = parcel.deliveries.first().is_some_and(|&id| history.deliveries[id].at > answered);
-        parcel.arrival.confirmed < asked && is_unseen
-    });
+    let waiting = parcels.iter().filter(|parcel| parcel.waited(history, asked, answered.step));
     let held = waiting.count() as u64 + out;
     ensure!(overview.contents.size >= held, "{} were held, not {held}", overview.contents.size);
     Ok(())

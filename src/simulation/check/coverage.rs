@@ -28,6 +28,7 @@ impl Coverage {
             ("crashes", incidents(|it| it == Incident::Crash)),
             ("failed syncs", incidents(|it| it == Incident::FailedSync)),
             ("slow syncs", incidents(|it| it == Incident::SlowSync)),
+            ("full disks", incidents(|it| it == Incident::FullDisk)),
             ("clean restarts", incidents(|it| it == Incident::Stopped)),
             ("clock jumps", incidents(|it| matches!(it, Incident::ClockSet { .. }))),
             ("connections", history.links.len()),

@@ -1,6 +1,5 @@
 //! When each request took effect, as far as its client can tell.
 
-use crate::model::Overflow;
 use crate::simulation::clock::{Micros, Moment};
 use crate::simulation::history::{
     Ack, Act, Answer, DeliveryId, History, Incident, Interest, LinkId, Mode, Request, RequestId, Verdict,
@@ -103,7 +102,7 @@ impl<'h> Effects<'h> {
         let history = self.history;
         for (id, Request { link, act, sent, .. }) in history.requests.iter().enumerate() {
             let doubt = match act {
-                Act::Send(_) | Act::Commit(_) if history.plan.overflow() == Some(Overflow::Refuse) => {
+                Act::Send(_) | Act::Commit(_) if history.plan.may_refuse_sends() => {
                     self.confirmed(id).is_none().then_some(sent.step)
                 }
                 Act::Subscribe(Interest { mode: Mode::Durable(name), .. }) => {

@@ -93,7 +93,7 @@ pub fn there_is_no_gap(facts: &Facts) -> Result<()> {
         let passes = |other: &&Parcel| {
             other.home == skipped.home
                 && keeps_ahead_of(&history.plan, skipped, other)
-                && other.deliveries.iter().map(|&id| &history.deliveries[id]).any(|delivery| {
+                && other.deliveries.first().map(|&id| &history.deliveries[id]).is_some_and(|delivery| {
                     delivery.at.run == skipped.arrival.from.run
                         && history.interest(delivery.subscription).selects(skipped.letter)
                 })

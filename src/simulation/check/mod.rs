@@ -9,6 +9,7 @@ mod counts;
 mod coverage;
 mod effects;
 mod jobs;
+mod limits;
 mod loss;
 mod order;
 mod parcels;
@@ -33,7 +34,7 @@ struct Facts<'h> {
 
 type Check = fn(&Facts) -> Result<()>;
 
-const CHECKS: [(&str, Check); 18] = [
+const CHECKS: [(&str, Check); 19] = [
     ("each request is answered in order", answers::come_in_order),
     ("each ERROR has a reason", answers::errors_have_reasons),
     ("nothing whose ACK was confirmed returns", removals::acknowledged_stay_gone),
@@ -50,6 +51,7 @@ const CHECKS: [(&str, Check); 18] = [
     ("jobs are never early", jobs::are_never_early),
     ("jobs fire once", jobs::fire_as_often_as_asked),
     ("rates are kept", rates::are_kept),
+    ("length limits are kept", limits::are_kept),
     ("a browser sees what waits", browsing::shows_what_waits),
     ("counts add up", counts::add_up),
 ];

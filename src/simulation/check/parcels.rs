@@ -5,7 +5,7 @@ use std::fmt;
 
 use anyhow::{Context, Result, ensure};
 
-use super::effects::{Effect, Effects};
+use super::effects::{Effect, Effects, Step};
 use crate::simulation::clock::Moment;
 use crate::simulation::history::{
     Act, Delivery, DeliveryId, History, Interest, Letter, LetterId, LinkId, Mode, RequestId,
@@ -43,6 +43,13 @@ impl Parcel<'_> {
     pub fn is_before(&self, other: &Self) -> bool {
         self.arrival.is_before(other.arrival)
             || self.position.zip(other.position).is_some_and(|(own, other)| own.0 == other.0 && own < other)
+    }
+
+    /// Whether it was certainly waiting all that time. A crash may undo its removal, so a later run shows nothing.
+    pub fn waited(&self, history: &History, from: Moment, until: Step) -> bool {
+        let first = self.deliveries.first().map(|&id| history.deliveries[id].at);
+        self.arrival.confirmed < from
+            && first.is_some_and(|first| first.run == from.run && first.step > until)
     }
 
     /// Whether it has to outlive the broker.

@@ -1,0 +1,21 @@
+//! No more wait in a queue than its policy allows.
+
+use anyhow::{Result, ensure};
+
+use super::Facts;
+use super::parcels::{Home, Parcel};
+use crate::model::Overflow;
+use crate::simulation::places::SHORT;
+
+pub fn are_kept(Facts { history, parcels, .. }: &Facts) -> Result<()> {
+    let Some((limit, overflow)) = history.plan.length_limit else { return Ok(()) };
+    let queue = || parcels.iter().filter(|parcel| parcel.home == Home::Queue(SHORT));
+    // A firing goes in over the limit, and a last value may take the place of another.
+    let is_bound = |new: &&Parcel| new.letter.job.is_none() && new.letter.last_value.is_none();
+    for new in queue().filter(is_bound).filter(|new| new.arrival.is_confirmed()) {
+        let waiting = queue().filter(|old| old.waited(history, new.arrival.from, new.arrival.until));
+        let length = waiting.count() as u64 + u64::from(overflow == Overflow::Refuse);
+        ensure!(length <= limit, "{length} waited with {new}");
+    }
+    Ok(())
+}
