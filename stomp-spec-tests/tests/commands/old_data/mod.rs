@@ -1,4 +1,4 @@
-//! A data directory that each format's last release wrote opens whole.
+//! A data directory that a binary of each format wrote opens whole.
 //!
 //! [`write`] made each `format-N.tar.gz`. To add one for a new format:
 //!
@@ -100,6 +100,8 @@ fn write() -> Broker {
 fn pack(directory: &Path) -> Vec<u8> {
     let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
     archive.mode(tar::HeaderMode::Deterministic);
+    // It only keeps room on the disk.
+    _ = fs::remove_file(directory.join(DATA).join("db/reserve"));
     archive.append_path_with_name(directory.join(NOTES), NOTES).unwrap();
     archive.append_dir_all(DATA, directory.join(DATA)).unwrap();
     archive.into_inner().unwrap().finish().unwrap()
@@ -149,4 +151,10 @@ fn format_1_opens_whole() {
 #[test]
 fn format_2_opens_whole() {
     check(unpack("format-2.tar.gz"));
+}
+
+/// Written by commit 4f82be7.
+#[test]
+fn format_3_opens_whole() {
+    check(unpack("format-3.tar.gz"));
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
+use stomp_spec_tests::stompede;
 
 use crate::run::{Run, ask};
 use crate::steps::*;
@@ -82,11 +83,13 @@ impl Opened {
         assert!(take(message, "sender").is_string());
     }
 
-    pub fn expect_nothing_else(self) {
+    pub fn expect_nothing_else(mut self) {
         assert_eq!(Vec::from_iter(self.lines.keys()), [""; 0]);
         self.broker.publish_texts(QUEUE, &["new"]);
         let [new] = self.broker.expect_queued(QUEUE, ["new"]);
         assert!(epoch_of(&new["message-id"]) > self.highest_epoch, "ids could repeat");
+        assert!(self.broker.terminate().success());
+        stompede().args(["check", "--data-dir"]).arg(self.broker.data_dir()).succeeds();
     }
 }
 
