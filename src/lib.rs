@@ -7,6 +7,9 @@
 //!
 //! Start reading at `broker`, which holds the rules. `docs/architecture.md` has the reasons.
 
+// A fuzzer's build leaves out the program around the parsers, which would take most of its time.
+#![cfg_attr(fuzzing, allow(unused))]
+
 mod archive;
 mod auth;
 mod broker;
@@ -14,6 +17,8 @@ mod cli;
 mod config;
 mod data_dir;
 mod engine;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod model;
 mod selector;
 mod server;
@@ -24,6 +29,7 @@ mod store;
 mod transport;
 mod web;
 
+#[cfg(not(fuzzing))]
 pub use cli::run;
 
 /// Property tests run the same cases every time.

@@ -189,8 +189,9 @@ impl Codec {
             )
         };
         let text = str::from_utf8(head).map_err(|error| {
-            let advice = "Encode header names and values as UTF-8.";
-            Refusal::header("header", &line_at(error.valid_up_to()), "is not UTF-8", advice)
+            let part = if error.valid_up_to() < self.line_ends[0] { "command" } else { "header" };
+            let advice = "Encode commands, header names and values as UTF-8.";
+            Refusal::header(part, &line_at(error.valid_up_to()), "is not UTF-8", advice)
         })?;
         let mut lines = parse::lines(text, &self.line_ends);
         let command = lines.next().and_then(parse::command).ok_or_else(|| {

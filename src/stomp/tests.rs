@@ -63,6 +63,16 @@ fn each_fault_is_named_before_the_frame_ends() {
     }
 }
 
+#[test]
+fn the_part_that_is_not_utf_8_is_named() {
+    for (bytes, expected) in [
+        (&b"S\xc9ND\na:b\n\n\0"[..], "command 'S\u{fffd}ND' is not UTF-8"),
+        (b"SEND\na:\xe9\n\n\0", "header 'a' is not UTF-8"),
+    ] {
+        assert_eq!(decode(Version::V1_2, [bytes]).1.as_deref(), Some(expected));
+    }
+}
+
 fn frames() -> impl Strategy<Value = Vec<Frame>> {
     let text = "[ab:\\\\\n\r é]{0,6}";
     let parts = (

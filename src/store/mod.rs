@@ -9,7 +9,7 @@ mod chunk;
 mod database;
 mod jobs;
 mod key;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub mod memory;
 mod pack;
 mod read;

@@ -1,0 +1,80 @@
+//! Any split of a stream gives the same frames, and a frame that is written reads the same.
+
+use bytes::BytesMut;
+use tokio_util::codec::Decoder;
+
+use super::assert_one_short_line;
+use crate::model::{ConnectionId, Limits, Refusal, Serial};
+use crate::stomp::{Codec, DecodeError, Frame, Hello, Version};
+
+/// The refusal that ended a stream, and the receipt that its frame asked for.
+type End = Option<(Refusal, Option<Box<str>>)>;
+
+pub fn frames(input: &[u8]) {
+    let limits =
+        Limits { body: 100, header_bytes: 200, header_lines: 8, connect_bytes: 120, ..Limits::default() };
+    for version in Version::ALL.map(Some).into_iter().chain([None]) {
+        let (frames, end) = decode(codec(limits, version), [input]);
+        end.iter().for_each(|(refusal, _)| assert_one_short_line(refusal));
+        for size in [1, 2 + input.len() % 29] {
+            let (split_frames, split_end) = decode(codec(limits, version), input.chunks(size));
+            assert_eq!(split_frames, frames, "{version:?} in pieces of {size}");
+            let is_early = |end: &End| end.as_ref().is_some_and(|(refusal, _)| blames_command(refusal));
+            assert!(split_end == end || is_early(&split_end), "{split_end:?} in pieces, and {end:?} whole");
+        }
+        frames.iter().for_each(check_frame);
+    }
+}
+
+/// Someone who types is told of a wrong command before the rest of the frame, which may be wrong too.
+fn blames_command(refusal: &Refusal) -> bool {
+    refusal.message.starts_with("command '")
+}
+
+fn check_frame(frame: &Frame) {
+    let answer = Hello::parse(frame).map(|hello| hello.connected(ConnectionId(Serial::default())));
+    let (Ok(answer) | Err(answer)) = answer;
+    for version in Version::ALL {
+        let read = written_and_read(&answer, version);
+        assert_eq!((read.headers.iter().count(), &read.body), (answer.headers.iter().count(), &answer.body));
+    }
+    // The others have no escapes.
+    if !frame.command.is_handshake() {
+        assert_eq!(written_and_read(frame, Version::V1_2), *frame);
+    }
+}
+
+fn written_and_read(frame: &Frame, version: Version) -> Frame {
+    let mut bytes = BytesMut::new();
+    codec(Limits::default(), Some(version)).write(frame, &mut bytes);
+    only_frame(&bytes, version)
+}
+
+pub fn only_frame(bytes: &[u8], version: Version) -> Frame {
+    let (frames, end) = decode(codec(Limits::default(), Some(version)), [bytes]);
+    assert_eq!(end, None);
+    let [frame] = frames.try_into().unwrap();
+    frame
+}
+
+/// With no version, it has not logged in.
+pub fn codec(limits: Limits, version: Option<Version>) -> Codec {
+    let mut codec = Codec::new(limits);
+    version.into_iter().for_each(|version| codec.log_in(version));
+    codec
+}
+
+pub fn decode<'a>(mut codec: Codec, pieces: impl IntoIterator<Item = &'a [u8]>) -> (Vec<Frame>, End) {
+    let (mut buffer, mut frames) = (BytesMut::new(), Vec::new());
+    for piece in pieces {
+        buffer.extend_from_slice(piece);
+        while let Some(result) = codec.decode(&mut buffer).transpose() {
+            match result {
+                Ok(frame) => frames.push(frame),
+                Err(DecodeError::Refused(refusal, receipt)) => return (frames, Some((refusal, receipt))),
+                Err(DecodeError::Io(error)) => panic!("{error}"),
+            }
+        }
+    }
+    (frames, None)
+}

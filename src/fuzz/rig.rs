@@ -1,0 +1,81 @@
+//! A broker with one client, to act on what a parser has let through.
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+
+use super::frames::only_frame;
+use super::{NOW, assert_one_short_line};
+use crate::broker::{Broker, Input};
+use crate::model::{ConnectionId, Delivery, Reply, Rules, Serial, Timestamp, Zone};
+use crate::stomp::{FRAME_END, Fields, Frame, Translator, Version, write_message_head};
+use crate::store::Database;
+use crate::store::memory::MemoryStore;
+
+/// A job may repeat for ever.
+const MOST_TURNS: usize = 12;
+const HORIZON: Duration = Duration::from_secs(400 * 24 * 3600);
+
+pub struct Rig {
+    broker: Broker,
+    database: Database,
+    client: Translator,
+    now: Timestamp,
+}
+
+impl Rig {
+    pub fn on(store: &MemoryStore) -> Self {
+        let (database, recovered) = Database::open(Box::new(store.clone())).unwrap();
+        let connection = ConnectionId(Serial { epoch: recovered.epoch, number: 1 });
+        let mut broker = Broker::new(recovered, Rules::default(), NOW);
+        broker.handle(Input::Opened(connection, Box::default()), NOW);
+        let client =
+            Translator { connection, client_id: Some("app".into()), max_rate: None, zone: Zone::UTC };
+        Self { broker, database, client, now: NOW }
+    }
+
+    pub fn submit(&mut self, Frame { command, headers, body }: Frame) {
+        let request = self.client.request(command, Fields::new(&headers), body, self.now);
+        self.broker.handle(Input::Requests(self.client.connection, vec![request], 0), self.now);
+        self.settle();
+    }
+
+    pub fn run_timers(&mut self) {
+        for _ in 0..MOST_TURNS {
+            let Some(deadline) = self.broker.deadline().filter(|&due| due < NOW + HORIZON) else { break };
+            self.now = self.now.max(deadline);
+            self.settle();
+        }
+    }
+
+    fn settle(&mut self) {
+        for _ in 0..MOST_TURNS {
+            self.broker.tick(self.now);
+            self.broker.poll_replies().into_values().flatten().for_each(|reply| self.take(reply));
+            let Some(batch) = self.broker.poll_batch() else { break };
+            self.broker.handle(Input::Stored(self.database.execute(batch).unwrap()), self.now);
+        }
+    }
+
+    fn take(&mut self, reply: Reply) {
+        let id = self.client.connection;
+        match reply {
+            Reply::Message(delivery) => {
+                Version::ALL.into_iter().for_each(|version| assert_one_frame(&delivery, id, version));
+                self.broker.handle(Input::Written(id, 1), self.now);
+            }
+            Reply::Error(refusal, _) => assert_one_short_line(&refusal),
+            Reply::Close => self.broker.handle(Input::Closed(id), self.now),
+            _ => {}
+        }
+    }
+}
+
+/// No header can end the frame early, or pass for one of the broker's own.
+fn assert_one_frame(delivery: &Delivery, reader: ConnectionId, version: Version) {
+    let mut bytes = BytesMut::new();
+    write_message_head(delivery, reader, version, &mut bytes);
+    let frame = only_frame(&[&bytes[..], &delivery.message.body, FRAME_END].concat(), version);
+    assert_eq!(frame.body, delivery.message.body);
+    assert_eq!(frame.headers.get("redelivered").is_some(), delivery.redelivered, "{frame:?}");
+}
