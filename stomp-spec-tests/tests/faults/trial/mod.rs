@@ -10,11 +10,13 @@ mod phase;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::process::Command;
 use std::time::Duration;
 use std::{env, mem, thread};
 
 use fastrand::Rng;
 use stomp_spec_tests::{Client, Frame, Launch, Process, Version};
+use tempfile::TempDir;
 
 use self::ledger::{Contents, Effect, Journal};
 use self::letters::LARGEST_BODY;
@@ -24,6 +26,7 @@ pub use self::phase::Phase;
 /// Enough for a few checkpoints. A round whose aim has not come by then crashes anyway.
 const MOST_STEPS: usize = 1500;
 const MOST_REPEATS: u64 = 100;
+const ROUNDS_PER_REPORT: u64 = 50;
 
 pub struct Trial {
     pub largest_body: usize,
@@ -125,6 +128,9 @@ impl Trial {
         let journals = load.map(Load::finish).unwrap_or_default();
         self.tally.count(&broker.log(), &journals);
         self.journals.extend(journals);
+        if self.round.is_multiple_of(ROUNDS_PER_REPORT) {
+            println!("so far: {:?}", self.tally);
+        }
     }
 
     /// Checks what the last crash has left.
@@ -136,7 +142,11 @@ impl Trial {
 
     fn check(&mut self, broker: &mut Process) -> SocketAddr {
         let round = self.round;
-        let Some(address) = broker.await_address() else { panic!("no start in round {round}") };
+        let Some(address) = broker.await_address() else {
+            let kept = TempDir::new().unwrap().keep();
+            Command::new("cp").arg("-R").args([self.launch.data_dir(), &kept]).status().unwrap();
+            panic!("no start in round {round}; a copy of the data is in {}", kept.display());
+        };
         let (found, markers) = audit::audit(address, round);
         self.journals.push(markers);
         let faults = ledger::discrepancies(mem::take(&mut self.held), &mem::take(&mut self.journals), &found);
