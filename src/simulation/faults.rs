@@ -84,7 +84,7 @@ impl World {
     /// It leaves room for nothing, only for firings, or for a few messages too.
     fn fill_the_disk(&mut self) {
         self.note(Incident::FullDisk);
-        let room = self.dice.pick(&[0, 1 << 20, (4 << 20) + 2000]);
+        let room = self.dice.pick(&[0, 1 << 20, (2 << 20) + 2000]);
         self.post(Event::Input(Input::DiskRoom(room)));
     }
 

@@ -11,6 +11,8 @@ use crate::model::{ConnectionId, DeliveryTag, Reply, Rules, Serial};
 use crate::store::memory::MemoryStore;
 use crate::store::{self, Database};
 
+const MOST_IDLE_TURNS: u32 = 50;
+
 pub struct Node {
     core: Core<LinkId>,
     database: Database,
@@ -18,6 +20,8 @@ pub struct Node {
     events: VecDeque<Event<LinkId>>,
     tasks: VecDeque<StoreTask>,
     has_store_failed: bool,
+    /// Turns in a row that did nothing and asked for the next at once.
+    idle_turns: u32,
     pub engine_due: Option<Micros>,
     pub store_due: Option<Micros>,
 }
@@ -38,6 +42,7 @@ impl Node {
             events: VecDeque::new(),
             tasks: VecDeque::new(),
             has_store_failed: false,
+            idle_turns: 0,
             engine_due: Some(clock.real),
             store_due: None,
         }
@@ -55,6 +60,7 @@ impl Node {
 
     /// If it then sleeps, it wakes `lateness` after it meant to.
     pub fn run_engine(&mut self, clock: &Clock, lateness: Micros) -> store::Result<Turn> {
+        let (tasks, had_no_event) = (self.tasks.len(), self.events.is_empty());
         // The engine drops what a turn has for a connection that closes in it, and the history would miss that.
         let later = self.events.iter().take(EVENTS_PER_TURN).skip(1);
         let count = 1 + later.take_while(|event| !matches!(event, Event::Input(Input::Closed(_)))).count();
@@ -69,6 +75,10 @@ impl Node {
 
         let sleep = self.core.sleep(|| clock.timestamp()).map(|sleep| sleep.as_micros() as Micros);
         let sleep = if self.events.is_empty() { sleep } else { Some(0) };
+
+        let is_idle = replies.is_empty() && self.tasks.len() == tasks && had_no_event;
+        self.idle_turns = if is_idle && sleep == Some(0) { self.idle_turns + 1 } else { 0 };
+        assert!(self.idle_turns < MOST_IDLE_TURNS, "the engine spins");
         self.engine_due = sleep.map(|sleep| clock.real + sleep + lateness);
         Ok(Turn { replies, has_stopped })
     }

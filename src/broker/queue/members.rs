@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use super::view::ViewId;
 use crate::broker::consumer::ConsumerId;
 use crate::broker::entry::Entry;
+use crate::broker::memory::Allowance;
 
 /// A group with nothing out is forgotten once at least this many new ones have come since its last
 /// message. It may then move to another consumer, which cannot harm its order.
@@ -167,6 +168,10 @@ impl Members {
 
     pub fn inbox_bytes(&self) -> usize {
         self.inbox_bytes
+    }
+
+    pub fn are_inboxes_full(&self, allowance: Allowance) -> bool {
+        self.inbox_bytes > 4 * allowance.0
     }
 
     pub fn in_inboxes(&self) -> impl Iterator<Item = &Entry> {

@@ -125,6 +125,9 @@ impl Queue {
                 match self.choose_from_lanes(id, purpose, context) {
                     Ok(seq) if seq < key.seq => return self.take_from_lane(seq, purpose),
                     Err(Lull::Waiting) => return Err(Lull::Waiting),
+                    Err(Lull::Empty) if self.members.are_inboxes_full(context.allowance) => {
+                        return Err(Lull::Empty);
+                    }
                     Ok(_) | Err(Lull::Empty) => {}
                 }
             }
@@ -191,7 +194,7 @@ impl Queue {
                 continue;
             }
             // Looking further is of use only if another group may come, and there is room to park.
-            let is_crowded = self.groups.is_full() || self.members.inbox_bytes() > 4 * context.allowance.0;
+            let is_crowded = self.groups.is_full() || self.members.are_inboxes_full(context.allowance);
             if is_crowded || seq >= lane.groups_below && self.groups.blocks(entry) {
                 continue;
             }

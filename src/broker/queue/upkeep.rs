@@ -64,7 +64,8 @@ impl Queue {
             .views
             .iter_mut()
             .filter_map(|(_, view)| std::mem::take(&mut view.is_awaited).then_some(view));
-        let retry = awaited.filter_map(|view| view.retries.next_due()).min();
+        // One that is due already waits for its lane, and an alarm would only spin.
+        let retry = awaited.filter_map(|view| view.retries.next_due()).filter(|&due| due > context.now).min();
         [retry, self.paced_until(context.now), self.next_sweep(), self.lapses_at()]
             .into_iter()
             .flatten()

@@ -226,6 +226,21 @@ fn what_was_given_back_keeps_its_order_across_a_restart() {
 }
 
 #[test]
+fn what_was_given_back_waits_with_its_lane_for_a_busy_group() {
+    let mut sim = Sim::with_memory(0);
+    let headers = ["JMSXGroupID:g", "JMSXGroupID:g", "", &format!("padding:{}", "x".repeat(40_000))];
+    sim.send_numbered(0..4, |number| format!("destination:a|{}", headers[number]));
+    sim.subscribe("destination:a|ack:client");
+    sim.restart();
+
+    let owner = sim.subscribe("destination:a|ack:client|prefetch-count:1");
+    let (first, other) = (sim.take_one(owner), sim.subscribe("destination:a"));
+    assert!(sim.take(other).is_empty());
+    sim.ack(owner, &first);
+    assert_eq!((sim.bodies(owner), sim.bodies(other)), (numbers(1..2), numbers(2..4)));
+}
+
+#[test]
 fn a_dead_letter_queue_under_a_policy_that_dead_letters_keeps_its_letters() {
     let mut sim = Sim::with_config("[[policy]]\nmatch = '>'\nmax_length = 2\noverflow = 'dead-letter'");
     sim.send_numbered(0..10, |_| "destination:a".into());

@@ -7,6 +7,7 @@ use super::Facts;
 use super::effects::Step;
 use super::parcels::{Home, Parcel};
 use crate::simulation::history::{DeliveryId, RequestId};
+use crate::simulation::places::SHORT;
 use crate::simulation::plan::{Feature, Plan};
 
 /// Messages that were in the same line have to leave it in order.
@@ -73,15 +74,21 @@ fn lines<'p, 'h>(
     )
 }
 
-pub fn nothing_passes_a_retry(Facts { history, parcels, .. }: &Facts) -> Result<()> {
+pub fn nothing_passes_a_retry(facts: &Facts) -> Result<()> {
+    let Facts { history, parcels, .. } = facts;
     for parcel in parcels.iter().filter(|parcel| history.plan.is_ordered && parcel.home != Home::DeadLetters)
     {
         for (&failed, &retry) in parcel.deliveries.iter().tuple_windows() {
             let group =
                 parcels.iter().filter(|it| (it.home, it.letter.group) == (parcel.home, parcel.letter.group));
             let passed = group.flat_map(|other| &other.deliveries).find(|&&id| failed < id && id < retry);
-            let has_failed = history.deliveries[retry].count > history.deliveries[failed].count;
-            ensure!(!has_failed || passed.is_none(), "delivery {passed:?} passed {parcel}");
+            let Some(&passed) = passed else { continue };
+            let [failed, between, retry] = [failed, passed, retry].map(|id| &history.deliveries[id]);
+            // A crash may have undone its removal.
+            let may_overflow = parcel.home == Home::Queue(SHORT) && history.plan.length_limit.is_some();
+            let may_have_left = between.at.run < retry.at.run
+                && (may_overflow || parcel.letter.expires.is_some() || facts.may_be_removed(parcel));
+            ensure!(retry.count <= failed.count || may_have_left, "delivery {passed} passed {parcel}");
         }
     }
     Ok(())
