@@ -53,6 +53,12 @@ fn create(directory: &Path) -> Result<Tree> {
     Tree::open(directory, None)
 }
 
+fn remove_files(directory: &Path, is_named: impl Fn(&str) -> bool) -> io::Result<()> {
+    let mut doomed =
+        fs::read_dir(directory)?.filter_ok(|entry| is_named(&entry.file_name().to_string_lossy()));
+    doomed.try_for_each(|entry| fs::remove_file(entry?.path()))
+}
+
 /// Makes the tree if the store is new.
 pub fn examine(store: &Path) -> Result<Examined> {
     let directory = match current(store)? {
@@ -66,7 +72,8 @@ pub fn examine(store: &Path) -> Result<Examined> {
         }
     };
     if !tree::is_sealed(&directory)? {
-        // Formats 1 and 2 have no seals.
+        // Formats 1 and 2 have no seals. sled cannot open them while a crash has left half a snapshot.
+        remove_files(&directory, |name| name.ends_with(".generating"))?;
         let tree = Tree::open(&directory, None)?;
         tree.finish(tree.next_log()?.map_or_else(|| log::first_tag(store), Ok)?)?;
     }
@@ -109,12 +116,7 @@ impl Examined {
     fn roll_back(self) -> Result<Tree> {
         let Self { seal, directory, file, survey } = self;
         // sled makes these again. Its snapshot would hide damage, and may be ahead of the seal.
-        for entry in fs::read_dir(&directory)? {
-            let entry = entry?;
-            if entry.file_name() == "conf" || entry.file_name().to_string_lossy().starts_with("snap.") {
-                fs::remove_file(entry.path())?;
-            }
-        }
+        remove_files(&directory, |name| name == "conf" || name.starts_with("snap."))?;
         survey.unsealed.iter().try_for_each(|segment| segment.rewrite(&file, segment.start))?;
         // After a failed sync Linux shows bytes that are not on the disk, and never tries again.
         let ends = survey.seal.map(|(_, end)| end).into_iter().chain([u64::MAX]);

@@ -55,8 +55,9 @@ impl Space {
         let reserved = self.reserved.load(Relaxed);
         if wanted > reserved && self.free()? > wanted - reserved + LARGEST_RESERVE / 2 {
             // A file system that cannot set space aside goes without.
-            _ = fallocate(&self.reserve, FallocateFlags::empty(), 0, wanted);
-            self.reserved.store(wanted, Relaxed);
+            if fallocate(&self.reserve, FallocateFlags::empty(), 0, wanted).is_ok() {
+                self.reserved.store(wanted, Relaxed);
+            }
         } else if wanted + RESERVE_STEP < reserved {
             self.shrink_to(wanted)?;
         }

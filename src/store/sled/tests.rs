@@ -295,6 +295,7 @@ fn a_sled_that_has_had_no_log_is_adopted_unless_it_is_in_use() {
     drop(db);
     // sled's threads let go of the file in their own time.
     File::open(old.join("db")).unwrap().lock().unwrap();
+    fs::write(old.join("snap.00000000000000FF.generating"), "").unwrap();
     SledStore::adopt(&old, &new).unwrap();
     let mut store = SledStore::open(&new).unwrap();
     assert_eq!((store.acquire(0).unwrap(), store.get(b"a").unwrap().unwrap()), (8, b"in two parts".into()));
