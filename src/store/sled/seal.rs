@@ -5,7 +5,7 @@ use bytes::Buf;
 
 use super::log::Tag;
 
-/// It is in the tree only for a moment, so the newest record that has it marks that moment.
+/// It is in the tree only for a moment, which the record that sets it marks.
 pub const KEY: &[u8] = b"\xfeseal";
 /// No value of the store's starts like this, and no key of a part ends as [`KEY`] does.
 const MARK: &[u8] = &[0xff; 4];

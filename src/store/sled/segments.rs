@@ -11,6 +11,7 @@ use bytes::Buf;
 
 /// Fixed once a store exists.
 pub const SEGMENT_BYTES: usize = 1 << 20;
+/// A checksum, its own position in the log, and the position up to which that was synced: 4, 8 and 8.
 const HEAD_BYTES: usize = 20;
 /// No record starts in the last bytes of a segment.
 const LAST_START: usize = SEGMENT_BYTES - 32;
@@ -19,8 +20,7 @@ const LAST_START: usize = SEGMENT_BYTES - 32;
 pub struct Segment {
     pub number: u64,
     pub start: u64,
-    /// When it was begun, sled took the segments below this to be safe. `None` if its head is damaged.
-    pub safe_below: Option<u64>,
+    has_head: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,15 +60,15 @@ impl Segment {
         let bytes = read(file, start, HEAD_BYTES)?;
         let mut head = bytes.as_slice();
         if !head.get_u32_le() == crc32fast::hash(head) {
-            let mut number = || (head.get_u64_le() ^ i64::MAX as u64) / SEGMENT_BYTES as u64;
-            return Ok(Some(Self { number: number(), start, safe_below: Some(number()) }));
+            let number = (head.get_u64_le() ^ i64::MAX as u64) / SEGMENT_BYTES as u64;
+            return Ok(Some(Self { number, start, has_head: true }));
         }
         let bytes = read(file, start, SEGMENT_BYTES)?;
         if bytes.iter().fold(0, |any, byte| any | byte) == 0 {
             return Ok(None);
         }
         let first = (HEAD_BYTES..LAST_START).find_map(|at| Record::parse(&bytes[at..], 0, None));
-        Ok(Some(Self { number: first.map_or(0, |record| record.segment), start, safe_below: None }))
+        Ok(Some(Self { number: first.map_or(0, |record| record.segment), start, has_head: false }))
     }
 
     pub fn read(&self, file: &File) -> io::Result<Vec<u8>> {
@@ -78,7 +78,7 @@ impl Segment {
     /// In order. After a fault it goes on with the next record that is whole.
     pub fn records<'a>(&self, bytes: &'a [u8]) -> Vec<Result<Record<'a>, Fault>> {
         let parse = |at: usize| Record::parse(&bytes[at..], self.start + at as u64, Some(self.number));
-        let mut records = Vec::from_iter(self.safe_below.is_none().then_some(Err(self.start)));
+        let mut records = Vec::from_iter((!self.has_head).then_some(Err(self.start)));
         let mut at = HEAD_BYTES;
         while at <= LAST_START {
             let found = parse(at).or_else(|| {
@@ -92,11 +92,17 @@ impl Segment {
         records
     }
 
-    /// Writes it again, with zeros from offset `end` of the file on.
+    /// Writes it again, with zeros from offset `end` of the file on. Its head then says that all
+    /// before it is synced, or sled would stop where it has erased a segment that it had done with.
     pub fn rewrite(&self, file: &File, end: u64) -> io::Result<()> {
         let mut bytes = vec![0; (file.metadata()?.len() - self.start).min(SEGMENT_BYTES as u64) as usize];
         let kept = bytes.len().min((end - self.start) as usize);
         file.read_exact_at(&mut bytes[..kept], self.start)?;
+        if kept >= HEAD_BYTES {
+            bytes.copy_within(4..12, 12);
+            let checksum = !crc32fast::hash(&bytes[4..HEAD_BYTES]);
+            bytes[..4].copy_from_slice(&checksum.to_le_bytes());
+        }
         file.write_all_at(&bytes, self.start)
     }
 }

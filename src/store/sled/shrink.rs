@@ -143,7 +143,7 @@ fn punch_spent(shared: &SharedTree) -> Result<usize> {
     survey
         .confirmed_seal()
         .ok_or_else(|| damaged(recover::complaint(&tree.directory.join("db"), &survey)))?;
-    if let Err(error) = survey.spent.into_iter().try_for_each(|segment| tree.punch(segment)) {
+    if let Err(error) = tree.punch(&survey.spent) {
         warn!(%error, "cannot give disk space back now");
     }
     Ok(survey.stragglers)

@@ -95,7 +95,7 @@ impl Survey {
         contents: Receiver<io::Result<(Segment, Vec<u8>)>>,
         extent: Extent,
     ) -> io::Result<Self> {
-        let (mut safe_below, mut last_number) = (0, None);
+        let mut last_number = None;
         for content in contents {
             let (segment, bytes) = content?;
             let mut records = segment.records(&bytes);
@@ -115,7 +115,6 @@ impl Survey {
             if last_number.replace(segment.number) == Some(segment.number) {
                 self.faults.push(segment.start);
             }
-            safe_below = safe_below.max(segment.safe_below.unwrap_or(0));
             let (mut needed, mut needed_bytes) = (0, 0);
             for record in records.into_iter().rev() {
                 match record {
@@ -126,8 +125,7 @@ impl Survey {
                     Err(fault) => self.faults.push(fault),
                 }
             }
-            // sled stops at a gap among the segments that it does not take to be safe.
-            if segment.number < safe_below && needed_bytes <= SEGMENT_BYTES / 2 {
+            if needed_bytes <= SEGMENT_BYTES / 2 {
                 self.spent.extend((needed == 0).then_some(segment));
                 self.stragglers += needed;
             }
@@ -188,10 +186,8 @@ impl Survey {
     }
 }
 
+/// Only a change counts. A whole page that has a seal may be a stray, which sled has moved since.
 fn seal_in(record: &Record) -> Option<(Seal, u64)> {
-    let seal = match record.change() {
-        Some((key, value)) => Seal::decode(key, value?),
-        None => record.leaf()?.entries.into_iter().find_map(|(key, value)| Seal::decode(key, value)),
-    };
-    Some((seal?, record.end))
+    let (key, value) = record.change()?;
+    Some((Seal::decode(key, value?)?, record.end))
 }

@@ -202,6 +202,42 @@ fn a_checkpoint_that_is_cut_short_anywhere_is_made_again() {
 }
 
 #[test]
+fn a_seal_that_splits_its_page_leaves_none_behind_to_be_taken_for_a_later_one() {
+    // With one of these counts the page is full, whatever else it holds.
+    for count in 10..18 {
+        let directory = tempfile::tempdir().unwrap();
+        let tree = open_tree(directory.path());
+        let writes: Writes = (0..count).map(|number| put(&format!("k{number}"), vec![1])).collect();
+        tree.write(writes.iter(), |_| Ok(())).unwrap();
+        tree.seal(7).unwrap();
+        drop(tree);
+
+        let tree = open_tree(directory.path());
+        for round in 0..4 {
+            tree.write(Writes::from([put("z", vec![round; 100 * PART_BYTES])]).iter(), |_| Ok(())).unwrap();
+            tree.seal(8).unwrap();
+        }
+        (0..50).for_each(|_| tree.move_straggler().unwrap());
+        drop(tree);
+        assert_eq!(open_tree(directory.path()).next_log().unwrap(), Some(8));
+    }
+}
+
+#[test]
+fn it_opens_again_after_sled_has_erased_recent_segments_that_it_had_done_with() {
+    let directory = tempfile::tempdir().unwrap();
+    let tree = open_tree(directory.path());
+    for round in 0..400_u32 {
+        tree.write(Writes::from([put("a", round.to_be_bytes().repeat(1900))]).iter(), |_| Ok(())).unwrap();
+    }
+    tree.seal(7).unwrap();
+    drop(tree);
+    for _ in 0..2 {
+        assert_eq!(open_tree(directory.path()).get(b"a").unwrap(), Some(399_u32.to_be_bytes().repeat(1900)));
+    }
+}
+
+#[test]
 fn opening_waits_for_sled_to_let_go_of_its_file() {
     let directory = tempfile::tempdir().unwrap();
     SledStore::open(directory.path()).unwrap().commit([put("a", vec![1])].into()).unwrap();

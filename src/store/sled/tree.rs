@@ -105,7 +105,10 @@ impl Tree {
         self.db.insert(NEXT_LOG_KEY, &next_log.to_be_bytes())?;
         self.sync()?;
         let seal = Seal { next_log, summary: *self.summary() };
-        self.db.insert(seal::KEY, seal.encode())?;
+        // sled may write a whole page in place of a change, but not twice in a row.
+        for repeat in 0..2 {
+            self.db.insert(seal::KEY, [seal.encode(), vec![repeat]].concat())?;
+        }
         self.db.remove(seal::KEY)?;
         self.sync()
     }
@@ -241,15 +244,18 @@ impl Tree {
         Ok((0..10).try_for_each(|change| self.db.insert(key(20), &[change]).map(drop))?)
     }
 
-    /// Frees the space of a segment, unless sled has taken it into use again.
-    pub fn punch(&self, segment: Segment) -> Result<()> {
+    /// Frees the space of these segments, unless sled has taken them into use again, and that of
+    /// those which it has filled with zeros.
+    pub fn punch(&self, spent: &[Segment]) -> Result<()> {
         self.db.flush()?;
         #[cfg(target_os = "linux")]
-        if Segment::at(&self.file, segment.start)? == Some(segment) {
+        for start in (0..self.file.metadata()?.len()).step_by(SEGMENT_BYTES) {
             use rustix::fs::{FallocateFlags, fallocate};
 
-            let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-            fallocate(&self.file, flags, segment.start, SEGMENT_BYTES as u64).map_err(io::Error::from)?;
+            if Segment::at(&self.file, start)?.is_none_or(|segment| spent.contains(&segment)) {
+                let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+                fallocate(&self.file, flags, start, SEGMENT_BYTES as u64).map_err(io::Error::from)?;
+            }
         }
         Ok(())
     }

@@ -99,6 +99,8 @@ fn senders_are_refused_and_resume_once_a_purge_has_made_room() {
     let url = format!("http://{}", broker.address_of("HTTP"));
     run(stompede().env("STOMPEDE_URL", url).args(["queues", "purge", "/queue/purged", "--yes"]));
     await_room(&broker);
+    broker.crash_and_restart();
+    await_room(&broker);
     drain(&broker, "/queue/kept", (0..sent).step_by(4));
 }
 
