@@ -65,6 +65,11 @@ fn options() {
 }
 
 #[test]
+fn records() {
+    mutate("records", 2000, super::records);
+}
+
+#[test]
 fn import() {
     mutate("import", 2000, super::import);
 }

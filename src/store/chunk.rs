@@ -40,8 +40,8 @@ impl Chunk {
     fn from_key(queue: QueueId, key: &[u8]) -> Result<(Self, u8)> {
         let mut fields = Fields(key);
         let ([count, part], last) = (fields.bytes()?, fields.number()?);
-        let first =
-            last.checked_sub(u64::from(count).wrapping_sub(1)).filter(|_| u32::from(count) <= Mask::BITS);
+        let first = last.checked_add(1).and_then(|end| end.checked_sub(count.into()));
+        let first = first.filter(|_| (1..=Mask::BITS).contains(&count.into()));
         Ok((Self { queue, first: first.ok_or_else(|| damaged("a chunk's length is wrong"))?, count }, part))
     }
 
@@ -188,7 +188,8 @@ pub fn read(
             let record = MessageRecord::take(&mut value)?;
             if seqs.contains(&seq) && gone & chunk.bit(seq) == 0 {
                 let (packed, message) = (record.packed(), record.into_message());
-                size += message.size() + packed.map_or(0, |body| body.length);
+                size =
+                    size.saturating_add(message.size()).saturating_add(packed.map_or(0, |body| body.length));
                 found.push((seq, message, packed));
             }
             if size >= bytes || seq + 1 >= seqs.end {

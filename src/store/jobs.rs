@@ -72,7 +72,7 @@ impl Jobs {
 
     /// [`Self::write`] has to follow.
     pub fn delete(&mut self, store: &dyn Store, id: &JobId, key: JobKey, writes: &mut Writes) -> Result<()> {
-        self.count -= 1;
+        self.count = self.count.checked_sub(1).ok_or_else(|| damaged("a job has not been counted"))?;
         self.fresh_bytes -= self.fresh.remove(&key).map_or(0, |value| value.len());
         writes.extend(index_key(id, key).map(|index| (index, None)));
         let loose = key::job(key);
@@ -110,7 +110,7 @@ impl Jobs {
         let run = self
             .runs
             .remove(&id)
-            .map(|run| Run { blocks: run.blocks - 1, ..run })
+            .map(|run| Run { blocks: run.blocks.saturating_sub(1), ..run })
             .filter(|run| run.blocks > 0);
         writes.insert(key::job_run(id), run.as_ref().map(Run::encode));
         self.runs.extend(run.map(|run| (id, run)));
@@ -204,7 +204,7 @@ fn read_on(store: &dyn Store, run: Option<Serial>, from: JobKey) -> Result<Optio
     }
     let (mut records, mut bytes) = (Records::new(), 0);
     store.scan(key::job(from)..key::under(key::LOOSE_JOBS).end, &mut |key, value| {
-        records.insert(Fields(key).job_key()?, Bytes::copy_from_slice(value));
+        records.insert(named_by(key, key::job)?, Bytes::copy_from_slice(value));
         bytes += value.len();
         Ok(if bytes < PART_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     })?;
@@ -215,13 +215,20 @@ fn read_on(store: &dyn Store, run: Option<Serial>, from: JobKey) -> Result<Optio
 fn read_block(store: &dyn Store, run: Serial, from: JobKey) -> Result<Option<(Key, Records)>> {
     let mut found = None;
     store.scan(
-        key::job_block(run, from)..key::after(&key::job_block(run, JobKey::MAX)),
+        key::job_block(run, from.min(JobKey::MAX))..key::after(&key::job_block(run, JobKey::MAX)),
         &mut |key, value| {
+            named_by(key, |last| key::job_block(run, last))?;
             found = Some((key.to_vec(), decode_block(&Bytes::copy_from_slice(value))?));
             Ok(ControlFlow::Break(()))
         },
     )?;
     Ok(found)
+}
+
+/// A read goes on after this, so one that is not what the key was made from could go round in circles.
+fn named_by(stored: &[u8], make: impl Fn(JobKey) -> Key) -> Result<JobKey> {
+    let job = Some(Fields(stored).job_key()?).filter(|&job| make(job) == stored && job < job.successor());
+    job.ok_or_else(|| damaged("a job's key is wrong"))
 }
 
 fn append(JobKey { due, serial }: JobKey, value: &[u8], block: &mut Vec<u8>) {
