@@ -77,7 +77,7 @@ impl SledStore {
             (Log::open(directory, first)?, Log::open(directory, first.wrapping_add(1))?);
         File::open(directory)?.sync_all()?;
 
-        let mut checkpoints = Checkpoints::start(tree.open(directory)?, space.clone())?;
+        let mut checkpoints = Checkpoints::start(tree.open(directory, &space)?, space.clone())?;
         let (log, recent) = if newer.is_empty() {
             checkpoints.add_spare(newer);
             (older, old_writes)

@@ -5,15 +5,17 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use tracing::warn;
 
-use super::log;
 use super::seal::Seal;
+use super::space::Space;
 use super::survey::{Extent, Survey};
 use super::tree::{self, Tree};
+use super::{OPENING_BYTES, log};
 use crate::store::{Result, damaged};
 
 pub const RETIRED: &str = "old";
@@ -103,14 +105,25 @@ pub fn complaint(path: &Path, survey: &Survey) -> String {
 }
 
 impl Examined {
-    pub fn open(self, store: &Path) -> Result<Tree> {
+    pub fn open(self, store: &Path, space: &Space) -> Result<Tree> {
         // What a copy that was cut short has left.
         let is_leftover = |tree: &PathBuf| {
             number(tree).is_some() || tree.extension().is_some_and(|it| it == RETIRED || it == UNFINISHED)
         };
         let others = trees(store)?.into_iter().filter(|tree| *tree != self.directory);
         others.filter(is_leftover).try_for_each(fs::remove_dir_all)?;
-        if self.survey.faults.is_empty() { self.roll_back() } else { self.rebuild(store) }
+        let Survey { faults, spent, .. } = &self.survey;
+        let is_spent = |fault: &u64| spent.iter().any(|segment| segment.holds(*fault));
+        let copy_bytes = self.seal.summary.bytes + self.seal.summary.bytes / 4;
+        // A fault may hide a page of sled's own, which only a copy makes up for. Most are a crash's debris.
+        if faults.is_empty() || faults.iter().all(is_spent) && space.free()? < copy_bytes {
+            // sled fills the holes in its file as it opens.
+            let size = self.file.metadata()?;
+            space.claim(OPENING_BYTES + size.len().saturating_sub(size.blocks() * 512))?;
+            return self.roll_back();
+        }
+        space.claim(OPENING_BYTES + copy_bytes)?;
+        self.rebuild(store)
     }
 
     fn roll_back(self) -> Result<Tree> {

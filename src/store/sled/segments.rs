@@ -71,6 +71,10 @@ impl Segment {
         Ok(Some(Self { number: first.map_or(0, |record| record.segment), start, has_head: false }))
     }
 
+    pub fn holds(&self, offset: u64) -> bool {
+        (self.start..self.start + SEGMENT_BYTES as u64).contains(&offset)
+    }
+
     pub fn read(&self, file: &File) -> io::Result<Vec<u8>> {
         read(file, self.start, SEGMENT_BYTES)
     }

@@ -69,6 +69,7 @@ impl Shrinker {
         match outcome {
             Ok(None) => {}
             Ok(Some(copy)) => return take_over(copy, shared),
+            Err(error @ Error::Damaged(_)) => return Err(error),
             Err(error) => self.give_up(&error),
         }
         self.free_in_place(shared)

@@ -35,7 +35,7 @@ fn space(directory: &Path) -> Arc<Space> {
 }
 
 fn open_tree(directory: &Path) -> tree::Tree {
-    recover::examine(directory).unwrap().open(directory).unwrap()
+    recover::examine(directory).unwrap().open(directory, &space(directory)).unwrap()
 }
 
 /// The one that has been written to.
@@ -298,7 +298,7 @@ fn a_copy_counts_only_once_the_old_tree_has_been_renamed() {
         tree::Tree::open(&directory.path().join(name), None).unwrap().finish(next).unwrap();
     }
     assert_eq!(open_tree(directory.path()).next_log().unwrap(), Some(9));
-    assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
+    assert!(!directory.path().join("sled.old").exists() && !directory.path().join("sled.10").exists());
 }
 
 #[test]
