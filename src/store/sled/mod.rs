@@ -103,7 +103,8 @@ impl SledStore {
         if self.weight >= weight || self.started.elapsed() >= age && !self.log.is_at_rest() {
             self.replace_log();
         }
-        self.space.reserve_for(self.checkpoints.tree().live_bytes() + self.log.capacity() as u64)?;
+        let log = self.log.capacity().max(self.checkpoints.weight);
+        self.space.reserve_for(self.checkpoints.tree().live_bytes(), log as u64)?;
         Ok(())
     }
 

@@ -10,7 +10,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 
-const LARGEST_RESERVE: u64 = 32 << 20;
+/// What sled may grow by before it reuses the space of what has been removed.
+const FOR_REMOVALS: u64 = 24 << 20;
+/// What it may grow by as it takes in two full logs.
+const FOR_LOGS: u64 = 36 << 20;
 const RESERVE_STEP: u64 = 4 << 20;
 /// What a written byte may take for a while: once in the log, and twice in sled.
 const AMPLIFICATION: u64 = 3;
@@ -35,7 +38,7 @@ impl Space {
 
     /// How many more bytes can be committed, when `logged` ones have yet to reach sled.
     pub fn room(&self, logged: u64) -> io::Result<u64> {
-        let spoken_for = LARGEST_RESERVE + (AMPLIFICATION - 1) * logged;
+        let spoken_for = FOR_REMOVALS + (AMPLIFICATION - 1) * logged;
         Ok(self.free()?.saturating_add(self.reserved.load(Relaxed)).saturating_sub(spoken_for)
             / AMPLIFICATION)
     }
@@ -49,11 +52,12 @@ impl Space {
         }
     }
 
-    /// Makes the reserve fit a store of this size, if the disk can spare that.
-    pub fn reserve_for(&self, bytes: u64) -> io::Result<()> {
-        let wanted = (RESERVE_STEP + 2 * bytes).next_multiple_of(RESERVE_STEP).min(LARGEST_RESERVE);
+    /// Makes the reserve fit a tree and logs of these sizes, if the disk can spare that.
+    pub fn reserve_for(&self, tree: u64, log: u64) -> io::Result<()> {
+        let wanted = (RESERVE_STEP + 2 * tree).min(FOR_REMOVALS) + (3 * log).min(FOR_LOGS);
+        let wanted = wanted.next_multiple_of(RESERVE_STEP);
         let reserved = self.reserved.load(Relaxed);
-        if wanted > reserved && self.free()? > wanted - reserved + LARGEST_RESERVE / 2 {
+        if wanted > reserved && self.free()? > wanted - reserved + FOR_REMOVALS / 2 {
             // A file system that cannot set space aside goes without.
             if fallocate(&self.reserve, FallocateFlags::empty(), 0, wanted).is_ok() {
                 self.reserved.store(wanted, Relaxed);

@@ -93,7 +93,7 @@ fn senders_are_refused_and_resume_once_a_purge_has_made_room() {
     let mut broker = volume.broker();
     let queue = |number: usize| if number.is_multiple_of(4) { "/queue/kept" } else { "/queue/purged" };
     let sent = fill(&broker, |number| Frame::send(queue(number), body(number)));
-    assert!(sent * BODY_BYTES > 128 << 20, "only {sent} messages fit");
+    assert!(sent * BODY_BYTES > 100 << 20, "only {sent} messages fit");
 
     broker.crash_and_restart();
     let url = format!("http://{}", broker.address_of("HTTP"));
