@@ -132,9 +132,9 @@ fn serve(
                 let mut sealer = Sealer::begin(&tree, space, log.tag())?;
                 // Reserving all at once would fill a segment with waste, and sled would move its pages.
                 let mut ahead = writes.iter();
-                tree.reserve(ahead.by_ref().take(WRITES_PER_REPORT))?;
+                tree.reserve(ahead.by_ref().take(WRITES_PER_REPORT), |bytes| sealer.count(bytes))?;
                 for slice in &writes.iter().chunks(WRITES_PER_REPORT) {
-                    tree.reserve(ahead.by_ref().take(WRITES_PER_REPORT))?;
+                    tree.reserve(ahead.by_ref().take(WRITES_PER_REPORT), |bytes| sealer.count(bytes))?;
                     tree.write(slice, |bytes| sealer.count(bytes))?;
                     _ = reports.send(Ok(Report::Written(WRITES_PER_REPORT)));
                 }

@@ -15,6 +15,8 @@ const BYTES_PER_SEAL: usize = 5 << 20;
 const BYTES_PER_SEAL_WHILE_SCARCE: usize = 1 << 20;
 /// sled rewrites pages as they empty, so it may write this many times the bytes that move.
 const AMPLIFICATION: usize = 8;
+/// Even small changes make sled move other pages, so the free space is looked at this often.
+const CHANGES_PER_LOOK: usize = 128;
 /// Each frees a few hundred things.
 const COLLECTIONS: usize = 100;
 
@@ -24,18 +26,20 @@ pub struct Sealer<'a> {
     log: Tag,
     moved: usize,
     limit: usize,
+    changes: usize,
     epoch: Guard,
 }
 
 impl<'a> Sealer<'a> {
     /// For the writes of one log.
     pub fn begin(tree: &'a Tree, space: &'a Space, log: Tag) -> Result<Self> {
-        Ok(Self { tree, space, log, moved: 0, limit: prepare(space)?, epoch: pin() })
+        Ok(Self { tree, space, log, moved: 0, limit: prepare(space)?, changes: 0, epoch: pin() })
     }
 
     pub fn count(&mut self, bytes: usize) -> Result<()> {
-        self.moved += bytes;
-        if self.moved >= self.limit {
+        (self.moved, self.changes) = (self.moved + bytes, self.changes + 1);
+        if self.moved >= self.limit || self.changes.is_multiple_of(CHANGES_PER_LOOK) && !is_ample(self.space)?
+        {
             self.seal(self.log)?;
             (self.moved, self.limit) = (0, prepare(self.space)?);
         }
@@ -53,10 +57,13 @@ impl<'a> Sealer<'a> {
     }
 }
 
+fn is_ample(space: &Space) -> Result<bool> {
+    Ok(space.free()? > (AMPLIFICATION * BYTES_PER_SEAL) as u64)
+}
+
 /// Makes room for the bytes that may move before the next seal, and returns how many those are.
 fn prepare(space: &Space) -> Result<usize> {
-    let is_ample = space.free()? > (AMPLIFICATION * BYTES_PER_SEAL) as u64;
-    let limit = if is_ample { BYTES_PER_SEAL } else { BYTES_PER_SEAL_WHILE_SCARCE };
+    let limit = if is_ample(space)? { BYTES_PER_SEAL } else { BYTES_PER_SEAL_WHILE_SCARCE };
     space.claim((AMPLIFICATION * limit) as u64)?;
     Ok(limit)
 }

@@ -119,7 +119,7 @@ impl Shrinker {
                 break;
             }
         }
-        copy.tree.reserve(page.iter())?;
+        copy.tree.reserve(page.iter(), |_| Ok(()))?;
         copy.tree.write(page.iter(), |_| Ok(()))?;
         if bytes >= PAGE_BYTES {
             return Ok(None);

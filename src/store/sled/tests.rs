@@ -176,7 +176,7 @@ fn a_checkpoint_that_is_cut_short_anywhere_is_made_again() {
         store.commit(old.clone()).unwrap();
         move_all_to_sled(&mut store);
         store.commit(new.clone()).unwrap();
-        store.checkpoints.tree().reserve(new.iter()).unwrap();
+        store.checkpoints.tree().reserve(new.iter(), |_| Ok(())).unwrap();
         store.checkpoints.tree().write(new.iter().take(written), |_| Ok(())).unwrap();
         if written % 2 == 1 {
             store.checkpoints.tree().seal(store.log.tag()).unwrap();

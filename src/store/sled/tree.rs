@@ -142,12 +142,17 @@ impl Tree {
 
     /// Adds the keys of large values, to be followed by [`Self::write`]. sled writes a page again
     /// when it splits it, so this has it split the pages while they are still small.
-    pub fn reserve<'a>(&self, writes: impl Iterator<Item = Write<'a>>) -> Result<()> {
+    pub fn reserve<'a>(
+        &self,
+        writes: impl Iterator<Item = Write<'a>>,
+        mut progress: impl FnMut(usize) -> Result<()>,
+    ) -> Result<()> {
         for (key, value) in writes {
             let Some(value) = value.as_ref().filter(|value| value.len() > PART_BYTES / 8) else { continue };
             for key in (1..parts(value)).map(|index| part_key(key, index)).chain([key.clone()]) {
                 if self.db.compare_and_swap(&key, None::<&[u8]>, Some(PLACEHOLDER))?.is_ok() {
                     self.account(&key, None, Some(PLACEHOLDER));
+                    progress(0)?;
                 }
             }
         }

@@ -23,9 +23,9 @@ pub fn descriptors(broker: &Broker) -> u64 {
     fs::read_dir(format!("/proc/{}/fd", broker.pid())).unwrap().count() as u64
 }
 
-/// The bytes that the data directory has been allotted.
+/// The bytes that the data directory has been allotted, without the reserve, which has a bound of its own.
 pub fn disk(broker: &Broker) -> u64 {
-    allotted(&broker.data_dir())
+    allotted(&broker.data_dir()).saturating_sub(allotted(&broker.data_dir().join("db/reserve")))
 }
 
 /// A file that the broker deletes meanwhile counts for nothing.

@@ -114,8 +114,7 @@ fn consumers_go_on_when_another_program_has_taken_every_byte() {
     broker.kill();
     take_all_space(&volume.path().join("hog"));
     broker.start_again();
-    let probe = || Frame::send("/topic/nobody", "");
-    poll("a refusal", || (!try_send(&mut broker.connect(), probe())).then_some(()));
+    assert!(!try_send(&mut broker.connect(), Frame::send_bytes("/queue/a", &vec![b'x'; 20 << 20])));
 
     drain(&broker, "/queue/a", 0..500);
     broker.crash_and_restart();
