@@ -64,10 +64,11 @@ impl Segment {
             return Ok(Some(Self { number, start, has_head: true }));
         }
         let bytes = read(file, start, SEGMENT_BYTES)?;
-        if bytes.iter().fold(0, |any, byte| any | byte) == 0 {
+        if used(&bytes) == 0 {
             return Ok(None);
         }
-        let first = (HEAD_BYTES..LAST_START).find_map(|at| Record::parse(&bytes[at..], 0, None));
+        let first =
+            (HEAD_BYTES..used(&bytes).min(LAST_START)).find_map(|at| Record::parse(&bytes[at..], 0, None));
         Ok(Some(Self { number: first.map_or(0, |record| record.segment), start, has_head: false }))
     }
 
@@ -87,7 +88,7 @@ impl Segment {
         while at <= LAST_START {
             let found = parse(at).or_else(|| {
                 records.extend((at < LAST_START).then_some(Err(self.start + at as u64)));
-                (at + 1..=LAST_START).find_map(parse)
+                (at + 1..=used(bytes).min(LAST_START)).find_map(parse)
             });
             let Some(record) = found.filter(|record| record.kind != Kind::LastOfSegment) else { break };
             at = (record.end - self.start) as usize;
@@ -109,6 +110,12 @@ impl Segment {
         }
         file.write_all_at(&bytes, self.start)
     }
+}
+
+/// Only zeros follow this many bytes.
+fn used(bytes: &[u8]) -> usize {
+    const ZEROS: [u8; 512] = [0; 512];
+    bytes.chunks(ZEROS.len()).rposition(|chunk| chunk != ZEROS).map_or(0, |last| (last + 1) * ZEROS.len())
 }
 
 /// What lies past the end of the file reads as zeros.
