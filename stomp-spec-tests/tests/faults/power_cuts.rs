@@ -67,7 +67,7 @@ fn nothing_confirmed_is_lost_with_any_part_of_what_was_not_synced() {
 fn nothing_confirmed_is_lost_while_holes_are_punched_in_a_nearly_full_disk() {
     let disk = Disk::mount();
     // Little enough to be scarce, and enough for sends of this size to be accepted.
-    disk.report_free(79 << 20);
+    disk.report_free(71 << 20);
     let mut trial = Trial::new(launch_on(&disk));
     trial.largest_body = 1 << 20;
     let crash = |broker: &mut Process, random: &mut Rng| {
