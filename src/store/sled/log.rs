@@ -111,8 +111,13 @@ impl Content {
         loop {
             while let Some(mut record) = take_record(&mut rest, tag) {
                 last_length = HEAD_BYTES + record.len() + CHECKSUM_BYTES;
-                let writes = std::iter::from_fn(|| take_write(&mut record));
-                content.writes.extend(writes.map(|(key, value)| (key.into(), value.map(Into::into))));
+                while !record.is_empty() {
+                    let Some((key, value)) = take_write(&mut record) else {
+                        content.faults.push(bad_record(bytes.len() - rest.len() - last_length));
+                        break;
+                    };
+                    content.writes.insert(key.into(), value.map(Into::into));
+                }
             }
             content.end = bytes.len() - rest.len();
             // No record is begun until the one before it is synced.

@@ -139,6 +139,14 @@ fn damage_before_the_last_record_is_named_and_not_skipped() {
 }
 
 #[test]
+fn a_write_that_is_cut_short_is_named_even_under_a_right_checksum() {
+    let record = [&6_u64.to_be_bytes()[..], &3_u64.to_be_bytes(), &[0; 3]].concat();
+    let content = [&record[..], &crc32fast::hash(&record).to_be_bytes()].concat();
+    let error = keys_in_log(tempfile::tempdir().unwrap().path(), &content).unwrap_err();
+    assert!(matches!(&error, Error::Damaged(what) if what.ends_with("at byte 0")), "{error}");
+}
+
+#[test]
 fn writing_goes_on_over_a_torn_record() {
     let directory = tempfile::tempdir().unwrap();
     let three = three_records(directory.path()).pop().unwrap();
