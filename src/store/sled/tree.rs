@@ -62,6 +62,8 @@ impl Tree {
         // The last owner has given up the store's lock, but sled's threads let go of theirs later.
         if let Ok(file) = File::open(directory.join("db")) {
             file.lock()?;
+            // A killed broker may have left writes that are not synced, and sled's snapshot will rest on them.
+            file.sync_data()?;
         }
         let db = sled::Config::new()
             .path(directory)
