@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use super::Broker;
 use super::advisories::Event;
 use super::consumer::ConsumerId;
+use super::elastic::Elastic;
 use super::entry::Entry;
 use super::journal::BatchNumber;
 use super::requests::Inbox;
@@ -37,7 +38,7 @@ pub struct Connection {
     pub needs: BatchNumber,
     pub closing: bool,
     line: VecDeque<(BatchNumber, InLine)>,
-    unwritten: VecDeque<Unwritten>,
+    unwritten: Elastic<Unwritten>,
     unwritten_bytes: usize,
 }
 
@@ -75,7 +76,7 @@ impl Connection {
             needs: 0,
             closing: false,
             line: VecDeque::new(),
-            unwritten: VecDeque::new(),
+            unwritten: Elastic::default(),
             unwritten_bytes: 0,
         }
     }
@@ -143,15 +144,14 @@ impl Broker {
 
     pub(super) fn written(&mut self, id: ConnectionId, messages: usize) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
-        let written: Vec<_> = connection.unwritten.drain(..messages).collect();
-        connection.unwritten_bytes -= written.iter().map(|message| message.size).sum::<usize>();
-        if connection.unwritten.is_empty() {
-            connection.unwritten.shrink_to(4);
-        }
+        connection.unwritten_bytes -= connection.unwritten.range(..messages).map(|it| it.size).sum::<usize>();
+        let mut unwritten = std::mem::take(&mut connection.unwritten);
         self.on_behalf_of(id, |broker| {
-            let settled = written.into_iter().filter_map(|message| message.settles);
+            let settled = (0..messages).filter_map(|_| unwritten.remove(0)?.settles);
             settled.for_each(|(queue, entry)| broker.acknowledge(queue, entry));
         });
+        // Nothing was added meanwhile, since queues run only afterwards.
+        self.connections.entry(id).and_modify(|connection| connection.unwritten = unwritten);
         self.relieve(id);
     }
 
@@ -216,7 +216,7 @@ impl Broker {
     /// Returns to their queues the `ack:auto` messages that have not reached the socket.
     pub(super) fn take_back_unwritten(&mut self, id: ConnectionId) {
         let unwritten =
-            self.connections.get_mut(&id).into_iter().flat_map(|connection| &mut connection.unwritten);
+            self.connections.get_mut(&id).into_iter().flat_map(|connection| connection.unwritten.iter_mut());
         let unsettled: Vec<_> = unwritten.filter_map(|message| message.settles.take()).collect();
         unsettled.into_iter().for_each(|(queue, entry)| self.give_back(queue, entry));
     }

@@ -13,6 +13,7 @@ mod consumer;
 mod disk;
 mod dispatch;
 mod duplicates;
+mod elastic;
 mod entry;
 mod journal;
 mod lookups;
@@ -99,6 +100,8 @@ pub struct Broker {
     serial: Serial,
     /// The last number given to a consumer or delivery.
     tag: u64,
+    /// What that was when the replies were last taken.
+    polled_tag: u64,
     connections: HashMap<ConnectionId, Connection>,
     consumers: HashMap<ConsumerId, Consumer>,
     /// They join each new queue that their pattern matches.
@@ -143,6 +146,7 @@ impl Broker {
             now,
             serial: Serial { epoch, number: 0 },
             tag: 0,
+            polled_tag: 0,
             connections: HashMap::default(),
             consumers: HashMap::default(),
             wildcard_consumers: PatternIndex::default(),
@@ -221,7 +225,13 @@ impl Broker {
         self.run_queues();
     }
 
+    /// About how many MESSAGEs [`Self::poll_replies`] has.
+    pub fn unpolled_deliveries(&self) -> u64 {
+        self.tag - self.polled_tag
+    }
+
     pub fn poll_replies(&mut self) -> Replies {
+        self.polled_tag = self.tag;
         std::mem::take(&mut self.replies)
     }
 

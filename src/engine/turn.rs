@@ -14,6 +14,8 @@ use crate::store::{self, Backup, Database};
 /// late a change of the latter is noticed.
 pub const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 pub const EVENTS_PER_TURN: usize = 64;
+/// So many deliveries go out in the midst of a turn, so that another core writes them meanwhile.
+const EARLY_DELIVERIES: u64 = 1024;
 
 /// `L` is the way to a connection.
 pub enum Event<L> {
@@ -47,11 +49,10 @@ impl<L> Core<L> {
         mut to_store: impl FnMut(StoreTask),
         mut to_link: impl FnMut(&L, Vec<Reply>),
     ) -> store::Result<ControlFlow<Counters>> {
-        let Self { broker, links } = self;
         for event in events {
             let input = match event {
                 Event::Opened(id, peer, link) => {
-                    links.insert(id, link);
+                    self.links.insert(id, link);
                     Input::Opened(id, peer)
                 }
                 Event::Input(input) => input,
@@ -62,24 +63,31 @@ impl<L> Core<L> {
                 Event::StoreFailed(error) => return Err(error),
             };
             if let Input::Closed(id) = &input {
-                links.remove(id);
+                self.links.remove(id);
             }
-            broker.handle(input, now);
+            self.broker.handle(input, now);
+            if self.broker.unpolled_deliveries() >= EARLY_DELIVERIES {
+                self.hand_out_replies(&mut to_link);
+            }
         }
-        broker.tick(now);
-        if let Some(batch) = broker.poll_batch() {
+        self.broker.tick(now);
+        if let Some(batch) = self.broker.poll_batch() {
             to_store(StoreTask::Execute(batch));
         }
-        for (id, replies) in broker.poll_replies() {
-            if let Some(link) = links.get(&id) {
-                to_link(link, replies);
-            }
-        }
-        Ok(if broker.has_stopped() {
-            ControlFlow::Break(broker.counters())
+        self.hand_out_replies(&mut to_link);
+        Ok(if self.broker.has_stopped() {
+            ControlFlow::Break(self.broker.counters())
         } else {
             ControlFlow::Continue(())
         })
+    }
+
+    fn hand_out_replies(&mut self, to_link: &mut impl FnMut(&L, Vec<Reply>)) {
+        for (id, replies) in self.broker.poll_replies() {
+            if let Some(link) = self.links.get(&id) {
+                to_link(link, replies);
+            }
+        }
     }
 
     /// How long until the next turn, if no event comes. The clock is read only if there is a deadline.

@@ -8,7 +8,7 @@ use super::frames::only_frame;
 use super::{NOW, assert_one_short_line};
 use crate::broker::{Broker, Input};
 use crate::model::{ConnectionId, Delivery, Reply, Rules, Serial, Timestamp, Zone};
-use crate::stomp::{FRAME_END, Fields, Frame, Translator, Version, write_message_head};
+use crate::stomp::{FRAME_END, Fields, Frame, MessageWriter, Translator, Version};
 use crate::store::Database;
 use crate::store::memory::MemoryStore;
 
@@ -74,7 +74,7 @@ impl Rig {
 /// No header can end the frame early, or pass for one of the broker's own.
 fn assert_one_frame(delivery: &Delivery, reader: ConnectionId, version: Version) {
     let mut bytes = BytesMut::new();
-    write_message_head(delivery, reader, version, &mut bytes);
+    MessageWriter::new(reader, version).write_head(delivery, &mut bytes);
     let frame = only_frame(&[&bytes[..], &delivery.message.body, FRAME_END].concat(), version);
     assert_eq!(frame.body, delivery.message.body);
     assert_eq!(frame.headers.get("redelivered").is_some(), delivery.redelivered, "{frame:?}");

@@ -15,7 +15,7 @@ use super::plan::destination;
 use crate::model::{
     self, Action, Choice, ConnectionId, Disposal, Headers, Order, QueueRef, Serial, Timestamp,
 };
-use crate::stomp::{Command, Fields, Translator, Version, write_message_head};
+use crate::stomp::{Command, Fields, MessageWriter, Translator, Version};
 
 pub const LARGEST_BODY: usize = 1 << 20;
 
@@ -145,7 +145,7 @@ pub fn translate(history: &History, id: RequestId, translator: &Translator) -> m
 /// Reads a MESSAGE from the bytes that go to the socket.
 pub fn read(history: &History, message: &model::Delivery, at: Moment) -> Delivery {
     let mut bytes = BytesMut::with_capacity(512);
-    write_message_head(message, ConnectionId(Serial::default()), Version::V1_2, &mut bytes);
+    MessageWriter::new(ConnectionId(Serial::default()), Version::V1_2).write_head(message, &mut bytes);
     let headers: Vec<_> =
         str::from_utf8(&bytes).unwrap().lines().filter_map(|line| line.split_once(':')).collect();
     let text = |wanted: &str| headers.iter().find(|(name, _)| *name == wanted).map(|&(_, value)| value);

@@ -19,6 +19,11 @@ impl<'a> HeadWriter<'a> {
         Self { out, version: if command.is_handshake() { Version::V1_0 } else { version } }
     }
 
+    /// For further lines of a head.
+    pub fn resume(out: &'a mut BytesMut, version: Version) -> Self {
+        Self { out, version }
+    }
+
     pub fn header(&mut self, name: &str, value: &str) {
         self.text(name, true).raw(":").value(value).end_line();
     }

@@ -11,7 +11,7 @@ use super::heartbeat::Heartbeat;
 use super::wire::{Stream, Wire, out_of_patience, write_some};
 use crate::engine::{self, Link};
 use crate::model::{Action, Delivery, Message, Peer, Refusal, Reply, Request};
-use crate::stomp::{DecodeError, FRAME_END, Hello, Translator, error_frame, write_message_head};
+use crate::stomp::{DecodeError, FRAME_END, Hello, MessageWriter, Translator, error_frame};
 
 /// Reading pauses while this many bytes of requests wait for the engine or the disk.
 const WINDOW: usize = 512 << 10;
@@ -92,7 +92,7 @@ impl<S: Stream> Session<'_, S> {
                 biased;
                 written = write_some(writer, output), if !output.is_empty() => self.on_written(written.ok()),
                 replies = self.link.replies(), if self.closed.is_none() => match replies {
-                    Some(replies) => self.on_replies(replies),
+                    Some(replies) => self.on_replies(&replies),
                     None => return,
                 },
                 read = input.fill(), if reading => self.on_read(read),
@@ -195,33 +195,32 @@ impl<S: Stream> Session<'_, S> {
         self.link.submit(requests, 0);
     }
 
-    fn on_replies(&mut self, replies: Vec<Reply>) {
+    fn on_replies(&mut self, replies: &[Reply]) {
         self.wire.output.reserve(replies.iter().filter_map(|reply| match reply {
             Reply::Message(delivery) => Some(&*delivery.message),
             _ => None,
         }));
-        replies.into_iter().for_each(|reply| self.on_reply(reply));
-    }
-
-    fn on_reply(&mut self, reply: Reply) {
-        match reply {
-            // Left unwritten, it returns to its queue. Written, `ack:auto` would lose it.
-            Reply::Message(_) if self.departed || self.broken => {}
-            Reply::Message(delivery) => self.push_message(&delivery),
-            Reply::Receipt(id, outcome) => self.wire.push_receipt(&id, &outcome),
-            Reply::Error(refusal, receipt) => {
-                warn!(reason = &*refusal.message, "closing a connection");
-                self.wire.push(&error_frame(&refusal, receipt.as_deref()));
+        let mut messages = MessageWriter::new(self.link.id, self.wire.codec.version());
+        for reply in replies {
+            match reply {
+                // Left unwritten, it returns to its queue. Written, `ack:auto` would lose it.
+                Reply::Message(_) if self.departed || self.broken => {}
+                Reply::Message(delivery) => self.push_message(delivery, &mut messages),
+                Reply::Receipt(id, outcome) => self.wire.push_receipt(id, outcome),
+                Reply::Error(refusal, receipt) => {
+                    warn!(reason = &*refusal.message, "closing a connection");
+                    self.wire.push(&error_frame(refusal, receipt.as_deref()));
+                }
+                Reply::Credit(bytes) => self.outstanding -= bytes,
+                Reply::Close => (self.closed, self.finished) = (Some(Instant::now()), true),
             }
-            Reply::Credit(bytes) => self.outstanding -= bytes,
-            Reply::Close => (self.closed, self.finished) = (Some(Instant::now()), true),
         }
     }
 
-    fn push_message(&mut self, delivery: &Delivery) {
-        let Wire { output, codec, .. } = &mut *self.wire;
+    fn push_message<'d>(&mut self, delivery: &'d Delivery, messages: &mut MessageWriter<'d>) {
+        let output = &mut self.wire.output;
         let start = output.end();
-        write_message_head(delivery, self.link.id, codec.version(), output.buffer());
+        messages.write_head(delivery, output.buffer());
         output.push_body(&delivery.message.body);
         output.buffer().extend_from_slice(FRAME_END);
         output.end_message(start);

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::mark::{Mark, Outlook};
+use crate::broker::elastic::Elastic;
 use crate::broker::entry::Entry;
 use crate::broker::journal::{BatchNumber, Journal};
 use crate::model::{LaneRecord, Message, Place, Seq, Timestamp, lane_of};
@@ -21,7 +22,7 @@ pub struct Lane {
     /// The messages below this are from before the start.
     pub recovered_below: Seq,
     pub mark: Mark,
-    head: VecDeque<Entry>,
+    head: Elastic<Entry>,
     head_bytes: usize,
     /// How many messages follow the head. They are in the store only.
     paged: u64,
@@ -52,7 +53,7 @@ impl Lane {
             groups_below: start,
             recovered_below: start,
             mark: Mark::new(start),
-            head: VecDeque::new(),
+            head: Elastic::default(),
             head_bytes: 0,
             paged: 0,
             paged_from: start,
@@ -150,12 +151,7 @@ impl Lane {
     }
 
     pub fn take_from_head(&mut self, position: usize) -> Option<Entry> {
-        let entry = if position == 0 { self.head.pop_front() } else { self.head.remove(position) }?;
-        self.head_bytes -= entry.message.size();
-        if self.head.is_empty() {
-            self.head.shrink_to(4);
-        }
-        Some(entry)
+        self.head.remove(position).inspect(|entry| self.head_bytes -= entry.message.size())
     }
 
     pub fn take_paged(&mut self, seq: Seq) {

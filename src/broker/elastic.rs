@@ -1,0 +1,56 @@
+//! A line that fills and empties in bursts.
+
+use std::collections::VecDeque;
+use std::ops::Deref;
+
+/// So many items' room is kept while it is empty.
+const AT_REST: usize = 4;
+/// A backlog that has gone says nothing about the next.
+const LARGEST_STEP: usize = 2048;
+
+/// It gives its memory back whenever it is empty, so that idle queues and connections cost little.
+/// It then grows in one step to what the last burst needed, which saves copying the items again and again.
+pub struct Elastic<T> {
+    items: VecDeque<T>,
+    peak: usize,
+    last_peak: usize,
+}
+
+impl<T> Default for Elastic<T> {
+    fn default() -> Self {
+        Self { items: VecDeque::new(), peak: 0, last_peak: 0 }
+    }
+}
+
+impl<T> Elastic<T> {
+    #[inline]
+    pub fn push_back(&mut self, item: T) {
+        if self.items.len() == AT_REST {
+            self.items.reserve(self.last_peak.min(LARGEST_STEP).saturating_sub(AT_REST));
+        }
+        self.items.push_back(item);
+        self.peak = self.peak.max(self.items.len());
+    }
+
+    #[inline]
+    pub fn remove(&mut self, index: usize) -> Option<T> {
+        let item = if index == 0 { self.items.pop_front() } else { self.items.remove(index) };
+        if self.items.is_empty() {
+            self.items.shrink_to(AT_REST);
+            self.last_peak = std::mem::take(&mut self.peak);
+        }
+        item
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.items.iter_mut()
+    }
+}
+
+impl<T> Deref for Elastic<T> {
+    type Target = VecDeque<T>;
+
+    fn deref(&self) -> &VecDeque<T> {
+        &self.items
+    }
+}
