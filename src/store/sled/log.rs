@@ -21,6 +21,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use bytes::Buf;
+use memchr::memmem;
 
 use super::space::Space;
 use crate::store::{Result, Writes, damaged};
@@ -59,6 +60,7 @@ pub fn first_tag(directory: &Path) -> Result<Tag> {
 }
 
 /// What a log's file holds.
+#[derive(Default)]
 pub struct Content {
     pub writes: Writes,
     /// A last record that is torn was never confirmed, and is no fault.
@@ -88,55 +90,54 @@ impl Content {
         let path = path(directory, parity);
         let (bytes, notes) = (read_or_nothing(&path)?, read_or_nothing(&directory.join(NOTES))?);
         let note = notes.get(note_offset(parity)..).and_then(decode_note);
-        let last_use = [
-            note.map(|(tag, _)| tag),
-            bytes.as_slice().try_get_u64().ok().filter(|&tag| take_record(&mut &*bytes, tag).is_some()),
-        ];
-        let mut later =
-            last_use.into_iter().flatten().filter(|&tag| wanted.is_none_or(|wanted| is_later(tag, wanted)));
-        let later = later.next_back();
-        let tag = later.or(wanted).unwrap_or(parity);
-        let is_ahead = wanted.is_some() && later.is_some();
-        let mut content = Self {
-            writes: Writes::new(),
-            faults: Vec::new(),
-            is_ahead,
-            tag,
-            end: 0,
-            last_record: Vec::new(),
-        };
-        content.faults.extend(is_ahead.then(|| format!("sled lacks what came before {}", path.display())));
-        let bad_record = |at| format!("{} has a bad record at byte {at}", path.display());
-        let (mut rest, mut last_length) = (bytes.as_slice(), 0);
-        loop {
-            while let Some(mut record) = take_record(&mut rest, tag) {
-                last_length = HEAD_BYTES + record.len() + CHECKSUM_BYTES;
-                while !record.is_empty() {
-                    let Some((key, value)) = take_write(&mut record) else {
-                        content.faults.push(bad_record(bytes.len() - rest.len() - last_length));
-                        break;
-                    };
-                    content.writes.insert(key.into(), value.map(Into::into));
-                }
-            }
-            content.end = bytes.len() - rest.len();
-            // No record is begun until the one before it is synced.
-            let after = rest.get(1..).unwrap_or_default();
-            let next = memchr::memmem::find(after, &tag.to_be_bytes()).filter(|_| wanted.or(later).is_some());
-            let Some(next) = next else { break };
-            content.faults.push(bad_record(content.end));
-            rest = &after[next..];
+        // The tags that the file and its note say it was last used with.
+        let mut uses = tag_of_first_record(&bytes).into_iter().chain(note.map(|(tag, _)| tag));
+        let later = uses.find(|&tag| wanted.is_none_or(|wanted| is_later(tag, wanted)));
+        let mut content = Self { is_ahead: wanted.is_some() && later.is_some(), ..Self::default() };
+        if content.is_ahead {
+            content.faults.push(format!("sled lacks what came before {}", path.display()));
         }
+        let Some(tag) = later.or(wanted) else { return Ok(content) };
+        content.tag = tag;
+        let mut bad_places = content.take_records(&bytes);
         if note.is_some_and(|(noted, length)| noted == tag && length > content.end as u64) {
-            content.faults.push(if bytes.is_empty() {
-                format!("{} is missing or empty", path.display())
-            } else {
-                bad_record(content.end)
-            });
+            bad_places.push(content.end);
         }
-        content.last_record = bytes[content.end - last_length..content.end].into();
+        content.faults.extend(bad_places.into_iter().map(|at| match bytes.len() {
+            0 => format!("{} is missing or empty", path.display()),
+            _ => format!("{} has a bad record at byte {at}", path.display()),
+        }));
         Ok(content)
     }
+
+    /// Takes every whole record with its tag, also those beyond a bad one. Returns where the bad ones are.
+    fn take_records(&mut self, bytes: &[u8]) -> Vec<usize> {
+        let (mut bad_places, mut last_start) = (Vec::new(), 0);
+        loop {
+            let mut rest = &bytes[self.end..];
+            if let Some(mut record) = take_record(&mut rest, self.tag) {
+                while let Some((key, value)) = take_write(&mut record) {
+                    self.writes.insert(key.into(), value.map(Into::into));
+                }
+                bad_places.extend((!record.is_empty()).then_some(self.end));
+                (last_start, self.end) = (self.end, bytes.len() - rest.len());
+            } else if let Some(gap) =
+                rest.get(1..).and_then(|after| memmem::find(after, &self.tag.to_be_bytes()))
+            {
+                // No record is begun until the one before it is synced, so this one was not torn.
+                bad_places.push(self.end);
+                self.end += 1 + gap;
+            } else {
+                self.last_record = bytes[last_start..self.end].into();
+                return bad_places;
+            }
+        }
+    }
+}
+
+fn tag_of_first_record(mut bytes: &[u8]) -> Option<Tag> {
+    let tag = Tag::from_be_bytes(*bytes.first_chunk()?);
+    take_record(&mut bytes, tag).map(|_| tag)
 }
 
 fn is_later(tag: Tag, other: Tag) -> bool {
@@ -254,11 +255,15 @@ fn take_record<'a>(input: &mut &'a [u8], tag: Tag) -> Option<&'a [u8]> {
     })
 }
 
+/// Leaves the input as it is unless the write is whole.
 fn take_write<'a>(input: &mut &'a [u8]) -> Option<(&'a [u8], Option<&'a [u8]>)> {
-    let (key_bytes, value_bytes) = (input.try_get_u32().ok()?, input.try_get_u64().ok()?);
-    let key = input.split_off(..key_bytes as usize)?;
-    match value_bytes {
-        DELETED => Some((key, None)),
-        _ => Some((key, Some(input.split_off(..value_bytes.try_into().ok()?)?))),
-    }
+    let mut rest = *input;
+    let (key_bytes, value_bytes) = (rest.try_get_u32().ok()?, rest.try_get_u64().ok()?);
+    let key = rest.split_off(..key_bytes as usize)?;
+    let value = match value_bytes {
+        DELETED => None,
+        _ => Some(rest.split_off(..value_bytes.try_into().ok()?)?),
+    };
+    *input = rest;
+    Some((key, value))
 }

@@ -8,7 +8,7 @@ use crossbeam_epoch::{Guard, pin};
 use super::log::Tag;
 use super::space::Space;
 use super::tree::{PART_BYTES, Tree};
-use crate::store::{Result, damaged};
+use crate::store::Result;
 
 /// Until the next seal sled frees neither memory nor disk, so one follows this many moved bytes.
 const BYTES_PER_SEAL: usize = 5 << 20;
@@ -70,7 +70,7 @@ fn prepare(space: &Space) -> Result<usize> {
 
 /// For a tree that is not in the midst of a checkpoint.
 fn between_logs<'a>(tree: &'a Tree, space: &'a Space) -> Result<Sealer<'a>> {
-    Sealer::begin(tree, space, tree.next_log()?.ok_or_else(|| damaged("sled has lost its place in the log"))?)
+    Sealer::begin(tree, space, tree.known_next_log()?)
 }
 
 /// Seals what reads have made sled write: they can split and merge pages.

@@ -124,7 +124,7 @@ impl Shrinker {
         if bytes >= PAGE_BYTES {
             return Ok(None);
         }
-        copy.tree.finish(tree.next_log()?.ok_or_else(|| damaged("sled has lost its place in the log"))?)?;
+        copy.tree.finish(tree.known_next_log()?)?;
         self.rested_at = Instant::now() + REST;
         Ok(self.copy.take().map(|copy| copy.tree))
     }

@@ -102,6 +102,11 @@ impl Tree {
         Ok(bytes.transpose().map_err(|_| damaged("a number is cut short"))?.map(Tag::from_be_bytes))
     }
 
+    /// For a tree that has been sealed.
+    pub fn known_next_log(&self) -> Result<Tag> {
+        self.next_log()?.ok_or_else(|| damaged("sled has lost its place in the log"))
+    }
+
     /// Makes this the state that a crash returns to. It has the writes of each log before `next_log`.
     pub fn seal(&self, next_log: Tag) -> Result<()> {
         self.db.insert(NEXT_LOG_KEY, &next_log.to_be_bytes())?;
