@@ -2,7 +2,7 @@
 
 use tempfile::TempDir;
 
-use crate::run::{Run, export_from, import_into, restore};
+use crate::run::{Run, ask, export_from, import_into, restore};
 use crate::steps::*;
 
 /// Written out here, so that a change of the format fails a test.
@@ -26,6 +26,14 @@ fn an_export_that_an_editor_has_saved_imports_the_same() {
         let [first, _] = restore(text).expect_queued(QUEUE, ["a", "b"]);
         assert_headers(&first, &[("message-id", "2-1"), ("timestamp", "1")]);
     }
+}
+
+#[test]
+fn a_fraction_keeps_its_last_digit() {
+    let setting = r#""multiplier":31.245270191439438"#;
+    let text = EXPORT.replace(r#""body":"a""#, &format!(r#""redelivery":{{{setting}}},"body":"a""#));
+    let export = ask(&restore(text), &["export"]).succeeds();
+    assert!(export.contains(setting), "{export}");
 }
 
 #[test]
