@@ -15,7 +15,8 @@ use crate::store::{self, Backup, Database};
 pub const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 pub const EVENTS_PER_TURN: usize = 64;
 /// So many deliveries go out in the midst of a turn, so that another core writes them meanwhile.
-const EARLY_DELIVERIES: u64 = 1024;
+/// The simulation's turns are short.
+const EARLY_DELIVERIES: u64 = if cfg!(test) { 4 } else { 1024 };
 
 /// `L` is the way to a connection.
 pub enum Event<L> {

@@ -7,7 +7,7 @@ use std::fmt;
 use super::clock::{Micros, Moment};
 use super::places::{Colour, Name, covers};
 use super::plan::Plan;
-use crate::model::Report;
+use crate::model::Outcome;
 
 /// Positions in the lists of a [`History`]. A subscription or transaction goes by the request that began it.
 pub type LetterId = usize;
@@ -140,7 +140,7 @@ pub struct Request {
 
 #[derive(Debug, PartialEq)]
 pub enum Answer {
-    Receipt(Option<Box<Report>>),
+    Receipt(Outcome),
     Error,
 }
 

@@ -10,7 +10,7 @@ use super::plan::{Dice, Feature};
 use super::world::World;
 use crate::broker::Input;
 use crate::engine::turn::Event;
-use crate::model::{self, Action, Outcome, Reply, Zone};
+use crate::model::{self, Action, Reply, Zone};
 use crate::stomp::Translator;
 
 pub struct Socket {
@@ -120,10 +120,7 @@ impl World {
                 self.history.deliveries.push(frames::read(&self.history, &message, now));
                 socket.into_iter().filter(|it| !it.has_hung_up).for_each(|it| it.unwritten.push_back(id));
             }
-            Reply::Receipt(id, Outcome::Report(report)) => {
-                self.note_answer(&id, Answer::Receipt(Some(report)))
-            }
-            Reply::Receipt(id, _) => self.note_answer(&id, Answer::Receipt(None)),
+            Reply::Receipt(id, outcome) => self.note_answer(&id, Answer::Receipt(outcome)),
             Reply::Error(refusal, id) => {
                 self.history.links[link].error = Some(refusal.message.into());
                 id.into_iter().for_each(|id| self.note_answer(&id, Answer::Error));

@@ -233,3 +233,78 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Census<'_, V> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Batch, Change, LaneRecord, Serial, Timestamp};
+    use crate::store::Database;
+    use crate::store::memory::MemoryStore;
+
+    const QUEUE: QueueId = QueueId(Serial { epoch: 1, number: 2 });
+
+    fn record(messages: u64) -> Change {
+        let lane = LaneRecord {
+            next_seq: 2,
+            messages,
+            delivery_mark: 1,
+            returned: Vec::new(),
+            groups_below: 0,
+            since: Timestamp::ZERO,
+        };
+        Change::PutQueue(Box::new(QueueRecord {
+            id: QUEUE,
+            role: Some(Role::Named(Destination::queue("work"))),
+            lanes: vec![lane],
+            retries: 0,
+            bytes: 0,
+            may_expire: false,
+            holds_dead_letters: false,
+            idle_since: None,
+        }))
+    }
+
+    /// Two messages, each in a record of its own, and a queue that counts so many.
+    fn store_that_counts(messages: u64) -> MemoryStore {
+        let store = MemoryStore::default();
+        let (mut database, _) = Database::open(Box::new(store.clone())).unwrap();
+        for (seq, body) in (0..).zip(["first", "second"]) {
+            let message =
+                Message { body: body.into(), ..Message::new(Destination::queue("work"), Timestamp::ZERO) };
+            let changes = vec![Change::PutMessage(QUEUE, seq, message.into()), record(messages)];
+            database.execute(Batch { changes, reads: Vec::new() }).unwrap();
+        }
+        store
+    }
+
+    fn findings(store: &MemoryStore) -> Vec<String> {
+        let mut lines = Vec::new();
+        let note = |finding| {
+            lines.push(match finding {
+                Finding::Queue(role) => role.to_string(),
+                Finding::Message { message, redelivered } => format!("{:?} {redelivered}", message.body),
+                Finding::Discrepancy(text) => text,
+                _ => panic!("no such thing was stored"),
+            });
+            Ok::<_, Error>(())
+        };
+        take_census(store, note).unwrap();
+        lines
+    }
+
+    #[test]
+    fn a_message_whose_ack_is_lost_comes_again_marked() {
+        let surplus = "the messages of /queue/work: 1 more than the 1 on record, so some may have been consumed already";
+        assert_eq!(
+            findings(&store_that_counts(1)),
+            ["/queue/work", r#"b"first" true"#, r#"b"second" false"#, surplus]
+        );
+    }
+
+    #[test]
+    fn the_messages_of_a_queue_whose_record_is_lost_get_a_new_one() {
+        let store = store_that_counts(2);
+        store.disk().data.remove(&key::queue_record(QUEUE));
+        assert_eq!(findings(&store)[..3], ["/queue/salvaged.1-2", r#"b"first" true"#, r#"b"second" true"#]);
+    }
+}

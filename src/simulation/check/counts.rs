@@ -4,13 +4,13 @@ use anyhow::{Context, Result, ensure};
 
 use super::Facts;
 use super::parcels::{Home, Parcel};
-use crate::model::{Contents, Counters, Overview, Report};
+use crate::model::{Contents, Counters, Outcome, Overview, Report};
 use crate::simulation::clock::Moment;
 use crate::simulation::history::{Answer, DeliveryId, Verdict};
 
 pub fn add_up(facts: &Facts) -> Result<()> {
     let audits = facts.history.requests.iter().filter_map(|request| match &request.answer {
-        Some((at, Answer::Receipt(Some(report)))) => match &**report {
+        Some((at, Answer::Receipt(Outcome::Report(report)))) => match &**report {
             Report::Overview(overview) => Some((request.sent, *at, overview)),
             _ => None,
         },

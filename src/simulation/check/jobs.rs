@@ -5,8 +5,9 @@ use anyhow::{Result, ensure};
 use super::Facts;
 use super::effects::Effect;
 use super::parcels::{Home, first_to_count};
+use crate::model::Outcome;
 use crate::simulation::clock::{MILLISECOND, Micros, Moment, SECOND};
-use crate::simulation::history::{Act, Job, LetterId, Timing};
+use crate::simulation::history::{Act, Answer, History, Job, LetterId, Timing};
 use crate::simulation::places::PACED;
 
 /// With no fault, a job has fired this long after it was due.
@@ -30,6 +31,16 @@ impl Scheduled {
             Timing::EachSecond => ((start / SECOND + 1) * SECOND, SECOND, None),
         };
         (0..=repeat.unwrap_or(u64::MAX)).map(move |index| first + index * period)
+    }
+
+    fn is_ended_by(&self, act: &Act, history: &History) -> bool {
+        match *act {
+            Act::RemoveJobs(name) => name.is_none() || name == self.job.name,
+            Act::Send(other) if other != self.id && self.job.name.is_some() => {
+                history.letters[other].job.is_some_and(|other| other.name == self.job.name)
+            }
+            _ => false,
+        }
     }
 
     fn due_by(&self, start: Micros, time: Micros) -> usize {
@@ -69,18 +80,11 @@ pub fn fire_as_often_as_asked(facts: &Facts) -> Result<()> {
     let is_steady = history.incidents.iter().all(|(at, _)| *at > history.calm);
     for it in scheduled(facts) {
         let (id, fired, start) = (it.id, it.firings.len(), effects.earliest_time(it.sent));
-        let ends_it = |act: &Act| match *act {
-            Act::RemoveJobs(name) => name.is_none() || name == it.job.name,
-            Act::Send(other) if other != id && it.job.name.is_some() => {
-                history.letters[other].job.is_some_and(|other| other.name == it.job.name)
-            }
-            _ => false,
-        };
         let later = |wanted: &dyn Fn(&Act) -> bool| -> Vec<_> {
             let requests = effects.possible().filter(|(_, request, _)| wanted(&request.act));
             requests.map(|(.., effect)| effect).filter(|effect| !effect.is_before(it.sent)).collect()
         };
-        let ends = later(&ends_it);
+        let ends = later(&|act| it.is_ended_by(act, history));
 
         let ended = ends.iter().filter(|&&end| it.sent.is_before(end)).map(|end| end.confirmed);
         let most = it.due_by(start, effects.latest_time(it.sent.from, ended.fold(history.calm, Moment::min)));
@@ -93,6 +97,26 @@ pub fn fire_as_often_as_asked(facts: &Facts) -> Result<()> {
             Some(_) => 0,
         };
         ensure!(fired >= least, "letter {id} fired {fired} times, and was due {least} times");
+    }
+    Ok(())
+}
+
+/// Faults may cost such a job firings, so only its removal shows that it has lasted.
+pub fn endless_ones_last(facts: &Facts) -> Result<()> {
+    let is_endless =
+        |job: Job| matches!(job.timing, Timing::EachSecond | Timing::Periodic { repeat: None, .. });
+    for it in scheduled(facts).filter(|it| it.sent.is_confirmed() && is_endless(it.job)) {
+        let ends = facts.effects.possible().filter(|(_, request, effect)| {
+            it.is_ended_by(&request.act, facts.history) && !effect.is_before(it.sent)
+        });
+        let ends: Vec<_> = ends.collect();
+        if let [(_, removal, first), others @ ..] = &ends[..]
+            && it.sent.is_before(*first)
+            && others.iter().all(|&(.., other)| first.is_before(other))
+            && let Some((_, Answer::Receipt(Outcome::Jobs(count)))) = removal.answer
+        {
+            ensure!(count > 0, "letter {} was gone before its removal", it.id);
+        }
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::Facts;
 use super::order::keeps_ahead_of;
-use super::parcels::{Home, Parcel};
+use super::parcels::{Home, Parcel, destinations};
 use crate::model::Overflow;
 use crate::simulation::clock::Moment;
 use crate::simulation::history::{Act, Interest, Mode, RequestId, Verdict};
@@ -14,6 +14,13 @@ use crate::simulation::plan::Feature;
 impl Facts<'_> {
     /// Whether a request or a policy may have taken it out, with no dead letter.
     pub fn may_be_removed(&self, parcel: &Parcel) -> bool {
+        let Parcel { letter, home, .. } = *parcel;
+        let expires_quietly = letter.persistent != Some(true) || matches!(home, Home::Private(_));
+        home != Home::DeadLetters && letter.expires.is_some() && expires_quietly || self.may_be_ousted(parcel)
+    }
+
+    /// By a newer message, a purge, or the end of its subscription.
+    fn may_be_ousted(&self, parcel: &Parcel) -> bool {
         let Parcel { letter, home, arrival, .. } = *parcel;
         let replaces = |other: &Parcel| {
             (other.home, other.letter.last_value) == (home, letter.last_value)
@@ -25,9 +32,7 @@ impl Facts<'_> {
             Act::DeleteDurable(name) => home == Home::Durable(name),
             _ => false,
         };
-        let expires_quietly = letter.persistent != Some(true) || matches!(home, Home::Private(_));
-        home != Home::DeadLetters && letter.expires.is_some() && expires_quietly
-            || home == Home::Queue(SHORT) && self.history.plan.overflow() == Some(Overflow::DropOldest)
+        self.history.plan.overflow() == Some(Overflow::DropOldest) && self.may_overflow(parcel)
             || matches!(home, Home::Queue(_))
                 && letter.last_value.is_some()
                 && self.parcels.iter().any(replaces)
@@ -35,6 +40,21 @@ impl Facts<'_> {
                 .effects
                 .possible()
                 .any(|(_, it, effect)| empties_home(&it.act) && !effect.is_before(arrival))
+    }
+
+    /// Whether enough others may have come after it to push it out of its queue.
+    fn may_overflow(&self, parcel: &Parcel) -> bool {
+        let Some((limit, _)) = self.history.plan.length_limit.filter(|_| parcel.home == Home::Queue(SHORT))
+        else {
+            return false;
+        };
+        let later = self.parcels.iter().filter(|it| it.home == parcel.home && !it.is_before(parcel));
+        // What has been returned or set aside goes first, whatever its age. A firing that is dropped has no parcel.
+        later.count() as u64 > limit
+            || !parcel.deliveries.is_empty()
+            || parcel.letter.group.is_some()
+            || self.history.plan.is_ordered
+            || self.history.letters.iter().any(|it| it.job.is_some() && destinations(it).contains(&SHORT))
     }
 
     /// Whether it had certainly arrived, and no end of the broker or of its subscription took it along.
@@ -85,21 +105,22 @@ pub fn commits_shown_by_their_acks(facts: &Facts) -> Vec<(RequestId, Moment)> {
 pub fn there_is_no_gap(facts: &Facts) -> Result<()> {
     let Facts { history, parcels, .. } = facts;
     let unseen = parcels.iter().filter(|parcel| {
-        let may_overflow = parcel.home == Home::Queue(SHORT) && history.plan.length_limit.is_some();
         let has_arrived = parcel.had_home && parcel.arrival.confirmed.run == parcel.arrival.from.run;
-        has_arrived && parcel.deliveries.is_empty() && parcel.letter.expires.is_none() && !may_overflow
+        has_arrived && parcel.deliveries.is_empty() && !facts.may_overflow(parcel)
     });
     for skipped in unseen {
         let passes = |other: &&Parcel| {
             other.home == skipped.home
                 && keeps_ahead_of(&history.plan, skipped, other)
                 && other.deliveries.first().map(|&id| &history.deliveries[id]).is_some_and(|delivery| {
+                    let latest = facts.effects.latest_time(skipped.arrival.from, delivery.at);
                     delivery.at.run == skipped.arrival.from.run
+                        && skipped.letter.expires.is_none_or(|expires| expires > latest)
                         && history.interest(delivery.subscription).selects(skipped.letter)
                 })
         };
         if let Some(later) = parcels.iter().find(passes) {
-            ensure!(facts.may_be_removed(skipped), "{skipped} never came, but {later} did");
+            ensure!(facts.may_be_ousted(skipped), "{skipped} never came, but {later} did");
         }
     }
     Ok(())

@@ -34,7 +34,7 @@ struct Facts<'h> {
 
 type Check = fn(&Facts) -> Result<()>;
 
-const CHECKS: [(&str, Check); 19] = [
+const CHECKS: [(&str, Check); 20] = [
     ("each request is answered in order", answers::come_in_order),
     ("each ERROR has a reason", answers::errors_have_reasons),
     ("nothing whose ACK was confirmed returns", removals::acknowledged_stay_gone),
@@ -50,6 +50,7 @@ const CHECKS: [(&str, Check); 19] = [
     ("an exclusive consumer is alone", sharing::exclusive_consumers_are_alone),
     ("jobs are never early", jobs::are_never_early),
     ("jobs fire once", jobs::fire_as_often_as_asked),
+    ("endless jobs last", jobs::endless_ones_last),
     ("rates are kept", rates::are_kept),
     ("length limits are kept", limits::are_kept),
     ("a browser sees what waits", browsing::shows_what_waits),

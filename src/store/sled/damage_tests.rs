@@ -25,7 +25,7 @@ fn directory_with(files: &Files) -> tempfile::TempDir {
     directory
 }
 
-/// Each key is written once, so any other value is a wrong one.
+/// What follows the number of the round that wrote the key.
 fn value_of(key: &[u8]) -> Vec<u8> {
     let number = crc32fast::hash(key) as usize;
     key.iter()
@@ -35,13 +35,14 @@ fn value_of(key: &[u8]) -> Vec<u8> {
         .collect()
 }
 
-/// Several segments of sled, with keys that have been deleted, and some commits that only a log has.
+/// Several segments of sled, with keys that have been deleted or overwritten, and some commits that only a log has.
 static SAMPLE: std::sync::LazyLock<(Files, Model)> = std::sync::LazyLock::new(|| {
     let directory = tempfile::tempdir().unwrap();
     let mut store = SledStore::open(directory.path()).unwrap();
     let key = |number: u32| format!("k{number:05}");
     for round in 0..8 {
-        let added = (100 * round..100 * round + 100).map(key).map(|key| put(&key, value_of(key.as_bytes())));
+        let keys = ((100 * round).max(20) - 20..100 * round + 100).map(key);
+        let added = keys.map(|key| put(&key, [vec![round as u8], value_of(key.as_bytes())].concat()));
         let removed = (0..30).map(|index| (key(30 * round.saturating_sub(1) + index).into(), None));
         store.commit(added.chain(removed).collect()).unwrap();
         if round < 6 {
@@ -98,7 +99,7 @@ fn open_damaged(files: &Files) -> Option<usize> {
     // A key whose page is lost may get a prefix of another length, by which the census knows it.
     let found =
         keys.iter().filter(|key| key.len() == 6).filter_map(|key| Some((key, remains.get(key).ok()??)));
-    let whole = found.inspect(|(key, value)| assert!(*value == value_of(key), "a wrong value")).count();
+    let whole = found.inspect(|(key, value)| assert!(value[1..] == value_of(key), "a wrong value")).count();
     let is_reported = !remains.faults.is_empty();
     drop(remains);
     match SledStore::open(directory.path()) {
