@@ -10,14 +10,14 @@ faults() {
   cargo test --profile long -p stomp-spec-tests --test faults -- --include-ignored --nocapture "$@"
 }
 
-# It takes an hour and little of the machine, so it runs beside the others.
-SOAK_TIME=1h faults soak >target/long/soak.log 2>&1 &
-soak=$!
-trap 'pkill -P "$soak" || true' EXIT
+# These mostly wait, so they run beside the others.
+SOAK_TIME=1h BYTE_PAUSE=1m faults soak clients::slow --test-threads=8 >target/long/waiting.log 2>&1 &
+waiting=$!
+trap 'pkill -P "$waiting" || true' EXIT
 
-CRASH_ROUNDS=1000 POWER_CUT_ROUNDS=200 STORM_ROUNDS=3000 BYTE_PAUSE=1m faults --skip soak
+CRASH_ROUNDS=1000 POWER_CUT_ROUNDS=200 STORM_ROUNDS=3000 faults --skip soak --skip clients::slow
 SIMULATION_SEEDS=0..100000 DAMAGE_CASES=2000 \
   cargo test --profile long --lib -- --nocapture simulation::every damage_anywhere
 fuzz/run.sh
-tail --pid "$soak" --follow target/long/soak.log
-wait "$soak"
+tail --pid "$waiting" --follow target/long/waiting.log
+wait "$waiting"

@@ -124,7 +124,8 @@ impl Launch {
     pub fn failure(self) -> String {
         let mut process = self.spawn();
         assert_eq!(process.await_address(), None, "the broker started");
-        assert!(!process.await_exit().success(), "the broker reported success");
+        // 2 is for a wrong command line. A panic has another code.
+        assert!(matches!(process.await_exit().code(), Some(1 | 2)), "{}", process.log());
         process.log()
     }
 

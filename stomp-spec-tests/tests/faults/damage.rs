@@ -38,6 +38,7 @@ fn damage(data_dir: &Path, files: &[&str], number: usize) {
 fn check(data_dir: &Path, more: &[&Path]) -> (bool, String) {
     let Output { status, stdout, stderr } =
         stompede().args(["check", "--data-dir"]).arg(data_dir).args(more).output().unwrap();
+    assert!(matches!(status.code(), Some(0 | 1)), "{status}");
     (status.success(), String::from_utf8([stdout, stderr].concat()).unwrap())
 }
 
@@ -107,6 +108,6 @@ fn damage_under_a_running_broker_is_never_served() {
     consumer.write(Frame::subscribe("/queue/a"));
     let frames = std::iter::from_fn(|| consumer.frame_unless_closed());
     let served = frames.zip(0..).inspect(|(frame, number)| assert!(frame.text() == body(*number))).count();
-    assert!(served <= 100 && !broker.await_exit().success());
+    assert!(served <= 100 && broker.await_exit().code() == Some(1));
     assert!(broker.log().contains("its data is damaged"), "{}", broker.log());
 }

@@ -74,7 +74,7 @@ fn drain(broker: &Broker, queue: &str, numbers: impl Iterator<Item = usize>) {
 }
 
 fn await_room(broker: &Broker) {
-    let large = || Frame::send_bytes("/topic/nobody", &vec![b'x'; 8 << 20]);
+    let large = || Frame::send_bytes("/queue/large", &vec![b'x'; 8 << 20]);
     poll("sends to resume", || {
         std::thread::sleep(std::time::Duration::from_millis(200));
         try_send(&mut broker.connect(), large()).then_some(())
@@ -122,6 +122,25 @@ fn consumers_go_on_when_another_program_has_taken_every_byte() {
     fs::remove_file(volume.path().join("hog")).unwrap();
     await_room(&broker);
     broker.subscriber("/queue/a", "auto").expect_no_more_from("/queue/a");
+}
+
+#[test]
+#[ignore = "needs root, to mount a volume"]
+fn a_running_broker_notices_that_another_program_has_filled_the_disk() {
+    let volume = Volume::new();
+    let broker = volume.broker();
+    let mut sender = broker.connect();
+    (0..20).for_each(|number| _ = sender.request(Frame::send("/queue/a", body(number))));
+    let hog = volume.path().join("hog");
+    // It leaves a little, since a broker that loses the race for the last bytes stops.
+    let space = rustix::fs::statvfs(volume.path()).unwrap();
+    let bytes = space.f_bavail * space.f_frsize - (8 << 20);
+    run(Command::new("fallocate").args(["--length", &bytes.to_string()]).arg(&hog));
+
+    let more = fill(&broker, |number| Frame::send("/queue/a", body(20 + number)));
+    drain(&broker, "/queue/a", 0..20 + more);
+    fs::remove_file(hog).unwrap();
+    await_room(&broker);
 }
 
 #[test]

@@ -7,9 +7,11 @@ use std::{iter, thread};
 use stomp_spec_tests::{Broker, Client, Frame, Process, poll};
 
 const QUEUE: &str = "/queue/work";
+const SYNCS: &str = "fsync,fdatasync";
 const DELAY: Duration = Duration::from_millis(200);
 
 /// Each kind of request whose receipt is a promise. Its client holds a message and has a job.
+/// The last [`SETTLEMENTS`] settle that message.
 const PROMISES: [fn(&Client, &Frame) -> Vec<Frame>; 8] = [
     |_, _| vec![Frame::send("/queue/other", "")],
     |_, _| vec![Frame::begin("t"), Frame::send("/queue/other", "").within("t"), Frame::commit("t")],
@@ -23,6 +25,7 @@ const PROMISES: [fn(&Client, &Frame) -> Vec<Frame>; 8] = [
     |client, held| vec![client.nack_for(held).with("redelivery-delay", "1h")],
     |client, held| vec![client.nack_for(held).with("requeue", false)],
 ];
+const SETTLEMENTS: usize = 3;
 
 /// A broker, a client of it, and the frames with which that asks for the promise.
 fn about_to_ask(promise: fn(&Client, &Frame) -> Vec<Frame>) -> (Broker, Client, Vec<Frame>) {
@@ -35,12 +38,12 @@ fn about_to_ask(promise: fn(&Client, &Frame) -> Vec<Frame>) -> (Broker, Client, 
     (broker, client, frames)
 }
 
-/// Tampers with the broker's syncs until the result is dropped.
-fn inject(broker: &Broker, fault: &str, options: &[&str]) -> Process {
+/// Tampers with the broker's system calls until the result is dropped.
+fn inject(broker: &Broker, calls: &str, fault: &str, options: &[&str]) -> Process {
     let strace = Process::spawn(
         Command::new("strace")
-            .args(["--follow-forks", "--trace=fsync,fdatasync"])
-            .args([format!("--inject=fsync,fdatasync:{fault}"), format!("--attach={}", broker.pid())])
+            .args(["--follow-forks".into(), format!("--trace={calls}")])
+            .args([format!("--inject={calls}:{fault}"), format!("--attach={}", broker.pid())])
             .args(options),
     );
     poll("strace to attach", || strace.log().contains("attached").then_some(()));
@@ -48,7 +51,7 @@ fn inject(broker: &Broker, fault: &str, options: &[&str]) -> Process {
 }
 
 fn slow_down(broker: &Broker) -> Process {
-    inject(broker, &format!("delay_enter={}ms", DELAY.as_millis()), &[])
+    inject(broker, SYNCS, &format!("delay_enter={}ms", DELAY.as_millis()), &[])
 }
 
 #[track_caller]
@@ -67,10 +70,10 @@ fn is_confirmed(client: &mut Client, mut frames: Vec<Frame>) -> bool {
 }
 
 #[track_caller]
-fn assert_stops_and_says_why(broker: &mut Broker) {
-    assert!(!broker.await_exit().success());
-    let reason = format!("{}: Input/output error", broker.data_dir().display());
-    assert!(broker.log().contains(&reason));
+fn assert_stops_and_says(reason: &str, broker: &mut Broker) {
+    assert_eq!(broker.await_exit().code(), Some(1));
+    let reason = format!("{}: {reason}", broker.data_dir().display());
+    assert!(broker.log().contains(&reason), "{}", broker.log());
 }
 
 #[test]
@@ -97,16 +100,18 @@ fn a_sync_that_began_before_a_send_does_not_confirm_it() {
 #[test]
 #[ignore = "needs strace, and the right to trace"]
 fn a_failed_sync_gives_no_receipt_and_stops_the_broker() {
-    for promise in PROMISES {
+    for (index, promise) in PROMISES.into_iter().enumerate() {
         let (mut broker, mut client, frames) = about_to_ask(promise);
-        let _strace = inject(&broker, "error=EIO", &[]);
+        let _strace = inject(&broker, SYNCS, "error=EIO", &[]);
         assert!(!is_confirmed(&mut client, frames.clone()), "{frames:?} had a receipt");
-        assert_stops_and_says_why(&mut broker);
+        assert_stops_and_says("Input/output error", &mut broker);
 
         broker.start_again();
         let mut client = broker.subscriber(QUEUE, "auto");
-        // What had no receipt may have happened or not, so the held message may have gone.
-        if client.message().text() != "confirmed" {
+        // What had no receipt may have happened or not, so a settled message may have gone.
+        let (first, may_be_gone) = (client.message(), index >= PROMISES.len() - SETTLEMENTS);
+        if !(may_be_gone && first.text() == "confirmed") {
+            assert_eq!(first.text(), "held");
             client.expect(["confirmed"]);
         }
     }
@@ -115,15 +120,25 @@ fn a_failed_sync_gives_no_receipt_and_stops_the_broker() {
 #[test]
 #[ignore = "needs strace, and the right to trace"]
 fn a_failed_sync_of_sled_stops_the_broker_and_loses_nothing() {
+    assert_loses_nothing_when_sled_fails(SYNCS, "error=EIO", "Input/output error");
+}
+
+#[test]
+#[ignore = "needs strace, and the right to trace"]
+fn a_write_that_finds_no_space_stops_the_broker_and_loses_nothing() {
+    assert_loses_nothing_when_sled_fails("pwrite64", "error=ENOSPC:when=2+", "its disk is full");
+}
+
+fn assert_loses_nothing_when_sled_fails(calls: &str, fault: &str, reason: &str) {
     let mut broker = Broker::start();
     let mut client = broker.connect();
     let sled = broker.data_dir().join("db/sled.0/db");
-    let _strace = inject(&broker, "error=EIO", &["--trace-path", sled.to_str().unwrap()]);
+    let _strace = inject(&broker, calls, fault, &["--trace-path", sled.to_str().unwrap()]);
     let body = |number| vec![number; 1 << 20];
     let send = |number: &u8| is_confirmed(&mut client, vec![Frame::send_bytes(QUEUE, &body(*number))]);
     let confirmed: Vec<_> = (0..40).take_while(send).collect();
     assert!((1..40).contains(&confirmed.len()), "{} sends had a receipt", confirmed.len());
-    assert_stops_and_says_why(&mut broker);
+    assert_stops_and_says(reason, &mut broker);
 
     broker.start_again();
     let mut client = broker.subscriber(QUEUE, "auto");

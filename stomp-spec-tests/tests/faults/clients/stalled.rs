@@ -1,6 +1,7 @@
 //! Clients that stop reading, or vanish.
 
 use socket2::{SockFilter, SockRef};
+use stomp_spec_tests::poll;
 
 use super::{MEMORY_CAP, MIB, Scene, encoded, flood};
 use crate::socket::{FINAL, PING, WebSocket, fragment};
@@ -77,4 +78,19 @@ fn heart_beats_find_a_half_open_socket_and_its_messages_go_to_another_consumer()
     numbers.sort_unstable();
     assert_eq!(numbers, Vec::from_iter(0..20));
     scene.assert_serves_others();
+}
+
+#[test]
+fn the_kernel_probes_a_socket_that_has_no_heart_beats() {
+    const KEEPALIVE_TIMER: &str = "02:";
+    let broker = Broker::start();
+    let client = broker.connect();
+    let ports = [client.socket().peer_addr(), client.socket().local_addr()];
+    let [broker_end, client_end] = ports.map(|address| format!(":{:04X}", address.unwrap().port()));
+    poll("a keep-alive timer on the broker's socket", || {
+        let table = std::fs::read_to_string("/proc/net/tcp").unwrap();
+        let mut rows = table.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+        let row = rows.find(|row| row[1].ends_with(&broker_end) && row[2].ends_with(&client_end))?;
+        row[5].starts_with(KEEPALIVE_TIMER).then_some(())
+    });
 }

@@ -67,10 +67,12 @@ fn a_mixed_load_loses_nothing_and_leaves_nothing_behind() {
     let (http, idle_descriptors) = (Http::of(&broker), footprint::descriptors(&broker));
     broker.publish_texts(FORGOTTEN, &["old"]);
 
+    let actors: Vec<_> =
+        (0..ACTORS).map(|number| Actor::new(&broker, &http, seed * ACTORS + number)).collect();
     let end = Instant::now() + length;
     let samples = thread::scope(|scope| {
-        let actors = (0..ACTORS).map(|number| Actor::new(&broker, &http, seed * ACTORS + number));
-        let actors: Vec<_> = actors.map(|actor| scope.spawn(move || act_until(end, actor))).collect();
+        let actors: Vec<_> =
+            actors.into_iter().map(|actor| scope.spawn(move || act_until(end, actor))).collect();
         let samples = sample_until(end, &broker, || actors.iter().any(|actor| actor.is_finished()));
         let episodes: usize = actors.into_iter().map(|actor| actor.join().unwrap()).sum();
         println!("{episodes} episodes");
@@ -88,9 +90,10 @@ fn a_mixed_load_loses_nothing_and_leaves_nothing_behind() {
 
 /// Returns the number of episodes.
 fn act_until(end: Instant, mut actor: Actor) -> usize {
+    actor.play_episode();
     while Instant::now() < end {
-        actor.play_episode();
         thread::sleep(REST_BETWEEN_EPISODES);
+        actor.play_episode();
     }
     actor.retire()
 }
