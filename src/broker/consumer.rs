@@ -48,6 +48,12 @@ pub struct Claim {
     pub entry: Entry,
 }
 
+impl Claim {
+    pub fn size(&self) -> usize {
+        self.entry.message.size()
+    }
+}
+
 impl Consumer {
     pub fn new(id: ConsumerId, connection: ConnectionId, subscription: Arc<Subscription>) -> Self {
         Self {

@@ -4,15 +4,18 @@ use super::Broker;
 use crate::model::{Blame, Refusal};
 
 /// Senders leave this much room, so that jobs can fire on a disk that is full of jobs.
-const KEPT_FOR_JOBS: u64 = 2 << 20;
+const KEPT_FOR_JOBS: usize = 2 << 20;
+/// So much may be written anew with no room left, or one failing message would hold up its consumer.
+/// The old copy's space comes back soon after.
+const SMALL_REWRITE: usize = 1 << 20;
 
 impl Broker {
     /// For messages and jobs of this size. A transient one counts too, since it may be paged.
     pub(super) fn check_disk(&self, bytes: usize) -> Result<(), Refusal> {
-        if bytes == 0 || self.fits_on_disk(bytes as u64 + KEPT_FOR_JOBS) {
+        if bytes == 0 || self.journal.fits_on_disk(bytes + KEPT_FOR_JOBS) {
             return Ok(());
         }
-        let problem = match self.fits_on_disk(KEPT_FOR_JOBS + (1 << 20)) {
+        let problem = match self.journal.fits_on_disk(KEPT_FOR_JOBS + (1 << 20)) {
             true => format!("the broker's disk is too full for {bytes} more bytes"),
             false => "the broker's disk is full".into(),
         };
@@ -22,7 +25,7 @@ impl Broker {
 
     /// A list of jobs is paged to disk if nobody reads it.
     pub(super) fn check_disk_for_replies(&self) -> Result<(), Refusal> {
-        if self.fits_on_disk(1) {
+        if self.journal.fits_on_disk(1) {
             return Ok(());
         }
         let advice = "List the jobs with `stompede jobs`, or make room on the disk.";
@@ -30,10 +33,20 @@ impl Broker {
     }
 
     pub(super) fn can_fire_jobs(&self) -> bool {
-        !self.journal.is_full() && self.fits_on_disk(1)
+        !self.journal.is_full() && self.journal.fits_on_disk(1)
     }
 
-    fn fits_on_disk(&self, bytes: u64) -> bool {
-        self.journal.unsynced_bytes() as u64 + bytes <= self.disk_room
+    /// A message is written anew when it is retried or dead-lettered.
+    pub(super) fn can_rewrite(&self, bytes: usize) -> bool {
+        self.journal.fits_on_disk(bytes) || bytes <= SMALL_REWRITE && !self.journal.is_full()
+    }
+
+    pub(super) fn check_disk_for_failures(&self, bytes: usize) -> Result<(), Refusal> {
+        if bytes == 0 || self.can_rewrite(bytes) {
+            return Ok(());
+        }
+        let problem = format!("the broker's disk is too full to retry or dead-letter {bytes} bytes");
+        let advice = "The messages return to their queue. NACK fewer at a time, or make room on the disk.";
+        Err(Refusal::new(problem, advice).blaming(Blame::State))
     }
 }

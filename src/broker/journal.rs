@@ -30,6 +30,8 @@ pub struct Journal {
     sealed: BatchNumber,
     durable: BatchNumber,
     pub lookups: Lookups,
+    /// How many more bytes the store can take, once it has said.
+    pub disk_room: Option<u64>,
 }
 
 impl Journal {
@@ -73,8 +75,8 @@ impl Journal {
         self.urgent |= batch == self.open();
     }
 
-    pub fn unsynced_bytes(&self) -> usize {
-        self.bytes + self.sealed_bytes
+    pub fn fits_on_disk(&self, bytes: usize) -> bool {
+        self.disk_room.is_none_or(|room| (self.sealed_bytes + self.bytes + bytes) as u64 <= room)
     }
 
     pub fn is_full(&self) -> bool {
@@ -108,6 +110,7 @@ impl Journal {
             sealed: self.sealed + 1,
             durable: self.durable,
             sealed_bytes: self.bytes,
+            disk_room: self.disk_room,
             ..Self::default()
         };
         std::mem::replace(self, next).open

@@ -117,7 +117,6 @@ pub struct Broker {
     chores: HashMap<ConnectionId, Chore>,
     timers: Timers,
     journal: Journal,
-    disk_room: u64,
     /// Connections with replies in line or a lookup under way, by the batch that they wait for.
     awaiting_store: BTreeSet<(BatchNumber, ConnectionId)>,
     /// Paused connections that go on as soon as the journal has room.
@@ -159,7 +158,6 @@ impl Broker {
             chores: HashMap::default(),
             timers: BTreeSet::new(),
             journal: Journal::default(),
-            disk_room: u64::MAX,
             awaiting_store: BTreeSet::new(),
             awaiting_room: VecDeque::new(),
             awaiting_full_queues: VecDeque::new(),
@@ -194,7 +192,7 @@ impl Broker {
             Input::Written(id, messages) => self.written(id, messages),
             Input::Closed(id) => self.closed(id),
             Input::Stored(pages) => self.stored(pages),
-            Input::DiskRoom(bytes) => self.disk_room = bytes,
+            Input::DiskRoom(bytes) => self.journal.disk_room = Some(bytes),
             Input::Reload(rules) => self.reload(*rules),
             Input::Stop => {
                 self.stopping = true;

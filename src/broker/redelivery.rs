@@ -156,7 +156,7 @@ impl Broker {
     pub(super) fn account_for(&mut self, id: QueueId, fate: Fate, message: Arc<Message>) {
         let Some(queue) = self.queues.get(id) else { return };
         let cause = match fate {
-            Fate::Expired if message.persistence == Persistence::Requested && queue.is_stored() => {
+            Fate::Expired if queue.dead_letters_on_expiry(&message) => {
                 Some(format!("Message Expired. Expiration:{}", message.expires.map_or(0, Timestamp::millis)))
             }
             Fate::Overflowed(key) if queue.policy.overflow == Some(Overflow::DeadLetterOldest) => {

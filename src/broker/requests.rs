@@ -8,7 +8,7 @@ use super::connection::{Ending, InLine};
 use super::journal::BatchNumber;
 use super::lookups::Questions;
 use super::management::Errand;
-use crate::model::{Action, ConnectionId, Outcome, Refusal, Reply, Request, Step, Subscription};
+use crate::model::{Action, ConnectionId, Outcome, Refusal, Reply, Request, Step, Subscription, Verdict};
 
 /// So many bytes of a burst of SENDs go into their queues before those are run. A queue that is
 /// being read may always keep more than this in memory.
@@ -117,7 +117,9 @@ impl Broker {
         let Item::Request(next) = connection.inbox.items.front()? else { return None };
         let mut questions = Questions::default();
         match &next.action {
-            Action::Step(Step::Settle(..), _) => return None,
+            Action::Step(Step::Settle(_, Verdict::Ack), _) => return None,
+            // Each can write messages anew.
+            Action::Step(Step::Settle(..), None) | Action::Abort(_) => {}
             Action::Step(step, None) => questions.add_step(step),
             Action::Commit(name) => connection.transactions.ask(name, &mut questions),
             // Each can make a message for every queue there is.

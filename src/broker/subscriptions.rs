@@ -205,7 +205,7 @@ impl Broker {
         if connection.congested.len() > 2 * connection.consumers.len() {
             connection.congested.retain(|other| self.consumers.contains_key(other));
         }
-        let mut claims = consumer.claim(0..=DeliveryTag::MAX, connection).into_iter();
+        let mut claims = consumer.claim(0..=DeliveryTag::MAX, connection).into_iter().peekable();
         self.relieve(consumer.connection);
         if let Standing::Paced(until) = consumer.standing {
             self.timers.remove(&(until, Timer::Consumer(id)));
@@ -224,7 +224,7 @@ impl Broker {
         }
         // Only the oldest can have crashed its consumer; its neighbours were merely prefetched.
         if ending == Ending::Lost
-            && let Some(oldest) = claims.next()
+            && let Some(oldest) = claims.next_if(|oldest| self.can_rewrite(oldest.size()))
         {
             self.charge_lost_connection(oldest);
         }

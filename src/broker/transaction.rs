@@ -49,9 +49,7 @@ impl Prepared {
             Self::Duplicate(_) => OVERHEAD,
             Self::Settle(claims, verdict) => {
                 let reason = if let Verdict::Nack(nack) = verdict { nack.reason.as_deref() } else { None };
-                OVERHEAD
-                    + reason.map_or(0, str::len)
-                    + claims.iter().map(|claim| claim.entry.message.size()).sum::<usize>()
+                OVERHEAD + reason.map_or(0, str::len) + claims.iter().map(Claim::size).sum::<usize>()
             }
         }
     }
@@ -62,6 +60,10 @@ impl Prepared {
 
     fn as_scheduled(&self) -> Option<&Message> {
         if let Self::Schedule(draft) = self { Some(&draft.job.message) } else { None }
+    }
+
+    fn nacked(&self) -> &[Claim] {
+        if let Self::Settle(claims, Verdict::Nack(_)) = self { claims } else { &[] }
     }
 
     fn into_claims(self) -> Vec<(Claim, Verdict)> {
@@ -145,7 +147,7 @@ impl Broker {
     ) -> Result<Outcome, Refusal> {
         let Some(name) = name else {
             let mut steps = [self.prepare(id, step)?];
-            let visible_after = self.admit(id, &mut steps)?;
+            let visible_after = self.admit(id, &mut steps).inspect_err(|_| self.undo(&mut steps))?;
             let [step] = steps;
             return Ok(self.apply(step, visible_after));
         };
@@ -179,10 +181,7 @@ impl Broker {
 
     pub(super) fn commit(&mut self, id: ConnectionId, name: &str) -> Result<Outcome, Refusal> {
         let mut steps = self.transactions(id).end(name)?;
-        if let Err(refusal) = self.admit(id, &mut steps) {
-            steps.into_iter().flat_map(Prepared::into_claims).for_each(|(claim, _)| self.unclaim(claim));
-            return Err(refusal);
-        }
+        self.admit(id, &mut steps).inspect_err(|_| self.undo(&mut steps))?;
         // Not even a transient copy is seen before the whole is synced.
         let batch = self.journal.open();
         let removals = steps.into_iter().filter_map(|step| match self.apply(step, batch) {
@@ -198,12 +197,28 @@ impl Broker {
     }
 
     pub(super) fn abort(&mut self, id: ConnectionId, name: &str) -> Result<(), Refusal> {
-        let rollback = Arc::new(Nack::default());
-        for (claim, verdict) in self.transactions(id).end(name)?.into_iter().flat_map(Prepared::into_claims) {
-            let nack = if let Verdict::Nack(nack) = &verdict { nack } else { &rollback };
-            if self.fails_on_abort(&claim, nack) { self.nack(claim, nack) } else { self.unclaim(claim) }
+        let claims = self.transactions(id).end(name)?.into_iter().flat_map(Prepared::into_claims);
+        let (rollback, mut failed) = (Arc::new(Nack::default()), Vec::new());
+        for (claim, verdict) in claims {
+            let nack = if let Verdict::Nack(nack) = verdict { nack } else { rollback.clone() };
+            if self.fails_on_abort(&claim, &nack) {
+                failed.push(Prepared::Settle(vec![claim], Verdict::Nack(nack)));
+            } else {
+                self.unclaim(claim);
+            }
         }
+        self.admit(id, &mut failed).inspect_err(|_| self.undo(&mut failed))?;
+        failed.into_iter().for_each(|step| _ = self.apply(step, 0));
         Ok(())
+    }
+
+    /// Gives the deliveries that refused steps had claimed back to their consumers.
+    fn undo(&mut self, steps: &mut [Prepared]) {
+        for step in steps {
+            if let Prepared::Settle(claims, _) = step {
+                claims.drain(..).for_each(|claim| self.unclaim(claim));
+            }
+        }
     }
 
     fn transactions(&mut self, id: ConnectionId) -> &mut Transactions {
@@ -226,6 +241,7 @@ impl Broker {
         self.check_replacements(steps)?;
         let additions = steps.iter().filter(|step| matches!(step, Prepared::Send(_) | Prepared::Schedule(_)));
         self.check_disk(additions.map(Prepared::size).sum())?;
+        self.check_disk_for_failures(steps.iter().flat_map(Prepared::nacked).map(Claim::size).sum())?;
         self.check_names(steps.iter().filter_map(Prepared::as_scheduled))?;
         self.check_room(steps.iter().filter_map(Prepared::as_send)).map_err(|full| full.refusal)?;
         let Some(new_ids) = new_ids else { return Ok(0) };

@@ -373,7 +373,9 @@ impl Queue {
 
     /// Puts a message that was out ahead of the lanes, in its old order.
     pub fn give_back(&mut self, mut entry: Entry, context: &mut Context) {
-        if self.front_bytes + entry.message.size() > context.allowance.or_reserve() {
+        let size = entry.message.size();
+        // On a full disk it stays in the memory that it has had while it was out.
+        if self.front_bytes + size > context.allowance.or_reserve() && context.journal.fits_on_disk(size) {
             // A retry that is due has the same place in the order, and can be paged.
             return self.retry_at(Timestamp::ZERO, entry, context);
         }

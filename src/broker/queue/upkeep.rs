@@ -8,7 +8,7 @@ use super::next::{Lull, Purpose};
 use super::view::{ViewId, WHOLE, Wish};
 use super::{Context, Fate, Queue};
 use crate::broker::entry::Hold;
-use crate::model::{Overflow, Seq, Timestamp};
+use crate::model::{Message, Overflow, Persistence, Seq, Timestamp};
 
 const LEAST_SWEEP_PAUSE: Duration = Duration::from_secs(1);
 /// A sweep reads the whole queue, so a deep one rests this many times as long as it took.
@@ -23,6 +23,8 @@ pub struct Expiry {
     rest_until: Timestamp,
     /// The view of the sweep under way, and when that began.
     sweep: Option<(ViewId, Timestamp)>,
+    /// The size of the last message that a sweep has made a dead letter of. The next may need as much room.
+    dead_letter_size: Option<usize>,
 }
 
 impl Expiry {
@@ -134,21 +136,39 @@ impl Queue {
             self.expiry.sweep = Some((self.open_sweep(wish, None), now));
             self.expiry.next = None;
         }
+        let mut moved = 0;
         while let Some((view, began)) = self.expiry.sweep {
+            // Scattered messages leave holes too small to reuse, so moving them would overrun a full disk.
+            if self.expiry.dead_letter_size.is_some_and(|size| !context.journal.fits_on_disk(moved + size)) {
+                self.expiry.note(Some(now));
+                self.end_sweep(view, began, now);
+                break;
+            }
             match self.take(view, Purpose::Sweep, context) {
-                Ok(entry) => self.remove_as(Fate::Expired, entry, context.journal),
-                Err(Lull::Waiting) => return,
-                Err(Lull::Empty) => {
-                    if let Some(Wish::Expired { next, .. }) = self.views.close(view).map(|view| view.wish) {
-                        self.expiry.note(next.get());
+                Ok(entry) => {
+                    if self.dead_letters_on_expiry(&entry.message) {
+                        moved += *self.expiry.dead_letter_size.insert(entry.message.size());
                     }
-                    self.expiry.sweep = None;
-                    self.expiry.rest_until = now + (now.since(began) * SWEEP_REST).max(LEAST_SWEEP_PAUSE);
+                    self.remove_as(Fate::Expired, entry, context.journal);
                 }
+                Err(Lull::Waiting) => return,
+                Err(Lull::Empty) => self.end_sweep(view, began, now),
             }
         }
         if self.tally.held == 0 {
-            (self.expiry.is_possible, self.expiry.next) = (false, None);
+            (self.expiry.is_possible, self.expiry.next, self.expiry.dead_letter_size) = (false, None, None);
         }
+    }
+
+    fn end_sweep(&mut self, view: ViewId, began: Timestamp, now: Timestamp) {
+        if let Some(Wish::Expired { next, .. }) = self.views.close(view).map(|view| view.wish) {
+            self.expiry.note(next.get());
+        }
+        self.expiry.sweep = None;
+        self.expiry.rest_until = now + (now.since(began) * SWEEP_REST).max(LEAST_SWEEP_PAUSE);
+    }
+
+    pub fn dead_letters_on_expiry(&self, message: &Message) -> bool {
+        message.persistence == Persistence::Requested && self.is_stored()
     }
 }

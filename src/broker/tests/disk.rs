@@ -51,3 +51,53 @@ fn jobs_fire_after_senders_have_been_stopped_and_wait_when_no_room_is_left() {
     set_room(&mut sim, MIB);
     assert_eq!(sim.bodies(consumer), ["second"]);
 }
+
+#[test]
+fn with_no_room_only_a_small_message_is_written_anew_and_a_large_one_returns_uncharged() {
+    for ending in [
+        &["NACK|id:{}"][..],
+        &["NACK|id:{}|requeue:false"],
+        &["BEGIN|transaction:x", "NACK|id:{}|transaction:x", "COMMIT|transaction:x"],
+        &["BEGIN|transaction:x", "ACK|id:{}|transaction:x", "ABORT|transaction:x"],
+    ] {
+        let mut sim = Sim::with_memory(1 << 20);
+        sim.send("destination:a", "small");
+        sim.send("destination:a", &"x".repeat(2 << 20));
+        let consumer = sim.subscribe("destination:a|ack:client-individual|redelivery-on-abort:true");
+        let [small, large] = sim.take(consumer).try_into().unwrap();
+        set_room(&mut sim, 0);
+        sim.nack(consumer, &small, "redelivery-delay:1h");
+
+        let records = large_records(&sim);
+        assert_eq!(records.len(), 1);
+        ending.iter().for_each(|head| sim.submit(consumer, &head.replace("{}", &large.ack_id()), ""));
+        sim.settle();
+        let refusal = sim.client(consumer).error.take().unwrap().message;
+        assert!(refusal.starts_with("the broker's disk is too full to retry"), "{refusal}");
+        let successor = sim.subscribe("destination:a|ack:client");
+        let again = sim.take_one(successor).delivery;
+        assert!(again.message == large.delivery.message && again.redelivered && again.failures == 0);
+        assert_eq!(large_records(&sim), records, "{ending:?}");
+    }
+}
+
+fn large_records(sim: &Sim) -> Vec<Vec<u8>> {
+    let disk = sim.store.disk();
+    disk.data.iter().filter(|(_, value)| value.len() > 1 << 20).map(|(key, _)| key.clone()).collect()
+}
+
+#[test]
+fn expired_messages_wait_for_room_to_become_dead_letters_and_others_go_at_once() {
+    let mut sim = Sim::new();
+    let expires = sim.now.millis() + 100;
+    sim.send_numbered(0..10, |_| format!("destination:kept|persistent:true|expires:{expires}"));
+    sim.send_numbered(0..10, |_| format!("destination:dropped|expires:{expires}"));
+    let consumer = sim.subscribe("destination:ActiveMQ.DLQ");
+    set_room(&mut sim, 0);
+    sim.advance(60_000);
+    assert_eq!((sim.bodies(consumer), sim.broker.counters().expired), (vec!["0".into()], 10));
+
+    set_room(&mut sim, MIB);
+    sim.advance(1000);
+    assert_eq!(sim.bodies(consumer).len(), 9);
+}

@@ -151,3 +151,30 @@ fn a_message_that_the_disk_cannot_take_is_refused_alone() {
     assert!(!try_send(&mut broker.connect(), Frame::send_bytes("/queue/a", &vec![b'x'; 90 << 20])));
     assert!(try_send(&mut broker.connect(), Frame::send("/queue/a", "small")));
 }
+
+/// A consumer that holds 60 MB, and those messages.
+fn hoarder(broker: &Broker, ack: &str) -> (Client, Vec<Frame>) {
+    let mut consumer = broker.subscriber("/queue/a", ack);
+    let held = (0..1000).map(|_| consumer.message()).collect();
+    (consumer, held)
+}
+
+#[test]
+#[ignore = "needs root, to mount a volume"]
+fn a_consumer_may_give_back_or_reject_more_than_the_disk_has_room_for() {
+    let volume = Volume::new();
+    let broker = volume.broker();
+    let sent = fill(&broker, |number| Frame::send("/queue/a", body(number)));
+
+    let (mut consumer, held) = hoarder(&broker, "client");
+    let all_at_once = consumer.nack_for(&held[999]);
+    assert!(!try_send(&mut consumer, all_at_once));
+
+    let (mut consumer, held) = hoarder(&broker, "client-individual");
+    let nacks: Vec<_> =
+        held.iter().map(|message| consumer.nack_for(message).with("requeue", false)).collect();
+    consumer.write_all(nacks);
+    consumer.disconnect();
+    drain(&broker, "/queue/ActiveMQ.DLQ", 0..1000);
+    drain(&broker, "/queue/a", 1000..sent);
+}
