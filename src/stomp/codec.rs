@@ -255,8 +255,8 @@ impl Codec {
         let (head, mut unescaped) =
             (String::from_utf8_lossy(&input[..self.head_length()]), Headers::default());
         let lines: Vec<_> = head.lines().skip(1).collect();
-        let dialect = Dialect::of(&head, Command::Send, self.version);
-        parse::headers(lines.into_iter(), dialect, &mut unescaped)
+        let command = head.lines().next().and_then(parse::command).unwrap_or(Command::Send);
+        parse::headers(lines.into_iter(), Dialect::of(&head, command, self.version), &mut unescaped)
             .exact("receipt")
             .map(|field| field.value.into())
     }
