@@ -10,10 +10,12 @@ faults() {
   cargo test --profile long -p stomp-spec-tests --test faults -- --include-ignored --nocapture "$@"
 }
 
-# These mostly wait, so they run beside the others.
+# These mostly wait, so they run beside the others, in a process group that ends with this script.
+set -m
 SOAK_TIME=1h BYTE_PAUSE=1m faults soak clients::slow --test-threads=8 >target/long/waiting.log 2>&1 &
 waiting=$!
-trap 'pkill -P "$waiting" || true' EXIT
+set +m
+trap 'kill -- "-$waiting" 2>/dev/null || true' EXIT
 
 CRASH_ROUNDS=1000 POWER_CUT_ROUNDS=200 STORM_ROUNDS=3000 faults --skip soak --skip clients::slow
 SIMULATION_SEEDS=0..100000 DAMAGE_CASES=2000 \
