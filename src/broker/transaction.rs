@@ -147,7 +147,7 @@ impl Broker {
     ) -> Result<Outcome, Refusal> {
         let Some(name) = name else {
             let mut steps = [self.prepare(id, step)?];
-            let visible_after = self.admit(id, &mut steps).inspect_err(|_| self.undo(&mut steps))?;
+            let visible_after = self.admit(id, &mut steps)?;
             let [step] = steps;
             return Ok(self.apply(step, visible_after));
         };
@@ -181,7 +181,7 @@ impl Broker {
 
     pub(super) fn commit(&mut self, id: ConnectionId, name: &str) -> Result<Outcome, Refusal> {
         let mut steps = self.transactions(id).end(name)?;
-        self.admit(id, &mut steps).inspect_err(|_| self.undo(&mut steps))?;
+        self.admit(id, &mut steps)?;
         // Not even a transient copy is seen before the whole is synced.
         let batch = self.journal.open();
         let removals = steps.into_iter().filter_map(|step| match self.apply(step, batch) {
@@ -207,18 +207,9 @@ impl Broker {
                 self.unclaim(claim);
             }
         }
-        self.admit(id, &mut failed).inspect_err(|_| self.undo(&mut failed))?;
+        self.admit(id, &mut failed)?;
         failed.into_iter().for_each(|step| _ = self.apply(step, 0));
         Ok(())
-    }
-
-    /// Gives the deliveries that refused steps had claimed back to their consumers.
-    fn undo(&mut self, steps: &mut [Prepared]) {
-        for step in steps {
-            if let Prepared::Settle(claims, _) = step {
-                claims.drain(..).for_each(|claim| self.unclaim(claim));
-            }
-        }
     }
 
     fn transactions(&mut self, id: ConnectionId) -> &mut Transactions {
@@ -234,9 +225,20 @@ impl Broker {
         })
     }
 
-    /// Marks the duplicates, and finds every reason to refuse before any step has taken effect.
-    /// Returns the batch that has to be synced before anyone sees the messages.
+    /// Returns the batch that has to be synced before anyone sees the messages. If it refuses, the
+    /// deliveries that the steps had claimed go back to their consumers.
     fn admit(&mut self, id: ConnectionId, steps: &mut [Prepared]) -> Result<BatchNumber, Refusal> {
+        self.examine(id, steps).inspect_err(|_| {
+            for step in steps {
+                if let Prepared::Settle(claims, _) = step {
+                    claims.drain(..).for_each(|claim| self.unclaim(claim));
+                }
+            }
+        })
+    }
+
+    /// Marks the duplicates, and finds every reason to refuse before any step has taken effect.
+    fn examine(&mut self, id: ConnectionId, steps: &mut [Prepared]) -> Result<BatchNumber, Refusal> {
         let new_ids = self.mark_duplicates(steps);
         self.check_replacements(steps)?;
         let additions = steps.iter().filter(|step| matches!(step, Prepared::Send(_) | Prepared::Schedule(_)));
