@@ -43,7 +43,7 @@ impl Facts<'_> {
     }
 
     /// Whether enough others may have come after it to push it out of its queue.
-    fn may_overflow(&self, parcel: &Parcel) -> bool {
+    pub fn may_overflow(&self, parcel: &Parcel) -> bool {
         let Some((limit, _)) = self.history.plan.length_limit.filter(|_| parcel.home == Home::Queue(SHORT))
         else {
             return false;

@@ -7,7 +7,6 @@ use super::Facts;
 use super::effects::Step;
 use super::parcels::{Home, Parcel};
 use crate::simulation::history::{DeliveryId, RequestId};
-use crate::simulation::places::SHORT;
 use crate::simulation::plan::{Feature, Plan};
 
 /// Messages that were in the same line have to leave it in order.
@@ -85,9 +84,10 @@ pub fn nothing_passes_a_retry(facts: &Facts) -> Result<()> {
             let Some(&passed) = passed else { continue };
             let [failed, between, retry] = [failed, passed, retry].map(|id| &history.deliveries[id]);
             // A crash may have undone its removal.
-            let may_overflow = parcel.home == Home::Queue(SHORT) && history.plan.length_limit.is_some();
             let may_have_left = between.at.run < retry.at.run
-                && (may_overflow || parcel.letter.expires.is_some() || facts.may_be_removed(parcel));
+                && (facts.may_overflow(parcel)
+                    || parcel.letter.expires.is_some()
+                    || facts.may_be_removed(parcel));
             ensure!(retry.count <= failed.count || may_have_left, "delivery {passed} passed {parcel}");
         }
     }
