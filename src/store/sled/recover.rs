@@ -5,7 +5,6 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
@@ -15,7 +14,7 @@ use super::seal::Seal;
 use super::space::Space;
 use super::survey::{Extent, Survey};
 use super::tree::{self, Tree};
-use super::{OPENING_BYTES, log};
+use super::{OPENING_BYTES, log, segments};
 use crate::store::{Result, damaged};
 
 pub const RETIRED: &str = "old";
@@ -117,9 +116,6 @@ impl Examined {
         let copy_bytes = self.seal.summary.bytes + self.seal.summary.bytes / 4;
         // A fault may hide a page of sled's own, which only a copy makes up for. Most are a crash's debris.
         if faults.is_empty() || faults.iter().all(is_spent) && space.free()? < copy_bytes {
-            // sled fills the holes in its file as it opens.
-            let size = self.file.metadata()?;
-            space.claim(OPENING_BYTES + size.len().saturating_sub(size.blocks() * 512))?;
             return self.roll_back();
         }
         space.claim(OPENING_BYTES + copy_bytes)?;
@@ -135,6 +131,7 @@ impl Examined {
         let ends = survey.seal.map(|(_, end)| end).into_iter().chain([u64::MAX]);
         survey.newest.iter().zip(ends).try_for_each(|(segment, end)| segment.rewrite(&file, end))?;
         file.sync_data()?;
+        segments::pack(&file, &survey.needed)?;
         drop((file, survey));
         Tree::open(&directory, Some(seal))
     }

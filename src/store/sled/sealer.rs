@@ -15,6 +15,8 @@ const BYTES_PER_SEAL: usize = 5 << 20;
 const BYTES_PER_SEAL_WHILE_SCARCE: usize = 1 << 20;
 /// sled rewrites pages as they empty, so it may write this many times the bytes that move.
 const AMPLIFICATION: usize = 8;
+/// About what moving a straggler writes.
+const BYTES_PER_MOVE: usize = 2 * PART_BYTES;
 /// Even small changes make sled move other pages, so the free space is looked at this often.
 const CHANGES_PER_LOOK: usize = 128;
 /// Each frees a few hundred things.
@@ -36,7 +38,20 @@ impl<'a> Sealer<'a> {
         Ok(Self { tree, space, log, moved: 0, limit: prepare(space)?, changes: 0, epoch: pin() })
     }
 
+    /// For a change to the tree. sled frees segments more slowly than removals empty them, so its
+    /// file would grow as it is emptied. Where there is no room for that, it is made to keep up.
     pub fn count(&mut self, bytes: usize) -> Result<()> {
+        if self.limit == BYTES_PER_SEAL_WHILE_SCARCE {
+            self.move_stragglers((self.moved % BYTES_PER_MOVE + bytes) / BYTES_PER_MOVE)?;
+        }
+        self.add(bytes)
+    }
+
+    fn move_stragglers(&mut self, count: usize) -> Result<()> {
+        (0..count).try_for_each(|_| self.tree.move_straggler().and_then(|()| self.add(BYTES_PER_MOVE)))
+    }
+
+    fn add(&mut self, bytes: usize) -> Result<()> {
         (self.moved, self.changes) = (self.moved + bytes, self.changes + 1);
         if self.moved >= self.limit || self.changes.is_multiple_of(CHANGES_PER_LOOK) && !is_ample(self.space)?
         {
@@ -84,6 +99,6 @@ pub fn seal_strays(tree: &Tree, space: &Space) -> Result<()> {
 
 pub fn move_stragglers(tree: &Tree, space: &Space, count: usize) -> Result<()> {
     let mut sealer = between_logs(tree, space)?;
-    (0..count).try_for_each(|_| tree.move_straggler().and_then(|()| sealer.count(2 * PART_BYTES)))?;
+    sealer.move_stragglers(count)?;
     sealer.seal(sealer.log)
 }

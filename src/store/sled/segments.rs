@@ -3,11 +3,13 @@
 //! The file is an array of segments, which are numbered in the order of their use and filled with
 //! records. A record is a whole page of the tree, a change to one, or the end of one.
 
+use std::cmp::Reverse;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
 use bytes::Buf;
+use itertools::Itertools;
 
 /// Fixed once a store exists.
 pub const SEGMENT_BYTES: usize = 1 << 20;
@@ -15,6 +17,8 @@ pub const SEGMENT_BYTES: usize = 1 << 20;
 const HEAD_BYTES: usize = 20;
 /// No record starts in the last bytes of a segment.
 const LAST_START: usize = SEGMENT_BYTES - 32;
+/// Until that sync, a segment that moves takes its space twice.
+const MOVES_PER_SYNC: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Segment {
@@ -45,13 +49,33 @@ pub struct Record<'a> {
 /// Where in the file something starts that is no record.
 pub type Fault = u64;
 
-/// Newest first.
+/// Newest first. If [`pack`] has left two with one number, the original is first.
 pub fn list(file: &File) -> io::Result<Vec<Segment>> {
     let starts = (0..file.metadata()?.len()).step_by(SEGMENT_BYTES);
     let found = starts.filter_map(|start| Segment::at(file, start).transpose());
     let mut segments = found.collect::<io::Result<Vec<_>>>()?;
-    segments.sort_by_key(|segment| std::cmp::Reverse(segment.number));
+    segments.sort_by_key(|segment| Reverse((segment.number, segment.has_head, segment.start)));
     Ok(segments)
+}
+
+/// Moves these segments to the start of the file, and cuts off the rest.
+///
+/// As it opens, sled writes zeros over every segment that it does not need, and so fills the holes
+/// in its file, for which the disk may have no room.
+pub fn pack(file: &File, segments: &[Segment]) -> io::Result<()> {
+    let starts: Vec<_> = segments.iter().map(|segment| segment.start).sorted().collect();
+    let end = (starts.len() * SEGMENT_BYTES) as u64;
+    let mut gaps = (0..end).step_by(SEGMENT_BYTES).filter(|start| starts.binary_search(start).is_err());
+    let cut = |at: u64| file.set_len(at.min(file.metadata()?.len())).and_then(|()| file.sync_all());
+    cut(starts.last().map_or(0, |last| last + SEGMENT_BYTES as u64))?;
+    for step in starts[starts.partition_point(|&start| start < end)..].rchunks(MOVES_PER_SYNC) {
+        for (&from, to) in step.iter().zip(&mut gaps) {
+            file.write_all_at(&read(file, from, SEGMENT_BYTES)?, to)?;
+        }
+        file.sync_data()?;
+        cut(step[0])?;
+    }
+    cut(end)
 }
 
 impl Segment {

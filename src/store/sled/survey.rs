@@ -32,6 +32,8 @@ pub struct Survey {
     pub newest: Vec<Segment>,
     /// Those of which sled needs nothing.
     pub spent: Vec<Segment>,
+    /// Those that it does need, with the newest.
+    pub needed: Vec<Segment>,
     /// How many records keep segments that are half empty from being spent.
     pub stragglers: usize,
     leaves: BTreeMap<u64, Leaf>,
@@ -98,6 +100,11 @@ impl Survey {
         let mut last_number = None;
         for content in contents {
             let (segment, bytes) = content?;
+            if last_number == Some(segment.number) {
+                // A crash has cut short the move of a segment.
+                self.spent.push(segment);
+                continue;
+            }
             let mut records = segment.records(&bytes);
             if extent == Extent::ToSeal && self.seal.is_none() {
                 let find = |record: &mut Result<Record, _>| record.as_ref().ok().and_then(seal_in);
@@ -112,9 +119,7 @@ impl Survey {
                 records.pop_if(|record| record.is_err());
             }
             self.newest.extend((self.newest.len() < 2).then_some(segment));
-            if last_number.replace(segment.number) == Some(segment.number) {
-                self.faults.push(segment.start);
-            }
+            last_number = Some(segment.number);
             let (mut needed, mut needed_bytes) = (0, 0);
             for record in records.into_iter().rev() {
                 match record {
@@ -125,8 +130,9 @@ impl Survey {
                     Err(fault) => self.faults.push(fault),
                 }
             }
+            let is_spent = needed == 0 && !self.newest.contains(&segment);
+            if is_spent { &mut self.spent } else { &mut self.needed }.push(segment);
             if needed_bytes <= SEGMENT_BYTES / 2 {
-                self.spent.extend((needed == 0).then_some(segment));
                 self.stragglers += needed;
             }
         }

@@ -1,9 +1,11 @@
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::fs::FileExt;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::segments::SEGMENT_BYTES;
 use super::shrink::Shrinker;
 use super::*;
 use crate::data_dir::bytes_under;
@@ -242,6 +244,43 @@ fn it_opens_again_after_sled_has_erased_recent_segments_that_it_had_done_with() 
     drop(tree);
     for _ in 0..2 {
         assert_eq!(open_tree(directory.path()).get(b"a").unwrap(), Some(399_u32.to_be_bytes().repeat(1900)));
+    }
+}
+
+/// A store whose file has more segments that are spent than needed, and what it holds.
+fn mostly_spent(directory: &Path) -> (File, Model) {
+    let mut store = SledStore::open(directory).unwrap();
+    let key = |number: u32| format!("k{number:04}");
+    store.commit((0..900).map(|number| put(&key(number), vec![number as u8; PART_BYTES])).collect()).unwrap();
+    move_all_to_sled(&mut store);
+    store.commit((0..650).map(|number| (key(number).into(), None)).collect()).unwrap();
+    move_all_to_sled(&mut store);
+    let file = File::options().read(true).write(true).open(directory.join("sled.0/db")).unwrap();
+    (file, everything(&store))
+}
+
+#[test]
+fn opening_takes_no_space_for_segments_that_are_spent() {
+    let directory = tempfile::tempdir().unwrap();
+    let (file, expected) = mostly_spent(directory.path());
+    let survey = survey::Survey::of(&file).unwrap();
+    assert!(survey.spent.len() >= 3);
+
+    assert!(everything(&SledStore::open(directory.path()).unwrap()) == expected);
+    assert!(file.metadata().unwrap().len() <= ((survey.needed.len() + 1) * SEGMENT_BYTES) as u64);
+}
+
+#[test]
+fn the_move_of_a_segment_may_be_torn_anywhere() {
+    for written in [0..SEGMENT_BYTES, 0..4096, 4096..SEGMENT_BYTES, 40_960..45_056] {
+        let directory = tempfile::tempdir().unwrap();
+        let (file, expected) = mostly_spent(directory.path());
+        let survey = survey::Survey::of(&file).unwrap();
+        let last = survey.needed.iter().max_by_key(|segment| segment.start).unwrap();
+        let gap = survey.spent.iter().map(|segment| segment.start).min().unwrap();
+        let bytes = &last.read(&file).unwrap()[written.clone()];
+        file.write_all_at(bytes, gap + written.start as u64).unwrap();
+        assert!(everything(&SledStore::open(directory.path()).unwrap()) == expected, "{written:?}");
     }
 }
 

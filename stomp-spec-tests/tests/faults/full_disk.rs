@@ -99,7 +99,11 @@ fn senders_are_refused_and_resume_once_a_purge_has_made_room() {
     let url = format!("http://{}", broker.address_of("HTTP"));
     run(stompede().env("STOMPEDE_URL", url).args(["queues", "purge", "/queue/purged", "--yes"]));
     await_room(&broker);
-    broker.crash_and_restart();
+    broker.kill();
+    // It takes the space that has come back, as holes in the store's file.
+    take_all_space(&volume.path().join("hog"));
+    broker.start_again();
+    fs::remove_file(volume.path().join("hog")).unwrap();
     await_room(&broker);
     drain(&broker, "/queue/kept", (0..sent).step_by(4));
 }
