@@ -177,8 +177,15 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Census<'_, V> {
         let mut found = 0;
         for key in self.keys(&key::section(queue, key::MESSAGES))? {
             let (seqs, mut unpacker) = (chunk::seqs_with_content(queue, &key), Unpacker::default());
-            let mut read =
-                |seqs| unless_damaged(chunk::read(self.store, queue, seqs, usize::MAX, &mut unpacker));
+            let mut read = |seqs| {
+                unless_damaged(chunk::Chunks::default().read(
+                    self.store,
+                    queue,
+                    seqs,
+                    usize::MAX,
+                    &mut unpacker,
+                ))
+            };
             let whole = match seqs.clone().map(&mut read).transpose()?.flatten() {
                 Some(all) => vec![Some(all)],
                 None => seqs.into_iter().flatten().map(|seq| read(seq..seq + 1)).collect::<Result<_, _>>()?,

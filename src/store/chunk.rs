@@ -2,9 +2,11 @@
 //!
 //! A chunk is written once. Removing a message sets a bit beside it, and the last removal deletes both.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
+
+use itertools::Itertools;
 
 use super::key::{self, Fields};
 use super::pack::{Packing, Released, Unpacker};
@@ -28,12 +30,23 @@ struct Chunk {
     count: u8,
 }
 
+/// About a hundred pages' worth.
+const MOST_REMEMBERED: usize = 16_384;
+/// Room for a record's fields other than its headers and body.
+const RECORD_OVERHEAD: usize = 100;
+
 /// A chunk as the store has it.
+#[derive(Clone, Copy)]
 struct Stored {
     chunk: Chunk,
     content: u8,
     gone: Mask,
 }
+
+/// Remembers the chunks that have been written or read, by their last message. Most are removed soon
+/// after, which then takes no search of the store.
+#[derive(Default)]
+pub struct Chunks(BTreeMap<(QueueId, Seq), Stored>);
 
 impl Chunk {
     /// Also returns which of the chunk's keys it is.
@@ -53,6 +66,10 @@ impl Chunk {
 
     fn seqs(self) -> Range<Seq> {
         self.first..self.first + Seq::from(self.count)
+    }
+
+    fn place(self) -> (QueueId, Seq) {
+        (self.queue, self.seqs().end - 1)
     }
 
     fn bit(self, seq: Seq) -> Mask {
@@ -106,53 +123,127 @@ impl Stored {
     }
 }
 
-pub fn put(messages: &BTreeMap<(QueueId, Seq), Arc<Message>>, serial: &mut Serial, writes: &mut Writes) {
-    let is_one_queue =
-        messages.keys().next().map(|first| first.0) == messages.keys().next_back().map(|last| last.0);
-    let bodies = messages.values().map(|message| &message.body);
-    let packing = if is_one_queue { Packing::default() } else { Packing::new(bodies, serial, writes) };
-    let mut messages = messages.iter().peekable();
-    while let Some(&(&(queue, first), _)) = messages.peek() {
-        let (mut chunk, mut value, mut content) = (Chunk { queue, first, count: 0 }, Vec::new(), CONTENT);
-        while let Some(&(&place, message)) = messages.peek()
-            && place == (queue, chunk.seqs().end)
-            && u32::from(chunk.count) < Mask::BITS
-        {
-            let (packed, before) = (packing.find(&message.body), value.len());
-            let least =
-                message.headers.packed().len() + if packed.is_some() { 0 } else { message.body.len() };
-            // Leaves room for the record's other fields, so that a chunk is seldom more than one part.
-            if before > 0 && before + least + 100 > PART_BYTES {
-                break;
-            }
-            record::put_message(message, packed, &mut value);
-            content = if packed.is_some() { CONTENT_WITH_PACKED_BODIES } else { content };
-            chunk.count += 1;
-            messages.next();
+impl Chunks {
+    fn remember(&mut self, stored: Stored) {
+        if self.0.len() >= MOST_REMEMBERED {
+            self.0.clear();
         }
-        writes.insert(chunk.key(content), Some(value));
+        self.0.insert(stored.chunk.place(), stored);
     }
-}
 
-pub fn delete(
-    store: &dyn Store,
-    messages: BTreeSet<(QueueId, Seq)>,
-    released: &mut Released,
-    writes: &mut Writes,
-) -> Result<()> {
-    let mut messages = messages.into_iter().peekable();
-    while let Some(&(queue, seq)) = messages.peek() {
-        let stored =
-            Stored::find(store, queue, seq)?.filter(|stored| stored.chunk.first <= seq).ok_or_else(lost)?;
-        let (chunk, mut going) = (stored.chunk, 0);
-        while let Some((_, seq)) =
-            messages.next_if(|(other, seq)| *other == queue && chunk.seqs().contains(seq))
-        {
-            going |= chunk.bit(seq);
+    /// The messages must be in order.
+    pub fn put(
+        &mut self,
+        mut messages: &[((QueueId, Seq), Arc<Message>)],
+        serial: &mut Serial,
+        writes: &mut Writes,
+    ) {
+        let is_one_queue = messages.first().map(|first| first.0.0) == messages.last().map(|last| last.0.0);
+        let bodies = messages.iter().map(|(_, message)| &message.body);
+        let packing = if is_one_queue { Packing::default() } else { Packing::new(bodies, serial, writes) };
+        while let Some(&((queue, first), _)) = messages.first() {
+            let run = messages.iter().zip(first..).take(Mask::BITS as usize);
+            let run =
+                run.take_while(|((place, _), seq)| *place == (queue, *seq)).map(|((_, message), _)| message);
+            let sizes = run.clone().scan(0, |sum, message| {
+                *sum += RECORD_OVERHEAD + message.headers.packed().len() + message.body.len();
+                Some(*sum)
+            });
+            let mut value =
+                Vec::with_capacity(sizes.find_or_last(|&sum| sum >= PART_BYTES).unwrap_or(0).min(PART_BYTES));
+            let (mut chunk, mut content) = (Chunk { queue, first, count: 0 }, CONTENT);
+            for message in run {
+                let packed = packing.find(&message.body);
+                let least =
+                    message.headers.packed().len() + if packed.is_some() { 0 } else { message.body.len() };
+                // So that a chunk is seldom more than one part.
+                if !value.is_empty() && value.len() + least + RECORD_OVERHEAD > PART_BYTES {
+                    break;
+                }
+                record::put_message(message, packed, &mut value);
+                content = if packed.is_some() { CONTENT_WITH_PACKED_BODIES } else { content };
+                chunk.count += 1;
+            }
+            messages = &messages[chunk.count.into()..];
+            if content == CONTENT_WITH_PACKED_BODIES {
+                value.shrink_to_fit();
+            }
+            writes.insert(chunk.key(content), Some(value));
+            self.remember(Stored { chunk, content, gone: 0 });
         }
-        stored.remove(store, going, released, writes)?;
     }
-    Ok(())
+
+    /// The first of the queue's messages in `seqs`, until there are `bytes` of them.
+    pub fn read(
+        &mut self,
+        store: &dyn Store,
+        queue: QueueId,
+        seqs: Range<Seq>,
+        bytes: usize,
+        unpacker: &mut Unpacker,
+    ) -> Result<Vec<(Seq, Arc<Message>)>> {
+        let (mut found, mut size, mut gone): (Vec<_>, usize, Mask) = (Vec::new(), 0, 0);
+        store.scan(from(queue, seqs.start), &mut |key, mut value| {
+            let (chunk, part) = Chunk::from_key(queue, key)?;
+            if part == GONE {
+                gone = Fields(value).number()?;
+                return Ok(ControlFlow::Continue(()));
+            }
+            let gone = std::mem::take(&mut gone);
+            self.remember(Stored { chunk, content: part, gone });
+            for seq in chunk.seqs() {
+                let record = MessageRecord::take(&mut value)?;
+                if seqs.contains(&seq) && gone & chunk.bit(seq) == 0 {
+                    let (packed, message) = (record.packed(), record.into_message());
+                    size = size
+                        .saturating_add(message.size())
+                        .saturating_add(packed.map_or(0, |body| body.length));
+                    found.push((seq, message, packed));
+                }
+                if size >= bytes || seq + 1 >= seqs.end {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+
+        let complete = found.into_iter().map(|(seq, message, packed)| match packed {
+            Some(body) => Ok((seq, Arc::new(Message { body: unpacker.body(store, body)?, ..message }))),
+            None => Ok((seq, Arc::new(message))),
+        });
+        complete.collect()
+    }
+
+    /// The messages must be in order.
+    pub fn delete(
+        &mut self,
+        store: &dyn Store,
+        messages: Vec<(QueueId, Seq)>,
+        released: &mut Released,
+        writes: &mut Writes,
+    ) -> Result<()> {
+        let mut messages = messages.into_iter().peekable();
+        while let Some(&(queue, seq)) = messages.peek() {
+            let holds = |chunk: Chunk, (queue, seq)| chunk.queue == queue && chunk.seqs().contains(&seq);
+            let holds_first = |stored: &Stored| holds(stored.chunk, (queue, seq));
+            let stored =
+                match self.0.range((queue, seq)..).next().map(|(_, &stored)| stored).filter(holds_first) {
+                    Some(remembered) => remembered,
+                    None => Stored::find(store, queue, seq)?.filter(holds_first).ok_or_else(lost)?,
+                };
+            let (chunk, mut going) = (stored.chunk, 0);
+            while let Some((_, seq)) = messages.next_if(|&place| holds(chunk, place)) {
+                going |= chunk.bit(seq);
+            }
+            stored.remove(store, going, released, writes)?;
+            if stored.gone | going == chunk.all() {
+                self.0.remove(&chunk.place());
+            } else if let Some(remembered) = self.0.get_mut(&chunk.place()) {
+                remembered.gone |= going;
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Deletes the chunk whose content has this key.
@@ -168,44 +259,6 @@ pub fn sweep(
     Stored { chunk, content, gone }.remove(store, chunk.all(), released, writes)
 }
 
-/// The first of the queue's messages in `seqs`, until there are `bytes` of them.
-pub fn read(
-    store: &dyn Store,
-    queue: QueueId,
-    seqs: Range<Seq>,
-    bytes: usize,
-    unpacker: &mut Unpacker,
-) -> Result<Vec<(Seq, Arc<Message>)>> {
-    let (mut found, mut size, mut gone): (Vec<_>, usize, Mask) = (Vec::new(), 0, 0);
-    store.scan(from(queue, seqs.start), &mut |key, mut value| {
-        let (chunk, part) = Chunk::from_key(queue, key)?;
-        if part == GONE {
-            gone = Fields(value).number()?;
-            return Ok(ControlFlow::Continue(()));
-        }
-        let gone = std::mem::take(&mut gone);
-        for seq in chunk.seqs() {
-            let record = MessageRecord::take(&mut value)?;
-            if seqs.contains(&seq) && gone & chunk.bit(seq) == 0 {
-                let (packed, message) = (record.packed(), record.into_message());
-                size =
-                    size.saturating_add(message.size()).saturating_add(packed.map_or(0, |body| body.length));
-                found.push((seq, message, packed));
-            }
-            if size >= bytes || seq + 1 >= seqs.end {
-                return Ok(ControlFlow::Break(()));
-            }
-        }
-        Ok(ControlFlow::Continue(()))
-    })?;
-
-    let complete = found.into_iter().map(|(seq, message, packed)| match packed {
-        Some(body) => Ok((seq, Arc::new(Message { body: unpacker.body(store, body)?, ..message }))),
-        None => Ok((seq, Arc::new(message))),
-    });
-    complete.collect()
-}
-
 /// `None` unless the key is that of a chunk's content.
 pub fn seqs_with_content(queue: QueueId, key: &[u8]) -> Option<Range<Seq>> {
     let (chunk, part) = Chunk::from_key(queue, key).ok()?;
@@ -218,7 +271,7 @@ pub fn get(
     seq: Seq,
     unpacker: &mut Unpacker,
 ) -> Result<(Seq, Arc<Message>)> {
-    read(store, queue, seq..seq + 1, 1, unpacker)?.pop().ok_or_else(lost)
+    Chunks::default().read(store, queue, seq..seq + 1, 1, unpacker)?.pop().ok_or_else(lost)
 }
 
 fn from(queue: QueueId, seq: Seq) -> Range<Key> {

@@ -1,13 +1,15 @@
 //! Opens a store, and turns the broker's changes into its writes.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
+use itertools::{Either, EitherOrBoth, Itertools};
+
+use super::chunk::{self, Chunks};
 use super::jobs::Jobs;
 use super::key::{self, Fields};
 use super::pack::{Released, Unpacker};
 use super::sighting::Sightings;
-use super::{Backup, Error, Key, Result, Store, Writes, chunk, damaged, read, record};
+use super::{Backup, Error, Key, Result, Store, Writes, damaged, read, record};
 use crate::model::{
     Batch, Change, DuplicateKey, Epoch, LastValue, Page, QueueId, QueueRecord, Recovered, RecoveredQueue,
     Serial, Sighting, Timestamp,
@@ -22,6 +24,7 @@ pub struct Database {
     store: Box<dyn Store>,
     /// The last number given to a key that only has to be unique.
     serial: Serial,
+    chunks: Chunks,
     sightings: Sightings,
     jobs: Jobs,
     backup: Option<Backup>,
@@ -55,6 +58,7 @@ impl Database {
         let database = Self {
             store,
             serial: Serial { epoch, number: 0 },
+            chunks: Chunks::default(),
             sightings,
             jobs,
             backup: None,
@@ -79,18 +83,20 @@ impl Database {
         self.translate(batch.changes, &mut released, &mut writes)?;
         released.apply(&*self.store, &mut writes)?;
         let for_backup = self.backup.as_ref().map(|backup| backup.already_copied(&writes));
-        self.store.commit(writes)?;
+        // Handing the sync to another thread takes a while, which only reading makes up for.
+        if batch.reads.is_empty() { self.store.commit(writes) } else { self.store.begin_commit(writes) }?;
+        let (store, mut unpacker) = (&*self.store, Unpacker::default());
+        let answer = |request| {
+            read::answer(store, &mut self.chunks, &self.jobs, &self.sightings, request, &mut unpacker)
+        };
+        let pages = batch.reads.into_iter().map(answer).collect::<Result<_>>()?;
+        self.store.end_commit()?;
         self.backup = self
             .backup
             .take()
             .zip(for_backup)
             .and_then(|(backup, writes)| backup.advance(&*self.store, writes));
-        let mut unpacker = Unpacker::default();
-        batch
-            .reads
-            .into_iter()
-            .map(|request| read::answer(&*self.store, &self.jobs, &self.sightings, request, &mut unpacker))
-            .collect()
+        Ok(pages)
     }
 
     /// As [`Store::room`].
@@ -148,7 +154,7 @@ impl Database {
         released: &mut Released,
         writes: &mut Writes,
     ) -> Result<()> {
-        let (mut added, mut removed) = (BTreeMap::new(), BTreeSet::new());
+        let (mut added, mut removed) = (Vec::new(), Vec::new());
         for change in changes {
             match change {
                 Change::PutQueue(queue) => {
@@ -159,12 +165,8 @@ impl Database {
                     writes.insert(key::queue_record(queue), Some(record::encode_garbage_queue()));
                     self.discarded.push((queue, key::queue(queue)));
                 }
-                Change::PutMessage(queue, seq, message) => _ = added.insert((queue, seq), message),
-                Change::DeleteMessage(queue, seq) => {
-                    if added.remove(&(queue, seq)).is_none() {
-                        removed.insert((queue, seq));
-                    }
-                }
+                Change::PutMessage(queue, seq, message) => added.push(((queue, seq), message)),
+                Change::DeleteMessage(queue, seq) => removed.push((queue, seq)),
                 Change::PutRetry(queue, retry) => {
                     writes.insert(key::retry(queue, retry.key), Some(record::encode_retry(&retry)));
                     if retry.holds_group {
@@ -191,8 +193,19 @@ impl Database {
         }
         self.jobs.write(&*self.store, writes)?;
         self.sightings.write(writes);
-        chunk::put(&added, &mut self.serial, writes);
-        chunk::delete(&*self.store, removed, released, writes)
+        added.sort_by_key(|(place, _)| *place);
+        removed.sort();
+        // A message that comes and goes within the batch is never written.
+        let (added, removed): (Vec<_>, Vec<_>) = (added.into_iter())
+            .merge_join_by(removed, |(place, _), other| place.cmp(other))
+            .filter_map(|change| match change {
+                EitherOrBoth::Left(added) => Some(Either::Left(added)),
+                EitherOrBoth::Right(removed) => Some(Either::Right(removed)),
+                EitherOrBoth::Both(..) => None,
+            })
+            .partition_map(|change| change);
+        self.chunks.put(&added, &mut self.serial, writes);
+        self.chunks.delete(&*self.store, removed, released, writes)
     }
 }
 

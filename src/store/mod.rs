@@ -45,6 +45,16 @@ pub trait Store: Send {
     /// With no writes it costs no sync, and lets the store see to its upkeep.
     fn commit(&mut self, writes: Writes) -> Result<()>;
 
+    /// As [`Self::commit`], but the writes may only be readable. They are safe once
+    /// [`Self::end_commit`] has returned, which must precede the next commit.
+    fn begin_commit(&mut self, writes: Writes) -> Result<()> {
+        self.commit(writes)
+    }
+
+    fn end_commit(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// How many more bytes may be committed. Removals can go on for a while when that is none.
     fn room(&self) -> Result<u64> {
         Ok(u64::MAX)

@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use super::chunk::{self, Chunks};
 use super::jobs::Jobs;
 use super::key::{self, Fields};
 use super::pack::Unpacker;
 use super::sighting::Sightings;
-use super::{Result, Store, chunk, record};
+use super::{Result, Store, record};
 use crate::model::{JobId, Page, Place, QueueId, QueuePage, Read, Retry, RetryKey, Span};
 
 pub fn answer(
     store: &dyn Store,
+    chunks: &mut Chunks,
     jobs: &Jobs,
     sightings: &Sightings,
     read: Read,
@@ -24,7 +26,7 @@ pub fn answer(
             Page::Queue(
                 queue,
                 reader,
-                QueuePage::Backlog { from, messages: chunk::read(store, queue, seqs, bytes, unpacker)? },
+                QueuePage::Backlog { from, messages: chunks.read(store, queue, seqs, bytes, unpacker)? },
             )
         }
         Read::Retries { queue, reader, from, bytes } => {

@@ -19,6 +19,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Buf;
 use memchr::memmem;
@@ -40,7 +41,7 @@ const STEP: usize = 1 << 20;
 const BUFFER_BYTES: usize = 256 << 10;
 
 pub struct Log {
-    file: BufWriter<File>,
+    file: BufWriter<Arc<File>>,
     notes: File,
     tag: Tag,
     end: usize,
@@ -171,10 +172,18 @@ impl Log {
         file.sync_data()?;
         file.seek(SeekFrom::Start(end as u64))?;
         let capacity = file.metadata()?.len() as usize;
-        Ok((Self { file: BufWriter::with_capacity(BUFFER_BYTES, file), notes, tag, end, capacity }, writes))
+        let file = BufWriter::with_capacity(BUFFER_BYTES, Arc::new(file));
+        Ok((Self { file, notes, tag, end, capacity }, writes))
     }
 
     pub fn append(&mut self, writes: &Writes, space: &Space) -> io::Result<()> {
+        // After this line, and not before, a receipt may promise what the writes hold.
+        self.write(writes, space)?.sync_data()?;
+        self.note_synced()
+    }
+
+    /// Returns the file, which has to be synced before the next write.
+    pub fn write(&mut self, writes: &Writes, space: &Space) -> io::Result<&Arc<File>> {
         let bytes =
             |(key, value): (&Vec<u8>, &Option<Vec<u8>>)| key.len() + value.as_ref().map_or(0, Vec::len);
         let length = writes.len() * WRITE_HEAD_BYTES + writes.iter().map(bytes).sum::<usize>();
@@ -203,9 +212,11 @@ impl Log {
             self.capacity = self.end.next_multiple_of(STEP);
             self.file.get_ref().write_all_at(&vec![0; self.capacity - self.end], self.end as u64)?;
         }
-        // After this line, and not before, a receipt may promise what the writes hold.
-        self.file.get_ref().sync_data()?;
-        let fields = [self.tag, end as u64].map(u64::to_be_bytes);
+        Ok(self.file.get_ref())
+    }
+
+    pub fn note_synced(&self) -> io::Result<()> {
+        let fields = [self.tag, self.end as u64].map(u64::to_be_bytes);
         let note = [fields.as_flattened(), &crc32fast::hash(fields.as_flattened()).to_be_bytes()].concat();
         self.notes.write_all_at(&note, note_offset(self.tag) as u64)
     }

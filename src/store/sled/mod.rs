@@ -16,6 +16,7 @@ mod segments;
 mod shrink;
 mod space;
 mod survey;
+mod syncer;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -33,12 +34,13 @@ use self::checkpoint::{Checkpoints, weight};
 use self::log::Log;
 pub use self::remains::Remains;
 use self::space::Space;
+use self::syncer::Syncer;
 pub use self::tree::PART_BYTES;
 use super::{Error, Key, Result, Store, Visitor, Writes, damaged};
 use crate::model::Epoch;
 
 /// A log is replaced when its writes have this [`weight`]. Memory holds those of two logs.
-const LOG_WEIGHT: usize = 8 << 20;
+const LOG_WEIGHT: usize = 6 << 20;
 /// Or at this age, so that the space of what has been deleted comes back under light traffic too.
 const LOG_AGE: Duration = Duration::from_secs(10);
 /// With less room than this, the logs are kept short, and space is given back as soon as it can be.
@@ -55,6 +57,7 @@ pub struct SledStore {
     recent: Writes,
     weight: usize,
     started: Instant,
+    syncer: Syncer,
     checkpoints: Checkpoints,
     space: Arc<Space>,
     /// Last, so that it is released last.
@@ -85,8 +88,8 @@ impl SledStore {
             checkpoints.begin(older, old_writes);
             (newer, new_writes)
         };
-        let weight = weight(&recent).max(log.len());
-        Ok(Self { log, recent, weight, started: Instant::now(), checkpoints, space, _lock: lock })
+        let (weight, syncer) = (weight(&recent).max(log.len()), Syncer::start()?);
+        Ok(Self { log, recent, weight, started: Instant::now(), syncer, checkpoints, space, _lock: lock })
     }
 
     /// Makes a store of a sled database that has had no log, as in format 1.
@@ -106,6 +109,11 @@ impl SledStore {
         let log = self.log.capacity().max(self.checkpoints.weight);
         self.space.reserve_for(self.checkpoints.tree().live_bytes(), log as u64)?;
         Ok(())
+    }
+
+    fn remember(&mut self, writes: Writes) {
+        self.weight += weight(&writes);
+        self.recent.extend(writes);
     }
 
     /// Does nothing while the last checkpoint is under way.
@@ -177,10 +185,22 @@ impl Store for SledStore {
         self.make_room()?;
         if !writes.is_empty() {
             self.log.append(&writes, &self.space)?;
-            self.weight += weight(&writes);
-            self.recent.extend(writes);
+            self.remember(writes);
         }
         Ok(())
+    }
+
+    fn begin_commit(&mut self, writes: Writes) -> Result<()> {
+        self.make_room()?;
+        if !writes.is_empty() {
+            self.syncer.begin(self.log.write(&writes, &self.space)?.clone())?;
+            self.remember(writes);
+        }
+        Ok(())
+    }
+
+    fn end_commit(&mut self) -> Result<()> {
+        Ok(self.syncer.wait().map_or(Ok(()), |synced| synced.and_then(|()| self.log.note_synced()))?)
     }
 
     fn room(&self) -> Result<u64> {
