@@ -1,9 +1,9 @@
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// How long freed memory is kept for reuse. With the default of a second, a filling backlog holds
-/// on to half as much again as it needs.
-const PURGE_DELAY_MILLIS: std::ffi::c_long = 10;
+/// How long freed memory is kept for reuse. With the default of a second, a filling backlog takes a
+/// fifth more. With a tenth of this, page faults take a fifth of its time.
+const PURGE_DELAY_MILLIS: std::ffi::c_long = 100;
 
 fn main() -> std::process::ExitCode {
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MILLIS);

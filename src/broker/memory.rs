@@ -41,8 +41,14 @@ impl Allowance {
         self.0.max(RESERVE)
     }
 
-    /// The size of a read. The next one starts when less than this is left.
+    /// The size of a read.
     pub fn page(self) -> usize {
         (self.0 / 2).clamp(1, LARGEST_PAGE)
+    }
+
+    /// A lane reads on when it has less than this: two pages where they fit, so that the store reads
+    /// one while the other is delivered.
+    pub fn low_water(self) -> usize {
+        self.0.saturating_sub(self.page()).clamp(self.page(), 2 * self.page())
     }
 }

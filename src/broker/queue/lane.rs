@@ -11,6 +11,7 @@ use super::mark::{Mark, Outlook};
 use crate::broker::elastic::Elastic;
 use crate::broker::entry::Entry;
 use crate::broker::journal::{BatchNumber, Journal};
+use crate::broker::memory::Allowance;
 use crate::model::{LaneRecord, Message, Place, Seq, Timestamp, lane_of};
 
 pub struct Lane {
@@ -180,10 +181,11 @@ impl Lane {
         seq >= self.head_end() && !self.taken.contains(&seq)
     }
 
-    /// Where to read a page of `bytes` from, if it is time to.
-    pub fn start_loading(&mut self, bytes: usize) -> Option<Seq> {
-        (self.is_paged() && self.loading.is_none() && self.head_bytes < bytes).then(|| {
-            self.loading = Some(Loading { bytes, end: self.next_seq, arrivals: Vec::new() });
+    /// Where to read a page from, if it is time to.
+    pub fn start_loading(&mut self, allowance: Allowance) -> Option<Seq> {
+        (self.is_paged() && self.loading.is_none() && self.head_bytes < allowance.low_water()).then(|| {
+            self.loading =
+                Some(Loading { bytes: allowance.page(), end: self.next_seq, arrivals: Vec::new() });
             self.paged_from
         })
     }

@@ -315,8 +315,11 @@ impl Queue {
 
         let lane = &self.lanes[index];
         let is_next = self.members.count() > 0 && lane.head().is_empty();
-        let fits = !lane.is_paged() && (is_next || self.resident_bytes() + size <= context.allowance.0);
         let must_last = entry.message.is_persistent() && self.is_stored();
+        // What is stored anyway needs only enough in memory for a consumer to start with.
+        let is_backlog = must_last && self.members.count() == 0;
+        let room = if is_backlog { context.allowance.low_water() } else { context.allowance.0 };
+        let fits = !lane.is_paged() && (is_next || self.resident_bytes() + size <= room);
         if must_last || is_last_value || !fits {
             self.store(&mut entry, context.journal);
         }

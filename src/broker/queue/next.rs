@@ -237,9 +237,11 @@ impl Queue {
                 context.journal.read(Read::Retries { queue, reader, from, bytes });
             }
             for lane in self.lanes.iter_mut().filter(|lane| lane.is_paged()) {
-                if let Some(from) =
-                    if id == WHOLE { lane.start_loading(bytes) } else { view.start_loading(lane, bytes) }
-                {
+                if let Some(from) = if id == WHOLE {
+                    lane.start_loading(context.allowance)
+                } else {
+                    view.start_loading(lane, bytes)
+                } {
                     context.journal.read(Read::Backlog { queue, reader, seqs: from..lane.seqs().end, bytes });
                 }
             }

@@ -198,17 +198,17 @@ impl Tree {
         if key.starts_with(OWN_KEYS) { Ok(()) } else { self.set(key, Some(value)).map(drop) }
     }
 
-    /// Returns the size of the larger value, old or new.
+    /// Returns how many bytes that moves. New ones count for a third, since they leave no waste behind.
     fn set(&self, key: &[u8], value: Option<&[u8]>) -> Result<usize> {
         let old = match value {
             Some(value) => self.db.insert(key, value)?,
             None => self.db.remove(key)?,
         };
         self.account(key, old.as_deref(), value);
-        let bytes = key.len() + old.map_or(0, |old| old.len()).max(value.map_or(0, <[u8]>::len));
-        // Writing counts as three accesses. One more has sled split or merge the page now, not later.
-        self.count_as_read(key, bytes.saturating_sub(3 * BYTES_PER_ACCESS).max(1))?;
-        Ok(bytes)
+        let (old, new) = (old.map_or(0, |old| old.len()), value.map_or(0, <[u8]>::len));
+        // This also has sled split or merge the page now, not later.
+        self.count_as_read(key, key.len() + old.max(new))?;
+        Ok(key.len() + old.max(new / 3))
     }
 
     fn account(&self, key: &[u8], old: Option<&[u8]>, new: Option<&[u8]>) {
