@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 
 clients=(ruby-stomp libnet-stomp-perl php-cli php-stomp telnet)
 linters=(shellcheck rubocop libperl-critic-perl php-codesniffer)
-tools=(curl openssl systemd strace e2fsprogs mount)
+tools=(curl openssl systemd strace e2fsprogs mount postgresql)
 browser=(chromium fonts-dejavu-core)
 image=(buildah iproute2 jq procps)
 

@@ -12,6 +12,7 @@ groups:
   memory    when idle, and for each connection
   shapes    flows with other bodies, headers and numbers of clients (only if named)
   scale     stompede alone, at ten times --size; needs about 15 GB of disk (only if named)
+  postgres  durable flows with stompede on Debian's PostgreSQL, and its table's size (only if named)
 
 It runs on Linux and installs nothing. STOMPEDE names another binary, and TMPDIR another disk.
 """
@@ -27,6 +28,7 @@ from pathlib import Path
 
 import chart
 import machine
+import postgres
 import scale
 import table
 import workloads
@@ -43,7 +45,9 @@ GROUPS: dict[str, list[Workload]] = {
     "memory": [workloads.memory],
     "shapes": [workloads.shapes],
     "scale": scale.WORKLOADS,
+    "postgres": [postgres.durable_flows, postgres.backlog_and_bloat],
 }
+OURS_ALONE = [*scale.WORKLOADS, postgres.backlog_and_bloat]
 DEFAULT_GROUPS = ["flow", "backlog", "jobs", "memory"]
 SMALLEST_SIZE = 1000
 
@@ -74,16 +78,18 @@ Step = tuple[str, Workload, type[Broker]]
 def steps_of(groups: list[str], kinds: list[type[Broker]]) -> Iterator[Step]:
     for group in groups:
         for kind in kinds:
-            if (group != "jobs" or kind.has_scheduler) and (group != "scale" or kind is Stompede):
-                yield from ((group, workload, kind) for workload in GROUPS[group])
+            variant = postgres.OnPostgres if group == "postgres" and kind is Stompede else kind
+            for workload in GROUPS[group]:
+                if kind is Stompede or (
+                    workload not in OURS_ALONE and (group != "jobs" or kind.has_scheduler)
+                ):
+                    yield group, workload, variant
 
 
 def check_installed(steps: list[Step]) -> None:
     # stompede's binary is also the load generator.
-    needed = {Stompede, *(kind for _, _, kind in steps)}
-    if missing := [
-        f"{kind.name} needs {thing}" for kind in KINDS if kind in needed for thing in kind.missing()
-    ]:
+    needed: set[type[Broker]] = {Stompede, *(kind for _, _, kind in steps)}
+    if missing := sorted({f"{kind.name} needs {thing}" for kind in needed for thing in kind.missing()}):
         sys.exit("\n".join([*missing, "--brokers leaves a peer out."]))
 
 

@@ -10,6 +10,15 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer, or refuses Prometheus's login."
 
+      # With several pairs, add `by` and the label that tells them apart.
+      - alert: StompedeNoneActive
+        expr: max(stompede_active) == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Every broker is a standby. Their logs say what is wrong with the database."
+
       - alert: StompedeRestarting
         expr: changes(stompede_start_time_seconds[15m]) >= 3
         labels:

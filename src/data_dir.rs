@@ -32,8 +32,12 @@ impl DataDir {
         Ok(opened)
     }
 
+    pub fn has_store(&self) -> io::Result<bool> {
+        Ok(self.0.join(STORE).try_exists()? || self.0.join(FORMAT_1_STORE).try_exists()?)
+    }
+
     pub fn open_existing(&self) -> Result<(Database, Recovered), store::Error> {
-        if !self.0.join(STORE).try_exists()? && !self.0.join(FORMAT_1_STORE).try_exists()? {
+        if !self.has_store()? {
             return Err(io::Error::other("it holds no store").into());
         }
         self.open()
@@ -58,9 +62,7 @@ impl DataDir {
     ) -> Result<(), E> {
         // It holds the lock until the end, which keeps a broker from starting meanwhile.
         let (_old, recovered) = self.open()?;
-        if !recovered.queues.is_empty() || recovered.jobs > 0 {
-            return Err(io::Error::other("it already holds messages, subscriptions or jobs").into());
-        }
+        store::check_empty(&recovered)?;
         if let Err(error) = fill(self.open_scratch()?) {
             self.remove_scratch()?;
             return Err(error);

@@ -26,6 +26,7 @@ mod server;
 mod simulation;
 mod stomp;
 mod store;
+mod tls;
 mod transport;
 mod web;
 

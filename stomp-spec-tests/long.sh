@@ -17,7 +17,7 @@ waiting=$!
 set +m
 trap 'kill -- "-$waiting" 2>/dev/null || true' EXIT
 
-CRASH_ROUNDS=1000 POWER_CUT_ROUNDS=200 STORM_ROUNDS=3000 faults --skip soak --skip clients::slow
+CRASH_ROUNDS=1000 FAILOVER_ROUNDS=100 POWER_CUT_ROUNDS=200 STORM_ROUNDS=3000 faults --skip soak --skip clients::slow
 SIMULATION_SEEDS=0..100000 DAMAGE_CASES=2000 \
   cargo test --profile long --lib -- --nocapture simulation::every damage_anywhere
 fuzz/run.sh

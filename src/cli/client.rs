@@ -24,7 +24,7 @@ use crate::data_dir::DataDir;
 use crate::model::Limits;
 use crate::server::GENERATED_USER;
 use crate::stomp::{Command, DecodeError, Frame, Version};
-use crate::transport::tls::{self, Identity};
+use crate::tls::{self, Identity};
 use crate::transport::websocket::{self, WebSocket};
 use crate::transport::{Socket, Wire};
 

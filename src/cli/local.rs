@@ -1,20 +1,16 @@
 //! The commands that work from the broker's own settings or data directory.
 
-use std::io::{self, BufWriter, IsTerminal, Write};
-use std::net::{Ipv4Addr, Ipv6Addr};
-use std::path::PathBuf;
+use std::io::{self, IsTerminal};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::{Context, Result, ensure};
-use http_body_util::BodyExt;
-use hyper::Method;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use super::client::Remote;
-use super::output::{self, say};
-use crate::config::{self, Config, DEFAULT_DATA_DIR, LogFormat, Options};
+use super::output::say;
+use crate::config::{self, Config, LogFormat, Options};
 use crate::data_dir::DataDir;
-use crate::{archive, auth, server, transport};
+use crate::{auth, server, transport};
 
 fn load(options: Options) -> Result<Config, config::Error> {
     Config::load(options, |name| std::env::var(name).ok())
@@ -30,8 +26,9 @@ pub async fn serve(options: Options) -> Result<()> {
         // Its complaint about a closed standard error would go there too, and panic.
         .log_internal_errors(false)
         .with_max_level(config.log_level);
-    // What sled has to say reaches the log as the store's errors.
-    let own = Targets::new().with_default(config.log_level).with_target("sled", LevelFilter::OFF);
+    // What the stores have to say reaches the log as errors. PostgreSQL's client would log each value.
+    let silenced = ["sled", "tokio_postgres"].map(|target| (target, LevelFilter::OFF));
+    let own = Targets::new().with_default(config.log_level).with_targets(silenced);
     match config.log_format {
         LogFormat::Text => log.finish().with(own).init(),
         LogFormat::Json => log.json().flatten_event(true).with_span_list(false).finish().with(own).init(),
@@ -45,7 +42,18 @@ pub fn check_config(options: Options) -> Result<()> {
 }
 
 pub async fn health(options: Options) -> Result<()> {
-    let mut address = load(options)?.listen;
+    let config = load(options)?;
+    let address = reachable(config.listen);
+    let outcome = match (transport::check_health(address).await, config.store.and(config.http)) {
+        (Err(error), Some(http)) if error.kind() == io::ErrorKind::ConnectionRefused => {
+            transport::check_standby(reachable(http)).await.map(|()| "healthy, and standing by")
+        }
+        (outcome, _) => outcome.map(|()| "healthy"),
+    };
+    say(outcome.with_context(|| format!("the broker at {address} is not healthy"))?)
+}
+
+fn reachable(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() {
             Ipv4Addr::LOCALHOST.into()
@@ -53,10 +61,7 @@ pub async fn health(options: Options) -> Result<()> {
             Ipv6Addr::LOCALHOST.into()
         });
     }
-    transport::check_health(address)
-        .await
-        .with_context(|| format!("the broker at {address} is not healthy"))?;
-    say("healthy")
+    address
 }
 
 pub fn hash_password() -> Result<()> {
@@ -73,52 +78,4 @@ pub fn show_password(options: Options) -> Result<()> {
     let data_dir = load(options)?.data_dir;
     let missing = format!("there is no generated password in {}", data_dir.display());
     say(DataDir(data_dir).password().context(missing)?)
-}
-
-#[derive(clap::Args)]
-pub struct Export {
-    /// The directory of a broker that is stopped. Without this, the running broker is asked
-    #[arg(long, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
-    #[command(flatten)]
-    remote: Remote,
-}
-
-impl Export {
-    pub async fn run(self) -> Result<()> {
-        let progress = output::bytes_so_far("Exporting");
-        let mut out = BufWriter::new(progress.wrap_write(io::stdout().lock()));
-        if let Some(path) = self.data_dir {
-            let (database, recovered) = DataDir(path.clone()).open_existing().with_context(|| {
-                format!("cannot export {} (to export a running broker, leave out --data-dir)", path.display())
-            })?;
-            return Ok(archive::export(database, recovered, out)?);
-        }
-        let mut body = self.remote.client()?.open(Method::GET, "/api/admin/export", None).await?;
-        let (expected_end, mut end) = (format!("\n{}\n", archive::LAST_LINE), Vec::new());
-        while let Some(frame) = body.frame().await {
-            let bytes = frame?.into_data().unwrap_or_default();
-            out.write_all(&bytes)?;
-            end.extend_from_slice(&bytes);
-            end.drain(..end.len().saturating_sub(expected_end.len()));
-        }
-        ensure!(end == expected_end.as_bytes(), "the export is incomplete; the broker's log says why");
-        Ok(out.flush()?)
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Import {
-    /// A directory that has no store yet, or an empty one
-    #[arg(long, env = "STOMPEDE_DATA_DIR", value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
-    data_dir: PathBuf,
-}
-
-impl Import {
-    pub fn run(self) -> Result<()> {
-        let input = output::bytes_so_far("Importing").wrap_read(io::stdin().lock());
-        let data_dir = DataDir(std::path::absolute(&self.data_dir)?);
-        let result = data_dir.create_with(|store| archive::import(store, io::BufReader::new(input)));
-        result.with_context(|| format!("imported nothing into {}", self.data_dir.display()))
-    }
 }

@@ -10,6 +10,7 @@ mod local;
 mod messaging;
 mod output;
 mod queues;
+mod transfer;
 
 use std::process::ExitCode;
 
@@ -45,9 +46,9 @@ enum Command {
     /// Measure any STOMP broker, and check that it loses and doubles nothing
     Bench(bench::Bench),
     /// Write all that is stored to standard output, as JSON lines
-    Export(local::Export),
-    /// Fill a new data directory from an export on standard input
-    Import(local::Import),
+    Export(transfer::Export),
+    /// Fill a new data directory or database from an export on standard input
+    Import(transfer::Import),
     /// Look for damage in a data directory, and salvage what is whole
     Check(check::Check),
     /// Exit with 0 if the broker would start with these settings
@@ -83,7 +84,7 @@ fn perform(command: Command) -> Result<()> {
         Command::Jobs(command) => block_on(command.run()),
         Command::Dlq(command) => block_on(command.run()),
         Command::Bench(command) => block_on(command.run()),
-        Command::Export(command) => block_on(command.run()),
+        Command::Export(command) => command.run(),
         Command::Import(command) => command.run(),
         Command::Check(command) => command.run(),
         Command::CheckConfig(options) => local::check_config(options),

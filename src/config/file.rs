@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::options::{LimitOptions, LogOptions, TlsOptions};
+use super::options::{LimitOptions, LogOptions, StoreOptions, TlsOptions};
 use super::policy::{self, PolicyTable};
 use super::route::{self, RouteTable};
 use super::user::{self, User, UserTable};
@@ -18,6 +18,7 @@ use crate::model::{Policies, Routes, Zone};
 #[serde(default, deny_unknown_fields)]
 pub struct File {
     pub data_dir: Option<Spanned<PathBuf>>,
+    pub store: StoreOptions,
     pub listen: Option<Text<SocketAddr>>,
     pub http: Option<Text<Switchable>>,
     pub allowed_origins: Option<Vec<Text<Origin>>>,
@@ -53,6 +54,10 @@ impl File {
             let problem = match key_of(error.path()).as_str() {
                 key @ ("user" | "policy" | "route") => {
                     format!("each {key} starts with [[{key}]], in double brackets")
+                }
+                // The parser would quote the text, password and all.
+                "store" if error.inner().message().starts_with("invalid type") => {
+                    "write store.url = \"postgres://...\"".into()
                 }
                 key => format!("{key}: {}", error.inner().message()),
             };

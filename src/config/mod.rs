@@ -13,6 +13,7 @@ use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
 
@@ -23,7 +24,8 @@ pub use self::options::{LogFormat, Options};
 pub use self::tests::rules_of;
 use crate::auth::Password;
 use crate::model::{Limits, Rights, Rules, Zone};
-use crate::transport::tls::{self, Identity};
+use crate::store::postgres::{self, Url};
+use crate::tls::{self, Identity};
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 pub const DEFAULT_DATA_DIR: &str = "stompede-data";
@@ -31,6 +33,8 @@ pub const DEFAULT_HTTP: SocketAddr = SocketAddr::new(LOOPBACK, 8161);
 
 pub struct Config {
     pub data_dir: PathBuf,
+    /// It wins over `data_dir`.
+    pub store: Option<SharedStore>,
     pub listen: SocketAddr,
     pub http: Option<SocketAddr>,
     /// Nobody has chosen `http`.
@@ -44,6 +48,12 @@ pub struct Config {
     pub log_level: LevelFilter,
     pub passwords: HashMap<Arc<str>, Option<Password>>,
     pub rules: Rules,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct SharedStore {
+    pub url: Url,
+    lease: Duration,
 }
 
 pub struct Tls {
@@ -65,6 +75,15 @@ pub enum Error {
     HalfAUser,
     #[error("{0}")]
     HalfOfTls(&'static str),
+    #[error("store.url: {0}")]
+    StoreUrl(String),
+    #[error("with a store.url, limits.body can be at most {} MiB", postgres::LARGEST_BODY >> 20)]
+    BodyTooLargeToStore,
+    #[error(
+        "brokers that share a database need the same users, and each would generate a password of its own. \
+         Set STOMPEDE_USER and STOMPEDE_PASSWORD, or add a [[user]] to the config file"
+    )]
+    UnsharedPassword,
 }
 
 impl Config {
@@ -90,7 +109,10 @@ impl Config {
                 ((name.clone(), user.password), (name, Arc::new(user.rights)))
             })
             .unzip();
+        let lease = options.store.lease.or(file.store.lease).map(|lease| lease.0.0);
+        let store = options.store.url.or(file.store.url).map(|url| SharedStore::new(&url, lease, &variable));
         let mut config = Self {
+            store: store.transpose()?,
             data_dir: options
                 .data_dir
                 .or(file.data_dir.map(toml::Spanned::into_inner))
@@ -120,7 +142,13 @@ impl Config {
             [None, None] => {}
             _ => return Err(Error::HalfAUser),
         }
-        Ok(config)
+        match config.store {
+            Some(_) if config.rules.limits.body > postgres::LARGEST_BODY => Err(Error::BodyTooLargeToStore),
+            Some(_) if config.generate_password && config.passwords.is_empty() => {
+                Err(Error::UnsharedPassword)
+            }
+            _ => Ok(config),
+        }
     }
 
     /// A user that the file has too keeps the rights that it has there.
@@ -133,6 +161,24 @@ impl Config {
     pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
         let secure = self.tls.iter().flat_map(|tls| [Some(tls.listen), tls.http]);
         [Some(self.listen), self.http].into_iter().chain(secure).flatten()
+    }
+}
+
+impl SharedStore {
+    pub fn new(
+        url: &str,
+        lease: Option<Duration>,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self, Error> {
+        let url = Url::parse(url)
+            .map_err(Error::StoreUrl)?
+            .with_password(variable("PGPASSWORD").filter(|text| !text.is_empty()));
+        Ok(Self { url, lease: lease.unwrap_or(postgres::DEFAULT_LEASE) })
+    }
+
+    /// Reads the files that its URL names.
+    pub fn server(&self) -> Result<postgres::Server, tls::Error> {
+        postgres::Server::new(&self.url, self.lease)
     }
 }
 

@@ -3,11 +3,12 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 use tracing::level_filters::LevelFilter;
 
-use super::value::{Origin, Period, Size, Switchable, Text};
+use super::value::{LeaseTime, Origin, Period, Size, Switchable, Text};
 use crate::model::{Limits, Zone};
+use crate::store::postgres::Url;
 
 #[derive(clap::Args, Clone, Default)]
 pub struct Options {
@@ -34,6 +35,8 @@ pub struct Options {
     pub generate_password: Option<bool>,
     #[command(flatten)]
     pub log: LogOptions,
+    #[command(flatten, next_help_heading = "Failover")]
+    pub store: StoreOptions,
     #[command(flatten, next_help_heading = "TLS")]
     pub tls: TlsOptions,
     #[command(flatten, next_help_heading = "Limits")]
@@ -49,6 +52,30 @@ pub struct LogOptions {
     /// off, error, warn, info or debug [default: info]
     #[arg(long = "log-level", env = "STOMPEDE_LOG_LEVEL")]
     pub level: Option<Text<LevelFilter>>,
+}
+
+#[derive(clap::Args, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct StoreOptions {
+    /// Store in PostgreSQL, and not in the data directory: postgres://user@host/db
+    // A plain text, since clap quotes a value that it cannot parse, password and all.
+    #[arg(
+        id = "store_url",
+        long = "store-url",
+        env = "STOMPEDE_STORE_URL",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
+    #[serde(deserialize_with = "checked_url")]
+    pub url: Option<String>,
+    /// How long after the active broker's last sign of life a standby takes over [default: 6s]
+    #[arg(id = "store_lease", long = "store-lease", env = "STOMPEDE_STORE_LEASE", value_name = "TIME")]
+    pub lease: Option<Text<LeaseTime>>,
+}
+
+fn checked_url<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    Url::parse(&text).map(|_| Some(text)).map_err(de::Error::custom)
 }
 
 #[derive(clap::Args, Clone, Default, Deserialize)]

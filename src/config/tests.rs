@@ -106,6 +106,9 @@ fn what_is_ambiguous_is_named_with_its_line_however_the_file_was_saved() {
         ("limits.connect_time = '1:30'", "line 3: limits.connect_time: '1:30' is not a duration; give whole"),
         ("limits.connect_time = 0", "line 3: limits.connect_time: '0' is not above zero"),
         ("data_dir = '~/data'", "line 3: data_dir: only a shell takes ~"),
+        ("store.url = 'postgres://u:a@b@h/d'", "line 3: store.url: in a name or password, write @ as %40"),
+        ("store = 'postgres://u:a@h/d'", "line 3: write store.url = "),
+        ("store.lease = 6", "line 3: store.lease: '6' is not between 1s and 1h"),
         ("[policy]\nmatch = 'a'", "line 3: each policy starts with [[policy]]"),
         (
             "[[route]]\nfrom = 'a'\nset.version = 1.10",

@@ -99,6 +99,9 @@ impl From<Period> for Duration {
     }
 }
 
+#[derive(Clone)]
+pub struct LeaseTime(pub Duration);
+
 macro_rules! values {
     ($($value:ty: |$text:ident| $parse:expr;)*) => {
         $(impl Value for $value {
@@ -114,6 +117,7 @@ values! {
     DeadLetterQueue: |text| DeadLetterQueue::parse(text);
     Duration: |text| parse_wait(text);
     Jitter: |text| crate::model::Redelivery::parse_jitter(text).map(Jitter);
+    LeaseTime: |text| parse_lease(text);
     LevelFilter: |text| text.parse().map_err(|_| "is not off, error, warn, info or debug");
     Multiplier: |text| crate::model::Redelivery::parse_multiplier(text).map(Multiplier);
     Origin: |text| parse_origin(text).ok_or("is not a scheme and a host, such as https://app.example.com");
@@ -184,6 +188,11 @@ fn parse_period(text: &str) -> Result<Period, String> {
         Duration::ZERO => Err("is not above zero; leave the key out for the default".into()),
         period => Ok(Period(period)),
     }
+}
+
+fn parse_lease(text: &str) -> Result<LeaseTime, String> {
+    let time = Some(parse_wait(text)?).filter(|time| (1..=3600).contains(&time.as_secs()));
+    time.map(LeaseTime).ok_or("is not between 1s and 1h".into())
 }
 
 fn parse_size(text: &str) -> Option<Size> {

@@ -121,14 +121,18 @@ fn serve_batches(
             let has_failed = matches!(event, Event::StoreFailed(_));
             _ = events.send(event);
             if has_failed {
-                // Dropping sled would sync again, and panic if that failed too.
-                return std::mem::forget(database);
+                return database.abandon();
             }
         }
     }
 }
 
 impl Handle {
+    /// For a standby. It is like that of an engine that has failed.
+    pub fn absent() -> Self {
+        Self { events: unbounded_channel().0, epoch: 0, connections: Arc::default() }
+    }
+
     pub fn connect(&self, peer: Peer) -> Link {
         let number = self.connections.fetch_add(1, Ordering::Relaxed) + 1;
         let id = ConnectionId(Serial { epoch: self.epoch, number });
@@ -150,6 +154,11 @@ impl Handle {
         let mut link = self.connect(Peer { protocol: Protocol::Internal, ..Peer::default() });
         link.submit(vec![Request { action: Action::Disconnect, receipt: Some("".into()) }], 0);
         matches!(link.replies().await.as_deref(), Some([Reply::Receipt(..), ..]))
+    }
+
+    /// Ends the engine at once, with nothing more confirmed.
+    pub fn fail(&self, error: store::Error) {
+        _ = self.events.send(Event::StoreFailed(error));
     }
 
     /// Closes every connection, and ends the engine once all is stored.

@@ -42,7 +42,7 @@ pub use subscription::*;
 pub use time::*;
 
 /// All that the configuration tells the broker.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Rules {
     pub limits: Limits,
     pub policies: Policies,

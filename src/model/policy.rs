@@ -165,7 +165,7 @@ impl Policy {
 }
 
 /// Of the policies that match a destination, the most specific wins, key by key.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Policies {
     most_specific_first: Vec<(Pattern, Policy)>,
 }

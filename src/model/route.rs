@@ -1,5 +1,7 @@
 //! Routes: what the configuration does with a message that arrives at a destination.
 
+use std::sync::Arc;
+
 use super::{Destination, Headers, Message, Pattern};
 use crate::selector::Selector;
 
@@ -14,8 +16,8 @@ pub struct Route {
 }
 
 /// Has no cycle.
-#[derive(Debug, Default)]
-pub struct Routes(Vec<Route>);
+#[derive(Clone, Debug, Default)]
+pub struct Routes(Arc<[Route]>);
 
 #[derive(Debug, PartialEq)]
 pub struct Cycle {
@@ -27,7 +29,7 @@ pub struct Cycle {
 
 impl Routes {
     pub fn new(routes: Vec<Route>) -> Result<Self, Cycle> {
-        let (routes, mut cleared) = (Self(routes), Vec::new());
+        let (routes, mut cleared) = (Self(routes.into()), Vec::new());
         for target in routes.0.iter().flat_map(Route::targets) {
             routes.explore(&mut vec![target], &mut cleared)?;
         }
@@ -80,7 +82,7 @@ impl Routes {
             return;
         }
         journey.reached.push(message.destination.clone());
-        for route in &self.0 {
+        for route in self.0.iter() {
             if !route.from.matches(&message.destination)
                 || route.when.as_ref().is_some_and(|when| !when.matches(&message, false, 0))
             {

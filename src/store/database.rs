@@ -99,6 +99,11 @@ impl Database {
         Ok(pages)
     }
 
+    /// As [`Store::abandon`].
+    pub fn abandon(self) {
+        self.store.abandon();
+    }
+
     /// As [`Store::room`].
     pub fn room(&self) -> Result<u64> {
         self.store.room()

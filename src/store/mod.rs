@@ -12,6 +12,7 @@ mod key;
 #[cfg(any(test, fuzzing))]
 pub mod memory;
 mod pack;
+pub mod postgres;
 mod read;
 mod record;
 mod sighting;
@@ -27,7 +28,7 @@ pub use self::backup::Backup;
 pub use self::census::{Finding, take_census};
 pub use self::database::Database;
 pub use self::sled::{Remains, SledStore};
-use crate::model::Epoch;
+use crate::model::{Epoch, Recovered};
 
 /// Begins with a letter. Other first bytes are left to each store's own use.
 pub type Key = Vec<u8>;
@@ -67,6 +68,9 @@ pub trait Store: Send {
     fn keys(&self, range: Range<Key>, limit: usize) -> Result<Vec<Key>>;
 
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
+
+    /// Ends a store that has failed.
+    fn abandon(self: Box<Self>) {}
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -79,6 +83,19 @@ pub enum Error {
     Damaged(String),
     #[error("its disk is full")]
     DiskFull,
+    #[error("another broker is active on it")]
+    Leased,
+    #[error("this broker has lost the lease")]
+    Deposed,
+    /// A new connection may fare better.
+    #[error("{0}")]
+    Disconnected(String),
+    /// For now.
+    #[error("{0}")]
+    Unavailable(String),
+    /// Until its settings or the broker's change.
+    #[error("{0}")]
+    Refused(String),
     #[error(transparent)]
     Io(io::Error),
 }
@@ -90,6 +107,12 @@ impl From<io::Error> for Error {
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
+
+/// For a store that is about to be replaced.
+pub fn check_empty(recovered: &Recovered) -> Result<()> {
+    let is_empty = recovered.queues.is_empty() && recovered.jobs == 0;
+    Ok(is_empty.then_some(()).ok_or(io::Error::other("it already holds messages, subscriptions or jobs"))?)
+}
 
 fn damaged(what: impl std::fmt::Display) -> Error {
     Error::Damaged(what.to_string())

@@ -10,44 +10,87 @@ use super::*;
 use crate::model::*;
 use crate::selector::Selector;
 
-/// Runs a check on every implementation.
-fn on_each_store(check: impl Fn(Box<dyn Store>)) {
-    let directory = tempfile::tempdir().unwrap();
-    check(Box::new(MemoryStore::default()));
-    check(Box::new(SledStore::open(directory.path()).unwrap()));
+/// Makes a test of each check for every implementation.
+macro_rules! on_each_store {
+    ($($check:ident),* $(,)?) => {
+        $(mod $check {
+            use super::*;
+
+            #[test]
+            fn in_memory() {
+                $check(Box::new(MemoryStore::default()));
+            }
+
+            #[test]
+            fn in_sled() {
+                let directory = tempfile::tempdir().unwrap();
+                $check(Box::new(SledStore::open(directory.path()).unwrap()));
+            }
+
+            #[test]
+            #[ignore = "needs Debian's postgresql"]
+            fn in_postgres() {
+                let rig = postgres::tests::Rig::new();
+                let (_lease, store) = rig.take_over();
+                $check(Box::new(store));
+            }
+        })*
+    };
+}
+
+on_each_store! {
+    a_store_is_an_ordered_map_of_values_of_any_size,
+    a_scan_has_each_key_once_however_many_and_large_they_are,
+    each_epoch_is_greater_than_the_last,
+    each_kind_of_record_is_read_as_it_was_written,
+    a_queue_can_be_read_in_the_batch_that_fills_and_discards_it,
+    a_chunk_is_removed_bit_by_bit_whether_or_not_it_has_been_read,
 }
 
 fn put(key: &str, value: Vec<u8>) -> (Key, Option<Vec<u8>>) {
     (key.into(), Some(value))
 }
 
-#[test]
-fn a_store_is_an_ordered_map_of_values_of_any_size() {
-    on_each_store(|mut store| {
-        let large: Vec<u8> = (0..100_000_u32).flat_map(u32::to_le_bytes).collect();
-        store
-            .commit(
-                [put("b", large.clone()), put("a", vec![]), put("ba", large.clone()), put("c", vec![1])]
-                    .into(),
-            )
-            .unwrap();
-        store.commit([put("ba", vec![2]), (b"c".into(), None), (b"never".into(), None)].into()).unwrap();
+fn a_store_is_an_ordered_map_of_values_of_any_size(mut store: Box<dyn Store>) {
+    let large: Vec<u8> = (0..100_000_u32).flat_map(u32::to_le_bytes).collect();
+    store
+        .commit(
+            [put("b", large.clone()), put("a", vec![]), put("ba", large.clone()), put("c", vec![1])].into(),
+        )
+        .unwrap();
+    store.commit([put("ba", vec![2]), (b"c".into(), None), (b"never".into(), None)].into()).unwrap();
 
-        let mut rows = Vec::new();
-        let mut visit = |key: &[u8], value: &[u8]| {
-            rows.push((key.to_vec(), Some(value.to_vec())));
-            Ok(ControlFlow::Continue(()))
-        };
-        store.scan(b"a".into()..b"z".into(), &mut visit).unwrap();
-        assert!(rows == [put("a", vec![]), put("b", large), put("ba", vec![2])]);
-        assert_eq!(store.keys(b"aa".into()..b"z".into(), 1).unwrap(), [b"b"]);
-        assert_eq!(store.get(b"c").unwrap(), None);
-    });
+    let mut rows = Vec::new();
+    let mut visit = |key: &[u8], value: &[u8]| {
+        rows.push((key.to_vec(), Some(value.to_vec())));
+        Ok(ControlFlow::Continue(()))
+    };
+    store.scan(b"a".into()..b"z".into(), &mut visit).unwrap();
+    assert!(rows == [put("a", vec![]), put("b", large), put("ba", vec![2])]);
+    assert_eq!(store.keys(b"aa".into()..b"z".into(), 1).unwrap(), [b"b"]);
+    assert_eq!((store.get(b"c").unwrap(), store.get(b"a").unwrap()), (None, Some(vec![])));
 }
 
-#[test]
-fn each_epoch_is_greater_than_the_last() {
-    on_each_store(|mut store| assert!(store.acquire(7).unwrap() == 8 && store.acquire(0).unwrap() == 9));
+fn a_scan_has_each_key_once_however_many_and_large_they_are(mut store: Box<dyn Store>) {
+    let bytes = |number: usize| if number % 1000 == 2 { 3 << 20 } else { number % 50 };
+    let key =
+        |number: usize| [b"k", &number.to_be_bytes()[..], &[0xff; 1500][..bytes(number).min(1500)]].concat();
+    let writes: Writes =
+        (0..7000).map(|number| (key(number), Some(vec![number as u8; bytes(number)]))).collect();
+    store.commit(writes.clone()).unwrap();
+
+    let mut expected = writes.range(key(1)..key(6999));
+    let mut visit = |key: &[u8], value: &[u8]| {
+        assert!(expected.next() == Some((&key.into(), &Some(value.into()))));
+        Ok(ControlFlow::Continue(()))
+    };
+    store.scan(key(1)..key(6999), &mut visit).unwrap();
+    assert!(expected.next().is_none());
+    assert!(store.keys(key(0)..key(7000), usize::MAX).unwrap().iter().eq(writes.keys()));
+}
+
+fn each_epoch_is_greater_than_the_last(mut store: Box<dyn Store>) {
+    assert!(store.acquire(7).unwrap() == 8 && store.acquire(0).unwrap() == 9);
 }
 
 #[test]
@@ -240,14 +283,27 @@ fn assert_holds_sample(database: &mut Database) {
     }
 }
 
-#[test]
-fn each_kind_of_record_is_read_as_it_was_written() {
-    on_each_store(|store| assert_holds_sample(&mut write_sample(store)));
+fn each_kind_of_record_is_read_as_it_was_written(store: Box<dyn Store>) {
+    assert_holds_sample(&mut write_sample(store));
 }
 
-#[test]
-fn a_queue_can_be_read_in_the_batch_that_fills_and_discards_it() {
-    let (mut database, _) = Database::open(Box::new(MemoryStore::default())).unwrap();
+fn a_chunk_is_removed_bit_by_bit_whether_or_not_it_has_been_read(store: Box<dyn Store>) {
+    let (mut database, _) = Database::open(store).unwrap();
+    // With a gap after every third, they are more chunks than are remembered.
+    let mut held: std::collections::BTreeSet<Seq> = (0..70_000).filter(|seq| seq % 4 != 3).collect();
+    commit(&mut database, held.iter().map(|&seq| Change::PutMessage(QUEUE, seq, plain(""))));
+    for (gone, seqs) in [([0, 5, 69_996], 0..12), ([1, 4, 69_998], 69_990..70_000), ([2, 8, 69_997], 0..12)] {
+        held.retain(|seq| !gone.contains(seq));
+        let changes = gone.map(|seq| Change::DeleteMessage(QUEUE, seq)).into();
+        let reads = vec![Read::Backlog { queue: QUEUE, reader: READER, seqs: seqs.clone(), bytes: 1 << 20 }];
+        let page = database.execute(Batch { changes, reads }).unwrap().pop();
+        let Some(Page::Queue(.., QueuePage::Backlog { messages, .. })) = page else { panic!("{page:?}") };
+        assert!(messages.iter().map(|(seq, _)| seq).eq(held.range(seqs)));
+    }
+}
+
+fn a_queue_can_be_read_in_the_batch_that_fills_and_discards_it(store: Box<dyn Store>) {
+    let (mut database, _) = Database::open(store).unwrap();
     let changes = vec![Change::PutMessage(QUEUE, 1, plain("brief")), Change::DiscardQueue(QUEUE)];
     let parked = Read::Parked { queue: QUEUE, places: vec![Place::Backlog(1)], bytes: 1 };
     assert_eq!(database.execute(Batch { changes, reads: vec![backlog(QUEUE), parked] }).unwrap().len(), 2);

@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::wire::Wire;
@@ -22,6 +23,17 @@ pub async fn check_health(address: SocketAddr) -> io::Result<()> {
             Ok(frame) if frame.headers.get("receipt-id") == Some(HEALTH_CHECK) => Ok(()),
             _ => Err(io::Error::other("it did not answer the health check")),
         }
+    };
+    tokio::time::timeout(PATIENCE, check).await?
+}
+
+/// A standby has only its HTTP port open.
+pub async fn check_standby(http: SocketAddr) -> io::Result<()> {
+    let check = async {
+        let (mut socket, mut status) = (TcpStream::connect(http).await?, *b"HTTP/1.0 000");
+        socket.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await?;
+        socket.read_exact(&mut status).await?;
+        status.ends_with(b" 200").then_some(()).ok_or(io::Error::other("it did not answer the health check"))
     };
     tokio::time::timeout(PATIENCE, check).await?
 }

@@ -6,7 +6,6 @@ mod login;
 mod output;
 mod seats;
 mod session;
-pub mod tls;
 pub mod websocket;
 mod wire;
 
@@ -21,13 +20,14 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{Instrument, debug, warn, warn_span};
 
-pub use self::health::check_health;
+pub use self::health::{check_health, check_standby};
 pub(crate) use self::seats::Seats;
 use self::seats::{DOORWAY_PATIENCE, Place};
 pub(crate) use self::wire::{Stream, Wire, out_of_patience};
 use crate::auth::Users;
 use crate::engine::Handle;
 use crate::model::{Limits, Protocol, Zone};
+use crate::tls;
 
 /// Many clients never send heart-beats. This finds the ones whose machine has gone.
 const KEEPALIVE: TcpKeepalive =
@@ -75,7 +75,7 @@ pub(crate) type Socket = Box<dyn Stream + Send + Unpin>;
 
 /// Calls `serve` for each connection, until the broker stops.
 pub(crate) async fn listen<F: Future<Output = ()> + Send>(
-    listener: TcpListener,
+    listener: Arc<TcpListener>,
     is_secure: bool,
     context: Arc<Context>,
     serve: impl Fn(Socket, Caller, Arc<Context>) -> F + Clone + Send + 'static,

@@ -11,7 +11,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use tracing::warn;
 
-use super::{App, Failure};
+use super::{App, Failure, Role};
 use crate::model::{Blame, Refusal};
 use crate::transport::Caller;
 
@@ -22,6 +22,14 @@ pub async fn check_seat(Extension(caller): Extension<Caller>, request: Request, 
     let Some(refusal) = caller.place.refusal.clone() else { return next.run(request).await };
     warn!(reason = &*refusal.message, "refused an HTTP request");
     ([(header::CONNECTION, "close")], Failure::from(refusal)).into_response()
+}
+
+pub async fn check_role(State(app): State<App>, request: Request, next: Next) -> Response {
+    if !matches!(app.role, Role::Standby) {
+        return next.run(request).await;
+    }
+    let advice = "Ask the active broker, which answers 200 on /readyz. If there is none, the log says why.";
+    Failure::new(StatusCode::SERVICE_UNAVAILABLE, "this broker is a standby", advice).into_response()
 }
 
 pub async fn check_origin(

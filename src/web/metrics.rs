@@ -4,20 +4,23 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
-use super::Failure;
 use super::admin::{Resources, report};
 use super::visit::Visitor;
+use super::{Failure, Role};
 use crate::model::{Counters, Listed, Order, Overview, QueueReport, Report};
 
 /// Each label value is a series that Prometheus keeps, so only the fullest queues get one.
 const LABELLED_QUEUES: usize = 1000;
 
 pub async fn scrape(visitor: Visitor) -> Result<impl IntoResponse, Failure> {
-    let outcome = visitor.order(Order::Metrics(LABELLED_QUEUES)).await?;
-    let (overview, queues) = report!(outcome, Report::Metrics(overview, queues) => (overview, queues));
-    let metrics = Metrics::default();
-    metrics.add_totals(&overview, &Resources::now(&visitor.app), &queues);
-    metrics.add_queues(&queues.items);
+    let (metrics, is_active) = (Metrics::default(), !matches!(visitor.app.role, Role::Standby));
+    metrics.add("active", "1 unless the broker is a standby", [], [([], is_active.into())]);
+    if is_active {
+        let outcome = visitor.order(Order::Metrics(LABELLED_QUEUES)).await?;
+        let (overview, queues) = report!(outcome, Report::Metrics(overview, queues) => (overview, queues));
+        metrics.add_totals(&overview, &Resources::now(&visitor.app), &queues);
+        metrics.add_queues(&queues.items);
+    }
     let text = TextEncoder::new()
         .encode_to_string(&metrics.0.gather())
         .expect("each family has a name and a sample");
@@ -73,7 +76,6 @@ impl Metrics {
             ("dead_letters", "Messages in queues that hold dead letters", overview.dead_letters),
             ("memory_bytes", "Resident memory", resources.memory_bytes),
             ("disk_bytes", "What the store takes on disk", resources.disk_bytes),
-            ("disk_free_bytes", "Free space on the store's volume", resources.disk_free_bytes),
             ("enqueued_total", "Messages put in a queue or subscription", counters.enqueued),
             ("acknowledged_total", "Messages acknowledged", counters.acknowledged),
             ("failed_total", "Deliveries that ended in a NACK or a lost connection", counters.failed),
@@ -83,6 +85,8 @@ impl Metrics {
         ] {
             self.add(name, help, [], [([], value as f64)]);
         }
+        let free = resources.disk_free_bytes.map(|bytes| ([], bytes as f64));
+        self.add("disk_free_bytes", "Free space on the store's volume", [], free);
         let Counters {
             expired, unrouted, discarded, duplicates, replaced, dropped, filtered, deleted, ..
         } = *counters;

@@ -32,13 +32,24 @@ use utoipa_axum::router::OpenApiRouter;
 use self::failure::{Failure, SEE_API};
 use self::lease::Leases;
 use crate::data_dir::DataDir;
+use crate::store::postgres::Usage;
 use crate::transport::{Caller, Context, Stream, out_of_patience};
 
 /// hyper takes no smaller buffer.
 const LEAST_HEAD_BYTES: usize = 8192;
 
+#[derive(Clone)]
+pub enum Role {
+    /// It has a data directory to itself.
+    Single,
+    /// It holds the lease on a database.
+    Active(Arc<Usage>),
+    Standby,
+}
+
 /// What the handlers share.
 struct Shared {
+    role: Role,
     context: Arc<Context>,
     data_dir: DataDir,
     leases: Leases,
@@ -59,8 +70,9 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(context: Arc<Context>, data_dir: DataDir) -> Self {
+    pub fn new(context: Arc<Context>, data_dir: DataDir, role: Role) -> Self {
         let app = Arc::new(Shared {
+            role,
             context: context.clone(),
             data_dir,
             leases: Leases::default(),
@@ -78,10 +90,11 @@ impl Site {
             description.paths.paths.into_iter().map(|(path, item)| (path.replace("{*", "{"), item)).collect();
 
         let router = api
-            .route("/api/openapi.json", get(Json(description)))
-            .route("/metrics", get(metrics::scrape))
             .route("/ws", any(upgrade::to_websocket))
             .route("/stomp", any(upgrade::to_websocket))
+            .route_layer(middleware::from_fn_with_state(app.clone(), guard::check_role))
+            .route("/api/openapi.json", get(Json(description)))
+            .route("/metrics", get(metrics::scrape))
             .merge(console::routes())
             .fallback(async || {
                 Failure::new(
@@ -149,7 +162,9 @@ async fn health() -> &'static str {
 }
 
 async fn readiness(State(app): State<App>) -> (StatusCode, &'static str) {
-    if app.context.engine.is_healthy().await {
+    if matches!(app.role, Role::Standby) {
+        (StatusCode::SERVICE_UNAVAILABLE, "standby\n")
+    } else if app.context.engine.is_healthy().await {
         (StatusCode::OK, "ready\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "not ready\n")

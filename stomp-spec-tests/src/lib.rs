@@ -10,6 +10,7 @@ mod broker;
 mod client;
 mod frame;
 mod launch;
+mod postgres;
 mod process;
 
 use std::thread;
@@ -19,6 +20,7 @@ pub use broker::Broker;
 pub use client::Client;
 pub use frame::{Frame, Version};
 pub use launch::{Launch, binary, stompede};
+pub use postgres::Postgres;
 pub use process::Process;
 
 /// How long to wait for something that must happen. Only a failing test waits this long.

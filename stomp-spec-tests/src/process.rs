@@ -49,10 +49,15 @@ impl Process {
     /// Where the broker listens, or `None` if it exits instead.
     #[track_caller]
     pub fn await_address(&mut self) -> Option<SocketAddr> {
-        poll("the broker to listen", || match self.log().lines().find_map(listening_address) {
+        poll("the broker to listen", || match self.address_since(0) {
             Some(address) => Some(Some(address)),
             None => self.child.try_wait().unwrap().map(|_| None),
         })
+    }
+
+    /// Where it has begun to listen since its log had this length.
+    pub fn address_since(&self, offset: usize) -> Option<SocketAddr> {
+        self.log_from(offset).lines().find_map(listening_address)
     }
 
     #[track_caller]

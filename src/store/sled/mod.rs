@@ -229,4 +229,9 @@ impl Store for SledStore {
             None => self.checkpoints.tree().get(key),
         }
     }
+
+    /// Dropping sled would sync again, and panic if that failed too.
+    fn abandon(self: Box<Self>) {
+        std::mem::forget(self);
+    }
 }

@@ -14,7 +14,7 @@ use crate::model::{
 };
 use crate::web::failure::{Params, Problem, Segment};
 use crate::web::visit::Visitor;
-use crate::web::{App, Failure};
+use crate::web::{App, Failure, Role};
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -31,12 +31,16 @@ pub fn routes() -> OpenApiRouter<App> {
 pub struct Resources {
     pub memory_bytes: u64,
     pub disk_bytes: u64,
-    pub disk_free_bytes: u64,
+    /// Null if the store is a database.
+    pub disk_free_bytes: Option<u64>,
 }
 
 impl Resources {
     pub fn now(app: &App) -> Self {
-        let (disk_bytes, disk_free_bytes) = app.data_dir.used_and_free().unwrap_or_default();
+        let (disk_bytes, disk_free_bytes) = match &app.role {
+            Role::Active(database) => (database.bytes(), None),
+            _ => app.data_dir.used_and_free().map_or((0, Some(0)), |(used, free)| (used, Some(free))),
+        };
         Self {
             memory_bytes: memory_stats::memory_stats().map_or(0, |memory| memory.physical_mem as u64),
             disk_bytes,
@@ -48,6 +52,8 @@ impl Resources {
 #[derive(Serialize, ToSchema)]
 struct Status {
     version: &'static str,
+    /// `single` with a data directory, and `active` with a database. A standby answers 503.
+    role: &'static str,
     /// Who is asking. Null if the broker has no users.
     user: Option<String>,
     #[serde(flatten)]
@@ -63,6 +69,7 @@ async fn overview(visitor: Visitor) -> Result<Json<Status>, Failure> {
     let user = visitor.peer.user.as_deref().map(Into::into);
     Ok(Json(Status {
         version: env!("CARGO_PKG_VERSION"),
+        role: if matches!(visitor.app.role, Role::Single) { "single" } else { "active" },
         user,
         overview,
         resources: Resources::now(&visitor.app),

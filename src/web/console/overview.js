@@ -74,6 +74,6 @@ function charts({ contents, disk_free_bytes }) {
       series: [content("All", "size"), content("In flight", "in_flight"), content("Retries", "retries")],
     },
     { title: "Memory", ...size("Resident", "memory_bytes") },
-    { title: "Disk", note: `${bytes(disk_free_bytes)} free`, ...size("Used", "disk_bytes") },
+    { title: "Disk", note: disk_free_bytes === null ? "In PostgreSQL" : `${bytes(disk_free_bytes)} free`, ...size("Used", "disk_bytes") },
   ];
 }

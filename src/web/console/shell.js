@@ -32,7 +32,7 @@ export function resolve({ page, params }) {
 }
 
 export function shell({ section, identity, content, error, isLive }) {
-  const { version, user, now, started } = pulse.latest;
+  const { version, role, user, now, started } = pulse.latest;
   const entry = ({ name, label, key, total }) => link(
     [label, pulse.latest[total] > 0 && h("small", { class: total }, compact(pulse.latest[total]))],
     href(name),
@@ -44,7 +44,7 @@ export function shell({ section, identity, content, error, isLive }) {
       h("nav", null, SECTIONS.map(entry)),
       h("footer", null,
         h("p.keys", null, h("kbd", null, "/"), " search ", h("kbd", null, "g"), h("kbd", null, "q"), " queues"),
-        h("p.status", { class: isLive ? "good" : "bad" }, isLive ? `Up ${duration(now - started)}` : "No answer"),
+        h("p.status", { class: isLive ? "good" : "bad" }, isLive ? `${role === "active" ? "Active for" : "Up"} ${duration(now - started)}` : "No answer"),
         h("p.version", null, `Version ${version}`),
         user !== null && h("p.user", null, h("span", null, user), login.exists() && button("Log out", logOut, { class: "link" })))),
     h("main", { tabindex: -1 }, error && problem(error), h("div.stack", { key: identity }, content)));

@@ -4,6 +4,7 @@ mod clients;
 mod crashes;
 mod damage;
 mod disk;
+mod failover;
 mod footprint;
 mod full_disk;
 mod power_cuts;
@@ -14,6 +15,9 @@ mod trial;
 #[allow(dead_code, reason = "shared with another test binary")]
 #[path = "../web/http.rs"]
 mod http;
+#[allow(dead_code, reason = "shared with another test binary")]
+#[path = "../commands/run.rs"]
+mod run;
 #[allow(dead_code, reason = "shared with another test binary")]
 #[path = "../spec/server.rs"]
 mod server;

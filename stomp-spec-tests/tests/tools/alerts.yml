@@ -21,6 +21,24 @@ tests:
             exp_annotations:
               summary: a does not answer, or refuses Prometheus's login.
 
+  - name: a failover, and then no active broker
+    interval: 1m
+    input_series:
+      - series: stompede_active{instance="a"}
+        values: 1 0x5
+      - series: stompede_active{instance="b"}
+        values: 0 1 1 0x3
+    alert_rule_test:
+      - alertname: StompedeNoneActive
+        eval_time: 2m
+        exp_alerts: []
+      - alertname: StompedeNoneActive
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: Every broker is a standby. Their logs say what is wrong with the database.
+
   - name: one restart, and then a loop
     interval: 1m
     input_series:

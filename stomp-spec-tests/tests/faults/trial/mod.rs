@@ -15,7 +15,7 @@ use std::time::Duration;
 use std::{env, mem, thread};
 
 use fastrand::Rng;
-use stomp_spec_tests::{Client, Frame, Launch, Process, Version};
+use stomp_spec_tests::{Client, Frame, Launch, Process, Version, poll};
 use tempfile::TempDir;
 
 use self::ledger::{Contents, Effect, Journal};
@@ -133,6 +133,25 @@ impl Trial {
         }
     }
 
+    /// A round on a broker that the caller runs. `fault` has to end its connections.
+    pub fn round_at(&mut self, address: SocketAddr, fault: impl FnOnce(&mut Rng)) {
+        self.round += 1;
+        self.audit(address);
+        let plan = Plan { round: self.round, drains: self.random.bool(), largest_body: self.largest_body };
+        let (load, steps) = (Load::start(address, plan, &mut self.random), self.random.usize(1..300));
+        poll("the load to get going", || (load.sent() >= steps).then_some(()));
+        fault(&mut self.random);
+        let journals = load.finish();
+        self.tally.count("", &journals);
+        self.journals.extend(journals);
+    }
+
+    pub fn finish_at(mut self, address: SocketAddr) {
+        self.round += 1;
+        self.audit(address);
+        println!("{:?}", self.tally);
+    }
+
     /// Checks what the last crash has left.
     pub fn finish(mut self) {
         self.round += 1;
@@ -147,6 +166,12 @@ impl Trial {
             Command::new("cp").arg("-R").args([self.launch.data_dir(), &kept]).status().unwrap();
             panic!("no start in round {round}; a copy of the data is in {}", kept.display());
         };
+        self.audit(address);
+        address
+    }
+
+    fn audit(&mut self, address: SocketAddr) {
+        let round = self.round;
         let (found, markers) = audit::audit(address, round);
         self.journals.push(markers);
         let faults = ledger::discrepancies(mem::take(&mut self.held), &mem::take(&mut self.journals), &found);
@@ -154,7 +179,6 @@ impl Trial {
         assert!(faults.is_empty(), "{} broken promises before round {round}: {some:#?}", faults.len());
         self.tally.audited_messages += found.len();
         self.held = found;
-        address
     }
 }
 

@@ -3,11 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
+use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use tokio_rustls::rustls::client::verify_server_cert_signed_by_trust_anchor;
+use tokio_rustls::rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring};
 use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
-use tokio_rustls::rustls::{self, ClientConfig, RootCertStore, ServerConfig, ServerConnection};
+use tokio_rustls::rustls::{
+    self, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, ServerConnection, SignatureScheme,
+};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 const HAS_VERSIONS: &str = "ring has TLS 1.2 and 1.3";
@@ -71,21 +75,96 @@ pub fn acceptor(
     Ok(Arc::new(identity.load(|chain, key| config.with_single_cert(chain, key))?).into())
 }
 
+/// What a client checks of a server's certificate.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scrutiny {
+    None,
+    Issuer,
+    IssuerAndName,
+}
+
 /// Trusts the machine's authorities, unless `ca` names others.
 pub fn connector(ca: Option<&Path>, identity: Option<&Identity>) -> Result<TlsConnector, Error> {
+    Ok(Arc::new(client(ca, identity, Scrutiny::IssuerAndName)?).into())
+}
+
+/// As [`connector`].
+pub fn client(
+    ca: Option<&Path>,
+    identity: Option<&Identity>,
+    scrutiny: Scrutiny,
+) -> Result<ClientConfig, Error> {
     let mut trusted = ca.map_or(Ok(RootCertStore::empty()), roots)?;
-    if ca.is_none() {
+    if ca.is_none() && scrutiny != Scrutiny::None {
         trusted.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     }
+    let algorithms = provider().signature_verification_algorithms;
     let config = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
-        .expect(HAS_VERSIONS)
-        .with_root_certificates(trusted);
-    let config = match identity {
-        Some(identity) => identity.load(|chain, key| config.with_client_auth_cert(chain, key))?,
-        None => config.with_no_client_auth(),
+        .expect(HAS_VERSIONS);
+    let config = match scrutiny {
+        Scrutiny::IssuerAndName => config.with_root_certificates(trusted),
+        Scrutiny::Issuer | Scrutiny::None => {
+            let issuers = (scrutiny == Scrutiny::Issuer).then_some(trusted);
+            config.dangerous().with_custom_certificate_verifier(Arc::new(AnyName { issuers, algorithms }))
+        }
     };
-    Ok(Arc::new(config).into())
+    match identity {
+        Some(identity) => identity.load(|chain, key| config.with_client_auth_cert(chain, key)),
+        None => Ok(config.with_no_client_auth()),
+    }
+}
+
+#[derive(Debug)]
+struct AnyName {
+    /// `None` for any.
+    issuers: Option<RootCertStore>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for AnyName {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer,
+        chain: &[CertificateDer],
+        _name: &ServerName,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        if let Some(issuers) = &self.issuers {
+            let certificate = certificate.try_into()?;
+            verify_server_cert_signed_by_trust_anchor(
+                &certificate,
+                issuers,
+                chain,
+                now,
+                self.algorithms.all,
+            )?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        rustls::crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        rustls::crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
 }
 
 /// The common name of the certificate that the client has proved to be its own.

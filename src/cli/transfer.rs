@@ -1,0 +1,101 @@
+//! `export` and `import`.
+
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use http_body_util::BodyExt;
+use hyper::Method;
+
+use super::client::Remote;
+use super::output;
+use crate::archive;
+use crate::config::{DEFAULT_DATA_DIR, SharedStore};
+use crate::data_dir::DataDir;
+use crate::store::postgres::{Candidate, PostgresStore};
+use crate::store::{self, Database};
+
+#[derive(clap::Args)]
+pub struct Export {
+    /// The directory of a broker that is stopped. Without this, the running broker is asked
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// The database of brokers that are all stopped
+    #[arg(long, value_name = "URL", conflicts_with = "data_dir")]
+    store_url: Option<String>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Export {
+    pub fn run(self) -> Result<()> {
+        let progress = output::bytes_so_far("Exporting");
+        let out = BufWriter::new(progress.wrap_write(io::stdout().lock()));
+        if let Some(path) = self.data_dir {
+            let (database, recovered) = DataDir(path.clone()).open_existing().with_context(|| {
+                format!("cannot export {} (to export a running broker, leave out --data-dir)", path.display())
+            })?;
+            return Ok(archive::export(database, recovered, out)?);
+        }
+        let Some(url) = self.store_url else { return super::block_on(export_running(self.remote, out)) };
+        let export = |store: PostgresStore| {
+            ensure!(Database::check_format(&store)?.is_some(), "the database holds no store");
+            let (database, recovered) = Database::open(Box::new(store))?;
+            Ok(archive::export(database, recovered, out)?)
+        };
+        on_database(&url, export).context("cannot export (to export a running broker, leave out --store-url)")
+    }
+}
+
+async fn export_running(remote: Remote, mut out: impl Write) -> Result<()> {
+    let mut body = remote.client()?.open(Method::GET, "/api/admin/export", None).await?;
+    let (expected_end, mut end) = (format!("\n{}\n", archive::LAST_LINE), Vec::new());
+    while let Some(frame) = body.frame().await {
+        let bytes = frame?.into_data().unwrap_or_default();
+        out.write_all(&bytes)?;
+        end.extend_from_slice(&bytes);
+        end.drain(..end.len().saturating_sub(expected_end.len()));
+    }
+    ensure!(end == expected_end.as_bytes(), "the export is incomplete; the broker's log says why");
+    Ok(out.flush()?)
+}
+
+#[derive(clap::Args)]
+pub struct Import {
+    /// A directory that has no store yet, or an empty one
+    #[arg(long, env = "STOMPEDE_DATA_DIR", value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
+    data_dir: PathBuf,
+    /// A database that holds nothing and has no active broker. It wins over --data-dir
+    #[arg(long, env = "STOMPEDE_STORE_URL", hide_env_values = true, value_name = "URL")]
+    store_url: Option<String>,
+}
+
+impl Import {
+    pub fn run(self) -> Result<()> {
+        let input = output::bytes_so_far("Importing").wrap_read(io::stdin().lock());
+        let fill = |store| archive::import(store, io::BufReader::new(input));
+        if let Some(url) = self.store_url {
+            let import = |store: PostgresStore| {
+                store::check_empty(&Database::open(Box::new(store.clone()))?.1)?;
+                Ok(store.replace_with(fill)?)
+            };
+            return on_database(&url, import).context("cannot import");
+        }
+        let data_dir = DataDir(std::path::absolute(&self.data_dir)?);
+        data_dir
+            .create_with(fill)
+            .with_context(|| format!("imported nothing into {}", self.data_dir.display()))
+    }
+}
+
+/// Holds the lease meanwhile, which keeps a broker from becoming active.
+fn on_database(url: &str, work: impl FnOnce(PostgresStore) -> Result<()>) -> Result<()> {
+    let store = SharedStore::new(url, None, |name| std::env::var(name).ok())?;
+    let runtime = tokio::runtime::Runtime::new()?;
+    let _entered = runtime.enter();
+    let lease = runtime.block_on(Candidate::new(store.server()?).try_to_win());
+    let lease = lease.with_context(|| format!("cannot use the database {}", store.url))?;
+    let outcome = work(PostgresStore::new(&lease));
+    runtime.block_on(lease.release());
+    outcome
+}

@@ -1,0 +1,106 @@
+//! A broker on a shared database: a standby until it wins the lease, and again when it has lost it.
+
+use std::io;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+use super::{Error, Server, finish};
+use crate::config::SharedStore;
+use crate::engine::Handle;
+use crate::model::Counters;
+use crate::store::postgres::{Candidate, Lease, PostgresStore};
+use crate::store::{self, Database};
+use crate::transport::Context;
+use crate::web::Role;
+
+/// After a turn that has failed, another broker gets the first try.
+const PAUSE: Duration = Duration::from_millis(500);
+
+/// The broker stops, with what it has served if it has come so far, or it stands by again for a reason.
+type Ending = ControlFlow<Option<(Arc<Context>, Counters)>, store::Error>;
+
+impl Server<'_> {
+    pub(super) async fn take_turns(&mut self, store: &SharedStore) -> Result<(), Error> {
+        if self.data_dir.has_store().unwrap_or(false) {
+            warn!(directory = %self.data_dir.0.display(), "the store in the data directory is not used; export and import move it");
+        }
+        let (mut candidate, mut pause) = (Candidate::new(store.server()?), Duration::ZERO);
+        loop {
+            let standby = self.listen(Handle::absent(), Role::Standby)?;
+            let won = async {
+                tokio::time::sleep(std::mem::replace(&mut pause, PAUSE)).await;
+                candidate.win().await
+            };
+            let Some(lease) = self.unless_stopped(won, &standby).await else { return Ok(()) };
+            let lease = lease.map_err(|error| unusable(store, error))?;
+            let ending = self.take_turn(store, &lease, &standby).await;
+            let released = tokio::spawn(lease.release());
+            if let Ok(ControlFlow::Continue(reason)) = &ending {
+                warn!(%reason, "no longer active");
+                standby.stopping.cancel();
+                self.listeners.close().await;
+                continue;
+            }
+            _ = released.await;
+            if let ControlFlow::Break(Some((context, counters))) = ending? {
+                finish(&context, counters).await;
+            }
+            return Ok(());
+        }
+    }
+
+    async fn take_turn(
+        &mut self,
+        store: &SharedStore,
+        lease: &Lease,
+        standby: &Context,
+    ) -> Result<Ending, Error> {
+        let postgres = PostgresStore::new(lease);
+        let role = Role::Active(postgres.usage());
+        let opening = tokio::task::spawn_blocking(|| Database::open(Box::new(postgres)));
+        let Some(opened) = self.unless_stopped(opening, standby).await else {
+            return Ok(ControlFlow::Break(None));
+        };
+        let opened = match opened.map_err(io::Error::from)? {
+            Ok(opened) => opened,
+            Err(error) => return stand_by_if_passing(store, error),
+        };
+        standby.stopping.cancel();
+        self.listeners.close().await;
+
+        let (engine, context) = self.begin(opened, role)?;
+        info!(database = %store.url, epoch = context.engine.epoch, "active");
+        self.log_ready();
+        match self.run(engine, &context, &lease.ended).await? {
+            Ok(counters) => Ok(ControlFlow::Break(Some((context, counters)))),
+            Err(error) if context.stopping.is_cancelled() => Err(unusable(store, error)),
+            Err(error) => {
+                context.stopping.cancel();
+                stand_by_if_passing(store, error)
+            }
+        }
+    }
+
+    async fn unless_stopped<T>(&mut self, work: impl Future<Output = T>, standby: &Context) -> Option<T> {
+        tokio::select! {
+            outcome = work => Some(outcome),
+            () = self.stop_signal(standby) => None,
+        }
+    }
+}
+
+fn stand_by_if_passing(store: &SharedStore, error: store::Error) -> Result<Ending, Error> {
+    match error {
+        store::Error::Deposed | store::Error::Disconnected(_) | store::Error::Unavailable(_) => {
+            Ok(ControlFlow::Continue(error))
+        }
+        _ => Err(unusable(store, error)),
+    }
+}
+
+fn unusable(store: &SharedStore, error: store::Error) -> Error {
+    Error::Database(store.url.to_string(), error)
+}

@@ -1,0 +1,179 @@
+//! Decides which broker is active.
+//!
+//! The lease runs on the database's clock. It only decides when a standby takes over: what keeps
+//! a deposed broker from writing is the fence, which changes hands with it.
+
+use std::io;
+
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_postgres::error::SqlState;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{info, warn};
+
+use super::server::{Server, Session};
+use super::{RETRY_PAUSE, silence};
+use crate::model::Epoch;
+use crate::store::{Error, Result, damaged};
+
+const RENEWALS_PER_LEASE: u32 = 6;
+
+const TAKE: &str = "
+    WITH taken AS (
+        UPDATE stompede_lease SET holder = $1, expires = clock_timestamp() + make_interval(secs => $2)
+        WHERE expires <= clock_timestamp() RETURNING holder
+    )
+    UPDATE stompede_fence SET holder = taken.holder, commits = 0 FROM taken RETURNING epoch";
+const RENEW: &str =
+    "UPDATE stompede_lease SET expires = clock_timestamp() + make_interval(secs => $2) WHERE holder = $1";
+
+/// Dropping it ends its stores, and lets it run out.
+pub struct Lease {
+    pub(super) server: Server,
+    /// Random, and new for each lease.
+    pub(super) holder: String,
+    /// The last that the database has given out.
+    pub(super) epoch: Epoch,
+    /// Another broker has taken over, or may be about to.
+    pub ended: CancellationToken,
+    renewals: AbortOnDropHandle<()>,
+}
+
+/// A broker that waits for the lease.
+pub struct Candidate {
+    server: Server,
+    session: Option<Session>,
+    /// After that a refusal, such as of the login, may pass.
+    has_been_let_in: bool,
+}
+
+impl Candidate {
+    pub fn new(server: Server) -> Self {
+        Self { server, session: None, has_been_let_in: false }
+    }
+
+    /// Waits for as long as it takes. Fails only if the first attempts show the settings to be wrong.
+    pub async fn win(&mut self) -> Result<Lease> {
+        let mut reported = String::new();
+        loop {
+            let obstacle = match self.try_to_win().await {
+                Ok(lease) => return Ok(lease),
+                Err(error @ Error::Refused(_)) if !self.has_been_let_in => return Err(error),
+                Err(error) => error,
+            };
+            let reason = obstacle.to_string();
+            match obstacle {
+                _ if reason == reported => {}
+                Error::Leased => info!("standing by, since another broker is active"),
+                _ => warn!(reason, "waiting for the database"),
+            }
+            reported = reason;
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    pub async fn try_to_win(&mut self) -> Result<Lease> {
+        timeout(2 * self.server.lease, self.attempt()).await.unwrap_or(Err(silence()))
+    }
+
+    /// The session is kept only if all has gone well with it.
+    async fn attempt(&mut self) -> Result<Lease> {
+        let session = match self.session.take() {
+            Some(session) => session,
+            None => self.connect().await?,
+        };
+        let expiry =
+            session.client.query_one("SELECT expires <= clock_timestamp() FROM stompede_lease", &[]).await?;
+        let (has_expired, mut random) = (expiry.try_get(0)?, [0; 16]);
+        self.has_been_let_in = true;
+        getrandom::fill(&mut random).map_err(io::Error::other)?;
+        let (holder, asked) = (format!("{:032x}", u128::from_ne_bytes(random)), Instant::now());
+        let Some(epoch) = (if has_expired { self.take(&session, &holder).await? } else { None }) else {
+            self.session = Some(session);
+            return Err(Error::Leased);
+        };
+        let (server, ended) = (self.server.clone(), CancellationToken::new());
+        let renewals =
+            keep_renewing(server.clone(), holder.clone(), session, asked, ended.clone().drop_guard());
+        Ok(Lease { server, holder, epoch, ended, renewals: AbortOnDropHandle::new(tokio::spawn(renewals)) })
+    }
+
+    async fn connect(&self) -> Result<Session> {
+        let session = self.server.connect().await?;
+        let facts = "SELECT to_regclass('stompede_data') IS NULL, current_setting('fsync')::boolean";
+        let facts = session.client.query_one(facts, &[]).await?;
+        if facts.try_get(0)? {
+            session.client.batch_execute(include_str!("schema.sql")).await?;
+        }
+        if !facts.try_get::<_, bool>(1)? {
+            warn!("the database has fsync turned off, so a power cut there can lose what was confirmed");
+        }
+        session
+            .client
+            .batch_execute(&format!("SET lock_timeout = {}", (self.server.lease / 4).as_millis()))
+            .await?;
+        Ok(session)
+    }
+
+    async fn take(&self, session: &Session, holder: &str) -> Result<Option<Epoch>> {
+        let taken = match session.client.query_opt(TAKE, &[&holder, &self.server.lease.as_secs_f64()]).await {
+            Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {
+                session.evict_writers_of("stompede_lease").await?;
+                return Ok(session.evict_writers_of("stompede_fence").await.map(|()| None)?);
+            }
+            taken => taken?,
+        };
+        taken.map(|row| row.try_get::<_, i64>(0)?.try_into().map_err(damaged)).transpose()
+    }
+}
+
+impl Lease {
+    /// Lets a standby take over at once. If the database is away, the lease runs out instead.
+    pub async fn release(mut self) {
+        self.renewals.abort();
+        _ = (&mut self.renewals).await;
+        // With no holder, a renewal that is still on its way changes nothing.
+        let statement = "UPDATE stompede_lease SET holder = '', expires = '-infinity' WHERE holder = $1";
+        let release = async {
+            Ok::<_, Error>(self.server.connect().await?.client.execute(statement, &[&self.holder]).await?)
+        };
+        _ = timeout(self.server.lease / 3, release).await;
+    }
+}
+
+/// `renewed` is when the lease was asked for, so the database's clock runs out later than ours.
+async fn keep_renewing(
+    server: Server,
+    holder: String,
+    session: Session,
+    mut renewed: Instant,
+    _ends_the_lease: DropGuard,
+) {
+    let (interval, mut session) = (server.lease / RENEWALS_PER_LEASE, Some(session));
+    let mut pause = interval;
+    loop {
+        let attempt = async {
+            sleep(pause).await;
+            let current = match session.take() {
+                Some(current) => current,
+                None => server.connect().await?,
+            };
+            let asked = Instant::now();
+            // It leaves time to try a new connection.
+            let seconds = server.lease.as_secs_f64();
+            let rows = timeout(server.lease / 2, current.client.execute(RENEW, &[&holder, &seconds])).await;
+            let rows = rows.map_err(|_| silence())??;
+            session = Some(current);
+            Ok::<_, Error>((rows > 0).then_some(asked))
+        };
+        match timeout_at(renewed + server.lease - interval, attempt).await {
+            Ok(Ok(Some(asked))) => (renewed, pause) = (asked, interval),
+            Ok(Ok(None)) | Err(_) => return,
+            Ok(Err(error)) if pause == interval => {
+                warn!(reason = %error, "cannot renew the lease");
+                pause = RETRY_PAUSE.min(interval / 2);
+            }
+            Ok(Err(_)) => {}
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! The store in PostgreSQL, which any number of brokers may name. One of them holds the lease.
+//!
+//! A statement whose connection breaks is repeated on a new one, for as long as the lease lasts.
+
+mod lease;
+mod server;
+mod statements;
+#[cfg(test)]
+pub mod tests;
+mod upkeep;
+mod url;
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use itertools::Itertools;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{error, warn};
+
+pub use self::lease::{Candidate, Lease};
+pub use self::server::Server;
+use self::statements::{Fence, Slice, Statements};
+pub use self::upkeep::Usage;
+pub use self::url::Url;
+use super::{Error, Key, Result, Store, Visitor, Writes, key};
+use crate::model::Epoch;
+
+/// A body is stored in one value, and PostgreSQL takes none of a gigabyte.
+pub const LARGEST_BODY: usize = 512 << 20;
+pub const DEFAULT_LEASE: Duration = Duration::from_secs(6);
+/// A broker that renews its lease but cannot commit has to make way.
+const LEASES_PER_STATEMENT: u32 = 5;
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// The rows and bytes that a scan fetches, time after time. Most are broken off early.
+const FETCHES: [(i64, i64); 4] = [(4, 32 << 10), (64, 256 << 10), (1024, 1 << 20), (4096, 1 << 20)];
+
+/// Its methods block, so they are not for a task. Its clones are one store.
+#[derive(Clone)]
+pub struct PostgresStore {
+    writer: Arc<Mutex<Writer>>,
+    usage: Arc<Usage>,
+}
+
+struct Writer {
+    server: Server,
+    runtime: tokio::runtime::Handle,
+    ended: CancellationToken,
+    fence: Fence,
+    statements: Option<Statements>,
+    /// Commits are then part of one transaction, which does not outlive its connection.
+    is_replacing: bool,
+    _upkeep: AbortOnDropHandle<()>,
+}
+
+type Outcome<T> = std::result::Result<Option<T>, tokio_postgres::Error>;
+
+impl PostgresStore {
+    /// Needs a runtime with worker threads.
+    pub fn new(lease: &Lease) -> Self {
+        let usage = Arc::<Usage>::default();
+        let writer = Writer {
+            server: lease.server.clone(),
+            runtime: tokio::runtime::Handle::current(),
+            ended: lease.ended.clone(),
+            fence: Fence { holder: lease.holder.clone(), epoch: lease.epoch.into(), commits: 0 },
+            statements: None,
+            is_replacing: false,
+            _upkeep: AbortOnDropHandle::new(tokio::spawn(upkeep::run(lease.server.clone(), usage.clone()))),
+        };
+        Self { writer: Arc::new(writer.into()), usage }
+    }
+
+    pub fn usage(&self) -> Arc<Usage> {
+        self.usage.clone()
+    }
+
+    /// Empties it for `fill`, and keeps what that commits only if it succeeds.
+    pub fn replace_with<E: From<Error>>(
+        self,
+        fill: impl FnOnce(Box<dyn Store>) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        let mut writer = self.writer();
+        // It passes the fence first, and so holds that until the end.
+        writer.run(async |statements, fence| {
+            statements.session.client.batch_execute("BEGIN").await?;
+            statements.set_epoch(fence).await
+        })?;
+        writer.is_replacing = true;
+        writer.execute("DELETE FROM stompede_data")?;
+        drop(writer);
+        fill(Box::new(self.clone()))?;
+        let doubt = |error| {
+            Error::Unavailable(format!(
+                "{error}, at the very end; an export shows whether all is there or nothing"
+            ))
+        };
+        Ok(self.writer().execute("COMMIT").map_err(doubt)?)
+    }
+
+    fn writer(&self) -> MutexGuard<'_, Writer> {
+        self.writer.lock().expect("nothing panics with the lock")
+    }
+}
+
+impl Writer {
+    fn execute(&mut self, statement: &str) -> Result<()> {
+        self.run(async |statements, _| statements.session.client.batch_execute(statement).await.map(Some))
+    }
+
+    fn run<T>(&mut self, work: impl AsyncFn(&Statements, &Fence) -> Outcome<T>) -> Result<T> {
+        let (runtime, ended) = (self.runtime.clone(), self.ended.clone());
+        let patience = LEASES_PER_STATEMENT * self.server.lease;
+        let outcome = async { timeout(patience, self.persist(work)).await.unwrap_or(Err(silence())) };
+        runtime.block_on(ended.run_until_cancelled(outcome)).unwrap_or(Err(Error::Deposed))
+    }
+
+    async fn persist<T>(&mut self, work: impl AsyncFn(&Statements, &Fence) -> Outcome<T>) -> Result<T> {
+        let mut is_repeat = false;
+        loop {
+            match self.attempt(&work, is_repeat).await {
+                Err(Error::Disconnected(_)) if is_repeat => sleep(RETRY_PAUSE).await,
+                Err(Error::Disconnected(reason)) if !self.is_replacing => {
+                    warn!(reason, "connecting to the database again")
+                }
+                outcome => return outcome,
+            }
+            is_repeat = true;
+        }
+    }
+
+    /// The connection is kept only if all has gone well with it.
+    async fn attempt<T>(
+        &mut self,
+        work: impl AsyncFn(&Statements, &Fence) -> Outcome<T>,
+        is_repeat: bool,
+    ) -> Result<T> {
+        let statements = match self.statements.take() {
+            Some(statements) => statements,
+            None if self.is_replacing => return Err(Error::Deposed),
+            None => Statements::prepare(&self.server).await?,
+        };
+        if is_repeat {
+            // The server may not know that the last connection is dead.
+            statements.session.evict_writers_of("stompede_fence").await?;
+        }
+        if let Some(done) = work(&statements, &self.fence).await? {
+            self.statements = Some(statements);
+            return Ok(done);
+        }
+        let kept = statements.commits(&self.fence).await?.ok_or(Error::Deposed)?;
+        error!(
+            kept,
+            made = self.fence.commits,
+            "the database has lost commits, as a replica that lagged would have"
+        );
+        Err(Error::Unavailable("it has lost commits".into()))
+    }
+}
+
+impl Store for PostgresStore {
+    fn acquire(&mut self, floor: Epoch) -> Result<Epoch> {
+        let mut writer = self.writer();
+        writer.fence.epoch = writer.fence.epoch.max(floor.into()) + 1;
+        writer.run(async |statements, fence| statements.set_epoch(fence).await)?;
+        writer.fence.epoch.try_into().map_err(super::damaged)
+    }
+
+    fn commit(&mut self, writes: Writes) -> Result<()> {
+        if writes.is_empty() {
+            return Ok(());
+        }
+        let (mut writer, slices) = (self.writer(), Slice::all_of(&writes));
+        let needs_transaction = slices.len() > 1 && !writer.is_replacing;
+        writer.fence.commits += 1;
+        self.usage.note_commit();
+        writer.run(async |statements, fence| {
+            if !needs_transaction {
+                return statements.commit(fence, &slices).await;
+            }
+            statements.session.client.batch_execute("BEGIN").await?;
+            let Some(()) = statements.commit(fence, &slices).await? else { return Ok(None) };
+            statements.session.client.batch_execute("COMMIT").await.map(Some)
+        })
+    }
+
+    fn scan(&self, Range { mut start, end }: Range<Key>, visit: &mut Visitor) -> Result<()> {
+        for (rows, bytes) in FETCHES.into_iter().chain(std::iter::repeat(FETCHES[FETCHES.len() - 1])) {
+            let found = self.writer().run(async |statements, fence| {
+                statements.values(fence, [&start, &end], (rows, bytes)).await
+            })?;
+            for (key, value) in &found {
+                if visit(key, value)?.is_break() {
+                    return Ok(());
+                }
+            }
+            let found_bytes: usize = found.iter().map(|(_, value)| value.len()).sum();
+            match found.last() {
+                Some((last, _)) if found.len() as i64 == rows || found_bytes as i64 >= bytes => {
+                    start = key::after(last)
+                }
+                _ => break,
+            }
+        }
+        Ok(())
+    }
+
+    fn keys(&self, Range { start, end }: Range<Key>, limit: usize) -> Result<Vec<Key>> {
+        let rows = limit.try_into().unwrap_or(i64::MAX);
+        self.writer().run(async |statements, fence| statements.keys(fence, [&start, &end], rows).await)
+    }
+
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.writer().run(async |statements, fence| statements.value(fence, key).await)
+    }
+}
+
+fn silence() -> Error {
+    Error::Disconnected("it does not answer".into())
+}
+
+/// The detail of a server's error may quote a row, and so a message.
+fn explain(error: &tokio_postgres::Error) -> String {
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    error.as_db_error().map_or_else(|| causes.format(": ").to_string(), |error| error.message().into())
+}
+
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
+        let reason = explain(&error);
+        match error.code().and_then(|state| state.code().get(..2)) {
+            // The classes of a wrong login, database, schema and privilege.
+            Some("28" | "3D" | "3F" | "42") => Self::Refused(reason),
+            // Such as a missing password. Only the text tells it from a broken connection.
+            None if reason.starts_with("invalid configuration") => Self::Refused(reason),
+            // Or the server is stopping or starting.
+            None | Some("08" | "57") => Self::Disconnected(reason),
+            Some(_) => Self::Unavailable(reason),
+        }
+    }
+}

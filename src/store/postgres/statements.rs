@@ -1,0 +1,163 @@
+//! What the store asks of the database. Each statement checks the fence in its own transaction.
+
+use tokio_postgres::{Error, Row, Statement};
+
+use super::server::{Server, Session};
+use crate::store::Key;
+
+/// `$3` is the commit's number. Doing a commit again changes nothing, unless a later one lies between,
+/// which the number rules out.
+const COMMIT: &str = "
+    WITH fence AS (
+        UPDATE stompede_fence SET commits = $3 WHERE holder = $1 AND epoch = $2 AND commits IN ($3::bigint - 1, $3) RETURNING 1
+    ), deleted AS (
+        DELETE FROM stompede_data WHERE key = ANY($4) AND EXISTS (SELECT FROM fence)
+    ), put AS (
+        INSERT INTO stompede_data SELECT * FROM unnest($5::bytea[], $6::bytea[]) WHERE EXISTS (SELECT FROM fence)
+        ON CONFLICT (key) DO UPDATE SET value = excluded.value
+    )
+    SELECT FROM fence";
+
+const SET_EPOCH: &str = "UPDATE stompede_fence SET epoch = $2 WHERE holder = $1";
+
+// A read that passes the fence has at least one row, which is null if it has found nothing.
+const VALUES: &str = "
+    SELECT key, value FROM stompede_fence LEFT JOIN (
+        SELECT key, value, sum(length(value)) OVER (ORDER BY key ROWS UNBOUNDED PRECEDING) - length(value) AS before
+        FROM (SELECT * FROM stompede_data WHERE key >= $4 AND key < $5 ORDER BY key LIMIT $6) AS first
+    ) AS found ON before < $7
+    WHERE holder = $1 AND epoch = $2 AND commits = $3";
+const KEYS: &str = "
+    SELECT key FROM stompede_fence LEFT JOIN (
+        SELECT key FROM stompede_data WHERE key >= $4 AND key < $5 ORDER BY key LIMIT $6
+    ) AS found ON true
+    WHERE holder = $1 AND epoch = $2 AND commits = $3";
+const VALUE: &str = "
+    SELECT (SELECT value FROM stompede_data WHERE key = $4) FROM stompede_fence
+    WHERE holder = $1 AND epoch = $2 AND commits = $3";
+
+/// The server takes no message of over a gigabyte.
+const BYTES_PER_STATEMENT: usize = 16 << 20;
+
+/// What the database's fence holds while this broker is active, and has lost none of its commits.
+#[derive(Clone)]
+pub struct Fence {
+    pub holder: String,
+    pub epoch: i64,
+    pub commits: i64,
+}
+
+/// The methods return `None` if the fence has stopped them.
+pub struct Statements {
+    pub session: Session,
+    commit: Statement,
+    values: Statement,
+    keys: Statement,
+    value: Statement,
+}
+
+#[derive(Default)]
+pub struct Slice<'a> {
+    deleted: Vec<&'a [u8]>,
+    keys: Vec<&'a [u8]>,
+    values: Vec<&'a [u8]>,
+    bytes: usize,
+}
+
+impl<'a> Slice<'a> {
+    /// At least one.
+    pub fn all_of(writes: &'a crate::store::Writes) -> Vec<Self> {
+        let (mut slices, mut slice) = (Vec::new(), Self::default());
+        for (key, value) in writes {
+            if slice.bytes >= BYTES_PER_STATEMENT {
+                slices.push(std::mem::take(&mut slice));
+            }
+            slice.bytes += key.len() + value.as_ref().map_or(0, Vec::len);
+            slice.values.extend(value.as_deref());
+            if value.is_some() { &mut slice.keys } else { &mut slice.deleted }.push(key);
+        }
+        slices.push(slice);
+        slices
+    }
+}
+
+impl Statements {
+    pub async fn prepare(server: &Server) -> crate::store::Result<Self> {
+        let session = server.connect().await?;
+        let prepare = |statement| session.client.prepare(statement);
+        let (commit, values, keys, value) =
+            tokio::try_join!(prepare(COMMIT), prepare(VALUES), prepare(KEYS), prepare(VALUE))?;
+        Ok(Self { session, commit, values, keys, value })
+    }
+
+    pub async fn set_epoch(&self, Fence { holder, epoch, .. }: &Fence) -> Result<Option<()>, Error> {
+        Ok((self.session.client.execute(SET_EPOCH, &[holder, epoch]).await? > 0).then_some(()))
+    }
+
+    /// How many of this broker's commits the database has, unless another broker has taken over.
+    pub async fn commits(&self, fence: &Fence) -> Result<Option<i64>, Error> {
+        let statement = "SELECT commits FROM stompede_fence WHERE holder = $1";
+        self.session
+            .client
+            .query_opt(statement, &[&fence.holder])
+            .await?
+            .map(|row| row.try_get(0))
+            .transpose()
+    }
+
+    /// `fence` counts this commit already.
+    pub async fn commit(&self, fence: &Fence, slices: &[Slice<'_>]) -> Result<Option<()>, Error> {
+        let (Fence { holder, epoch, commits }, client) = (fence, &self.session.client);
+        for Slice { deleted, keys, values, .. } in slices {
+            if client.execute(&self.commit, &[holder, epoch, commits, deleted, keys, values]).await? == 0 {
+                return Ok(None);
+            }
+        }
+        Ok(Some(()))
+    }
+
+    /// In order: at most `rows`, and none after those that have `bytes` together.
+    pub async fn values(
+        &self,
+        Fence { holder, epoch, commits }: &Fence,
+        [start, end]: [&Key; 2],
+        (rows, bytes): (i64, i64),
+    ) -> Result<Option<Vec<(Key, Vec<u8>)>>, Error> {
+        let rows = self
+            .session
+            .client
+            .query(&self.values, &[holder, epoch, commits, start, end, &rows, &bytes])
+            .await?;
+        sorted(rows, |row| Ok(row.try_get::<_, Option<_>>(0)?.zip(row.try_get(1)?)))
+    }
+
+    pub async fn keys(
+        &self,
+        Fence { holder, epoch, commits }: &Fence,
+        [start, end]: [&Key; 2],
+        rows: i64,
+    ) -> Result<Option<Vec<Key>>, Error> {
+        let rows =
+            self.session.client.query(&self.keys, &[holder, epoch, commits, start, end, &rows]).await?;
+        sorted(rows, |row| row.try_get(0))
+    }
+
+    pub async fn value(
+        &self,
+        Fence { holder, epoch, commits }: &Fence,
+        key: &[u8],
+    ) -> Result<Option<Option<Vec<u8>>>, Error> {
+        let row = self.session.client.query_opt(&self.value, &[holder, epoch, commits, &key]).await?;
+        row.map(|row| row.try_get(0)).transpose()
+    }
+}
+
+/// A join promises no order, and the server would copy the values to sort them.
+fn sorted<T: Ord>(
+    rows: Vec<Row>,
+    read: fn(&Row) -> Result<Option<T>, Error>,
+) -> Result<Option<Vec<T>>, Error> {
+    let mut items: Vec<T> = rows.iter().filter_map(|row| read(row).transpose()).collect::<Result<_, _>>()?;
+    items.sort();
+    Ok((!rows.is_empty()).then_some(items))
+}
