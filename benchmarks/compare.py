@@ -13,6 +13,7 @@ groups:
   shapes    flows with other bodies, headers and numbers of clients (only if named)
   scale     stompede alone, at ten times --size; needs about 15 GB of disk (only if named)
   postgres  durable flows with stompede on Debian's PostgreSQL, and its table's size (only if named)
+  link      stompede alone, with the consumers on a second broker (only if named)
 
 It runs on Linux and installs nothing. STOMPEDE names another binary, and TMPDIR another disk.
 """
@@ -27,6 +28,7 @@ from datetime import date
 from pathlib import Path
 
 import chart
+import link
 import machine
 import postgres
 import scale
@@ -46,8 +48,9 @@ GROUPS: dict[str, list[Workload]] = {
     "shapes": [workloads.shapes],
     "scale": scale.WORKLOADS,
     "postgres": [postgres.durable_flows, postgres.backlog_and_bloat],
+    "link": [link.flows],
 }
-OURS_ALONE = [*scale.WORKLOADS, postgres.backlog_and_bloat]
+OURS_ALONE = [*scale.WORKLOADS, postgres.backlog_and_bloat, link.flows]
 DEFAULT_GROUPS = ["flow", "backlog", "jobs", "memory"]
 SMALLEST_SIZE = 1000
 

@@ -72,3 +72,11 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.instance }} has new dead letters. `stompede dlq` shows their causes."
+
+      - alert: StompedeLinkDown
+        expr: stompede_link_up == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has no connection with {{ $labels.address }}."

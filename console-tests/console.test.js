@@ -313,3 +313,32 @@ scenario("outlasts a restart of the broker, and rests in a hidden tab", { expect
   await assert.rejects(page.waitForRequest(/./, { timeout: 3000 }));
   await Promise.all([page.waitForRequest(/overview/), setHidden(false)]);
 });
+
+scenario("shows a link, and lets an operator give up a broker that has gone", {}, async (ui) => {
+  const { broker, page, open, see, follow, press } = ui;
+  const other = await Broker.start(`[[link]]\nurl = "stomp://${broker.stomp}"`);
+  try {
+    const subscriber = await Client.connect(other, "archive");
+    await subscriber.subscribe("/topic/news", { "activemq.subscriptionName": "all" });
+    // The first broker has heard of the subscription once it serves a later one.
+    await (await Client.connect(broker, "sender")).send("/queue/probe", "probe");
+    await new Promise((resolve) => subscriber.subscribe("/queue/probe", {}, resolve));
+    await open("links");
+    await see(`Broker ${(await other.admin("/overview")).name}`);
+    await see(/^Up$/);
+  } finally {
+    await other.remove();
+  }
+  await see(/^Down$/);
+  await (await Client.connect(broker, "sender")).send("/topic/news", "waits");
+  await follow(/^1$/);
+  await see(/^Outbox for /, page.getByRole("heading", { level: 1 }));
+  await see("Link down");
+  const question = page.locator("dialog.question");
+  await press("Call back");
+  await press("Call back", question);
+  await see("Called 1 message back.");
+  await press("Delete outbox");
+  await press("Delete", question);
+  await see("No links");
+});

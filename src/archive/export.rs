@@ -26,6 +26,10 @@ pub fn export(database: Database, recovered: Recovered, out: impl Write) -> Resu
     exporter.jobs()?;
     let Exporter { database, mut out } = exporter;
     database.each_sighting(|key, seen| write(&mut out, &Line::of_sighting(&key, &seen)))?;
+    let network = recovered.membership.map(Line::Network).into_iter();
+    network
+        .chain(recovered.marks.into_iter().map(Line::Received))
+        .try_for_each(|line| write(&mut out, &line))?;
     write(&mut out, &Line::End {})?;
     Ok(out.flush()?)
 }

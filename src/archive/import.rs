@@ -9,7 +9,7 @@ use super::Error;
 use super::lines::{self, Fault, Line, VERSION};
 use crate::model::{
     Attempts, Batch, Change, DuplicateKey, JobId, Keeper, LaneRecord, LastValue, Message, MessageId, QueueId,
-    QueueRecord, Retry, RetryKey, Role, Seq, Serial, Sighting, lane_of_priority,
+    QueueRecord, Retry, RetryKey, Role, RunId, Seq, Serial, Sighting, lane_of_priority,
 };
 use crate::store::{Database, Store};
 
@@ -30,6 +30,8 @@ struct Filling {
     record: QueueRecord,
     lanes: BTreeMap<Seq, LaneRecord>,
     last_values: HashMap<Arc<str>, LastValue>,
+    /// In an outbox, the last number of each run.
+    stamps: HashMap<RunId, u64>,
 }
 
 pub fn import(store: Box<dyn Store>, input: impl BufRead) -> Result<(), Error> {
@@ -117,6 +119,11 @@ impl Importer {
                 };
                 self.start_queue(name.to_string(), role)?;
             }
+            Line::Outbox { broker } => {
+                self.start_queue(Role::Outbox(broker).to_string(), Role::Outbox(broker))?
+            }
+            Line::Network(membership) => self.changes.push(Change::PutMembership(membership.into())),
+            Line::Received(marks) => self.changes.push(Change::PutMarks(marks)),
             Line::Message(message) => self.add_message(message)?,
             Line::Job(job) => {
                 let job = job.read(self.serial.advance())?;
@@ -155,12 +162,17 @@ impl Importer {
             holds_dead_letters: false,
             idle_since: None,
         };
-        self.queue = Some(Filling { record, lanes: BTreeMap::new(), last_values: HashMap::new() });
+        self.queue = Some(Filling {
+            record,
+            lanes: BTreeMap::new(),
+            last_values: HashMap::new(),
+            stamps: HashMap::new(),
+        });
         Ok(())
     }
 
     fn add_message(&mut self, mut line: lines::Message) -> Result<(), Fault> {
-        let Filling { record, lanes, last_values } =
+        let Filling { record, lanes, last_values, stamps } =
             self.queue.as_mut().ok_or("a message has to follow its queue or subscription")?;
         let (retry, redelivered) = (line.retry.take(), line.redelivered == Some(true));
         let mut message = Message::try_from(line)?;
@@ -173,7 +185,20 @@ impl Importer {
             ));
         }
 
-        let start = lane_of_priority(message.priority).start;
+        let is_outbox = matches!(record.role, Some(Role::Outbox(_)));
+        if is_outbox {
+            let voyage =
+                message.voyage.as_ref().filter(|voyage| !voyage.targets.is_empty() && retry.is_none());
+            let stamp =
+                voyage.ok_or("a message in an outbox needs a voyage with targets, and has no retry")?.stamp;
+            if stamps.insert(stamp.run, stamp.number).is_some_and(|last| last >= stamp.number) {
+                return Err(
+                    "the stamps in an outbox have to rise, or its broker would take this for a resend".into(),
+                );
+            }
+        }
+        let start =
+            lane_of_priority(if is_outbox { Message::DEFAULT_PRIORITY } else { message.priority }).start;
         let empty = LaneRecord {
             next_seq: start,
             messages: 0,
@@ -189,7 +214,7 @@ impl Importer {
         lane.delivery_mark = if redelivered { seq + 1 } else { lane.delivery_mark };
         record.bytes += message.size() as u64;
         record.may_expire |= message.expires.is_some();
-        record.holds_dead_letters |= message.dead_letter;
+        record.holds_dead_letters |= message.dead_letter && !is_outbox;
         let value = LastValue { seq, waiting: retry.is_none().then(|| message.size()) };
         if let (Some(name), Some(Role::Named(_))) = (&message.last_value, &record.role)
             && last_values.insert(name.clone(), value).is_some()
@@ -221,7 +246,7 @@ impl Importer {
     }
 
     fn finish_queue(&mut self) {
-        let Some(Filling { record, lanes, last_values }) = self.queue.take() else { return };
+        let Some(Filling { record, lanes, last_values, .. }) = self.queue.take() else { return };
         self.changes.extend(
             last_values.into_iter().map(|(name, value)| Change::SetLastValue(record.id, name, Some(value))),
         );

@@ -9,9 +9,9 @@ use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    self, ConnectionId, Count, Cron, DeadLetterQueue, Destination, DurableName, Epoch, Filter, Headers,
-    JobId, Keeper, Kind, MessageId, Pattern, Persistence, Recurrence, Role, Serial, Timestamp, Timetable,
-    Zone,
+    self, BrokerName, ConnectionId, Count, Cron, DeadLetterQueue, Destination, DurableName, Epoch, Filter,
+    Headers, JobId, Keeper, Kind, Marks, Membership, MessageId, Pattern, Persistence, Recurrence, Role,
+    Serial, Timestamp, Timetable, Voyage, Zone,
 };
 use crate::selector::Selector;
 
@@ -34,6 +34,9 @@ pub enum Line {
         name: String,
     },
     Subscription(Subscription),
+    Outbox {
+        broker: BrokerName,
+    },
     Message(Message),
     Job(Job),
     DuplicateId {
@@ -42,6 +45,8 @@ pub enum Line {
         until_us: u64,
         job: Option<String>,
     },
+    Network(Membership),
+    Received(Marks),
     End {},
 }
 
@@ -76,6 +81,7 @@ pub struct Message {
     group: Option<String>,
     last_value: Option<String>,
     redelivery: Option<Redelivery>,
+    voyage: Option<Arc<Voyage>>,
     pub redelivered: Option<bool>,
     pub retry: Option<Retry>,
     #[serde(default)]
@@ -212,6 +218,7 @@ impl Line {
                     hides_advisories: filter.hides_advisories,
                 }))
             }
+            Role::Outbox(broker) => Some(Self::Outbox { broker: *broker }),
             _ => None,
         }
     }
@@ -244,6 +251,17 @@ impl From<&model::Message> for Message {
     fn from(message: &model::Message) -> Self {
         let text = str::from_utf8(&message.body).ok();
         Self {
+            body: text.map(Into::into),
+            body_base64: text.is_none().then(|| BASE64_STANDARD.encode(&message.body)),
+            ..Self::head_of(message)
+        }
+    }
+}
+
+impl Message {
+    /// With an empty body.
+    pub fn head_of(message: &model::Message) -> Self {
+        Self {
             id: (message.id != MessageId::default()).then(|| message.id.0.to_string()),
             destinations: message.destinations().map(Destination::to_string).collect(),
             timestamp_us: message.timestamp.0,
@@ -267,8 +285,8 @@ impl From<&model::Message> for Message {
                 dead_letter: settings.dead_letter.as_ref().map(|queue| format!("/queue/{}", queue.0)),
             }),
             headers: pairs(&message.headers),
-            body: text.map(Into::into),
-            body_base64: text.is_none().then(|| BASE64_STANDARD.encode(&message.body)),
+            voyage: message.voyage.clone(),
+            body: Some(String::new()),
             ..Self::default()
         }
     }
@@ -307,6 +325,7 @@ impl TryFrom<Message> for model::Message {
             group: line.group.as_deref().map(name).transpose()?,
             last_value: line.last_value.as_deref().map(key).transpose()?,
             redelivery: line.redelivery.map(|settings| settings.read().map(Arc::new)).transpose()?,
+            voyage: line.voyage,
             headers: headers(&line.headers)?,
             body: body.into(),
             ..Self::new(first.clone(), instant(line.timestamp_us))

@@ -18,6 +18,8 @@ pub fn salvage(store: &dyn Store, epoch: Epoch, mut out: impl Write) -> Result<(
             Finding::Retry(retry) => Some(Line::of_retry(&retry)),
             Finding::Job(job) => Some(Line::Job((&job).into())),
             Finding::Sighting(key, seen) => Some(Line::of_sighting(&key, &seen)),
+            Finding::Membership(membership) => Some(Line::Network(membership)),
+            Finding::Marks(marks) => Some(Line::Received(marks)),
             Finding::Discrepancy(_) => None,
         };
         line.map_or(Ok(()), |line| write(&mut out, &line))

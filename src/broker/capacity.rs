@@ -5,7 +5,7 @@ use std::fmt::Display;
 use foldhash::HashSet;
 
 use super::Broker;
-use crate::model::{Blame, Destination, DurableName, Kind, Message, Refusal};
+use crate::model::{Blame, Destination, Kind, Message, Refusal};
 
 impl Broker {
     /// Finds a limit that these messages would together pass.
@@ -55,7 +55,7 @@ impl Broker {
         }
     }
 
-    pub(super) fn make_room_for_durable(&mut self, name: &DurableName) -> Result<(), Refusal> {
+    pub(super) fn make_room_for_one(&mut self, name: &impl Display) -> Result<(), Refusal> {
         while self.queues.named_count() >= self.rules.limits.queues {
             self.forget_a_queue_for(name)?;
         }

@@ -37,6 +37,9 @@ pub struct Connection {
     /// The last batch with a change of this connection's. Its next receipt waits for that.
     pub needs: BatchNumber,
     pub closing: bool,
+    /// How many messages have gone to it, and come from it.
+    pub given: u64,
+    pub taken: u64,
     line: VecDeque<(BatchNumber, InLine)>,
     unwritten: Elastic<Unwritten>,
     unwritten_bytes: usize,
@@ -75,6 +78,8 @@ impl Connection {
             congested: VecDeque::new(),
             needs: 0,
             closing: false,
+            given: 0,
+            taken: 0,
             line: VecDeque::new(),
             unwritten: Elastic::default(),
             unwritten_bytes: 0,
@@ -89,7 +94,12 @@ impl Connection {
         self.unwritten_bytes < MAX_UNWRITTEN && self.unacknowledged_bytes < limits.unacknowledged
     }
 
+    pub fn unwritten_count(&self) -> usize {
+        self.unwritten.len()
+    }
+
     pub fn add_unwritten(&mut self, size: usize, settles: Option<(QueueId, Entry)>) {
+        self.given += 1;
         self.unwritten_bytes += size;
         self.unwritten.push_back(Unwritten { size, settles });
     }
@@ -187,7 +197,8 @@ impl Broker {
         connection.closing = true;
         connection.inbox = Inbox::default();
         let claims = std::mem::take(&mut connection.transactions).into_claims();
-        let consumers: BTreeSet<_> = connection.consumers.values().copied().collect();
+        self.close_link(id);
+        let consumers: BTreeSet<_> = self.connections[&id].consumers.values().copied().collect();
         self.scans.remove(&id);
         self.drop_chore(id);
         self.on_behalf_of(id, |broker| {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::Broker;
 use super::connection::Connection;
 use super::entry::Entry;
+use super::network::Duty;
 use super::rate::Pace;
 use crate::model::{AckMode, ConnectionId, DeliveryTag, QueueId, Subscription, Ticket, Timestamp};
 
@@ -20,6 +21,9 @@ pub struct Consumer {
     pub standing: Standing,
     pub pace: Option<Pace>,
     pub delivered: u64,
+    /// It gets no more once `delivered` has reached this.
+    pub quota: Option<u64>,
+    pub duty: Option<Box<Duty>>,
     pub queues: BTreeSet<QueueId>,
     /// The queues whose rotation it has left. It returns to them in this order, so none starves.
     pub resting: VecDeque<QueueId>,
@@ -61,6 +65,8 @@ impl Consumer {
             connection,
             standing: Standing::Starting,
             pace: subscription.max_rate.map(Pace::new),
+            quota: subscription.quota,
+            duty: None,
             subscription,
             delivered: 0,
             queues: BTreeSet::new(),
@@ -73,7 +79,7 @@ impl Consumer {
     pub fn standing_at(&mut self, now: Timestamp, connection_has_room: bool) -> Standing {
         if self.unacknowledged.len() >= self.subscription.prefetch
             || self.unacknowledged_body_bytes >= self.subscription.prefetch_bytes
-            || Some(self.delivered) == self.subscription.quota
+            || Some(self.delivered) == self.quota
         {
             return Standing::PrefetchFull;
         }
@@ -124,7 +130,11 @@ impl Consumer {
 impl Broker {
     /// Makes the consumer a member of the queue, unless it is one.
     pub(super) fn join(&mut self, id: ConsumerId, queue: QueueId, by_name: bool) {
-        if (by_name || self.may_match(self.consumers[&id].connection, queue))
+        let may_join = match self.consumers[&id].duty.as_deref() {
+            Some(&Duty::Proxy(broker, _)) => self.has_open_way(queue, broker),
+            _ => by_name || self.may_match(self.consumers[&id].connection, queue),
+        };
+        if may_join
             && let Some(consumer) = self.consumers.get_mut(&id)
             && let Some(queue) = self.queues.touch(queue)
             && consumer.queues.insert(queue.id)
@@ -139,6 +149,7 @@ impl Broker {
     pub(super) fn wake(&mut self, id: ConsumerId) {
         if let Some(consumer) = self.consumers.get_mut(&id) {
             consumer.standing = Standing::Ready;
+            self.network.note_room(id);
             self.seat(id);
         }
     }
@@ -180,6 +191,7 @@ impl Broker {
         let consumer = self.consumers.get_mut(consumer).expect("its tickets end with it");
         let first = if consumer.subscription.ack == AckMode::Cumulative { 0 } else { tag };
         let claims = consumer.claim(first..=tag, connection);
+        self.network.note_room(consumer.id);
         if consumer.standing == Standing::PrefetchFull {
             // The room that it has made on the connection goes first to those who have waited.
             consumer.standing = Standing::Congested;

@@ -5,7 +5,8 @@ use foldhash::HashMap;
 use super::connection::Connection;
 use super::consumer::{Consumer, ConsumerId, Standing};
 use super::entry::{Entry, Hold};
-use super::queue::{Context, Member, Offer, Queue};
+use super::network::{Departure, Duty};
+use super::queue::{Context, Fate, Member, Offer, Queue};
 use super::redelivery::Settings;
 use super::{Broker, Replies, Timer, Timers};
 use crate::model::{
@@ -166,6 +167,21 @@ impl Run<'_> {
             Offer::Passed => return Turn::Again,
             Offer::Nothing => return Turn::Nothing,
         };
+        match consumer.duty.as_deref() {
+            Some(&Duty::Proxy(target, account)) => {
+                let (redelivered, failures) = (entry.redelivered, entry.attempts.failures);
+                consumer.delivered += 1;
+                connection.add_unwritten(entry.message.size(), None);
+                let departure = Departure { target, account, redelivered, failures };
+                queue.remove_as(Fate::Departed(departure), entry, self.context.journal);
+                return Turn::Taken;
+            }
+            Some(Duty::Link(edge)) if !edge.carries(&entry.message.destination) => {
+                queue.remove_as(Fate::Barred, entry, self.context.journal);
+                return Turn::Again;
+            }
+            _ => {}
+        }
         if let Some(pace) = &mut consumer.pace {
             pace.record(now);
         }
@@ -173,7 +189,7 @@ impl Run<'_> {
         // A retry keeps the hold that its NACK asked for.
         let is_ordered = entry.hold == Hold::Order && entry.attempts.failures > 0
             || Settings::of(&entry.message, Some(&consumer.subscription), &policy).is_ordered()
-                && !queue.is_browser();
+                && !queue.is_conduit();
         queue.set_hold(&mut entry, if is_ordered { Hold::Order } else { Hold::None });
         consumer.delivered += 1;
         *self.tag += 1;

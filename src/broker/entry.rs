@@ -32,13 +32,15 @@ pub enum Hold {
 
 impl Entry {
     pub fn new(seq: Seq, message: Arc<Message>) -> Self {
-        let attempts = Attempts::default();
+        let past = message.arrival();
+        let attempts = Attempts { failures: past.map_or(0, |voyage| voyage.failures), ..Attempts::default() };
+        let redelivered = past.is_some_and(|voyage| voyage.redelivered);
         Self {
             seq,
             message,
             place: None,
             visible_after: 0,
-            redelivered: false,
+            redelivered,
             attempts,
             hold: Hold::None,
             is_out: false,

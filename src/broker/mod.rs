@@ -19,6 +19,7 @@ mod journal;
 mod lookups;
 mod management;
 mod memory;
+mod network;
 mod patterns;
 mod permissions;
 mod queue;
@@ -50,14 +51,15 @@ use self::consumer::{Consumer, ConsumerId};
 use self::journal::{BatchNumber, Journal};
 use self::lookups::Lookups;
 use self::management::Scan;
+use self::network::Network;
 use self::patterns::PatternIndex;
 use self::queues::Queues;
 use self::retained::Retained;
 use self::schedule::Schedule;
 
 use crate::model::{
-    Batch, Blame, Change, ConnectionId, Counters, JobReader, Message, Page, Pattern, Peer, QueueId, Reader,
-    Recovered, Refusal, Reply, Request, Rules, Serial, Timestamp,
+    Batch, Blame, Change, ConnectionId, Counters, JobReader, Message, Page, Pattern, Peer, Protocol, QueueId,
+    Reader, Recovered, Refusal, Reply, Request, Rules, Serial, Timestamp,
 };
 
 #[derive(Debug)]
@@ -73,6 +75,8 @@ pub enum Input {
     Stored(Vec<Page>),
     /// The store can take this many more bytes.
     DiskRoom(u64),
+    /// The link or bridge with this URL has failed, for this reason.
+    DialFailed(Arc<str>, Box<str>),
     /// The limits stay as they are.
     Reload(Box<Rules>),
     /// Close every connection. [`Broker::has_stopped`] tells when all is stored.
@@ -113,6 +117,7 @@ pub struct Broker {
     browses: HashMap<QueueId, Browse>,
     retained: Retained,
     schedule: Schedule,
+    network: Network,
     scans: BTreeMap<ConnectionId, Scan>,
     chores: HashMap<ConnectionId, Chore>,
     timers: Timers,
@@ -137,10 +142,11 @@ pub struct Broker {
 
 impl Broker {
     pub fn new(
-        Recovered { epoch, queues, jobs, has_sightings }: Recovered,
+        Recovered { epoch, run, membership, marks, queues, jobs, has_sightings }: Recovered,
         rules: Rules,
         now: Timestamp,
     ) -> Self {
+        let is_member = membership.is_some();
         let mut broker = Self {
             now,
             serial: Serial { epoch, number: 0 },
@@ -154,6 +160,7 @@ impl Broker {
             browses: HashMap::default(),
             retained: Retained::new(rules.limits.queue_memory / 4),
             schedule: Schedule::recover(jobs, now),
+            network: Network::recover(run, membership, marks),
             scans: BTreeMap::new(),
             chores: HashMap::default(),
             timers: BTreeSet::new(),
@@ -173,6 +180,9 @@ impl Broker {
         if has_sightings {
             broker.prune_later();
         }
+        if is_member {
+            broker.join_network();
+        }
         broker
     }
 
@@ -180,12 +190,14 @@ impl Broker {
         self.set_time(now);
         match input {
             Input::Opened(id, peer) => {
-                let rights = self.rules.rights_of(peer.user.as_deref());
+                let (rights, is_link) = (self.rules.rights_of(&peer), peer.protocol == Protocol::Link);
                 if self.connections.entry(id).or_insert(Connection::new(*peer, rights, now)).is_listed() {
                     self.advise(Event::Connected(id));
                 }
                 if self.stopping {
                     self.dismiss(id);
+                } else if is_link {
+                    self.open_link(id);
                 }
             }
             Input::Requests(id, requests, bytes) => self.receive(id, requests, bytes),
@@ -193,9 +205,11 @@ impl Broker {
             Input::Closed(id) => self.closed(id),
             Input::Stored(pages) => self.stored(pages),
             Input::DiskRoom(bytes) => self.journal.disk_room = Some(bytes),
+            Input::DialFailed(url, reason) => _ = self.network.failures.insert(url, reason),
             Input::Reload(rules) => self.reload(*rules),
             Input::Stop => {
                 self.stopping = true;
+                self.leave_network();
                 let connections: BTreeSet<_> = self.connections.keys().copied().collect();
                 connections.into_iter().for_each(|id| self.dismiss(id));
             }
@@ -221,6 +235,7 @@ impl Broker {
         }
         self.resume_paused();
         self.run_queues();
+        self.tend_network();
     }
 
     /// About how many MESSAGEs [`Self::poll_replies`] has.
@@ -247,6 +262,7 @@ impl Broker {
         }
         self.journal.is_due(self.now).then(|| {
             self.queues.write_records(is_last, &mut self.journal);
+            self.network.write_marks(&mut self.journal);
             self.journal.seal()
         })
     }
@@ -256,7 +272,7 @@ impl Broker {
         let timer = self.timers.first().map(|&(due, _)| due);
         let job = self.schedule.next_due().filter(|_| self.can_fire_jobs() && !self.stopping);
         let requests = (has_room && !self.awaiting_room.is_empty()).then_some(self.now);
-        [timer, job, requests, self.journal.deadline()].into_iter().flatten().min()
+        [timer, job, requests, self.network.deadline(), self.journal.deadline()].into_iter().flatten().min()
     }
 
     pub fn has_stopped(&self) -> bool {

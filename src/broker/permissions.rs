@@ -31,6 +31,10 @@ impl Grant {
             Role::Named(name) if name.owner.is_some() && self.rights.lists.is_some() => {
                 Err(self.refuse(format_args!("may not read {name}"), "It is another connection's."))
             }
+            Role::Outbox(_) if self.rights.lists.is_some() => {
+                Err(self
+                    .refuse(format_args!("may not read {role}"), "It holds messages for any destination."))
+            }
             Role::Named(name) => self.check(Verb::Subscribe, name),
             _ => role.topics().iter().try_for_each(|topic| self.check(Verb::Subscribe, &topic.0)),
         }
@@ -53,6 +57,22 @@ impl Grant {
     fn check_message(&self, message: &Message) -> Result<(), Refusal> {
         message.destinations().try_for_each(|destination| self.check(Verb::Send, destination))?;
         message.redelivery.iter().try_for_each(|redelivery| self.check_dead_letters(redelivery))
+    }
+
+    /// A dead-letter queue that is closed to the link is left to the policy, since a refusal would
+    /// hold up all that follows.
+    pub fn check_cargo(&self, message: &mut Message) -> Result<(), Refusal> {
+        if let Some(redelivery) = &mut message.redelivery
+            && self.check_dead_letters(redelivery).is_err()
+        {
+            Arc::make_mut(redelivery).dead_letter = None;
+        }
+        self.check(Verb::Send, &message.destination)
+    }
+
+    pub fn check_link(&self) -> Result<(), Refusal> {
+        let advice = "Set link = true for the user in the broker's configuration.";
+        if self.rights.link { Ok(()) } else { Err(self.refuse("may not open a link", advice)) }
     }
 
     fn check_dead_letters(&self, redelivery: &Redelivery) -> Result<(), Refusal> {
@@ -132,6 +152,8 @@ impl Grant {
             | Action::Begin(_)
             | Action::Commit(_)
             | Action::Abort(_)
+            | Action::Signal(_)
+            | Action::Cargo(_)
             | Action::Disconnect
             | Action::Refuse(_)
             | Action::Hangup => {}
@@ -184,9 +206,10 @@ impl Broker {
         self.queues.apply(&self.rules.policies);
         self.connections
             .values_mut()
-            .for_each(|connection| connection.rights = self.rules.rights_of(connection.peer.user.as_deref()));
+            .for_each(|connection| connection.rights = self.rules.rights_of(&connection.peer));
+        self.review_links();
         let mut revoked = Vec::new();
-        for consumer in self.consumers.values() {
+        for consumer in self.consumers.values().filter(|consumer| consumer.duty.is_none()) {
             let (grant, subscription) = (self.grant(consumer.connection), &consumer.subscription);
             let mut pinned = consumer
                 .queues

@@ -1,6 +1,6 @@
 //! Which queues exist, how each is found, and which have work to do.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use foldhash::HashMap;
 
@@ -9,8 +9,8 @@ use super::memory::{Allowance, Memory};
 use super::patterns::PatternIndex;
 use super::queue::Queue;
 use crate::model::{
-    ConnectionId, Destination, DurableName, Epoch, Keeper, Pattern, Policies, QueueId, RecoveredQueue, Role,
-    Rules, Serial,
+    BrokerName, ConnectionId, Destination, DurableName, Epoch, Keeper, Pattern, Policies, QueueId,
+    RecoveredQueue, Role, Rules, Serial,
 };
 
 /// So many unused queues are kept, so that one which is empty for a moment keeps its counts and
@@ -21,6 +21,7 @@ pub struct Queues {
     slots: HashMap<QueueId, Box<Slot>>,
     named: HashMap<Destination, QueueId>,
     durable: HashMap<DurableName, QueueId>,
+    outboxes: BTreeMap<BrokerName, QueueId>,
     by_topic: PatternIndex<QueueId>,
     /// How many of the patterns in `by_topic` could match an advisory topic.
     advisory_patterns: usize,
@@ -58,6 +59,7 @@ impl Queues {
             slots: HashMap::default(),
             named: HashMap::default(),
             durable: HashMap::default(),
+            outboxes: BTreeMap::new(),
             by_topic: PatternIndex::default(),
             advisory_patterns: 0,
             private: BTreeSet::new(),
@@ -92,9 +94,13 @@ impl Queues {
         self.named.get(destination).copied()
     }
 
-    /// With the durable subscriptions.
+    pub fn count(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// With the durable subscriptions and outboxes.
     pub fn named_count(&self) -> usize {
-        self.named.len() + self.durable.len()
+        self.named.len() + self.durable.len() + self.outboxes.len()
     }
 
     pub fn last_value_count(&self) -> usize {
@@ -111,6 +117,15 @@ impl Queues {
 
     pub fn durable(&self, name: &DurableName) -> Option<QueueId> {
         self.durable.get(name).copied()
+    }
+
+    pub fn outbox(&self, peer: BrokerName) -> Option<QueueId> {
+        self.outboxes.get(&peer).copied()
+    }
+
+    /// The brokers that there is an outbox for.
+    pub fn neighbours(&self) -> impl Iterator<Item = BrokerName> {
+        self.outboxes.keys().copied()
     }
 
     pub fn filled_by(&self, topic: &Destination) -> impl Iterator<Item = &Queue> {
@@ -170,6 +185,7 @@ impl Queues {
     fn index(&mut self, id: QueueId, role: &Role) {
         match role {
             Role::Named(name) => _ = self.named.insert(name.clone(), id),
+            Role::Outbox(peer) => _ = self.outboxes.insert(*peer, id),
             Role::Subscription { keeper: Keeper::Durable { name, .. }, .. } => {
                 _ = self.durable.insert(name.clone(), id)
             }
@@ -185,6 +201,7 @@ impl Queues {
     fn unindex(&mut self, id: QueueId, role: &Role) {
         match role {
             Role::Named(name) => _ = self.named.remove(name),
+            Role::Outbox(peer) => _ = self.outboxes.remove(peer),
             Role::Subscription { keeper: Keeper::Durable { name, .. }, .. } => _ = self.durable.remove(name),
             _ => {}
         }

@@ -171,8 +171,9 @@ impl Broker {
                 self.dead_letter(id, &message, target, &cause);
             }
             (None, Fate::Chosen(operator)) => return self.dispose_of(operator, id, message),
+            (None, Fate::Departed(departure)) => return self.depart(message, departure),
+            (None, Fate::Barred) => return self.call_back(message),
             (None, Fate::Expired) => self.counters.expired += 1,
-
             (None, Fate::Overflowed(_)) => self.counters.dropped += 1,
         }
         if matches!(fate, Fate::Expired) {
@@ -187,6 +188,7 @@ impl Broker {
             persistence: Persistence::Requested,
             dead_letter: true,
             last_value: None,
+            voyage: None,
             entered: self.now,
             ..message.clone()
         };

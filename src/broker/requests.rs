@@ -8,6 +8,7 @@ use super::connection::{Ending, InLine};
 use super::journal::BatchNumber;
 use super::lookups::Questions;
 use super::management::Errand;
+use super::network::Intake;
 use crate::model::{Action, ConnectionId, Outcome, Refusal, Reply, Request, Step, Subscription, Verdict};
 
 /// So many bytes of a burst of SENDs go into their queues before those are run. A queue that is
@@ -119,7 +120,7 @@ impl Broker {
         match &next.action {
             Action::Step(Step::Settle(_, Verdict::Ack), _) => return None,
             // Each can write messages anew.
-            Action::Step(Step::Settle(..), None) | Action::Abort(_) => {}
+            Action::Step(Step::Settle(..), None) | Action::Abort(_) | Action::Cargo(_) => {}
             Action::Step(step, None) => questions.add_step(step),
             Action::Commit(name) => connection.transactions.ask(name, &mut questions),
             // Each can make a message for every queue there is.
@@ -187,6 +188,11 @@ impl Broker {
                 Ok(Outcome::Done)
             }
             Action::Admin(order) => return self.obey(id, *order, receipt),
+            Action::Signal(signal) => self.take_signal(id, *signal).map(done),
+            Action::Cargo(message) => match self.take_cargo(id, *message) {
+                Ok(Intake::Declined) => return,
+                taken => taken.map(|_| Outcome::Done),
+            },
             Action::Disconnect => {
                 let last = receipt.map(|receipt| Reply::Receipt(receipt, Outcome::Done));
                 return self.close(id, Ending::Orderly, last);

@@ -8,7 +8,9 @@ use super::advisories::Event;
 use super::journal::BatchNumber;
 use super::queue::{Context, Queue};
 use super::{Broker, Timer};
-use crate::model::{Blame, Destination, Kind, Message, MessageId, Overflow, QueueId, Refusal, Role};
+use crate::model::{
+    Blame, ConnectionId, Destination, Kind, Message, MessageId, Overflow, QueueId, Refusal, Role,
+};
 
 pub struct NoRoom {
     pub refusal: Refusal,
@@ -37,7 +39,7 @@ impl Broker {
         self.enqueue(Arc::new(message), 0);
     }
 
-    fn arrive(&mut self, mut message: Arc<Message>, after: BatchNumber) {
+    pub(super) fn arrive(&mut self, mut message: Arc<Message>, after: BatchNumber) {
         let policies = &self.rules.policies;
         if let Some(lifetime) = policies.get(&message.destination, |policy| policy.lifetime) {
             Arc::make_mut(&mut message).expires.get_or_insert(self.now + lifetime);
@@ -51,9 +53,10 @@ impl Broker {
     }
 
     pub(super) fn enqueue(&mut self, message: Arc<Message>, after: BatchNumber) {
+        let is_wanted_abroad = self.network.is_joined && self.send_abroad(&message);
         let mut takers = std::mem::take(&mut self.spare_takers);
         self.find_takers(message, &mut takers);
-        self.counters.unrouted += u64::from(takers.is_empty());
+        self.counters.unrouted += u64::from(takers.is_empty() && !is_wanted_abroad);
         takers.drain(..).for_each(|(queue, copy)| self.push(queue, copy, after));
         self.spare_takers = takers;
     }
@@ -136,9 +139,11 @@ impl Broker {
         Ok(())
     }
 
-    /// Whether it is a temporary destination whose owner has left.
+    /// Whether it is a temporary destination whose owner has left, or is on another broker.
     pub(super) fn has_gone(&self, destination: &Destination) -> bool {
-        destination.owner.is_some_and(|owner| self.connections.get(&owner).is_none_or(|owner| owner.closing))
+        destination.owner.is_some_and(|owner| {
+            owner == ConnectionId::NETWORK || self.connections.get(&owner).is_none_or(|owner| owner.closing)
+        })
     }
 
     /// A queue is made when it is first named.
@@ -166,7 +171,8 @@ impl Broker {
         match &queue.role {
             Role::Named(name) => self.advise(Event::Removed(name)),
             Role::Browser(_) => _ = self.browses.remove(&id),
-            Role::Subscription { .. } => {}
+            Role::Subscription { .. } => self.network.note_demand(),
+            Role::Outbox(peer) => self.forget_neighbour(*peer),
         }
         self.counters.discarded += if queue.is_browser() { 0 } else { queue.tally.held };
         let operators: Vec<_> = queue.searchers().collect();

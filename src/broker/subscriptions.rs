@@ -31,10 +31,12 @@ impl Broker {
             ));
         }
         let by_name = match &subscription.mode {
-            Mode::Consume => self.open_sources(id, &subscription)?,
+            Mode::Consume | Mode::Proxy => self.open_sources(id, &subscription)?,
             Mode::Durable(name) => vec![self.open_durable(id, name, &subscription)?],
             Mode::Browse => vec![self.start_browsing(id, &subscription)],
+            Mode::Link(peer) => vec![self.open_outbox(*peer)?],
         };
+        self.network.note_demand();
 
         self.tag += 1;
         let consumer = ConsumerId(self.tag);
@@ -85,7 +87,7 @@ impl Broker {
     ) -> Result<QueueId, Refusal> {
         let keeper = Keeper::Durable { name: name.clone(), user: self.connections[&id].peer.user.clone() };
         let Some(queue) = self.queues.durable(name) else {
-            self.make_room_for_durable(name)?;
+            self.make_room_for_one(name)?;
             return Ok(self.start_collecting(subscription, keeper));
         };
         self.permit_durable(id, queue)?;
@@ -200,6 +202,7 @@ impl Broker {
     /// What the consumer had not acknowledged returns at once.
     pub(super) fn end_consumer(&mut self, id: ConsumerId, ending: Ending) {
         let Some(mut consumer) = self.consumers.remove(&id) else { return };
+        self.network.note_demand();
         let connection = self.connections.get_mut(&consumer.connection).expect("it outlives its consumers");
         connection.consumers.remove(&consumer.subscription.name());
         if connection.congested.len() > 2 * connection.consumers.len() {

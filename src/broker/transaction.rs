@@ -218,7 +218,10 @@ impl Broker {
 
     fn prepare(&mut self, id: ConnectionId, step: Step) -> Result<Prepared, Refusal> {
         Ok(match step {
-            Step::Send(message) => Prepared::Send(message),
+            Step::Send(message) => {
+                self.connections.entry(id).and_modify(|connection| connection.taken += 1);
+                Prepared::Send(message)
+            }
             Step::Schedule(job) => Prepared::Schedule(Box::new(self.draft(*job)?)),
             Step::RemoveJob(job, filter) => Prepared::RemoveJob(job, filter),
             Step::Settle(ticket, verdict) => Prepared::Settle(self.claim(id, &ticket), verdict),

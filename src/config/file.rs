@@ -9,10 +9,12 @@ use toml::Spanned;
 
 use super::options::{LimitOptions, LogOptions, StoreOptions, TlsOptions};
 use super::policy::{self, PolicyTable};
+use super::remote::{self, RemoteTable};
 use super::route::{self, RouteTable};
 use super::user::{self, User, UserTable};
 use super::value::{Origin, Switchable, Text};
 use crate::model::{Policies, Routes, Zone};
+use crate::transport::Call;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -39,6 +41,12 @@ pub struct File {
     route_tables: Vec<Spanned<RouteTable>>,
     #[serde(skip)]
     pub routes: Routes,
+    #[serde(rename = "link")]
+    link_tables: Vec<Spanned<RemoteTable>>,
+    #[serde(rename = "bridge")]
+    bridge_tables: Vec<Spanned<RemoteTable>>,
+    #[serde(skip)]
+    pub calls: Vec<Call>,
 }
 
 /// Where in the text a fault is, and what.
@@ -52,7 +60,7 @@ impl File {
             toml::Deserializer::parse(text).map_err(|error| (offset(&error), error.message().to_owned()))?;
         let mut file: Self = serde_path_to_error::deserialize(document).map_err(|error| {
             let problem = match key_of(error.path()).as_str() {
-                key @ ("user" | "policy" | "route") => {
+                key @ ("user" | "policy" | "route" | "link" | "bridge") => {
                     format!("each {key} starts with [[{key}]], in double brackets")
                 }
                 // The parser would quote the text, password and all.
@@ -83,6 +91,8 @@ impl File {
         }
         file.policies = policy::build(std::mem::take(&mut file.policy_tables))?;
         file.routes = route::build(std::mem::take(&mut file.route_tables))?;
+        file.calls =
+            remote::build(std::mem::take(&mut file.link_tables), std::mem::take(&mut file.bridge_tables))?;
         Ok(file)
     }
 }

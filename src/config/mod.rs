@@ -3,6 +3,7 @@
 mod file;
 mod options;
 mod policy;
+mod remote;
 mod route;
 #[cfg(test)]
 mod tests;
@@ -26,6 +27,7 @@ use crate::auth::Password;
 use crate::model::{Limits, Rights, Rules, Zone};
 use crate::store::postgres::{self, Url};
 use crate::tls::{self, Identity};
+use crate::transport::Call;
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 pub const DEFAULT_DATA_DIR: &str = "stompede-data";
@@ -48,6 +50,7 @@ pub struct Config {
     pub log_level: LevelFilter,
     pub passwords: HashMap<Arc<str>, Option<Password>>,
     pub rules: Rules,
+    pub calls: Vec<Call>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -132,7 +135,9 @@ impl Config {
                 policies: file.policies,
                 routes: file.routes,
                 users,
+                remotes: file.calls.iter().map(|call| call.remote.clone()).collect(),
             },
+            calls: file.calls,
         };
         // Passwords have no flag, since every user of the machine can read a command line.
         match ["STOMPEDE_USER", "STOMPEDE_PASSWORD"]

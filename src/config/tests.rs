@@ -109,6 +109,23 @@ fn what_is_ambiguous_is_named_with_its_line_however_the_file_was_saved() {
         ("store.url = 'postgres://u:a@b@h/d'", "line 3: store.url: in a name or password, write @ as %40"),
         ("store = 'postgres://u:a@h/d'", "line 3: write store.url = "),
         ("store.lease = 6", "line 3: store.lease: '6' is not between 1s and 1h"),
+        ("[link]\nurl = 'stomp://a'", "line 3: each link starts with [[link]]"),
+        ("[[link]]\nurl = 'a:61613'", "line 3: link: the url starts with neither stomp://"),
+        ("[[link]]\nurl = 'stomp://a:b'", "line 3: link: the url is not like stomp://HOST:PORT"),
+        ("[[link]]\nurl = 'stomp://u:p@a'", "line 3: link: the url has a login in it"),
+        ("[[link]]\nurl = 'stomp://a'\nca = 'ca.pem'", "line 3: link: ca and certificate need a url"),
+        ("[[link]]\nurl = 'stomp://a'\nuser = 'u'\npassword = 1234", "line 3: link: it needs both user"),
+        ("[[link]]\nurl = 'stomp://a'\npull = ['a']", "line 3: link: pull, push and client_id are for"),
+        ("[[link]]\nurl = 'stomp://a'\ndestinations = []", "line 3: link: destinations is an empty list"),
+        ("[[bridge]]\nurl = 'stomp://a'", "line 3: bridge: it needs pull or push"),
+        (
+            "[[bridge]]\nurl = 'stomp://a'\npull = ['a.*']",
+            "line 3: bridge: pull: '/queue/a.*' is not one queue",
+        ),
+        (
+            "[[bridge]]\nurl = 'stomp://a'\npull = ['a']\npush = ['/queue/a']",
+            "/queue/a is in both pull and push",
+        ),
         ("[policy]\nmatch = 'a'", "line 3: each policy starts with [[policy]]"),
         (
             "[[route]]\nfrom = 'a'\nset.version = 1.10",
@@ -164,5 +181,18 @@ fn a_fault_is_named_with_its_line_and_no_password() {
     ] {
         let error = load(text).err().unwrap();
         assert!(error.contains(expected) && !error.contains("7654321"), "{error}");
+    }
+}
+
+#[test]
+fn a_url_gives_hosts_ports_and_a_virtual_host() {
+    for (url, hosts, virtual_host) in [
+        ("stomp://a", "a 61613", "/"),
+        (" stomp+ssl://a/ ", "a 61614", "/"),
+        ("stomp://a:1, [::1]:2,[::2]/shop%2Feu", "a 1, ::1 2, ::2 61613", "shop/eu"),
+    ] {
+        let call = load(format!("[[link]]\nurl = '{url}'")).unwrap().calls.remove(0);
+        let found = Vec::from_iter(call.hosts.iter().map(|(host, port)| format!("{host} {port}"))).join(", ");
+        assert_eq!((&*found, &*call.virtual_host), (hosts, virtual_host));
     }
 }

@@ -26,6 +26,7 @@ pub struct UserTable {
     subscribe: Option<Vec<Text<Pattern>>>,
     #[serde(default)]
     admin: bool,
+    link: Option<bool>,
 }
 
 pub fn build(tables: Vec<Spanned<UserTable>>) -> Result<Vec<(usize, User)>, Fault> {
@@ -44,7 +45,7 @@ pub fn build(tables: Vec<Spanned<UserTable>>) -> Result<Vec<(usize, User)>, Faul
 
 impl UserTable {
     fn into_user(self, start: usize) -> Result<User, Fault> {
-        let Self { name, password, password_hash, send, subscribe, admin } = self;
+        let Self { name, password, password_hash, send, subscribe, admin, link } = self;
         let fault = |offset, problem: &str| (offset, format!("user '{name}' {problem}"));
         let password = match (password, password_hash) {
             _ if name.is_empty() => return Err(fault(start, "has an empty name")),
@@ -66,6 +67,8 @@ impl UserTable {
             |list: Option<Vec<Text<Pattern>>>| list.into_iter().flatten().map(|pattern| pattern.0).collect();
         let lists = (send.is_some() || subscribe.is_some())
             .then(|| Lists { send: patterns(send), subscribe: patterns(subscribe) });
-        Ok(User { name, password, rights: Rights { lists, admin } })
+        // A link learns the names of all destinations in use, and is believed about the network.
+        let link = link.unwrap_or(lists.is_none());
+        Ok(User { name, password, rights: Rights { lists, admin, link } })
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, de};
 use tracing::level_filters::LevelFilter;
 
 use crate::model::{
-    Count, DeadLetterQueue, Destination, Overflow, Pattern, Zone, parse_duration, parse_rate,
+    Count, DeadLetterQueue, DestinationError, Overflow, Pattern, Zone, parse_duration, parse_rate,
 };
 use crate::selector::Selector;
 
@@ -171,7 +171,7 @@ fn parse_pattern(text: &str) -> Result<Pattern, String> {
     if text.contains(',') {
         return Err("names more than one destination; write a table for each".into());
     }
-    Destination::parse(text, None).map(Pattern).map_err(|error| error.to_string())
+    text.parse().map_err(|error: DestinationError| error.to_string())
 }
 
 fn parse_wait(text: &str) -> Result<Duration, String> {

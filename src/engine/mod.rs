@@ -46,7 +46,7 @@ pub struct Handle {
 }
 
 /// One connection to the broker. Dropping it tells the broker that nothing more will be written.
-pub struct Link {
+pub struct Line {
     pub id: ConnectionId,
     events: UnboundedSender<Event>,
     replies: UnboundedReceiver<Vec<Reply>>,
@@ -78,9 +78,9 @@ impl Engine {
         loop {
             // A failed send means that the other end has gone, which its own event reports.
             let to_store = |task| _ = batches.send(task);
-            let to_link = |link: &ReplySender, replies| _ = link.send(replies);
+            let to_line = |line: &ReplySender, replies| _ = line.send(replies);
             // The clock is read after the events have arrived, so that no delay counts from before its SEND.
-            if let ControlFlow::Break(counters) = core.turn(turn.drain(..), now(), to_store, to_link)? {
+            if let ControlFlow::Break(counters) = core.turn(turn.drain(..), now(), to_store, to_line)? {
                 drop(batches);
                 _ = tokio::task::spawn_blocking(|| store_thread.join()).await;
                 return Ok(counters);
@@ -133,16 +133,21 @@ impl Handle {
         Self { events: unbounded_channel().0, epoch: 0, connections: Arc::default() }
     }
 
-    pub fn connect(&self, peer: Peer) -> Link {
+    pub fn connect(&self, peer: Peer) -> Line {
         let number = self.connections.fetch_add(1, Ordering::Relaxed) + 1;
         let id = ConnectionId(Serial { epoch: self.epoch, number });
         let (sender, replies) = unbounded_channel();
         _ = self.events.send(Event::Opened(id, Box::new(peer), sender));
-        Link { id, events: self.events.clone(), replies }
+        Line { id, events: self.events.clone(), replies }
     }
 
     pub fn reload(&self, rules: Rules) {
         _ = self.events.send(Event::Input(Input::Reload(Box::new(rules))));
+    }
+
+    /// Of a link or bridge.
+    pub fn report_failure(&self, url: Arc<str>, reason: &str) {
+        _ = self.events.send(Event::Input(Input::DialFailed(url, reason.into())));
     }
 
     pub fn back_up(&self, backup: Backup) {
@@ -151,9 +156,9 @@ impl Handle {
 
     /// Whether the broker is running and gets round to a request.
     pub async fn is_healthy(&self) -> bool {
-        let mut link = self.connect(Peer { protocol: Protocol::Internal, ..Peer::default() });
-        link.submit(vec![Request { action: Action::Disconnect, receipt: Some("".into()) }], 0);
-        matches!(link.replies().await.as_deref(), Some([Reply::Receipt(..), ..]))
+        let mut line = self.connect(Peer { protocol: Protocol::Internal, ..Peer::default() });
+        line.submit(vec![Request { action: Action::Disconnect, receipt: Some("".into()) }], 0);
+        matches!(line.replies().await.as_deref(), Some([Reply::Receipt(..), ..]))
     }
 
     /// Ends the engine at once, with nothing more confirmed.
@@ -167,7 +172,7 @@ impl Handle {
     }
 }
 
-impl Link {
+impl Line {
     /// `bytes` come back as [`Reply::Credit`]. The caller must bound how many are outstanding.
     pub fn submit(&self, requests: Vec<Request>, bytes: usize) {
         self.send(Input::Requests(self.id, requests, bytes));
@@ -187,7 +192,7 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for Line {
     fn drop(&mut self) {
         self.send(Input::Closed(self.id));
     }
@@ -204,19 +209,19 @@ mod tests {
         let store = MemoryStore::default();
         let (database, recovered) = Database::open(Box::new(store.clone())).unwrap();
         let engine = Engine::new(database, recovered, Rules::default());
-        let mut link = engine.handle().connect(Peer::default());
+        let mut line = engine.handle().connect(Peer::default());
         let running = tokio::spawn(engine.run());
         let send = || {
             let action = Action::Step(Step::Send(Message::new(Destination::queue("a"), now()).into()), None);
             vec![Request { action, receipt: Some("r".into()) }]
         };
 
-        link.submit(send(), 0);
-        assert!(matches!(link.replies().await.as_deref(), Some([Reply::Receipt(..), Reply::Credit(0)])));
+        line.submit(send(), 0);
+        assert!(matches!(line.replies().await.as_deref(), Some([Reply::Receipt(..), Reply::Credit(0)])));
 
         store.disk().failing = true;
-        link.submit(send(), 0);
-        assert!(link.replies().await.is_none());
+        line.submit(send(), 0);
+        assert!(line.replies().await.is_none());
         assert_eq!(running.await.unwrap().unwrap_err().to_string(), "the sync failed");
     }
 }

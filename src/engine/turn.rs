@@ -34,12 +34,12 @@ pub enum StoreTask {
 /// The broker, and the way to each of its connections.
 pub struct Core<L> {
     broker: Broker,
-    links: HashMap<ConnectionId, L>,
+    lines: HashMap<ConnectionId, L>,
 }
 
 impl<L> Core<L> {
     pub fn new(recovered: Recovered, rules: Rules, now: Timestamp) -> Self {
-        Self { broker: Broker::new(recovered, rules, now), links: HashMap::default() }
+        Self { broker: Broker::new(recovered, rules, now), lines: HashMap::default() }
     }
 
     /// Breaks once a stop has taken effect. Fails as soon as the store has, and gives out nothing more.
@@ -48,12 +48,12 @@ impl<L> Core<L> {
         events: impl Iterator<Item = Event<L>>,
         now: Timestamp,
         mut to_store: impl FnMut(StoreTask),
-        mut to_link: impl FnMut(&L, Vec<Reply>),
+        mut to_line: impl FnMut(&L, Vec<Reply>),
     ) -> store::Result<ControlFlow<Counters>> {
         for event in events {
             let input = match event {
-                Event::Opened(id, peer, link) => {
-                    self.links.insert(id, link);
+                Event::Opened(id, peer, line) => {
+                    self.lines.insert(id, line);
                     Input::Opened(id, peer)
                 }
                 Event::Input(input) => input,
@@ -64,18 +64,18 @@ impl<L> Core<L> {
                 Event::StoreFailed(error) => return Err(error),
             };
             if let Input::Closed(id) = &input {
-                self.links.remove(id);
+                self.lines.remove(id);
             }
             self.broker.handle(input, now);
             if self.broker.unpolled_deliveries() >= EARLY_DELIVERIES {
-                self.hand_out_replies(&mut to_link);
+                self.hand_out_replies(&mut to_line);
             }
         }
         self.broker.tick(now);
         if let Some(batch) = self.broker.poll_batch() {
             to_store(StoreTask::Execute(batch));
         }
-        self.hand_out_replies(&mut to_link);
+        self.hand_out_replies(&mut to_line);
         Ok(if self.broker.has_stopped() {
             ControlFlow::Break(self.broker.counters())
         } else {
@@ -83,10 +83,10 @@ impl<L> Core<L> {
         })
     }
 
-    fn hand_out_replies(&mut self, to_link: &mut impl FnMut(&L, Vec<Reply>)) {
+    fn hand_out_replies(&mut self, to_line: &mut impl FnMut(&L, Vec<Reply>)) {
         for (id, replies) in self.broker.poll_replies() {
-            if let Some(link) = self.links.get(&id) {
-                to_link(link, replies);
+            if let Some(line) = self.lines.get(&id) {
+                to_line(line, replies);
             }
         }
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::Pattern;
+use super::{Pattern, Remote};
 
 #[derive(Clone, Debug, Default)]
 pub struct Peer {
@@ -13,6 +13,8 @@ pub struct Peer {
     /// `None` if the broker had no users.
     pub user: Option<Arc<str>>,
     pub client_id: Option<Arc<str>>,
+    /// If it is this broker that has dialled.
+    pub remote: Option<Arc<Remote>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, utoipa::ToSchema)]
@@ -22,6 +24,8 @@ pub enum Protocol {
     Stomp,
     WebSocket,
     Rest,
+    Link,
+    Bridge,
     /// A health check or a request to the admin API, which is neither listed nor announced.
     Internal,
 }
@@ -31,9 +35,11 @@ pub struct Rights {
     /// `None` allows every destination.
     pub lists: Option<Lists>,
     pub admin: bool,
+    /// It may open a link.
+    pub link: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Lists {
     pub send: Vec<Pattern>,
     pub subscribe: Vec<Pattern>,
@@ -46,23 +52,28 @@ pub enum Verb {
 }
 
 impl Rights {
-    pub const ALL: Self = Self { lists: None, admin: true };
+    pub const ALL: Self = Self { lists: None, admin: true, link: true };
     pub const NONE: Self =
-        Self { lists: Some(Lists { send: Vec::new(), subscribe: Vec::new() }), admin: false };
+        Self { lists: Some(Lists { send: Vec::new(), subscribe: Vec::new() }), admin: false, link: false };
 
+    pub fn allow(&self, verb: Verb, wanted: &Pattern) -> bool {
+        self.lists.as_ref().is_none_or(|lists| lists.allow(verb, wanted, self.admin))
+    }
+}
+
+impl Lists {
     /// Whether one right covers all that `wanted` matches. Temporary destinations need none, since
     /// no list could name them.
-    pub fn allow(&self, verb: Verb, wanted: &Pattern) -> bool {
-        let Some(lists) = self.lists.as_ref().filter(|_| wanted.0.owner.is_none()) else { return true };
-        let granted = if verb == Verb::Send { &lists.send } else { &lists.subscribe };
+    pub fn allow(&self, verb: Verb, wanted: &Pattern, is_admin: bool) -> bool {
+        let granted = if verb == Verb::Send { &self.send } else { &self.subscribe };
         let mut covering = granted.iter().filter(|right| right.covers(wanted));
         let is_monitoring = |pattern: &Pattern| pattern.0.is_advisory() || pattern.0.is_statistics();
         match wanted.0.virtual_topic().filter(|_| verb == Verb::Subscribe) {
-            _ if is_monitoring(wanted) => self.admin || covering.any(is_monitoring),
+            _ if wanted.0.owner.is_some() => true,
+            _ if is_monitoring(wanted) => is_admin || covering.any(is_monitoring),
             // Or a right to all queues would open every virtual topic.
-            Some(topic) => {
-                covering.any(|right| right.0.name.starts_with("Consumer.") || self.allow(verb, &topic))
-            }
+            Some(topic) => covering
+                .any(|right| right.0.name.starts_with("Consumer.") || self.allow(verb, &topic, is_admin)),
             None => covering.next().is_some(),
         }
     }

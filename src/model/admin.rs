@@ -23,6 +23,7 @@ pub enum Order {
     Subscriptions(Query),
     Topics(Query),
     Connections(Query),
+    Links,
     Queue(QueueRef),
     Peek(Peek),
     Dispose(QueueRef, Choice, Disposal),

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
 use super::{ConnectionId, Serial};
 
 pub const ADVISORY_PREFIX: &str = "ActiveMQ.Advisory.";
@@ -29,6 +31,8 @@ pub enum DestinationError {
     Empty,
     #[error("has a name longer than {} bytes", Destination::MAX_NAME_BYTES)]
     TooLong,
+    #[error("has a NUL in it")]
+    Nul,
     #[error("has an unknown prefix")]
     UnknownPrefix,
     #[error("has a wildcard, and a message cannot be sent to a pattern")]
@@ -149,8 +153,26 @@ pub fn join<'a>(destinations: impl IntoIterator<Item = &'a Destination>) -> Stri
 }
 
 /// A destination in whose dotted name `*` stands for one segment, and a final `>` for zero or more.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, SerializeDisplay, DeserializeFromStr)]
 pub struct Pattern(pub Destination);
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::str::FromStr for Pattern {
+    type Err = DestinationError;
+
+    fn from_str(text: &str) -> Result<Self, DestinationError> {
+        if text.contains('\0') {
+            Err(DestinationError::Nul)
+        } else {
+            Destination::parse(text, None).map(Self)
+        }
+    }
+}
 
 /// Ordered from vague to exact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

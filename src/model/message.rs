@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{ConnectionId, Destination, Headers, MessageId, ORIGIN_HEADER, Redelivery, Timestamp};
+use super::{ConnectionId, Destination, Headers, MessageId, ORIGIN_HEADER, Redelivery, Timestamp, Voyage};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
@@ -32,6 +32,8 @@ pub struct Message {
     pub duplicate_id: Option<Arc<str>>,
     /// What the SEND said about retries.
     pub redelivery: Option<Arc<Redelivery>>,
+    /// If it is on its way to another broker, or has come from one.
+    pub voyage: Option<Arc<Voyage>>,
     /// What passes through to the consumer.
     pub headers: Headers,
     pub body: Bytes,
@@ -69,6 +71,7 @@ impl Message {
             last_value: None,
             duplicate_id: None,
             redelivery: None,
+            voyage: None,
             headers: Headers::default(),
             body: Bytes::new(),
         }

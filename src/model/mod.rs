@@ -9,6 +9,7 @@ mod id;
 mod job;
 mod limits;
 mod message;
+mod network;
 mod policy;
 mod reply;
 mod report;
@@ -31,6 +32,7 @@ pub use id::*;
 pub use job::*;
 pub use limits::*;
 pub use message::*;
+pub use network::*;
 pub use policy::*;
 pub use reply::*;
 pub use report::*;
@@ -48,12 +50,14 @@ pub struct Rules {
     pub policies: Policies,
     pub routes: Routes,
     pub users: HashMap<Arc<str>, Arc<Rights>>,
+    pub remotes: Vec<Arc<Remote>>,
 }
 
 impl Rules {
     /// With no users, anyone may do anything.
-    pub fn rights_of(&self, user: Option<&str>) -> Arc<Rights> {
+    pub fn rights_of(&self, peer: &Peer) -> Arc<Rights> {
         let fallback = || Arc::new(if self.users.is_empty() { Rights::ALL } else { Rights::NONE });
-        user.and_then(|user| self.users.get(user)).cloned().unwrap_or_else(fallback)
+        let of_user = || self.users.get(peer.user.as_deref()?);
+        peer.remote.as_ref().map(|remote| &remote.rights).or_else(of_user).cloned().unwrap_or_else(fallback)
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use super::{DeliveryTag, JobId, Message, MessageId, Report, Subscription, clip};
+use super::{DeliveryTag, JobId, Message, MessageId, Report, Signal, Subscription, clip};
 
 #[derive(Debug)]
 pub enum Reply {
@@ -11,6 +11,8 @@ pub enum Reply {
     Receipt(Box<str>, Outcome),
     /// With the id of the receipt that the refused request asked for.
     Error(Refusal, Option<Box<str>>),
+    /// To a linked broker.
+    Signal(Box<Signal>),
     /// This many bytes of requests are dealt with, and as many more may be read.
     Credit(usize),
     /// Always the last.

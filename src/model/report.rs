@@ -10,10 +10,11 @@ use super::{Job, JobKey, Message, Place, Protocol, Seq};
 #[derive(Clone, Debug, PartialEq)]
 pub enum Report {
     Overview(Overview),
-    Metrics(Overview, Listed<QueueReport>),
+    Metrics(Overview, Listed<QueueReport>, Vec<LinkReport>),
     Queues(Listed<QueueReport>),
     Topics(Listed<TopicReport>),
     Connections(Listed<ConnectionReport>),
+    Links(Vec<LinkReport>),
     Queue(QueueDetail),
     /// With where to go on, if the queue has not been read to its end.
     Messages(Vec<Peeked>, Option<Place>),
@@ -55,6 +56,10 @@ pub struct Overview {
     /// The broker's clock, in epoch milliseconds.
     pub now: u64,
     pub started: u64,
+    /// What linked brokers call this one. Null if it has never had a link.
+    pub name: Option<String>,
+    /// With the bridges, whether up or down.
+    pub links: usize,
     pub queues: usize,
     pub subscriptions: usize,
     pub connections: usize,
@@ -178,6 +183,27 @@ pub struct ConnectionReport {
     pub opened: u64,
     pub subscriptions: usize,
     pub unacknowledged: usize,
+}
+
+/// A link or a bridge.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct LinkReport {
+    /// `link` or `bridge`.
+    pub kind: Protocol,
+    /// The URL that this broker dials, or the host that has dialled it.
+    pub address: String,
+    /// The name of the broker at the other end of a link, once that is known.
+    pub broker: Option<String>,
+    pub up: bool,
+    /// Why it is down, or takes no messages.
+    pub error: Option<String>,
+    /// What other requests name a link's outbox by.
+    pub outbox: Option<String>,
+    /// Messages that the other end has yet to confirm.
+    pub waiting: u64,
+    /// This and `received` count from when it came up.
+    pub sent: u64,
+    pub received: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{
     ConnectionId, DeliveryTag, Destination, DurableName, Headers, JobId, JobKey, Message, MessageId, Order,
-    Pattern, Redelivery, Refusal, Rights, Subscription, SubscriptionName, Timestamp, Timing, Verb,
+    Pattern, Redelivery, Refusal, Rights, Signal, Subscription, SubscriptionName, Timestamp, Timing, Verb,
 };
 
 #[derive(Debug)]
@@ -27,6 +27,9 @@ pub enum Action {
     RemoveJobs(Box<JobFilter>),
     Statistics(Box<StatisticsRequest>),
     Admin(Box<Order>),
+    /// This and the next come from a linked broker.
+    Signal(Box<Signal>),
+    Cargo(Box<Message>),
     Disconnect,
     /// The client sent something unusable. The ERROR follows the replies to what came before.
     Refuse(Refusal),

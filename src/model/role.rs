@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{ConnectionId, Destination, DurableName, Filter, Pattern, join};
+use super::{BrokerName, ConnectionId, Destination, DurableName, Filter, Pattern, join};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Role {
@@ -16,6 +16,8 @@ pub enum Role {
     },
     /// Holds copies on their way to a queue browser.
     Browser(ConnectionId),
+    /// Holds messages until this neighbour has confirmed them.
+    Outbox(BrokerName),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,7 +38,7 @@ impl Role {
             Self::Subscription { keeper: Keeper::Connection(owner), .. } | Self::Browser(owner) => {
                 Some(*owner)
             }
-            Self::Subscription { .. } => None,
+            Self::Subscription { .. } | Self::Outbox(_) => None,
         }
     }
 
@@ -45,7 +47,7 @@ impl Role {
         match self {
             Self::Named(destination) => destination.virtual_topic().into_iter().collect(),
             Self::Subscription { topics, .. } => topics.clone(),
-            Self::Browser(_) => Vec::new(),
+            Self::Browser(_) | Self::Outbox(_) => Vec::new(),
         }
     }
 }
@@ -58,6 +60,7 @@ impl fmt::Display for Role {
                 write!(f, "a subscription to {}", join(topics.iter().map(|topic| &topic.0)))
             }
             Self::Browser(_) => f.write_str("a browser"),
+            Self::Outbox(peer) => write!(f, "the outbox for the broker {peer}"),
         }
     }
 }

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    ConnectionId, Destination, Epoch, Job, JobId, JobKey, JobSummary, Message, QueueId, Role, Seq, Timestamp,
+    ConnectionId, Destination, Epoch, Job, JobId, JobKey, JobSummary, Marks, Membership, Message, QueueId,
+    Role, RunId, Seq, Timestamp,
 };
 
 /// The store commits the changes as one, syncs, and then answers the reads.
@@ -35,6 +36,9 @@ pub enum Change {
     PruneSightings(Timestamp),
     PutJob(Arc<Job>),
     DeleteJob(JobId, JobKey),
+    PutMembership(Arc<Membership>),
+    /// With no stamps, it forgets the neighbour.
+    PutMarks(Marks),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -225,6 +229,9 @@ impl<K: Ord + Copy, V> Span<K, V> {
 #[derive(Debug, Default)]
 pub struct Recovered {
     pub epoch: Epoch,
+    pub run: RunId,
+    pub membership: Option<Membership>,
+    pub marks: Vec<Marks>,
     pub queues: Vec<RecoveredQueue>,
     pub jobs: u64,
     pub has_sightings: bool,

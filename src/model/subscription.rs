@@ -3,14 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{ConnectionId, Keeper, Kind, Message, Pattern, Redelivery, Role};
+use super::{BrokerName, ConnectionId, Keeper, Kind, Message, Pattern, Redelivery, Role};
 use crate::selector::Selector;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Subscription {
     /// STOMP 1.0 and people who type leave it out.
     pub id: Option<Box<str>>,
-    /// At least one, and none twice.
+    /// None twice. Only a link has none.
     pub sources: Vec<Pattern>,
     pub mode: Mode,
     pub filter: Filter,
@@ -32,9 +32,28 @@ pub struct Subscription {
 impl Subscription {
     pub const DEFAULT_PREFETCH: usize = 1000;
 
-    /// Its sources, unless it only browses them.
+    /// With no options.
+    pub fn new(mode: Mode, sources: Vec<Pattern>) -> Self {
+        Self {
+            id: None,
+            sources,
+            mode,
+            filter: Filter::default(),
+            ack: AckMode::Auto,
+            prefetch: Self::DEFAULT_PREFETCH,
+            prefetch_bytes: usize::MAX,
+            max_rate: None,
+            redelivery: Redelivery::default(),
+            exclusive: false,
+            priority: 0,
+            retroactive: false,
+            quota: None,
+        }
+    }
+
+    /// Its sources, if it is a client that consumes from them.
     pub fn consumed(&self) -> impl Iterator<Item = &Pattern> {
-        self.sources.iter().filter(|_| self.mode != Mode::Browse)
+        self.sources.iter().filter(|_| matches!(self.mode, Mode::Consume | Mode::Durable(_)))
     }
 
     /// The patterns by which it consumes from whatever queues match.
@@ -60,6 +79,10 @@ pub enum Mode {
     Durable(DurableName),
     /// Its sources are queues.
     Browse,
+    /// It reads the outbox for this neighbour.
+    Link(BrokerName),
+    /// It stands for the consumers of another broker.
+    Proxy,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -20,6 +20,7 @@ use std::fmt;
 pub use error::SyntaxError;
 use expression::Expression;
 use property::Candidate;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::model::Message;
 
@@ -44,6 +45,18 @@ impl Selector {
     /// Whether the condition is true, as opposed to false or unknown.
     pub fn matches(&self, message: &Message, redelivered: bool, failures: u32) -> bool {
         self.condition.truth(&Candidate::new(message, redelivered, failures)) == Some(true)
+    }
+}
+
+impl Serialize for Selector {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.text.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Selector {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::parse(&String::deserialize(deserializer)?).map_err(de::Error::custom)
     }
 }
 

@@ -21,7 +21,7 @@ use crate::engine::{Engine, Handle};
 use crate::model::{Counters, Recovered, Rules};
 use crate::store::{self, Database};
 use crate::tls;
-use crate::transport::{self, Access, Context};
+use crate::transport::{self, Access, Calls, Context};
 use crate::web::Role;
 
 pub const GENERATED_USER: &str = "stompede";
@@ -53,7 +53,12 @@ pub enum Error {
 pub fn check(config: &Config) -> Result<(), Error> {
     config.tls.as_ref().map(config::Tls::acceptor).transpose()?;
     config.store.as_ref().map(SharedStore::server).transpose()?;
+    check_calls(config)?;
     check_exposure(config, config.addresses())
+}
+
+fn check_calls(config: &Config) -> Result<(), tls::Error> {
+    config.calls.iter().try_for_each(|call| call.connector().map(drop))
 }
 
 fn check_exposure(config: &Config, mut addresses: impl Iterator<Item = SocketAddr>) -> Result<(), Error> {
@@ -70,6 +75,8 @@ struct Server<'a> {
     data_dir: DataDir,
     access: Arc<Access>,
     listeners: Listeners,
+    /// Of the latest turn.
+    calls: Option<Calls>,
     signals: Signals,
 }
 
@@ -101,7 +108,8 @@ pub async fn serve(
     };
     let generates_user = config.passwords.is_empty() && config.generate_password;
     let (access, listeners) = (access(&mut config, &data_dir)?, Listeners::default());
-    let mut server = Server { config, load: &load, data_dir: data_dir.clone(), access, listeners, signals };
+    let mut server =
+        Server { config, load: &load, data_dir: data_dir.clone(), access, listeners, calls: None, signals };
     let opened = match store {
         Either::Left(shared) => return server.take_turns(&shared).await,
         Either::Right(opened) => opened,
@@ -128,6 +136,7 @@ impl Server<'_> {
     ) -> Result<(Engine, Arc<Context>), Error> {
         let engine = Engine::new(database, recovered, self.config.rules.clone());
         let context = self.listen(engine.handle(), role)?;
+        self.calls.insert(Calls::new(context.clone())).keep_to(&self.config.calls);
         Ok((engine, context))
     }
 
@@ -191,6 +200,7 @@ impl Server<'_> {
     fn reload(&mut self, context: &Context) -> Result<(), Error> {
         let (mut new, old) = ((self.load)()?, &self.config);
         check_exposure(&new, old.addresses())?;
+        check_calls(&new)?;
         if new.tls.is_some() != old.tls.is_some() {
             return Err(Error::TlsToggled);
         }
@@ -205,6 +215,8 @@ impl Server<'_> {
         // The rights first, so that whoever can log in has them.
         context.engine.reload(self.config.rules.clone());
         *context.access.write().expect("nothing panics with the lock") = self.access.clone();
+        self.config.calls = new.calls;
+        self.calls.iter_mut().for_each(|calls| calls.keep_to(&self.config.calls));
         Ok(())
     }
 }

@@ -125,7 +125,7 @@ impl World {
                 self.history.links[link].error = Some(refusal.message.into());
                 id.into_iter().for_each(|id| self.note_answer(&id, Answer::Error));
             }
-            Reply::Credit(_) => {}
+            Reply::Credit(_) | Reply::Signal(_) => {}
             Reply::Close => {
                 self.history.links[link].closed = now;
                 socket.into_iter().for_each(|socket| (socket.is_closing, socket.client) = (true, None));

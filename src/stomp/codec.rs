@@ -67,6 +67,10 @@ impl Codec {
         (self.version, self.logged_in) = (version, true);
     }
 
+    pub fn raise_body_limit(&mut self, by: usize) {
+        self.limits.body = self.limits.body.saturating_add(by);
+    }
+
     pub fn version(&self) -> Version {
         self.version
     }

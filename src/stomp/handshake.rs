@@ -5,14 +5,17 @@ use std::time::Duration;
 
 use super::fields::{Fields, LONGEST_NAME, OptionalField};
 use super::subscribe::max_rate;
-use super::{Command, Frame, Version, error_frame};
-use crate::model::{ConnectionId, Refusal};
+use super::{Command, Frame, Translator, Version, error_frame};
+use crate::model::{ConnectionId, Refusal, Zone};
 
 /// Clients pick their dialect by finding "ActiveMQ" in it.
 const SERVER: &str = concat!("stompede/", env!("CARGO_PKG_VERSION"), " (ActiveMQ-compatible)");
 
 /// A CONNECT with this header needs no login, and gets only a RECEIPT with this id.
 pub const HEALTH_CHECK: &str = "stompede-health-check";
+
+/// A CONNECT with this header opens a link, and its CONNECTED has it too. The value is the link's version.
+pub const LINK: (&str, &str) = ("stompede-link", "1");
 
 /// What a CONNECT says. Not `Debug`, so that the passcode cannot reach a log.
 pub struct Hello {
@@ -27,6 +30,31 @@ pub struct Hello {
     pub max_rate: Option<f64>,
     pub receipt: Option<Box<str>>,
     pub is_health_check: bool,
+    pub is_link: bool,
+}
+
+/// What another broker's CONNECTED says.
+pub struct Welcome {
+    pub version: Version,
+    pub own_beat: Option<Duration>,
+    pub their_beat: Option<Duration>,
+    pub is_link: bool,
+}
+
+impl Welcome {
+    /// `offered` is the heart-beat that CONNECT had for both ways. `None` for STOMP 1.0.
+    pub fn parse(Frame { headers, .. }: &Frame, offered: Duration) -> Option<Self> {
+        let version =
+            highest_common_version(headers.get("version")?).ok().filter(|&it| it > Version::V1_0)?;
+        let (theirs, own) =
+            headers.get("heart-beat").and_then(|text| heart_beats(text).ok()).unwrap_or_default();
+        Some(Self {
+            version,
+            own_beat: own.map(|beat| beat.max(offered)),
+            their_beat: theirs.map(|beat| beat.max(offered)),
+            is_link: headers.get(LINK.0) == Some(LINK.1),
+        })
+    }
 }
 
 impl Hello {
@@ -49,6 +77,9 @@ impl Hello {
             .unwrap_or(Version::V1_0);
         let advice = "Give two numbers of milliseconds, such as 10000,10000.";
         let beats = fields.exact("heart-beat").parse(heart_beats, advice).map_err(error)?.unwrap_or_default();
+        let check = |text: &str| if text == LINK.1 { Ok(()) } else { Err("is an unknown version") };
+        let link =
+            fields.exact(LINK.0).parse(check, "Run the same release on both brokers.").map_err(error)?;
         let mut credential = |name| {
             let value = fields.exact(name).map_or("", |field| field.value);
             if version == Version::V1_0 { value.trim().into() } else { value.into() }
@@ -69,7 +100,12 @@ impl Hello {
             max_rate: max_rate(fields.option("consumerMaxRate")).map_err(error)?.flatten(),
             receipt: receipt.map(Box::from),
             is_health_check: fields.exact(HEALTH_CHECK).is_some(),
+            is_link: link.is_some(),
         })
+    }
+
+    pub fn into_translator(self, connection: ConnectionId, zone: Zone) -> Translator {
+        Translator { connection, client_id: self.client_id, max_rate: self.max_rate, zone }
     }
 
     /// Agrees to the heart-beats that were asked for.
@@ -80,6 +116,7 @@ impl Hello {
             .with("heart-beat", &format!("{},{}", millis(self.server_beat), millis(self.client_beat)))
             .with("server", SERVER)
             .with("session", &connection.0.to_string());
+        let frame = if self.is_link { frame.with(LINK.0, LINK.1) } else { frame };
         match &self.receipt {
             Some(id) => frame.with("receipt-id", id).with("response-id", id),
             None => frame,

@@ -6,7 +6,7 @@ use bytes::BytesMut;
 
 use super::write::HeadWriter;
 use super::{Command, Version};
-use crate::model::{AckMode, ConnectionId, Delivery, Destination, Serial, Timestamp};
+use crate::model::{AckMode, ConnectionId, Delivery, Destination, Timestamp};
 
 /// Writes the MESSAGEs of one burst. Lines that one has in common with the last are not encoded again.
 pub struct MessageWriter<'a> {
@@ -32,9 +32,9 @@ impl<'a> MessageWriter<'a> {
         let (opening, timestamp) = self.common.split_at(self.timestamp_at);
         out.extend_from_slice(opening);
         let mut head = HeadWriter::resume(out, self.version);
-        serial(head.raw("message-id:"), message.id.0).end_line();
+        head.raw("message-id:").serial(message.id.0).end_line();
         if subscription.ack != AckMode::Auto {
-            serial(head.raw("ack:"), message.id.0).raw(".").number(delivery.tag).end_line();
+            head.raw("ack:").ticket(delivery).end_line();
         }
         if message.sized || memchr::memchr(0, &message.body).is_some() {
             head.raw("content-length:").number(message.body.len() as u64).end_line();
@@ -107,16 +107,12 @@ fn destination(head: &mut HeadWriter, destination: &Destination, reader: Connect
     head.raw(&destination.prefix_for(Some(reader))).value(&destination.name).end_line();
 }
 
-fn serial<'h, 'o>(head: &'h mut HeadWriter<'o>, serial: Serial) -> &'h mut HeadWriter<'o> {
-    head.number(serial.epoch.into()).raw("-").number(serial.number)
-}
-
 #[cfg(test)]
 mod tests {
     use bytes::Bytes;
 
     use super::*;
-    use crate::model::{Action, Headers, Message, Persistence, Subscription, Zone};
+    use crate::model::{Action, Headers, Message, Persistence, Serial, Subscription, Zone};
     use crate::stomp::{Fields, Translator};
 
     const READER: ConnectionId = ConnectionId(Serial { epoch: 1, number: 1 });

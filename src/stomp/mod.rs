@@ -3,6 +3,7 @@
 mod address;
 mod codec;
 mod fields;
+mod foreign;
 mod frame;
 mod handshake;
 mod message;
@@ -18,10 +19,11 @@ mod write;
 
 pub use codec::{Codec, DecodeError};
 pub use fields::{Fields, LONGEST_NAME};
+pub use foreign::{confirmed_by, reason_of};
 pub use frame::{Command, Frame, Version};
-pub use handshake::{HEALTH_CHECK, Hello};
+pub use handshake::{HEALTH_CHECK, Hello, LINK, Welcome};
 pub use message::MessageWriter;
 pub use reply::{error_frame, write_receipt};
 pub use request::Translator;
 pub use send::has_meaning_on_send;
-pub use write::FRAME_END;
+pub use write::{FRAME_END, HeadWriter};

@@ -56,14 +56,16 @@ fn settle(fields: &mut Fields, verdict: Verdict) -> Result<Action, Refusal> {
         return Err(missing("id or message-id"));
     }
     let subscription = fields.exact("subscription").map(|field| field.value);
-    let ticket = ids.iter().flatten().find_map(|field| match field.value.trim().split_once('.') {
-        Some((id, tag)) => Some(Ticket::Delivery(MessageId(Serial::parse(id)?), tag.parse().ok()?)),
-        None => {
-            Some(Ticket::Message(MessageId(Serial::parse(field.value.trim())?), subscription.map(Box::from)))
-        }
-    });
+    let ticket = ids.iter().flatten().find_map(|field| ticket(field.value, subscription));
     let transaction = fields.exact("transaction").map(|field| field.value.into());
     Ok(Action::Step(Step::Settle(ticket.unwrap_or(Ticket::Unknown), verdict), transaction))
+}
+
+pub fn ticket(text: &str, subscription: Option<&str>) -> Option<Ticket> {
+    Some(match text.trim().split_once('.') {
+        Some((id, tag)) => Ticket::Delivery(MessageId(Serial::parse(id)?), tag.parse().ok()?),
+        None => Ticket::Message(MessageId(Serial::parse(text.trim())?), subscription.map(Box::from)),
+    })
 }
 
 fn nack(fields: &mut Fields) -> Result<Nack, Refusal> {

@@ -17,7 +17,7 @@ const RESERVED: [&str; 4] = ["message-id", "subscription", "ack", "redelivered"]
 const RESERVED_OPTIONS: [&str; 3] = ["JMSXDeliveryCount", "JMSXUserID", "scheduledJobId"];
 
 /// In bytes, of the ids that become keys in the store.
-const LONGEST_KEY: usize = 255;
+pub const LONGEST_KEY: usize = 255;
 
 /// Whether the broker acts on a header or sets it, as opposed to passing it through.
 pub fn has_meaning_on_send(name: &str) -> bool {
@@ -98,7 +98,7 @@ impl Translator {
         })))
     }
 
-    fn describe(&self, message: &mut Message, mut fields: Fields) -> Result<(), Refusal> {
+    pub(super) fn describe(&self, message: &mut Message, mut fields: Fields) -> Result<(), Refusal> {
         fields.refuse_unsupported(&QUEUE_ARGUMENTS)?;
         read_keys(message, &mut fields)?;
         RESERVED.iter().for_each(|name| _ = fields.exact(name));
@@ -135,7 +135,7 @@ impl Translator {
     }
 }
 
-fn persistence(fields: &mut Fields) -> Result<Persistence, Refusal> {
+pub fn persistence(fields: &mut Fields) -> Result<Persistence, Refusal> {
     use Persistence::{Implied, Requested, Transient};
 
     let flag = fields.option("persistent").flag()?;

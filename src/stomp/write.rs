@@ -3,6 +3,7 @@
 use bytes::BytesMut;
 
 use super::{Command, Version};
+use crate::model::{Delivery, Serial};
 
 /// Some parsers expect the line feed, and some misread more than one.
 pub const FRAME_END: &[u8] = b"\0\n";
@@ -41,6 +42,17 @@ impl<'a> HeadWriter<'a> {
             return self;
         }
         self.raw(itoa::Buffer::new().format(number))
+    }
+
+    #[inline]
+    pub fn serial(&mut self, serial: Serial) -> &mut Self {
+        self.number(serial.epoch.into()).raw("-").number(serial.number)
+    }
+
+    /// What an ACK names the delivery by.
+    #[inline]
+    pub fn ticket(&mut self, delivery: &Delivery) -> &mut Self {
+        self.serial(delivery.message.id.0).raw(".").number(delivery.tag)
     }
 
     pub fn value(&mut self, text: &str) -> &mut Self {

@@ -8,8 +8,8 @@ use super::key::{self, Fields};
 use super::pack::Unpacker;
 use super::{Error, Key, Store, chunk, jobs, record, sighting};
 use crate::model::{
-    Destination, DuplicateKey, Job, Keeper, Message, QueueId, QueueRecord, Retry, Role, Seq, Sighting,
-    lane_of,
+    Destination, DuplicateKey, Job, Keeper, Marks, Membership, Message, QueueId, QueueRecord, Retry, Role,
+    Seq, Sighting, lane_of,
 };
 
 pub enum Finding {
@@ -22,6 +22,8 @@ pub enum Finding {
     Retry(Retry),
     Job(Job),
     Sighting(DuplicateKey, Sighting),
+    Membership(Membership),
+    Marks(Marks),
     /// A sentence about something that is not as it was stored.
     Discrepancy(String),
 }
@@ -40,7 +42,8 @@ pub fn take_census<E: From<Error>>(
     let mut census = Census { store, visit, last_values: HashSet::new() };
     census.queues()?;
     census.jobs()?;
-    census.sightings()
+    census.sightings()?;
+    census.network()
 }
 
 /// Damage is no reason to stop, as a failure to read is.
@@ -226,6 +229,17 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Census<'_, V> {
         }
         let counted = self.decode(key::JOB_COUNT, |mut value| record::take(&mut value))?;
         self.compare("the jobs", seen.len() as u64, counted.unwrap_or(0))
+    }
+
+    fn network(&mut self) -> Result<(), E> {
+        for key in [self.keys(key::MEMBERSHIP)?, self.keys(key::MARKS)?].concat() {
+            let finding = match key == key::MEMBERSHIP {
+                true => self.decode(&key, record::decode_json)?.map(Finding::Membership),
+                false => self.decode(&key, record::decode_json)?.map(Finding::Marks),
+            };
+            (self.visit)(finding.unwrap_or(Finding::Discrepancy("a record of the network is lost".into())))?;
+        }
+        Ok(())
     }
 
     fn sightings(&mut self) -> Result<(), E> {

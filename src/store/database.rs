@@ -16,7 +16,7 @@ use crate::model::{
 };
 
 /// Raise it with any change that an older stompede would misread, and migrate in [`Database::open`].
-const FORMAT: u32 = 3;
+const FORMAT: u32 = 4;
 
 const KEYS_PER_SWEEP: usize = 256;
 
@@ -41,7 +41,7 @@ impl Database {
 
     /// For data that holds ids from the epochs of another store.
     pub fn open_after(epoch: Epoch, mut store: Box<dyn Store>) -> Result<(Self, Recovered)> {
-        // Format 1 is format 2 with no runs of jobs, and format 3 differs only within the store.
+        // Formats 2 and 4 only add kinds of records, and format 3 differs only within the store.
         if Self::check_format(&*store)? != Some(FORMAT) {
             store.commit(Writes::from([(key::FORMAT.into(), Some(record::encode(&FORMAT)))]))?;
         }
@@ -53,7 +53,15 @@ impl Database {
         let queues = kept.into_iter().map(|record| recover(&*store, record)).collect::<Result<_>>()?;
         let sightings = Sightings::recover(&*store)?;
         let jobs = Jobs::recover(&*store)?;
-        let recovered = Recovered { epoch, queues, jobs: jobs.count, has_sightings: !sightings.is_empty() };
+        let recovered = Recovered {
+            epoch,
+            run: getrandom::u64().map_err(|error| std::io::Error::other(error.to_string()))? >> 16,
+            membership: store.get(key::MEMBERSHIP)?.as_deref().map(record::decode_json).transpose()?,
+            marks: collect(&*store, key::MARKS, |_, value| record::decode_json(value))?,
+            queues,
+            jobs: jobs.count,
+            has_sightings: !sightings.is_empty(),
+        };
         let discarded = garbage.iter().map(|record| (record.id, key::queue(record.id))).collect();
         let database = Self {
             store,
@@ -194,6 +202,13 @@ impl Database {
                 Change::PruneSightings(now) => self.prune_by = Some(now),
                 Change::PutJob(job) => self.jobs.put(&job, writes),
                 Change::DeleteJob(id, job) => self.jobs.delete(&*self.store, &id, job, writes)?,
+                Change::PutMembership(membership) => {
+                    writes.insert(key::MEMBERSHIP.into(), Some(record::encode_json(&membership)));
+                }
+                Change::PutMarks(marks) => {
+                    let value = (!marks.stamps.is_empty()).then(|| record::encode_json(&marks));
+                    writes.insert(key::marks(marks.peer), value);
+                }
             }
         }
         self.jobs.write(&*self.store, writes)?;

@@ -4,6 +4,8 @@
 //! |---|---|
 //! | `F` | The format version |
 //! | `J` | The number of jobs, unless it is zero |
+//! | `N` | The broker's name and what it knows of its network, as JSON, once it has had a link |
+//! | `O` broker | The last stamps that have come from a neighbour, as JSON |
 //! | `Q` queue | A queue's record |
 //! | `q` queue `h` seq | The group that a retry holds |
 //! | `q` queue `m` last-seq count `0` | A bit for each message of the chunk that has gone |
@@ -23,13 +25,15 @@
 use std::ops::Range;
 
 use super::{Key, Result, damaged};
-use crate::model::{JobId, JobKey, QueueId, RetryKey, Seq, Serial, Timestamp};
+use crate::model::{BrokerName, JobId, JobKey, QueueId, RetryKey, Seq, Serial, Timestamp};
 
 pub const FORMAT: &[u8] = b"F";
 pub const JOB_BLOCKS: &[u8] = b"k";
 pub const JOB_COUNT: &[u8] = b"J";
 pub const JOB_RUNS: &[u8] = b"K";
 pub const LOOSE_JOBS: &[u8] = b"j";
+pub const MARKS: &[u8] = b"O";
+pub const MEMBERSHIP: &[u8] = b"N";
 pub const QUEUE_CONTENTS: &[u8] = b"q";
 pub const QUEUE_RECORDS: &[u8] = b"Q";
 pub const SIGHTING_RUNS: &[u8] = b"d";
@@ -111,6 +115,10 @@ pub fn job_block(run: Serial, key: JobKey) -> Key {
 
 pub fn job_index(id: &JobId) -> Key {
     [b"i", id.0.as_bytes()].concat()
+}
+
+pub fn marks(peer: BrokerName) -> Key {
+    [MARKS, &peer.0.to_be_bytes()].concat()
 }
 
 fn serial(serial: Serial) -> [u8; 12] {

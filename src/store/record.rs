@@ -8,14 +8,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::pack::Packed;
 use super::{Result, damaged};
 use crate::model::{
-    self, Attempts, ConnectionId, Count, Cron, DeadLetterQueue, Destination, DurableName, Filter, Headers,
-    Job, JobId, Keeper, Kind, Message, MessageId, Pattern, Persistence, QueueId, Recurrence, Redelivery,
-    Retry, RetryKey, Serial, Series, Timestamp, Timetable, Zone,
+    self, Account, Attempts, BrokerName, ConnectionId, Count, Cron, DeadLetterQueue, Destination,
+    DurableName, Filter, Headers, Job, JobId, Keeper, Kind, Message, MessageId, Pattern, Persistence,
+    QueueId, Recurrence, Redelivery, Retry, RetryKey, Serial, Series, Stamp, Timestamp, Timetable, Voyage,
+    Zone,
 };
 use crate::selector::Selector;
 
@@ -34,6 +36,15 @@ pub fn take<'a, T: Deserialize<'a>>(input: &mut &'a [u8]) -> Result<T> {
     let (record, rest) = postcard::take_from_bytes(input).map_err(damaged)?;
     *input = rest;
     Ok(record)
+}
+
+/// For what has the same form on a link.
+pub fn encode_json(record: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(record).expect("a record is plain data")
+}
+
+pub fn decode_json<T: DeserializeOwned>(value: &[u8]) -> Result<T> {
+    serde_json::from_slice(value).map_err(damaged)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -95,6 +106,52 @@ enum Attribute<'a> {
     Entered(u64),
     /// The pack's serial, and the body's offset in it.
     Packed(u32, u64, usize),
+    Voyage(VoyageRecord),
+}
+
+#[derive(Serialize, Deserialize)]
+struct VoyageRecord {
+    origin: u64,
+    targets: Vec<u64>,
+    stamp: (u64, u64),
+    hops: u8,
+    account: Option<(u64, u64)>,
+    redelivered: bool,
+    failures: u32,
+}
+
+impl From<&Voyage> for VoyageRecord {
+    fn from(&Voyage { origin, ref targets, stamp, hops, account, redelivered, failures }: &Voyage) -> Self {
+        let targets = targets.iter().map(|target| target.0).collect();
+        let account = account.map(|account| (account.want, account.round));
+        Self {
+            origin: origin.0,
+            targets,
+            stamp: (stamp.run, stamp.number),
+            hops,
+            account,
+            redelivered,
+            failures,
+        }
+    }
+}
+
+impl From<VoyageRecord> for Voyage {
+    fn from(record: VoyageRecord) -> Self {
+        let VoyageRecord { origin, targets, stamp: (run, number), hops, account, redelivered, failures } =
+            record;
+        let targets = targets.into_iter().map(BrokerName).collect();
+        let account = account.map(|(want, round)| Account { want, round });
+        Self {
+            origin: BrokerName(origin),
+            targets,
+            stamp: Stamp { run, number },
+            hops,
+            account,
+            redelivered,
+            failures,
+        }
+    }
 }
 
 pub fn put_message(message: &Message, packed: Option<Packed>, out: &mut Vec<u8>) {
@@ -110,6 +167,7 @@ pub fn put_message(message: &Message, packed: Option<Packed>, out: &mut Vec<u8>)
         message.sender.map(|ConnectionId(sender)| Attribute::Sender(sender.epoch, sender.number)),
         message.last_value.as_deref().map(Attribute::LastValue),
         message.also_to.as_ref().map(|more| Attribute::AlsoTo(more.iter().map(Into::into).collect())),
+        message.voyage.as_deref().map(|voyage| Attribute::Voyage(voyage.into())),
         packed.map(|Packed { pack, offset, .. }| Attribute::Packed(pack.epoch, pack.number, offset)),
     ];
     let redelivery = message.redelivery.iter().flat_map(|settings| {
@@ -190,6 +248,7 @@ impl<'a> MessageRecord<'a> {
                 }
                 Attribute::Entered(instant) => message.entered = Timestamp(instant),
                 Attribute::Packed(..) => {}
+                Attribute::Voyage(voyage) => message.voyage = Some(Arc::new(voyage.into())),
                 Attribute::Delay(delay) => settings.delay = Some(Duration::from_micros(delay)),
                 Attribute::Multiplier(multiplier) => settings.multiplier = Some(multiplier),
                 Attribute::MaxDelay(delay) => settings.max_delay = Some(Duration::from_micros(delay)),
@@ -240,6 +299,7 @@ enum Role<'a> {
         user: Option<&'a str>,
         hides_advisories: bool,
     },
+    Outbox(u64),
 }
 
 pub fn encode_garbage_queue() -> Vec<u8> {
@@ -269,6 +329,7 @@ pub fn encode_queue(queue: &model::QueueRecord) -> Vec<u8> {
             user: user.as_deref(),
             hides_advisories: filter.hides_advisories,
         },
+        Some(model::Role::Outbox(peer)) => Role::Outbox(peer.0),
         _ => return encode_garbage_queue(),
     };
     let lanes = queue.lanes.iter().cloned().map(|lane| {
@@ -292,6 +353,7 @@ pub fn decode_queue(id: QueueId, mut value: &[u8]) -> Result<model::QueueRecord>
         take(&mut value)?;
     let role = match role {
         Role::Garbage => None,
+        Role::Outbox(peer) => Some(model::Role::Outbox(BrokerName(peer))),
         Role::Named(name) => Some(model::Role::Named(Destination::queue(name))),
         Role::Durable { client_id, name, topics, selector, user, hides_advisories } => {
             Some(model::Role::Subscription {

@@ -134,6 +134,7 @@ fn elaborate() -> Arc<Message> {
         also_to: Some([Destination::queue("b")].into()),
         sender: Some(ConnectionId(Serial { epoch: 5, number: 6 })),
         last_value: Some("v".into()),
+        voyage: None,
         duplicate_id: None,
         redelivery: Some(Arc::new(redelivery)),
         headers: [("name", "value")].into_iter().collect(),

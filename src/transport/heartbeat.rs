@@ -4,8 +4,6 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::stomp::Hello;
-
 pub struct Heartbeat {
     /// Half of what the client asked for, since a late beat makes clients hang up.
     pub quiet: Option<Duration>,
@@ -17,11 +15,10 @@ pub struct Heartbeat {
 
 impl Heartbeat {
     /// A WebSocket pings with each beat, and has to do so as often as it wants to hear from the client.
-    pub fn new(hello: &Hello, has_pings: bool) -> Self {
+    pub fn new(own: Option<Duration>, theirs: Option<Duration>, has_pings: bool) -> Self {
         let now = Instant::now();
-        let (quiet, silence) =
-            (hello.server_beat.map(|beat| beat / 2), hello.client_beat.map(|beat| beat * 3));
-        let quiet = quiet.into_iter().chain(hello.client_beat.filter(|_| has_pings)).min();
+        let (quiet, silence) = (own.map(|beat| beat / 2), theirs.map(|beat| beat * 3));
+        let quiet = quiet.into_iter().chain(theirs.filter(|_| has_pings)).min();
         Self { quiet, silence, last_write: now, last_read: now }
     }
 

@@ -23,8 +23,9 @@ pub async fn log_in<S: Stream>(
         || Refusal::limit("the wait for CONNECT is", "connect_time", humantime::format_duration(limit));
     match attempt.unwrap_or_else(|_| Err(error_frame(&too_slow(), None))) {
         Ok(accepted) => accepted.map(|(hello, user)| {
-            let peer =
-                Peer { protocol, address: Some(caller.address), user, client_id: hello.client_id.clone() };
+            let (address, client_id) = (Some(caller.address), hello.client_id.clone());
+            let protocol = if hello.is_link { Protocol::Link } else { protocol };
+            let peer = Peer { protocol, address, user, client_id, remote: None };
             (hello, peer)
         }),
         Err(error) => {

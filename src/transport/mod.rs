@@ -1,7 +1,11 @@
-//! Accepts connections, with or without TLS, and speaks STOMP over any byte stream.
+//! Accepts and dials connections, with or without TLS, and speaks STOMP over any byte stream.
 
+mod bridge;
+mod dial;
+mod dialect;
 mod health;
 mod heartbeat;
+mod link;
 mod login;
 mod output;
 mod seats;
@@ -20,7 +24,11 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{Instrument, debug, warn, warn_span};
 
+pub use self::bridge::Bridge;
+pub use self::dial::{Call, CallTls, Calls};
 pub use self::health::{check_health, check_standby};
+use self::heartbeat::Heartbeat;
+use self::link::LinkDialect;
 pub(crate) use self::seats::Seats;
 use self::seats::{DOORWAY_PATIENCE, Place};
 pub(crate) use self::wire::{Stream, Wire, out_of_patience};
@@ -137,7 +145,18 @@ pub(crate) async fn serve_stomp(socket: Socket, caller: Caller, context: Arc<Con
 
 async fn speak_stomp<S: Stream>(mut wire: Wire<S>, protocol: Protocol, caller: &Caller, context: &Context) {
     if let Some((hello, peer)) = Box::pin(login::log_in(&mut wire, protocol, caller, context)).await {
-        session::run(&mut wire, hello, peer, context).await;
+        let (line, is_link) = (context.engine.connect(peer), hello.is_link);
+        debug!(login = hello.login, session = %line.id.0, "connected");
+        wire.codec.log_in(hello.version);
+        wire.push(&hello.connected(line.id));
+        let heartbeat = Heartbeat::new(hello.server_beat, hello.client_beat, wire.has_pings());
+        let translator = hello.into_translator(line.id, context.zone.clone());
+        if is_link {
+            wire.codec.raise_body_limit(link::OVERHEAD);
+            Box::pin(session::run(&mut wire, line, LinkDialect::default(), heartbeat, context)).await;
+        } else {
+            session::run(&mut wire, line, translator, heartbeat, context).await;
+        }
     }
     Box::pin(wire.close(&context.stopping)).await;
 }

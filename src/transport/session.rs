@@ -7,11 +7,12 @@ use tokio::time::{Instant, sleep_until};
 use tracing::{debug, warn};
 
 use super::Context;
+use super::dialect::Dialect;
 use super::heartbeat::Heartbeat;
 use super::wire::{Stream, Wire, out_of_patience, write_some};
-use crate::engine::{self, Link};
-use crate::model::{Action, Delivery, Message, Peer, Refusal, Reply, Request};
-use crate::stomp::{DecodeError, FRAME_END, Hello, MessageWriter, Translator, error_frame};
+use crate::engine::{self, Line};
+use crate::model::{Action, Message, Refusal, Reply, Request};
+use crate::stomp::DecodeError;
 
 /// Reading pauses while this many bytes of requests wait for the engine or the disk.
 const WINDOW: usize = 512 << 10;
@@ -23,10 +24,10 @@ const MAX_UNREAD: usize = 32 << 20;
 /// How long a client that has stopped reading has to take its last frames.
 const FAREWELL_PATIENCE: Duration = Duration::from_secs(120);
 
-struct Session<'a, S> {
+struct Session<'a, S, D> {
     wire: &'a mut Wire<S>,
-    link: Link,
-    translator: Translator,
+    line: Line,
+    dialect: D,
     heartbeat: Heartbeat,
     outstanding: usize,
     /// Its last request has been submitted, and whatever else it sends is dropped.
@@ -40,28 +41,24 @@ struct Session<'a, S> {
 }
 
 /// Returns when all is written that can be.
-pub async fn run<S: Stream>(wire: &mut Wire<S>, hello: Hello, peer: Peer, context: &Context) {
-    let link = context.engine.connect(peer);
-    debug!(login = hello.login, session = %link.id.0, "connected");
-    wire.codec.log_in(hello.version);
-    wire.push(&hello.connected(link.id));
+pub async fn run<S: Stream, D: Dialect>(
+    wire: &mut Wire<S>,
+    line: Line,
+    dialect: D,
+    heartbeat: Heartbeat,
+    context: &Context,
+) -> D {
     let mut session = Session {
-        translator: Translator {
-            connection: link.id,
-            client_id: hello.client_id.clone(),
-            max_rate: hello.max_rate,
-            zone: context.zone.clone(),
-        },
-        heartbeat: Heartbeat::new(&hello, wire.has_pings()),
         wire,
-        link,
+        line,
+        dialect,
+        heartbeat,
         outstanding: 0,
         finished: false,
         departed: false,
         broken: false,
         closed: None,
     };
-    drop(hello);
     // Frames may have followed CONNECT without waiting.
     session.submit_frames();
     tokio::select! {
@@ -72,9 +69,10 @@ pub async fn run<S: Stream>(wire: &mut Wire<S>, hello: Hello, peer: Peer, contex
     // The broker takes back the MESSAGEs that were not written, so they must not go out later.
     session.wire.output.clear();
     debug!("disconnected");
+    session.dialect
 }
 
-impl<S: Stream> Session<'_, S> {
+impl<S: Stream, D: Dialect> Session<'_, S, D> {
     async fn serve(&mut self) {
         let mut alarm = pin!(sleep_until(Instant::now()));
         while self.closed.is_none() || !self.wire.output.is_empty() {
@@ -91,8 +89,8 @@ impl<S: Stream> Session<'_, S> {
                 // Writing first keeps the output short. The alarm is last, so that silence is real.
                 biased;
                 written = write_some(writer, output), if !output.is_empty() => self.on_written(written.ok()),
-                replies = self.link.replies(), if self.closed.is_none() => match replies {
-                    Some(replies) => self.on_replies(&replies),
+                replies = self.line.replies(), if self.closed.is_none() => match replies {
+                    Some(replies) => self.on_replies(replies),
                     None => return,
                 },
                 read = input.fill(), if reading => self.on_read(read),
@@ -166,14 +164,13 @@ impl<S: Stream> Session<'_, S> {
         let (now, before) = (engine::now(), self.wire.input.buffered());
         let mut requests = Vec::new();
         loop {
-            let request = match self
-                .wire
-                .decode(|command, fields, body| self.translator.request(command, fields, body, now))
-            {
-                Ok(Some(request)) => request,
-                Ok(None) => break,
-                Err(error) => last_request(error),
-            };
+            let request =
+                match self.wire.decode(|command, fields, body| self.dialect.read(command, fields, body, now))
+                {
+                    Ok(Some(request)) => request,
+                    Ok(None) => break,
+                    Err(error) => last_request(error),
+                };
             if matches!(
                 requests.push_mut(request).action,
                 Action::Disconnect | Action::Refuse(_) | Action::Hangup
@@ -185,45 +182,34 @@ impl<S: Stream> Session<'_, S> {
             // A tiny frame takes more memory than it took on the wire.
             let bytes = (before - self.wire.input.buffered()).max(requests.len() * Message::OVERHEAD);
             self.outstanding += bytes;
-            self.link.submit(requests, bytes);
+            self.line.submit(requests, bytes);
         }
     }
 
     fn finish(&mut self, requests: Vec<Request>) {
         self.finished = true;
         self.wire.input.discard();
-        self.link.submit(requests, 0);
+        self.line.submit(requests, 0);
     }
 
-    fn on_replies(&mut self, replies: &[Reply]) {
+    fn on_replies(&mut self, mut replies: Vec<Reply>) {
+        if self.departed || self.broken {
+            // Left unwritten, a message returns to its queue. Written, `ack:auto` would lose it.
+            replies.retain(|reply| !matches!(reply, Reply::Message(_)));
+        }
         self.wire.output.reserve(replies.iter().filter_map(|reply| match reply {
             Reply::Message(delivery) => Some(&*delivery.message),
             _ => None,
         }));
-        let mut messages = MessageWriter::new(self.link.id, self.wire.codec.version());
+        self.dialect.write(&replies, &self.wire.codec, &mut self.wire.output);
         for reply in replies {
             match reply {
-                // Left unwritten, it returns to its queue. Written, `ack:auto` would lose it.
-                Reply::Message(_) if self.departed || self.broken => {}
-                Reply::Message(delivery) => self.push_message(delivery, &mut messages),
-                Reply::Receipt(id, outcome) => self.wire.push_receipt(id, outcome),
-                Reply::Error(refusal, receipt) => {
-                    warn!(reason = &*refusal.message, "closing a connection");
-                    self.wire.push(&error_frame(refusal, receipt.as_deref()));
-                }
+                Reply::Error(refusal, _) => warn!(reason = &*refusal.message, "closing a connection"),
                 Reply::Credit(bytes) => self.outstanding -= bytes,
                 Reply::Close => (self.closed, self.finished) = (Some(Instant::now()), true),
+                Reply::Message(_) | Reply::Receipt(..) | Reply::Signal(_) => {}
             }
         }
-    }
-
-    fn push_message<'d>(&mut self, delivery: &'d Delivery, messages: &mut MessageWriter<'d>) {
-        let output = &mut self.wire.output;
-        let start = output.end();
-        messages.write_head(delivery, output.buffer());
-        output.push_body(&delivery.message.body);
-        output.buffer().extend_from_slice(FRAME_END);
-        output.end_message(start);
     }
 
     /// A failed write does not end the session: what the client sent before it closed still counts.
@@ -231,7 +217,7 @@ impl<S: Stream> Session<'_, S> {
         self.broken = messages.is_none();
         self.heartbeat.last_write = Instant::now();
         if let Some(messages @ 1..) = messages {
-            self.link.report_written(messages);
+            self.line.report_written(messages);
         }
     }
 }

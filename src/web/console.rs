@@ -31,6 +31,7 @@ pub fn routes() -> Router<App> {
         "format.js",
         "inspector.js",
         "jobs.js",
+        "links.js",
         "listing.js",
         "login.js",
         "main.js",

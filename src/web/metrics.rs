@@ -7,7 +7,7 @@ use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 use super::admin::{Resources, report};
 use super::visit::Visitor;
 use super::{Failure, Role};
-use crate::model::{Counters, Listed, Order, Overview, QueueReport, Report};
+use crate::model::{Counters, LinkReport, Listed, Order, Overview, QueueReport, Report};
 
 /// Each label value is a series that Prometheus keeps, so only the fullest queues get one.
 const LABELLED_QUEUES: usize = 1000;
@@ -17,9 +17,11 @@ pub async fn scrape(visitor: Visitor) -> Result<impl IntoResponse, Failure> {
     metrics.add("active", "1 unless the broker is a standby", [], [([], is_active.into())]);
     if is_active {
         let outcome = visitor.order(Order::Metrics(LABELLED_QUEUES)).await?;
-        let (overview, queues) = report!(outcome, Report::Metrics(overview, queues) => (overview, queues));
+        let (overview, queues, links) =
+            report!(outcome, Report::Metrics(overview, queues, links) => (overview, queues, links));
         metrics.add_totals(&overview, &Resources::now(&visitor.app), &queues);
         metrics.add_queues(&queues.items);
+        metrics.add_links(&links);
     }
     let text = TextEncoder::new()
         .encode_to_string(&metrics.0.gather())
@@ -102,6 +104,25 @@ impl Metrics {
         ];
         let samples = reasons.map(|(reason, count)| ([reason.into()], count as f64));
         self.add("removed_total", "Messages removed without being delivered", ["reason"], samples);
+    }
+
+    fn add_links(&self, links: &[LinkReport]) {
+        type Figure = fn(&LinkReport) -> u64;
+        let figures: [(&str, &str, Figure); 4] = [
+            ("link_up", "1 if the link or bridge is connected", |link| link.up.into()),
+            ("link_waiting_messages", "Messages that the other end has yet to confirm", |link| link.waiting),
+            ("link_sent_total", "Messages sent to the other end", |link| link.sent),
+            ("link_received_total", "Messages taken from the other end", |link| link.received),
+        ];
+        for (name, help, figure) in figures {
+            let labels = |link: &LinkReport| [link.address.clone(), link.broker.clone().unwrap_or_default()];
+            self.add(
+                name,
+                help,
+                ["address", "broker"],
+                links.iter().map(|link| (labels(link), figure(link) as f64)),
+            );
+        }
     }
 
     fn add_queues(&self, queues: &[QueueReport]) {

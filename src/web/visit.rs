@@ -12,7 +12,7 @@ use tracing::warn;
 
 use super::{App, Failure};
 use crate::auth::{Credentials, Denied};
-use crate::engine::{self, Link};
+use crate::engine::{self, Line};
 use crate::model::{Action, Blame, Delivery, Order, Outcome, Peer, Protocol, Refusal, Reply, Request};
 use crate::stomp::{Fields, Frame, Translator};
 use crate::transport::Caller;
@@ -48,7 +48,7 @@ impl FromRequestParts<App> for Visitor {
         })?;
         Ok(Self {
             app: app.clone(),
-            peer: Peer { protocol: Protocol::Rest, address: Some(caller.address), user, client_id: None },
+            peer: Peer { protocol: Protocol::Rest, address: Some(caller.address), user, ..Peer::default() },
         })
     }
 }
@@ -61,11 +61,11 @@ fn basic_credentials(header: &str) -> Option<String> {
 impl Visitor {
     pub fn visit(&self, protocol: Protocol, client_id: Option<Arc<str>>) -> Visit {
         let context = &self.app.context;
-        let link =
+        let line =
             context.engine.connect(Peer { protocol, client_id: client_id.clone(), ..self.peer.clone() });
         let translator =
-            Translator { connection: link.id, client_id, max_rate: None, zone: context.zone.clone() };
-        Visit { link, translator, replies: VecDeque::new() }
+            Translator { connection: line.id, client_id, max_rate: None, zone: context.zone.clone() };
+        Visit { line, translator, replies: VecDeque::new() }
     }
 
     pub async fn order(&self, order: Order) -> Result<Outcome, Refusal> {
@@ -75,7 +75,7 @@ impl Visitor {
 
 /// Dropping it is a lost connection.
 pub struct Visit {
-    link: Link,
+    line: Line,
     translator: Translator,
     replies: VecDeque<Reply>,
 }
@@ -87,7 +87,7 @@ impl Visit {
 
     /// Returns once what it has changed is synced.
     pub async fn request(&mut self, action: Action) -> Result<Outcome, Refusal> {
-        self.link.submit(vec![Request { action, receipt: Some("".into()) }], 0);
+        self.line.submit(vec![Request { action, receipt: Some("".into()) }], 0);
         loop {
             if let Reply::Receipt(_, outcome) = self.reply().await? {
                 return Ok(outcome);
@@ -96,7 +96,7 @@ impl Visit {
     }
 
     pub fn submit(&self, action: Action) {
-        self.link.submit(vec![Request { action, receipt: None }], 0);
+        self.line.submit(vec![Request { action, receipt: None }], 0);
     }
 
     /// Cancelling it loses nothing.
@@ -110,7 +110,7 @@ impl Visit {
 
     async fn reply(&mut self) -> Result<Reply, Refusal> {
         if self.replies.is_empty() {
-            self.replies.extend(self.link.replies().await.unwrap_or_default());
+            self.replies.extend(self.line.replies().await.unwrap_or_default());
         }
         match self.replies.pop_front() {
             Some(Reply::Error(refusal, _)) => Err(refusal),

@@ -52,6 +52,13 @@ impl Broker {
     /// The message has left the queue that the connection searches.
     pub(in crate::broker) fn dispose_of(&mut self, id: ConnectionId, source: QueueId, message: Arc<Message>) {
         let disposal = self.disposing(id).map(|disposing| disposing.disposal.clone());
+        if self.queues.get(source).is_some_and(|queue| queue.is_outbox()) {
+            self.write_off_credit();
+            if let None | Some(Disposal::Replay) = disposal {
+                self.disposing(id).into_iter().for_each(|disposing| disposing.tally.count += 1);
+                return self.call_back(message);
+            }
+        }
         let target = match &disposal {
             Some(Disposal::Delete) => None,
             Some(Disposal::MoveTo(name)) => Some((self.open_queue(name), name.clone())),
@@ -70,6 +77,7 @@ impl Broker {
                     destination,
                     entered: self.now,
                     last_value: None,
+                    voyage: None,
                     ..Arc::unwrap_or_clone(message)
                 };
                 // A dead letter is retried without limit, which must not follow it into a working queue.

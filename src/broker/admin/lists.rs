@@ -43,7 +43,7 @@ impl Broker {
         let finds = query.finds();
         let listed = self.queues.all().filter(|queue| match &queue.role {
             Role::Named(name) => !subscriptions && finds(&|| name.to_string()),
-            Role::Browser(_) => false,
+            Role::Browser(_) | Role::Outbox(_) => false,
             role => {
                 let report = || {
                     subscription_report(role).map(|it| {
@@ -59,9 +59,10 @@ impl Broker {
             .page(listed.map(|queue| (self.rank(queue, query.sort), queue)), |queue| self.queue_report(queue))
     }
 
-    /// Temporary queues and plain subscriptions are left out: each would add a series for good.
+    /// Temporary queues and plain subscriptions are left out, since each would add a series for good.
+    /// An outbox has its link's.
     pub(super) fn fullest_queues(&self, count: usize) -> Listed<QueueReport> {
-        let stored = self.queues.all().filter(|queue| queue.is_stored());
+        let stored = self.queues.all().filter(|queue| queue.is_stored() && !queue.is_outbox());
         Query { limit: count, ..Query::default() }
             .page(stored.map(|queue| (self.rank(queue, Sort::Size), queue)), |queue| self.queue_report(queue))
     }
@@ -87,7 +88,7 @@ impl Broker {
         let name = match &queue.role {
             Role::Named(name) => &*name.name,
             Role::Subscription { topics, .. } => topics.first().map_or("", |topic| &topic.0.name),
-            Role::Browser(_) => "",
+            Role::Browser(_) | Role::Outbox(_) => "",
         };
         (Reverse(weight), name, queue.id)
     }

@@ -54,7 +54,7 @@ impl Broker {
         Ok(match order {
             Order::Overview => Progress::Answered(Report::Overview(self.overview())),
             Order::Metrics(count) => {
-                Progress::Answered(Report::Metrics(self.overview(), self.fullest_queues(count)))
+                Progress::Answered(Report::Metrics(self.overview(), self.fullest_queues(count), self.links()))
             }
             Order::Queues(query) => {
                 Progress::Answered(Report::Queues(self.list_queues(&grant, &query, false)))
@@ -66,6 +66,7 @@ impl Broker {
             Order::Connections(query) => {
                 Progress::Answered(Report::Connections(self.list_connections(&query)))
             }
+            Order::Links => Progress::Answered(Report::Links(self.links())),
             Order::Queue(queue) => {
                 Progress::Answered(Report::Queue(self.queue_detail(self.find_queue(id, &queue)?, &queue)))
             }
@@ -104,8 +105,10 @@ impl Broker {
                 Ok(self.queues.named(name).and_then(|id| self.queues.get(id)))
             }
             QueueRef::Subscription(found) => {
-                let found =
-                    self.queues.get(*found).filter(|queue| matches!(queue.role, Role::Subscription { .. }));
+                let found = self
+                    .queues
+                    .get(*found)
+                    .filter(|queue| matches!(queue.role, Role::Subscription { .. } | Role::Outbox(_)));
                 let found = found.ok_or_else(|| missing(queue))?;
                 grant.check_role(&found.role).map(|()| Some(found))
             }

@@ -18,8 +18,10 @@ impl Broker {
         let mut overview = Overview {
             now: self.now.millis(),
             started: self.schedule.started.millis(),
+            name: self.name_in_network(),
+            links: self.links().len(),
             connections: self.connections.values().filter(|connection| connection.is_listed()).count(),
-            consumers: self.consumers.len(),
+            consumers: self.consumers.values().filter(|consumer| consumer.duty.is_none()).count(),
             jobs: self.schedule.count,
             counters: self.counters,
             ..Overview::default()
@@ -28,6 +30,7 @@ impl Broker {
             match queue.role {
                 Role::Named(_) => overview.queues += 1,
                 Role::Subscription { .. } => overview.subscriptions += 1,
+                Role::Outbox(_) => {}
                 Role::Browser(_) => continue,
             }
             queue.add_contents_to(&mut overview.contents);
@@ -129,6 +132,10 @@ impl Consumer {
 }
 
 pub(super) fn subscription_report(role: &Role) -> Option<SubscriptionReport> {
+    if let Role::Outbox(peer) = role {
+        let name = Some(format!("Outbox for {peer}"));
+        return Some(SubscriptionReport { topics: String::new(), selector: None, name, client_id: None });
+    }
     let Role::Subscription { topics, filter, keeper } = role else { return None };
     let durable = if let Keeper::Durable { name, .. } = keeper { Some(name) } else { None };
     Some(SubscriptionReport {

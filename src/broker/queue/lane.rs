@@ -169,11 +169,8 @@ impl Lane {
     }
 
     pub fn entry(&self, (seq, message): (Seq, Arc<Message>)) -> Entry {
-        Entry {
-            place: Some(Place::Backlog(seq)),
-            redelivered: self.mark.may_have_delivered(seq),
-            ..Entry::new(seq, message)
-        }
+        let entry = Entry { place: Some(Place::Backlog(seq)), ..Entry::new(seq, message) };
+        Entry { redelivered: entry.redelivered || self.mark.may_have_delivered(seq), ..entry }
     }
 
     /// Whether a message that a page shows is one of the paged ones that wait.

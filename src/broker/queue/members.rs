@@ -97,6 +97,15 @@ impl Members {
         Some((member, std::iter::from_fn(|| self.pop_inbox(id)).collect()))
     }
 
+    pub fn change_view(&mut self, id: ConsumerId, view: ViewId) {
+        if self.all.get_mut(&id).is_some_and(|member| std::mem::replace(&mut member.view, view) != view) {
+            self.rotation
+                .iter_mut()
+                .filter(|member| member.consumer == id)
+                .for_each(|member| member.view = view);
+        }
+    }
+
     /// Puts a member in the rotation, behind those of its priority.
     pub fn seat(&mut self, id: ConsumerId) {
         if let Some(&member) = self.all.get(&id) {

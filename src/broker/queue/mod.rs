@@ -10,6 +10,7 @@ mod last_value;
 mod mark;
 mod members;
 mod next;
+mod proxies;
 mod search;
 mod status;
 mod upkeep;
@@ -27,15 +28,17 @@ use self::mark::Outlook;
 pub use self::members::Member;
 use self::members::Members;
 pub use self::next::Offer;
+use self::proxies::Proxy;
 use self::upkeep::Expiry;
 use self::view::{ViewId, Views, Wish};
 use super::consumer::ConsumerId;
 use super::entry::{Entry, Hold};
 use super::journal::{BatchNumber, Journal};
 use super::memory::Allowance;
+use super::network::Departure;
 use super::rate::Pace;
 use crate::model::{
-    Change, ConnectionId, Filter, LastValue, Message, Pattern, Place, Policies, Policy, QueueId, QueueRecord,
+    Change, ConnectionId, LastValue, Message, Mode, Pattern, Place, Policies, Policy, QueueId, QueueRecord,
     RecoveredQueue, Redelivery, Retry, RetryKey, Role, Seq, Subscription, Timestamp, lane_of,
     lane_of_priority,
 };
@@ -60,7 +63,7 @@ pub struct Queue {
     pub awaits_sync: bool,
     /// A consumer that has found nothing might find something now.
     pub stirred: bool,
-    /// Topics fill it with or without a consumer, so it exists even while it is empty.
+    /// Topics or the network fill it with or without a consumer, so it exists even while it is empty.
     pub is_pinned: bool,
     /// Some of its messages may be dead letters, which have nowhere further to go.
     pub holds_dead_letters: bool,
@@ -74,6 +77,7 @@ pub struct Queue {
     /// Messages in the front that hold their group, and may be of use to no consumer.
     newly_holding: Vec<Seq>,
     views: Views,
+    proxies: Vec<Proxy>,
     /// Retries that have been taken but are still stored, and must not be read a second time.
     retries_out: HashSet<RetryKey>,
     groups: Groups,
@@ -120,11 +124,13 @@ impl Tally {
 #[derive(Clone, Copy)]
 pub enum Fate {
     Expired,
-
     /// With the policy's key.
     Overflowed(&'static str),
     /// By this operator's search.
     Chosen(ConnectionId),
+    Departed(Departure),
+    /// From an outbox whose link no longer carries its destination.
+    Barred,
 }
 
 /// What a queue needs from outside for one piece of work.
@@ -137,13 +143,14 @@ pub struct Context<'a> {
 
 impl Queue {
     pub fn new(id: QueueId, role: Role, policies: &Policies) -> Self {
-        let is_pinned = role.owner().is_none() && !role.topics().is_empty();
+        let is_pinned =
+            role.owner().is_none() && !role.topics().is_empty() || matches!(role, Role::Outbox(_));
         let policy = match &role {
             Role::Named(destination) => policies.of(destination),
             Role::Subscription { topics, .. } => {
                 topics.first().map(|topic| policies.of(&topic.0)).unwrap_or_default()
             }
-            Role::Browser(_) => Policy::default(),
+            Role::Browser(_) | Role::Outbox(_) => Policy::default(),
         };
         Self {
             id,
@@ -166,6 +173,7 @@ impl Queue {
             front_bytes: 0,
             newly_holding: Vec::new(),
             views: Views::new(false),
+            proxies: Vec::new(),
             retries_out: HashSet::default(),
             groups: Groups::default(),
             last_values: HashMap::default(),
@@ -219,6 +227,15 @@ impl Queue {
         matches!(self.role, Role::Browser(_))
     }
 
+    pub fn is_outbox(&self) -> bool {
+        matches!(self.role, Role::Outbox(_))
+    }
+
+    /// It passes messages on in the order that they came, whatever their priority, group or expiry.
+    pub fn is_conduit(&self) -> bool {
+        self.is_browser() || self.is_outbox()
+    }
+
     /// Nothing would be lost if it were removed, and made again when it is next named.
     pub fn is_unused(&self) -> bool {
         self.tally.held == 0
@@ -245,12 +262,14 @@ impl Queue {
     /// What it gets of a message on one of its topics.
     pub fn copy_of(&self, message: &Arc<Message>, now: Timestamp) -> Option<Arc<Message>> {
         match &self.role {
+            // The broker that took the SEND has filled its own queue of this name.
+            Role::Named(_) if message.voyage.is_some() => None,
             Role::Named(name) => {
                 let expires = message.expires.or(self.policy.lifetime.map(|lifetime| now + lifetime));
                 Some(Arc::new(Message { expires, ..message.redirected(name) }))
             }
             Role::Subscription { filter, .. } => filter.accepts(message, false, 0).then(|| message.clone()),
-            Role::Browser(_) => None,
+            Role::Browser(_) | Role::Outbox(_) => None,
         }
     }
 
@@ -265,14 +284,18 @@ impl Queue {
 
     pub fn add_member(&mut self, consumer: ConsumerId, subscription: &Subscription, by_name: bool) {
         // A subscription's own queue has been filtered on the way in.
-        let is_filtered = matches!(self.role, Role::Named(_)) && subscription.filter != Filter::default();
-        let wish = if is_filtered { Wish::Matching(subscription.filter.clone()) } else { Wish::All };
+        let wish =
+            if matches!(self.role, Role::Named(_)) { Wish::of(&subscription.filter) } else { Wish::All };
         let view = self.views.open(wish, &self.front, self.stored_retries > 0);
         let member = Member { consumer, view, priority: subscription.priority, by_name };
         self.members
             .add(member, subscription.exclusive)
             .into_iter()
             .for_each(|entry| self.put_in_front(entry));
+        if subscription.mode == Mode::Proxy {
+            self.proxies.push(Proxy { consumer, filter: subscription.filter.clone(), view });
+        }
+        self.review_proxies();
         if self.members.count() == 1 {
             self.recheck_holds();
         }
@@ -282,6 +305,8 @@ impl Queue {
     pub fn remove_member(&mut self, consumer: ConsumerId) {
         let Some((member, kept)) = self.members.remove(consumer) else { return };
         self.views.close(member.view);
+        self.proxies.retain(|proxy| proxy.consumer != consumer);
+        self.review_proxies();
         if self.views.get_mut(member.view).is_none_or(|view| view.users == 0) {
             self.recheck_holds();
         }
@@ -297,19 +322,18 @@ impl Queue {
 
     /// Nobody sees the message before batch `after` is synced.
     pub fn push(&mut self, message: Arc<Message>, after: BatchNumber, context: &mut Context) {
-        if message.is_expired(context.now) {
+        if message.is_expired(context.now) && !self.is_outbox() {
             self.tally.expired += 1;
             return self.casualties.push((Fate::Expired, message));
         }
         let size = message.size();
-        // A browser's copies come in the order to show them in.
-        let priority = if self.is_browser() { Message::DEFAULT_PRIORITY } else { message.priority };
+        let priority = if self.is_conduit() { Message::DEFAULT_PRIORITY } else { message.priority };
         let index = self.lane_index(lane_of_priority(priority).start);
         let mut entry = Entry { visible_after: after, ..Entry::new(self.lanes[index].next_seq, message) };
         self.tally.held += 1;
         self.tally.held_bytes += size as u64;
         self.tally.enqueued += 1;
-        self.holds_dead_letters |= entry.message.dead_letter;
+        self.holds_dead_letters |= entry.message.dead_letter && !self.is_outbox();
         self.expiry.note(entry.message.expires);
         let is_last_value = self.replace_last_value(&entry, context.journal);
 
@@ -377,8 +401,10 @@ impl Queue {
     /// Puts a message that was out ahead of the lanes, in its old order.
     pub fn give_back(&mut self, mut entry: Entry, context: &mut Context) {
         let size = entry.message.size();
-        // On a full disk it stays in the memory that it has had while it was out.
-        if self.front_bytes + size > context.allowance.or_reserve() && context.journal.fits_on_disk(size) {
+        // On a full disk it stays in the memory that it has had while it was out. So does an
+        // outbox's, since an export puts retries first, and the neighbour relies on the order.
+        let may_page = context.journal.fits_on_disk(size) && !self.is_outbox();
+        if self.front_bytes + size > context.allowance.or_reserve() && may_page {
             // A retry that is due has the same place in the order, and can be paged.
             return self.retry_at(Timestamp::ZERO, entry, context);
         }
@@ -411,7 +437,8 @@ impl Queue {
         entry.message
     }
 
-    fn remove_as(&mut self, fate: Fate, entry: Entry, journal: &mut Journal) {
+    pub fn remove_as(&mut self, fate: Fate, entry: Entry, journal: &mut Journal) {
+        self.tally.acknowledged += u64::from(matches!(fate, Fate::Departed(_)));
         self.tally.expired += u64::from(matches!(fate, Fate::Expired));
         let message = self.remove(entry, journal);
         self.casualties.push((fate, message));

@@ -57,7 +57,7 @@ impl Queue {
             if self.is_stale(entry.seq, &entry.message) {
                 self.remove(entry, context.journal);
                 self.replaced += 1;
-            } else if entry.message.is_expired(context.now) && !self.is_browser() {
+            } else if entry.message.is_expired(context.now) && !self.is_conduit() {
                 self.remove_as(Fate::Expired, entry, context.journal);
             } else if self.groups.blocks(&entry) {
                 self.park(entry, context);

@@ -125,7 +125,7 @@ impl Queue {
     }
 
     fn next_sweep(&self) -> Option<Timestamp> {
-        let is_worthwhile = self.tally.waiting() > 0 && self.expiry.sweep.is_none() && !self.is_browser();
+        let is_worthwhile = self.tally.waiting() > 0 && self.expiry.sweep.is_none() && !self.is_conduit();
         self.expiry.next.filter(|_| is_worthwhile).map(|next| next.max(self.expiry.rest_until))
     }
 

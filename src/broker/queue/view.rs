@@ -22,6 +22,8 @@ pub const WHOLE: ViewId = 0;
 pub enum Wish {
     All,
     Matching(Filter),
+    /// For another broker, unless it has come from one and a filter of this broker's consumers matches.
+    Leaving(Filter, Vec<Filter>),
     /// For an operator's connection, of what the queue held when the order came.
     Chosen(ConnectionId, Choice, Vec<Range<Seq>>),
     /// Notes the first expiry that is still to come as it goes.
@@ -32,10 +34,27 @@ pub enum Wish {
 }
 
 impl Wish {
+    pub fn of(filter: &Filter) -> Self {
+        if *filter == Filter::default() { Self::All } else { Self::Matching(filter.clone()) }
+    }
+
+    /// Undoes [`Self::of`].
+    pub fn filter(&self) -> Option<Filter> {
+        match self {
+            Self::All => Some(Filter::default()),
+            Self::Matching(filter) => Some(filter.clone()),
+            _ => None,
+        }
+    }
+
     fn admits(&self, seq: Seq, message: &Message, redelivered: bool, failures: u32) -> bool {
         match self {
             Self::All => true,
             Self::Matching(filter) => filter.accepts(message, redelivered, failures),
+            Self::Leaving(filter, local) => {
+                let accepts = |filter: &Filter| filter.accepts(message, redelivered, failures);
+                accepts(filter) && (message.voyage.is_none() || !local.iter().any(accepts))
+            }
             Self::Chosen(_, choice, held) => {
                 held.iter().any(|seqs| seqs.contains(&seq))
                     && choice.includes(seq, message, redelivered, failures)

@@ -5,6 +5,7 @@ mod disk;
 mod groups;
 mod mixes;
 mod model;
+mod network;
 mod queues;
 mod rate;
 mod redelivery;

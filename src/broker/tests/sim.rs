@@ -1,6 +1,6 @@
 //! Drives a broker as the engine would, one step at a time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -8,8 +8,8 @@ use bytes::BytesMut;
 
 use crate::broker::{Broker, Input};
 use crate::model::{
-    Action, Batch, ConnectionId, Delivery, Limits, Order, Outcome, Refusal, Reply, Request, Rules, Serial,
-    Timestamp, Zone,
+    Action, Batch, ConnectionId, Delivery, Limits, Order, Outcome, Peer, Protocol, Refusal, Reply, Request,
+    Rules, Serial, Timestamp, Zone,
 };
 use crate::stomp::{Codec, Translator, Version};
 use crate::store::Database;
@@ -23,6 +23,8 @@ pub struct Sim {
     pub store: MemoryStore,
     pub now: Timestamp,
     database: Database,
+    /// Takes the place of chance in the id of each run.
+    number: u64,
     /// Makes the rules for each start.
     rules: Rc<dyn Fn() -> Rules>,
     /// With the store, and not yet synced.
@@ -39,6 +41,8 @@ pub struct Client {
     /// Its socket takes nothing.
     pub stalled: bool,
     unwritten: usize,
+    /// For a link: all that it has been sent, in place of the fields above.
+    pub frames: Option<VecDeque<Reply>>,
 }
 
 #[derive(Clone, Debug)]
@@ -72,25 +76,45 @@ impl Sim {
     }
 
     pub fn with(limits: Limits) -> Self {
-        Self::open(MemoryStore::default(), Rc::new(move || Rules { limits, ..Rules::default() }), START)
+        Self::open(0, MemoryStore::default(), Rc::new(move || Rules { limits, ..Rules::default() }), START)
     }
 
     pub fn with_config(text: &str) -> Self {
-        let text = text.to_owned();
-        Self::open(MemoryStore::default(), Rc::new(move || crate::config::rules_of(&text)), START)
+        Self::numbered(0, text)
     }
 
-    fn open(store: MemoryStore, rules: Rc<dyn Fn() -> Rules>, now: Timestamp) -> Self {
-        let (database, recovered) = Database::open(Box::new(store.clone())).unwrap();
+    /// One of several.
+    pub fn numbered(number: u64, config: &str) -> Self {
+        let config = config.to_owned();
+        Self::open(number, MemoryStore::default(), Rc::new(move || crate::config::rules_of(&config)), START)
+    }
+
+    fn open(number: u64, store: MemoryStore, rules: Rc<dyn Fn() -> Rules>, now: Timestamp) -> Self {
+        let (database, mut recovered) = Database::open(Box::new(store.clone())).unwrap();
+        recovered.run = (number << 32) + u64::from(recovered.epoch);
         let last_connection = Serial { epoch: recovered.epoch, number: 0 };
         let broker = Broker::new(recovered, rules(), now);
-        Self { broker, store, now, database, rules, syncing: None, last_connection, clients: BTreeMap::new() }
+        Self {
+            broker,
+            store,
+            now,
+            database,
+            number,
+            rules,
+            syncing: None,
+            last_connection,
+            clients: BTreeMap::new(),
+        }
     }
 
     /// Loses all that is not synced, and starts again after `downtime` milliseconds.
     pub fn crash(&mut self, downtime: u64) {
-        *self =
-            Self::open(self.store.clone(), self.rules.clone(), self.now + Duration::from_millis(downtime));
+        *self = Self::open(
+            self.number,
+            self.store.clone(),
+            self.rules.clone(),
+            self.now + Duration::from_millis(downtime),
+        );
     }
 
     /// The batch reaches the disk, but the broker never hears of it.
@@ -107,9 +131,14 @@ impl Sim {
     }
 
     pub fn connect(&mut self) -> ConnectionId {
+        self.connect_as(Peer::default())
+    }
+
+    pub fn connect_as(&mut self, peer: Peer) -> ConnectionId {
         let id = ConnectionId(self.last_connection.advance());
-        self.clients.insert(id, Client::default());
-        self.input(Input::Opened(id, Box::default()));
+        let frames = (peer.protocol == Protocol::Link).then(VecDeque::new);
+        self.clients.insert(id, Client { frames, ..Client::default() });
+        self.input(Input::Opened(id, peer.into()));
         id
     }
 
@@ -234,7 +263,7 @@ impl Sim {
         }
     }
 
-    fn input(&mut self, input: Input) {
+    pub fn input(&mut self, input: Input) {
         self.broker.handle(input, self.now);
         self.turn();
     }
@@ -248,15 +277,14 @@ impl Sim {
             for (id, replies) in BTreeMap::from_iter(self.broker.poll_replies()) {
                 let (at, client) = (self.now.since(START).as_millis() as u64, self.client(id));
                 for reply in replies {
-                    match reply {
-                        Reply::Message(delivery) => {
-                            client.unwritten += 1;
-                            client.messages.push(Received { delivery, at });
-                        }
-                        Reply::Receipt(receipt, outcome) => client.receipts.push((receipt, outcome)),
-                        Reply::Error(refusal, _) => client.error = Some(refusal),
-                        Reply::Credit(_) => {}
-                        Reply::Close => closed.push(Input::Closed(id)),
+                    client.unwritten += usize::from(matches!(reply, Reply::Message(_)));
+                    closed.extend(matches!(reply, Reply::Close).then_some(Input::Closed(id)));
+                    match (reply, &mut client.frames) {
+                        (reply, Some(frames)) => frames.push_back(reply),
+                        (Reply::Message(delivery), _) => client.messages.push(Received { delivery, at }),
+                        (Reply::Receipt(receipt, outcome), _) => client.receipts.push((receipt, outcome)),
+                        (Reply::Error(refusal, _), _) => client.error = Some(refusal),
+                        (Reply::Credit(_) | Reply::Signal(_) | Reply::Close, _) => {}
                     }
                 }
             }

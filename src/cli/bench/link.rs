@@ -22,7 +22,10 @@ const READ_BUFFER: usize = 256 << 10;
 pub struct Target {
     /// Where it accepts STOMP over TCP
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:61613")]
-    address: String,
+    pub address: String,
+    /// Where the consumers connect, to measure across a link or bridge [default: --address]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub consumer_address: Option<String>,
     /// Who to log in as. The password is STOMPEDE_PASSWORD, or is asked for
     #[arg(long, env = "STOMPEDE_USER")]
     user: Option<String>,
@@ -44,18 +47,18 @@ impl Target {
         };
         Ok(frame.with("login", user).with("passcode", &password))
     }
+}
 
-    fn reach(&self, timeout: Duration) -> io::Result<TcpStream> {
-        let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
-        for address in self.address.to_socket_addrs()? {
-            outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, timeout));
-        }
-        let socket = outcome?;
-        socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(LONGEST_NAP))?;
-        socket.set_write_timeout(Some(timeout))?;
-        Ok(socket)
+fn reach(address: &str, timeout: Duration) -> io::Result<TcpStream> {
+    let mut outcome = Err(ErrorKind::AddrNotAvailable.into());
+    for address in address.to_socket_addrs()? {
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, timeout));
     }
+    let socket = outcome?;
+    socket.set_nodelay(true)?;
+    socket.set_read_timeout(Some(LONGEST_NAP))?;
+    socket.set_write_timeout(Some(timeout))?;
+    Ok(socket)
 }
 
 pub fn encode(frame: &Frame) -> BytesMut {
@@ -75,10 +78,8 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn open(target: &Target, connect: &Frame, timeout: Duration) -> Result<Self> {
-        let address = &target.address;
-        let socket = target
-            .reach(timeout)
+    pub fn open(address: &str, connect: &Frame, timeout: Duration) -> Result<Self> {
+        let socket = reach(address, timeout)
             .with_context(|| format!("cannot reach a broker at {address}; --address names another"))?;
         let mut link = Self { server: None, socket, timeout, input: vec![0; READ_BUFFER], filled: 0 };
         link.log_in(connect).with_context(|| {

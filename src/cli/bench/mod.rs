@@ -19,13 +19,14 @@ mod watch;
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use itertools::Itertools;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::consumer::Consumer;
-use self::link::Link;
+use self::link::{Link, Target};
 pub use self::options::Bench;
 use self::pace::Pace;
 use self::report::Report;
@@ -33,6 +34,9 @@ use self::run::Run;
 use self::tally::Tally;
 use self::template::Template;
 use super::output;
+
+/// No receipt says when one broker has heard of a subscription at another.
+const TIME_FOR_DEMAND_TO_SPREAD: Duration = Duration::from_secs(1);
 
 impl Bench {
     pub async fn run(self) -> Result<()> {
@@ -51,13 +55,18 @@ impl Bench {
 async fn measure(run: &Arc<Run>) -> Result<Report> {
     let options = &run.options;
     let connect = options.target.connect_frame()?;
-    let open = |count| -> Result<Vec<Link>> {
-        (0..count).map(|_| Link::open(&options.target, &connect, options.timeout)).collect()
+    let open = |count, address| -> Result<Vec<Link>> {
+        (0..count).map(|_| Link::open(address, &connect, options.timeout)).collect()
     };
-    let (sending, receiving) = (open(options.senders)?, open(options.consumers)?);
+    let Target { address, consumer_address, .. } = &options.target;
+    let sending = open(options.senders, address)?;
+    let receiving = open(options.consumers, consumer_address.as_ref().unwrap_or(address))?;
     let server = sending.iter().chain(&receiving).find_map(|link| link.server.clone());
     let template = Arc::new(Template::new(run, server.as_deref())?);
     let consumers = subscribe(run, receiving)?;
+    if consumer_address.is_some() && options.is_topic() {
+        tokio::time::sleep(TIME_FOR_DEMAND_TO_SPREAD).await;
+    }
     let interrupts = signal(SignalKind::interrupt())?;
 
     let start = run.clock.now();

@@ -1,4 +1,4 @@
-//! The overview, and the lists of queues, subscriptions, topics and connections.
+//! The overview, and the lists of queues, subscriptions, topics, connections and links.
 
 use axum::Json;
 use axum::http::StatusCode;
@@ -9,8 +9,8 @@ use utoipa_axum::routes;
 
 use super::{queue_ref, report};
 use crate::model::{
-    Blame, ConnectionId, ConnectionReport, Listed, Order, Overview, Query, QueueDetail, QueueReport, Refusal,
-    Report, Serial, TopicReport,
+    Blame, ConnectionId, ConnectionReport, LinkReport, Listed, Order, Overview, Query, QueueDetail,
+    QueueReport, Refusal, Report, Serial, TopicReport,
 };
 use crate::web::failure::{Params, Problem, Segment};
 use crate::web::visit::Visitor;
@@ -25,6 +25,7 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(topics))
         .routes(routes!(connections))
         .routes(routes!(close_connection))
+        .routes(routes!(links))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -110,6 +111,12 @@ async fn connections(
     Params(query): Params<Query>,
 ) -> Result<Json<Listed<ConnectionReport>>, Failure> {
     Ok(report!(visitor.order(Order::Connections(query)).await?, Report::Connections(list) => Json(list)))
+}
+
+/// List links and bridges
+#[utoipa::path(get, path = "/links", tag = "status", responses((status = OK, body = Vec<LinkReport>), (status = "4XX", body = Problem)))]
+async fn links(visitor: Visitor) -> Result<Json<Vec<LinkReport>>, Failure> {
+    Ok(report!(visitor.order(Order::Links).await?, Report::Links(list) => Json(list)))
 }
 
 #[derive(Deserialize, Serialize, IntoParams)]

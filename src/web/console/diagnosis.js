@@ -63,9 +63,21 @@ export const HOLD_UPS = {
 
 const TONES = ["bad", "warn", "info"];
 
+/** It holds what is on its way to a linked broker. */
+export const isOutbox = ({ subscription }) => subscription?.topics === "";
+
 /** Null for a queue that is well. */
 export function diagnose(queue) {
   const holdUp = HOLD_UPS[queue.held_up_by];
+  if (isOutbox(queue) && queue.consumers === 0) {
+    return {
+      label: "Link down",
+      tone: "bad",
+      cause: "What is here waits for the link.",
+      advice: "If that broker has gone for good, call the messages back, and then delete the outbox.",
+      lead: link("See the links", href("links")),
+    };
+  }
   if (queue.holds_dead_letters && queue.held_up_by === "no_consumer") {
     return {
       label: "Dead letters",
@@ -121,6 +133,7 @@ export function stateBadge(queue) {
 
 export function nameOf({ queue, subscription }) {
   if (!subscription) return queue;
+  if (isOutbox({ subscription })) return subscription.name;
   return `${subscription.topics} → ${subscription.name ?? queue.slice(1).replace("/", " ")}`;
 }
 

@@ -25,6 +25,18 @@ export function askToReplay(choice, amount) {
   });
 }
 
+export function askToCallBack(choice, amount) {
+  return ask({
+    title: "Call messages back",
+    text: async (signal) => `Call ${await amount(signal)} back? A queue's returns to its queue here, and a topic's takes another way if there is one. If the other broker has one already, it is delivered twice.`,
+    verb: "Call back",
+    async perform(_, signal) {
+      const { count } = await post("/messages/replay", choice, signal);
+      return `Called ${plural(count, "message")} back.`;
+    },
+  });
+}
+
 export function askToMove(choice, amount) {
   return ask({
     title: "Move messages",

@@ -2,7 +2,8 @@
 
 import { count, get } from "./api.js";
 import { preview } from "./body.js";
-import { allWaitingIn, askToDelete, askToMove, askToReplay } from "./disposal.js";
+import { isOutbox } from "./diagnosis.js";
+import { allWaitingIn, askToCallBack, askToDelete, askToMove, askToReplay } from "./disposal.js";
 import { h } from "./dom.js";
 import { bytes, counted, dateTime, number, plural } from "./format.js";
 import { inspect } from "./inspector.js";
@@ -24,6 +25,7 @@ export class MessageList {
   /** Where each page up to this one starts. */
   #trail = [null];
   #chosen = new Set();
+  #isOutbox = false;
 
   constructor(page) {
     const { queue, selector, origin, cause } = page.params;
@@ -62,6 +64,7 @@ export class MessageList {
   }
 
   view(queue) {
+    this.#isOutbox = isOutbox(queue);
     const tab = (label, retries) => button(label, () => amend({ retries }), { "aria-pressed": String(Boolean(retries) === this.#onlyRetries) });
     const tools = [
       h("div.segments", null, tab("Messages", null), tab(`Waiting retries (${number(queue.retries)})`, true)),
@@ -114,7 +117,8 @@ export class MessageList {
 
   #commands(choice, amount, canReplay, [replay, move, remove]) {
     const run = (askTo) => () => this.reloadAfter(askTo(choice, amount));
-    return [canReplay && [replay, run(askToReplay), "solid"], [move, run(askToMove)], [remove, run(askToDelete), "danger"]].filter(Boolean);
+    const first = this.#isOutbox ? ["Call back", run(askToCallBack), "solid"] : canReplay && [replay, run(askToReplay), "solid"];
+    return [first, [move, run(askToMove)], [remove, run(askToDelete), "danger"]].filter(Boolean);
   }
 
   #tickBox(label, messages) {

@@ -3,7 +3,7 @@
 import { get, remove } from "./api.js";
 import { client, closeColumn } from "./connections.js";
 import { describe } from "./destinations.js";
-import { HOLD_UPS, nameOf, stateBadge, stateOf } from "./diagnosis.js";
+import { HOLD_UPS, isOutbox, nameOf, stateBadge, stateOf } from "./diagnosis.js";
 import { ask } from "./dialog.js";
 import { allWaitingIn } from "./disposal.js";
 import { h } from "./dom.js";
@@ -38,7 +38,10 @@ export function queuePage(page) {
   };
 }
 
-const kindOf = (queue) => (queue.subscription ? "subscription" : "queue");
+function kindOf(queue) {
+  if (isOutbox(queue)) return "outbox";
+  return queue.subscription ? "subscription" : "queue";
+}
 
 function summary(queue) {
   const { cause, advice, lead } = stateOf(queue);
@@ -55,7 +58,7 @@ function summary(queue) {
       ["Dead-lettered", figure(queue.dead_lettered)],
       ["Expired", figure(queue.expired)],
     ]),
-    queue.subscription && h("footer.pager", null, muted(describe(queue.subscription))));
+    kindOf(queue) === "subscription" && h("footer.pager", null, muted(describe(queue.subscription))));
 }
 
 function consumers(page, { consumers: total, consumer_list: list }) {
@@ -82,7 +85,7 @@ function askToDeleteQueue(queue) {
     danger: true,
     async perform(_, signal) {
       await remove("/queue", { queue: queue.queue }, signal);
-      go(`${kindOf(queue)}s`);
+      go(isOutbox(queue) ? "links" : `${kindOf(queue)}s`);
       return `Deleted ${nameOf(queue)}.`;
     },
   });

@@ -7,6 +7,7 @@ import { queuesPage, subscriptionsPage, topicsPage } from "./destinations.js";
 import { h } from "./dom.js";
 import { compact, duration } from "./format.js";
 import { jobsPage } from "./jobs.js";
+import { linksPage } from "./links.js";
 import { brand } from "./login.js";
 import { overviewPage } from "./overview.js";
 import { pulse } from "./pulse.js";
@@ -23,6 +24,7 @@ const SECTIONS = [
   { name: "dead-letters", label: "Dead letters", key: "d", open: deadLettersPage, total: "dead_letters" },
   { name: "jobs", label: "Jobs", key: "j", open: jobsPage, total: "jobs" },
   { name: "connections", label: "Connections", key: "c", open: connectionsPage, total: "connections" },
+  { name: "links", label: "Links", key: "l", open: linksPage, total: "links" },
 ];
 
 /** The section that an address belongs to, and how to open its page. */

@@ -10,6 +10,9 @@ mod old_data;
 mod run;
 
 #[allow(dead_code, reason = "shared with another test binary")]
+#[path = "../web/http.rs"]
+mod http;
+#[allow(dead_code, reason = "shared with another test binary")]
 #[path = "../spec/server.rs"]
 mod server;
 #[allow(dead_code, reason = "shared with another test binary")]

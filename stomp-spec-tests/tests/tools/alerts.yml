@@ -159,3 +159,18 @@ tests:
       - alertname: StompedeNewDeadLetters
         eval_time: 5m
         exp_alerts: []
+
+  - name: a link that stays down, and one that comes back
+    interval: 1m
+    input_series:
+      - series: stompede_link_up{instance="a", address="stomp://b"}
+        values: 1 0x10
+      - series: stompede_link_up{instance="a", address="stomp://c"}
+        values: 1 0 0 1x8
+    alert_rule_test:
+      - alertname: StompedeLinkDown
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, address: "stomp://b" }
+            exp_annotations:
+              summary: a has no connection with stomp://b.

@@ -22,7 +22,8 @@ fn promtool(arguments: &[&str]) -> Command {
 }
 
 fn metrics_of_a_broker_in_use() -> String {
-    let broker = Broker::start();
+    let other = Broker::start();
+    let broker = Broker::with_config(&format!("[[link]]\nurl = 'stomp://{}'", other.address()));
     let mut client = broker.subscriber(TOPIC, "client");
     client.request_all([QUEUE, TOPIC, r#"/queue/"é\{"#].map(|destination| Frame::send(destination, "a")));
     curl_at(&broker, "/metrics").succeeds()

@@ -277,3 +277,25 @@ fn a_client_that_never_shakes_hands_does_not_hold_up_a_stop() {
     let _served = connected(&broker, "");
     assert!(broker.terminate().success());
 }
+
+#[test]
+#[ignore = "needs openssl"]
+fn a_link_checks_the_other_broker_and_logs_in_with_a_certificate() {
+    let far = with_certificates(&USERS.replace("name = 'app'", "name = 'app'\nlink = true")).start();
+    let link = |ca: &str| {
+        let files = [("ca", ca), ("certificate", "app.pem"), ("key", "app.key")]
+            .map(|(key, file)| format!("{key} = '{}'\n", far.working_dir().join(file).display()));
+        let url = format!("stomp+ssl://{}", far.address_of("STOMP over TLS"));
+        Broker::with_config(&format!("[[link]]\nurl = '{url}'\n{}", files.concat()))
+    };
+    let wary = link("other-ca.pem");
+    stomp_spec_tests::poll("the link to fail", || {
+        wary.log().contains("invalid peer certificate").then_some(())
+    });
+
+    let near = link("ca.pem");
+    near.connect().send_all(QUEUE, &["secure"]);
+    let mut consumer = Client::connect(far.address(), connect().with_login("admin", "secret"));
+    consumer.subscribe(QUEUE, "auto");
+    consumer.expect(["secure"]);
+}

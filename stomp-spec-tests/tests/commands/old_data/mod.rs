@@ -10,6 +10,7 @@
 //! and is checked in the archives whose notes have that name.
 
 mod jobs;
+mod network;
 mod opened;
 mod queues;
 mod runs;
@@ -52,15 +53,17 @@ const WRITTEN_TWICE: [Sample; 10] = [
     ("fired", jobs::write_fired, jobs::check_fired),
     ("duplicates", jobs::write_duplicates, jobs::check_duplicates),
 ];
+const NETWORK: [Sample; 1] = [("network", network::write, network::check)];
 /// Their megabytes also push all that came before them out of the logs, into sled.
 const RUNS: [Sample; 2] =
     [("ids", runs::write_ids, runs::check_ids), ("many", runs::write_jobs, runs::check_jobs)];
 const REMOVALS: [Sample; 1] = [("removal", runs::write_removal, runs::check_removal)];
 
 /// The prefix of the names, and the samples. The late ones are only in the logs, as a crash left them.
-const STAGES: [(&str, &[Sample]); 5] = [
+const STAGES: [(&str, &[Sample]); 6] = [
     ("first", &WITH_USERS),
     ("early", &WRITTEN_TWICE),
+    ("early", &NETWORK),
     ("early", &RUNS),
     ("late", &WRITTEN_TWICE),
     ("late", &REMOVALS),
@@ -76,16 +79,16 @@ fn write() -> Broker {
             notes.insert(name, json!({ "from": from, "until": now() + 1, "ids": ids }));
         }
     };
-    let [with_users, early, runs, late, removals] = STAGES;
+    let [with_users, early, network, runs, late, removals] = STAGES;
     let mut broker = Broker::with_config(queues::USERS);
     write_stage(&broker, with_users);
 
     let remember = |kind| format!("[[policy]]\nmatch = '/{kind}/>'\nduplicate_window = {AGES}");
     let config = [LITTLE_MEMORY.into(), remember("queue"), remember("topic")].join("\n");
     fs::write(broker.working_dir().join("stompede.toml"), config).unwrap();
-    for stages in [[early, runs], [late, removals]] {
+    for stages in [&[early, network, runs][..], &[late, removals]] {
         broker.stop_and_restart();
-        stages.into_iter().for_each(|stage| write_stage(&broker, stage));
+        stages.iter().for_each(|&stage| write_stage(&broker, stage));
     }
 
     // What is paged for this subscriber is left for the next start to sweep away.

@@ -29,7 +29,7 @@ impl Opened {
         for line in contents(&export).lines().take_while(|line| !line.starts_with(r#"{"end""#)) {
             let (kind, fields) =
                 serde_json::from_str::<BTreeMap<String, Value>>(line).unwrap().pop_first().unwrap();
-            match fields["name"].as_str().or(fields["id"].as_str()) {
+            match ["name", "id", "broker", "peer"].iter().find_map(|field| fields[field].as_str()) {
                 _ if kind == "message" => sections.last_mut().unwrap().1.1.push(fields),
                 name => sections.push((format!("{kind} {}", name.unwrap()), (fields, Vec::new()))),
             }
@@ -62,11 +62,19 @@ impl Opened {
     /// The line, and its messages as [`Self::as_sent`] leaves them, less their ids.
     #[track_caller]
     pub fn section(&mut self, kind: &str, name: &str) -> (Value, Vec<Value>) {
+        let (line, mut messages) = self.section_from_abroad(kind, name);
+        messages.iter_mut().for_each(|message| assert!(take(message, "sender").is_string()));
+        (line, messages)
+    }
+
+    /// A message that has entered the network has no sender.
+    #[track_caller]
+    pub fn section_from_abroad(&mut self, kind: &str, name: &str) -> (Value, Vec<Value>) {
         let (line, mut messages) =
             self.lines.remove(&format!("{kind} {name}")).unwrap_or_else(|| panic!("no {kind} {name}"));
         for message in &mut messages {
             self.highest_epoch = self.highest_epoch.max(epoch_of(take(message, "id").as_str().unwrap()));
-            self.as_sent(message);
+            self.take_time(message, "timestamp_us", 0);
         }
         (line, messages)
     }

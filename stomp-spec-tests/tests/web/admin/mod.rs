@@ -71,7 +71,7 @@ fn a_closed_connection_is_told_why_and_its_messages_are_charged_no_attempt() {
     http.delete(&path).expect_problem(404, &["connection"]);
 }
 
-const ROUTES: [&str; 24] = [
+const ROUTES: [&str; 25] = [
     "DELETE /api/admin/connections/{id}",
     "DELETE /api/admin/queue",
     "DELETE /api/message/{name}",
@@ -79,6 +79,7 @@ const ROUTES: [&str; 24] = [
     "GET /api/admin/dead-letters",
     "GET /api/admin/export",
     "GET /api/admin/jobs",
+    "GET /api/admin/links",
     "GET /api/admin/messages",
     "GET /api/admin/overview",
     "GET /api/admin/queue",

@@ -1,0 +1,97 @@
+//! Publishing this broker's advert, and hearing and passing on those of the others.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::broker::Broker;
+use crate::model::{Advert, Change, ConnectionId, Signal, Timestamp};
+
+/// An advert lists all demand, so the pause before the next grows with the broker.
+const LEAST_PAUSE: Duration = Duration::from_millis(2);
+const PAUSE_PER_ITEM: Duration = Duration::from_micros(10);
+
+#[derive(Default)]
+pub struct Publishing {
+    pub is_stale: bool,
+    pub not_before: Timestamp,
+    /// The next advert starts a new turn, even if no link has changed.
+    must_turn: bool,
+    last_version: u64,
+}
+
+impl Publishing {
+    pub fn is_due(&mut self, now: Timestamp) -> bool {
+        // The clock may have been set back.
+        self.not_before = self.not_before.min(now + Duration::from_secs(1));
+        self.is_stale && self.not_before <= now
+    }
+
+    pub fn turn_soon(&mut self) {
+        (self.is_stale, self.must_turn) = (true, true);
+    }
+
+    /// By the clock, so that a start seldom has to learn from the others how far the last run came.
+    pub fn next_version(&mut self, now: Timestamp) -> u64 {
+        self.last_version = self.last_version.max(now.0).saturating_add(2) & !1;
+        self.last_version
+    }
+}
+
+impl Broker {
+    /// Tells the network of this broker's links and demand, if they have changed.
+    pub(super) fn advertise(&mut self) {
+        let (links, topics, queues) = (self.edges(), self.interests(), self.wants());
+        let (old, publishing) = (self.network.chart.own(), &mut self.network.publishing);
+        let items = u32::try_from(self.queues.count() + self.consumers.len()).unwrap_or(u32::MAX);
+        (publishing.is_stale, publishing.not_before) =
+            (false, self.now + (LEAST_PAUSE + PAUSE_PER_ITEM * items));
+        let turns = std::mem::take(&mut publishing.must_turn) || links != old.links;
+        if turns || topics != old.topics || queues != old.queues {
+            let version = publishing.next_version(self.now);
+            let turn = if turns { version } else { old.turn };
+            self.adopt(Arc::new(Advert { broker: old.broker, version, turn, links, topics, queues }), None);
+        }
+    }
+
+    pub(super) fn hear(&mut self, from: ConnectionId, advert: Arc<Advert>) {
+        if self.network.chart.get(advert.broker).is_some_and(|known| known.version >= advert.version) {
+            return;
+        }
+        if advert.broker != self.network.chart.name {
+            return self.adopt(advert, Some(from));
+        }
+        // It is from an earlier run, whose clock was ahead.
+        let publishing = &mut self.network.publishing;
+        publishing.last_version = publishing.last_version.max(advert.version);
+        publishing.turn_soon();
+    }
+
+    /// It is passed on before any credit that rests on it.
+    fn adopt(&mut self, advert: Arc<Advert>, from: Option<ConnectionId>) {
+        for link in self.greeted().into_iter().filter(|&link| Some(link) != from) {
+            self.signal(link, Signal::Advert(advert.clone()));
+        }
+        let old = self.network.chart.insert(advert.clone(), self.now);
+        let old = old.unwrap_or_else(|| Advert::blank(advert.broker).into());
+        if old.links.iter().any(|edge| advert.edge_to(edge.peer).is_none()) {
+            self.network.chart.prune();
+            // Another broker may have forgotten this one too, before it heard of a further link to it.
+            self.network.publishing.turn_soon();
+        }
+        let (before, after) = (old.lasting(), advert.lasting());
+        if (before.links, before.topics) != (after.links, after.topics) {
+            self.store_membership();
+        }
+        if (old.turn, &old.links) == (advert.turn, &advert.links) {
+            self.match_proxies();
+        } else {
+            self.network.demand.start_round();
+            self.match_proxies();
+            self.reroute_proxies();
+        }
+    }
+
+    pub(super) fn store_membership(&mut self) {
+        self.journal.write(Change::PutMembership(self.network.chart.membership().into()));
+    }
+}

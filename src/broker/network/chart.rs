@@ -1,0 +1,164 @@
+//! What is known of all brokers, and the ways to them.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use crate::broker::patterns::PatternIndex;
+use crate::model::{Advert, BrokerName, Destination, Edge, Membership, Message, Timestamp};
+
+/// For so long, messages are kept for the plain topic subscribers of a broker that is out of reach.
+const GRACE: Duration = Duration::from_secs(60);
+const CACHED_DESTINATIONS: usize = 4096;
+
+pub struct Chart {
+    pub name: BrokerName,
+    adverts: BTreeMap<BrokerName, Arc<Advert>>,
+    /// By broker, and place in its advert.
+    interests: PatternIndex<(BrokerName, usize)>,
+    /// The first step toward each broker that can be reached now.
+    reachable: BTreeMap<BrokerName, BrokerName>,
+    /// When each of the others was last in reach.
+    lost: HashMap<BrokerName, Timestamp>,
+    ways: HashMap<Destination, Arc<Ways>>,
+}
+
+/// For each broker that a destination's messages may go to.
+pub type Ways = BTreeMap<BrokerName, Way>;
+
+#[derive(Clone, Copy)]
+pub struct Way {
+    pub first_step: BrokerName,
+    /// If not, it is the shortest way there is when all links are up.
+    pub is_open: bool,
+}
+
+impl Chart {
+    pub fn new(Membership { name, adverts }: Membership) -> Self {
+        let mut chart = Self {
+            name,
+            adverts: BTreeMap::new(),
+            interests: PatternIndex::default(),
+            reachable: BTreeMap::new(),
+            lost: HashMap::default(),
+            ways: HashMap::default(),
+        };
+        for advert in [Advert::blank(name)].into_iter().chain(adverts) {
+            chart.insert(advert.into(), Timestamp::ZERO);
+        }
+        chart
+    }
+
+    pub fn membership(&self) -> Membership {
+        Membership { name: self.name, adverts: self.adverts().map(|advert| advert.lasting()).collect() }
+    }
+
+    pub fn own(&self) -> &Advert {
+        &self.adverts[&self.name]
+    }
+
+    pub fn get(&self, broker: BrokerName) -> Option<&Arc<Advert>> {
+        self.adverts.get(&broker)
+    }
+
+    pub fn adverts(&self) -> impl Iterator<Item = &Arc<Advert>> {
+        self.adverts.values()
+    }
+
+    pub fn reachable(&self) -> &BTreeMap<BrokerName, BrokerName> {
+        &self.reachable
+    }
+
+    /// Returns the advert that it replaces.
+    pub fn insert(&mut self, advert: Arc<Advert>, now: Timestamp) -> Option<Arc<Advert>> {
+        let old = self.remove(advert.broker);
+        for (index, interest) in advert.topics.iter().enumerate().filter(|_| advert.broker != self.name) {
+            self.interests.insert(&interest.topic, (advert.broker, index));
+        }
+        let has_same_links = old.as_ref().is_some_and(|old| old.links == advert.links);
+        self.adverts.insert(advert.broker, advert);
+        if !has_same_links {
+            self.lost.extend(self.reachable.keys().map(|&broker| (broker, now)));
+            self.reachable = self.explore(|from, edge| self.is_up(from, edge));
+            self.lost.retain(|broker, _| !self.reachable.contains_key(broker));
+            self.ways.clear();
+        }
+        old
+    }
+
+    fn remove(&mut self, broker: BrokerName) -> Option<Arc<Advert>> {
+        let advert = self.adverts.remove(&broker)?;
+        for (index, interest) in advert.topics.iter().enumerate() {
+            self.interests.remove(&interest.topic, (broker, index));
+        }
+        Some(advert)
+    }
+
+    /// Forgets the brokers that no links lead to, whether up or down.
+    pub fn prune(&mut self) {
+        let connected = self.explore(|_, _| true);
+        let strays =
+            self.adverts.keys().filter(|&&broker| broker != self.name && !connected.contains_key(&broker));
+        for broker in Vec::from_iter(strays.copied()) {
+            self.remove(broker);
+            self.lost.remove(&broker);
+        }
+    }
+
+    pub fn ways(&mut self, destination: &Destination) -> Arc<Ways> {
+        if let Some(ways) = self.ways.get(destination) {
+            return ways.clone();
+        }
+        let any = self.explore(|_, edge| edge.carries(destination));
+        let open = self.explore(|from, edge| edge.carries(destination) && self.is_up(from, edge));
+        let way = |is_open| move |(broker, first_step)| (broker, Way { first_step, is_open });
+        let ways =
+            Arc::new(Ways::from_iter(any.into_iter().map(way(false)).chain(open.into_iter().map(way(true)))));
+        if self.ways.len() == CACHED_DESTINATIONS {
+            self.ways.clear();
+        }
+        self.ways.insert(destination.clone(), ways.clone());
+        ways
+    }
+
+    /// The other brokers that have a subscription for a topic's message, and may get it.
+    pub fn interested_in(&mut self, message: &Message, now: Timestamp) -> Vec<BrokerName> {
+        let mut brokers = BTreeSet::new();
+        for (broker, index) in self.interests.find(&message.destination) {
+            let interest = &self.adverts[&broker].topics[index];
+            let is_near = || {
+                self.reachable.contains_key(&broker)
+                    || self.lost.get(&broker).is_some_and(|&at| now < at + GRACE)
+            };
+            if !brokers.contains(&broker)
+                && (interest.is_durable || is_near())
+                && interest.selector.as_ref().is_none_or(|selector| selector.matches(message, false, 0))
+            {
+                brokers.insert(broker);
+            }
+        }
+        brokers.into_iter().filter(|broker| self.ways(&message.destination).contains_key(broker)).collect()
+    }
+
+    /// It takes both ends' word, since the last advert of a broker that has died says that its links are up.
+    fn is_up(&self, from: BrokerName, edge: &Edge) -> bool {
+        edge.is_up && self.get(edge.peer).and_then(|peer| peer.edge_to(from)).is_some_and(|back| back.is_up)
+    }
+
+    /// The first step of a shortest way to each broker.
+    fn explore(&self, is_passable: impl Fn(BrokerName, &Edge) -> bool) -> BTreeMap<BrokerName, BrokerName> {
+        let (mut first_steps, mut frontier) = (BTreeMap::new(), VecDeque::from([self.name]));
+        while let Some(here) = frontier.pop_front() {
+            for edge in self.get(here).into_iter().flat_map(|advert| &advert.links) {
+                if edge.peer != self.name && !first_steps.contains_key(&edge.peer) && is_passable(here, edge)
+                {
+                    first_steps.insert(edge.peer, first_steps.get(&here).copied().unwrap_or(edge.peer));
+                    frontier.push_back(edge.peer);
+                }
+            }
+        }
+        first_steps
+    }
+}

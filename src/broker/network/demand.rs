@@ -1,0 +1,165 @@
+//! What this broker's subscribers and consumers ask of the others, and the credit that it gives for them.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::broker::Broker;
+use crate::broker::consumer::{Consumer, ConsumerId, Standing};
+use crate::broker::journal::BatchNumber;
+use crate::model::{Account, BrokerName, Credit, Interest, Keeper, Pattern, Role, Signal, Want, WantId};
+use crate::selector::Selector;
+
+/// From each other broker, for one want.
+const MOST_CREDIT: u64 = 10_000;
+/// A consumer with a rate gets this part of a second's messages at a time.
+const PACED_SHARE: f64 = 0.1;
+
+#[derive(Default)]
+pub struct Demand {
+    ledgers: BTreeMap<WantId, Ledger>,
+    by_consumer: HashMap<ConsumerId, Vec<WantId>>,
+    /// These may have room that no credit has been given for.
+    stirred: BTreeSet<WantId>,
+    round: u64,
+    /// Messages that have landed, with the sync after which they take up a consumer's room.
+    landed: VecDeque<(BatchNumber, BrokerName, Account)>,
+}
+
+#[derive(Default)]
+struct Ledger {
+    consumers: Vec<ConsumerId>,
+    /// The credit of this round that no message has come for yet.
+    unspent: BTreeMap<BrokerName, u64>,
+}
+
+impl Demand {
+    pub fn stir(&mut self, consumer: ConsumerId) {
+        self.stirred.extend(self.by_consumer.get(&consumer).into_iter().flatten());
+    }
+
+    pub fn start_round(&mut self) {
+        self.round += 1;
+        self.ledgers.values_mut().for_each(|ledger| ledger.unspent.clear());
+        self.stirred.extend(self.ledgers.keys());
+    }
+
+    pub fn note_landing(&mut self, batch: BatchNumber, origin: BrokerName, account: Account) {
+        self.landed.push_back((batch, origin, account));
+    }
+}
+
+/// Orders equal demands together.
+fn key<'a>(pattern: &'a Pattern, selector: &'a Option<Arc<Selector>>) -> (&'a str, Option<&'a str>) {
+    (&pattern.0.name, selector.as_deref().map(Selector::text))
+}
+
+impl Consumer {
+    /// How many messages it could take now.
+    fn appetite(&self) -> u64 {
+        if self.standing != Standing::Ready {
+            return 0;
+        }
+        let slots = self.subscription.prefetch.saturating_sub(self.unacknowledged_count()) as u64;
+        let paced = self.subscription.max_rate.map(|rate| (rate * PACED_SHARE).ceil() as u64);
+        let left = self.quota.map(|quota| quota - self.delivered);
+        [paced, left].into_iter().flatten().fold(slots.min(MOST_CREDIT), u64::min)
+    }
+}
+
+impl Broker {
+    /// A virtual topic's queue is not among them. It has a want, and is filled where the message is sent.
+    pub(super) fn interests(&self) -> Vec<Interest> {
+        let mut interests = BTreeMap::new();
+        for queue in self.queues.all() {
+            let Role::Subscription { topics, filter, keeper } = &queue.role else { continue };
+            for topic in topics.iter().filter(|topic| topic.0.owner.is_none() && !topic.0.is_advisory()) {
+                let new = || Interest {
+                    topic: topic.clone(),
+                    selector: filter.selector.clone(),
+                    is_durable: false,
+                };
+                interests.entry(key(topic, &filter.selector)).or_insert_with(new).is_durable |=
+                    matches!(keeper, Keeper::Durable { .. });
+            }
+        }
+        interests.into_values().collect()
+    }
+
+    /// Also brings the ledgers up to date. A want keeps its id for as long as it has a consumer.
+    pub(super) fn wants(&mut self) -> Vec<Want> {
+        let network = &mut self.network;
+        let ids: HashMap<_, _> = network
+            .chart
+            .own()
+            .queues
+            .iter()
+            .map(|want| (key(&want.queue, &want.selector), want.id))
+            .collect();
+        let mut found = BTreeMap::<_, (&Pattern, _, Vec<_>)>::new();
+        for Consumer { id, subscription, .. } in self.consumers.values() {
+            let selector = &subscription.filter.selector;
+            for queue in subscription.consumed().filter(|source| source.0.is_stored_queue()) {
+                found.entry(key(queue, selector)).or_insert((queue, selector, Vec::new())).2.push(*id);
+            }
+        }
+        let Demand { ledgers, by_consumer, stirred, .. } = &mut network.demand;
+        let mut old = std::mem::take(ledgers);
+        by_consumer.clear();
+        let want = |(key, (queue, selector, consumers)): (_, (&Pattern, &Option<_>, Vec<_>))| {
+            let id = ids.get(&key).copied().unwrap_or_else(|| network.publishing.next_version(self.now));
+            consumers.iter().for_each(|&consumer| by_consumer.entry(consumer).or_default().push(id));
+            ledgers.insert(id, Ledger { consumers, ..old.remove(&id).unwrap_or_default() });
+            stirred.insert(id);
+            Want { id, queue: queue.clone(), selector: selector.clone() }
+        };
+        found.into_iter().map(want).collect()
+    }
+
+    /// Lets each other broker send as many messages as the consumers have room for.
+    pub(super) fn give_credit(&mut self) {
+        let (Demand { ledgers, stirred, round, landed, .. }, chart) =
+            (&mut self.network.demand, &self.network.chart);
+        while let Some((_, origin, account)) =
+            landed.pop_front_if(|(batch, ..)| self.journal.is_durable(*batch))
+        {
+            let ledger = ledgers.get_mut(&account.want).filter(|_| account.round == *round);
+            if let Some(unspent) = ledger.and_then(|ledger| ledger.unspent.get_mut(&origin)) {
+                *unspent = unspent.saturating_sub(1);
+                stirred.insert(account.want);
+            }
+        }
+        let mut credits = Vec::new();
+        for want in std::mem::take(stirred) {
+            let Some(Ledger { consumers, unspent }) = ledgers.get_mut(&want) else { continue };
+            let appetites = consumers.iter().filter_map(|id| self.consumers.get(id)).map(Consumer::appetite);
+            let room = appetites.sum::<u64>().min(MOST_CREDIT);
+            for &to in chart.reachable().keys() {
+                let unspent = unspent.entry(to).or_default();
+                if room > *unspent {
+                    let count = room - std::mem::replace(unspent, room);
+                    credits.push(Credit {
+                        from: chart.name,
+                        to,
+                        account: Account { want, round: *round },
+                        count,
+                        hops: 0,
+                    });
+                }
+            }
+        }
+        credits.into_iter().for_each(|credit| self.pass_on_credit(credit));
+    }
+
+    /// One that finds no way is dropped. A link has then changed, so a new round follows.
+    pub(super) fn pass_on_credit(&mut self, credit: Credit) {
+        if credit.to == self.network.chart.name {
+            return self.credit_proxy(credit);
+        }
+        let link = self.network.chart.reachable().get(&credit.to).and_then(|&step| self.link_to(step));
+        if let Some(((link, _), hops)) = link.zip(credit.hops.checked_add(1)) {
+            self.signal(link, Signal::Credit(Credit { hops, ..credit }));
+        }
+    }
+}

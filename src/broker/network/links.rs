@@ -1,0 +1,186 @@
+//! The connections to neighbours, from greeting to end.
+//!
+//! Two brokers may have several: one that is half dead and its successor, or one that each has dialled.
+//! Each broker sends messages on the oldest, and takes them from any.
+
+use std::sync::Arc;
+
+use super::Duty;
+use crate::broker::Broker;
+use crate::broker::connection::{Ending, InLine};
+use crate::broker::consumer::ConsumerId;
+use crate::model::{
+    AckMode, Blame, BrokerName, ConnectionId, Edge, Mode, Peer, QueueId, Refusal, Reply, Role, Signal,
+    Subscription, Terms,
+};
+
+/// So much may be on its way to a neighbour, unconfirmed.
+const WINDOW: usize = 10_000;
+const WINDOW_BYTES: usize = 8 << 20;
+
+pub struct Session {
+    pub granted: Terms,
+    /// Once it has greeted: its name, and the consumer of its outbox.
+    pub neighbour: Option<(BrokerName, ConsumerId)>,
+    /// The size of a message that the disk had no room for.
+    pub declined: Option<usize>,
+}
+
+impl Broker {
+    pub(in crate::broker) fn open_link(&mut self, id: ConnectionId) {
+        let granted = match self.terms_for(id) {
+            Ok(terms) => terms,
+            Err(refusal) => return self.refuse(id, refusal, None),
+        };
+        self.join_network();
+        self.network
+            .sessions
+            .insert(id, Session { granted: granted.clone(), neighbour: None, declined: None });
+        // Nobody hears of a name that a crash could change.
+        self.wait_for_open_batch(id);
+        self.signal(id, Signal::Greeting { broker: self.network.chart.name, terms: granted });
+    }
+
+    fn terms_for(&self, id: ConnectionId) -> Result<Terms, Refusal> {
+        self.grant(id).check_link().map(|()| Terms(self.connections[&id].rights.lists.clone()))
+    }
+
+    pub(in crate::broker) fn take_signal(&mut self, id: ConnectionId, signal: Signal) -> Result<(), Refusal> {
+        match (signal, self.neighbour_at(id)) {
+            (Signal::Greeting { broker, terms }, Err(_)) => return self.greet(id, broker, terms),
+            (Signal::Advert(advert), Ok(_)) => self.hear(id, advert),
+            (Signal::Credit(credit), Ok(_)) => self.pass_on_credit(credit),
+            _ => return Err(out_of_turn()),
+        }
+        Ok(())
+    }
+
+    pub(super) fn neighbour_at(&self, id: ConnectionId) -> Result<BrokerName, Refusal> {
+        let neighbour = self.network.sessions.get(&id).and_then(|session| session.neighbour);
+        neighbour.map(|(name, _)| name).ok_or_else(out_of_turn)
+    }
+
+    fn greet(&mut self, id: ConnectionId, peer: BrokerName, received: Terms) -> Result<(), Refusal> {
+        let granted = self.network.sessions.get(&id).ok_or_else(out_of_turn)?.granted.clone();
+        if peer == self.network.chart.name {
+            return Err(Refusal::new(
+                format_args!("the link leads from the broker {peer} to itself, or to a copy of its data"),
+                "Take the link out, or give the other broker a store of its own.",
+            ));
+        }
+        let outbox_reader = Subscription {
+            ack: AckMode::Cumulative,
+            prefetch: WINDOW,
+            prefetch_bytes: WINDOW_BYTES,
+            exclusive: true,
+            ..Subscription::new(Mode::Link(peer), Vec::new())
+        };
+        let consumer = self.subscribe(id, Arc::new(outbox_reader))?;
+        let edge =
+            Edge { peer, address: address_of(&self.connections[&id].peer), is_up: true, granted, received };
+        self.consumers.entry(consumer).and_modify(|consumer| consumer.duty = Some(Duty::Link(edge).into()));
+        self.network.sessions.entry(id).and_modify(|session| session.neighbour = Some((peer, consumer)));
+
+        let chart = &self.network.chart;
+        for advert in Vec::from_iter(chart.adverts().filter(|advert| advert.broker != chart.name).cloned()) {
+            self.signal(id, Signal::Advert(advert));
+        }
+        self.network.publishing.turn_soon();
+        self.advertise();
+        self.line_up(id, InLine::Start(consumer));
+        Ok(())
+    }
+
+    pub(in crate::broker) fn open_outbox(&mut self, peer: BrokerName) -> Result<QueueId, Refusal> {
+        if let Some(outbox) = self.queues.outbox(peer) {
+            return Ok(outbox);
+        }
+        self.make_room_for_one(&Role::Outbox(peer))?;
+        Ok(self.queues.create(Role::Outbox(peer), &self.rules.policies))
+    }
+
+    /// For any connection that closes.
+    pub(in crate::broker) fn close_link(&mut self, id: ConnectionId) {
+        let Some((_, consumer)) = self.network.sessions.remove(&id).and_then(|session| session.neighbour)
+        else {
+            return;
+        };
+        // No message is to blame for a broken link.
+        self.end_consumer(consumer, Ending::Orderly);
+        if self.network.is_joined {
+            self.network.publishing.turn_soon();
+            self.advertise();
+        }
+    }
+
+    /// An operator has deleted the neighbour's outbox.
+    pub(in crate::broker) fn forget_neighbour(&mut self, peer: BrokerName) {
+        self.network.arrivals.forget(peer);
+        if self.network.is_joined {
+            self.advertise();
+        }
+    }
+
+    /// A link whose user's rights have changed greets anew.
+    pub(in crate::broker) fn review_links(&mut self) {
+        let is_outdated = |(id, session): &(&ConnectionId, &Session)| {
+            self.terms_for(**id).ok().as_ref() != Some(&session.granted)
+        };
+        for id in Vec::from_iter(self.network.sessions.iter().filter(is_outdated).map(|(&id, _)| id)) {
+            let refusal = Refusal::new("the rights of the link's user have changed", "Connect again.");
+            self.send_away(id, refusal.blaming(Blame::Rights));
+        }
+    }
+
+    pub(super) fn signal(&mut self, link: ConnectionId, signal: Signal) {
+        self.line_up(link, InLine::Reply(Reply::Signal(signal.into())));
+    }
+
+    pub(super) fn greeted(&self) -> Vec<ConnectionId> {
+        self.network
+            .sessions
+            .iter()
+            .filter(|(_, session)| session.neighbour.is_some())
+            .map(|(&id, _)| id)
+            .collect()
+    }
+
+    /// The connection that messages for a neighbour take.
+    pub(super) fn link_to(&self, peer: BrokerName) -> Option<(ConnectionId, &Edge)> {
+        let outbox = self.queues.get(self.queues.outbox(peer)?)?;
+        let consumer = &self.consumers[&outbox.members.active().next()?];
+        if let Duty::Link(edge) = consumer.duty.as_deref()? {
+            Some((consumer.connection, edge))
+        } else {
+            None
+        }
+    }
+
+    /// One for each outbox. A link that is down keeps its last terms.
+    pub(super) fn edges(&self) -> Vec<Edge> {
+        let edge = |peer| match (self.link_to(peer), self.network.chart.own().edge_to(peer)) {
+            (Some((_, edge)), _) => edge.clone(),
+            (None, Some(last)) => Edge { is_up: false, ..last.clone() },
+            (None, None) => Edge {
+                peer,
+                address: "".into(),
+                is_up: false,
+                granted: Terms::default(),
+                received: Terms::default(),
+            },
+        };
+        self.queues.neighbours().map(edge).collect()
+    }
+}
+
+/// Without a caller's port, which changes each time.
+fn address_of(peer: &Peer) -> Arc<str> {
+    match &peer.remote {
+        Some(remote) => remote.url.clone(),
+        None => peer.address.map(|address| address.ip().to_string()).unwrap_or_default().into(),
+    }
+}
+
+fn out_of_turn() -> Refusal {
+    Refusal::new("a link's greeting has to come first, and once", "Only a stompede can open a link.")
+}

@@ -1,0 +1,210 @@
+//! The way of a message from broker to broker.
+//!
+//! It enters an outbox in the batch in which it leaves its queue, and nobody sends it before that is
+//! synced. The neighbour stores its stamp in the batch in which it takes it, and only then confirms.
+//! So whatever breaks, the message is in one outbox until it is in the next place, and is taken once.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::broker::Broker;
+use crate::broker::journal::Journal;
+use crate::model::{
+    Blame, BrokerName, Change, ConnectionId, Kind, Marks, Message, MessageId, Refusal, Stamp, Voyage,
+};
+
+/// A resend could be taken twice only if one outbox held messages from more runs than this.
+const REMEMBERED_RUNS: usize = 64;
+
+pub enum Intake {
+    Taken,
+    /// For want of room. Neither it nor what follows it gets a receipt.
+    Declined,
+}
+
+/// What has come from each neighbour.
+pub struct Arrivals {
+    marks: BTreeMap<BrokerName, Vec<Stamp>>,
+    changed: BTreeSet<BrokerName>,
+}
+
+impl Arrivals {
+    pub fn recover(marks: Vec<Marks>) -> Self {
+        Self {
+            marks: marks.into_iter().map(|marks| (marks.peer, marks.stamps)).collect(),
+            changed: BTreeSet::new(),
+        }
+    }
+
+    fn has_seen(&self, peer: BrokerName, stamp: Stamp) -> bool {
+        let mut marks = self.marks.get(&peer).into_iter().flatten().rev();
+        marks.find(|mark| mark.run == stamp.run).is_some_and(|mark| stamp.number <= mark.number)
+    }
+
+    fn note(&mut self, peer: BrokerName, stamp: Stamp) {
+        let marks = self.marks.entry(peer).or_default();
+        match marks.iter_mut().rfind(|mark| mark.run == stamp.run) {
+            Some(mark) => *mark = stamp,
+            None => marks.push(stamp),
+        }
+        marks.drain(..marks.len().saturating_sub(REMEMBERED_RUNS));
+        self.changed.insert(peer);
+    }
+
+    pub fn forget(&mut self, peer: BrokerName) {
+        self.marks.remove(&peer);
+        self.changed.insert(peer);
+    }
+
+    pub fn write(&mut self, journal: &mut Journal) {
+        for peer in std::mem::take(&mut self.changed) {
+            journal.write(Change::PutMarks(Marks {
+                peer,
+                stamps: self.marks.get(&peer).cloned().unwrap_or_default(),
+            }));
+        }
+    }
+}
+
+impl Broker {
+    /// Sends a new message to the brokers that subscribe to its topic, or to the one that has its
+    /// temporary destination. Returns whether there was any.
+    pub(in crate::broker) fn send_abroad(&mut self, message: &Message) -> bool {
+        let destination = &message.destination;
+        let targets = match destination.owner {
+            _ if message.voyage.is_some() || destination.is_advisory() => return false,
+            None if destination.kind == Kind::Queue => return false,
+            None => self.network.chart.interested_in(message, self.now),
+            Some(_) => Vec::from_iter(destination.at_home().map(|(home, _)| home)),
+        };
+        if targets.is_empty() {
+            return false;
+        }
+        let (origin, stamp) = (self.network.chart.name, Stamp::default());
+        let voyage =
+            Voyage { origin, targets, stamp, hops: 0, account: None, redelivered: false, failures: 0 };
+        self.embark(message.clone(), voyage);
+        true
+    }
+
+    pub(super) fn embark(&mut self, mut message: Message, voyage: Voyage) {
+        if let Some(reply_to) =
+            message.temporary_reply_to().and_then(|own| own.seen_from_abroad(voyage.origin))
+        {
+            message.headers.set("reply-to", &reply_to.to_string());
+        }
+        self.steer(Message { sender: None, ..message }, &voyage);
+    }
+
+    /// Takes a message from a neighbour. The connection's next receipt waits until it is stored.
+    pub(in crate::broker) fn take_cargo(
+        &mut self,
+        id: ConnectionId,
+        mut message: Message,
+    ) -> Result<Intake, Refusal> {
+        let peer = self.neighbour_at(id)?;
+        let voyage = message.voyage.take().filter(|voyage| !voyage.targets.is_empty());
+        let voyage = voyage.ok_or_else(|| {
+            Refusal::new("a link's message has no target", "Only a stompede can open a link.")
+        })?;
+        self.grant(id).check_cargo(&mut message)?;
+        let is_new = !self.network.arrivals.has_seen(peer, voyage.stamp);
+        let lacks_room = is_new && self.check_disk(message.size()).is_err();
+        let session = self.network.sessions.get_mut(&id).expect("it has greeted");
+        // Closing the link would keep this broker's backlog from leaving by it.
+        session.declined = session.declined.or(lacks_room.then(|| message.size()));
+        if session.declined.is_some() {
+            return Ok(Intake::Declined);
+        }
+        self.wait_for_open_batch(id);
+        if is_new {
+            self.connections.entry(id).and_modify(|connection| connection.taken += 1);
+            self.network.arrivals.note(peer, voyage.stamp);
+            self.steer(message, &voyage);
+        } else {
+            self.counters.duplicates += 1;
+        }
+        Ok(Intake::Taken)
+    }
+
+    /// A link that has declined messages starts anew once there is room, and so gets them again.
+    pub(super) fn resume_declined(&mut self) {
+        let sessions = self.network.sessions.iter();
+        let ready = sessions
+            .filter(|(_, session)| session.declined.is_some_and(|size| self.check_disk(size).is_ok()));
+        for id in Vec::from_iter(ready.map(|(&id, _)| id)) {
+            let refusal = Refusal::new("the broker's disk was full, and has room now", "Connect again.");
+            self.send_away(id, refusal.blaming(Blame::State));
+        }
+    }
+
+    /// For a message that has left an outbox without being sent. A queue's stays here, and waits for new credit.
+    pub(in crate::broker) fn call_back(&mut self, message: Arc<Message>) {
+        let mut message = Arc::unwrap_or_clone(message);
+        let Some(voyage) = message.voyage.take() else { return self.counters.discarded += 1 };
+        if message.destination.is_stored_queue() {
+            self.strand(message, &voyage)
+        } else {
+            self.steer(message, &voyage)
+        }
+    }
+
+    /// A message has left an outbox and will not reach its broker, which still counts on it.
+    pub(in crate::broker) fn write_off_credit(&mut self) {
+        self.network.publishing.turn_soon();
+    }
+
+    /// Makes a copy for each next step toward the targets, and for this broker if it is one.
+    fn steer(&mut self, message: Message, voyage: &Voyage) {
+        let (ways, own) = (self.network.chart.ways(&message.destination), self.network.chart.name);
+        let (mut by_outbox, mut is_for_here, mut unreachable) = (BTreeMap::<_, Vec<_>>::new(), false, 0);
+        for &target in &voyage.targets {
+            let way = ways.get(&target).filter(|_| voyage.hops < u8::MAX);
+            match way.and_then(|way| self.queues.outbox(way.first_step)) {
+                Some(outbox) => by_outbox.entry(outbox).or_default().push(target),
+                None if target == own => is_for_here = true,
+                None => unreachable += 1,
+            }
+        }
+        if by_outbox.is_empty() && !is_for_here && message.destination.is_stored_queue() {
+            return self.strand(message, voyage);
+        }
+        self.counters.discarded += unreachable;
+        let mut copies = std::iter::repeat_n(message, by_outbox.len() + usize::from(is_for_here));
+        for ((outbox, targets), copy) in by_outbox.into_iter().zip(&mut copies) {
+            self.network.last_stamp.number += 1;
+            let voyage = Voyage { targets, stamp: self.network.last_stamp, hops: voyage.hops + 1, ..*voyage };
+            let id = MessageId(self.serial.advance());
+            let copy = Message { id, entered: self.now, voyage: Some(voyage.into()), ..copy };
+            self.push(outbox, Arc::new(copy), self.journal.open());
+        }
+        if let Some(copy) = copies.next() {
+            if let Some(account) = voyage.account {
+                self.network.demand.note_landing(self.journal.open(), voyage.origin, account);
+            }
+            self.land(copy, voyage);
+        }
+    }
+
+    fn strand(&mut self, message: Message, voyage: &Voyage) {
+        self.write_off_credit();
+        self.land(message, voyage);
+    }
+
+    /// Its routes and limits were those of the broker that took its SEND.
+    fn land(&mut self, mut message: Message, voyage: &Voyage) {
+        let own = self.network.chart.name;
+        let if_own = |(home, destination)| (home == own).then_some(destination);
+        if let Some(reply_to) = message.temporary_reply_to().and_then(|abroad| if_own(abroad.at_home()?)) {
+            message.headers.set("reply-to", &reply_to.to_string());
+        }
+        let landed = Message {
+            id: MessageId(self.serial.advance()),
+            destination: message.destination.at_home().and_then(if_own).unwrap_or(message.destination),
+            entered: self.now,
+            voyage: Some(Voyage { targets: Vec::new(), ..*voyage }.into()),
+            ..message
+        };
+        self.arrive(Arc::new(landed), self.journal.open());
+    }
+}

@@ -1,0 +1,182 @@
+//! Several brokers on one clock, and wires between them that the test works and breaks.
+
+use std::collections::VecDeque;
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::broker::Input;
+use crate::broker::tests::sim::Sim;
+use crate::model::{
+    Action, ConnectionId, Message, MessageId, Peer, Protocol, Remote, Reply, Request, Rights, Serial, Step,
+    Ticket, Verdict,
+};
+
+pub struct Mesh {
+    pub sims: Vec<Sim>,
+    pub wires: Vec<Wire>,
+    /// How many messages have been carried, over any wire.
+    pub crossings: usize,
+}
+
+pub struct Wire {
+    pub ends: [End; 2],
+    pub is_cut: bool,
+}
+
+pub struct End {
+    pub broker: usize,
+    /// Until the broker has given it up.
+    connection: Option<ConnectionId>,
+    /// From the other end.
+    arriving: VecDeque<Request>,
+}
+
+impl Index<usize> for Mesh {
+    type Output = Sim;
+
+    fn index(&self, broker: usize) -> &Sim {
+        &self.sims[broker]
+    }
+}
+
+impl IndexMut<usize> for Mesh {
+    fn index_mut(&mut self, broker: usize) -> &mut Sim {
+        &mut self.sims[broker]
+    }
+}
+
+impl Mesh {
+    pub fn new(links: &[[usize; 2]]) -> Self {
+        Self::with_config(links, "")
+    }
+
+    pub fn with_config(links: &[[usize; 2]], config: &str) -> Self {
+        let last = links.iter().flatten().max().map_or(1, |&last| last as u64);
+        let sims = (0..=last).map(|number| Sim::numbered(number + 1, config)).collect();
+        let mut mesh = Self { sims, wires: Vec::new(), crossings: 0 };
+        links.iter().for_each(|&link| mesh.plug(link));
+        mesh.settle();
+        mesh
+    }
+
+    pub fn plug(&mut self, brokers: [usize; 2]) {
+        self.plug_with(brokers, Rights::ALL);
+    }
+
+    /// The first dials the second, and gives it these rights.
+    pub fn plug_with(&mut self, brokers: [usize; 2], rights: Rights) {
+        let url = format!("stomp://{}", brokers[1]).into();
+        let mut remote = Some(Arc::new(Remote { protocol: Protocol::Link, url, rights: rights.into() }));
+        let ends = brokers.map(|broker| {
+            let peer = Peer { protocol: Protocol::Link, remote: remote.take(), ..Peer::default() };
+            End { broker, connection: Some(self[broker].connect_as(peer)), arriving: VecDeque::new() }
+        });
+        self.wires.push(Wire { ends, is_cut: false });
+    }
+
+    /// Hands up to so many frames to one end. Returns whether there were any.
+    pub fn carry(&mut self, wire: usize, side: usize, most: usize) -> bool {
+        self.collect(wire, side);
+        let end = &mut self.wires[wire].ends[side];
+        let (broker, frames) =
+            (end.broker, Vec::from_iter(end.arriving.drain(..most.min(end.arriving.len()))));
+        let Some(id) = end.connection.filter(|_| !frames.is_empty()) else { return false };
+        self.crossings += frames.iter().filter(|frame| matches!(frame.action, Action::Cargo(_))).count();
+        self[broker].input(Input::Requests(id, frames, 0));
+        true
+    }
+
+    /// Puts on the wire what the other end has written.
+    fn collect(&mut self, wire: usize, side: usize) {
+        let Wire { ends, is_cut } = &mut self.wires[wire];
+        let Some(id) = ends[1 - side].connection else { return };
+        let written = self.sims[ends[1 - side].broker].client(id).frames.replace(VecDeque::new());
+        ends[side].arriving.extend(written.into_iter().flatten().filter(|_| !*is_cut).filter_map(read));
+    }
+
+    /// What is on it is lost, and neither end knows yet.
+    pub fn cut(&mut self, wire: usize) {
+        self.wires[wire].is_cut = true;
+        self.wires[wire].ends.iter_mut().for_each(|end| end.arriving.clear());
+    }
+
+    pub fn notice(&mut self, wire: usize, side: usize) {
+        let end = &mut self.wires[wire].ends[side];
+        if let Some(id) = end.connection.take() {
+            self.sims[end.broker].hang_up(id);
+        }
+    }
+
+    pub fn unplug(&mut self, wire: usize) {
+        self.cut(wire);
+        self.notice(wire, 0);
+        self.notice(wire, 1);
+    }
+
+    /// Whether it could still work.
+    pub fn is_whole(&self, wire: usize) -> bool {
+        !self.wires[wire].is_cut && self.wires[wire].ends.iter().all(|end| end.connection.is_some())
+    }
+
+    /// What the broker has written before `end` can still arrive.
+    pub fn take_down(&mut self, broker: usize, end: impl FnOnce(&mut Sim)) {
+        for (wire, side) in self.sides() {
+            if self.wires[wire].ends[side].broker == broker {
+                self.collect(wire, 1 - side);
+                self.wires[wire].ends[side].connection = None;
+            }
+        }
+        end(&mut self[broker]);
+    }
+
+    pub fn sides(&self) -> impl Iterator<Item = (usize, usize)> + use<> {
+        (0..self.wires.len()).flat_map(|wire| [(wire, 0), (wire, 1)])
+    }
+
+    pub fn pass(&mut self, millis: u64) {
+        for sim in &mut self.sims {
+            sim.now = sim.now + Duration::from_millis(millis);
+            sim.turn();
+        }
+    }
+
+    /// Works the stores and wires, and lets time pass for adverts, until all is quiet.
+    pub fn settle(&mut self) {
+        let mut quiet = 0;
+        for _ in 0..100_000 {
+            self.pass(5);
+            self.sims.iter_mut().for_each(Sim::settle);
+            let busy = self.sides().filter(|&(wire, side)| self.carry(wire, side, usize::MAX)).count();
+            quiet = if busy == 0 { quiet + 1 } else { 0 };
+            if quiet == 3 {
+                return;
+            }
+        }
+        panic!("the brokers never fall silent");
+    }
+
+    /// The messages in all the queues of each broker.
+    pub fn held(&self) -> Vec<u64> {
+        self.sims.iter().map(|sim| sim.broker.queues.all().map(|queue| queue.tally.held).sum()).collect()
+    }
+}
+
+/// As the other end of a link takes it.
+fn read(reply: Reply) -> Option<Request> {
+    let (action, receipt) = match reply {
+        Reply::Message(delivery) => {
+            let receipt = format!("{}.{}", delivery.message.id.0, delivery.tag).into();
+            (Action::Cargo(Message::clone(&delivery.message).into()), Some(receipt))
+        }
+        Reply::Signal(signal) => (Action::Signal(signal), None),
+        Reply::Receipt(id, _) => {
+            let (id, tag) = id.split_once('.').unwrap();
+            let ticket = Ticket::Delivery(MessageId(Serial::parse(id).unwrap()), tag.parse().unwrap());
+            (Action::Step(Step::Settle(ticket, Verdict::Ack), None), None)
+        }
+        Reply::Close => (Action::Hangup, None),
+        Reply::Error(..) | Reply::Credit(_) => return None,
+    };
+    Some(Request { action, receipt })
+}

@@ -1,0 +1,208 @@
+//! Keeps each link and bridge of the configuration connected.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, anyhow, bail, ensure};
+use socket2::SockRef;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_rustls::TlsConnector;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, info, warn, warn_span};
+
+use super::bridge::{Bridge, BridgeDialect};
+use super::heartbeat::Heartbeat;
+use super::link::{self, LinkDialect};
+use super::{Context, KEEPALIVE, Socket, Wire, session};
+use crate::model::{Kind, Peer, Remote};
+use crate::stomp::{Command, DecodeError, Fields, Frame, LINK, Translator, Welcome, reason_of};
+use crate::tls::{self, Identity};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A connection that lasts this long was not refused, so the pauses start again from the first.
+const SETTLED: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(5);
+/// An end that is silent for three beats is given up.
+const LINK_BEAT: Duration = Duration::from_secs(2);
+/// Other brokers give up sooner, and pause for longer.
+const BRIDGE_BEAT: Duration = Duration::from_secs(10);
+
+/// A `[[link]]` or a `[[bridge]]`. Not `Debug`, so that the password cannot reach a log.
+#[derive(Clone, PartialEq)]
+pub struct Call {
+    pub remote: Arc<Remote>,
+    /// They are tried in turn.
+    pub hosts: Vec<(String, u16)>,
+    pub virtual_host: String,
+    pub login: Option<(String, String)>,
+    pub tls: Option<CallTls>,
+    /// `None` for a link.
+    pub bridge: Option<Bridge>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct CallTls {
+    pub ca: Option<PathBuf>,
+    pub identity: Option<Identity>,
+}
+
+/// The calls under way. Dropping it ends them.
+pub struct Calls {
+    context: Arc<Context>,
+    running: Vec<(Call, AbortOnDropHandle<()>)>,
+}
+
+impl Calls {
+    pub fn new(context: Arc<Context>) -> Self {
+        Self { context, running: Vec::new() }
+    }
+
+    /// Those that have not changed stay connected.
+    pub fn keep_to(&mut self, calls: &[Call]) {
+        self.running.retain(|(call, _)| calls.contains(call));
+        for call in calls {
+            if self.running.iter().all(|(running, _)| running != call) {
+                let task = call.clone().keep_up(self.context.clone());
+                let task = self
+                    .context
+                    .connections
+                    .spawn(task.instrument(warn_span!("remote", url = %call.remote.url)));
+                self.running.push((call.clone(), AbortOnDropHandle::new(task)));
+            }
+        }
+    }
+}
+
+impl Call {
+    /// Reads the files.
+    pub fn connector(&self) -> Result<Option<TlsConnector>, tls::Error> {
+        self.tls.as_ref().map(|tls| tls::connector(tls.ca.as_deref(), tls.identity.as_ref())).transpose()
+    }
+
+    async fn keep_up(self, context: Arc<Context>) {
+        let (mut pause, mut last_reason) = (FIRST_PAUSE, String::new());
+        while let Some(answer) = context.stopping.run_until_cancelled(self.reach_any(&context)).await {
+            let began = Instant::now();
+            let reason = match answer {
+                Ok((wire, welcome)) => self.converse(wire, welcome, &context).await,
+                Err(reason) => reason,
+            };
+            if context.stopping.is_cancelled() {
+                return;
+            }
+            if began.elapsed() >= SETTLED {
+                (pause, last_reason) = (FIRST_PAUSE, String::new());
+            }
+            if reason != last_reason {
+                warn!(reason, "not connected; trying again");
+                context.engine.report_failure(self.remote.url.clone(), &reason);
+                last_reason = reason;
+            }
+            context.stopping.run_until_cancelled(sleep(pause)).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    async fn reach_any(&self, context: &Context) -> Result<(Wire<Socket>, Welcome), String> {
+        let mut reasons = Vec::new();
+        for (host, port) in &self.hosts {
+            match timeout(PATIENCE, self.reach(host, *port, context)).await {
+                Ok(Ok(answer)) => return Ok(answer),
+                Ok(Err(error)) => reasons.push(format!("{error:#}")),
+                Err(_) => {
+                    reasons.push(format!("{host} gave no answer in {}", humantime::format_duration(PATIENCE)))
+                }
+            }
+        }
+        Err(reasons.join("; "))
+    }
+
+    async fn reach(
+        &self,
+        host: &str,
+        port: u16,
+        context: &Context,
+    ) -> anyhow::Result<(Wire<Socket>, Welcome)> {
+        let socket =
+            TcpStream::connect((host, port)).await.with_context(|| format!("cannot reach {host}"))?;
+        socket.set_nodelay(true)?;
+        SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
+        let socket: Socket = match self.connector()? {
+            Some(tls) => {
+                Box::new(tls.connect(host.to_owned().try_into()?, socket).await.context("TLS failed")?)
+            }
+            None => Box::new(socket),
+        };
+        let mut wire = Wire::new(socket, context.limits);
+        wire.push(&self.connect_frame());
+        wire.flush().await?;
+        let answer = wire.read_frame().await.map_err(|error| match error {
+            DecodeError::Refused(refusal, _) => anyhow!("{host} does not speak STOMP: {}", refusal.message),
+            DecodeError::Io(error) => anyhow!("{host} closed the connection: {error}"),
+        })?;
+        if answer.command != Command::Connected {
+            bail!(reason_of(Fields::new(&answer.headers)));
+        }
+        let welcome = Welcome::parse(&answer, self.beat())
+            .context("the other broker speaks neither STOMP 1.1 nor 1.2")?;
+        ensure!(welcome.is_link || self.bridge.is_some(), "the other broker has no links; use a [[bridge]]");
+        wire.codec.log_in(welcome.version);
+        Ok((wire, welcome))
+    }
+
+    fn beat(&self) -> Duration {
+        if self.bridge.is_some() { BRIDGE_BEAT } else { LINK_BEAT }
+    }
+
+    fn connect_frame(&self) -> Frame {
+        let mut frame = Frame::new(Command::Connect)
+            .with("accept-version", "1.1,1.2")
+            .with("host", &self.virtual_host)
+            .with("heart-beat", &format!("{0},{0}", self.beat().as_millis()));
+        if let Some((user, password)) = &self.login {
+            frame = frame.with("login", user).with("passcode", password);
+        }
+        match &self.bridge {
+            None => frame.with(LINK.0, LINK.1),
+            // ActiveMQ lets only one connection have an id, so it is left out where it is of no use.
+            Some(bridge) if bridge.pull.iter().any(|source| source.kind == Kind::Topic) => {
+                frame.with("client-id", &bridge.client_id)
+            }
+            Some(_) => frame,
+        }
+    }
+
+    /// Returns why it ended.
+    async fn converse(&self, mut wire: Wire<Socket>, welcome: Welcome, context: &Context) -> String {
+        info!("connected");
+        let peer =
+            Peer { protocol: self.remote.protocol, remote: Some(self.remote.clone()), ..Peer::default() };
+        let (line, heartbeat) =
+            (context.engine.connect(peer), Heartbeat::new(welcome.own_beat, welcome.their_beat, false));
+        let failure = match &self.bridge {
+            Some(bridge) => {
+                bridge.subscribe_frames().for_each(|frame| wire.push(&frame));
+                line.submit(bridge.subscribe_requests(&self.remote.url), 0);
+                let translator = Translator {
+                    connection: line.id,
+                    client_id: None,
+                    max_rate: None,
+                    zone: context.zone.clone(),
+                };
+                let dialect = BridgeDialect::new(bridge, translator, welcome.version);
+                session::run(&mut wire, line, dialect, heartbeat, context).await.failure
+            }
+            None => {
+                wire.codec.raise_body_limit(link::OVERHEAD);
+                session::run(&mut wire, line, LinkDialect::default(), heartbeat, context).await.failure
+            }
+        };
+        // An end that has fallen silent would hold up the next attempt.
+        let stopping = context.stopping.clone();
+        context.connections.spawn(async move { wire.close(&stopping).await });
+        failure.unwrap_or_else(|| "the connection was lost".into())
+    }
+}

@@ -1,0 +1,34 @@
+// The links and bridges to other brokers.
+
+import { get } from "./api.js";
+import { h } from "./dom.js";
+import { sentence } from "./format.js";
+import { pulse } from "./pulse.js";
+import { href } from "./router.js";
+import { badge, empty, figure, heading, link, muted, panel, table } from "./widgets.js";
+
+const other = ({ address, broker }) => [h("span.name", null, address), broker && h("p.muted", null, `Broker ${broker}`)];
+const state = ({ up, error }) => [badge(up ? "Up" : "Down", up && !error ? "good" : "bad"), error && h("p.muted", null, sentence(error))];
+
+const COLUMNS = [
+  { title: "To", kind: "main", cell: other },
+  { title: "Kind", kind: "optional", cell: ({ kind }) => (kind === "link" ? "Link" : "Bridge") },
+  { title: "State", kind: "text", cell: state },
+  { title: "Waiting", kind: "number", cell: ({ waiting, outbox }) => (outbox ? link(figure(waiting), href("queue", { queue: outbox }), { title: "Its outbox" }) : figure(waiting)) },
+  { title: "Sent", kind: "number optional", cell: ({ sent }) => figure(sent) },
+  { title: "Received", kind: "number optional", cell: ({ received }) => figure(received) },
+];
+
+export function linksPage(page) {
+  let links;
+  const rows = () => links.length === 0
+    ? empty("No links", "A [[link]] or a [[bridge]] in the configuration connects this broker to another.")
+    : table(COLUMNS, links, ({ address, broker }) => `${address} ${broker}`);
+  return {
+    title: "Links",
+    async refresh() {
+      links = await get("/links", {}, page.signal);
+    },
+    view: () => [heading("Links"), panel(null, pulse.latest.name && muted(`This is broker ${pulse.latest.name}.`), links && rows())],
+  };
+}

@@ -1,0 +1,154 @@
+//! A bridge, whose other end is `STOMP_BROKER` if that is set.
+
+use std::net::SocketAddr;
+
+use crate::cable::Cable;
+use crate::http::Http;
+use crate::steps::*;
+use crate::{await_failure, await_link};
+
+fn address_of(server: &Server) -> SocketAddr {
+    server.open().socket().peer_addr().unwrap()
+}
+
+fn bridge_to(address: SocketAddr, direction: &str, destination: &str) -> Broker {
+    let login = format!("user = 'guest'\npassword = 'guest'\nclient_id = '{}'", new_name());
+    Broker::with_config(&format!(
+        "[[bridge]]\nurl = 'stomp://{address}'\n{login}\n{direction} = ['{destination}']"
+    ))
+}
+
+fn samples(destination: &str) -> [Frame; 3] {
+    let headers = [("colour", "a:b\\ü"), ("correlation-id", "7"), ("persistent", "true"), ("priority", "4")];
+    [
+        Frame::send(destination, "text"),
+        Frame::send_bytes(destination, b"\0\xff"),
+        Frame::send(destination, ""),
+    ]
+    .map(|frame| frame.with_all(&headers))
+}
+
+#[track_caller]
+fn expect_samples(client: &mut Client, destination: &str) {
+    for sample in samples(destination) {
+        let message = client.message();
+        assert_eq!(message.body, sample.body);
+        for name in ["destination", "colour", "correlation-id", "persistent"] {
+            assert_eq!(message.header(name), sample.header(name), "{name}");
+        }
+    }
+}
+
+#[test]
+fn it_pulls_a_queues_backlog_and_what_follows() {
+    let (other, queue) = (Server::start(), new_queue());
+    other.publish(samples(&queue));
+    let mut broker = bridge_to(address_of(&other), "pull", &queue);
+    let mut consumer = broker.listener(&queue, &[]);
+    expect_samples(&mut consumer, &queue);
+    other.publish_texts(&queue, &["next"]);
+    consumer.expect(["next"]);
+    assert_eq!(await_link(&broker, "received", 4)["kind"], "bridge");
+    assert!(broker.terminate().success());
+    other.expect_waiting(&queue, []);
+}
+
+#[test]
+fn it_pushes_a_queue_and_what_its_jobs_fire() {
+    let (other, queue) = (Server::start(), new_queue());
+    let broker = bridge_to(address_of(&other), "push", &queue);
+    broker.publish(samples(&queue));
+    broker.publish([Frame::send(&queue, "fired").with(DELAY, 20)]);
+    let mut consumer = other.listener(&queue, &[]);
+    expect_samples(&mut consumer, &queue);
+    consumer.expect(["fired"]);
+    Http::of(&broker).await_view("overview", "/contents/size", 0);
+}
+
+#[test]
+fn a_pulled_topic_misses_nothing_while_the_bridge_is_down() {
+    let (other, topic) = (Server::start(), new_topic());
+    let mut broker = bridge_to(address_of(&other), "pull", &topic);
+    await_link(&broker, "up", true);
+    broker.durable("app", &topic, &[]).disconnect();
+    stomp_spec_tests::poll("the bridge to subscribe", || {
+        other.publish_texts(&topic, &["probe"]);
+        Some(()).filter(|()| Http::of(&broker).view("links")[0]["received"] != 0)
+    });
+    assert!(broker.terminate().success());
+    other.publish(samples(&topic));
+    broker.start_again();
+    let mut subscriber = broker.durable("app", &topic, &[]);
+    let bodies = std::iter::repeat_with(|| subscriber.message().body).filter(|body| body != b"probe");
+    assert_eq!(Vec::from_iter(bodies.take(3)), samples(&topic).map(|sample| sample.body));
+}
+
+#[test]
+fn a_pushed_topic_misses_nothing_while_the_bridge_is_down() {
+    let (other, topic) = (Server::start(), new_topic());
+    let (cable, mut subscriber) = (Cable::to(address_of(&other)), other.listener(&topic, &[]));
+    let mut broker = bridge_to(cable.address, "push", &topic);
+    Http::of(&broker).await_view("overview", "/subscriptions", 1);
+    cable.cut();
+    broker.publish(samples(&topic));
+    broker.crash_and_restart();
+    cable.lead_to(address_of(&other));
+    expect_samples(&mut subscriber, &topic);
+}
+
+/// Returns the numbers in the order that they came, once each has.
+fn cross_with_breaks(direction: &str) -> Vec<usize> {
+    const COUNT: usize = 4000;
+    let (other, queue) = (Server::start(), new_queue());
+    let cable = Cable::loose();
+    let mut broker = bridge_to(cable.address, direction, &queue);
+    let sends = (0..COUNT).map(|number| numbered(&queue, number, 100).with("persistent", true));
+    if direction == "pull" {
+        other.publish(sends)
+    } else {
+        broker.publish(sends)
+    };
+    for round in 0..4 {
+        cable.lead_to(address_of(&other));
+        stomp_spec_tests::poll("messages to cross", || {
+            let link = Http::of(&broker).view("links")[0].take();
+            (link["sent"] != 0 || link["received"] != 0 || round > 0 && link["up"] == true).then_some(())
+        });
+        cable.cut();
+        broker.crash_and_restart();
+    }
+    cable.lead_to(address_of(&other));
+    let mut consumer =
+        if direction == "pull" { broker.listener(&queue, &[]) } else { other.listener(&queue, &[]) };
+    let (mut numbers, mut missing) = (Vec::new(), std::collections::BTreeSet::from_iter(0..COUNT));
+    while !missing.is_empty() {
+        numbers.push(number_of(&consumer.message()));
+        missing.remove(numbers.last().unwrap());
+    }
+    numbers
+}
+
+#[test]
+fn breaks_and_crashes_lose_nothing_that_is_pulled() {
+    let numbers = cross_with_breaks("pull");
+    // RabbitMQ gives a message another id each time, so its redeliveries are not recognised.
+    if std::env::var_os("STOMP_BROKER").is_none() {
+        assert_eq!(numbers.len(), 4000, "some came twice");
+    }
+    println!("{} pulled", numbers.len());
+}
+
+#[test]
+fn breaks_and_crashes_lose_nothing_that_is_pushed() {
+    println!("{} pushed", cross_with_breaks("push").len());
+}
+
+#[test]
+fn what_the_other_broker_refuses_stays_here_and_the_reason_is_shown() {
+    let other = broker_with_policy(QUEUE, "max_length = 1");
+    other.publish_texts(QUEUE, &["first"]);
+    let broker = bridge_to(other.address(), "push", QUEUE);
+    broker.publish([Frame::send(QUEUE, "second").with("redelivery-limit", 0)]);
+    await_failure(&broker, "max_length");
+    other.listener(QUEUE, &[]).expect(["first", "second"]);
+}
