@@ -43,6 +43,8 @@ pub struct Checkpoints {
     pub weight: usize,
     /// The other log, unless the checkpoint has it.
     spare: Option<Log>,
+    /// The log of a checkpoint that has yet to be released.
+    held: Option<Log>,
     reports: Receiver<Result<Report>>,
     /// Dropped before the thread is joined, which ends it.
     tasks: Sender<(Log, Arc<Writes>)>,
@@ -72,7 +74,17 @@ impl Checkpoints {
             }
         })?;
         let _thread = JoinOnDrop(Some(thread));
-        Ok(Self { tree, writes: Arc::default(), written: 0, weight: 0, spare: None, reports, tasks, _thread })
+        Ok(Self {
+            tree,
+            writes: Arc::default(),
+            written: 0,
+            weight: 0,
+            spare: None,
+            held: None,
+            reports,
+            tasks,
+            _thread,
+        })
     }
 
     /// Where [`Self::writes`] has a key, this may be half written.
@@ -92,16 +104,29 @@ impl Checkpoints {
         self.spare.take()
     }
 
-    /// The log comes back as the spare.
-    pub fn begin(&mut self, log: Log, writes: Writes) {
+    /// The log comes back as the spare, some time after [`Self::release`].
+    pub fn hold(&mut self, log: Log, writes: Writes) {
         (self.weight, self.writes, self.written) = (weight(&writes), Arc::new(writes), 0);
-        // If the thread has failed, its report says so.
-        _ = self.tasks.send((log, self.writes.clone()));
+        self.held = Some(log);
+    }
+
+    /// Spares sled what the newer log deletes. Those writes have to be synced before the release.
+    pub fn cancel(&mut self, newer: &Writes) {
+        if let Some(held) = Arc::get_mut(&mut self.writes).filter(|_| self.held.is_some()) {
+            newer.iter().filter(|(_, value)| value.is_none()).for_each(|(key, _)| _ = held.remove(key));
+        }
+    }
+
+    pub fn release(&mut self) {
+        if let Some(log) = self.held.take() {
+            // If the thread has failed, its report says so.
+            _ = self.tasks.send((log, self.writes.clone()));
+        }
     }
 
     /// Returns when this share of the checkpoint is done. From 1 on, there is then a spare log.
     pub fn wait_for_progress(&mut self, share: f64) -> Result<()> {
-        while self.spare.is_none() {
+        while self.spare.is_none() && self.held.is_none() {
             let is_behind = share >= 1.0 || (self.written as f64) < share * self.writes.len() as f64;
             let report = match self.reports.try_recv() {
                 Ok(report) => report,

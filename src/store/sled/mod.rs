@@ -43,6 +43,8 @@ use crate::model::Epoch;
 const LOG_WEIGHT: usize = 6 << 20;
 /// Or at this age, so that the space of what has been deleted comes back under light traffic too.
 const LOG_AGE: Duration = Duration::from_secs(10);
+/// A checkpoint waits at most so long for its messages to be consumed.
+const LONGEST_HOLD: Duration = Duration::from_millis(200);
 /// With less room than this, the logs are kept short, and space is given back as soon as it can be.
 const SCARCE_ROOM: u64 = 16 << 20;
 const SHORT_LOG: (usize, Duration) = (1 << 20, Duration::from_secs(1));
@@ -85,7 +87,8 @@ impl SledStore {
             checkpoints.add_spare(newer);
             (older, old_writes)
         } else {
-            checkpoints.begin(older, old_writes);
+            checkpoints.hold(older, old_writes);
+            checkpoints.release();
             (newer, new_writes)
         };
         let (weight, syncer) = (weight(&recent).max(log.len()), Syncer::start()?);
@@ -101,10 +104,18 @@ impl SledStore {
 
     fn make_room(&mut self) -> Result<()> {
         let (weight, age) = if self.room()? < SCARCE_ROOM { SHORT_LOG } else { (LOG_WEIGHT, LOG_AGE) };
+        if 2 * self.weight >= weight || self.started.elapsed() >= LONGEST_HOLD {
+            self.checkpoints.release();
+        }
         // A log that fills faster than sled takes the other is slowed evenly, and not stopped at its end.
         self.checkpoints.wait_for_progress(2.0 * self.weight as f64 / weight as f64 - 1.0)?;
         if self.weight >= weight || self.started.elapsed() >= age && !self.log.is_at_rest() {
+            let written = self.weight;
             self.replace_log();
+            // If much of a full log has been deleted already, more is about to be, and need never reach sled.
+            if written < LOG_WEIGHT || self.checkpoints.weight > written / 4 * 3 {
+                self.checkpoints.release();
+            }
         }
         let log = self.log.capacity().max(self.checkpoints.weight);
         self.space.reserve_for(self.checkpoints.tree().live_bytes(), log as u64)?;
@@ -113,13 +124,14 @@ impl SledStore {
 
     fn remember(&mut self, writes: Writes) {
         self.weight += weight(&writes);
+        self.checkpoints.cancel(&writes);
         self.recent.extend(writes);
     }
 
-    /// Does nothing while the last checkpoint is under way.
+    /// Its checkpoint is held. Does nothing while the last one is under way.
     fn replace_log(&mut self) {
         if let Some(spare) = self.checkpoints.take_spare() {
-            self.checkpoints.begin(std::mem::replace(&mut self.log, spare), std::mem::take(&mut self.recent));
+            self.checkpoints.hold(std::mem::replace(&mut self.log, spare), std::mem::take(&mut self.recent));
             (self.weight, self.started) = (0, Instant::now());
         }
     }

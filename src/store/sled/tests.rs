@@ -27,8 +27,13 @@ pub fn everything(store: &SledStore) -> Model {
 }
 
 pub fn move_all_to_sled(store: &mut SledStore) {
-    store.checkpoints.wait_for_progress(1.0).unwrap();
+    end_checkpoint(store);
     store.replace_log();
+    end_checkpoint(store);
+}
+
+fn end_checkpoint(store: &mut SledStore) {
+    store.checkpoints.release();
     store.checkpoints.wait_for_progress(1.0).unwrap();
 }
 
@@ -50,6 +55,7 @@ fn log_file(directory: &Path) -> std::path::PathBuf {
 enum Step {
     /// Keys, and the lengths of their values.
     Commit(BTreeMap<u8, Option<usize>>),
+    HoldCheckpoint,
     BeginCheckpoint,
     EndCheckpoint,
     Reopen,
@@ -59,7 +65,8 @@ fn step() -> impl Strategy<Value = Step> {
     let length = prop_oneof![0..20_usize, PART_BYTES - 1..PART_BYTES + 2, 0..4 * PART_BYTES];
     prop_oneof![
         5 => prop::collection::btree_map(0..60_u8, prop::option::weighted(0.6, length), 0..30).prop_map(Step::Commit),
-        2 => Just(Step::BeginCheckpoint),
+        2 => Just(Step::HoldCheckpoint),
+        1 => Just(Step::BeginCheckpoint),
         1 => Just(Step::EndCheckpoint),
         1 => Just(Step::Reopen),
     ]
@@ -83,8 +90,9 @@ proptest! {
                     model.extend(writes.clone().into_iter().filter_map(|(key, value)| Some((key, value?))));
                     store.commit(writes).unwrap();
                 }
-                Step::BeginCheckpoint => store.replace_log(),
-                Step::EndCheckpoint => store.checkpoints.wait_for_progress(1.0).unwrap(),
+                Step::HoldCheckpoint => store.replace_log(),
+ Step::BeginCheckpoint => store.checkpoints.release(),
+                Step::EndCheckpoint => end_checkpoint(&mut store),
                 Step::Reopen => {
                     drop(store);
                     store = SledStore::open(directory.path()).unwrap();
@@ -209,6 +217,26 @@ fn a_checkpoint_that_is_cut_short_anywhere_is_made_again() {
         move_all_to_sled(&mut store);
         assert!(everything(&store) == expected);
     }
+}
+
+#[test]
+fn what_is_deleted_while_its_checkpoint_is_held_never_reaches_sled() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut store = SledStore::open(directory.path()).unwrap();
+    store.commit(Writes::from([put("brief", vec![1]), put("lasting", vec![2])])).unwrap();
+    store.replace_log();
+    // As a commit does, but for its look at the clock.
+    let deletion = Writes::from([("brief".into(), None)]);
+    store.log.append(&deletion, &store.space).unwrap();
+    store.remember(deletion);
+    end_checkpoint(&mut store);
+    let in_sled = |key: &str| store.checkpoints.tree().get(key.as_bytes()).unwrap();
+    assert_eq!((in_sled("brief"), in_sled("lasting")), (None, Some(vec![2])));
+    drop(store);
+    assert_eq!(
+        everything(&SledStore::open(directory.path()).unwrap()),
+        Model::from([("lasting".into(), vec![2])])
+    );
 }
 
 #[test]
