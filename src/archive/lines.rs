@@ -251,17 +251,6 @@ impl From<&model::Message> for Message {
     fn from(message: &model::Message) -> Self {
         let text = str::from_utf8(&message.body).ok();
         Self {
-            body: text.map(Into::into),
-            body_base64: text.is_none().then(|| BASE64_STANDARD.encode(&message.body)),
-            ..Self::head_of(message)
-        }
-    }
-}
-
-impl Message {
-    /// With an empty body.
-    pub fn head_of(message: &model::Message) -> Self {
-        Self {
             id: (message.id != MessageId::default()).then(|| message.id.0.to_string()),
             destinations: message.destinations().map(Destination::to_string).collect(),
             timestamp_us: message.timestamp.0,
@@ -286,7 +275,8 @@ impl Message {
             }),
             headers: pairs(&message.headers),
             voyage: message.voyage.clone(),
-            body: Some(String::new()),
+            body: text.map(Into::into),
+            body_base64: text.is_none().then(|| BASE64_STANDARD.encode(&message.body)),
             ..Self::default()
         }
     }

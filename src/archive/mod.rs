@@ -7,7 +7,7 @@ mod salvage;
 
 pub use self::export::export;
 pub use self::import::import;
-pub use self::lines::{LAST_LINE, Message as MessageLine};
+pub use self::lines::LAST_LINE;
 pub use self::salvage::salvage;
 
 #[derive(Debug, thiserror::Error)]

@@ -15,7 +15,7 @@ use super::journal::BatchNumber;
 use super::requests::Inbox;
 use super::transaction::Transactions;
 use crate::model::{
-    ConnectionId, DeliveryTag, Limits, MessageId, Peer, Protocol, QueueId, Refusal, Reply, Rights,
+    ConnectionId, DeliveryTag, Limits, MessageId, Peer, Protocol, QueueId, Refusal, Reply, Rights, Signal,
     SubscriptionName, Timestamp,
 };
 
@@ -119,6 +119,17 @@ impl Broker {
     }
 
     /// Lets go what stands at the front of the line and is synced.
+    /// Passes the receipts that wait for a sync, but no other signal.
+    pub(super) fn signal(&mut self, link: ConnectionId, signal: Signal) {
+        let is_signal = |(_, item): &(_, InLine)| matches!(item, InLine::Reply(Reply::Signal(_)));
+        let reply = Reply::Signal(signal.into());
+        if self.connections[&link].line.iter().any(is_signal) {
+            self.line_up(link, InLine::Reply(reply));
+        } else {
+            self.replies.entry(link).or_default().push(reply);
+        }
+    }
+
     pub(super) fn release_replies(&mut self, id: ConnectionId) {
         while let Some(connection) = self.connections.get_mut(&id) {
             match connection.line.pop_front_if(|(batch, _)| self.journal.is_durable(*batch)) {

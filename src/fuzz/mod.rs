@@ -4,6 +4,7 @@
 
 mod frames;
 mod import;
+mod links;
 mod options;
 mod records;
 mod rig;
@@ -13,6 +14,7 @@ mod tests;
 
 pub use self::frames::frames;
 pub use self::import::import;
+pub use self::links::links;
 pub use self::options::options;
 pub use self::records::records;
 pub use self::selectors::selectors;

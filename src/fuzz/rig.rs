@@ -1,4 +1,4 @@
-//! A broker with one client, to act on what a parser has let through.
+//! A broker with one client, and perhaps a link, to act on what a parser has let through.
 
 use std::time::Duration;
 
@@ -7,10 +7,11 @@ use bytes::BytesMut;
 use super::frames::only_frame;
 use super::{NOW, assert_one_short_line};
 use crate::broker::{Broker, Input};
-use crate::model::{ConnectionId, Delivery, Reply, Rules, Serial, Timestamp, Zone};
+use crate::model::{ConnectionId, Delivery, Peer, Protocol, Reply, Rules, Serial, Timestamp, Zone};
 use crate::stomp::{FRAME_END, Fields, Frame, MessageWriter, Translator, Version};
 use crate::store::Database;
 use crate::store::memory::MemoryStore;
+use crate::transport::{Dialect, LinkDialect};
 
 /// A job may repeat for ever.
 const MOST_TURNS: usize = 12;
@@ -25,7 +26,9 @@ pub struct Rig {
 
 impl Rig {
     pub fn on(store: &MemoryStore) -> Self {
-        let (database, recovered) = Database::open(Box::new(store.clone())).unwrap();
+        let (database, mut recovered) = Database::open(Box::new(store.clone())).unwrap();
+        // It is also the name that samples call this broker by.
+        recovered.run = 1;
         let connection = ConnectionId(Serial { epoch: recovered.epoch, number: 1 });
         let mut broker = Broker::new(recovered, Rules::default(), NOW);
         broker.handle(Input::Opened(connection, Box::default()), NOW);
@@ -40,6 +43,21 @@ impl Rig {
         self.settle();
     }
 
+    pub fn open_link(&mut self) -> ConnectionId {
+        let link = ConnectionId(Serial { number: 2, ..self.client.connection.0 });
+        self.broker.handle(
+            Input::Opened(link, Peer { protocol: Protocol::Link, ..Peer::default() }.into()),
+            self.now,
+        );
+        link
+    }
+
+    pub fn submit_over(&mut self, link: ConnectionId, Frame { command, headers, body }: Frame) {
+        let request = LinkDialect::default().read(command, Fields::new(&headers), body, self.now);
+        self.broker.handle(Input::Requests(link, vec![request], 0), self.now);
+        self.settle();
+    }
+
     pub fn run_timers(&mut self) {
         for _ in 0..MOST_TURNS {
             let Some(deadline) = self.broker.deadline().filter(|&due| due < NOW + HORIZON) else { break };
@@ -51,14 +69,15 @@ impl Rig {
     fn settle(&mut self) {
         for _ in 0..MOST_TURNS {
             self.broker.tick(self.now);
-            self.broker.poll_replies().into_values().flatten().for_each(|reply| self.take(reply));
+            for (id, replies) in self.broker.poll_replies() {
+                replies.into_iter().for_each(|reply| self.take(id, reply));
+            }
             let Some(batch) = self.broker.poll_batch() else { break };
             self.broker.handle(Input::Stored(self.database.execute(batch).unwrap()), self.now);
         }
     }
 
-    fn take(&mut self, reply: Reply) {
-        let id = self.client.connection;
+    fn take(&mut self, id: ConnectionId, reply: Reply) {
         match reply {
             Reply::Message(delivery) => {
                 Version::ALL.into_iter().for_each(|version| assert_one_frame(&delivery, id, version));

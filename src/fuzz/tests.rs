@@ -73,3 +73,8 @@ fn records() {
 fn import() {
     mutate("import", 2000, super::import);
 }
+
+#[test]
+fn links() {
+    mutate("links", 1000, super::links);
+}

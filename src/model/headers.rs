@@ -19,6 +19,11 @@ impl Headers {
         &self.0
     }
 
+    /// Whether what [`Self::from_packed`] was given ends with a value.
+    pub fn is_whole(&self) -> bool {
+        self.iter().map(|(name, value)| name.len() + value.len() + 2).sum::<usize>() == self.0.len()
+    }
+
     pub fn push(&mut self, name: &str, value: &str) {
         debug_assert!(!name.contains('\0') && !value.contains('\0'));
         self.0.reserve(name.len() + value.len() + 2);

@@ -27,6 +27,7 @@ use std::ops::{ControlFlow, Range};
 pub use self::backup::Backup;
 pub use self::census::{Finding, take_census};
 pub use self::database::Database;
+pub use self::record::{decode_message, put_message_head};
 pub use self::sled::{Remains, SledStore};
 use crate::model::{Epoch, Recovered};
 

@@ -155,6 +155,25 @@ impl From<VoyageRecord> for Voyage {
 }
 
 pub fn put_message(message: &Message, packed: Option<Packed>, out: &mut Vec<u8>) {
+    put_head(message, packed, out);
+    if packed.is_none() {
+        out.extend_from_slice(&message.body);
+    }
+}
+
+/// What precedes a message's body on a link.
+pub fn put_message_head(message: &Message, out: &mut Vec<u8>) {
+    put_head(message, None, out);
+}
+
+/// Undoes [`put_message_head`]. It checks no value.
+pub fn decode_message(record: Bytes) -> Option<Message> {
+    let mut body = &record[..];
+    let head = take::<MessageHead>(&mut body).ok().filter(|head| head.body_bytes == body.len())?;
+    Some(Message { body: record.slice_ref(body), ..MessageRecord(head, &[]).into_message() })
+}
+
+fn put_head(message: &Message, packed: Option<Packed>, out: &mut Vec<u8>) {
     let own = [
         (message.persistence == Persistence::Transient).then_some(Attribute::Transient),
         (message.persistence == Persistence::Requested).then_some(Attribute::RequestedPersistent),
@@ -191,9 +210,6 @@ pub fn put_message(message: &Message, packed: Option<Packed>, out: &mut Vec<u8>)
         body_bytes: message.body.len(),
     };
     append(&head, out);
-    if packed.is_none() {
-        out.extend_from_slice(&message.body);
-    }
 }
 
 /// A stored message that has been found, but not yet copied out.

@@ -9,6 +9,9 @@ use crate::stomp::{
 };
 
 pub trait Dialect {
+    /// Reading pauses while this many bytes of requests wait for the engine or the disk.
+    const WINDOW: usize = 512 << 10;
+
     fn read(&mut self, command: Command, fields: Fields, body: Bytes, now: Timestamp) -> Request;
 
     /// Each [`Reply::Message`] has to end with [`Output::end_message`].

@@ -2,7 +2,7 @@
 //!
 //! | Frame | Body |
 //! |---|---|
-//! | SEND to `message` | A line of JSON as in an export, then the message's body |
+//! | SEND to `message` | The message as the store encodes it |
 //! | RECEIPT | None. It confirms that message and all before it |
 //! | SEND to `signal` | A [`Signal`] as JSON |
 
@@ -10,11 +10,14 @@ use bytes::Bytes;
 
 use super::dialect::Dialect;
 use super::output::Output;
-use crate::archive::MessageLine;
-use crate::model::{Action, Delivery, Message, Outcome, Refusal, Reply, Request, Signal, Timestamp};
+use crate::model::{
+    Action, DeadLetterQueue, Delivery, Destination, JobId, Message, Outcome, Redelivery, Refusal, Reply,
+    Request, Signal, Timestamp,
+};
 use crate::stomp::{
     Codec, Command, FRAME_END, Fields, HeadWriter, confirmed_by, error_frame, reason_of, write_receipt,
 };
+use crate::store::{decode_message, put_message_head};
 
 /// A frame may be this much larger than `limits.body`, for a message's headers or an advert.
 pub const OVERHEAD: usize = 16 << 20;
@@ -26,6 +29,9 @@ pub struct LinkDialect {
 }
 
 impl Dialect for LinkDialect {
+    /// It carries what many clients have sent.
+    const WINDOW: usize = 4 << 20;
+
     fn read(&mut self, command: Command, mut fields: Fields, body: Bytes, _: Timestamp) -> Request {
         let receipt = fields.exact("receipt").map(|field| field.value.into());
         let action = match (command, fields.exact("destination").map(|field| field.value)) {
@@ -51,22 +57,20 @@ impl Dialect for LinkDialect {
 
     fn write(&mut self, replies: &[Reply], codec: &Codec, output: &mut Output) {
         let last_message = replies.iter().rposition(|reply| matches!(reply, Reply::Message(_)));
-        let mut json = Vec::new();
+        let mut prefix = Vec::new();
         for (index, reply) in replies.iter().enumerate() {
-            json.clear();
+            prefix.clear();
             match reply {
                 Reply::Message(delivery) => {
                     let start = output.end();
-                    serde_json::to_writer(&mut json, &MessageLine::head_of(&delivery.message))
-                        .expect("it is plain data");
-                    json.push(b'\n');
+                    put_message_head(&delivery.message, &mut prefix);
                     let confirming = (last_message == Some(index)).then_some(delivery);
-                    write_send("message", confirming, &json, &delivery.message.body, codec, output);
+                    write_send("message", confirming, &prefix, &delivery.message.body, codec, output);
                     output.end_message(start);
                 }
                 Reply::Signal(signal) => {
-                    serde_json::to_writer(&mut json, signal).expect("it is plain data");
-                    write_send("signal", None, &json, &Bytes::new(), codec, output);
+                    serde_json::to_writer(&mut prefix, signal).expect("it is plain data");
+                    write_send("signal", None, &prefix, &Bytes::new(), codec, output);
                 }
                 Reply::Receipt(id, _) => write_receipt(id, &Outcome::Done, codec.version(), output.buffer()),
                 Reply::Error(refusal, _) => {
@@ -79,30 +83,51 @@ impl Dialect for LinkDialect {
     }
 }
 
-fn read_message(body: Bytes) -> Result<Message, String> {
-    let end = memchr::memchr(b'\n', &body).ok_or("a message has no head")?;
-    let line: MessageLine = serde_json::from_slice(&body[..end]).map_err(|error| error.to_string())?;
-    let message = Message { body: body.slice(end + 1..), also_to: None, sender: None, ..line.try_into()? };
-    message.destination.check_target().map_err(|problem| format!("{} {problem}", message.destination))?;
-    Ok(message)
+fn read_message(record: Bytes) -> Result<Message, String> {
+    let message = decode_message(record).ok_or("it is no message")?;
+    let Message { destination, timestamp, expires, headers, group, last_value, redelivery, .. } = &message;
+    let is_name = |text: &str, longest| (1..=longest).contains(&text.len()) && !text.contains('\0');
+    let name = &*destination.name;
+    let checks = [
+        ("destination", is_name(name, Destination::MAX_NAME_BYTES) && name == name.trim_end()),
+        ("destination", destination.check_target().is_ok() && message.also_to.is_none()),
+        ("time", expires.unwrap_or(*timestamp).max(*timestamp) <= Timestamp::MAX),
+        ("priority", message.priority <= 9),
+        ("list of headers", headers.is_whole()),
+        ("group", group.as_deref().is_none_or(|group| !group.contains('\0'))),
+        ("last-value name", last_value.as_deref().is_none_or(|name| is_name(name, JobId::MAX_BYTES))),
+        ("redelivery setting", redelivery.as_deref().is_none_or(could_be_sent)),
+    ];
+    match checks.into_iter().find(|(_, holds)| !holds) {
+        Some((what, _)) => Err(format!("its message has a {what} that no SEND could give")),
+        None => Ok(Message { sender: None, ..message }),
+    }
+}
+
+fn could_be_sent(settings: &Redelivery) -> bool {
+    let is_queue =
+        |name: &str| !name.contains('\0') && DeadLetterQueue::parse(&format!("/queue/{name}")).is_ok();
+    settings.multiplier.is_none_or(|value| Redelivery::parse_multiplier(&value.to_string()).is_ok())
+        && settings.jitter.is_none_or(|value| Redelivery::parse_jitter(&value.to_string()).is_ok())
+        && settings.dead_letter.as_ref().is_none_or(|queue| is_queue(&queue.0))
 }
 
 fn write_send(
     kind: &str,
     confirming: Option<&Delivery>,
-    json: &[u8],
+    prefix: &[u8],
     body: &Bytes,
     codec: &Codec,
     output: &mut Output,
 ) {
     let mut head = HeadWriter::new(output.buffer(), Command::Send, codec.version());
     head.raw("destination:").raw(kind).end_line();
-    head.raw("content-length:").number((json.len() + body.len()) as u64).end_line();
+    head.raw("content-length:").number((prefix.len() + body.len()) as u64).end_line();
     if let Some(delivery) = confirming {
         head.raw("receipt:").ticket(delivery).end_line();
     }
     head.end_line();
-    output.buffer().extend_from_slice(json);
+    output.buffer().extend_from_slice(prefix);
     output.push_body(body);
     output.buffer().extend_from_slice(FRAME_END);
 }

@@ -26,9 +26,11 @@ use tracing::{Instrument, debug, warn, warn_span};
 
 pub use self::bridge::Bridge;
 pub use self::dial::{Call, CallTls, Calls};
+#[cfg(any(test, fuzzing))]
+pub use self::dialect::Dialect;
 pub use self::health::{check_health, check_standby};
 use self::heartbeat::Heartbeat;
-use self::link::LinkDialect;
+pub use self::link::LinkDialect;
 pub(crate) use self::seats::Seats;
 use self::seats::{DOORWAY_PATIENCE, Place};
 pub(crate) use self::wire::{Stream, Wire, out_of_patience};

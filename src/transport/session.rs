@@ -14,10 +14,7 @@ use crate::engine::{self, Line};
 use crate::model::{Action, Message, Refusal, Reply, Request};
 use crate::stomp::DecodeError;
 
-/// Reading pauses while this many bytes of requests wait for the engine or the disk.
-const WINDOW: usize = 512 << 10;
-
-/// Reading also pauses for a client that leaves this many bytes of receipts unread. MESSAGEs cannot
+/// Reading pauses for a client that leaves this many bytes of receipts unread. MESSAGEs cannot
 /// cause that, since the broker bounds them far lower: a sender never waits for a consumer.
 const MAX_UNREAD: usize = 32 << 20;
 
@@ -106,7 +103,8 @@ impl<S: Stream, D: Dialect> Session<'_, S, D> {
 
     fn is_reading(&self) -> bool {
         !self.departed
-            && (self.finished || self.outstanding < WINDOW && self.wire.output.beside_messages() < MAX_UNREAD)
+            && (self.finished
+                || self.outstanding < D::WINDOW && self.wire.output.beside_messages() < MAX_UNREAD)
     }
 
     fn next_beat(&self) -> Option<Instant> {

@@ -38,7 +38,8 @@ impl Broker {
             .insert(id, Session { granted: granted.clone(), neighbour: None, declined: None });
         // Nobody hears of a name that a crash could change.
         self.wait_for_open_batch(id);
-        self.signal(id, Signal::Greeting { broker: self.network.chart.name, terms: granted });
+        let greeting = Signal::Greeting { broker: self.network.chart.name, terms: granted };
+        self.line_up(id, InLine::Reply(Reply::Signal(greeting.into())));
     }
 
     fn terms_for(&self, id: ConnectionId) -> Result<Terms, Refusal> {
@@ -130,10 +131,6 @@ impl Broker {
             let refusal = Refusal::new("the rights of the link's user have changed", "Connect again.");
             self.send_away(id, refusal.blaming(Blame::Rights));
         }
-    }
-
-    pub(super) fn signal(&mut self, link: ConnectionId, signal: Signal) {
-        self.line_up(link, InLine::Reply(Reply::Signal(signal.into())));
     }
 
     pub(super) fn greeted(&self) -> Vec<ConnectionId> {

@@ -168,3 +168,13 @@ fn the_largest_body_crosses_with_its_headers() {
     near.publish([Frame::send_bytes(QUEUE, &[1; 64 << 10]).with("note", "\u{1}".repeat(5000))]);
     assert_eq!(far.listener(QUEUE, &[]).message().body.len(), 64 << 10);
 }
+
+#[test]
+fn an_expiry_in_the_past_or_at_the_end_of_time_holds_nothing_up() {
+    let [near, far] = pair();
+    let mut subscriber = far.listener(TOPIC, &[]);
+    share_demand(&near, &far);
+    near.publish([Frame::send(TOPIC, "late").with("expires", now() - DAY)]);
+    near.publish([Frame::send(TOPIC, "lasting").with("expires", i64::MAX)]);
+    subscriber.expect(["lasting"]);
+}

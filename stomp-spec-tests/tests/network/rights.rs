@@ -88,13 +88,12 @@ fn greeting() -> Frame {
     Frame::send("signal", r#"{"greeting":{"broker":"1","terms":null}}"#)
 }
 
-fn cargo(destination: &str, targets: &str) -> Frame {
-    let stamp = r#""stamp":{"run":1,"number":1},"hops":1,"account":null,"redelivered":false,"failures":0"#;
-    let voyage = format!(r#"{{"origin":"1","targets":[{targets}],{stamp}}}"#);
-    let head = format!(
-        r#"{{"destinations":["{destination}"],"timestamp_us":1,"priority":4,"body":"","voyage":{voyage}}}"#
-    );
-    Frame::send("message", format!("{head}\nbody"))
+/// An empty message from broker 1, in postcard's encoding, where a number under 128 is one byte.
+fn cargo(queue: &str, priority: u8, targets: &[u8]) -> Frame {
+    let voyage = [&[20, 1, targets.len() as u8], targets, &[1, 1, 1, 0, 0, 0]].concat();
+    let parts: [&[u8]; 5] =
+        [&[1, 1, 0, 0, queue.len() as u8], queue.as_bytes(), &[1, 2, 5, priority], &voyage, &[0, 0]];
+    Frame::send_bytes("message", &parts.concat())
 }
 
 #[test]
@@ -102,14 +101,15 @@ fn a_frame_that_no_broker_would_send_ends_only_that_link() {
     let broker =
         Broker::with_config(&(user("app", "") + &user("branch", "link = true\nsend = ['/queue/work']")));
     for (frames, words) in [
-        (vec![cargo(QUEUE, "\"2\"")], "greeting"),
+        (vec![cargo("work", 4, &[2])], "greeting"),
         (vec![greeting(), greeting()], "greeting"),
         (vec![Frame::subscribe(QUEUE)], "SUBSCRIBE"),
         (vec![Frame::send("signal", "{")], "unreadable"),
-        (vec![greeting(), Frame::send("message", "no head")], "no head"),
-        (vec![greeting(), cargo(QUEUE, "")], "no target"),
-        (vec![greeting(), cargo("/queue/>", "\"2\"")], "unreadable"),
-        (vec![greeting(), cargo(OTHER_QUEUE, "\"2\"")], "may not send"),
+        (vec![greeting(), Frame::send("message", "text")], "no message"),
+        (vec![greeting(), cargo("work", 4, &[])], "no target"),
+        (vec![greeting(), cargo(">", 4, &[2])], "destination"),
+        (vec![greeting(), cargo("work", 10, &[2])], "priority"),
+        (vec![greeting(), cargo("other", 4, &[2])], "may not send"),
     ] {
         let mut link = open_link(&broker, &[("login", "branch"), ("passcode", PASSWORD)]);
         link.write_all(frames);
