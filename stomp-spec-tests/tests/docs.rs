@@ -70,8 +70,8 @@ fn each_config_example_starts_a_broker() {
             // All of it is read, and only the files are missing. Its page's shell session makes them.
             let log = Launch::on_free_port().config(config).failure();
             assert!(log.contains(".pem: No such file"), "{config}\n{log}");
-        } else if config.contains("[store]") {
-            // Its database is not there.
+        } else if ["[store]", "[[link]]", "[[bridge]]"].iter().any(|table| config.contains(table)) {
+            // Its host is not ours to call.
             let launch = Launch::bare().args(&["check-config"]).config(config);
             assert!(launch.spawn().await_exit().success(), "{config}");
         } else {

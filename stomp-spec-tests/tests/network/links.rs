@@ -175,6 +175,6 @@ fn an_expiry_in_the_past_or_at_the_end_of_time_holds_nothing_up() {
     let mut subscriber = far.listener(TOPIC, &[]);
     share_demand(&near, &far);
     near.publish([Frame::send(TOPIC, "late").with("expires", now() - DAY)]);
-    near.publish([Frame::send(TOPIC, "lasting").with("expires", i64::MAX)]);
+    near.publish([Frame::send(TOPIC, "lasting").with("expires", "9999-01-01T00:00:00Z")]);
     subscriber.expect(["lasting"]);
 }
