@@ -131,7 +131,10 @@ impl Broker {
     /// Makes the consumer a member of the queue, unless it is one.
     pub(super) fn join(&mut self, id: ConsumerId, queue: QueueId, by_name: bool) {
         let may_join = match self.consumers[&id].duty.as_deref() {
-            Some(&Duty::Proxy(broker, _)) => self.has_open_way(queue, broker),
+            Some(&Duty::Proxy { broker, skips_virtual_queues, .. }) => {
+                !(skips_virtual_queues && self.queues.get(queue).is_some_and(|queue| queue.is_pinned))
+                    && self.has_open_way(queue, broker)
+            }
             _ => by_name || self.may_match(self.consumers[&id].connection, queue),
         };
         if may_join

@@ -63,6 +63,7 @@ impl Broker {
             tag,
             stopping,
             counters,
+            network,
             ..
         } = self;
         let outcome = queues.run(id, |queue, allowance| {
@@ -71,6 +72,7 @@ impl Broker {
                 Run { context, limits: &rules.limits, consumers, connections, timers, replies, tag };
             // Upkeep of a deep queue would hold up a shutdown.
             let sequel = if *stopping { Sequel::None } else { run.queue(queue) };
+            queue.take_spent_credit().into_iter().for_each(|credit| network.note_spent(credit));
             counters.replaced += std::mem::take(&mut queue.replaced);
             (std::mem::take(&mut queue.casualties), std::mem::take(&mut queue.finished_searches), sequel)
         });
@@ -168,7 +170,7 @@ impl Run<'_> {
             Offer::Nothing => return Turn::Nothing,
         };
         match consumer.duty.as_deref() {
-            Some(&Duty::Proxy(target, account)) => {
+            Some(&Duty::Proxy { broker: target, account, .. }) => {
                 let (redelivered, failures) = (entry.redelivered, entry.attempts.failures);
                 consumer.delivered += 1;
                 connection.add_unwritten(entry.message.size(), None);
@@ -176,11 +178,15 @@ impl Run<'_> {
                 queue.remove_as(Fate::Departed(departure), entry, self.context.journal);
                 return Turn::Taken;
             }
-            Some(Duty::Link(edge)) if !edge.carries(&entry.message.destination) => {
-                queue.remove_as(Fate::Barred, entry, self.context.journal);
+            Some(Duty::Link { edge, taken }) if !edge.carries(&entry.message.destination) => {
+                if entry.message.voyage.as_ref().is_some_and(|voyage| voyage.stamp.is_within(taken)) {
+                    queue.remove(entry, self.context.journal);
+                } else {
+                    queue.remove_as(Fate::Barred, entry, self.context.journal);
+                }
                 return Turn::Again;
             }
-            _ => {}
+            _ => queue.spend_credit(&entry.message),
         }
         if let Some(pace) = &mut consumer.pace {
             pace.record(now);

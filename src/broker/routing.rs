@@ -118,8 +118,7 @@ impl Broker {
             let replaced = name.and_then(|name| {
                 last_values.insert((id, name), message.size()).or(queue.waiting_value(name))
             });
-            let (length, bytes) =
-                totals.entry(id).or_insert((queue.tally.waiting(), queue.tally.waiting_bytes()));
+            let (length, bytes) = totals.entry(id).or_insert(queue.length());
             *length += u64::from(replaced.is_none());
             *bytes = *bytes + message.size() as u64 - replaced.unwrap_or(0) as u64;
             if queue.policy.overflow.unwrap_or_default() == Overflow::Refuse
@@ -173,6 +172,9 @@ impl Broker {
             Role::Browser(_) => _ = self.browses.remove(&id),
             Role::Subscription { .. } => self.network.note_demand(),
             Role::Outbox(peer) => self.forget_neighbour(*peer),
+        }
+        if queue.holds_credit() {
+            self.network.void_credit();
         }
         self.counters.discarded += if queue.is_browser() { 0 } else { queue.tally.held };
         let operators: Vec<_> = queue.searchers().collect();

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::{Pattern, Remote};
+use super::{Destination, Pattern, Remote};
 
 #[derive(Clone, Debug, Default)]
 pub struct Peer {
@@ -58,6 +58,15 @@ impl Rights {
 
     pub fn allow(&self, verb: Verb, wanted: &Pattern) -> bool {
         self.lists.as_ref().is_none_or(|lists| lists.allow(verb, wanted, self.admin))
+    }
+
+    /// For a pattern that may be subscribed to: whether so may each virtual topic's queue that it matches.
+    pub fn cover_virtual_queues_in(&self, queues: &Pattern) -> bool {
+        let opens_them = |right: &Pattern| right.covers(queues) && right.0.name.starts_with("Consumer.");
+        self.lists.as_ref().is_none_or(|lists| lists.subscribe.iter().any(opens_them))
+            || queues.0.virtual_topic().is_some()
+            || !queues.has_wildcard()
+            || self.allow(Verb::Subscribe, &Pattern(Destination::topic("VirtualTopic.>")))
     }
 }
 

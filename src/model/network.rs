@@ -51,6 +51,8 @@ pub enum Signal {
         broker: BrokerName,
         terms: Terms,
     },
+    /// The answer to a greeting: the highest stamps that have come from the other end. Messages follow it.
+    Taken(Vec<Stamp>),
     Advert(Arc<Advert>),
     Credit(Credit),
 }
@@ -130,6 +132,9 @@ pub struct Want {
     pub id: WantId,
     pub queue: Pattern,
     pub selector: Option<Arc<Selector>>,
+    /// It is a wildcard, whose user may lack the right to some.
+    #[serde(default)]
+    pub skips_virtual_queues: bool,
 }
 
 pub type WantId = u64;
@@ -171,6 +176,13 @@ pub struct Voyage {
 pub struct Stamp {
     pub run: RunId,
     pub number: u64,
+}
+
+impl Stamp {
+    /// Whether it is among those that a neighbour has taken, given the highest of each run.
+    pub fn is_within(self, marks: &[Stamp]) -> bool {
+        marks.iter().rfind(|mark| mark.run == self.run).is_some_and(|mark| self.number <= mark.number)
+    }
 }
 
 /// What a broker stores of its network, beside the outboxes.

@@ -6,7 +6,9 @@ use super::Translator;
 use super::fields::{Field, Fields, has_prefix};
 use super::request::ticket;
 use super::send::{LONGEST_KEY, has_meaning_on_send, persistence};
-use crate::model::{Action, Destination, Message, Persistence, Step, Ticket, Timestamp, Verdict, clip};
+use crate::model::{
+    Action, Destination, Message, ORIGIN_HEADER, Persistence, Step, Ticket, Timestamp, Verdict, clip,
+};
 
 /// How the names start of headers that have done their work, which a MESSAGE may still have.
 const SPENT: [&str; 5] = ["AMQ_SCHEDULE", "_AMQ_SCHED_", "x-delay", "schedule-id", "schedule-timezone"];
@@ -61,7 +63,9 @@ impl Translator {
         }
         // With the time, since another store gives out the same ids.
         let key = format!("{id} {}", fields.peek("timestamp").map_or("", |field| field.value));
-        message.duplicate_id = message.duplicate_id.or((key.len() <= LONGEST_KEY).then(|| key.into()));
+        // One message can make several dead letters, or reach a queue by several ways, under its one id.
+        let is_unique = key.len() <= LONGEST_KEY && fields.peek(ORIGIN_HEADER).is_none();
+        message.duplicate_id = message.duplicate_id.or(is_unique.then(|| key.into()));
         message
     }
 }

@@ -90,7 +90,8 @@ fn read_message(record: Bytes) -> Result<Message, String> {
     let name = &*destination.name;
     let checks = [
         ("destination", is_name(name, Destination::MAX_NAME_BYTES) && name == name.trim_end()),
-        ("destination", destination.check_target().is_ok() && message.also_to.is_none()),
+        // The broker makes queues that no SEND could name, for virtual topics and dead letters.
+        ("destination", destination.is_stored_queue() || destination.check_target().is_ok()),
         ("time", expires.unwrap_or(*timestamp).max(*timestamp) <= Timestamp::MAX),
         ("priority", message.priority <= 9),
         ("list of headers", headers.is_whole()),
@@ -100,7 +101,7 @@ fn read_message(record: Bytes) -> Result<Message, String> {
     ];
     match checks.into_iter().find(|(_, holds)| !holds) {
         Some((what, _)) => Err(format!("its message has a {what} that no SEND could give")),
-        None => Ok(Message { sender: None, ..message }),
+        None => Ok(Message { sender: None, also_to: None, ..message }),
     }
 }
 

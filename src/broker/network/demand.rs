@@ -1,13 +1,12 @@
 //! What this broker's subscribers and consumers ask of the others, and the credit that it gives for them.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
 use crate::broker::Broker;
 use crate::broker::consumer::{Consumer, ConsumerId, Standing};
-use crate::broker::journal::BatchNumber;
 use crate::model::{Account, BrokerName, Credit, Interest, Keeper, Pattern, Role, Signal, Want, WantId};
 use crate::selector::Selector;
 
@@ -23,14 +22,12 @@ pub struct Demand {
     /// These may have room that no credit has been given for.
     stirred: BTreeSet<WantId>,
     round: u64,
-    /// Messages that have landed, with the sync after which they take up a consumer's room.
-    landed: VecDeque<(BatchNumber, BrokerName, Account)>,
 }
 
 #[derive(Default)]
 struct Ledger {
     consumers: Vec<ConsumerId>,
-    /// The credit of this round that no message has come for yet.
+    /// The credit of this round whose message has yet to come, or to go out to a consumer.
     unspent: BTreeMap<BrokerName, u64>,
 }
 
@@ -45,8 +42,12 @@ impl Demand {
         self.stirred.extend(self.ledgers.keys());
     }
 
-    pub fn note_landing(&mut self, batch: BatchNumber, origin: BrokerName, account: Account) {
-        self.landed.push_back((batch, origin, account));
+    pub fn note_spent(&mut self, origin: BrokerName, account: Account) {
+        let ledger = self.ledgers.get_mut(&account.want).filter(|_| account.round == self.round);
+        if let Some(unspent) = ledger.and_then(|ledger| ledger.unspent.get_mut(&origin)) {
+            *unspent = unspent.saturating_sub(1);
+            self.stirred.insert(account.want);
+        }
     }
 }
 
@@ -90,46 +91,39 @@ impl Broker {
     /// Also brings the ledgers up to date. A want keeps its id for as long as it has a consumer.
     pub(super) fn wants(&mut self) -> Vec<Want> {
         let network = &mut self.network;
-        let ids: HashMap<_, _> = network
-            .chart
-            .own()
-            .queues
-            .iter()
-            .map(|want| (key(&want.queue, &want.selector), want.id))
+        let known = network.chart.own().queues.iter();
+        let ids: HashMap<_, _> = known
+            .map(|want| ((key(&want.queue, &want.selector), want.skips_virtual_queues), want.id))
             .collect();
         let mut found = BTreeMap::<_, (&Pattern, _, Vec<_>)>::new();
-        for Consumer { id, subscription, .. } in self.consumers.values() {
+        for Consumer { id, subscription, connection, .. } in self.consumers.values() {
             let selector = &subscription.filter.selector;
             for queue in subscription.consumed().filter(|source| source.0.is_stored_queue()) {
-                found.entry(key(queue, selector)).or_insert((queue, selector, Vec::new())).2.push(*id);
+                let skips_virtual_queues =
+                    !self.connections[connection].rights.cover_virtual_queues_in(queue);
+                found
+                    .entry((key(queue, selector), skips_virtual_queues))
+                    .or_insert((queue, selector, Vec::new()))
+                    .2
+                    .push(*id);
             }
         }
         let Demand { ledgers, by_consumer, stirred, .. } = &mut network.demand;
         let mut old = std::mem::take(ledgers);
         by_consumer.clear();
-        let want = |(key, (queue, selector, consumers)): (_, (&Pattern, &Option<_>, Vec<_>))| {
+        let want = |(key, (queue, selector, consumers)): ((_, bool), (&Pattern, &Option<_>, Vec<_>))| {
             let id = ids.get(&key).copied().unwrap_or_else(|| network.publishing.next_version(self.now));
             consumers.iter().for_each(|&consumer| by_consumer.entry(consumer).or_default().push(id));
             ledgers.insert(id, Ledger { consumers, ..old.remove(&id).unwrap_or_default() });
             stirred.insert(id);
-            Want { id, queue: queue.clone(), selector: selector.clone() }
+            Want { id, queue: queue.clone(), selector: selector.clone(), skips_virtual_queues: key.1 }
         };
         found.into_iter().map(want).collect()
     }
 
     /// Lets each other broker send as many messages as the consumers have room for.
     pub(super) fn give_credit(&mut self) {
-        let (Demand { ledgers, stirred, round, landed, .. }, chart) =
-            (&mut self.network.demand, &self.network.chart);
-        while let Some((_, origin, account)) =
-            landed.pop_front_if(|(batch, ..)| self.journal.is_durable(*batch))
-        {
-            let ledger = ledgers.get_mut(&account.want).filter(|_| account.round == *round);
-            if let Some(unspent) = ledger.and_then(|ledger| ledger.unspent.get_mut(&origin)) {
-                *unspent = unspent.saturating_sub(1);
-                stirred.insert(account.want);
-            }
-        }
+        let (Demand { ledgers, stirred, round, .. }, chart) = (&mut self.network.demand, &self.network.chart);
         let mut credits = Vec::new();
         for want in std::mem::take(stirred) {
             let Some(Ledger { consumers, unspent }) = ledgers.get_mut(&want) else { continue };

@@ -10,7 +10,7 @@ use crate::broker::Broker;
 use crate::broker::connection::{Ending, InLine};
 use crate::broker::consumer::ConsumerId;
 use crate::model::{
-    AckMode, Blame, BrokerName, ConnectionId, Edge, Mode, Peer, QueueId, Refusal, Reply, Role, Signal,
+    AckMode, Blame, BrokerName, ConnectionId, Edge, Mode, Peer, QueueId, Refusal, Reply, Role, Signal, Stamp,
     Subscription, Terms,
 };
 
@@ -49,6 +49,7 @@ impl Broker {
     pub(in crate::broker) fn take_signal(&mut self, id: ConnectionId, signal: Signal) -> Result<(), Refusal> {
         match (signal, self.neighbour_at(id)) {
             (Signal::Greeting { broker, terms }, Err(_)) => return self.greet(id, broker, terms),
+            (Signal::Taken(stamps), Ok(_)) => self.start_sending(id, stamps),
             (Signal::Advert(advert), Ok(_)) => self.hear(id, advert),
             (Signal::Credit(credit), Ok(_)) => self.pass_on_credit(credit),
             _ => return Err(out_of_turn()),
@@ -79,7 +80,9 @@ impl Broker {
         let consumer = self.subscribe(id, Arc::new(outbox_reader))?;
         let edge =
             Edge { peer, address: address_of(&self.connections[&id].peer), is_up: true, granted, received };
-        self.consumers.entry(consumer).and_modify(|consumer| consumer.duty = Some(Duty::Link(edge).into()));
+        self.consumers
+            .entry(consumer)
+            .and_modify(|consumer| consumer.duty = Some(Duty::Link { edge, taken: Vec::new() }.into()));
         self.network.sessions.entry(id).and_modify(|session| session.neighbour = Some((peer, consumer)));
 
         let chart = &self.network.chart;
@@ -88,8 +91,20 @@ impl Broker {
         }
         self.network.publishing.turn_soon();
         self.advertise();
-        self.line_up(id, InLine::Start(consumer));
+        self.wait_for_open_batch(id);
+        let taken = Signal::Taken(self.network.arrivals.from(peer).to_vec());
+        self.line_up(id, InLine::Reply(Reply::Signal(taken.into())));
         Ok(())
+    }
+
+    fn start_sending(&mut self, id: ConnectionId, stamps: Vec<Stamp>) {
+        let Some((_, consumer)) = self.network.sessions[&id].neighbour else { return };
+        if let Some(Duty::Link { taken, .. }) =
+            self.consumers.get_mut(&consumer).and_then(|it| it.duty.as_deref_mut())
+        {
+            *taken = stamps;
+        }
+        self.line_up(id, InLine::Start(consumer));
     }
 
     pub(in crate::broker) fn open_outbox(&mut self, peer: BrokerName) -> Result<QueueId, Refusal> {
@@ -124,6 +139,7 @@ impl Broker {
 
     /// A link whose user's rights have changed greets anew.
     pub(in crate::broker) fn review_links(&mut self) {
+        self.network.note_demand();
         let is_outdated = |(id, session): &(&ConnectionId, &Session)| {
             self.terms_for(**id).ok().as_ref() != Some(&session.granted)
         };
@@ -146,7 +162,7 @@ impl Broker {
     pub(super) fn link_to(&self, peer: BrokerName) -> Option<(ConnectionId, &Edge)> {
         let outbox = self.queues.get(self.queues.outbox(peer)?)?;
         let consumer = &self.consumers[&outbox.members.active().next()?];
-        if let Duty::Link(edge) = consumer.duty.as_deref()? {
+        if let Duty::Link { edge, .. } = consumer.duty.as_deref()? {
             Some((consumer.connection, edge))
         } else {
             None

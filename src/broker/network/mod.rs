@@ -51,9 +51,9 @@ pub struct Network {
 /// What a consumer does for the network.
 pub enum Duty {
     /// It stands for consumers of that broker.
-    Proxy(BrokerName, Account),
-    /// It takes an outbox's messages over this link.
-    Link(Edge),
+    Proxy { broker: BrokerName, account: Account, skips_virtual_queues: bool },
+    /// It takes an outbox's messages over this link. The neighbour had `taken` those up to these stamps by its start.
+    Link { edge: Edge, taken: Vec<Stamp> },
 }
 
 impl Network {
@@ -83,6 +83,15 @@ impl Network {
         if self.is_joined {
             self.demand.stir(consumer);
         }
+    }
+
+    pub fn note_spent(&mut self, (origin, account): (BrokerName, Account)) {
+        self.demand.note_spent(origin, account);
+    }
+
+    /// For when it is not known what has become of some.
+    pub fn void_credit(&mut self) {
+        self.demand.start_round();
     }
 
     pub fn deadline(&self) -> Option<Timestamp> {

@@ -58,7 +58,9 @@ impl Broker {
         self.tag += 1;
         let id = ConsumerId(self.tag);
         let mut consumer = Consumer::new(id, ConnectionId::NETWORK, Arc::new(subscription));
-        consumer.duty = Some(Duty::Proxy(broker, Account { want: want.id, round: 0 }).into());
+        let account = Account { want: want.id, round: 0 };
+        consumer.duty =
+            Some(Duty::Proxy { broker, account, skips_virtual_queues: want.skips_virtual_queues }.into());
         self.consumers.insert(id, consumer);
         if want.queue.0.virtual_topic().is_none() {
             self.wildcard_consumers.insert(&want.queue, id);
@@ -67,17 +69,15 @@ impl Broker {
         id
     }
 
-    /// It makes no queue but a virtual topic's, which has to exist to be filled.
+    /// It makes no queue but a virtual topic's, which has to exist to be filled. Its own broker has applied the limit.
     fn join_all(&mut self, id: ConsumerId, broker: BrokerName) {
         let pattern = self.consumers[&id].subscription.sources[0].clone();
         if pattern.0.virtual_topic().is_none() {
             return self.queues.matching(&pattern).into_iter().for_each(|queue| self.join(id, queue, false));
         }
-        if self.network.chart.ways(&pattern.0).get(&broker).is_some_and(|way| way.is_open)
-            && self.make_room_for(&[&pattern.0].into_iter().collect()).is_ok()
-        {
+        if self.network.chart.ways(&pattern.0).get(&broker).is_some_and(|way| way.is_open) {
             let queue = self.open_queue(&pattern.0);
-            self.join(id, queue, false);
+            self.join(id, queue, true);
         }
     }
 
@@ -91,7 +91,10 @@ impl Broker {
         for ((broker, _), id) in self.network.proxies.clone() {
             for queue in self.consumers[&id].queues.clone() {
                 if !self.has_open_way(queue, broker) {
-                    self.queues.touch(queue).into_iter().for_each(|queue| queue.remove_member(id));
+                    if let Some(queue) = self.queues.touch(queue) {
+                        queue.remove_member(id);
+                        queue.members.clear_seat_of(id);
+                    }
                     self.consumers.entry(id).and_modify(|consumer| consumer.leave(queue));
                 }
             }
@@ -108,7 +111,7 @@ impl Broker {
         let Some(&id) = self.network.proxies.get(&(from, account.want)) else { return };
         if let Some(Consumer { duty: Some(duty), quota: Some(quota), delivered, .. }) =
             self.consumers.get_mut(&id)
-            && let Duty::Proxy(_, current) = &mut **duty
+            && let Duty::Proxy { account: current, .. } = &mut **duty
             && account.round >= current.round
         {
             let unspent =

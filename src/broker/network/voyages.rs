@@ -36,9 +36,8 @@ impl Arrivals {
         }
     }
 
-    fn has_seen(&self, peer: BrokerName, stamp: Stamp) -> bool {
-        let mut marks = self.marks.get(&peer).into_iter().flatten().rev();
-        marks.find(|mark| mark.run == stamp.run).is_some_and(|mark| stamp.number <= mark.number)
+    pub fn from(&self, peer: BrokerName) -> &[Stamp] {
+        self.marks.get(&peer).map_or(&[], Vec::as_slice)
     }
 
     fn note(&mut self, peer: BrokerName, stamp: Stamp) {
@@ -108,7 +107,7 @@ impl Broker {
             Refusal::new("a link's message has no target", "Only a stompede can open a link.")
         })?;
         self.grant(id).check_cargo(&mut message)?;
-        let is_new = !self.network.arrivals.has_seen(peer, voyage.stamp);
+        let is_new = !voyage.stamp.is_within(self.network.arrivals.from(peer));
         let lacks_room = is_new && self.check_disk(message.size()).is_err();
         let session = self.network.sessions.get_mut(&id).expect("it has greeted");
         // Closing the link would keep this broker's backlog from leaving by it.
@@ -179,16 +178,19 @@ impl Broker {
             self.push(outbox, Arc::new(copy), self.journal.open());
         }
         if let Some(copy) = copies.next() {
-            if let Some(account) = voyage.account {
-                self.network.demand.note_landing(self.journal.open(), voyage.origin, account);
-            }
             self.land(copy, voyage);
         }
     }
 
     fn strand(&mut self, message: Message, voyage: &Voyage) {
         self.write_off_credit();
-        self.land(message, voyage);
+        let queue = self.queues.named(&message.destination).and_then(|id| self.queues.get(id));
+        let has_newer =
+            queue.zip(message.last_value.as_ref()).is_some_and(|(queue, name)| queue.has_last_value(name));
+        if has_newer && voyage.origin == self.network.chart.name {
+            return self.counters.replaced += 1;
+        }
+        self.land(message, &Voyage { account: None, ..voyage.clone() });
     }
 
     /// Its routes and limits were those of the broker that took its SEND.
@@ -202,6 +204,8 @@ impl Broker {
             id: MessageId(self.serial.advance()),
             destination: message.destination.at_home().and_then(if_own).unwrap_or(message.destination),
             entered: self.now,
+            // It may be older than a value that waits here.
+            last_value: None,
             voyage: Some(Voyage { targets: Vec::new(), ..*voyage }.into()),
             ..message
         };

@@ -55,6 +55,10 @@ impl Members {
         self.all.len()
     }
 
+    pub fn has(&self, id: ConsumerId) -> bool {
+        self.all.contains_key(&id)
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = ConsumerId> {
         self.all.keys().copied()
     }
@@ -129,6 +133,11 @@ impl Members {
 
     pub fn unseat(&mut self, index: usize) {
         self.rotation.remove(index);
+    }
+
+    /// For a consumer that leaves and lives on, whose seat would not be cleared as its turn comes.
+    pub fn clear_seat_of(&mut self, id: ConsumerId) {
+        self.rotation.retain(|member| member.consumer != id);
     }
 
     pub fn end_turn(&mut self, index: usize) {

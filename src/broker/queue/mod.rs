@@ -4,13 +4,13 @@
 //! This file has how messages enter and leave, with the store kept in step. `next` decides which
 //! goes out next, and `upkeep` does what needs no consumer.
 
+mod border;
 mod groups;
 mod lane;
 mod last_value;
 mod mark;
 mod members;
 mod next;
-mod proxies;
 mod search;
 mod status;
 mod upkeep;
@@ -22,13 +22,13 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
+use self::border::Border;
 use self::groups::Groups;
 use self::lane::Lane;
 use self::mark::Outlook;
 pub use self::members::Member;
 use self::members::Members;
 pub use self::next::Offer;
-use self::proxies::Proxy;
 use self::upkeep::Expiry;
 use self::view::{ViewId, Views, Wish};
 use super::consumer::ConsumerId;
@@ -77,7 +77,8 @@ pub struct Queue {
     /// Messages in the front that hold their group, and may be of use to no consumer.
     newly_holding: Vec<Seq>,
     views: Views,
-    proxies: Vec<Proxy>,
+    /// Once it has had to do with another broker.
+    border: Option<Box<Border>>,
     /// Retries that have been taken but are still stored, and must not be read a second time.
     retries_out: HashSet<RetryKey>,
     groups: Groups,
@@ -173,7 +174,7 @@ impl Queue {
             front_bytes: 0,
             newly_holding: Vec::new(),
             views: Views::new(false),
-            proxies: Vec::new(),
+            border: None,
             retries_out: HashSet::default(),
             groups: Groups::default(),
             last_values: HashMap::default(),
@@ -286,16 +287,16 @@ impl Queue {
         // A subscription's own queue has been filtered on the way in.
         let wish =
             if matches!(self.role, Role::Named(_)) { Wish::of(&subscription.filter) } else { Wish::All };
-        let view = self.views.open(wish, &self.front, self.stored_retries > 0);
+        let view = match subscription.mode {
+            Mode::Proxy => self.open_view_for_proxy(consumer, &subscription.filter),
+            _ => self.views.open(wish, &self.front, self.stored_retries > 0),
+        };
         let member = Member { consumer, view, priority: subscription.priority, by_name };
         self.members
             .add(member, subscription.exclusive)
             .into_iter()
             .for_each(|entry| self.put_in_front(entry));
-        if subscription.mode == Mode::Proxy {
-            self.proxies.push(Proxy { consumer, filter: subscription.filter.clone(), view });
-        }
-        self.review_proxies();
+        self.review_proxies(consumer);
         if self.members.count() == 1 {
             self.recheck_holds();
         }
@@ -305,8 +306,7 @@ impl Queue {
     pub fn remove_member(&mut self, consumer: ConsumerId) {
         let Some((member, kept)) = self.members.remove(consumer) else { return };
         self.views.close(member.view);
-        self.proxies.retain(|proxy| proxy.consumer != consumer);
-        self.review_proxies();
+        self.review_proxies(consumer);
         if self.views.get_mut(member.view).is_none_or(|view| view.users == 0) {
             self.recheck_holds();
         }
@@ -322,7 +322,9 @@ impl Queue {
 
     /// Nobody sees the message before batch `after` is synced.
     pub fn push(&mut self, message: Arc<Message>, after: BatchNumber, context: &mut Context) {
+        self.note_landed(&message);
         if message.is_expired(context.now) && !self.is_outbox() {
+            self.spend_credit(&message);
             self.tally.expired += 1;
             return self.casualties.push((Fate::Expired, message));
         }
@@ -433,6 +435,7 @@ impl Queue {
         self.recall(&mut entry);
         self.set_hold(&mut entry, Hold::None);
         self.forget_last_value(&entry, journal);
+        self.spend_credit(&entry.message);
         self.forget(entry.seq, entry.place, entry.message.size(), journal);
         entry.message
     }

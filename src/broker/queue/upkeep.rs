@@ -87,8 +87,8 @@ impl Queue {
             Overflow::DropOldest => true,
         };
         while evicts
-            && let Some((key, _)) =
-                self.policy.limit_passed_by(self.tally.waiting(), self.tally.waiting_bytes())
+            && let (length, bytes) = self.length()
+            && let Some((key, _)) = self.policy.limit_passed_by(length, bytes)
         {
             match self.take(WHOLE, Purpose::Evict, context) {
                 Ok(entry) => self.remove_as(Fate::Overflowed(key), entry, context.journal),

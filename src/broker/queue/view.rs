@@ -23,7 +23,7 @@ pub enum Wish {
     All,
     Matching(Filter),
     /// For another broker, unless it has come from one and a filter of this broker's consumers matches.
-    Leaving(Filter, Vec<Filter>),
+    Leaving(Filter, Arc<[Filter]>),
     /// For an operator's connection, of what the queue held when the order came.
     Chosen(ConnectionId, Choice, Vec<Range<Seq>>),
     /// Notes the first expiry that is still to come as it goes.

@@ -107,7 +107,7 @@ fn a_frame_that_no_broker_would_send_ends_only_that_link() {
         (vec![Frame::send("signal", "{")], "unreadable"),
         (vec![greeting(), Frame::send("message", "text")], "no message"),
         (vec![greeting(), cargo("work", 4, &[])], "no target"),
-        (vec![greeting(), cargo(">", 4, &[2])], "destination"),
+        (vec![greeting(), cargo("", 4, &[2])], "destination"),
         (vec![greeting(), cargo("work", 10, &[2])], "priority"),
         (vec![greeting(), cargo("other", 4, &[2])], "may not send"),
     ] {

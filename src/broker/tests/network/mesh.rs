@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::broker::Input;
-use crate::broker::tests::sim::Sim;
-use crate::model::{
-    Action, ConnectionId, Message, MessageId, Peer, Protocol, Remote, Reply, Request, Rights, Serial, Step,
-    Ticket, Verdict,
-};
+use crate::broker::tests::sim::{START, Sim};
+use crate::model::{Action, ConnectionId, Peer, Protocol, Remote, Reply, Request, Rights};
+use crate::stomp::{Command, Fields, Frame};
+use crate::store::put_message_head;
+use crate::transport::{Dialect, LinkDialect};
 
 pub struct Mesh {
     pub sims: Vec<Sim>,
@@ -162,21 +162,26 @@ impl Mesh {
     }
 }
 
-/// As the other end of a link takes it.
+/// Through the link's own encoding.
 fn read(reply: Reply) -> Option<Request> {
-    let (action, receipt) = match reply {
+    let frame = match reply {
         Reply::Message(delivery) => {
-            let receipt = format!("{}.{}", delivery.message.id.0, delivery.tag).into();
-            (Action::Cargo(Message::clone(&delivery.message).into()), Some(receipt))
+            let mut record = Vec::new();
+            put_message_head(&delivery.message, &mut record);
+            record.extend_from_slice(&delivery.message.body);
+            let receipt = format!("{}.{}", delivery.message.id.0, delivery.tag);
+            send("message", record).with("receipt", &receipt)
         }
-        Reply::Signal(signal) => (Action::Signal(signal), None),
-        Reply::Receipt(id, _) => {
-            let (id, tag) = id.split_once('.').unwrap();
-            let ticket = Ticket::Delivery(MessageId(Serial::parse(id).unwrap()), tag.parse().unwrap());
-            (Action::Step(Step::Settle(ticket, Verdict::Ack), None), None)
-        }
-        Reply::Close => (Action::Hangup, None),
+        Reply::Signal(signal) => send("signal", serde_json::to_vec(&signal).unwrap()),
+        Reply::Receipt(id, _) => Frame::new(Command::Receipt).with("receipt-id", &id),
+        Reply::Close => Frame::new(Command::Error),
         Reply::Error(..) | Reply::Credit(_) => return None,
     };
-    Some(Request { action, receipt })
+    let request = LinkDialect::default().read(frame.command, Fields::new(&frame.headers), frame.body, START);
+    assert!(!matches!(request.action, Action::Refuse(_)), "{request:?}");
+    Some(request)
+}
+
+fn send(kind: &str, body: Vec<u8>) -> Frame {
+    Frame { body: body.into(), ..Frame::new(Command::Send).with("destination", kind) }
 }

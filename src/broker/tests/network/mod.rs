@@ -1,5 +1,6 @@
 //! Linked brokers.
 
+mod features;
 mod mesh;
 mod storm;
 
@@ -19,6 +20,11 @@ fn send(mesh: &mut Mesh, broker: usize, to: &str, count: usize) {
     mesh.settle();
     mesh[broker].send_numbered(0..count, |_| format!("destination:{to}"));
     mesh.settle();
+}
+
+fn only(queue: &str) -> Rights {
+    let list = vec![Pattern(Destination::queue(queue))];
+    Rights { lists: Some(Lists { send: list.clone(), subscribe: list }), ..Rights::ALL }
 }
 
 fn outbox_of(sim: &Sim) -> QueueRef {
@@ -210,9 +216,7 @@ fn a_virtual_topic_fills_each_consumer_queue_once_wherever_it_is_read() {
 #[test]
 fn messages_take_a_way_whose_links_all_carry_them() {
     let mut mesh = Mesh::new(CHAIN);
-    let only_b = vec![Pattern(Destination::queue("b"))];
-    let lists = Some(Lists { send: only_b.clone(), subscribe: only_b });
-    mesh.plug_with([0, 2], Rights { lists, ..Rights::ALL });
+    mesh.plug_with([0, 2], only("b"));
     let worker = mesh[2].subscribe("destination:/queue/*");
     for (queue, crossings) in [("a", 2), ("b", 3)] {
         send(&mut mesh, 0, queue, 1);
@@ -221,6 +225,33 @@ fn messages_take_a_way_whose_links_all_carry_them() {
     mesh.unplug(0);
     send(&mut mesh, 0, "a", 1);
     assert_eq!((mesh.held(), mesh.crossings), (vec![1, 0, 0], 3));
+}
+
+#[test]
+fn a_consumer_whose_way_has_closed_takes_no_turn() {
+    let mut mesh = Mesh::new(CHAIN);
+    mesh.plug_with([0, 2], only("b"));
+    let (near, _far) = (mesh[1].subscribe("destination:a"), mesh[2].subscribe("destination:a"));
+    send(&mut mesh, 0, "a", 2);
+    mesh[1].take(near);
+    mesh.unplug(1);
+    send(&mut mesh, 0, "a", 10);
+    assert_eq!(mesh[1].bodies(near), numbers(0..10));
+}
+
+#[test]
+fn a_link_that_stops_carrying_a_queue_returns_only_what_has_not_arrived() {
+    let mut mesh = Mesh::new(PAIR);
+    let far = mesh[1].subscribe("destination:a");
+    mesh.settle();
+    mesh[0].send_numbered(0..2, |_| "destination:a".into());
+    mesh.carry(0, 1, 1);
+    mesh[1].settle();
+    mesh.unplug(0);
+    mesh.plug_with([0, 1], only("b"));
+    mesh.settle();
+    let near = mesh[0].subscribe("destination:a");
+    assert_eq!([mesh[1].bodies(far), mesh[0].bodies(near)], [["0"], ["1"]]);
 }
 
 #[test]

@@ -1,0 +1,122 @@
+//! What a queue offers to the consumers of other brokers, and what has come from those.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::Queue;
+use super::view::{ViewId, Wish};
+use crate::broker::consumer::ConsumerId;
+use crate::model::{Account, BrokerName, Filter, Message, MessageId, Role};
+
+#[derive(Default)]
+pub struct Border {
+    proxies: HashMap<ConsumerId, (Filter, ViewId)>,
+    /// Those of this broker's consumers, as of the last review.
+    local_filters: Arc<[Filter]>,
+    /// Messages that have come on credit, and are yet to go out. They count as their consumers' already.
+    awaited: HashSet<MessageId>,
+    awaited_bytes: u64,
+    /// The credit of those that have gone out, or gone.
+    spent: Vec<(BrokerName, Account)>,
+}
+
+impl Border {
+    /// A message that has come from another broker stays while a consumer here would take it. Or two
+    /// brokers with busy consumers would pass it to and fro.
+    fn wish(&self, filter: &Filter) -> Wish {
+        match *self.local_filters {
+            [] => Wish::of(filter),
+            _ => Wish::Leaving(filter.clone(), self.local_filters.clone()),
+        }
+    }
+}
+
+fn credit_of(message: &Message) -> Option<(BrokerName, Account)> {
+    message.arrival().and_then(|voyage| Some((voyage.origin, voyage.account?)))
+}
+
+impl Queue {
+    pub(super) fn open_view_for_proxy(&mut self, proxy: ConsumerId, filter: &Filter) -> ViewId {
+        if self.border.get_or_insert_default().proxies.is_empty() {
+            self.gather_local_filters();
+        }
+        self.register_proxy(proxy, filter.clone())
+    }
+
+    /// For any member that has joined or left.
+    pub(super) fn review_proxies(&mut self, member: ConsumerId) {
+        let Some(Border { proxies, .. }) = self.border.as_deref_mut() else { return };
+        if proxies.contains_key(&member) {
+            if !self.members.has(member) {
+                proxies.remove(&member);
+            }
+        } else if !proxies.is_empty() && self.gather_local_filters() {
+            let border = self.border.get_or_insert_default();
+            let mut proxies = Vec::from_iter(border.proxies.drain());
+            proxies.sort_unstable_by_key(|&(proxy, _)| proxy);
+            for (proxy, (filter, old)) in proxies {
+                self.views.close(old);
+                let view = self.register_proxy(proxy, filter);
+                self.members.change_view(proxy, view);
+            }
+            self.recheck_holds();
+        }
+    }
+
+    fn register_proxy(&mut self, proxy: ConsumerId, filter: Filter) -> ViewId {
+        let border = self.border.get_or_insert_default();
+        let view = self.views.open(border.wish(&filter), &self.front, self.stored_retries > 0);
+        border.proxies.insert(proxy, (filter, view));
+        view
+    }
+
+    /// Returns whether they have changed.
+    fn gather_local_filters(&mut self) -> bool {
+        let border = self.border.get_or_insert_default();
+        let mut foreign_users = HashMap::<_, usize>::default();
+        border.proxies.values().for_each(|&(_, view)| *foreign_users.entry(view).or_default() += 1);
+        let local =
+            self.views.iter_mut().filter(|(id, view)| view.users > foreign_users.get(id).map_or(0, |&it| it));
+        let mut filters = Vec::from_iter(local.filter_map(|(_, view)| view.wish.filter()));
+        // The whole view comes first, and makes the others beside the point.
+        filters.truncate(if filters.first() == Some(&Filter::default()) { 1 } else { usize::MAX });
+        let filters = Arc::from(filters);
+        std::mem::replace(&mut border.local_filters, Arc::clone(&filters)) != filters
+    }
+
+    #[inline]
+    pub(super) fn note_landed(&mut self, message: &Message) {
+        if credit_of(message).is_some() && matches!(self.role, Role::Named(_)) {
+            let border = self.border.get_or_insert_default();
+            border.awaited.insert(message.id);
+            border.awaited_bytes += message.size() as u64;
+        }
+    }
+
+    /// The message goes out to a consumer, or leaves the queue.
+    #[inline]
+    pub fn spend_credit(&mut self, message: &Message) {
+        if let Some((border, credit)) = self.border.as_mut().zip(credit_of(message))
+            && border.awaited.remove(&message.id)
+        {
+            border.awaited_bytes -= message.size() as u64;
+            border.spent.push(credit);
+        }
+    }
+
+    pub fn take_spent_credit(&mut self) -> Vec<(BrokerName, Account)> {
+        self.border.as_mut().map(|border| std::mem::take(&mut border.spent)).unwrap_or_default()
+    }
+
+    pub fn holds_credit(&self) -> bool {
+        self.border.as_ref().is_some_and(|border| !border.awaited.is_empty() || !border.spent.is_empty())
+    }
+
+    /// The messages and bytes that count against the policy's limits.
+    pub fn length(&self) -> (u64, u64) {
+        let (count, bytes) =
+            self.border.as_ref().map_or((0, 0), |it| (it.awaited.len() as u64, it.awaited_bytes));
+        (self.tally.waiting() - count, self.tally.waiting_bytes() - bytes)
+    }
+}
