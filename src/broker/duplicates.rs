@@ -28,7 +28,7 @@ impl Broker {
         let (mut unseen, mut first_job) = (Vec::new(), None);
         for key in duplicate_keys(message) {
             let stored = self.journal.lookups.sighting(&key).filter(|sighting| sighting.until > self.now);
-            match stored.map(|sighting| &sighting.job).or(new.get(&key)) {
+            match stored.map(|sighting| &sighting.job).or(new.get(&key)).filter(|_| !message.is_surely_new) {
                 Some(earlier) => first_job.clone_from(earlier),
                 None => {
                     unseen.push(key.0.clone());

@@ -91,6 +91,8 @@ enum Timer {
     Consumer(ConsumerId),
     /// A retry, an expiry or its rate.
     Queue(QueueId),
+    /// It has waited for room.
+    Bridge(ConnectionId),
     /// Time to forget old duplicate ids.
     Prune,
 }
@@ -300,6 +302,7 @@ impl Broker {
                     queue.alarm = None;
                 }
             }
+            Timer::Bridge(id) => self.awaiting_room.push_back(id),
             Timer::Prune => {
                 self.journal.write(Change::PruneSightings(self.now));
                 self.prune_later();

@@ -2,14 +2,20 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::Broker;
 use super::connection::{Ending, InLine};
 use super::journal::BatchNumber;
 use super::lookups::Questions;
 use super::management::Errand;
 use super::network::Intake;
-use crate::model::{Action, ConnectionId, Outcome, Refusal, Reply, Request, Step, Subscription, Verdict};
+use super::{Broker, Timer};
+use crate::model::{
+    Action, Blame, ConnectionId, Outcome, Protocol, Refusal, Reply, Request, Step, Subscription, Verdict,
+};
+
+/// How often a bridge looks whether a full queue or disk has room.
+const BRIDGE_PATIENCE: Duration = Duration::from_millis(50);
 
 /// So many bytes of a burst of SENDs go into their queues before those are run. A queue that is
 /// being read may always keep more than this in memory.
@@ -44,7 +50,7 @@ enum Pause {
     Room,
     /// For the jobs and duplicate ids that the next request names, which this batch reads.
     Lookup(BatchNumber),
-    /// For the sync after which a consumer makes room in a full queue.
+    /// For a consumer to make room in a full queue.
     FullQueue,
     /// For the end of a management request.
     Scan,
@@ -132,7 +138,7 @@ impl Broker {
             return Some(Pause::Room);
         }
         if self.journal.lookups.answers(&questions) {
-            return self.wait_for_room(id);
+            return self.wait_for_room(id).or_else(|| self.hold_back_bridge(id));
         }
         // One read serves the requests behind this one too.
         for item in connection.inbox.items.iter().skip(1) {
@@ -143,6 +149,25 @@ impl Broker {
         questions.into_reads().for_each(|read| self.journal.read(read));
         self.awaiting_store.insert((self.journal.open(), id));
         Some(Pause::Lookup(self.journal.open()))
+    }
+
+    /// A bridge waits for room where a client is refused, or the other broker would count the attempts.
+    fn hold_back_bridge(&mut self, id: ConnectionId) -> Option<Pause> {
+        let bridge =
+            self.connections.get(&id).filter(|connection| connection.peer.protocol == Protocol::Bridge)?;
+        let Item::Request(Request { action: Action::Step(Step::Send(message), _), .. }) =
+            bridge.inbox.items.front()?
+        else {
+            return None;
+        };
+        let message = message.clone();
+        let room = self.check_disk(message.size());
+        let refusal =
+            room.and_then(|()| self.check_room([&message].into_iter()).map_err(|full| full.refusal)).err()?;
+        (refusal.blame == Blame::State).then(|| {
+            self.timers.insert((self.now + BRIDGE_PATIENCE, Timer::Bridge(id)));
+            Pause::FullQueue
+        })
     }
 
     /// A queue that is full only of what waits for its sync is no reason to refuse the next request.

@@ -13,7 +13,7 @@ use super::file::Fault;
 use super::value::Text;
 use crate::model::{Destination, Lists, Pattern, Protocol, Remote, Rights};
 use crate::tls::Identity;
-use crate::transport::{Bridge, Call, CallTls};
+use crate::transport::{Bridge, Call, CallTls, Direction};
 
 type Patterns = Option<Vec<Text<Pattern>>>;
 
@@ -28,8 +28,8 @@ pub struct RemoteTable {
     certificate: Option<PathBuf>,
     key: Option<PathBuf>,
     destinations: Patterns,
-    pull: Patterns,
-    push: Patterns,
+    pull: Option<Vec<String>>,
+    push: Option<Vec<String>>,
     client_id: Option<String>,
 }
 
@@ -41,24 +41,41 @@ pub fn build(
     for (tables, protocol, name) in [(links, Protocol::Link, "link"), (bridges, Protocol::Bridge, "bridge")] {
         for table in tables {
             let start = table.span().start;
-            let call = table
-                .into_inner()
-                .into_call(protocol)
-                .map_err(|problem| (start, format!("{name}: {problem}")))?;
-            if calls.iter().any(|other| other.remote.url == call.remote.url) {
-                return Err((start, format!("{name}: an earlier table has this url; make one of the two")));
+            let fault = |problem| (start, format!("{name}: {problem}"));
+            for call in table.into_inner().into_calls(protocol).map_err(fault)? {
+                if let Some(problem) = calls.iter().find_map(|earlier| clash(earlier, &call)) {
+                    return Err(fault(problem));
+                }
+                calls.push(call);
             }
-            calls.push(call);
         }
     }
     Ok(calls)
 }
 
+fn clash(earlier: &Call, call: &Call) -> Option<String> {
+    let is_same_broker = (&earlier.hosts, &earlier.virtual_host) == (&call.hosts, &call.virtual_host);
+    let (Some(one), Some(other)) = (&earlier.bridge, &call.bridge) else {
+        return is_same_broker.then(|| "an earlier link has this url".into());
+    };
+    let name = Some(&one.destination).filter(|&name| *name == other.destination)?;
+    match (is_same_broker, one.direction == other.direction) {
+        (true, true) => Some(format!("{name} is listed twice")),
+        (true, false) => {
+            Some(format!("{name} is in both pull and push, so its messages would go round for ever"))
+        }
+        (false, true) if one.is_topic(Direction::Push) && one.client_id == other.client_id => {
+            Some(format!("an earlier bridge pushes {name} too; give one of them another client_id"))
+        }
+        (false, _) => None,
+    }
+}
+
 impl RemoteTable {
-    fn into_call(mut self, protocol: Protocol) -> Result<Call, String> {
-        let (rights, bridge) = match protocol {
-            Protocol::Link => (self.link_rights()?, None),
-            _ => (Rights::ALL, Some(self.bridge()?)),
+    fn into_calls(mut self, protocol: Protocol) -> Result<Vec<Call>, String> {
+        let (rights, bridges) = match protocol {
+            Protocol::Link => (self.link_rights()?, vec![None]),
+            _ => (Rights::ALL, self.bridges()?.into_iter().map(Some).collect()),
         };
         let Self { url, user, password, ca, certificate, key, .. } = self;
         let url = url.trim();
@@ -80,15 +97,28 @@ impl RemoteTable {
         if texts.flat_map(|text| text.chars()).any(|character| matches!(character, '\0' | '\r' | '\n')) {
             return Err("STOMP allows no line break or NUL in a user, password or virtual host".into());
         }
-        let remote = Arc::new(Remote { protocol, url: url.into(), rights: Arc::new(rights) });
-        Ok(Call {
-            remote,
-            hosts,
-            virtual_host,
-            login,
-            tls: is_secure.then_some(CallTls { ca, identity }),
-            bridge,
-        })
+        let (rights, tls) = (Arc::new(rights), is_secure.then_some(CallTls { ca, identity }));
+        let call = |bridge: Option<Bridge>| {
+            let url = match &bridge {
+                Some(Bridge { direction: Direction::Pull, destination, .. }) => {
+                    format!("{url} pull {destination}")
+                }
+                Some(Bridge { direction: Direction::Push, destination, .. }) => {
+                    format!("{url} push {destination}")
+                }
+                None => url.into(),
+            };
+            let remote = Arc::new(Remote { protocol, url: url.into(), rights: rights.clone() });
+            Call {
+                remote,
+                hosts: hosts.clone(),
+                virtual_host: virtual_host.clone(),
+                login: login.clone(),
+                tls: tls.clone(),
+                bridge,
+            }
+        };
+        Ok(bridges.into_iter().map(call).collect())
     }
 
     fn link_rights(&mut self) -> Result<Rights, &'static str> {
@@ -104,32 +134,42 @@ impl RemoteTable {
         Ok(Rights { lists, admin: false, link: true })
     }
 
-    fn bridge(&mut self) -> Result<Bridge, String> {
-        let (pull, push) = (named("pull", self.pull.take())?, named("push", self.push.take())?);
-        if self.destinations.is_some() || pull.is_empty() && push.is_empty() {
-            return Err("it needs pull or push, and has no destinations".into());
-        }
-        if let Some(both) = pull.iter().find(|source| push.contains(source)) {
-            return Err(format!("{both} is in both pull and push, so its messages would go round for ever"));
-        }
-        let client_id = self.client_id.take().unwrap_or_else(|| "stompede".into());
+    fn bridges(&mut self) -> Result<Vec<Bridge>, String> {
+        let client_id = self.client_id.as_deref().unwrap_or("stompede");
         if client_id.is_empty() || client_id.contains(char::is_control) {
             return Err("client_id is empty, or has a control character".into());
         }
-        Ok(Bridge { pull, push, client_id })
+        let lists = [(Direction::Pull, &self.pull), (Direction::Push, &self.push)];
+        let names = lists
+            .into_iter()
+            .flat_map(|(direction, list)| list.iter().flatten().map(move |name| (direction, name)));
+        let bridges: Vec<_> =
+            names.map(|(direction, name)| bridge(direction, name.trim(), client_id)).try_collect()?;
+        if self.destinations.is_some() || bridges.is_empty() {
+            return Err("it needs pull or push, and has no destinations".into());
+        }
+        if self.client_id.is_none() && bridges.iter().any(|bridge| bridge.is_topic(Direction::Pull)) {
+            return Err(
+                "to pull a topic it needs a client_id, which nobody else uses at the other broker".into()
+            );
+        }
+        Ok(bridges)
     }
+}
+
+fn bridge(direction: Direction, text: &str, client_id: &str) -> Result<Bridge, String> {
+    let is_one = |name: &Destination| name.owner.is_none() && name.check_target().is_ok();
+    let destination =
+        Destination::parse(text, None).ok().filter(|name| is_one(name) && !text.contains([',', '?', '\0']));
+    let destination = destination
+        .ok_or_else(|| format!("'{}' is not one queue or topic that can be sent to", text.escape_debug()))?;
+    // RabbitMQ declares a queue anew, and refuses one with arguments, unless it is spelled like this.
+    let name_there = if text.starts_with("/amq/queue/") { text.into() } else { destination.to_string() };
+    Ok(Bridge { direction, destination, name_there, client_id: client_id.into() })
 }
 
 fn patterns(list: Vec<Text<Pattern>>) -> Vec<Pattern> {
     list.into_iter().map(|pattern| pattern.0).unique().collect()
-}
-
-fn named(key: &str, list: Patterns) -> Result<Vec<Destination>, String> {
-    let check = |Pattern(name): Pattern| match name.check_target() {
-        Ok(()) if name.owner.is_none() => Ok(name),
-        _ => Err(format!("{key}: '{name}' is not one queue or topic that can be sent to")),
-    };
-    patterns(list.unwrap_or_default()).into_iter().map(check).collect()
 }
 
 struct Url {
@@ -153,8 +193,11 @@ fn parse_url(url: &str) -> Result<Url, &'static str> {
         let name = Some(authority.host().trim_matches(['[', ']'])).filter(|name| !name.is_empty())?;
         Some((name.to_owned(), authority.port_u16().or(usual)?))
     };
-    let hosts =
-        hosts.split(',').map(host).collect::<Option<_>>().ok_or("the url is not like stomp://HOST:PORT")?;
+    let hosts = hosts
+        .split(',')
+        .map(host)
+        .collect::<Option<_>>()
+        .ok_or("the url is not like stomp://HOST:PORT or stomp://HOST:PORT,HOST:PORT")?;
     let virtual_host =
         if path.is_empty() { "/".into() } else { percent_decode_str(path).decode_utf8_lossy().into() };
     Ok(Url { is_secure, hosts, virtual_host })

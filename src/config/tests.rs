@@ -118,13 +118,22 @@ fn what_is_ambiguous_is_named_with_its_line_however_the_file_was_saved() {
         ("[[link]]\nurl = 'stomp://a'\npull = ['a']", "line 3: link: pull, push and client_id are for"),
         ("[[link]]\nurl = 'stomp://a'\ndestinations = []", "line 3: link: destinations is an empty list"),
         ("[[bridge]]\nurl = 'stomp://a'", "line 3: bridge: it needs pull or push"),
-        (
-            "[[bridge]]\nurl = 'stomp://a'\npull = ['a.*']",
-            "line 3: bridge: pull: '/queue/a.*' is not one queue",
-        ),
+        ("[[bridge]]\nurl = 'stomp://a'\npull = ['a.*']", "line 3: bridge: 'a.*' is not one queue"),
         (
             "[[bridge]]\nurl = 'stomp://a'\npull = ['a']\npush = ['/queue/a']",
             "/queue/a is in both pull and push",
+        ),
+        (
+            "[[bridge]]\nurl = 'stomp://a'\npull = ['a', '/amq/queue/a']",
+            "line 3: bridge: /queue/a is listed twice",
+        ),
+        (
+            "[[bridge]]\nurl = 'stomp://a'\npull = ['/topic/t']",
+            "line 3: bridge: to pull a topic it needs a client_id",
+        ),
+        (
+            "bridge = [{ url = 'stomp://a', push = ['/topic/t'] }, { url = 'stomp://b', push = ['/topic/t'] }]",
+            "another client_id",
         ),
         ("[policy]\nmatch = 'a'", "line 3: each policy starts with [[policy]]"),
         (

@@ -30,6 +30,8 @@ pub struct Message {
     pub last_value: Option<Arc<str>>,
     /// Its `_AMQ_DUPL_ID`. Only the SEND looks at it, so it is not stored.
     pub duplicate_id: Option<Arc<str>>,
+    /// Its duplicate id is only to be noted. This is not stored either.
+    pub is_surely_new: bool,
     /// What the SEND said about retries.
     pub redelivery: Option<Arc<Redelivery>>,
     /// If it is on its way to another broker, or has come from one.
@@ -70,6 +72,7 @@ impl Message {
             group: None,
             last_value: None,
             duplicate_id: None,
+            is_surely_new: false,
             redelivery: None,
             voyage: None,
             headers: Headers::default(),

@@ -37,6 +37,7 @@ impl FromStr for BrokerName {
 #[derive(Debug, PartialEq)]
 pub struct Remote {
     pub protocol: Protocol,
+    /// For a bridge, with its direction and destination.
     pub url: Arc<str>,
     /// What the other end may do here.
     pub rights: Arc<Rights>,

@@ -190,7 +190,8 @@ pub struct ConnectionReport {
 pub struct LinkReport {
     /// `link` or `bridge`.
     pub kind: Protocol,
-    /// The URL that this broker dials, or the host that has dialled it.
+    /// The URL that this broker dials, or the host that has dialled it. A bridge has an entry for each
+    /// destination, which follows the URL.
     pub address: String,
     /// The name of the broker at the other end of a link, once that is known.
     pub broker: Option<String>,

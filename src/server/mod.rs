@@ -136,7 +136,6 @@ impl Server<'_> {
     ) -> Result<(Engine, Arc<Context>), Error> {
         let engine = Engine::new(database, recovered, self.config.rules.clone());
         let context = self.listen(engine.handle(), role)?;
-        self.calls.insert(Calls::new(context.clone())).keep_to(&self.config.calls);
         Ok((engine, context))
     }
 
@@ -151,6 +150,10 @@ impl Server<'_> {
             stopping: Default::default(),
             connections: Default::default(),
         });
+        if !matches!(role, Role::Standby) {
+            // First, so that a bridge misses nothing that a client sends.
+            self.calls.insert(Calls::new(context.clone())).keep_to(&self.config.calls);
+        }
         self.listeners.open(&self.config, &self.data_dir, &context, role)?;
         Ok(context)
     }

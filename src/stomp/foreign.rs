@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 
-use super::Translator;
 use super::fields::{Field, Fields, has_prefix};
 use super::request::ticket;
 use super::send::{LONGEST_KEY, has_meaning_on_send, persistence};
+use super::{HeadWriter, Translator, Welcome};
 use crate::model::{
     Action, Destination, Message, ORIGIN_HEADER, Persistence, Step, Ticket, Timestamp, Verdict, clip,
 };
@@ -13,11 +13,54 @@ use crate::model::{
 /// How the names start of headers that have done their work, which a MESSAGE may still have.
 const SPENT: [&str; 5] = ["AMQ_SCHEDULE", "_AMQ_SCHED_", "x-delay", "schedule-id", "schedule-timezone"];
 const OF_THE_FRAME: [&str; 3] = ["destination", "transaction", "receipt"];
+const DUPLICATE_ID: &str = "_AMQ_DUPL_ID";
+const TEN_YEARS_MS: u64 = 315_360_000_000;
 
 /// A RECEIPT whose id is a delivery's `ack` value acknowledges that delivery.
 pub fn confirmed_by(mut receipt: Fields) -> Action {
-    let ticket = receipt.exact("receipt-id").and_then(|field| ticket(field.value, None));
-    Action::Step(Step::Settle(ticket.unwrap_or(Ticket::Unknown), Verdict::Ack), None)
+    Action::Step(Step::Settle(ticket_in(&mut receipt).unwrap_or(Ticket::Unknown), Verdict::Ack), None)
+}
+
+/// The delivery that a RECEIPT or an ERROR is about.
+pub fn ticket_in(answer: &mut Fields) -> Option<Ticket> {
+    answer.exact("receipt-id").and_then(|field| ticket(field.value, None))
+}
+
+/// Whether it may have its SEND's duplicate id and still be another message: a firing, or a dead letter.
+fn is_derived(has_header: impl Fn(&str) -> bool) -> bool {
+    has_header("scheduledJobId") || has_header(ORIGIN_HEADER)
+}
+
+/// For a SEND that passes a message on.
+pub fn write_foreign_headers(message: &Message, to: &Welcome, now: Timestamp, head: &mut HeadWriter) {
+    head.header("persistent", if message.is_persistent() { "true" } else { "false" });
+    head.raw("priority:").number(message.priority.into()).end_line();
+    if let Some(expires) = message.expires {
+        head.raw("expires:").number(expires.millis()).end_line();
+        if to.is_rabbitmq {
+            // It refuses a time that is more than ten years.
+            head.raw("expiration:")
+                .number(expires.millis().saturating_sub(now.millis()).min(TEN_YEARS_MS))
+                .end_line();
+        }
+    }
+    if message.sized || message.body.contains(&0) {
+        head.raw("content-length:").number(message.body.len() as u64).end_line();
+    }
+    let is_kept = |name: &str| match name {
+        "expiration" => false,
+        // The name would mean another destination there.
+        "reply-to" => message.temporary_reply_to().is_none(),
+        _ if name.eq_ignore_ascii_case(DUPLICATE_ID) => {
+            !is_derived(|name| message.headers.get(name).is_some())
+        }
+        _ => true,
+    };
+    message
+        .headers
+        .iter()
+        .filter(|(name, _)| is_kept(name))
+        .for_each(|(name, value)| head.header(name, value));
 }
 
 /// Of an ERROR, fit for the log.
@@ -38,10 +81,8 @@ impl Translator {
         now: Timestamp,
     ) -> Message {
         let is_kept = |Field { name, value }: &Field| {
-            let is_temporary = name.eq_ignore_ascii_case("reply-to") && value.contains("temp-");
-            let is_temporary = is_temporary
-                && Destination::parse(value, Some(self.connection)).is_ok_and(|it| it.owner.is_some());
-            !(is_temporary
+            let is_lasting = || Destination::parse(value, None).is_ok_and(|it| it.owner.is_none());
+            !(name.eq_ignore_ascii_case("reply-to") && !is_lasting()
                 || OF_THE_FRAME.contains(name)
                 || SPENT.iter().any(|start| has_prefix(name, start)))
         };
@@ -63,9 +104,12 @@ impl Translator {
         }
         // With the time, since another store gives out the same ids.
         let key = format!("{id} {}", fields.peek("timestamp").map_or("", |field| field.value));
-        // One message can make several dead letters, or reach a queue by several ways, under its one id.
-        let is_unique = key.len() <= LONGEST_KEY && fields.peek(ORIGIN_HEADER).is_none();
-        message.duplicate_id = message.duplicate_id.or(is_unique.then(|| key.into()));
+        if message.duplicate_id.is_none() || is_derived(|name| fields.peek(name).is_some()) {
+            // One message can make several dead letters, or reach a queue by several ways, under its one id.
+            let is_unique = key.len() <= LONGEST_KEY && fields.peek(ORIGIN_HEADER).is_none();
+            message.duplicate_id = is_unique.then(|| key.into());
+            message.is_surely_new = fields.peek("redelivered").is_none_or(|field| field.value != "true");
+        }
         message
     }
 }

@@ -39,6 +39,7 @@ pub struct Welcome {
     pub own_beat: Option<Duration>,
     pub their_beat: Option<Duration>,
     pub is_link: bool,
+    pub is_rabbitmq: bool,
 }
 
 impl Welcome {
@@ -53,6 +54,7 @@ impl Welcome {
             own_beat: own.map(|beat| beat.max(offered)),
             their_beat: theirs.map(|beat| beat.max(offered)),
             is_link: headers.get(LINK.0) == Some(LINK.1),
+            is_rabbitmq: headers.get("server").is_some_and(|name| name.starts_with("RabbitMQ")),
         })
     }
 }

@@ -19,7 +19,7 @@ mod write;
 
 pub use codec::{Codec, DecodeError};
 pub use fields::{Fields, LONGEST_NAME};
-pub use foreign::{confirmed_by, reason_of};
+pub use foreign::{confirmed_by, reason_of, ticket_in, write_foreign_headers};
 pub use frame::{Command, Frame, Version};
 pub use handshake::{HEALTH_CHECK, Hello, LINK, Welcome};
 pub use message::MessageWriter;

@@ -136,6 +136,7 @@ fn elaborate() -> Arc<Message> {
         last_value: Some("v".into()),
         voyage: None,
         duplicate_id: None,
+        is_surely_new: false,
         redelivery: Some(Arc::new(redelivery)),
         headers: [("name", "value")].into_iter().collect(),
         body: "\0body".into(),

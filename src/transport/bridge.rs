@@ -1,161 +1,220 @@
 //! A bridge is an ordinary client of both brokers. What one delivers is sent to the other, and is
 //! acknowledged when that one's receipt comes.
+//!
+//! Each destination has a connection of its own, since a refusal may end it.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
+use tracing::warn;
 
 use super::dialect::Dialect;
 use super::output::Output;
+use crate::engine;
 use crate::model::{
-    AckMode, Action, Count, Delivery, Destination, DurableName, Kind, Message, Mode, Pattern, Redelivery,
-    Refusal, Reply, Request, Step, Subscription, Timestamp,
+    AckMode, Action, Count, Delivery, Destination, DurableName, Kind, Mode, Pattern, Redelivery, Refusal,
+    Reply, Request, Step, Subscription, Ticket, Timestamp, Verdict,
 };
 use crate::stomp::{
-    Codec, Command, FRAME_END, Fields, Frame, HeadWriter, Translator, Version, confirmed_by, reason_of,
+    Codec, Command, FRAME_END, Fields, Frame, HeadWriter, Translator, Version, Welcome, confirmed_by,
+    reason_of, ticket_in, write_foreign_headers,
 };
 
-const PREFETCH: &str = "1000";
+const PREFETCH: usize = 1000;
+/// After a failure, so many messages cross one at a time. One that keeps ending the connection then
+/// takes no others with it, to be doubled or charged an attempt.
+const CAREFUL_MESSAGES: u64 = 100;
 
-/// What a bridge carries.
+/// One destination of a `[[bridge]]`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bridge {
-    pub pull: Vec<Destination>,
-    pub push: Vec<Destination>,
-    /// Names its durable subscriptions at the other broker.
+    pub direction: Direction,
+    pub destination: Destination,
+    /// What the other broker is to call it.
+    pub name_there: String,
+    /// Names a topic's durable subscription.
     pub client_id: String,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Direction {
+    Pull,
+    Push,
+}
+
 impl Bridge {
+    /// Unless it pulls a topic, it needs none. ActiveMQ lets only one connection have each.
+    pub fn client_id_there(&self) -> Option<String> {
+        self.is_topic(Direction::Pull).then(|| self.subscription_id())
+    }
+
+    pub fn is_topic(&self, direction: Direction) -> bool {
+        self.direction == direction && self.destination.kind == Kind::Topic
+    }
+
     /// For the other broker. A topic's is durable in ActiveMQ's spelling, and in RabbitMQ's.
-    pub fn subscribe_frames(&self) -> impl Iterator<Item = Frame> {
-        self.pull.iter().map(|source| {
-            let frame = Frame::new(Command::Subscribe)
-                .with("id", &self.subscription_id(source))
-                .with("destination", &source.to_string())
-                .with("ack", "client-individual")
-                .with("activemq.prefetchSize", PREFETCH)
-                .with("prefetch-count", PREFETCH);
-            match source.kind {
-                Kind::Queue => frame,
-                Kind::Topic => frame
-                    .with("activemq.subscriptionName", &source.name)
-                    .with("durable", "true")
-                    .with("auto-delete", "false"),
-            }
+    pub fn subscribe_frame(&self, is_careful: bool) -> Option<Frame> {
+        let prefetch = if is_careful { 1 } else { PREFETCH }.to_string();
+        let frame = Frame::new(Command::Subscribe)
+            .with("id", &self.subscription_id())
+            .with("destination", &self.name_there)
+            .with("ack", "client-individual")
+            .with("activemq.prefetchSize", &prefetch)
+            .with("prefetch-count", &prefetch);
+        (self.direction == Direction::Pull).then(|| match self.destination.kind {
+            Kind::Queue => frame,
+            Kind::Topic => frame
+                .with("activemq.subscriptionName", &self.destination.name)
+                .with("durable", "true")
+                .with("auto-delete", "false"),
         })
     }
 
     /// For this broker.
-    pub fn subscribe_requests(&self, url: &str) -> Vec<Request> {
-        let subscribe = |source: &Destination| {
-            let durable = || DurableName { client_id: Some(url.into()), name: source.name.clone() };
-            let mode = if source.kind == Kind::Topic { Mode::Durable(durable()) } else { Mode::Consume };
-            let subscription = Subscription {
-                ack: AckMode::Individual,
-                // A broken connection is no fault of a message's.
-                redelivery: Redelivery { limit: Some(Count::Unlimited), ..Redelivery::default() },
-                ..Subscription::new(mode, vec![Pattern(source.clone())])
-            };
-            Request { action: Action::Subscribe(Arc::new(subscription)), receipt: None }
+    pub fn subscribe_requests(&self, is_careful: bool) -> Vec<Request> {
+        self.subscribe_here(is_careful.then_some(CAREFUL_MESSAGES))
+    }
+
+    /// They make a pushed topic's durable subscription, which must not wait for the first connection.
+    pub fn collecting_requests(&self) -> Vec<Request> {
+        self.subscribe_here(Some(0))
+    }
+
+    fn subscribe_here(&self, quota: Option<u64>) -> Vec<Request> {
+        let client_id = Some(format!("bridge {}", self.client_id).into());
+        let mode = match self.destination.kind {
+            Kind::Topic => Mode::Durable(DurableName { client_id, name: self.destination.name.clone() }),
+            Kind::Queue => Mode::Consume,
         };
-        self.push.iter().map(subscribe).collect()
+        let subscription = Subscription {
+            ack: AckMode::Individual,
+            prefetch: if quota.is_some() { 1 } else { PREFETCH },
+            quota,
+            // A refusal is seldom the message's fault: the other broker is full, say.
+            redelivery: Redelivery { limit: Some(Count::Unlimited), ..Redelivery::default() },
+            ..Subscription::new(mode, vec![Pattern(self.destination.clone())])
+        };
+        let request = Request { action: Action::Subscribe(Arc::new(subscription)), receipt: None };
+        Vec::from_iter((self.direction == Direction::Push).then_some(request))
     }
 
-    fn subscription_id(&self, source: &Destination) -> String {
-        format!("{}{source}", self.client_id)
+    fn subscription_id(&self) -> String {
+        format!("{}{}", self.client_id, self.destination)
     }
 }
 
-pub struct BridgeDialect {
-    /// What is pulled, by the id of its subscription.
-    sources: foldhash::HashMap<String, Destination>,
+pub struct BridgeDialect<'a> {
+    bridge: &'a Bridge,
     translator: Translator,
-    version: Version,
+    welcome: Welcome,
+    /// If it is careful: how many more messages have to cross.
+    on_probation_for: Option<u64>,
+    /// If it is careful: the message that has been pushed and not confirmed.
+    unconfirmed: Option<Ticket>,
     /// What either broker has said in an ERROR.
-    pub failure: Option<String>,
+    failure: Option<String>,
 }
 
-impl BridgeDialect {
-    pub fn new(bridge: &Bridge, translator: Translator, version: Version) -> Self {
-        let sources =
-            bridge.pull.iter().map(|source| (bridge.subscription_id(source), source.clone())).collect();
-        Self { sources, translator, version, failure: None }
+impl<'a> BridgeDialect<'a> {
+    pub fn new(bridge: &'a Bridge, translator: Translator, welcome: Welcome, is_careful: bool) -> Self {
+        let on_probation_for = is_careful.then_some(CAREFUL_MESSAGES);
+        Self { bridge, translator, welcome, on_probation_for, unconfirmed: None, failure: None }
     }
 
-    /// The request's receipt is what its ACK needs: the subscription and the id, with a NUL between them.
+    /// Why it has ended, or `None` if that was to go on at full speed.
+    pub fn into_failure(self) -> Option<String> {
+        let lost = || match self.unconfirmed {
+            Some(Ticket::Delivery(id, _)) => {
+                format!("the connection was lost while it pushed message {}", id.0)
+            }
+            _ => "the connection was lost".into(),
+        };
+        (self.on_probation_for != Some(0)).then(|| self.failure.clone().unwrap_or_else(lost))
+    }
+
+    /// The request's receipt is the id that its ACK needs.
     fn pull(&self, mut fields: Fields, body: Bytes, now: Timestamp) -> Result<Request, Refusal> {
-        let subscription = fields.required("subscription")?;
-        let destination = self.sources.get(subscription.value);
-        let destination = destination.ok_or_else(|| subscription.refuse("is not the bridge's", ""))?;
         let id = fields.required("message-id")?.value;
-        let ack = if self.version == Version::V1_2 { fields.required("ack")?.value } else { id };
-        let message = self.translator.foreign_message(destination.clone(), id, fields, body, now);
-        let receipt = Some([subscription.value, ack].join("\0").into());
-        Ok(Request { action: Action::Step(Step::Send(Arc::new(message)), None), receipt })
+        let ack = if self.welcome.version == Version::V1_2 { fields.required("ack")?.value } else { id };
+        let message = self.translator.foreign_message(self.bridge.destination.clone(), id, fields, body, now);
+        Ok(Request { action: Action::Step(Step::Send(Arc::new(message)), None), receipt: Some(ack.into()) })
+    }
+
+    fn count_one(&mut self) {
+        self.on_probation_for = self.on_probation_for.map(|left| left.saturating_sub(1));
+        self.unconfirmed = None;
+    }
+
+    /// A pushed message that is refused waits for a retry, and the connection lasts if the other broker lets it.
+    fn take_error(&mut self, mut fields: Fields) -> Action {
+        let (ticket, reason) = (ticket_in(&mut fields).or(self.unconfirmed.take()), reason_of(fields));
+        let is_news = self.failure.replace(reason.clone()).is_none_or(|last| last != reason);
+        let Some(ticket @ Ticket::Delivery(id, _)) = ticket else { return Action::Disconnect };
+        if is_news {
+            warn!(reason, message_id = %id.0, "a pushed message was refused, and will be retried");
+        }
+        self.count_one();
+        Action::Step(Step::Settle(ticket, Verdict::Nack(Arc::default())), None)
+    }
+
+    fn acknowledge(&self, id: &str) -> Frame {
+        match self.welcome.version {
+            Version::V1_2 => Frame::new(Command::Ack).with("id", id),
+            _ => Frame::new(Command::Ack)
+                .with("message-id", id)
+                .with("subscription", &self.bridge.subscription_id()),
+        }
+    }
+
+    fn push(&mut self, delivery: &Delivery, output: &mut Output) {
+        let (start, message) = (output.end(), &delivery.message);
+        let mut head = HeadWriter::new(output.buffer(), Command::Send, self.welcome.version);
+        head.header("destination", &self.bridge.name_there);
+        head.raw("receipt:").ticket(delivery).end_line();
+        write_foreign_headers(message, &self.welcome, engine::now(), &mut head);
+        head.end_line();
+        output.push_body(&message.body);
+        output.buffer().extend_from_slice(FRAME_END);
+        output.end_message(start);
+        self.unconfirmed = self.on_probation_for.map(|_| Ticket::Delivery(message.id, delivery.tag));
     }
 }
 
-impl Dialect for BridgeDialect {
+impl Dialect for BridgeDialect<'_> {
     fn read(&mut self, command: Command, fields: Fields, body: Bytes, now: Timestamp) -> Request {
-        let action = match command {
-            Command::Message => match self.pull(fields, body, now) {
-                Ok(request) => return request,
+        let action = match (command, self.bridge.direction) {
+            (Command::Message, Direction::Pull) => match self.pull(fields, body, now) {
+                Ok(request) => {
+                    self.count_one();
+                    return request;
+                }
                 Err(refusal) => Action::Refuse(refusal),
             },
-            Command::Receipt => confirmed_by(fields),
-            Command::Error => {
-                self.failure = Some(reason_of(fields));
-                Action::Disconnect
+            (Command::Receipt, Direction::Push) => {
+                self.count_one();
+                confirmed_by(fields)
             }
-            _ => Action::Refuse(Refusal::header("command", command.name(), "is for a client to send", "")),
+            (Command::Error, _) => self.take_error(fields),
+            _ => Action::Refuse(Refusal::header("command", command.name(), "was not asked for", "")),
         };
         Request { action, receipt: None }
+    }
+
+    fn is_done(&self) -> bool {
+        self.on_probation_for == Some(0)
     }
 
     fn write(&mut self, replies: &[Reply], codec: &Codec, output: &mut Output) {
         for reply in replies {
             match reply {
-                Reply::Message(delivery) => push(delivery, codec, output),
-                Reply::Receipt(receipt, _) => {
-                    let (subscription, id) = receipt.split_once('\0').expect("the bridge has made it");
-                    let ack = match self.version {
-                        Version::V1_2 => Frame::new(Command::Ack).with("id", id),
-                        _ => {
-                            Frame::new(Command::Ack).with("message-id", id).with("subscription", subscription)
-                        }
-                    };
-                    codec.write(&ack, output.buffer());
-                }
+                Reply::Message(delivery) => self.push(delivery, output),
+                Reply::Receipt(id, _) => codec.write(&self.acknowledge(id), output.buffer()),
                 Reply::Error(refusal, _) => {
-                    self.failure = Some(refusal.message.to_string());
-                    codec.write(&Frame::new(Command::Disconnect), output.buffer());
+                    (self.failure, self.on_probation_for) = (Some(refusal.message.to_string()), None);
                 }
-                Reply::Signal(_) | Reply::Credit(_) | Reply::Close => {}
+                Reply::Close => codec.write(&Frame::new(Command::Disconnect), output.buffer()),
+                Reply::Signal(_) | Reply::Credit(_) => {}
             }
         }
     }
-}
-
-fn push(delivery: &Delivery, codec: &Codec, output: &mut Output) {
-    let (start, message): (_, &Message) = (output.end(), &delivery.message);
-    let mut head = HeadWriter::new(output.buffer(), Command::Send, codec.version());
-    head.header("destination", &message.destination.to_string());
-    head.raw("receipt:").ticket(delivery).end_line();
-    head.header("persistent", if message.is_persistent() { "true" } else { "false" });
-    head.raw("priority:").number(message.priority.into()).end_line();
-    if let Some(expires) = message.expires {
-        head.raw("expires:").number(expires.millis()).end_line();
-    }
-    if message.sized || message.body.contains(&0) {
-        head.raw("content-length:").number(message.body.len() as u64).end_line();
-    }
-    // A temporary destination's name would mean another one there.
-    let has_temporary = message.temporary_reply_to().is_some();
-    let headers = message.headers.iter().filter(|(name, _)| !(has_temporary && *name == "reply-to"));
-    headers.for_each(|(name, value)| head.header(name, value));
-    head.end_line();
-    output.push_body(&message.body);
-    output.buffer().extend_from_slice(FRAME_END);
-    output.end_message(start);
 }

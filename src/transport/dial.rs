@@ -12,11 +12,11 @@ use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info, warn, warn_span};
 
-use super::bridge::{Bridge, BridgeDialect};
+use super::bridge::{Bridge, BridgeDialect, Direction};
 use super::heartbeat::Heartbeat;
 use super::link::{self, LinkDialect};
 use super::{Context, KEEPALIVE, Socket, Wire, session};
-use crate::model::{Kind, Peer, Remote};
+use crate::model::{Peer, Remote};
 use crate::stomp::{Command, DecodeError, Fields, Frame, LINK, Translator, Welcome, reason_of};
 use crate::tls::{self, Identity};
 
@@ -30,7 +30,7 @@ const LINK_BEAT: Duration = Duration::from_secs(2);
 /// Other brokers give up sooner, and pause for longer.
 const BRIDGE_BEAT: Duration = Duration::from_secs(10);
 
-/// A `[[link]]` or a `[[bridge]]`. Not `Debug`, so that the password cannot reach a log.
+/// A `[[link]]`, or one destination of a `[[bridge]]`. Not `Debug`, so that the password cannot reach a log.
 #[derive(Clone, PartialEq)]
 pub struct Call {
     pub remote: Arc<Remote>,
@@ -65,6 +65,9 @@ impl Calls {
         self.running.retain(|(call, _)| calls.contains(call));
         for call in calls {
             if self.running.iter().all(|(running, _)| running != call) {
+                if let Some(bridge) = call.bridge.as_ref().filter(|bridge| bridge.is_topic(Direction::Push)) {
+                    self.context.engine.connect(call.peer()).submit(bridge.collecting_requests(), 0);
+                }
                 let task = call.clone().keep_up(self.context.clone());
                 let task = self
                     .context
@@ -82,13 +85,28 @@ impl Call {
         self.tls.as_ref().map(|tls| tls::connector(tls.ca.as_deref(), tls.identity.as_ref())).transpose()
     }
 
+    fn peer(&self) -> Peer {
+        Peer { protocol: self.remote.protocol, remote: Some(self.remote.clone()), ..Peer::default() }
+    }
+
     async fn keep_up(self, context: Arc<Context>) {
-        let (mut pause, mut last_reason) = (FIRST_PAUSE, String::new());
+        let (mut pause, mut last_reason, mut has_failed) = (FIRST_PAUSE, String::new(), false);
         while let Some(answer) = context.stopping.run_until_cancelled(self.reach_any(&context)).await {
             let began = Instant::now();
-            let reason = match answer {
-                Ok((wire, welcome)) => self.converse(wire, welcome, &context).await,
-                Err(reason) => reason,
+            let failure = match answer {
+                Ok((wire, welcome)) => {
+                    info!(after = Some(&*last_reason).filter(|reason| !reason.is_empty()), "connected");
+                    let failure = self.converse(wire, welcome, has_failed, &context).await;
+                    has_failed = failure.is_some();
+                    failure
+                }
+                Err(reason) => Some(reason),
+            };
+            let Some(reason) = failure else {
+                (pause, last_reason) = (FIRST_PAUSE, String::new());
+                // The other broker has to let go of the client id first.
+                sleep(pause).await;
+                continue;
             };
             if context.stopping.is_cancelled() {
                 return;
@@ -167,42 +185,44 @@ impl Call {
         }
         match &self.bridge {
             None => frame.with(LINK.0, LINK.1),
-            // ActiveMQ lets only one connection have an id, so it is left out where it is of no use.
-            Some(bridge) if bridge.pull.iter().any(|source| source.kind == Kind::Topic) => {
-                frame.with("client-id", &bridge.client_id)
+            Some(bridge) => {
+                bridge.client_id_there().iter().fold(frame, |frame, id| frame.with("client-id", id))
             }
-            Some(_) => frame,
         }
     }
 
-    /// Returns why it ended.
-    async fn converse(&self, mut wire: Wire<Socket>, welcome: Welcome, context: &Context) -> String {
-        info!("connected");
-        let peer =
-            Peer { protocol: self.remote.protocol, remote: Some(self.remote.clone()), ..Peer::default() };
-        let (line, heartbeat) =
-            (context.engine.connect(peer), Heartbeat::new(welcome.own_beat, welcome.their_beat, false));
+    /// Returns why it ended, unless that was only to start again.
+    async fn converse(
+        &self,
+        mut wire: Wire<Socket>,
+        welcome: Welcome,
+        has_failed: bool,
+        context: &Context,
+    ) -> Option<String> {
+        let line = context.engine.connect(self.peer());
+        let heartbeat = Heartbeat::new(welcome.own_beat, welcome.their_beat, false);
         let failure = match &self.bridge {
             Some(bridge) => {
-                bridge.subscribe_frames().for_each(|frame| wire.push(&frame));
-                line.submit(bridge.subscribe_requests(&self.remote.url), 0);
+                bridge.subscribe_frame(has_failed).iter().for_each(|frame| wire.push(frame));
+                line.submit(bridge.subscribe_requests(has_failed), 0);
                 let translator = Translator {
                     connection: line.id,
                     client_id: None,
                     max_rate: None,
                     zone: context.zone.clone(),
                 };
-                let dialect = BridgeDialect::new(bridge, translator, welcome.version);
-                session::run(&mut wire, line, dialect, heartbeat, context).await.failure
+                let dialect = BridgeDialect::new(bridge, translator, welcome, has_failed);
+                session::run(&mut wire, line, dialect, heartbeat, context).await.into_failure()
             }
             None => {
                 wire.codec.raise_body_limit(link::OVERHEAD);
-                session::run(&mut wire, line, LinkDialect::default(), heartbeat, context).await.failure
+                let dialect = session::run(&mut wire, line, LinkDialect::default(), heartbeat, context).await;
+                dialect.failure.or(Some("the connection was lost".into()))
             }
         };
         // An end that has fallen silent would hold up the next attempt.
         let stopping = context.stopping.clone();
         context.connections.spawn(async move { wire.close(&stopping).await });
-        failure.unwrap_or_else(|| "the connection was lost".into())
+        failure
     }
 }

@@ -14,6 +14,11 @@ pub trait Dialect {
 
     fn read(&mut self, command: Command, fields: Fields, body: Bytes, now: Timestamp) -> Request;
 
+    /// Whether the session is to end after the frames that have been read.
+    fn is_done(&self) -> bool {
+        false
+    }
+
     /// Each [`Reply::Message`] has to end with [`Output::end_message`].
     fn write(&mut self, replies: &[Reply], codec: &Codec, output: &mut Output);
 }

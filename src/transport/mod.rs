@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{Instrument, debug, warn, warn_span};
 
-pub use self::bridge::Bridge;
+pub use self::bridge::{Bridge, Direction};
 pub use self::dial::{Call, CallTls, Calls};
 #[cfg(any(test, fuzzing))]
 pub use self::dialect::Dialect;

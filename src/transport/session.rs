@@ -176,6 +176,10 @@ impl<S: Stream, D: Dialect> Session<'_, S, D> {
                 return self.finish(requests);
             }
         }
+        if self.dialect.is_done() {
+            requests.push(Request { action: Action::Disconnect, receipt: None });
+            return self.finish(requests);
+        }
         if !requests.is_empty() {
             // A tiny frame takes more memory than it took on the wire.
             let bytes = (before - self.wire.input.buffered()).max(requests.len() * Message::OVERHEAD);

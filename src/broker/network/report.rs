@@ -1,5 +1,7 @@
 //! How each link and bridge is doing.
 
+use itertools::Itertools;
+
 use crate::broker::Broker;
 use crate::model::{ConnectionId, LinkReport, Protocol, QueueRef};
 
@@ -17,12 +19,11 @@ impl Broker {
             })
         });
         let mut reports: Vec<_> = neighbours.collect();
+        let open = self.connections.iter().filter(|(_, connection)| !connection.closing);
+        let mut dialled =
+            open.filter_map(|(&id, it)| Some((&it.peer.remote.as_ref()?.url, id))).into_group_map();
         for remote in &self.rules.remotes {
-            let dialled = self
-                .connections
-                .iter()
-                .filter(|(_, it)| !it.closing && it.peer.remote.as_ref() == Some(remote));
-            let ids: Vec<_> = dialled.map(|(&id, _)| id).collect();
+            let ids = dialled.remove(&remote.url).unwrap_or_default();
             let is_listed = remote.protocol == Protocol::Link
                 && reports.iter().any(|it| *it.address == *remote.url)
                 || ids.iter().any(|&id| self.neighbour_at(id).is_ok());

@@ -1,5 +1,6 @@
 //! A bridge, whose other end is `STOMP_BROKER` if that is set.
 
+use std::fs;
 use std::net::SocketAddr;
 
 use crate::cable::Cable;
@@ -84,15 +85,17 @@ fn a_pulled_topic_misses_nothing_while_the_bridge_is_down() {
 }
 
 #[test]
-fn a_pushed_topic_misses_nothing_while_the_bridge_is_down() {
+fn a_pushed_topic_misses_nothing_before_the_first_connection_or_when_the_url_changes() {
     let (other, topic) = (Server::start(), new_topic());
-    let (cable, mut subscriber) = (Cable::to(address_of(&other)), other.listener(&topic, &[]));
+    let (cable, mut subscriber) = (Cable::loose(), other.listener(&topic, &[]));
     let mut broker = bridge_to(cable.address, "push", &topic);
-    Http::of(&broker).await_view("overview", "/subscriptions", 1);
-    cable.cut();
     broker.publish(samples(&topic));
+    let config = broker.working_dir().join("stompede.toml");
+    let moved = fs::read_to_string(&config)
+        .unwrap()
+        .replace(&cable.address.to_string(), &address_of(&other).to_string());
+    fs::write(config, moved).unwrap();
     broker.crash_and_restart();
-    cable.lead_to(address_of(&other));
     expect_samples(&mut subscriber, &topic);
 }
 
@@ -144,11 +147,86 @@ fn breaks_and_crashes_lose_nothing_that_is_pushed() {
 }
 
 #[test]
-fn what_the_other_broker_refuses_stays_here_and_the_reason_is_shown() {
-    let other = broker_with_policy(QUEUE, "max_length = 1");
-    other.publish_texts(QUEUE, &["first"]);
-    let broker = bridge_to(other.address(), "push", QUEUE);
-    broker.publish([Frame::send(QUEUE, "second").with("redelivery-limit", 0)]);
-    await_failure(&broker, "max_length");
-    other.listener(QUEUE, &[]).expect(["first", "second"]);
+fn what_the_other_broker_refuses_is_retried_and_holds_up_nothing_else() {
+    let other = broker_with_policy("/queue/>", "max_bytes = '10KiB'");
+    let config =
+        format!("[[bridge]]\nurl = 'stomp://{}'\npush = ['{QUEUE}', '{OTHER_QUEUE}']", other.address());
+    let broker = Broker::with_config(&config);
+    let (mut consumer, mut bystander) = (other.listener(QUEUE, &[]), other.listener(OTHER_QUEUE, &[]));
+    let large = numbered(QUEUE, 0, 20_000).with("redelivery-limit", 0).with("redelivery-delay", HOUR);
+    broker.publish([
+        Frame::send(QUEUE, "before"),
+        large,
+        Frame::send(QUEUE, "after"),
+        Frame::send(OTHER_QUEUE, "beside"),
+    ]);
+    consumer.expect(["before", "after"]);
+    bystander.expect(["beside"]);
+    // Enough for it to return to full speed.
+    for number in 0..150 {
+        broker.publish([numbered(QUEUE, number, 10)]);
+        expect_numbers(&mut consumer, [number]);
+    }
+    assert_eq!(Http::of(&broker).await_view("overview", "/contents/size", 1)["contents"]["retries"], 1);
+    assert_mentions(&broker.log(), &["max_bytes", "message_id"]);
+    assert_eq!(Http::of(&other).view("overview")["counters"]["enqueued"], 153);
+}
+
+#[test]
+fn a_full_queue_here_makes_the_bridge_wait_without_a_break() {
+    let (other, queue) = (Server::start(), new_queue());
+    let mut broker = bridge_to(address_of(&other), "pull", &queue);
+    let config = broker.working_dir().join("stompede.toml");
+    let policy = format!("\n[[policy]]\nmatch = '{queue}'\nmax_length = 3");
+    fs::write(&config, fs::read_to_string(&config).unwrap() + &policy).unwrap();
+    broker.reload();
+    other.publish((0..20).map(|number| numbered(&queue, number, 10)));
+    Http::of(&broker).await_view("overview", "/contents/size", 3);
+    expect_numbers(&mut broker.listener(&queue, &[]), 0..20);
+    assert_eq!(await_link(&broker, "up", true)["received"], 20);
+}
+
+#[test]
+fn each_firing_of_a_job_with_a_duplicate_id_crosses() {
+    for direction in ["pull", "push"] {
+        let other = Broker::start();
+        let broker = bridge_to(other.address(), direction, QUEUE);
+        let (source, target) = if direction == "pull" { (&other, &broker) } else { (&broker, &other) };
+        source.publish([Frame::send(QUEUE, "tick").with(DUPLICATE_ID, "j").with(PERIOD, 20).with(REPEAT, 2)]);
+        target.listener(QUEUE, &[]).expect(["tick"; 3]);
+    }
+}
+
+#[test]
+fn two_copies_of_one_message_are_both_pulled() {
+    let other = Broker::start();
+    let broker = bridge_to(other.address(), "pull", QUEUE);
+    other.publish_texts(&format!("{QUEUE},{OTHER_QUEUE}"), &["twin"]);
+    let order = serde_json::json!({ "queue": OTHER_QUEUE, "all": true, "to": QUEUE });
+    Http::of(&other).order("messages/move", order).expect_count(1);
+    broker.listener(QUEUE, &[]).expect(["twin"; 2]);
+}
+
+#[test]
+fn a_temporary_reply_to_is_left_out() {
+    let (other, queue) = (Server::start(), new_queue());
+    let broker = bridge_to(address_of(&other), "pull", &queue);
+    let mut asker = other.client();
+    for reply_to in ["/temp-queue/answers", OTHER_QUEUE] {
+        asker.request(Frame::send(&queue, "question").with("reply-to", reply_to));
+    }
+    let [temporary, lasting] = broker.listener(&queue, &[]).expect(["question"; 2]);
+    assert_lacks(&temporary, &["reply-to"]);
+    assert_headers(&lasting, &[("reply-to", OTHER_QUEUE)]);
+}
+
+#[test]
+fn a_refused_subscription_is_shown_with_its_destination() {
+    let other = Broker::with_config("[[user]]\nname = 'guest'\npassword = 'guest'\nsubscribe = []");
+    let broker = bridge_to(other.address(), "pull", QUEUE);
+    await_failure(&broker, "may not subscribe");
+    assert_eq!(
+        await_link(&broker, "kind", "bridge")["address"],
+        format!("stomp://{} pull {QUEUE}", other.address())
+    );
 }

@@ -54,7 +54,7 @@ fn a_link_that_fails_says_why_once_and_comes_up_by_itself() {
     let far = Broker::start();
     cable.lead_to(far.address());
     assert_eq!(await_link(&near, "up", true)["error"], json!(null));
-    assert_eq!(near.log().matches("does not speak STOMP").count(), 1);
+    assert_eq!(near.log().matches(r#""reason":"127.0.0.1 does not speak STOMP"#).count(), 1);
 }
 
 #[test]
