@@ -161,3 +161,9 @@ fn format_2_opens_whole() {
 fn format_3_opens_whole() {
     check(unpack("format-3.tar.gz"));
 }
+
+/// Written by commit 85d7052.
+#[test]
+fn format_4_opens_whole() {
+    check(unpack("format-4.tar.gz"));
+}
