@@ -7,9 +7,7 @@ from results import Figure, Measure
 from workloads import FLOWS, Plan, typical_rate
 
 
-def flows(near: Broker, plan: Plan) -> Iterator[Figure]:
-    local = {measure: typical_rate(near, plan, flags) for measure, flags in FLOWS.items()}
-
+def linked_to(near: Broker) -> type[Broker]:
     class Linked(Stompede):
         def launch(self) -> None:
             config = self.directory / "stompede.toml"
@@ -17,8 +15,13 @@ def flows(near: Broker, plan: Plan) -> Iterator[Figure]:
             self.environment["STOMPEDE_CONFIG"] = str(config)
             super().launch()
 
-    with running(Linked) as far:
-        for measure, flags in FLOWS.items():
+    return Linked
+
+
+def flows(alone: Broker, plan: Plan) -> Iterator[Figure]:
+    for measure, flags in FLOWS.items():
+        yield Measure(f"Within one broker: {measure.name}"), typical_rate(alone, plan, flags)
+        # New ones, since senders that outrun a link leave a store that is busy giving space back.
+        with running(Stompede) as near, running(linked_to(near)) as far:
             across = typical_rate(near, plan, f"{flags} --consumer-address 127.0.0.1:{far.port}")
-            yield Measure(f"Within one broker: {measure.name}"), local[measure]
-            yield Measure(f"Across a link: {measure.name}"), across
+        yield Measure(f"Across a link: {measure.name}"), across
