@@ -6,8 +6,9 @@ use crate::model::{Blame, Refusal};
 /// Senders leave this much room, so that jobs can fire on a disk that is full of jobs.
 const KEPT_FOR_JOBS: usize = 2 << 20;
 /// So much may be written anew with no room left, or one failing message would hold up its consumer.
-/// The old copy's space comes back soon after.
 const SMALL_REWRITE: usize = 1 << 20;
+/// But only this far below no room, since the old copies give back less space than the new ones take.
+const OVERDRAFT: i64 = 3 << 20;
 
 impl Broker {
     /// For messages and jobs of this size. A transient one counts too, since it may be paged.
@@ -38,7 +39,8 @@ impl Broker {
 
     /// A message is written anew when it is retried or dead-lettered.
     pub(super) fn can_rewrite(&self, bytes: usize) -> bool {
-        self.journal.fits_on_disk(bytes) || bytes <= SMALL_REWRITE && !self.journal.is_full()
+        self.journal.fits_on_disk(bytes)
+            || bytes <= SMALL_REWRITE && self.journal.fits_with_overdraft(bytes, OVERDRAFT)
     }
 
     pub(super) fn check_disk_for_failures(&self, bytes: usize) -> Result<(), Refusal> {

@@ -31,7 +31,7 @@ pub struct Journal {
     durable: BatchNumber,
     pub lookups: Lookups,
     /// How many more bytes the store can take, once it has said.
-    pub disk_room: Option<u64>,
+    pub disk_room: Option<i64>,
 }
 
 impl Journal {
@@ -76,7 +76,11 @@ impl Journal {
     }
 
     pub fn fits_on_disk(&self, bytes: usize) -> bool {
-        self.disk_room.is_none_or(|room| (self.sealed_bytes + self.bytes + bytes) as u64 <= room)
+        self.fits_with_overdraft(bytes, 0)
+    }
+
+    pub fn fits_with_overdraft(&self, bytes: usize, overdraft: i64) -> bool {
+        self.disk_room.is_none_or(|room| (self.sealed_bytes + self.bytes + bytes) as i64 - overdraft <= room)
     }
 
     pub fn is_full(&self) -> bool {

@@ -73,8 +73,8 @@ pub enum Input {
     Closed(ConnectionId),
     /// The last batch is synced, and these pages answer its reads.
     Stored(Vec<Page>),
-    /// The store can take this many more bytes.
-    DiskRoom(u64),
+    /// The store can take this many more bytes. Below zero, it is using what it keeps for removals.
+    DiskRoom(i64),
     /// The link or bridge with this URL has failed, for this reason.
     DialFailed(Arc<str>, Box<str>),
     /// The limits stay as they are.

@@ -28,7 +28,7 @@ type ReplySender = UnboundedSender<Vec<Reply>>;
 type Event = turn::Event<ReplySender>;
 
 /// The broker hears of the disk's room in such steps, so that most commits bring no news.
-const ROOM_STEP: u64 = 256 << 10;
+const ROOM_STEP: i64 = 256 << 10;
 
 pub struct Engine {
     core: Core<ReplySender>,
@@ -106,7 +106,7 @@ fn serve_batches(
 ) {
     let mut reported_room = None;
     loop {
-        if let Ok(room) = database.room().map(|room| room - room % ROOM_STEP)
+        if let Ok(room) = database.room().map(|room| room - room.rem_euclid(ROOM_STEP))
             && reported_room.replace(room) != Some(room)
         {
             _ = events.send(Event::Input(Input::DiskRoom(room)));

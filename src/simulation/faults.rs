@@ -89,7 +89,7 @@ impl World {
     }
 
     pub fn clear_the_disk(&mut self) {
-        self.post(Event::Input(Input::DiskRoom(u64::MAX)));
+        self.post(Event::Input(Input::DiskRoom(i64::MAX)));
     }
 
     fn drop_a_connection(&mut self) {

@@ -55,7 +55,7 @@ impl Backup {
         // A copy that read no more than is written ahead of it would never end.
         let mut room = PAGE_BYTES + 2 * bytes_ahead;
         // It must not take what the broker needs to go on.
-        if self.copy.room()? < 2 * room as u64 {
+        if self.copy.room()? < 2 * room as i64 {
             return Err(Error::DiskFull);
         }
         store.scan(self.next.clone()..key::all().end, &mut |key, value| {

@@ -113,7 +113,7 @@ impl Database {
     }
 
     /// As [`Store::room`].
-    pub fn room(&self) -> Result<u64> {
+    pub fn room(&self) -> Result<i64> {
         self.store.room()
     }
 

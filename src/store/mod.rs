@@ -57,9 +57,9 @@ pub trait Store: Send {
         Ok(())
     }
 
-    /// How many more bytes may be committed. Removals can go on for a while when that is none.
-    fn room(&self) -> Result<u64> {
-        Ok(u64::MAX)
+    /// How many more bytes may be committed. Removals can go on for a while below zero.
+    fn room(&self) -> Result<i64> {
+        Ok(i64::MAX)
     }
 
     /// Visits keys and values in order, until the visitor breaks off.

@@ -1,10 +1,10 @@
 use super::sim::Sim;
 use crate::broker::Input;
 
-const MIB: u64 = 1 << 20;
+const MIB: i64 = 1 << 20;
 const MANAGE: &str = "destination:/topic/ActiveMQ.Scheduler.Management|AMQ_SCHEDULER_ACTION";
 
-fn set_room(sim: &mut Sim, bytes: u64) {
+fn set_room(sim: &mut Sim, bytes: i64) {
     sim.broker.handle(Input::DiskRoom(bytes), sim.now);
     sim.settle();
 }
@@ -79,6 +79,22 @@ fn with_no_room_only_a_small_message_is_written_anew_and_a_large_one_returns_unc
         assert!(again.message == large.delivery.message && again.redelivered && again.failures == 0);
         assert_eq!(large_records(&sim), records, "{ending:?}");
     }
+}
+
+#[test]
+fn even_a_small_message_is_not_written_anew_with_the_room_that_removals_need() {
+    let mut sim = Sim::new();
+    sim.send("destination:a", "small");
+    set_room(&mut sim, -3 * MIB);
+    let consumer = sim.subscribe("destination:a|ack:client");
+    let message = sim.take_one(consumer);
+    sim.submit(consumer, &format!("NACK|id:{}", message.ack_id()), "");
+    sim.settle();
+    assert!(sim.client(consumer).error.take().unwrap().message.contains("too full to retry"));
+    let successor = sim.subscribe("destination:a|ack:client");
+    let again = sim.take_one(successor);
+    sim.ack(successor, &again);
+    assert!(again.delivery.failures == 0 && sim.store_is_empty());
 }
 
 fn large_records(sim: &Sim) -> Vec<Vec<u8>> {

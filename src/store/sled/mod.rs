@@ -46,7 +46,7 @@ const LOG_AGE: Duration = Duration::from_secs(10);
 /// A checkpoint waits at most so long for its messages to be consumed.
 const LONGEST_HOLD: Duration = Duration::from_millis(200);
 /// With less room than this, the logs are kept short, and space is given back as soon as it can be.
-const SCARCE_ROOM: u64 = 16 << 20;
+const SCARCE_ROOM: i64 = 16 << 20;
 const SHORT_LOG: (usize, Duration) = (1 << 20, Duration::from_secs(1));
 /// What sled may write as it opens.
 const OPENING_BYTES: u64 = 4 << 20;
@@ -215,7 +215,7 @@ impl Store for SledStore {
         Ok(self.syncer.wait().map_or(Ok(()), |synced| synced.and_then(|()| self.log.note_synced()))?)
     }
 
-    fn room(&self) -> Result<u64> {
+    fn room(&self) -> Result<i64> {
         Ok(self.space.room((self.weight + self.checkpoints.weight) as u64)?)
     }
 

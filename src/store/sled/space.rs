@@ -37,10 +37,11 @@ impl Space {
     }
 
     /// How many more bytes can be committed, when `logged` ones have yet to reach sled.
-    pub fn room(&self, logged: u64) -> io::Result<u64> {
+    pub fn room(&self, logged: u64) -> io::Result<i64> {
         let spoken_for = FOR_REMOVALS + (AMPLIFICATION - 1) * logged;
-        Ok(self.free()?.saturating_add(self.reserved.load(Relaxed)).saturating_sub(spoken_for)
-            / AMPLIFICATION)
+        let at_hand =
+            i64::try_from(self.free()?.saturating_add(self.reserved.load(Relaxed))).unwrap_or(i64::MAX);
+        Ok((at_hand - spoken_for as i64) / AMPLIFICATION as i64)
     }
 
     /// Gives up as much of the reserve as it takes for `bytes` to be free, and no more, since
