@@ -43,6 +43,8 @@ struct Ledger {
     next_number: usize,
     /// Confirmed to the sender, and not yet acknowledged.
     owed: BTreeSet<Due>,
+    /// So many of those may be waiting for a broken link.
+    held_up: usize,
     acknowledged: BTreeSet<Due>,
     /// Its ACK has been confirmed.
     done: BTreeSet<Due>,
@@ -71,6 +73,11 @@ impl Load {
         })
     }
 
+    fn hold_up(&self, count: fn(&Ledger) -> usize) {
+        let mut ledger = self.ledger.lock().unwrap();
+        ledger.held_up = count(&ledger);
+    }
+
     fn connect(&self, broker: usize) -> Option<Client> {
         let address = self.ledger.lock().unwrap().addresses[broker]?;
         let mut client = Client::over(TcpStream::connect(address).ok()?);
@@ -83,7 +90,7 @@ impl Load {
     /// To the topic, and to a queue that only the other brokers have consumers for.
     fn send(&self, broker: usize, mut client: Client) -> Option<()> {
         let mut ledger = self.ledger.lock().unwrap();
-        while self.is_sending.load(Ordering::Relaxed) && ledger.owed.len() < MOST_OWED {
+        while self.is_sending.load(Ordering::Relaxed) && ledger.owed.len() < ledger.held_up + MOST_OWED {
             let numbers = ledger.next_number..ledger.next_number + BURST;
             ledger.next_number = numbers.end;
             drop(ledger);
@@ -226,7 +233,9 @@ impl Ring {
             }
         }
         // The rest of the ring goes on.
+        self.load.hold_up(|ledger| ledger.owed.len());
         self.await_progress(random);
+        self.load.hold_up(|_| 0);
     }
 }
 

@@ -19,6 +19,7 @@ const SHAPES: [&[[usize; 2]]; 6] = [
 /// These shapes have one way between any two brokers.
 const TREES: usize = 4;
 const QUEUES: [&str; 2] = ["a", "b"];
+const SEEDS_THAT_HAVE_FAILED: [u64; 1] = [5212];
 const STEPS: usize = 1500;
 
 /// What has to take each message once.
@@ -247,9 +248,11 @@ impl Storm {
 
 #[test]
 fn each_confirmed_message_is_taken_once_whatever_breaks() {
-    let seeds = std::env::var("NETWORK_SEEDS").map_or(18, |count| count.parse().unwrap());
+    let seeds = std::env::var("NETWORK_SEEDS").unwrap_or_else(|_| "0..18".into());
+    let (first, end) = seeds.split_once("..").expect("NETWORK_SEEDS is like 0..100");
+    let seeds = Vec::from_iter((first.parse().unwrap()..end.parse().unwrap()).chain(SEEDS_THAT_HAVE_FAILED));
     let (mut confirmed, mut crossings) = (0, 0);
-    for seed in 0..seeds {
+    for &seed in &seeds {
         let outcome = std::panic::catch_unwind(|| {
             let mut storm = Storm::new(seed);
             (0..STEPS).for_each(|_| storm.step());
@@ -259,6 +262,6 @@ fn each_confirmed_message_is_taken_once_whatever_breaks() {
         let (owed, crossed) = outcome.unwrap_or_else(|_| panic!("with seed {seed}"));
         (confirmed, crossings) = (confirmed + owed, crossings + crossed);
     }
-    println!("{seeds} seeds: {confirmed} confirmed copies, {crossings} crossings");
-    assert!(crossings as u64 > 100 * seeds);
+    println!("{} seeds: {confirmed} confirmed copies, {crossings} crossings", seeds.len());
+    assert!(crossings > 100 * seeds.len());
 }
