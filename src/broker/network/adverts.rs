@@ -31,7 +31,7 @@ impl Publishing {
     }
 
     /// By the clock, so that a start seldom has to learn from the others how far the last run came.
-    pub fn next_version(&mut self, now: Timestamp) -> u64 {
+    fn next_version(&mut self, now: Timestamp) -> u64 {
         self.last_version = self.last_version.max(now.0).saturating_add(2) & !1;
         self.last_version
     }
@@ -54,13 +54,16 @@ impl Broker {
     }
 
     pub(super) fn hear(&mut self, from: ConnectionId, advert: Arc<Advert>) {
-        if self.network.chart.get(advert.broker).is_some_and(|known| known.version >= advert.version) {
+        let (chart, known) = (&self.network.chart, self.network.chart.get(advert.broker));
+        let is_own = advert.broker == chart.name;
+        let is_namesake = is_own && chart.own().version == advert.version && *chart.own() != *advert;
+        if known.is_some_and(|known| known.version >= advert.version) && !is_namesake {
             return;
         }
-        if advert.broker != self.network.chart.name {
+        if !is_own {
             return self.adopt(advert, Some(from));
         }
-        // It is from an earlier run, whose clock was ahead.
+        // It is from an earlier run, whose clock was not behind.
         let publishing = &mut self.network.publishing;
         publishing.last_version = publishing.last_version.max(advert.version);
         publishing.turn_soon();

@@ -7,7 +7,9 @@ use foldhash::HashMap;
 
 use crate::broker::Broker;
 use crate::broker::consumer::{Consumer, ConsumerId, Standing};
-use crate::model::{Account, BrokerName, Credit, Interest, Keeper, Pattern, Role, Signal, Want, WantId};
+use crate::model::{
+    Account, BrokerName, Credit, Interest, Keeper, Pattern, Role, RunId, Signal, Want, WantId,
+};
 use crate::selector::Selector;
 
 /// From each other broker, for one want.
@@ -22,6 +24,8 @@ pub struct Demand {
     /// These may have room that no credit has been given for.
     stirred: BTreeSet<WantId>,
     round: u64,
+    /// It counts on from the run's random id, so that no want is taken for one from before a restart.
+    last_want: WantId,
 }
 
 #[derive(Default)]
@@ -32,6 +36,10 @@ struct Ledger {
 }
 
 impl Demand {
+    pub fn new(run: RunId) -> Self {
+        Self { last_want: run, ..Self::default() }
+    }
+
     pub fn stir(&mut self, consumer: ConsumerId) {
         self.stirred.extend(self.by_consumer.get(&consumer).into_iter().flatten());
     }
@@ -108,11 +116,14 @@ impl Broker {
                     .push(*id);
             }
         }
-        let Demand { ledgers, by_consumer, stirred, .. } = &mut network.demand;
+        let Demand { ledgers, by_consumer, stirred, last_want, .. } = &mut network.demand;
         let mut old = std::mem::take(ledgers);
         by_consumer.clear();
         let want = |(key, (queue, selector, consumers)): ((_, bool), (&Pattern, &Option<_>, Vec<_>))| {
-            let id = ids.get(&key).copied().unwrap_or_else(|| network.publishing.next_version(self.now));
+            let id = ids.get(&key).copied().unwrap_or_else(|| {
+                *last_want += 1;
+                *last_want
+            });
             consumers.iter().for_each(|&consumer| by_consumer.entry(consumer).or_default().push(id));
             ledgers.insert(id, Ledger { consumers, ..old.remove(&id).unwrap_or_default() });
             stirred.insert(id);

@@ -64,7 +64,7 @@ impl Network {
                 membership.unwrap_or(Membership { name: BrokerName(run), adverts: Vec::new() }),
             ),
             publishing: Publishing::default(),
-            demand: Demand::default(),
+            demand: Demand::new(run),
             sessions: BTreeMap::new(),
             proxies: BTreeMap::new(),
             last_stamp: Stamp { run, number: 0 },

@@ -69,7 +69,8 @@ impl Broker {
         id
     }
 
-    /// It makes no queue but a virtual topic's, which has to exist to be filled. Its own broker has applied the limit.
+    /// It makes no queue but a virtual topic's, which has to exist to be filled. The consumer's own broker
+    /// has applied `limits.queues`.
     fn join_all(&mut self, id: ConsumerId, broker: BrokerName) {
         let pattern = self.consumers[&id].subscription.sources[0].clone();
         if pattern.0.virtual_topic().is_none() {

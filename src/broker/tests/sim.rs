@@ -91,7 +91,7 @@ impl Sim {
 
     fn open(number: u64, store: MemoryStore, rules: Rc<dyn Fn() -> Rules>, now: Timestamp) -> Self {
         let (database, mut recovered) = Database::open(Box::new(store.clone())).unwrap();
-        recovered.run = (number << 32) + u64::from(recovered.epoch);
+        recovered.run = (number << 40) + (u64::from(recovered.epoch) << 20);
         let last_connection = Serial { epoch: recovered.epoch, number: 0 };
         let broker = Broker::new(recovered, rules(), now);
         Self {
