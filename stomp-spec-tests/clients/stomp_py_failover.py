@@ -27,11 +27,14 @@ class Events(stomp.ConnectionListener):
 
 def connect() -> tuple[stomp.Connection12, Events]:
     hosts = [(host, int(port)) for host, port in (address.split(":") for address in sys.argv[1:])]
-    client = stomp.Connection12(hosts, reconnect_attempts_max=-1, reconnect_sleep_max=0.5)
-    events = Events()
-    client.set_listener("events", events)
-    client.connect(wait=True)
-    return client, events
+    while True:
+        client = stomp.Connection12(hosts, reconnect_attempts_max=-1, reconnect_sleep_max=0.5)
+        events = Events()
+        client.set_listener("events", events)
+        # A broker that is dying may still accept the connection.
+        with suppress(StompException, OSError):
+            client.connect(wait=True)
+            return client, events
 
 
 def is_confirmed(client: stomp.Connection12, events: Events, text: str) -> bool:
