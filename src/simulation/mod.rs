@@ -38,6 +38,7 @@ use self::world::World;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const QUICK_SEEDS: Range<u64> = 0..300;
+const SEEDS_THAT_HAVE_FAILED: [u64; 1] = [8057];
 const REPLAYED_SEEDS: Range<u64> = 0..20;
 const MOST_FAILURES: usize = 10;
 
@@ -60,7 +61,8 @@ fn play(seed: u64) -> (History, bool) {
 #[test]
 fn every_promise_holds() {
     let (seeds, mut coverage) = (seeds(), Coverage::default());
-    let failures = seeds.clone().filter_map(|seed| {
+    let known = SEEDS_THAT_HAVE_FAILED.into_iter().filter(|_| seeds == QUICK_SEEDS);
+    let failures = seeds.clone().chain(known).filter_map(|seed| {
         let (history, has_ended) = play(seed);
         if seeds.end - seeds.start == 1 {
             println!("{history}");

@@ -8,7 +8,8 @@ use super::next::{Lull, Purpose};
 use super::view::{ViewId, WHOLE, Wish};
 use super::{Context, Fate, Queue};
 use crate::broker::entry::Hold;
-use crate::model::{Message, Overflow, Persistence, Seq, Timestamp};
+use crate::broker::journal::Journal;
+use crate::model::{Change, Message, Overflow, Persistence, Place, Retry, Seq, Timestamp};
 
 const LEAST_SWEEP_PAUSE: Duration = Duration::from_secs(1);
 /// A sweep reads the whole queue, so a deep one rests this many times as long as it took.
@@ -57,7 +58,7 @@ impl Queue {
         self.trim(context);
         self.sweep(context);
         self.search(context);
-        self.release_unwanted();
+        self.release_unwanted(context.journal);
         self.read_ahead(context);
         if self.is_pinned && self.members.count() == 0 && self.idle_since.is_none() {
             (self.idle_since, self.changed) = (Some(context.now), true);
@@ -98,7 +99,7 @@ impl Queue {
     }
 
     /// A message that no consumer selects must not keep its group from those that select the rest.
-    fn release_unwanted(&mut self) {
+    fn release_unwanted(&mut self, journal: &mut Journal) {
         while let Some(seq) = self.newly_holding.pop() {
             let is_wanted =
                 self.views.iter_mut().any(|(_, view)| view.users > 0 && view.front.contains(&seq));
@@ -109,6 +110,17 @@ impl Queue {
                     .get_mut(&seq)
                     .filter(|entry| entry.hold == Hold::Turn || entry.attempts.failures == 0)
             {
+                // Or a restart would give it the group again, beside whichever has that by then.
+                if let (Hold::Order, Some(Place::Retry(key))) = (entry.hold, entry.place) {
+                    let retry = Retry {
+                        key,
+                        message: entry.message.clone(),
+                        attempts: entry.attempts,
+                        holds_group: false,
+                    };
+                    journal.write(Change::DeleteRetry(self.id, key));
+                    journal.write(Change::PutRetry(self.id, retry));
+                }
                 self.groups.set_hold(entry, Hold::None).into_iter().for_each(|next| self.put_in_front(next));
                 self.stirred = true;
             }
