@@ -108,6 +108,10 @@ fn clients_are_dropped_while_it_is_away_for_longer_and_the_broker_comes_back_una
     postgres.crash();
     sender.write(Frame::send("/queue/a", "unconfirmed").with("receipt", "r"));
     sender.expect_closed();
+    // A request that comes as the roles change may be cut off.
+    node.await_event("no longer active");
+    let is_waiting_again = || node.process.log_from(node.seen).contains("waiting for the database");
+    poll("a standby", || is_waiting_again().then_some(()));
     http.get("/readyz").expect(503);
     postgres.start_again();
     let mut consumer = node.await_turn();
