@@ -58,7 +58,7 @@ impl Broker {
     pub(super) fn browse_page(&mut self, browser: QueueId, page: QueuePage) {
         let Some(browse) = self.browses.get_mut(&browser) else { return };
         browse.is_reading = false;
-        let mut entries = browse.walk.step(page, &self.queues, self.now);
+        let mut entries = browse.walk.step(page, &self.queues, &[], self.now);
         entries.retain(|entry| {
             browse.subscription.filter.accepts(&entry.message, entry.redelivered, entry.attempts.failures)
         });

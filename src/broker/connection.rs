@@ -13,6 +13,7 @@ use super::elastic::Elastic;
 use super::entry::Entry;
 use super::journal::BatchNumber;
 use super::requests::Inbox;
+use super::stall::StallTimer;
 use super::transaction::Transactions;
 use crate::model::{
     ConnectionId, DeliveryTag, Limits, MessageId, Peer, Protocol, QueueId, Refusal, Reply, Rights, Signal,
@@ -40,6 +41,8 @@ pub struct Connection {
     /// How many messages have gone to it, and come from it.
     pub given: u64,
     pub taken: u64,
+    /// Runs while messages are on their way to the socket. Under `ack:auto`, a write is progress.
+    pub stall_timer: StallTimer,
     line: VecDeque<(BatchNumber, InLine)>,
     unwritten: Elastic<Unwritten>,
     unwritten_bytes: usize,
@@ -80,6 +83,7 @@ impl Connection {
             closing: false,
             given: 0,
             taken: 0,
+            stall_timer: StallTimer::default(),
             line: VecDeque::new(),
             unwritten: Elastic::default(),
             unwritten_bytes: 0,
@@ -96,6 +100,12 @@ impl Connection {
 
     pub fn unwritten_count(&self) -> usize {
         self.unwritten.len()
+    }
+
+    /// The `ack:auto` messages that have yet to reach the socket, with their queues.
+    pub fn unwritten_deliveries(&self) -> impl Iterator<Item = (QueueId, &Entry)> {
+        let deliveries = self.unwritten.iter().filter_map(|message| message.settles.as_ref());
+        deliveries.map(|(queue, entry)| (*queue, entry))
     }
 
     pub fn add_unwritten(&mut self, size: usize, settles: Option<(QueueId, Entry)>) {
@@ -166,6 +176,7 @@ impl Broker {
     pub(super) fn written(&mut self, id: ConnectionId, messages: usize) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         connection.unwritten_bytes -= connection.unwritten.range(..messages).map(|it| it.size).sum::<usize>();
+        connection.stall_timer.record_progress(self.now);
         let mut unwritten = std::mem::take(&mut connection.unwritten);
         self.on_behalf_of(id, |broker| {
             let settled = (0..messages).filter_map(|_| unwritten.remove(0)?.settles);

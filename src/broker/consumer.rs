@@ -9,6 +9,7 @@ use super::connection::Connection;
 use super::entry::Entry;
 use super::network::Duty;
 use super::rate::Pace;
+use super::stall::StallTimer;
 use crate::model::{AckMode, ConnectionId, DeliveryTag, QueueId, Subscription, Ticket, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,6 +28,8 @@ pub struct Consumer {
     pub queues: BTreeSet<QueueId>,
     /// The queues whose rotation it has left. It returns to them in this order, so none starves.
     pub resting: VecDeque<QueueId>,
+    /// Runs while it has unacknowledged messages. An ACK or NACK is progress.
+    pub stall_timer: StallTimer,
     unacknowledged: BTreeMap<DeliveryTag, (QueueId, Entry)>,
     unacknowledged_body_bytes: usize,
 }
@@ -71,6 +74,7 @@ impl Consumer {
             delivered: 0,
             queues: BTreeSet::new(),
             resting: VecDeque::new(),
+            stall_timer: StallTimer::default(),
             unacknowledged: BTreeMap::new(),
             unacknowledged_body_bytes: 0,
         }
@@ -92,6 +96,11 @@ impl Consumer {
 
     pub fn unacknowledged_count(&self) -> usize {
         self.unacknowledged.len()
+    }
+
+    /// The unacknowledged messages with their queues, in the order of delivery.
+    pub fn unacknowledged(&self) -> impl Iterator<Item = (QueueId, &Entry)> {
+        self.unacknowledged.values().map(|(queue, entry)| (*queue, entry))
     }
 
     /// The queue has ended.
@@ -194,6 +203,7 @@ impl Broker {
         let consumer = self.consumers.get_mut(consumer).expect("its tickets end with it");
         let first = if consumer.subscription.ack == AckMode::Cumulative { 0 } else { tag };
         let claims = consumer.claim(first..=tag, connection);
+        consumer.stall_timer.record_progress(self.now);
         self.network.note_room(consumer.id);
         if consumer.standing == Standing::PrefetchFull {
             // The room that it has made on the connection goes first to those who have waited.

@@ -199,6 +199,12 @@ impl Run<'_> {
         queue.set_hold(&mut entry, if is_ordered { Hold::Order } else { Hold::None });
         consumer.delivered += 1;
         *self.tag += 1;
+        if consumer.unacknowledged_count() == 0 {
+            consumer.stall_timer.start(now);
+        }
+        if connection.unwritten_count() == 0 {
+            connection.stall_timer.start(now);
+        }
         let delivery = hand_over(entry, *self.tag, queue.id, consumer, connection);
         self.replies.entry(consumer.connection).or_default().push(Reply::Message(delivery));
         Turn::Taken

@@ -6,8 +6,8 @@ use foldhash::HashSet;
 
 use super::Broker;
 use crate::model::{
-    ConnectionId, Job, JobFilter, JobKey, JobReader, Listing, Message, ORIGIN_HEADER, Outcome, Persistence,
-    Read, Report, Serial, Span, Timestamp, join,
+    ConnectionId, Job, JobChange, JobFilter, JobKey, JobReader, JobsChanged, Listing, Message, ORIGIN_HEADER,
+    Outcome, Persistence, Read, Report, Search, Serial, Span, Timestamp, join,
 };
 
 const PAGE_BYTES: usize = 256 << 10;
@@ -16,10 +16,19 @@ const MAX_COLLECTED_BYTES: usize = 16 << 20;
 /// What to do with each job that the filter selects.
 pub enum Errand {
     Reply(Listing),
-    Collect { after: Option<JobKey>, limit: usize, jobs: Vec<Arc<Job>> },
+    Collect { search: Search, after: Option<JobKey>, limit: usize, jobs: Vec<Arc<Job>> },
     Remove,
-    Run,
-    Reschedule(Timestamp),
+    Change(Box<ChangeJobs>),
+}
+
+/// An operator's change to the jobs that a filter and a search select.
+pub struct ChangeJobs {
+    pub change: JobChange,
+    pub search: Search,
+    /// The jobs that the user may change, and those that they may see.
+    pub writable: JobFilter,
+    pub readable: JobFilter,
+    pub result: JobsChanged,
 }
 
 pub struct Scan {
@@ -57,7 +66,15 @@ impl Scan {
         self.filter.matches(&job.id, job.key(), job.message.destinations())
             && job.key() >= self.passed.start
             && !self.moved.contains(&job.serial)
-            && (!matches!(self.errand, Errand::Remove) || job.serial <= self.newest)
+            && match &self.errand {
+                Errand::Reply(_) => true,
+                Errand::Collect { search, .. } => search.finds_job(&job.id.0, job.message.destinations()),
+                Errand::Remove => job.serial <= self.newest,
+                Errand::Change(request) => {
+                    job.serial <= request.result.as_of
+                        && request.search.finds_job(&job.id.0, job.message.destinations())
+                }
+            }
     }
 
     fn next_read(&mut self, reader: ConnectionId, written_bytes: usize) -> Read {
@@ -129,8 +146,7 @@ impl Broker {
                         Errand::Reply(listing) => broker.answer(describe(&job, listing)),
                         Errand::Collect { jobs, .. } => jobs.push(job),
                         Errand::Remove => broker.remove_job(&job.id, job.key()),
-                        Errand::Run => broker.run_now(&job),
-                        Errand::Reschedule(due) => broker.reschedule(&job, *due),
+                        Errand::Change(request) => broker.change_job(&job, request),
                     }
                 }
             }
@@ -151,10 +167,29 @@ impl Broker {
                 let last = jobs.last().filter(|_| is_full).map(|job| job.key());
                 outcome = Outcome::Report(Box::new(Report::Jobs(jobs, last)));
             }
+            Errand::Change(request) => {
+                // "There is no such job" may rest on another connection's change, which a crash could undo.
+                self.wait_for_open_batch(id);
+                outcome = Outcome::Report(Box::new(Report::JobsChanged(request.result)));
+            }
             _ => {}
         }
         self.conclude(id, scan.receipt, Ok(outcome));
         self.awaiting_room.push_back(id);
+    }
+
+    fn change_job(&mut self, job: &Job, request: &mut ChangeJobs) {
+        let is_in = |filter: &JobFilter| filter.matches(&job.id, job.key(), job.message.destinations());
+        if !is_in(&request.writable) {
+            return request.result.forbidden += u64::from(is_in(&request.readable));
+        }
+        request.result.count += 1;
+        match request.change {
+            JobChange::None => {}
+            JobChange::Cancel => self.remove_job(&job.id, job.key()),
+            JobChange::Run => self.run_now(job),
+            JobChange::Reschedule(due) => self.reschedule(job, due),
+        }
     }
 }
 

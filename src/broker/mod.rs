@@ -30,6 +30,7 @@ mod requests;
 mod retained;
 mod routing;
 mod schedule;
+mod stall;
 mod statistics;
 mod subscriptions;
 #[cfg(test)]
@@ -289,6 +290,8 @@ impl Broker {
         if now < self.now {
             // Due times follow the clock, but a rate must not wait for it to catch up.
             self.now = now;
+            self.consumers.values_mut().for_each(|consumer| consumer.stall_timer.rewind(now));
+            self.connections.values_mut().for_each(|connection| connection.stall_timer.rewind(now));
             std::mem::take(&mut self.timers).into_iter().for_each(|(_, timer)| self.ring(timer));
         }
         self.now = now;
@@ -318,7 +321,7 @@ impl Broker {
             Page::JobSummaries(summaries) => self.journal.lookups.jobs.extend(summaries),
             Page::Sightings(sightings) => self.journal.lookups.sightings.extend(sightings),
             Page::Queue(_, Reader::Browser(browser), page) => self.browse_page(browser, page),
-            Page::Queue(_, Reader::Operator(id), page) => self.peek_page(id, page),
+            Page::Queue(_, Reader::Operator(id), page) => self.admin_page(id, page),
             Page::Queue(id, Reader::View(view), page) => {
                 if let Some(queue) = self.queues.touch(id) {
                     queue.load(view, page, &self.journal);

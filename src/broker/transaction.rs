@@ -106,6 +106,12 @@ impl Transactions {
         }
     }
 
+    /// The deliveries that open transactions have acknowledged or rejected.
+    pub fn claims(&self) -> impl Iterator<Item = &Claim> {
+        let steps = self.open.values().flat_map(|transaction| &transaction.steps);
+        steps.flat_map(|step| if let Prepared::Settle(claims, _) = step { &claims[..] } else { &[] })
+    }
+
     pub fn into_claims(self) -> impl Iterator<Item = Claim> {
         let steps = self.open.into_values().flat_map(|transaction| transaction.steps);
         steps.flat_map(Prepared::into_claims).map(|(claim, _)| claim)

@@ -31,11 +31,11 @@ impl Walk {
         self.0.extend(lanes.map(|seqs| (queue.id, Part::Lane(seqs))));
     }
 
-    /// Where the next page starts.
-    pub fn place(&self) -> Option<Place> {
-        self.0.front().map(|(_, part)| match part {
-            Part::Retries { from, .. } => Place::Retry(*from),
-            Part::Lane(seqs) => Place::Backlog(seqs.start),
+    /// The queue and the place where the next page starts.
+    pub fn place(&self) -> Option<(QueueId, Place)> {
+        self.0.front().map(|(queue, part)| match part {
+            Part::Retries { from, .. } => (*queue, Place::Retry(*from)),
+            Part::Lane(seqs) => (*queue, Place::Backlog(seqs.start)),
         })
     }
 
@@ -47,8 +47,15 @@ impl Walk {
         })
     }
 
-    /// Takes the answer to [`Self::next_read`], and adds the messages that are in memory only.
-    pub fn step(&mut self, page: QueuePage, queues: &Queues, now: Timestamp) -> Vec<Entry> {
+    /// Takes the answer to [`Self::next_read`], and adds the messages that are in memory only: those
+    /// that wait, and those among `in_flight`.
+    pub fn step(
+        &mut self,
+        page: QueuePage,
+        queues: &Queues,
+        in_flight: &[Entry],
+        now: Timestamp,
+    ) -> Vec<Entry> {
         let Some((queue, part)) = self.0.pop_front().and_then(|(id, part)| Some((queues.get(id)?, part)))
         else {
             return Vec::new();
@@ -63,8 +70,11 @@ impl Walk {
                 let is_full = messages.iter().map(|(_, message)| message.size()).sum::<usize>() >= PAGE_BYTES;
                 let end = messages.last().filter(|_| is_full).map_or(seqs.end, |(seq, _)| seq + 1);
                 let stored = messages.into_iter().map(|(seq, message)| Entry::new(seq, message));
-                let unstored =
-                    queue.unstored().filter(|entry| (seqs.start..end).contains(&entry.seq)).cloned();
+                let unstored = queue
+                    .unstored()
+                    .chain(in_flight.iter().filter(|entry| entry.place.is_none()))
+                    .filter(|entry| (seqs.start..end).contains(&entry.seq))
+                    .cloned();
                 let in_order: BTreeMap<_, _> =
                     stored.chain(unstored).map(|entry| (entry.seq, entry)).collect();
                 (in_order.into_values().collect(), (end < seqs.end).then_some(Part::Lane(end..seqs.end)))

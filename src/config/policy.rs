@@ -43,6 +43,7 @@ pub struct PolicyTable {
     overflow: Option<Text<Overflow>>,
     lifetime: Option<Text<Period>>,
     idle_timeout: Option<Text<Period>>,
+    stall_timeout: Option<Text<Period>>,
     retain: Option<Text<usize>>,
     duplicate_window: Option<Text<Duration>>,
 }
@@ -81,6 +82,7 @@ impl From<PolicyTable> for (Pattern, Policy) {
             overflow: table.overflow.map(|Text(overflow)| overflow),
             lifetime: table.lifetime.map(|Text(Period(lifetime))| lifetime),
             idle_timeout: table.idle_timeout.map(|Text(Period(timeout))| timeout),
+            stall_timeout: table.stall_timeout.map(|Text(Period(timeout))| timeout),
             retain: table.retain.map(|Text(count)| count),
             duplicate_window: table.duplicate_window.map(|Text(window)| window),
         };

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::{
-    ConnectionId, Destination, JobFilter, JobId, JobKey, Message, MessageId, Place, QueueId, Seq, Timestamp,
+    ConnectionId, Destination, JobFilter, JobKey, Message, MessageId, Origin, Place, QueueId, Refusal,
+    Search, Seq, Serial, Snapshot, Timestamp,
 };
 use crate::selector::Selector;
 
@@ -26,21 +27,38 @@ pub enum Order {
     Links,
     Queue(QueueRef),
     Peek(Peek),
+    /// Counts the messages that [`Self::Dispose`] would take, and changes nothing.
+    Count(QueueRef, Choice),
     Dispose(QueueRef, Choice, Disposal),
-    DeleteQueue(QueueRef),
+    /// With a snapshot, it is refused if the queue may hold a message that is not in that.
+    DeleteQueue(QueueRef, Option<Snapshot>),
     CloseConnection(ConnectionId),
     ListJobs {
         filter: JobFilter,
+        search: Search,
         after: Option<JobKey>,
         limit: usize,
     },
-    CancelJobs(JobFilter),
-    RunJob(JobId),
-    RescheduleJob(JobId, Timestamp),
+    ChangeJobs {
+        filter: JobFilter,
+        search: Search,
+        /// Jobs that were sent after the one with this serial are left alone.
+        as_of: Option<Serial>,
+        change: JobChange,
+    },
     /// Only checks that the user is an admin.
     Permit,
     /// Only checks the right to see everything. The store makes the backup.
     PermitBackup,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum JobChange {
+    /// Only counts the jobs, as a dry run does.
+    None,
+    Cancel,
+    Run,
+    Reschedule(Timestamp),
 }
 
 /// One page of a list.
@@ -48,8 +66,10 @@ pub enum Order {
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Query {
-    /// Only names that contain this, in any letter case.
+    /// Only rows that contain each of these words, in any letter case, or whose destination matches this pattern.
     pub search: String,
+    /// Only queues and subscriptions that get what is sent to this topic, or to all that this pattern matches.
+    pub topic: Option<String>,
     #[param(inline)]
     pub sort: Sort,
     /// Only queues that hold dead letters.
@@ -61,7 +81,14 @@ pub struct Query {
 
 impl Default for Query {
     fn default() -> Self {
-        Self { search: String::new(), sort: Sort::Name, dead_letters: false, offset: 0, limit: 100 }
+        Self {
+            search: String::new(),
+            topic: None,
+            sort: Sort::Name,
+            dead_letters: false,
+            offset: 0,
+            limit: 100,
+        }
     }
 }
 
@@ -71,7 +98,7 @@ pub enum Sort {
     Name,
     Size,
     Age,
-    /// Queues that are failing, then those that are held up, each by age.
+    /// Queues by their `severity`, and then by age.
     Trouble,
 }
 
@@ -80,6 +107,14 @@ pub enum QueueRef {
     Name(Destination),
     /// The only way to name the queue of a topic subscription.
     Subscription(QueueId),
+}
+
+impl QueueRef {
+    /// The refusal of a topic's name where a queue's is needed.
+    pub fn refuse_topic(text: &str) -> Refusal {
+        let advice = "Give /queue/NAME, or the /subscription/ID that the list of subscriptions shows.";
+        Refusal::header("queue", text, "is a topic, whose messages are in its subscriptions", advice)
+    }
 }
 
 impl fmt::Display for QueueRef {
@@ -91,13 +126,38 @@ impl fmt::Display for QueueRef {
     }
 }
 
-/// Looks at a page of a queue's messages.
+/// Where a message is, or where a page of messages starts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Position {
+    /// Only when several queues are browsed together.
+    pub queue: Option<QueueId>,
+    pub place: Place,
+}
+
+impl Position {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (place, queue) = match text.split_once('@') {
+            Some((place, queue)) => (place, Some(QueueId(Serial::parse(queue)?))),
+            None => (text, None),
+        };
+        Some(Self { queue, place: Place::parse(place)? })
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.place.fmt(f)?;
+        self.queue.iter().try_for_each(|queue| write!(f, "@{}", queue.0))
+    }
+}
+
+/// Looks at a page of the messages of a queue, or of the queues that a pattern or composite names.
 #[derive(Debug)]
 pub struct Peek {
     pub queue: QueueRef,
     pub choice: Choice,
     pub only_retries: bool,
-    pub from: Option<Place>,
+    pub from: Option<Position>,
     pub limit: usize,
 }
 
@@ -107,20 +167,25 @@ pub struct Choice {
     /// An id stands for all of a queue's copies of a message, unless it comes with a position.
     pub ids: Option<BTreeSet<(MessageId, Option<Seq>)>>,
     pub selector: Option<Arc<Selector>>,
-    pub origin: Option<String>,
+    /// Only dead letters have an origin or a cause.
+    pub origin: Option<Origin>,
+    /// An empty one matches the dead letters that have none.
     pub cause: Option<String>,
+    pub as_of: Option<Snapshot>,
 }
 
 impl Choice {
     pub fn includes(&self, seq: Seq, message: &Message, redelivered: bool, failures: u32) -> bool {
-        let has = |name, wanted: &Option<String>| {
-            wanted.as_ref().is_none_or(|wanted| message.headers.get(name).unwrap_or_default() == wanted)
-        };
+        let header = |name| message.headers.get(name).unwrap_or_default();
         self.ids
             .as_ref()
             .is_none_or(|ids| [None, Some(seq)].iter().any(|&seq| ids.contains(&(message.id, seq))))
-            && has(ORIGIN_HEADER, &self.origin)
-            && has(CAUSE_HEADER, &self.cause)
+            && self.as_of.as_ref().is_none_or(|snapshot| snapshot.contains(seq))
+            && self
+                .origin
+                .as_ref()
+                .is_none_or(|origin| message.dead_letter && origin.matches(header(ORIGIN_HEADER)))
+            && self.cause.as_ref().is_none_or(|cause| message.dead_letter && cause == header(CAUSE_HEADER))
             && self.selector.as_ref().is_none_or(|selector| selector.matches(message, redelivered, failures))
     }
 

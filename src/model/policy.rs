@@ -128,6 +128,8 @@ pub struct Policy {
     pub lifetime: Option<Duration>,
     /// After this long without a consumer, a durable subscription or a virtual topic's queue is removed.
     pub idle_timeout: Option<Duration>,
+    /// A consumer that holds messages and settles none for this long is reported as stalled.
+    pub stall_timeout: Option<Duration>,
     /// How many of a topic's last messages are kept for retroactive subscribers.
     pub retain: Option<usize>,
     pub duplicate_window: Option<Duration>,
@@ -152,6 +154,7 @@ impl Policy {
             overflow: self.overflow.or(fallback.overflow),
             lifetime: self.lifetime.or(fallback.lifetime),
             idle_timeout: self.idle_timeout.or(fallback.idle_timeout),
+            stall_timeout: self.stall_timeout.or(fallback.stall_timeout),
             retain: self.retain.or(fallback.retain),
             duplicate_window: self.duplicate_window.or(fallback.duplicate_window),
         }

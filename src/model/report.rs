@@ -5,21 +5,33 @@ use std::sync::Arc;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Job, JobKey, Message, Place, Protocol, Seq};
+use super::{Job, JobKey, Message, Position, Protocol, QueueRef, Seq, Serial, Snapshot};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Report {
     Overview(Overview),
-    Metrics(Overview, Listed<QueueReport>, Vec<LinkReport>),
+    Metrics(Metrics),
     Queues(Listed<QueueReport>),
     Topics(Listed<TopicReport>),
     Connections(Listed<ConnectionReport>),
     Links(Vec<LinkReport>),
     Queue(QueueDetail),
     /// With where to go on, if the queue has not been read to its end.
-    Messages(Vec<Peeked>, Option<Place>),
+    Messages(Vec<Peeked>, Option<Position>),
     Jobs(Vec<Arc<Job>>, Option<JobKey>),
+    JobsChanged(JobsChanged),
+    /// How many messages a selection holds, and the snapshot in which they were counted.
+    Counted(u64, Snapshot),
     Disposed(Disposed),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Metrics {
+    pub overview: Overview,
+    pub fullest: Listed<QueueReport>,
+    /// The queues and subscriptions that have a stalled consumer, however little they hold.
+    pub stalled: Vec<QueueReport>,
+    pub links: Vec<LinkReport>,
 }
 
 /// What became of messages and jobs since the start.
@@ -98,9 +110,19 @@ pub struct QueueReport {
     #[serde(flatten)]
     pub contents: Contents,
     pub consumers: usize,
-    /// How long its oldest waiting message has been in it.
+    /// How long its oldest message has been in it, whether that waits or is out with a consumer.
     pub oldest_age_ms: Option<u64>,
     pub held_up_by: Option<HoldUp>,
+    /// How urgently it needs an operator: 0 if it is idle or busy, 1 if it only holds dead letters, 2 after
+    /// a recent failure, 3 with waiting retries, 4 if it is behind or no consumer wants its messages, and
+    /// 5 if it is stalled or failing.
+    pub severity: u8,
+    /// It has a consumer, and its oldest message has been in it for over 15 minutes.
+    pub behind: bool,
+    /// How many of its messages stalled consumers hold.
+    pub stalled_messages: u64,
+    /// The ten that have been stalled for longest.
+    pub stalled_consumers: Vec<StalledConsumer>,
     pub holds_dead_letters: bool,
     /// In the last ten minutes a delivery has failed, or a message has been dead-lettered.
     pub failed_lately: bool,
@@ -112,6 +134,15 @@ pub struct QueueReport {
     pub expired: u64,
 }
 
+/// A client that holds messages of a queue, and has settled none for too long.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct StalledConsumer {
+    pub connection: ConnectionReport,
+    pub messages: u64,
+    /// How long it has held messages without settling one.
+    pub stalled_ms: u64,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 pub struct SubscriptionReport {
     pub topics: String,
@@ -121,10 +152,12 @@ pub struct SubscriptionReport {
     pub client_id: Option<String>,
 }
 
-/// Why waiting messages are not being delivered, or why a consumer gets none.
+/// Why a queue's messages are not moving, or why a consumer gets none.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum HoldUp {
+    /// A consumer holds messages, and has settled none for too long.
+    StalledConsumer,
     NoConsumer,
     PrefetchFull,
     Rate,
@@ -138,6 +171,8 @@ pub enum HoldUp {
     RetryDelay,
     /// The rest waits for a message of its group, or for the group's consumer.
     Group,
+    /// A message that may have crashed its consumers has the connection to itself for its last attempt.
+    LastAttempt,
     /// No consumer's selector matches.
     Selector,
 }
@@ -165,6 +200,8 @@ pub struct ConsumerReport {
 pub struct TopicReport {
     pub topic: String,
     pub subscriptions: usize,
+    /// With those that get its messages through a wider pattern, which the other figures leave out.
+    pub matching_subscriptions: usize,
     pub consumers: usize,
     #[serde(flatten)]
     pub contents: Contents,
@@ -183,6 +220,11 @@ pub struct ConnectionReport {
     pub opened: u64,
     pub subscriptions: usize,
     pub unacknowledged: usize,
+    /// How many of the messages that it holds would return to their queues if it were closed.
+    pub redelivered_on_close: u64,
+    /// How many messages would be dropped: those of its temporary queues, and of its subscriptions
+    /// to topics that are not durable.
+    pub dropped_on_close: u64,
 }
 
 /// A link or a bridge.
@@ -200,7 +242,7 @@ pub struct LinkReport {
     pub error: Option<String>,
     /// What other requests name a link's outbox by.
     pub outbox: Option<String>,
-    /// Messages that the other end has yet to confirm.
+    /// Messages that wait for it: those that the other end has yet to confirm, and those still in queues.
     pub waiting: u64,
     /// This and `received` count from when it came up.
     pub sent: u64,
@@ -209,10 +251,22 @@ pub struct LinkReport {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Peeked {
-    pub place: Place,
+    pub queue: QueueRef,
+    pub position: Position,
     pub seq: Seq,
+    /// It is out with a consumer.
+    pub in_flight: bool,
     pub message: Arc<Message>,
     pub failures: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct JobsChanged {
+    pub count: u64,
+    /// The jobs that were left alone because the user may see them, but not change them.
+    pub forbidden: u64,
+    /// Jobs that were sent after the one with this serial were left alone.
+    pub as_of: Serial,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, ToSchema)]

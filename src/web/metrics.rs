@@ -7,7 +7,7 @@ use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 use super::admin::{Resources, report};
 use super::visit::Visitor;
 use super::{Failure, Role};
-use crate::model::{Counters, LinkReport, Listed, Order, Overview, QueueReport, Report};
+use crate::model::{Counters, LinkReport, Listed, Order, Overview, QueueReport, Report, StalledConsumer};
 
 /// Each label value is a series that Prometheus keeps, so only the fullest queues get one.
 const LABELLED_QUEUES: usize = 1000;
@@ -17,11 +17,11 @@ pub async fn scrape(visitor: Visitor) -> Result<impl IntoResponse, Failure> {
     metrics.add("active", "1 unless the broker is a standby", [], [([], is_active.into())]);
     if is_active {
         let outcome = visitor.order(Order::Metrics(LABELLED_QUEUES)).await?;
-        let (overview, queues, links) =
-            report!(outcome, Report::Metrics(overview, queues, links) => (overview, queues, links));
-        metrics.add_totals(&overview, &Resources::now(&visitor.app), &queues);
-        metrics.add_queues(&queues.items);
-        metrics.add_links(&links);
+        let report = report!(outcome, Report::Metrics(report) => report);
+        metrics.add_totals(&report.overview, &Resources::now(&visitor.app), &report.fullest);
+        metrics.add_queues(&report.fullest.items);
+        metrics.add_stalls(&report.stalled);
+        metrics.add_links(&report.links);
     }
     let text = TextEncoder::new()
         .encode_to_string(&metrics.0.gather())
@@ -110,7 +110,7 @@ impl Metrics {
         type Figure = fn(&LinkReport) -> u64;
         let figures: [(&str, &str, Figure); 4] = [
             ("link_up", "1 if the link or bridge is connected", |link| link.up.into()),
-            ("link_waiting_messages", "Messages that the other end has yet to confirm", |link| link.waiting),
+            ("link_waiting_messages", "Messages that wait for the link or bridge", |link| link.waiting),
             ("link_sent_total", "Messages sent to the other end", |link| link.sent),
             ("link_received_total", "Messages taken from the other end", |link| link.received),
         ];
@@ -123,15 +123,56 @@ impl Metrics {
                 links.iter().map(|link| (labels(link), figure(link) as f64)),
             );
         }
+        let errors = links.iter().filter_map(|link| Some(([link.address.clone(), link.error.clone()?], 1.0)));
+        self.add(
+            "link_error",
+            "1 while the link or bridge is down, or takes no messages, for this reason",
+            ["address", "reason"],
+            errors,
+        );
+    }
+
+    /// These series exist only while a consumer is stalled.
+    fn add_stalls(&self, queues: &[QueueReport]) {
+        type Figure = fn(&StalledConsumer) -> f64;
+        let figures: [(&str, &str, Figure); 2] = [
+            ("stalled_consumer_messages", "Messages that a stalled consumer holds", |stall| {
+                stall.messages as f64
+            }),
+            ("stalled_consumer_seconds", "How long it has held messages without settling one", |stall| {
+                stall.stalled_ms as f64 / 1000.0
+            }),
+        ];
+        for (name, help, figure) in figures {
+            let samples = queues.iter().flat_map(|queue| {
+                queue.stalled_consumers.iter().map(move |stall| {
+                    let ([destination, subscription], connection) = (labels(queue), &stall.connection);
+                    let client = [&connection.client_id, &connection.address].into_iter().flatten().next();
+                    (
+                        [
+                            destination,
+                            subscription,
+                            connection.id.clone(),
+                            client.cloned().unwrap_or_default(),
+                        ],
+                        figure(stall),
+                    )
+                })
+            });
+            self.add(name, help, ["destination", "subscription", "connection", "client"], samples);
+        }
     }
 
     fn add_queues(&self, queues: &[QueueReport]) {
         type Figure = fn(&QueueReport) -> f64;
-        let figures: [(&str, &str, Figure); 11] = [
+        let figures: [(&str, &str, Figure); 12] = [
             ("queue_messages", "Messages that are not yet acknowledged", |queue| queue.contents.size as f64),
             ("queue_bytes", "The size of those messages", |queue| queue.contents.bytes as f64),
             ("queue_in_flight_messages", "Messages that are out with a consumer", |queue| {
                 queue.contents.in_flight as f64
+            }),
+            ("queue_stalled_messages", "Messages that stalled consumers hold", |queue| {
+                queue.stalled_messages as f64
             }),
             ("queue_retries", "Messages that wait for another attempt", |queue| {
                 queue.contents.retries as f64
@@ -140,9 +181,11 @@ impl Metrics {
             ("queue_holds_dead_letters", "1 if the queue holds dead letters", |queue| {
                 queue.holds_dead_letters.into()
             }),
-            ("queue_oldest_age_seconds", "How long the oldest waiting message has waited", |queue| {
-                queue.oldest_age_ms.unwrap_or(0) as f64 / 1000.0
-            }),
+            (
+                "queue_oldest_age_seconds",
+                "How long the oldest unacknowledged message has been in the queue",
+                |queue| queue.oldest_age_ms.unwrap_or(0) as f64 / 1000.0,
+            ),
             ("queue_enqueued_total", "Messages put in the queue", |queue| queue.enqueued as f64),
             ("queue_acknowledged_total", "Messages acknowledged", |queue| queue.acknowledged as f64),
             ("queue_failed_total", "Deliveries that ended in a NACK or a lost connection", |queue| {
@@ -167,5 +210,6 @@ fn labels(queue: &QueueReport) -> [String; 2] {
     let Some(subscription) = &queue.subscription else { return [queue.queue.clone(), String::new()] };
     let names: Vec<_> =
         [&subscription.client_id, &subscription.name].into_iter().flatten().map(String::as_str).collect();
-    [subscription.topics.clone(), names.join(":")]
+    // A subscription that is not durable has no name but its id.
+    [subscription.topics.clone(), if names.is_empty() { queue.queue.clone() } else { names.join(":") }]
 }

@@ -35,7 +35,9 @@ impl Broker {
         choice: Choice,
         disposal: Disposal,
     ) -> Result<Progress, Refusal> {
-        let found = self.find_queue(id, queue)?.map(|queue| queue.id);
+        let found = self.find_queue(id, queue)?;
+        let was_counted = self.is_snapshot_of(choice.as_of.as_ref(), found)?;
+        let found = found.filter(|_| was_counted).map(|queue| queue.id);
         let Some(queue) = found.and_then(|queue| self.queues.touch(queue)) else {
             // A crash could undo its deletion.
             self.wait_for_open_batch(id);
@@ -81,7 +83,9 @@ impl Broker {
                     ..Arc::unwrap_or_clone(message)
                 };
                 // A dead letter is retried without limit, which must not follow it into a working queue.
-                if std::mem::take(&mut moved.dead_letter) && matches!(disposal, Some(Disposal::Replay)) {
+                let is_replay = matches!(disposal, Some(Disposal::Replay));
+                let leaves_queue = is_replay || queue != source;
+                if leaves_queue && std::mem::take(&mut moved.dead_letter) && is_replay {
                     moved.headers = moved
                         .headers
                         .iter()

@@ -4,22 +4,19 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
-use super::status::subscription_report;
+use super::in_flight::InFlight;
+use super::status::{queue_ref, subscription_report};
 use crate::broker::Broker;
 use crate::broker::permissions::Grant;
 use crate::broker::queue::Queue;
 use crate::model::{
-    ConnectionReport, Destination, HoldUp, Listed, Query, QueueReport, Role, Sort, TopicReport,
+    ConnectionReport, Destination, Kind, Listed, Metrics, Pattern, Query, QueueReport, Refusal, Role, Search,
+    Sort, TopicReport, parse_name,
 };
 
 const LARGEST_PAGE: usize = 1000;
 
 impl Query {
-    fn finds(&self) -> impl Fn(&dyn Fn() -> String) -> bool {
-        let wanted = self.search.trim().to_lowercase();
-        move |text| wanted.is_empty() || text().to_lowercase().contains(&wanted)
-    }
-
     /// The page of the items in the order of their keys.
     fn page<K: Ord, T, R>(&self, items: impl Iterator<Item = (K, T)>, row: impl Fn(T) -> R) -> Listed<R> {
         let mut items: Vec<_> = items.collect();
@@ -31,77 +28,92 @@ impl Query {
         items.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         Listed { total, items: items.into_iter().skip(self.offset).map(|(_, item)| row(item)).collect() }
     }
+
+    fn parse_topic(&self) -> Result<Option<Pattern>, Refusal> {
+        let Some(text) = &self.topic else { return Ok(None) };
+        let topic = parse_name("topic", text, Kind::Topic)?;
+        match topic.0.kind {
+            Kind::Topic => Ok(Some(topic)),
+            Kind::Queue => Err(Refusal::header("topic", text, "is a queue", "Give /topic/NAME.")),
+        }
+    }
 }
 
 impl Broker {
+    /// The named queues, or else those behind subscriptions. With a topic, the latter include the
+    /// virtual topic's queues that it fills.
     pub(super) fn list_queues(
         &self,
         grant: &Grant,
         query: &Query,
         subscriptions: bool,
-    ) -> Listed<QueueReport> {
-        let finds = query.finds();
-        let listed = self.queues.all().filter(|queue| match &queue.role {
-            Role::Named(name) => !subscriptions && finds(&|| name.to_string()),
-            Role::Browser(_) | Role::Outbox(_) => false,
-            role => {
-                let report = || {
-                    subscription_report(role).map(|it| {
-                        [Some(it.topics), it.name, it.client_id].map(Option::unwrap_or_default).join("\n")
-                    })
-                };
-                subscriptions && finds(&|| report().unwrap_or_default())
-            }
+    ) -> Result<Listed<QueueReport>, Refusal> {
+        let (search, topic) = (Search::new(&query.search), query.parse_topic()?);
+        let listed = self.queues.all().filter(|queue| {
+            let is_of_kind = match queue.role {
+                Role::Named(_) => !subscriptions || topic.is_some(),
+                Role::Subscription { .. } => subscriptions,
+                Role::Browser(_) | Role::Outbox(_) => false,
+            };
+            is_of_kind
+                && topic.as_ref().is_none_or(|topic| receives(queue, topic))
+                && (queue.holds_dead_letters || !query.dead_letters)
+                && is_found(queue, &search)
+                && grant.may_read(&queue.role)
         });
-        let listed = listed
-            .filter(|queue| grant.may_read(&queue.role) && (queue.holds_dead_letters || !query.dead_letters));
-        query
-            .page(listed.map(|queue| (self.rank(queue, query.sort), queue)), |queue| self.queue_report(queue))
+        Ok(self.page_of_queues(query, listed, &self.in_flight()))
     }
 
-    /// Temporary queues and plain subscriptions are left out, since each would add a series for good.
-    /// An outbox has its link's.
-    pub(super) fn fullest_queues(&self, count: usize) -> Listed<QueueReport> {
-        let stored = self.queues.all().filter(|queue| queue.is_stored() && !queue.is_outbox());
-        Query { limit: count, ..Query::default() }
-            .page(stored.map(|queue| (self.rank(queue, Sort::Size), queue)), |queue| self.queue_report(queue))
+    /// With at most `limit` queues in each list. Temporary queues and plain subscriptions are not
+    /// among the fullest, since each would add a series for good. An outbox has its link's.
+    pub(super) fn metrics(&self, limit: usize) -> Metrics {
+        let (query, in_flight) = (Query { limit, sort: Sort::Size, ..Query::default() }, self.in_flight());
+        let queues = || self.queues.all().filter(|queue| !queue.is_conduit());
+        let stalled = queues().filter(|queue| in_flight.has_stall(queue.id));
+        Metrics {
+            overview: self.overview(),
+            fullest: self.page_of_queues(&query, queues().filter(|queue| queue.is_stored()), &in_flight),
+            stalled: self.page_of_queues(&query, stalled, &in_flight).items,
+            links: self.links(),
+        }
     }
 
-    fn rank<'a>(&self, queue: &'a Queue, sort: Sort) -> impl Ord + use<'a> {
-        let weight = match sort {
-            Sort::Name => (0, 0),
-            Sort::Size => (0, queue.tally.held),
-            Sort::Age => (0, self.oldest_age(queue).map_or(0, |age| age + 1)),
-            Sort::Trouble => {
-                let severity = match self.hold_up(queue) {
-                    Some(HoldUp::OrderedRetry | HoldUp::RetryDelay) => 5,
-                    _ if queue.has_failed_lately(self.now) => 4,
-                    // Dead letters are meant to wait.
-                    Some(HoldUp::NoConsumer) if queue.holds_dead_letters => 1,
-                    Some(_) => 3,
-                    None if queue.waiting_retries() > 0 => 2,
-                    None => 0,
-                };
-                (severity, self.oldest_age(queue).unwrap_or(0))
-            }
-        };
-        let name = match &queue.role {
-            Role::Named(name) => &*name.name,
-            Role::Subscription { topics, .. } => topics.first().map_or("", |topic| &topic.0.name),
-            Role::Browser(_) | Role::Outbox(_) => "",
-        };
-        (Reverse(weight), name, queue.id)
+    fn page_of_queues<'a>(
+        &self,
+        query: &Query,
+        queues: impl Iterator<Item = &'a Queue>,
+        in_flight: &InFlight,
+    ) -> Listed<QueueReport> {
+        let ranked = queues.map(|queue| {
+            let age = || self.oldest_age(queue, in_flight).map_or(0, |age| age + 1);
+            let weight = match query.sort {
+                Sort::Name => (0, 0),
+                Sort::Size => (0, queue.tally.held),
+                Sort::Age => (0, age()),
+                Sort::Trouble => (self.severity(queue, in_flight), age()),
+            };
+            let name = match &queue.role {
+                Role::Named(name) => &*name.name,
+                Role::Subscription { topics, .. } => topics.first().map_or("", |topic| &topic.0.name),
+                Role::Browser(_) | Role::Outbox(_) => "",
+            };
+            ((Reverse(weight), name, queue.id), queue)
+        });
+        query.page(ranked, |queue| self.queue_report(queue, in_flight))
     }
 
     pub(super) fn list_topics(&self, grant: &Grant, query: &Query) -> Listed<TopicReport> {
-        let (finds, mut topics) = (query.finds(), HashMap::<Destination, TopicReport>::default());
+        let (search, in_flight) = (Search::new(&query.search), self.in_flight());
+        let is_found =
+            |topic: &Pattern| search.finds_words_in(|| topic.to_string()) || search.matches(&topic.0);
+        let mut topics = HashMap::<Destination, TopicReport>::default();
         for queue in self.queues.all().filter(|queue| grant.may_read(&queue.role)) {
-            for topic in queue.role.topics().into_iter().filter(|topic| finds(&|| topic.0.to_string())) {
+            for topic in queue.role.topics().into_iter().filter(is_found) {
                 let report = topics.entry(topic.0).or_default();
                 report.subscriptions += 1;
                 report.consumers += queue.members.count();
                 report.enqueued += queue.tally.enqueued;
-                report.oldest_age_ms = report.oldest_age_ms.max(self.oldest_age(queue));
+                report.oldest_age_ms = report.oldest_age_ms.max(self.oldest_age(queue, &in_flight));
                 queue.add_contents_to(&mut report.contents);
             }
         }
@@ -111,27 +123,57 @@ impl Broker {
                 Sort::Size => Some(report.contents.size),
                 Sort::Age | Sort::Trouble => report.oldest_age_ms,
             };
-            ((Reverse(weight), topic.name.clone(), topic.owner), (topic, report))
+            ((Reverse(weight), topic.name.clone(), topic.owner), (Pattern(topic), report))
         });
-        query.page(ranked, |(topic, report)| TopicReport { topic: topic.to_string(), ..report })
+        query.page(ranked, |(topic, report)| {
+            let matching = self
+                .queues
+                .filled_by(&topic.0)
+                .filter(|queue| receives(queue, &topic) && grant.may_read(&queue.role));
+            TopicReport { topic: topic.to_string(), matching_subscriptions: matching.count(), ..report }
+        })
     }
 
     /// Oldest first, or by how much they have yet to acknowledge.
     pub(super) fn list_connections(&self, query: &Query) -> Listed<ConnectionReport> {
-        let finds = query.finds();
+        let (search, in_flight) = (Search::new(&query.search), self.in_flight());
         let describe = |id| {
-            let ConnectionReport { id, address, user, client_id, .. } = self.connection_report(id);
-            [Some(id), address, user, client_id].map(Option::unwrap_or_default).join("\n")
+            let ConnectionReport { id, address, user, client_id, protocol, .. } =
+                self.connection_report(id, &in_flight);
+            let name = client_id.unwrap_or("Connection".into());
+            format!("{name} {id} {protocol:?} {} {}", address.unwrap_or_default(), user.unwrap_or_default())
         };
         let listed = self
             .connections
             .iter()
-            .filter(|&(&id, connection)| connection.is_listed() && finds(&|| describe(id)));
+            .filter(|&(&id, connection)| connection.is_listed() && search.finds_words_in(|| describe(id)));
         let ranked = listed.map(|(&id, connection)| {
             let weight =
                 if matches!(query.sort, Sort::Size | Sort::Trouble) { connection.tickets.len() } else { 0 };
             ((Reverse(weight), id), id)
         });
-        query.page(ranked, |id| self.connection_report(id))
+        query.page(ranked, |id| self.connection_report(id, &in_flight))
     }
+}
+
+/// Whether the queue gets what is sent to the topic, or to every topic that the pattern matches.
+fn receives(queue: &Queue, topic: &Pattern) -> bool {
+    queue.role.topics().iter().any(|own| own.0.owner == topic.0.owner && own.covers(topic))
+}
+
+/// Whether the search finds one of the names by which the console and the commands show the queue.
+fn is_found(queue: &Queue, search: &Search) -> bool {
+    let describe = || {
+        let details = subscription_report(&queue.role).map(|it| {
+            let client = it.client_id.map(|id| format!("client {id}"));
+            let [name, client, selector] = [it.name, client, it.selector].map(Option::unwrap_or_default);
+            format!("{} → {name} · {client} {selector}", it.topics)
+        });
+        format!("{} {}", queue_ref(queue), details.unwrap_or_default())
+    };
+    search.finds_words_in(describe)
+        || match &queue.role {
+            Role::Named(name) => search.matches(name),
+            role => role.topics().iter().any(|topic| search.matches(&topic.0)),
+        }
 }

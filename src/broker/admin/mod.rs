@@ -1,16 +1,22 @@
 //! An operator's orders. Each comes on a connection of its own, and its receipt carries the answer.
 
+mod count;
 mod dispose;
+mod in_flight;
 mod lists;
 mod peek;
 mod status;
 
+use self::count::Counting;
 use self::dispose::Disposing;
 use self::peek::Peeking;
 use super::Broker;
-use super::management::Errand;
+use super::management::{ChangeJobs, Errand};
 use super::queue::Queue;
-use crate::model::{Blame, ConnectionId, JobFilter, Order, Outcome, QueueRef, Refusal, Report, Role, Verb};
+use crate::model::{
+    Blame, ConnectionId, JobFilter, JobsChanged, Order, Outcome, Pattern, QueuePage, QueueRef, Refusal,
+    Report, Role, Snapshot, Verb,
+};
 
 /// An order that takes many turns.
 pub struct Chore {
@@ -20,6 +26,7 @@ pub struct Chore {
 
 enum Work {
     Peeking(Peeking),
+    Counting(Counting),
     Disposing(Disposing),
 }
 
@@ -46,21 +53,18 @@ impl Broker {
 
     fn begin_order(&mut self, id: ConnectionId, order: Order) -> Result<Progress, Refusal> {
         let grant = self.grant(id);
-        let scan = |mut filter, verb, errand| {
+        let narrow = |mut filter, verb| {
             grant.narrow(&mut filter, verb);
-            Progress::Scanning(filter, errand)
+            filter
         };
-        let one = |job| JobFilter { id: Some(job), ..JobFilter::default() };
         Ok(match order {
             Order::Overview => Progress::Answered(Report::Overview(self.overview())),
-            Order::Metrics(count) => {
-                Progress::Answered(Report::Metrics(self.overview(), self.fullest_queues(count), self.links()))
-            }
+            Order::Metrics(count) => Progress::Answered(Report::Metrics(self.metrics(count))),
             Order::Queues(query) => {
-                Progress::Answered(Report::Queues(self.list_queues(&grant, &query, false)))
+                Progress::Answered(Report::Queues(self.list_queues(&grant, &query, false)?))
             }
             Order::Subscriptions(query) => {
-                Progress::Answered(Report::Queues(self.list_queues(&grant, &query, true)))
+                Progress::Answered(Report::Queues(self.list_queues(&grant, &query, true)?))
             }
             Order::Topics(query) => Progress::Answered(Report::Topics(self.list_topics(&grant, &query))),
             Order::Connections(query) => {
@@ -71,8 +75,9 @@ impl Broker {
                 Progress::Answered(Report::Queue(self.queue_detail(self.find_queue(id, &queue)?, &queue)))
             }
             Order::Peek(peek) => self.start_peeking(id, peek)?,
+            Order::Count(queue, choice) => self.start_counting(id, &queue, choice)?,
             Order::Dispose(queue, choice, disposal) => self.start_disposing(id, &queue, choice, disposal)?,
-            Order::DeleteQueue(queue) => self.delete_queue(id, &queue)?,
+            Order::DeleteQueue(queue, as_of) => self.delete_queue(id, &queue, as_of)?,
             Order::CloseConnection(other)
                 if self.connections.get(&other).is_some_and(|other| other.is_listed()) =>
             {
@@ -86,20 +91,51 @@ impl Broker {
                 Progress::Done
             }
             Order::CloseConnection(other) => return Err(missing(format_args!("connection {}", other.0))),
-            Order::ListJobs { filter, after, limit } => {
-                scan(filter, Verb::Subscribe, Errand::Collect { after, limit, jobs: Vec::new() })
+            Order::ListJobs { filter, search, after, limit } => Progress::Scanning(
+                narrow(filter, Verb::Subscribe),
+                Errand::Collect { search, after, limit, jobs: Vec::new() },
+            ),
+            Order::ChangeJobs { filter, search, as_of, change } => {
+                let request = ChangeJobs {
+                    change,
+                    search,
+                    writable: narrow(JobFilter::default(), Verb::Send),
+                    readable: narrow(JobFilter::default(), Verb::Subscribe),
+                    result: JobsChanged { count: 0, forbidden: 0, as_of: as_of.unwrap_or(self.serial) },
+                };
+                Progress::Scanning(filter, Errand::Change(Box::new(request)))
             }
-            Order::CancelJobs(filter) => scan(filter, Verb::Send, Errand::Remove),
-            Order::RunJob(job) => scan(one(job), Verb::Send, Errand::Run),
-            Order::RescheduleJob(job, due) => scan(one(job), Verb::Send, Errand::Reschedule(due)),
             Order::Permit | Order::PermitBackup => Progress::Done,
         })
+    }
+
+    /// Takes a page of messages that was read for the connection's order.
+    pub(super) fn admin_page(&mut self, id: ConnectionId, page: QueuePage) {
+        match self.chores.get(&id).map(|chore| &chore.work) {
+            Some(Work::Peeking(_)) => self.peek_page(id, page),
+            Some(Work::Counting(_)) => self.count_page(id, page),
+            Some(Work::Disposing(_)) | None => {}
+        }
+    }
+
+    /// Whether the name is a pattern or a composite, or has options. A queue that has exactly this
+    /// name comes first, as a virtual topic's queue may have a wildcard in it.
+    fn names_many_queues(&self, queue: &QueueRef) -> bool {
+        let QueueRef::Name(name) = queue else { return false };
+        self.queues.named(name).is_none()
+            && (name.name.contains([',', '?']) || Pattern(name.clone()).has_wildcard())
     }
 
     /// `None` for a name that is not in use, which is as good as an empty queue.
     fn find_queue(&self, id: ConnectionId, queue: &QueueRef) -> Result<Option<&Queue>, Refusal> {
         let grant = self.grant(id);
         match queue {
+            QueueRef::Name(_) if self.names_many_queues(queue) => Err(Refusal::header(
+                "queue",
+                &queue.to_string(),
+                "has a wildcard, a comma or ?options, and no queue has that name",
+                "Name one queue. Only browsing takes a pattern or a composite.",
+            )),
             QueueRef::Name(name) => {
                 grant.check_role(&Role::Named(name.clone()))?;
                 Ok(self.queues.named(name).and_then(|id| self.queues.get(id)))
@@ -115,12 +151,25 @@ impl Broker {
         }
     }
 
-    fn delete_queue(&mut self, id: ConnectionId, name: &QueueRef) -> Result<Progress, Refusal> {
+    fn delete_queue(
+        &mut self,
+        id: ConnectionId,
+        name: &QueueRef,
+        as_of: Option<Snapshot>,
+    ) -> Result<Progress, Refusal> {
         let queue = self.find_queue(id, name)?.ok_or_else(|| missing(name))?;
         if queue.members.has_any_by_name() || queue.tally.out > 0 {
             let refusal = Refusal::new(
                 format_args!("{name} has a consumer"),
                 "Close its consumers' connections first, or purge it.",
+            );
+            return Err(refusal.blaming(Blame::State));
+        }
+        self.is_snapshot_of(as_of.as_ref(), Some(queue))?;
+        if queue.tally.held > 0 && as_of.is_some_and(|counted| counted != self.snapshot(Some(queue))) {
+            let refusal = Refusal::new(
+                format_args!("messages have come to {name} since it was counted"),
+                "Nothing was deleted. Count them again.",
             );
             return Err(refusal.blaming(Blame::State));
         }

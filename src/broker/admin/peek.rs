@@ -1,66 +1,124 @@
-//! A page of a queue's messages.
+//! A page of the messages of a queue, or of all the queues that a pattern or composite names.
 
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+
+use super::status::queue_ref;
 use super::{Chore, Progress, Work};
 use crate::broker::Broker;
+use crate::broker::entry::Entry;
+use crate::broker::queue::Queue;
 use crate::broker::walk::{PAGE_BYTES, Walk};
-use crate::model::{ConnectionId, Peek, Peeked, Place, QueuePage, Reader, Refusal, Report, RetryKey};
+use crate::model::{
+    ConnectionId, Kind, Peek, Peeked, Place, Position, QueueId, QueuePage, QueueRef, Reader, Refusal, Report,
+    RetryKey, Role, parse_names,
+};
 
 /// One request reads this much at most, and says where to go on. So it answers soon even if
 /// nothing matches.
 const BYTES_PER_PEEK: usize = 16 << 20;
+/// More queues than one request can read to their end, since each but the first takes a page.
+const QUEUES_PER_PEEK: usize = BYTES_PER_PEEK / PAGE_BYTES + 2;
 
 pub struct Peeking {
     peek: Peek,
     walk: Walk,
+    /// It was given a pattern or composite, so each position has to say which queue it is in.
+    spans_queues: bool,
+    /// What was out with a consumer when the request came, in the order of its positions.
+    in_flight: HashMap<QueueId, Vec<Entry>>,
     found: Vec<Peeked>,
     read_bytes: usize,
 }
 
 impl Broker {
     pub(super) fn start_peeking(&mut self, id: ConnectionId, peek: Peek) -> Result<Progress, Refusal> {
-        let mut walk = Walk::default();
-        if let Some(queue) = self.find_queue(id, &peek.queue)? {
+        let spans_queues = self.names_many_queues(&peek.queue);
+        let queues = match spans_queues {
+            true => self.matching_queues(id, &peek.queue)?,
+            false => Vec::from_iter(self.find_queue(id, &peek.queue)?),
+        };
+        if peek.from.is_some_and(|from| from.queue.is_some() != spans_queues) {
+            return Err(Refusal::new(
+                format_args!("from is not a position in {}", peek.queue),
+                "Give the next of the last page.",
+            ));
+        }
+        let first_queue = peek.from.and_then(|from| from.queue);
+        let queues = queues.into_iter().filter(|queue| {
+            Some(queue.id) >= first_queue
+                && 0 < if peek.only_retries { queue.stored_retries } else { queue.tally.held }
+        });
+        let (mut walk, mut in_flight) = (Walk::default(), HashMap::<_, Vec<Entry>>::default());
+        for queue in queues.take(QUEUES_PER_PEEK) {
+            let from = peek.from.filter(|from| from.queue.is_none_or(|first| first == queue.id));
             let mut first_seq = 0;
-            match peek.from.unwrap_or(Place::Retry(RetryKey::default())) {
+            match from.map_or(Place::Retry(RetryKey::default()), |from| from.place) {
                 Place::Retry(from) => walk.add_retries(queue, from),
                 Place::Backlog(from) => first_seq = from,
             }
             if !peek.only_retries {
                 walk.add_lanes(queue, first_seq);
             }
+            in_flight.insert(queue.id, Vec::new());
         }
+        for delivery in self.open_deliveries() {
+            in_flight.entry(delivery.queue).and_modify(|entries| entries.push(delivery.entry.clone()));
+        }
+        in_flight.values_mut().for_each(|entries| entries.sort_by_key(|entry| entry.seq));
         let Some(read) = walk.next_read(Reader::Operator(id)) else {
             return Ok(Progress::Answered(Report::Messages(Vec::new(), None)));
         };
         self.journal.read(read);
-        Ok(Progress::Begun(Work::Peeking(Peeking { peek, walk, found: Vec::new(), read_bytes: 0 })))
+        let peeking = Peeking { peek, walk, spans_queues, in_flight, found: Vec::new(), read_bytes: 0 };
+        Ok(Progress::Begun(Work::Peeking(peeking)))
     }
 
-    pub(in crate::broker) fn peek_page(&mut self, id: ConnectionId, page: QueuePage) {
-        let Some(Chore { work: Work::Peeking(Peeking { peek, walk, found, read_bytes }), .. }) =
-            self.chores.get_mut(&id)
-        else {
-            return;
-        };
-        let entries = walk.step(page, &self.queues, self.now);
+    /// The queues that a pattern or composite names, oldest first. A wildcard passes over those that
+    /// the user may not read, as the list of queues does.
+    fn matching_queues(&self, id: ConnectionId, names: &QueueRef) -> Result<Vec<&Queue>, Refusal> {
+        let (grant, mut found) = (self.grant(id), BTreeSet::new());
+        for pattern in parse_names("queue", &names.to_string(), Kind::Queue)? {
+            if pattern.0.kind == Kind::Topic {
+                return Err(QueueRef::refuse_topic(&pattern.to_string()));
+            } else if !pattern.has_wildcard() {
+                grant.check_role(&Role::Named(pattern.0.clone()))?;
+            }
+            found.extend(self.queues.matching(&pattern));
+        }
+        let queues = found.into_iter().filter_map(|queue| self.queues.get(queue));
+        Ok(queues.filter(|queue| grant.may_read(&queue.role)).collect())
+    }
+
+    pub(super) fn peek_page(&mut self, id: ConnectionId, page: QueuePage) {
+        let Some(Chore { work: Work::Peeking(peeking), .. }) = self.chores.get_mut(&id) else { return };
+        let Peeking { peek, walk, spans_queues, in_flight, found, read_bytes } = peeking;
+        let position = |queue, place| Position { queue: spans_queues.then_some(queue), place };
+        let Some((queue, _)) = walk.place() else { return };
+        let in_flight = &in_flight[&queue];
+        let mut entries = walk.step(page, &self.queues, in_flight, self.now);
         *read_bytes += entries.iter().map(|entry| entry.message.size()).sum::<usize>().max(PAGE_BYTES);
-        for entry in entries.into_iter().filter(|entry| {
+        entries.retain(|entry| {
             peek.choice.includes(entry.seq, &entry.message, entry.redelivered, entry.attempts.failures)
-        }) {
-            let place = entry.place.unwrap_or(Place::Backlog(entry.seq));
-            found.push(Peeked {
-                place,
+        });
+        if let Some(name) = self.queues.get(queue).map(queue_ref) {
+            found.extend(entries.into_iter().map(|entry| Peeked {
+                queue: name.clone(),
+                position: position(queue, entry.place.unwrap_or(Place::Backlog(entry.seq))),
                 seq: entry.seq,
+                in_flight: in_flight.binary_search_by_key(&entry.seq, |out| out.seq).is_ok(),
                 message: entry.message,
                 failures: entry.attempts.failures,
-            });
+            }));
         }
         match walk.next_read(Reader::Operator(id)) {
             Some(read) if found.len() <= peek.limit && *read_bytes < BYTES_PER_PEEK => {
                 self.journal.read(read)
             }
             _ => {
-                let next = found.get(peek.limit).map(|excess| excess.place).or(walk.place());
+                let unread = walk.place().map(|(queue, place)| position(queue, place));
+                let next = found.get(peek.limit).map(|excess| excess.position).or(unread);
                 found.truncate(peek.limit);
                 let report = Report::Messages(std::mem::take(found), next);
                 self.finish_chore(id, report);

@@ -1,17 +1,24 @@
 //! How a queue, a consumer, a connection and the whole broker are doing.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+
+use super::in_flight::InFlight;
 use crate::broker::Broker;
 use crate::broker::consumer::{Consumer, Standing};
 use crate::broker::queue::Queue;
 use crate::model::{
     ConnectionId, ConnectionReport, ConsumerReport, HoldUp, Keeper, Overview, QueueDetail, QueueRef,
-    QueueReport, Role, SubscriptionReport, join,
+    QueueReport, Role, StalledConsumer, SubscriptionReport, join,
 };
 
 /// So many of a queue's consumers are looked at.
 const SAMPLE: usize = 100;
+const LISTED_STALLS: usize = 10;
+/// A queue with a consumer is behind once a message is this old. The alert `StompedeQueueBehind` agrees.
+const BEHIND_AFTER_MS: u64 = 15 * 60 * 1000;
 
 impl Broker {
     pub(in crate::broker) fn overview(&self) -> Overview {
@@ -39,17 +46,25 @@ impl Broker {
         overview
     }
 
-    pub(super) fn queue_report(&self, queue: &Queue) -> QueueReport {
-        let (name, subscription) = match &queue.role {
-            Role::Named(name) => (QueueRef::Name(name.clone()), None),
-            role => (QueueRef::Subscription(queue.id), subscription_report(role)),
-        };
+    pub(super) fn queue_report(&self, queue: &Queue, in_flight: &InFlight) -> QueueReport {
+        let longest = in_flight
+            .stalls(queue.id)
+            .k_smallest_by_key(LISTED_STALLS, |&(id, stall)| (Reverse(stall.duration), id));
+        let stalled_consumers = longest.map(|(id, stall)| StalledConsumer {
+            connection: self.connection_report(id, in_flight),
+            messages: stall.messages,
+            stalled_ms: stall.duration.as_millis() as u64,
+        });
         let mut report = QueueReport {
-            queue: name.to_string(),
-            subscription,
+            queue: queue_ref(queue).to_string(),
+            subscription: subscription_report(&queue.role),
             consumers: queue.members.count(),
-            oldest_age_ms: self.oldest_age(queue),
-            held_up_by: self.hold_up(queue),
+            oldest_age_ms: self.oldest_age(queue, in_flight),
+            held_up_by: self.hold_up(queue, in_flight),
+            severity: self.severity(queue, in_flight),
+            behind: self.is_behind(queue, in_flight),
+            stalled_messages: in_flight.stalls(queue.id).map(|(_, stall)| stall.messages).sum(),
+            stalled_consumers: stalled_consumers.collect(),
             holds_dead_letters: queue.holds_dead_letters,
             failed_lately: queue.has_failed_lately(self.now),
             enqueued: queue.tally.enqueued,
@@ -63,11 +78,36 @@ impl Broker {
         report
     }
 
-    pub(super) fn oldest_age(&self, queue: &Queue) -> Option<u64> {
-        queue.waiting_since().map(|since| self.now.since(since).as_millis() as u64)
+    /// In milliseconds, of the oldest message that waits or is out with a consumer.
+    pub(super) fn oldest_age(&self, queue: &Queue, in_flight: &InFlight) -> Option<u64> {
+        let entered = queue.waiting_since().into_iter().chain(in_flight.oldest(queue.id)).min();
+        entered.map(|entered| self.now.since(entered).as_millis() as u64)
     }
 
-    pub(super) fn hold_up(&self, queue: &Queue) -> Option<HoldUp> {
+    fn is_behind(&self, queue: &Queue, in_flight: &InFlight) -> bool {
+        queue.members.count() > 0
+            && !queue.holds_dead_letters
+            && self.oldest_age(queue, in_flight) > Some(BEHIND_AFTER_MS)
+    }
+
+    /// See [`QueueReport::severity`]. A full prefetch, a rate or a busy group is how a healthy queue
+    /// looks under load, so those count only once the queue is behind.
+    pub(super) fn severity(&self, queue: &Queue, in_flight: &InFlight) -> u8 {
+        match self.hold_up(queue, in_flight) {
+            Some(HoldUp::StalledConsumer | HoldUp::OrderedRetry | HoldUp::RetryDelay) => 5,
+            Some(HoldUp::NoConsumer) if queue.holds_dead_letters => 1,
+            Some(HoldUp::NoConsumer | HoldUp::Selector) => 4,
+            _ if self.is_behind(queue, in_flight) => 4,
+            _ if queue.waiting_retries() > 0 => 3,
+            _ if queue.has_failed_lately(self.now) => 2,
+            _ => 0,
+        }
+    }
+
+    fn hold_up(&self, queue: &Queue, in_flight: &InFlight) -> Option<HoldUp> {
+        if in_flight.has_stall(queue.id) {
+            return Some(HoldUp::StalledConsumer);
+        }
         if queue.tally.waiting() == 0 {
             return None;
         }
@@ -87,25 +127,29 @@ impl Broker {
                 consumer_list: Vec::new(),
             };
         };
+        let in_flight = self.in_flight();
         let consumers = BTreeSet::from_iter(queue.members.ids()).into_iter().take(SAMPLE).map(|id| {
             let consumer @ Consumer { subscription, .. } = &self.consumers[&id];
             ConsumerReport {
-                connection: self.connection_report(consumer.connection),
+                connection: self.connection_report(consumer.connection, &in_flight),
                 id: subscription.id.as_deref().map(Into::into),
                 selector: subscription.filter.selector.as_ref().map(|selector| selector.text().into()),
                 unacknowledged: consumer.unacknowledged_count(),
                 prefetch: Some(subscription.prefetch).filter(|&prefetch| prefetch < usize::MAX),
-                held_up_by: if queue.members.shuts_out(id) {
+                held_up_by: if in_flight.is_stalled(queue.id, consumer) {
+                    Some(HoldUp::StalledConsumer)
+                } else if queue.members.shuts_out(id) {
                     Some(HoldUp::Standby)
                 } else {
                     consumer.hold_up()
                 },
             }
         });
-        QueueDetail { report: self.queue_report(queue), consumer_list: consumers.collect() }
+        QueueDetail { report: self.queue_report(queue, &in_flight), consumer_list: consumers.collect() }
     }
 
-    pub(super) fn connection_report(&self, id: ConnectionId) -> ConnectionReport {
+    pub(super) fn connection_report(&self, id: ConnectionId, in_flight: &InFlight) -> ConnectionReport {
+        let own_queues = self.queues.owned_by(id).into_iter().filter_map(|queue| self.queues.get(queue));
         let connection = &self.connections[&id];
         ConnectionReport {
             id: id.0.to_string(),
@@ -116,6 +160,11 @@ impl Broker {
             opened: connection.opened.millis(),
             subscriptions: connection.consumers.len(),
             unacknowledged: connection.tickets.len(),
+            redelivered_on_close: in_flight.returning_from(id),
+            dropped_on_close: own_queues
+                .filter(|queue| !queue.is_browser())
+                .map(|queue| queue.tally.held)
+                .sum(),
         }
     }
 }
@@ -128,6 +177,14 @@ impl Consumer {
             Standing::Congested => Some(HoldUp::SlowConnection),
             Standing::Paced(_) => Some(HoldUp::Rate),
         }
+    }
+}
+
+/// What requests name the queue by.
+pub(super) fn queue_ref(queue: &Queue) -> QueueRef {
+    match &queue.role {
+        Role::Named(name) => QueueRef::Name(name.clone()),
+        _ => QueueRef::Subscription(queue.id),
     }
 }
 

@@ -27,12 +27,12 @@ fn an_operator_who_finds_a_queue_gone_or_new_waits_for_its_deletion() {
     let mut sim = Sim::new();
     sim.send("destination:a", "stored");
     let [first, purger, second] = [(); 3].map(|()| sim.connect());
-    sim.order(first, Order::DeleteQueue(queue()));
+    sim.order(first, Order::DeleteQueue(queue(), None));
     sim.order(purger, Order::Dispose(queue(), Choice::default(), Disposal::Delete));
     assert!(sim.client(purger).receipts.is_empty());
 
     sim.submit(first, "SEND|destination:a|persistent:false", "");
-    sim.order(second, Order::DeleteQueue(queue()));
+    sim.order(second, Order::DeleteQueue(queue(), None));
     assert_waits_for_the_sync(&mut sim, second);
     assert_eq!(sim.client(purger).receipts.len(), 1);
 }

@@ -1,5 +1,6 @@
 //! The broker's rules, on a clock that the test moves and a store that the test runs.
 
+mod admin;
 mod deletion;
 mod disk;
 mod groups;

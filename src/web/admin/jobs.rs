@@ -1,15 +1,17 @@
 //! Listing, cancelling, running and rescheduling jobs.
 
+use std::collections::BTreeMap;
+
 use axum::Json;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::{Content, DEFAULT_BODY_BYTES, instant, report};
+use super::{Content, DEFAULT_BODY_BYTES, as_of, instant, report};
 use crate::model::{
-    Blame, Count, Destination, Job, JobFilter, JobId, JobKey, Order, Outcome, Pattern, Refusal, Report,
-    Timestamp,
+    Blame, Count, Job, JobChange, JobFilter, JobId, JobKey, JobsChanged, Kind, Order, Refusal, Report,
+    Search, Serial, Timestamp, parse_name,
 };
 use crate::web::failure::{Params, Payload, Problem};
 use crate::web::visit::Visitor;
@@ -30,6 +32,9 @@ pub fn routes() -> OpenApiRouter<App> {
 #[into_params(parameter_in = Query)]
 struct Listing {
     id: Option<String>,
+    /// Part of an id or destination, in any letter case. If it starts with a slash, it matches a destination only as a whole name, pattern or composite.
+    #[serde(default)]
+    search: String,
     /// A destination or pattern.
     destination: Option<String>,
     /// The earliest due time: epoch milliseconds or RFC 3339.
@@ -50,16 +55,11 @@ fn filter(
     start: Option<&str>,
     end: Option<&str>,
 ) -> Result<JobFilter, Refusal> {
-    let pattern = |text| {
-        Destination::parse(text, None).map(Pattern).map_err(|problem| {
-            Refusal::header("destination", text, problem, "Give a destination or a pattern.")
-        })
-    };
     Ok(JobFilter {
         id: id.map(|id| JobId(id.into())),
         due: start.map_or(Ok(Timestamp::ZERO), |text| instant("start", text))?
             ..=end.map_or(Ok(Timestamp::MAX), |text| instant("end", text))?,
-        destination: destination.map(pattern).transpose()?,
+        destination: destination.map(|text| parse_name("destination", text, Kind::Queue)).transpose()?,
         permit: None,
     })
 }
@@ -81,6 +81,14 @@ struct JobView {
     repeat: i64,
     cron: Option<String>,
     timezone: Option<String>,
+    /// Only for a cron job: how long after each match its first firing is.
+    cron_delay_ms: Option<u64>,
+    /// Only for a cron job: the firings that follow the first after each match. -1 is for ever.
+    cron_repeat: Option<i64>,
+    /// How long after each firing its message expires.
+    lifetime_ms: Option<u64>,
+    /// The scheduling headers as they were sent.
+    scheduling_headers: BTreeMap<String, String>,
     #[serde(flatten)]
     content: Content,
 }
@@ -94,17 +102,24 @@ impl JobView {
             .iter()
             .chain(recurrence.map(|recurrence| &recurrence.next))
             .find(|series| series.due == due);
+        let repeats = |count| match count {
+            Count::Finite(count) => count.try_into().unwrap_or(i64::MAX),
+            Count::Unlimited => -1,
+        };
         Self {
             id: job.id.0.to_string(),
             due: due.millis(),
             period_ms: timetable.period.as_millis() as u64,
-            repeat: if let Some(Count::Finite(count)) = next.map(|series| series.repeat) {
-                count.try_into().unwrap_or(i64::MAX)
-            } else {
-                -1
-            },
+            repeat: next.map_or(-1, |series| repeats(series.repeat)),
             cron: recurrence.map(|recurrence| recurrence.cron.text().into()),
             timezone: recurrence.map(|recurrence| recurrence.cron.zone().name().into()),
+            cron_delay_ms: recurrence.map(|recurrence| recurrence.offset.as_millis() as u64),
+            cron_repeat: recurrence.map(|recurrence| repeats(recurrence.next.repeat)),
+            lifetime_ms: job
+                .message
+                .expires
+                .map(|expires| expires.since(job.message.timestamp).as_millis() as u64),
+            scheduling_headers: job.headers.iter().map(|(name, value)| (name.into(), value.into())).collect(),
             content: Content::of(&job.message, body_bytes),
         }
     }
@@ -125,6 +140,7 @@ async fn list(visitor: Visitor, Params(request): Params<Listing>) -> Result<Json
             request.start.as_deref(),
             request.end.as_deref(),
         )?,
+        search: Search::new(&request.search),
         after: request.from.as_deref().map(key).transpose()?,
         limit: request.limit.unwrap_or(50).clamp(1, LARGEST_PAGE),
     };
@@ -139,22 +155,35 @@ async fn list(visitor: Visitor, Params(request): Params<Listing>) -> Result<Json
 #[serde(deny_unknown_fields)]
 struct Cancellation {
     id: Option<String>,
+    /// As in the list.
+    search: Option<String>,
     destination: Option<String>,
     start: Option<String>,
     end: Option<String>,
     /// Needed if nothing else is given.
     #[serde(default)]
     all: bool,
+    /// Only count the jobs, and answer with an `as_of`.
+    #[serde(default)]
+    dry_run: bool,
+    /// From a dry run. Jobs that were sent or replaced since then are spared.
+    as_of: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
 struct Affected {
     count: u64,
+    /// The matching jobs that were left because this user may see them, but not change them. It is absent if there are none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    forbidden: Option<u64>,
+    /// Only after a dry run. Give it with the real request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    as_of: Option<String>,
 }
 
-impl From<Outcome> for Affected {
-    fn from(outcome: Outcome) -> Self {
-        Self { count: if let Outcome::Jobs(count) = outcome { count } else { 0 } }
+impl From<JobsChanged> for Affected {
+    fn from(JobsChanged { count, forbidden, .. }: JobsChanged) -> Self {
+        Self { count, forbidden: (forbidden > 0).then_some(forbidden), as_of: None }
     }
 }
 
@@ -170,18 +199,23 @@ async fn cancel(
         request.start.as_deref(),
         request.end.as_deref(),
     )?;
-    if filter == JobFilter::default() && !request.all {
+    let search = Search::new(request.search.as_deref().unwrap_or_default());
+    if filter == JobFilter::default() && search == Search::default() && !request.all {
         return Err(Refusal::new(
             "the request does not say which jobs",
-            "Give an id, a destination, a start or an end, or \"all\": true.",
+            "Give an id, a search, a destination, a start or an end, or \"all\": true.",
         )
         .into());
     }
-    let outcome = visitor.act("cancel jobs", &request, Order::CancelJobs(filter)).await?;
-    match &request.id {
-        Some(id) => found(id, outcome),
-        None => Ok(Json(outcome.into())),
-    }
+    let as_of = as_of(request.as_of.as_deref(), Serial::parse)?;
+    let order = |change| Order::ChangeJobs { filter, search, as_of, change };
+    let outcome = match request.dry_run {
+        true => visitor.order(order(JobChange::None)).await?,
+        false => visitor.act("cancel jobs", &request, order(JobChange::Cancel)).await?,
+    };
+    let result = report!(outcome, Report::JobsChanged(result) => result);
+    request.id.iter().try_for_each(|id| check_found(id, result))?;
+    Ok(Json(Affected { as_of: request.dry_run.then(|| result.as_of.to_string()), ..result.into() }))
 }
 
 #[derive(Deserialize, Serialize, ToSchema)]
@@ -195,7 +229,7 @@ struct OneJob {
 /// If that was to be its last firing, the job ends. Any other keeps its schedule.
 #[utoipa::path(post, path = "/jobs/run", tag = "jobs", responses((status = OK, body = Affected), (status = "4XX", body = Problem)))]
 async fn run(visitor: Visitor, Payload(job): Payload<OneJob>) -> Result<Json<Affected>, Failure> {
-    found(&job.id, visitor.act("run a job", &job, Order::RunJob(JobId(job.id.as_str().into()))).await?)
+    change_one(&visitor, "run a job", &job, &job.id, JobChange::Run).await
 }
 
 #[derive(Deserialize, Serialize, ToSchema)]
@@ -208,20 +242,43 @@ struct NewTime {
 
 /// Change when a job fires next
 ///
-/// Its repeats follow from then, and a cron job goes on with its first match after that.
+/// Its repeats follow from then, and a cron job goes on with its first match after that. A time that has passed makes it fire at once.
 #[utoipa::path(post, path = "/jobs/reschedule", tag = "jobs", responses((status = OK, body = Affected), (status = "4XX", body = Problem)))]
 async fn reschedule(visitor: Visitor, Payload(job): Payload<NewTime>) -> Result<Json<Affected>, Failure> {
-    let order = Order::RescheduleJob(JobId(job.id.as_str().into()), instant("due", &job.due)?);
-    found(&job.id, visitor.act("reschedule a job", &job, order).await?)
+    change_one(&visitor, "reschedule a job", &job, &job.id, JobChange::Reschedule(instant("due", &job.due)?))
+        .await
 }
 
-fn found(id: &str, outcome: Outcome) -> Result<Json<Affected>, Failure> {
-    match Affected::from(outcome) {
-        Affected { count: 0 } => {
-            Err(Refusal::header("job", id, "does not exist", "It may have fired for the last time.")
-                .blaming(Blame::Missing)
-                .into())
-        }
-        affected => Ok(Json(affected)),
-    }
+/// `action` and `request` are for the log.
+async fn change_one(
+    visitor: &Visitor,
+    action: &str,
+    request: &impl Serialize,
+    id: &str,
+    change: JobChange,
+) -> Result<Json<Affected>, Failure> {
+    let filter = JobFilter { id: Some(JobId(id.into())), ..JobFilter::default() };
+    let order = Order::ChangeJobs { filter, search: Search::default(), as_of: None, change };
+    let result = report!(visitor.act(action, request, order).await?, Report::JobsChanged(result) => result);
+    check_found(id, result)?;
+    Ok(Json(result.into()))
+}
+
+/// Refuses a request for one job that has changed nothing. A job that the user may not see gets the
+/// same answer as a missing one, so that its id cannot be probed.
+fn check_found(id: &str, result: JobsChanged) -> Result<(), Refusal> {
+    let (problem, advice, blame) = match result {
+        JobsChanged { count: 1.., .. } => return Ok(()),
+        JobsChanged { forbidden: 1.., .. } => (
+            "is for a destination that this user may not send to",
+            "Changing a job needs its destinations in the user's send list in the broker's configuration.",
+            Blame::Rights,
+        ),
+        _ => (
+            "does not exist, or is hidden from this user",
+            "It may have fired for the last time.",
+            Blame::Missing,
+        ),
+    };
+    Err(Refusal::header("job", id, problem, advice).blaming(blame))
 }

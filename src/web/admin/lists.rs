@@ -7,10 +7,10 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::{queue_ref, report};
+use super::{as_of, queue_ref, report};
 use crate::model::{
     Blame, ConnectionId, ConnectionReport, LinkReport, Listed, Order, Overview, Query, QueueDetail,
-    QueueReport, Refusal, Report, Serial, TopicReport,
+    QueueReport, Refusal, Report, Serial, Snapshot, TopicReport,
 };
 use crate::web::failure::{Params, Problem, Segment};
 use crate::web::visit::Visitor;
@@ -119,7 +119,7 @@ async fn links(visitor: Visitor) -> Result<Json<Vec<LinkReport>>, Failure> {
     Ok(report!(visitor.order(Order::Links).await?, Report::Links(list) => Json(list)))
 }
 
-#[derive(Deserialize, Serialize, IntoParams)]
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 struct Which {
@@ -135,16 +135,28 @@ async fn queue(visitor: Visitor, Params(which): Params<Which>) -> Result<Json<Qu
     )
 }
 
+#[derive(Deserialize, Serialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Deletion {
+    /// `/queue/NAME` or `/subscription/ID`.
+    queue: String,
+    /// From a dry run of `messages/delete`. The request is refused if messages have come since then.
+    as_of: Option<String>,
+}
+
 /// Delete a queue or subscription that has no consumer, with its messages
-#[utoipa::path(delete, path = "/queue", tag = "status", params(Which), responses((status = NO_CONTENT), (status = "4XX", body = Problem)))]
-async fn delete_queue(visitor: Visitor, Params(which): Params<Which>) -> Result<StatusCode, Failure> {
-    visitor.act("delete a queue", &which, Order::DeleteQueue(queue_ref(&which.queue)?)).await?;
+#[utoipa::path(delete, path = "/queue", tag = "status", params(Deletion), responses((status = NO_CONTENT), (status = "4XX", body = Problem)))]
+async fn delete_queue(visitor: Visitor, Params(request): Params<Deletion>) -> Result<StatusCode, Failure> {
+    let order =
+        Order::DeleteQueue(queue_ref(&request.queue)?, as_of(request.as_of.as_deref(), Snapshot::parse)?);
+    visitor.act("delete a queue", &request, order).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Close a connection
 ///
-/// What it has not acknowledged returns to its queues, and is charged no attempt.
+/// What it has not acknowledged returns to its queues, and is charged no attempt. The messages of its temporary queues, and of its topic subscriptions that are not durable, are dropped.
 #[utoipa::path(delete, path = "/connections/{id}", tag = "status", params(("id" = String, Path)), responses((status = NO_CONTENT), (status = "4XX", body = Problem)))]
 async fn close_connection(visitor: Visitor, Segment(id): Segment) -> Result<StatusCode, Failure> {
     let unknown = || {

@@ -1,4 +1,4 @@
-//! Browsing, sending, deleting, moving and replaying messages.
+//! Browsing and sending messages.
 
 use std::collections::BTreeMap;
 
@@ -12,8 +12,8 @@ use utoipa_axum::routes;
 
 use super::{Content, DEFAULT_BODY_BYTES, queue_ref, report, selector};
 use crate::model::{
-    CAUSE_HEADER, Choice, Destination, Disposal, Disposed, MessageId, ORIGIN_HEADER, Order, Outcome, Peek,
-    Peeked, Place, Protocol, Refusal, Report, Serial,
+    Action, CAUSE_HEADER, Choice, ORIGIN_HEADER, Order, Origin, Outcome, Peek, Peeked, Place, Position,
+    Protocol, Refusal, Report, Step, check_prefix, join,
 };
 use crate::stomp::{Command, Frame};
 use crate::web::failure::{Params, Payload, Problem};
@@ -24,22 +24,17 @@ use crate::web::{App, Failure};
 const LARGEST_PAGE: usize = 1000;
 
 pub fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new()
-        .routes(routes!(browse, send))
-        .routes(routes!(dead_letters))
-        .routes(routes!(delete))
-        .routes(routes!(move_to))
-        .routes(routes!(replay))
+    OpenApiRouter::new().routes(routes!(browse, send)).routes(routes!(dead_letters))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 struct Browsing {
-    /// `/queue/NAME` or `/subscription/ID`.
+    /// `/queue/NAME`, `/subscription/ID`, or a pattern or composite of queues.
     queue: String,
     selector: Option<String>,
-    /// Only dead letters from this destination.
+    /// Only dead letters from this destination, pattern or composite.
     origin: Option<String>,
     /// Only dead letters with this cause.
     cause: Option<String>,
@@ -56,8 +51,8 @@ struct Browsing {
 
 impl Browsing {
     async fn peek(self, visitor: &Visitor, limit: usize) -> Result<(Vec<Peeked>, Option<String>), Refusal> {
-        let place = |text: &str| {
-            Place::parse(text).ok_or_else(|| {
+        let position = |text: &str| {
+            Position::parse(text).ok_or_else(|| {
                 Refusal::header("from", text, "is not a position", "Give the next of the last page.")
             })
         };
@@ -66,15 +61,16 @@ impl Browsing {
             choice: Choice {
                 ids: None,
                 selector: selector(self.selector.as_deref().filter(|text| !text.trim().is_empty()))?,
-                origin: self.origin,
+                origin: self.origin.as_deref().map(Origin::parse).transpose()?,
                 cause: self.cause,
+                as_of: None,
             },
             only_retries: self.retries,
-            from: self.from.as_deref().map(place).transpose()?,
+            from: self.from.as_deref().map(position).transpose()?,
             limit,
         };
         Ok(
-            report!(visitor.order(Order::Peek(peek)).await?, Report::Messages(found, next) => (found, next.map(|place| place.to_string()))),
+            report!(visitor.order(Order::Peek(peek)).await?, Report::Messages(found, next) => (found, next.map(|next| next.to_string()))),
         )
     }
 }
@@ -91,7 +87,11 @@ struct MessageView {
     id: String,
     /// Names this one copy to delete, move and replay, and is quicker than its id.
     key: String,
+    /// The queue that it is in.
+    queue: String,
     position: String,
+    /// It is out with a consumer, so it cannot be deleted, moved or replayed.
+    in_flight: bool,
     /// When it entered the queue.
     entered: u64,
     /// The attempts that have failed.
@@ -105,7 +105,7 @@ struct MessageView {
 
 /// Browse a queue
 ///
-/// Retries come first, by due time, and then the rest in the order of delivery. Stored messages that are out with a consumer are among them.
+/// Retries come first, by due time, and then the rest in the order of delivery. Messages that are out with a consumer are among them, and are marked. A pattern or composite gives one queue after another.
 #[utoipa::path(get, path = "/messages", tag = "messages", params(Browsing), responses((status = OK, body = MessagePage), (status = "4XX", body = Problem)))]
 async fn browse(visitor: Visitor, Params(request): Params<Browsing>) -> Result<Json<MessagePage>, Failure> {
     let (limit, body_bytes) = (
@@ -113,16 +113,19 @@ async fn browse(visitor: Visitor, Params(request): Params<Browsing>) -> Result<J
         request.body_bytes.unwrap_or(DEFAULT_BODY_BYTES),
     );
     let (found, next) = request.peek(&visitor, limit).await?;
-    let items = found.iter().map(|Peeked { place, seq, message, failures }| MessageView {
-        id: message.id.0.to_string(),
-        key: format!("{}@{seq}", message.id.0),
-        position: place.to_string(),
-        entered: message.entered.millis(),
-        failures: *failures,
-        due: if let Place::Retry(key) = place { Some(key.due.millis()) } else { None },
-        dead_letter: message.dead_letter,
-        content: Content::of(message, body_bytes),
-    });
+    let items =
+        found.iter().map(|Peeked { queue, position, seq, in_flight, message, failures }| MessageView {
+            id: message.id.0.to_string(),
+            key: format!("{}@{seq}", message.id.0),
+            queue: queue.to_string(),
+            position: position.to_string(),
+            in_flight: *in_flight,
+            entered: message.entered.millis(),
+            failures: *failures,
+            due: if let Place::Retry(key) = position.place { Some(key.due.millis()) } else { None },
+            dead_letter: message.dead_letter,
+            content: Content::of(message, body_bytes),
+        });
     Ok(Json(MessagePage { items: items.collect(), next }))
 }
 
@@ -137,6 +140,7 @@ struct GroupPage {
 #[derive(Serialize, ToSchema)]
 struct Group {
     origin: String,
+    /// Empty for dead letters that have none, as those from another broker often do.
     cause: String,
     count: u64,
     /// When the last of them entered the queue.
@@ -188,12 +192,15 @@ struct Sent {
     /// Null for a job or a duplicate.
     id: Option<String>,
     job_id: Option<String>,
+    /// The full name of where it was sent.
+    destination: Option<String>,
 }
 
 /// Send a message
 #[utoipa::path(post, path = "/messages", operation_id = "send_as_admin", tag = "messages", responses((status = OK, body = Sent), (status = "4XX", body = Problem)))]
 async fn send(visitor: Visitor, Payload(message): Payload<NewMessage>) -> Result<Json<Sent>, Failure> {
     visitor.act("send a message", &message.destination, Order::Permit).await?;
+    check_prefix("destination", &message.destination)?;
     let (limits, mut headers) = (visitor.app.context.limits, Parameters::default());
     let body = match message.base64 {
         true => BASE64_STANDARD.decode(&message.body).map_err(|error| {
@@ -210,96 +217,16 @@ async fn send(visitor: Visitor, Payload(message): Payload<NewMessage>) -> Result
     let mut frame = Frame { body: body.into(), ..Frame::new(Command::Send) };
     headers.add_to(&mut frame.headers);
     let mut visit = visitor.visit(Protocol::Internal, None);
-    Ok(Json(match visit.request(visit.translate(frame)).await? {
-        Outcome::Sent(id) => Sent { id: Some(id.0.to_string()), job_id: None },
-        Outcome::Scheduled(job) => Sent { id: None, job_id: Some(job.0.to_string()) },
-        _ => Sent { id: None, job_id: None },
-    }))
-}
-
-/// The waiting messages that match all that is given. Those that are out with a consumer are never chosen.
-#[derive(Deserialize, Serialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct Selection {
-    /// `/queue/NAME` or `/subscription/ID`.
-    queue: String,
-    /// Each is a message's `id` or `key`.
-    ids: Option<Vec<String>>,
-    selector: Option<String>,
-    origin: Option<String>,
-    cause: Option<String>,
-    /// Needed if nothing else is given, so that a slip cannot empty a queue.
-    #[serde(default)]
-    all: bool,
-    /// Only for a move: the queue to move them to.
-    to: Option<String>,
-}
-
-impl Selection {
-    async fn dispose(
-        self,
-        visitor: &Visitor,
-        action: &str,
-        disposal: Disposal,
-    ) -> Result<Json<Disposed>, Failure> {
-        let id = |text: &String| {
-            let (id, seq) = text.split_once('@').map_or((text.as_str(), None), |(id, seq)| (id, Some(seq)));
-            let parsed = Serial::parse(id).map(MessageId).zip(seq.map(str::parse).transpose().ok());
-            parsed.ok_or_else(|| {
-                Refusal::header("id", text, "is no message's id or key", "Give one that browsing shows.")
-            })
-        };
-        let choice = Choice {
-            ids: self.ids.as_ref().map(|ids| ids.iter().map(id).collect()).transpose()?,
-            selector: selector(self.selector.as_deref())?,
-            origin: self.origin.clone(),
-            cause: self.cause.clone(),
-        };
-        if choice == Choice::default() && !self.all {
-            return Err(Refusal::new(
-                "the request does not say which messages",
-                "Give ids, a selector, an origin or a cause, or \"all\": true.",
-            )
-            .into());
-        }
-        if self.to.is_some() && !matches!(disposal, Disposal::MoveTo(_)) {
-            return Err(
-                Refusal::new("only a move takes \"to\"", "Leave it out, or post to messages/move.").into()
-            );
-        }
-        let order = Order::Dispose(queue_ref(&self.queue)?, choice, disposal);
-        Ok(report!(visitor.act(action, &self, order).await?, Report::Disposed(tally) => Json(tally)))
-    }
-}
-
-/// Delete messages, or with `all` purge a queue
-#[utoipa::path(post, path = "/messages/delete", tag = "messages", responses((status = OK, body = Disposed), (status = "4XX", body = Problem)))]
-async fn delete(visitor: Visitor, Payload(selection): Payload<Selection>) -> Result<Json<Disposed>, Failure> {
-    selection.dispose(&visitor, "delete messages", Disposal::Delete).await
-}
-
-/// Move messages to the end of a queue
-///
-/// Each move is atomic. Routes and limits do not apply, and attempts count from zero again.
-#[utoipa::path(post, path = "/messages/move", tag = "messages", responses((status = OK, body = Disposed), (status = "4XX", body = Problem)))]
-async fn move_to(
-    visitor: Visitor,
-    Payload(selection): Payload<Selection>,
-) -> Result<Json<Disposed>, Failure> {
-    let text = selection.to.as_deref().unwrap_or_default();
-    let is_fit = |target: &Destination| {
-        target.is_stored_queue() && target.check_target().is_ok() && !target.name.contains([',', '?', '\0'])
+    let action = visit.translate(frame);
+    let destination = match &action {
+        Action::Step(Step::Send(message), _) => Some(join(message.destinations())),
+        Action::Step(Step::Schedule(job), _) => Some(join(job.message.destinations())),
+        _ => None,
     };
-    let target = Destination::parse(text, None).ok().filter(is_fit);
-    let target = target
-        .ok_or_else(|| Refusal::header("to", text, "is not a single lasting queue", "Give /queue/NAME."))?;
-    selection.dispose(&visitor, "move messages", Disposal::MoveTo(target)).await
-}
-
-/// Move dead letters back to the queue or durable subscription where they failed
-///
-/// Each move is atomic.
-#[utoipa::path(post, path = "/messages/replay", tag = "messages", responses((status = OK, body = Disposed), (status = "4XX", body = Problem)))]
-async fn replay(visitor: Visitor, Payload(selection): Payload<Selection>) -> Result<Json<Disposed>, Failure> {
-    selection.dispose(&visitor, "replay dead letters", Disposal::Replay).await
+    let (id, job_id) = match visit.request(action).await? {
+        Outcome::Sent(id) => (Some(id.0.to_string()), None),
+        Outcome::Scheduled(job) => (None, Some(job.0.to_string())),
+        _ => (None, None),
+    };
+    Ok(Json(Sent { id, job_id, destination }))
 }

@@ -4,6 +4,7 @@ mod backup;
 mod jobs;
 mod lists;
 mod messages;
+mod selections;
 
 use std::collections::BTreeMap;
 
@@ -17,13 +18,16 @@ use utoipa_axum::router::OpenApiRouter;
 pub use self::lists::Resources;
 use super::App;
 use super::visit::Visitor;
-use crate::model::{Destination, Message, Order, Outcome, QueueId, QueueRef, Refusal, Serial, Timestamp};
+use crate::model::{
+    Destination, Kind, Message, Order, Outcome, QueueId, QueueRef, Refusal, Serial, Timestamp, check_prefix,
+};
 use crate::selector::Selector;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
         .merge(lists::routes())
         .merge(messages::routes())
+        .merge(selections::routes())
         .merge(jobs::routes())
         .merge(backup::routes())
 }
@@ -74,10 +78,24 @@ fn queue_ref(text: &str) -> Result<QueueRef, Refusal> {
             .map(|id| QueueRef::Subscription(QueueId(id)))
             .ok_or_else(|| refuse(&"is no subscription's id"));
     }
+    check_prefix("queue", text)?;
     match Destination::parse(text, None).map_err(|problem| refuse(&problem))? {
-        name if name.kind == crate::model::Kind::Queue => Ok(QueueRef::Name(name)),
-        _ => Err(refuse(&"is a topic, whose messages are in its subscriptions")),
+        name if name.kind == Kind::Queue => Ok(QueueRef::Name(name)),
+        _ => Err(QueueRef::refuse_topic(text)),
     }
+}
+
+/// Reads the `as_of` of a request with `parse`.
+fn as_of<T>(text: Option<&str>, parse: fn(&str) -> Option<T>) -> Result<Option<T>, Refusal> {
+    let refuse = |text| {
+        Refusal::header(
+            "as_of",
+            text,
+            "is not from a dry run",
+            "Give the as_of that the same request answers with dry_run.",
+        )
+    };
+    text.map(|text| parse(text).ok_or_else(|| refuse(text))).transpose()
 }
 
 fn selector(text: Option<&str>) -> Result<Option<std::sync::Arc<Selector>>, Refusal> {
@@ -90,8 +108,8 @@ fn selector(text: Option<&str>) -> Result<Option<std::sync::Arc<Selector>>, Refu
 }
 
 fn instant(name: &str, text: &str) -> Result<Timestamp, Refusal> {
-    Timestamp::parse(text)
-        .map_err(|problem| Refusal::header(name, text, problem, "Give epoch milliseconds or RFC 3339."))
+    let advice = "Give a date, a time and an offset, such as 2030-01-31T09:00:00Z, or epoch milliseconds.";
+    Timestamp::parse(text).map_err(|problem| Refusal::header(name, text, problem, advice))
 }
 
 const DEFAULT_BODY_BYTES: usize = 1024;

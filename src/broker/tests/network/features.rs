@@ -25,7 +25,7 @@ fn a_virtual_topics_queue_with_a_consumer_elsewhere_is_made_past_the_limit_and_c
     let reader = mesh[1].subscribe(&format!("destination:{VIRTUAL}"));
     mesh.settle();
     let operator = mesh[0].connect();
-    mesh[0].order(operator, Order::DeleteQueue(QueueRef::Name(Destination::queue(VIRTUAL))));
+    mesh[0].order(operator, Order::DeleteQueue(QueueRef::Name(Destination::queue(VIRTUAL)), None));
     send(&mut mesh, 0, "/topic/VirtualTopic.t", 3);
     assert!(mesh[0].client(operator).error.take().unwrap().message.ends_with("has a consumer"));
     assert_eq!(mesh[1].bodies(reader), numbers(0..3));
@@ -84,7 +84,7 @@ fn credit_returns_when_what_has_come_for_it_expires_or_is_deleted() {
     for order in [
         None,
         Some(Order::Dispose(queue(), Choice::default(), Disposal::Delete)),
-        Some(Order::DeleteQueue(queue())),
+        Some(Order::DeleteQueue(queue(), None)),
     ] {
         let mut mesh = Mesh::new(&[]);
         mesh[1] = Sim::numbered(9, "policy = [{ match = 'a', max_rate = 0.0001 }]");

@@ -284,7 +284,7 @@ fn an_operator_calls_back_what_waits_for_a_broker_that_is_gone_and_then_forgets_
 
     obey(&mut mesh[0], Order::Dispose(outbox.clone(), Choice::default(), Disposal::Replay));
     assert_eq!(mesh[0].bodies(worker), numbers(0..2));
-    obey(&mut mesh[0], Order::DeleteQueue(outbox));
+    obey(&mut mesh[0], Order::DeleteQueue(outbox, None));
     mesh.take_down(0, Sim::restart);
     send(&mut mesh, 0, "/topic/t", 1);
     assert_eq!((mesh.held()[0], mesh[0].broker.links()), (0, vec![]));

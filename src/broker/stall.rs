@@ -1,0 +1,45 @@
+//! Tells a stalled consumer from one that is busy.
+
+use std::time::Duration;
+
+use crate::model::Timestamp;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+/// Bounds what one outage, or a jump of the clock, can add to the timeout.
+const LONGEST_USUAL_PAUSE: Duration = Duration::from_secs(30 * 60);
+
+/// Measures how long a consumer has held messages without settling any.
+///
+/// The age of its oldest message would not do: with a large prefetch, a healthy consumer holds each
+/// message for a long time.
+#[derive(Clone, Copy, Default)]
+pub struct StallTimer {
+    started: Timestamp,
+    /// The longest recent pause that ended in progress. It shrinks by an eighth with each step.
+    usual_pause: Duration,
+}
+
+impl StallTimer {
+    /// Call it when a consumer that holds nothing is given a message.
+    pub fn start(&mut self, now: Timestamp) {
+        self.started = now;
+    }
+
+    /// Call it when the consumer settles a message.
+    pub fn record_progress(&mut self, now: Timestamp) {
+        let pause = now.since(self.started).min(LONGEST_USUAL_PAUSE);
+        *self = Self { started: now, usual_pause: pause.max(self.usual_pause - self.usual_pause / 8) };
+    }
+
+    /// Call it when the clock has gone back, so that a stall is not hidden until it catches up.
+    pub fn rewind(&mut self, now: Timestamp) {
+        self.started = self.started.min(now);
+    }
+
+    /// How long there has been no progress, if that is at least the policy's `timeout`. With no
+    /// policy, a consumer whose messages are known to take long gets twice its usual time.
+    pub fn stalled_for(&self, now: Timestamp, timeout: Option<Duration>) -> Option<Duration> {
+        let timeout = timeout.unwrap_or(DEFAULT_TIMEOUT.max(2 * self.usual_pause));
+        Some(now.since(self.started)).filter(|&pause| pause >= timeout)
+    }
+}

@@ -1,0 +1,139 @@
+//! Deleting, moving and replaying a selection of a queue's messages.
+
+use axum::Json;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::{as_of, queue_ref, report, selector};
+use crate::model::{
+    Choice, Destination, Disposal, Disposed, MessageId, Order, Origin, Refusal, Report, Serial, Snapshot,
+    check_prefix,
+};
+use crate::web::failure::{Payload, Problem};
+use crate::web::visit::Visitor;
+use crate::web::{App, Failure};
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(delete)).routes(routes!(move_to)).routes(routes!(replay))
+}
+
+/// The waiting messages that match all that is given. Those that are out with a consumer are never chosen.
+#[derive(Deserialize, Serialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Selection {
+    /// `/queue/NAME` or `/subscription/ID`.
+    queue: String,
+    /// Each is a message's `id` or `key`.
+    ids: Option<Vec<String>>,
+    selector: Option<String>,
+    origin: Option<String>,
+    cause: Option<String>,
+    /// Needed if nothing else is given, so that a slip cannot empty a queue.
+    #[serde(default)]
+    all: bool,
+    /// Only for a move: the queue to move them to.
+    to: Option<String>,
+    /// Only count the messages, and answer with an `as_of`.
+    #[serde(default)]
+    dry_run: bool,
+    /// From a dry run. Only messages that waited then are taken.
+    as_of: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct SelectionResult {
+    #[serde(flatten)]
+    tally: Disposed,
+    /// Only after a dry run. Give it with the real request, which then spares all that has arrived or been given back since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    as_of: Option<String>,
+    /// Only after a move: the full name of the queue that the messages went to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    to: Option<String>,
+}
+
+impl Selection {
+    async fn dispose(
+        self,
+        visitor: &Visitor,
+        action: &str,
+        disposal: Disposal,
+    ) -> Result<Json<SelectionResult>, Failure> {
+        let id = |text: &String| {
+            let (id, seq) = text.split_once('@').map_or((text.as_str(), None), |(id, seq)| (id, Some(seq)));
+            let parsed = Serial::parse(id).map(MessageId).zip(seq.map(str::parse).transpose().ok());
+            parsed.ok_or_else(|| {
+                Refusal::header("id", text, "is no message's id or key", "Give one that browsing shows.")
+            })
+        };
+        let mut choice = Choice {
+            ids: self.ids.as_ref().map(|ids| ids.iter().map(id).collect()).transpose()?,
+            selector: selector(self.selector.as_deref())?,
+            origin: self.origin.as_deref().map(Origin::parse).transpose()?,
+            cause: self.cause.clone(),
+            as_of: None,
+        };
+        if choice == Choice::default() && !self.all {
+            return Err(Refusal::new(
+                "the request does not say which messages",
+                "Give ids, a selector, an origin or a cause, or \"all\": true.",
+            )
+            .into());
+        }
+        if self.to.is_some() && !matches!(disposal, Disposal::MoveTo(_)) {
+            return Err(
+                Refusal::new("only a move takes \"to\"", "Leave it out, or post to messages/move.").into()
+            );
+        }
+        choice.as_of = as_of(self.as_of.as_deref(), Snapshot::parse)?;
+        let queue = queue_ref(&self.queue)?;
+        let to = if let Disposal::MoveTo(target) = &disposal { Some(target.to_string()) } else { None };
+        let (tally, as_of) = if self.dry_run {
+            report!(visitor.order(Order::Count(queue, choice)).await?, Report::Counted(count, snapshot) => (Disposed { count, skipped: 0 }, self.as_of.or(Some(snapshot.to_string()))))
+        } else {
+            report!(visitor.act(action, &self, Order::Dispose(queue, choice, disposal)).await?, Report::Disposed(tally) => (tally, None))
+        };
+        Ok(Json(SelectionResult { tally, as_of, to }))
+    }
+}
+
+/// Delete messages, or with `all` purge a queue
+#[utoipa::path(post, path = "/messages/delete", tag = "messages", responses((status = OK, body = SelectionResult), (status = "4XX", body = Problem)))]
+async fn delete(
+    visitor: Visitor,
+    Payload(selection): Payload<Selection>,
+) -> Result<Json<SelectionResult>, Failure> {
+    selection.dispose(&visitor, "delete messages", Disposal::Delete).await
+}
+
+/// Move messages to the end of a queue
+///
+/// Each move is atomic. Routes and limits do not apply, and attempts count from zero again. A dead letter that leaves its queue becomes an ordinary message.
+#[utoipa::path(post, path = "/messages/move", tag = "messages", responses((status = OK, body = SelectionResult), (status = "4XX", body = Problem)))]
+async fn move_to(
+    visitor: Visitor,
+    Payload(selection): Payload<Selection>,
+) -> Result<Json<SelectionResult>, Failure> {
+    let text = selection.to.as_deref().unwrap_or_default();
+    check_prefix("to", text)?;
+    let is_fit = |target: &Destination| {
+        target.is_stored_queue() && target.check_target().is_ok() && !target.name.contains([',', '?', '\0'])
+    };
+    let target = Destination::parse(text, None).ok().filter(is_fit);
+    let target = target
+        .ok_or_else(|| Refusal::header("to", text, "is not a single lasting queue", "Give /queue/NAME."))?;
+    selection.dispose(&visitor, "move messages", Disposal::MoveTo(target)).await
+}
+
+/// Move dead letters back to the queue or durable subscription where they failed
+///
+/// Each move is atomic.
+#[utoipa::path(post, path = "/messages/replay", tag = "messages", responses((status = OK, body = SelectionResult), (status = "4XX", body = Problem)))]
+async fn replay(
+    visitor: Visitor,
+    Payload(selection): Payload<Selection>,
+) -> Result<Json<SelectionResult>, Failure> {
+    selection.dispose(&visitor, "replay dead letters", Disposal::Replay).await
+}
