@@ -1,32 +1,70 @@
 //! A cron expression in a time zone.
 
-use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
+use croner::errors::CronError;
+use croner::parser::{CronParser, FixedTimeRule};
+use itertools::Itertools;
 use jiff::tz::TimeZone;
 
 use super::Timestamp;
 
+/// The places of the fields, in an expression that starts with seconds.
+const HOUR: usize = 2;
+const DAY: usize = 3;
+const WEEKDAY: usize = 5;
+const YEAR: usize = 6;
+
+/// The least and greatest value of each field up to the weekday, and the names of its values.
+const FIELDS: [(usize, usize, &[&str]); 6] = [
+    (0, 59, &[]),
+    (0, 59, &[]),
+    (0, 23, &[]),
+    (1, 31, &[]),
+    (1, 12, &["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]),
+    (0, 6, &["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]),
+];
+
+/// February 29th can be eight years away, and each month has up to four days that `L-n` could mean.
+const MAX_DAYS_TRIED: usize = 8 * 12 * 4;
+
+/// Unix cron's syntax, and what Spring and Quartz add to it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cron {
     text: Box<str>,
     zone: Zone,
     parsed: croner::Cron,
+    /// The `n` of a day written `L-n`. `parsed` then matches each day that this is in some month.
+    days_before_last: Option<i8>,
 }
 
 impl Cron {
-    pub fn parse(text: &str, zone: Zone) -> Result<Self, croner::errors::CronError> {
+    pub fn parse(text: &str, zone: Zone) -> Result<Self, CronError> {
         let text = text.trim();
+        let mut fields = fields_with_seconds(text);
+        if fields.len() > YEAR && has_numbered_weekday(&fields[WEEKDAY]) {
+            let problem = "Quartz counts weekdays from Sunday and others from Monday, so with a year write names such as MON.";
+            return Err(CronError::InvalidPattern(problem.into()));
+        }
+        let days_before_last = match fields.get_mut(DAY..=WEEKDAY) {
+            Some([day, _, weekday]) if matches!(weekday.as_str(), "*" | "?") => take_days_before_last(day),
+            _ => None,
+        };
+        for (field, values) in fields.iter_mut().zip(FIELDS) {
+            *field = field
+                .split(',')
+                .map(|part| unwrap_range(part, values).unwrap_or_else(|| part.into()))
+                .join(",");
+        }
         // An expression that names hours means local times, each of which fires once when the
         // clocks change. One for every hour must not fall silent while an hour repeats.
         let every_hour =
-            text.split_whitespace().nth_back(3).is_some_and(|hours| matches!(hours, "*" | "*/1"));
+            fields.get(HOUR).is_some_and(|hours| matches!(hours.as_str(), "*" | "*/1" | "0/1" | "/1"));
         let rule = if every_hour || text.eq_ignore_ascii_case("@hourly") {
             FixedTimeRule::SingleValue
         } else {
             FixedTimeRule::All
         };
-        let parser =
-            CronParser::builder().seconds(Seconds::Optional).year(Year::Disallowed).fixed_time_rule(rule);
-        Ok(Self { text: text.into(), zone, parsed: parser.build().parse(text)? })
+        let parser = CronParser::builder().sloppy_ranges(true).fixed_time_rule(rule).build();
+        Ok(Self { text: text.into(), zone, parsed: parser.parse(&fields.join(" "))?, days_before_last })
     }
 
     pub fn text(&self) -> &str {
@@ -40,10 +78,51 @@ impl Cron {
     /// The first match strictly after `instant`.
     pub fn match_after(&self, instant: Timestamp) -> Option<Timestamp> {
         let second = jiff::Timestamp::from_second((instant.millis() / 1000).try_into().ok()?).ok()?;
-        let next =
-            self.parsed.find_next_occurrence(&second.to_zoned_datetime(self.zone.0.clone()), false).ok()?;
-        Some(Timestamp::from_millis(next.timestamp().as_millisecond().try_into().ok()?))
+        let mut after = second.to_zoned_datetime(self.zone.0.clone());
+        for _ in 0..MAX_DAYS_TRIED {
+            let next = self.parsed.find_next_occurrence(&after, false).ok()?;
+            if self.days_before_last.is_none_or(|days| next.day() + days == next.days_in_month()) {
+                return Some(Timestamp::from_millis(next.timestamp().as_millisecond().try_into().ok()?));
+            }
+            after = next.end_of_day().ok()?.with().subsec_nanosecond(0).build().ok()?;
+        }
+        None
     }
+}
+
+/// The fields in capitals, with seconds in front if there are five.
+fn fields_with_seconds(text: &str) -> Vec<String> {
+    let fields: Vec<_> = text.split_whitespace().map(str::to_uppercase).collect();
+    if fields.len() != 5 {
+        return fields;
+    }
+    // ActiveMQ takes `?` in any field. With six fields, one that is out of place shows that they start with minutes.
+    std::iter::once("0".into()).chain(fields.iter().map(|field| field.replace('?', "*"))).collect()
+}
+
+/// Whether a weekday is given by number. The numbers after `#` and `/` are no weekdays.
+fn has_numbered_weekday(field: &str) -> bool {
+    let mut days = field.split(',').filter_map(|part| part.split(['#', '/']).next());
+    days.any(|day| day.contains(|character: char| character.is_ascii_digit()))
+}
+
+/// Replaces `L-n` by the days that it is in months of any length, and returns `n`.
+fn take_days_before_last(day: &mut String) -> Option<i8> {
+    let days: i8 = day.strip_prefix("L-")?.parse().ok().filter(|days| (0..=30).contains(days))?;
+    *day = format!("{}-{}", (28 - days).max(1), 31 - days);
+    Some(days)
+}
+
+/// Lists the values of a range that runs past the field's end, such as `22-2` or `FRI-MON`.
+fn unwrap_range(part: &str, (least, greatest, names): (usize, usize, &[&str])) -> Option<String> {
+    let (range, step) = part.split_once('/').unwrap_or((part, "1"));
+    let value = |text: &str| {
+        let named = names.iter().position(|name| *name == text).map(|index| least + index);
+        named.or_else(|| text.parse().ok()).filter(|value| (least..=greatest).contains(value))
+    };
+    let (first, last) = range.split_once('-').and_then(|(first, last)| value(first).zip(value(last)))?;
+    let step = step.parse().ok().filter(|&step| step > 0 && first > last)?;
+    Some((first..=greatest).chain(least..=last).step_by(step).join(","))
 }
 
 /// A time zone that has an IANA name, by which a job stores it.
@@ -95,7 +174,7 @@ mod tests {
     fn an_expression_for_every_hour_goes_on_through_a_doubled_one() {
         let expected =
             ["2027-10-31T02:00:00+02:00", "2027-10-31T02:00:00+01:00", "2027-10-31T03:00:00+01:00"];
-        for text in ["0 * * * *", "0 0 * * * *", "@hourly"] {
+        for text in ["0 * * * *", "0 0 * * * *", "@hourly", "0 0 0/1 * * ? *", "0 ? * * *"] {
             assert_matches(text, "2027-10-31T01:30:00+02:00", &expected);
         }
     }
@@ -108,8 +187,50 @@ mod tests {
     }
 
     #[test]
-    fn an_impossible_date_never_matches() {
-        let cron = Cron::parse("0 0 31 2 *", Zone::UTC).unwrap();
-        assert_eq!(cron.match_after(Timestamp::from_millis(1_800_000_000_000)), None);
+    fn the_forms_of_spring_and_quartz_are_taken() {
+        // From a Monday.
+        for (text, expected) in [
+            ("0/5 * * * *", ["2027-01-04T00:05", "2027-01-04T00:10"]),
+            ("0 3/20 * * * ?", ["2027-01-04T00:03", "2027-01-04T00:23"]),
+            ("0 /20 * * * ?", ["2027-01-04T00:20", "2027-01-04T00:40"]),
+            ("0 0 9 1/10 * ? *", ["2027-01-11T09:00", "2027-01-21T09:00"]),
+            ("0 0 9 1 JAN ? 2029-2031", ["2029-01-01T09:00", "2030-01-01T09:00"]),
+            ("0 0 23-0 * * ?", ["2027-01-04T23:00", "2027-01-05T00:00"]),
+            ("0 0 22-3/3 * * ?", ["2027-01-04T01:00", "2027-01-04T22:00"]),
+            ("0 0 0 ? * sat-mon", ["2027-01-09T00:00", "2027-01-10T00:00"]),
+            ("0 0 0 1 DEC-JAN ?", ["2027-12-01T00:00", "2028-01-01T00:00"]),
+            ("0 0 9 L * ?", ["2027-01-31T09:00", "2027-02-28T09:00"]),
+            ("0 0 9 L-2 * ?", ["2027-01-29T09:00", "2027-02-26T09:00"]),
+            ("0 0 0 L-28 2 ?", ["2028-02-01T00:00", "2032-02-01T00:00"]),
+            ("0 0 9 LW * ?", ["2027-01-29T09:00", "2027-02-26T09:00"]),
+            ("0 0 9 ? * FRI#3 *", ["2027-01-15T09:00", "2027-02-19T09:00"]),
+            ("0 0 9 ? * FRIL *", ["2027-01-29T09:00", "2027-02-26T09:00"]),
+            ("0 0 9 ? * 2", ["2027-01-05T09:00", "2027-01-12T09:00"]),
+        ] {
+            let [first, second] = expected.map(|time| format!("{time}+01:00"));
+            assert_matches(text, "2027-01-04T00:00:00+01:00", &[&first, &second]);
+        }
+    }
+
+    #[test]
+    fn what_could_mean_two_things_is_refused() {
+        for text in [
+            "0 0 9 ? * 2 *",
+            "0 0 9 ? * 6#3 2030",
+            "0 12 * * ? *",
+            "0 0 9 ? * L",
+            "0 0 9 L-2 * MON",
+            "60 * * * *",
+        ] {
+            assert!(Cron::parse(text, Zone::UTC).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_impossible_or_past_date_never_matches() {
+        for text in ["0 0 31 2 *", "0 0 L-30 2 *", "0 0 0 * * ? 2020"] {
+            let cron = Cron::parse(text, Zone::UTC).unwrap();
+            assert_eq!(cron.match_after(Timestamp::from_millis(1_800_000_000_000)), None, "{text}");
+        }
     }
 }
