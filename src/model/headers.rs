@@ -75,6 +75,12 @@ impl fmt::Debug for Headers {
     }
 }
 
+/// Reads a number as programming languages print it: `5`, `+5`, `5.0`, `1.8E12` or `5L`. It may be infinite.
+pub fn parse_number(text: &str) -> Option<f64> {
+    let text = text.trim();
+    text.strip_suffix('L').unwrap_or(text).parse().ok().filter(|number: &f64| !number.is_nan())
+}
+
 /// The longest start of `text` that takes at most `bytes` once it is escaped for a header line.
 pub fn clip(text: &str, bytes: usize) -> &str {
     let mut used = 0;

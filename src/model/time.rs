@@ -3,19 +3,33 @@
 use std::ops::Add;
 use std::time::{Duration, SystemTime};
 
+use jiff::fmt::strtime::BrokenDownTime;
+
+use super::parse_number;
+
 /// Microseconds since the Unix epoch. Clients speak milliseconds, but a clock rounded down to
 /// those would fire jobs early.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(pub u64);
 
 /// An instant below this many milliseconds (March 1973) is seconds or a duration by mistake.
-const FIRST_PLAUSIBLE_MILLIS: u64 = 100_000_000_000;
+const FIRST_PLAUSIBLE_MILLIS: f64 = 1e11;
+/// A duration below this many milliseconds that has a fraction, such as `1.5`, may well be seconds.
+const FIRST_PLAUSIBLE_FRACTION: f64 = 100.0;
 const LONGEST_DURATION: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
+
+/// How instants are printed by Ruby and Go, by HTTP and mail, by JavaScript's `Date`, and by Java's.
+const PRINTED_INSTANTS: [&str; 4] =
+    ["%F %T%.f %z", "%a, %d %b %Y %T %z", "%a %b %d %Y %T %z", "%a %b %d %T %z %Y"];
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum TimeError {
     #[error("is not a duration")]
     NotADuration,
+    #[error("could be minutes or months (write min or months)")]
+    MinutesOrMonths,
+    #[error("is not a duration in whole milliseconds, and could be seconds")]
+    SecondsOrMillis,
     #[error("is longer than 1,000 years")]
     TooLong,
     #[error("is not an instant")]
@@ -52,20 +66,35 @@ impl Timestamp {
         Self(self.0.saturating_sub(micros(duration)))
     }
 
-    /// Reads epoch milliseconds or RFC 3339.
+    /// Reads epoch milliseconds, or a date and time that has its offset from UTC.
     pub fn parse(text: &str) -> Result<Self, TimeError> {
         let text = text.trim();
-        if !is_whole_number(text) {
-            let instant: jiff::Timestamp = text.parse().map_err(|_| TimeError::NotAnInstant)?;
+        let Some(millis) = parse_number(text).map(f64::ceil) else {
+            let instant =
+                text.parse().ok().or_else(|| printed_instant(text)).ok_or(TimeError::NotAnInstant)?;
             // Not zero, which as an expiry means never.
             return Ok(Self(instant.as_microsecond().max(1).unsigned_abs()));
-        }
-        match text.parse() {
-            Ok(1..FIRST_PLAUSIBLE_MILLIS) => Err(TimeError::TooSmall),
-            Ok(millis) if millis < Self::MAX.millis() => Ok(Self::from_millis(millis)),
-            _ => Err(TimeError::TooLate),
+        };
+        match millis {
+            ..0.0 => Err(TimeError::NotAnInstant),
+            1.0..FIRST_PLAUSIBLE_MILLIS => Err(TimeError::TooSmall),
+            _ => Some(Self::from_millis(millis as u64))
+                .filter(|&instant| instant < Self::MAX)
+                .ok_or(TimeError::TooLate),
         }
     }
+}
+
+/// Of the abbreviations of time zones it takes only UTC and GMT, since others can mean several zones.
+fn printed_instant(text: &str) -> Option<jiff::Timestamp> {
+    let text = [(" GMT+", " +"), (" GMT-", " -"), (" GMT", " +0000"), (" UTC", " +0000")]
+        .iter()
+        .fold(text.to_owned(), |text, (name, offset)| text.replace(name, offset));
+    PRINTED_INSTANTS.iter().find_map(|format| {
+        let (time, length) = BrokenDownTime::parse_prefix(format, &text).ok()?;
+        // Go and JavaScript add the zone's name after the offset.
+        time.to_timestamp().ok().filter(|_| matches!(text.as_bytes().get(length), None | Some(b' ')))
+    })
 }
 
 impl Add<Duration> for Timestamp {
@@ -82,25 +111,41 @@ impl From<SystemTime> for Timestamp {
     }
 }
 
-/// Reads whole milliseconds (`1500`) or a text with units (`1s 500ms`), rounded up to milliseconds.
+/// Reads milliseconds (`1500`) or a text with units (`1s 500ms`), rounded up to whole milliseconds.
 pub fn parse_duration(text: &str) -> Result<Duration, TimeError> {
     let text = text.trim();
-    let duration = if is_whole_number(text) {
-        Duration::from_millis(text.parse().map_err(|_| TimeError::TooLong)?)
-    } else if text.len() > 60 || text.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 11) {
-        // humantime panics on a sum of 2^64 seconds, which fewer and shorter numbers cannot reach.
-        return Err(TimeError::NotADuration);
-    } else {
-        humantime::parse_duration(text).map_err(|_| TimeError::NotADuration)?
+    let millis = match parse_number(text) {
+        Some(..0.0) => return Err(TimeError::NotADuration),
+        Some(millis @ ..FIRST_PLAUSIBLE_FRACTION) if millis.fract() != 0.0 => {
+            return Err(TimeError::SecondsOrMillis);
+        }
+        Some(millis) => millis.ceil() as u128,
+        None => duration_with_units(text)?.as_nanos().div_ceil(1_000_000),
     };
-    if duration > LONGEST_DURATION {
+    if millis > LONGEST_DURATION.as_millis() {
         return Err(TimeError::TooLong);
     }
-    Ok(Duration::from_millis(duration.as_nanos().div_ceil(1_000_000) as u64))
+    Ok(Duration::from_millis(millis as u64))
 }
 
-fn is_whole_number(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+fn duration_with_units(text: &str) -> Result<Duration, TimeError> {
+    // humantime takes it for months. In ISO 8601, which starts with P, its place says which it is.
+    if !text.starts_with('P')
+        && text.split(|character: char| !character.is_alphabetic()).any(|unit| unit == "M")
+    {
+        return Err(TimeError::MinutesOrMonths);
+    }
+    // humantime panics on a sum of 2^64 seconds, which fewer and shorter numbers cannot reach.
+    if text.len() > 60 || text.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 11) {
+        return Err(TimeError::NotADuration);
+    }
+    humantime::parse_duration(text).ok().or_else(|| printed_duration(text)).ok_or(TimeError::NotADuration)
+}
+
+/// Reads ISO 8601, as Java prints it (`PT5M`), or hours, minutes and seconds, as Python and .NET do (`0:05:00`).
+fn printed_duration(text: &str) -> Option<Duration> {
+    let span: jiff::Span = text.parse().ok()?;
+    span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
 }
 
 fn micros(duration: Duration) -> u64 {
@@ -117,11 +162,69 @@ mod tests {
         {
             assert_eq!(parse_duration(text), Ok(Duration::from_millis(millis)), "{text}");
         }
-        for text in ["", "-1", "1.5", "soon", "18446744073709551615s 1000000000ns"] {
+        for text in
+            ["", "-1", "NaN", "5:00", "P5M", "-PT5S", "5m ago", "soon", "18446744073709551615s 1000000000ns"]
+        {
             assert_eq!(parse_duration(text), Err(TimeError::NotADuration), "{text}");
         }
-        for text in ["9223372036854775807", "99999999999999999999999", "1001years"] {
+        for text in ["9223372036854775807", "99999999999999999999999", "1001years", "Infinity"] {
             assert_eq!(parse_duration(text), Err(TimeError::TooLong), "{text}");
+        }
+    }
+
+    #[test]
+    fn durations_are_read_as_languages_print_them() {
+        for text in [
+            "300000.0",
+            "+300000",
+            "3e5",
+            "3.0E+5",
+            "300000L",
+            "299999.01",
+            "PT5M",
+            "5m0s",
+            "0:05:00",
+            "00:05:00.000",
+        ] {
+            assert_eq!(parse_duration(text), Ok(Duration::from_secs(300)), "{text}");
+        }
+        for text in ["PT25H", "P1DT1H", "1 day, 1:00:00"] {
+            assert_eq!(parse_duration(text), Ok(Duration::from_secs(25 * 3600)), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_duration_that_could_mean_two_things_is_refused() {
+        for text in ["5M", "5 M", "1h 30M", "1H30M"] {
+            assert_eq!(parse_duration(text), Err(TimeError::MinutesOrMonths), "{text}");
+        }
+        for text in ["1.5", "0.25", "90.5"] {
+            assert_eq!(parse_duration(text), Err(TimeError::SecondsOrMillis), "{text}");
+        }
+    }
+
+    #[test]
+    fn instants_are_read_as_languages_print_them() {
+        for text in [
+            "1800000000000.0",
+            "1799999999999.2",
+            "1.8E12",
+            "1.8e+12",
+            "2027-01-15 08:00:00+00:00",
+            "2027-01-15T09:00+01:00[Europe/Paris]",
+            "2027-01-15 09:00:00 +0100",
+            "2027-01-15 08:00:00 UTC",
+            "2027-01-15 09:00:00.000 +0100 CET m=+0.1",
+            "Fri, 15 Jan 2027 08:00:00 GMT",
+            "Fri Jan 15 2027 03:00:00 GMT-0500 (Eastern Standard Time)",
+            "Fri Jan 15 08:00:00 UTC 2027",
+        ] {
+            assert_eq!(Timestamp::parse(text), Ok(Timestamp::from_millis(1_800_000_000_000)), "{text}");
+        }
+        for text in
+            ["Fri Jan 15 02:00:00 CST 2027", "2027-01-15 08:00:00", "2027-01-15 09:00:00 UTC+1", "-1", "NaN"]
+        {
+            assert_eq!(Timestamp::parse(text), Err(TimeError::NotAnInstant), "{text}");
         }
     }
 
