@@ -8,8 +8,8 @@ use std::time::Duration;
 use super::Error;
 use super::lines::{self, Fault, Line, VERSION};
 use crate::model::{
-    Attempts, Batch, Change, DuplicateKey, JobId, Keeper, LaneRecord, LastValue, Message, MessageId, QueueId,
-    QueueRecord, Retry, RetryKey, Role, RunId, Seq, Serial, Sighting, lane_of_priority,
+    Attempts, Batch, Change, DuplicateId, DuplicateKey, JobId, Keeper, LaneRecord, LastValue, Message,
+    MessageId, QueueId, QueueRecord, Retry, RetryKey, Role, RunId, Seq, Serial, Sighting, lane_of_priority,
 };
 use crate::store::{Database, Store};
 
@@ -114,6 +114,7 @@ impl Importer {
             },
             Line::Subscription(subscription) => {
                 let role = subscription.into_role()?;
+                role.warn_of_selector_mistake();
                 let Role::Subscription { keeper: Keeper::Durable { name, .. }, .. } = &role else {
                     unreachable!("it is durable")
                 };
@@ -138,7 +139,10 @@ impl Importer {
                     job: job.as_deref().map(lines::key).transpose()?.map(JobId),
                 };
                 self.changes.push(Change::PutSighting(
-                    DuplicateKey(lines::destination(&destination)?, lines::key(&id)?),
+                    DuplicateKey(
+                        lines::destination(&destination)?,
+                        lines::key_of_up_to(DuplicateId::MAX_KEY_BYTES, &id)?,
+                    ),
                     sighting,
                 ));
             }

@@ -185,11 +185,15 @@ pub fn name(text: &str) -> Result<Arc<str>, Fault> {
 
 /// One that becomes a key in the store.
 pub fn key(text: &str) -> Result<Arc<str>, Fault> {
+    key_of_up_to(JobId::MAX_BYTES, text)
+}
+
+pub fn key_of_up_to(bytes: usize, text: &str) -> Result<Arc<str>, Fault> {
     read("the id or name", name(text)?, |text| {
-        if (1..=JobId::MAX_BYTES).contains(&text.len()) {
+        if (1..=bytes).contains(&text.len()) {
             Ok(text.into())
         } else {
-            Err("is not 1 to 255 bytes long")
+            Err(format!("is not 1 to {bytes} bytes long"))
         }
     })
 }
@@ -233,8 +237,10 @@ impl Subscription {
         {
             return Err("a subscription needs topics, each written /topic/NAME".into());
         }
-        let selector =
-            self.selector.map(|text| read("selector", text, Selector::parse).map(Arc::new)).transpose()?;
+        let selector = self
+            .selector
+            .map(|text| read("selector", text, Selector::parse_stored).map(Arc::new))
+            .transpose()?;
         let durable = DurableName {
             client_id: self.client_id.as_deref().map(name).transpose()?,
             name: name(&self.name)?,

@@ -26,8 +26,8 @@ impl Broker {
         new: &mut NewIds,
     ) -> Result<(), Duplicate> {
         let (mut unseen, mut first_job) = (Vec::new(), None);
-        for key in duplicate_keys(message) {
-            let stored = self.journal.lookups.sighting(&key).filter(|sighting| sighting.until > self.now);
+        for (key, former_key) in duplicate_keys(message) {
+            let stored = self.unexpired(&key).or_else(|| self.stored_before_this_start(&former_key?));
             match stored.map(|sighting| &sighting.job).or(new.get(&key)).filter(|_| !message.is_surely_new) {
                 Some(earlier) => first_job.clone_from(earlier),
                 None => {
@@ -41,11 +41,23 @@ impl Broker {
         Ok(())
     }
 
+    fn unexpired(&self, key: &DuplicateKey) -> Option<&Sighting> {
+        self.journal.lookups.sighting(key).filter(|sighting| sighting.until > self.now)
+    }
+
+    /// Only an entry from before this start can have been stored by an earlier release.
+    fn stored_before_this_start(&self, key: &DuplicateKey) -> Option<&Sighting> {
+        self.unexpired(key).filter(|sighting| sighting.until < self.schedule.started + self.window(key))
+    }
+
+    fn window(&self, DuplicateKey(destination, _): &DuplicateKey) -> Duration {
+        self.rules.policies.get(destination, |policy| policy.duplicate_window).unwrap_or(DEFAULT_WINDOW)
+    }
+
     pub(super) fn remember(&mut self, ids: NewIds) {
         for (key, job) in ids {
-            let window =
-                self.rules.policies.get(&key.0, |policy| policy.duplicate_window).unwrap_or(DEFAULT_WINDOW);
-            self.journal.write(Change::PutSighting(key, Sighting { until: self.now + window, job }));
+            let until = self.now + self.window(&key);
+            self.journal.write(Change::PutSighting(key, Sighting { until, job }));
             if !std::mem::replace(&mut self.has_sightings, true) {
                 self.prune_later();
             }

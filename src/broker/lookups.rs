@@ -2,9 +2,11 @@
 //!
 //! The answers are kept only for the turn in which they arrive, so memory does not follow the ids.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 
-use crate::model::{Change, DuplicateKey, JobId, JobSummary, Message, Read, Sighting, Step};
+use crate::model::{Change, DuplicateKey, JobId, JobSummary, Message, Read, Serial, Sighting, Step};
 
 #[derive(Default)]
 pub struct Lookups {
@@ -40,15 +42,25 @@ impl Questions {
             self.jobs.push(job.clone());
         }
         if let Some(message) = message.filter(|message| message.duplicate_id.is_some()) {
-            self.sightings.extend(duplicate_keys(message));
+            self.sightings
+                .extend(duplicate_keys(message).flat_map(|(key, former)| former.into_iter().chain([key])));
         }
     }
 }
 
-/// One for each destination, if the message has a duplicate id.
-pub fn duplicate_keys(message: &Message) -> impl Iterator<Item = DuplicateKey> {
-    let ids = message.duplicate_id.iter();
-    ids.flat_map(|id| message.destinations().map(|destination| DuplicateKey(destination.clone(), id.clone())))
+/// A key for each destination, if the message has a duplicate id.
+///
+/// Releases that ignored `message-id` stored the duplicate id alone, and that is the second key. It is
+/// left out if the `message-id` could be this broker's, since a consumer may be sending a message back.
+pub fn duplicate_keys(message: &Message) -> impl Iterator<Item = (DuplicateKey, Option<DuplicateKey>)> {
+    message.duplicate_id.iter().flat_map(|id| {
+        let (key, is_foreign) =
+            (id.key(), id.message_id.as_deref().is_some_and(|text| Serial::parse(text).is_none()));
+        message.destinations().map(move |destination| {
+            let for_destination = |text: &Arc<str>| DuplicateKey(destination.clone(), text.clone());
+            (for_destination(&key), is_foreign.then(|| for_destination(&id.id)))
+        })
+    })
 }
 
 impl Lookups {

@@ -54,20 +54,28 @@ impl Grant {
             .blaming(Blame::Rights)
     }
 
-    fn check_message(&self, message: &Message) -> Result<(), Refusal> {
+    fn check_message(&self, message: &mut Message) -> Result<(), Refusal> {
         message.destinations().try_for_each(|destination| self.check(Verb::Send, destination))?;
+        if let (Some(redelivery), true) = (&mut message.redelivery, message.dead_letter_queue_is_optional) {
+            self.drop_forbidden_dead_letter_queue(Arc::make_mut(redelivery));
+        }
         message.redelivery.iter().try_for_each(|redelivery| self.check_dead_letters(redelivery))
     }
 
     /// A dead-letter queue that is closed to the link is left to the policy, since a refusal would
     /// hold up all that follows.
     pub fn check_cargo(&self, message: &mut Message) -> Result<(), Refusal> {
-        if let Some(redelivery) = &mut message.redelivery
-            && self.check_dead_letters(redelivery).is_err()
-        {
-            Arc::make_mut(redelivery).dead_letter = None;
+        if let Some(redelivery) = &mut message.redelivery {
+            self.drop_forbidden_dead_letter_queue(Arc::make_mut(redelivery));
         }
         self.check(Verb::Send, &message.destination)
+    }
+
+    /// Leaves the dead letters to the policy if the user may not send to the queue that was named.
+    fn drop_forbidden_dead_letter_queue(&self, redelivery: &mut Redelivery) {
+        if self.check_dead_letters(redelivery).is_err() {
+            redelivery.dead_letter = None;
+        }
     }
 
     pub fn check_link(&self) -> Result<(), Refusal> {
@@ -122,8 +130,8 @@ impl Grant {
 
     fn check_action(&self, action: &mut Action) -> Result<(), Refusal> {
         match action {
-            Action::Step(Step::Send(message), _) => return self.check_message(message),
-            Action::Step(Step::Schedule(job), _) => return self.check_message(&job.message),
+            Action::Step(Step::Send(message), _) => return self.check_message(Arc::make_mut(message)),
+            Action::Step(Step::Schedule(job), _) => return self.check_message(&mut job.message),
             Action::Step(Step::Settle(_, Verdict::Nack(nack)), _) => {
                 return self.check_dead_letters(&nack.redelivery);
             }
@@ -135,6 +143,9 @@ impl Grant {
                 self.narrow(filter, Verb::Subscribe);
             }
             Action::Subscribe(subscription) => {
+                if subscription.dead_letter_queue_is_optional {
+                    self.drop_forbidden_dead_letter_queue(&mut Arc::make_mut(subscription).redelivery);
+                }
                 self.check_subscription(subscription)?;
                 if self.must_hide_advisories(subscription) {
                     Arc::make_mut(subscription).filter.hides_advisories = true;

@@ -17,8 +17,14 @@ impl Broker {
     pub(super) fn subscribe(
         &mut self,
         id: ConnectionId,
-        subscription: Arc<Subscription>,
+        mut subscription: Arc<Subscription>,
     ) -> Result<ConsumerId, Refusal> {
+        // A subscription that is stored under the alias is renamed, unless another one has the name.
+        if let (Mode::Durable(name), Some(alias)) = (&subscription.mode, &subscription.alias)
+            && self.queues.durable(name).and(self.queues.durable(alias)).is_some()
+        {
+            Arc::make_mut(&mut subscription).mode = Mode::Durable(alias.clone());
+        }
         let (name, existing) = (subscription.name(), &self.connections[&id].consumers);
         if existing.contains_key(&name) {
             return Err(refuse(&name, "is already subscribed", "Give each subscription an id of its own."));
@@ -86,11 +92,17 @@ impl Broker {
         subscription: &Subscription,
     ) -> Result<QueueId, Refusal> {
         let keeper = Keeper::Durable { name: name.clone(), user: self.connections[&id].peer.user.clone() };
-        let Some(queue) = self.queues.durable(name) else {
+        let Some(queue) = self.queues.durable(self.stored_name(name, subscription.alias.as_ref())) else {
+            check_new_selector(subscription)?;
             self.make_room_for_one(name)?;
             return Ok(self.start_collecting(subscription, keeper));
         };
         self.permit_durable(id, queue)?;
+        let has_same_selector = |role: &Role| matches!(role, Role::Subscription { filter, .. } if filter.selector == subscription.filter.selector);
+        // A subscriber is not locked out of its backlog by a selector that an earlier release stored.
+        if !self.queues.get(queue).is_some_and(|queue| has_same_selector(&queue.role)) {
+            check_new_selector(subscription)?;
+        }
         // Under RabbitMQ's spelling, workers share a subscription as they would a queue.
         if name.client_id.is_some()
             && let Some(&(holder, _)) = self.attached_to(queue).first()
@@ -105,6 +117,11 @@ impl Broker {
         }
         self.queues.change_role(queue, subscription.collector(keeper), &self.rules.policies);
         Ok(queue)
+    }
+
+    /// Of a durable subscription's two names, the one by which to look it up.
+    fn stored_name<'a>(&self, name: &'a DurableName, alias: Option<&'a DurableName>) -> &'a DurableName {
+        alias.filter(|alias| self.queues.durable(alias).is_some()).unwrap_or(name)
     }
 
     /// Makes the queue behind a topic subscription, with whatever it is owed from before.
@@ -142,6 +159,15 @@ impl Broker {
             Unsubscribe::End(name) => (name, false),
             Unsubscribe::DeleteAttached(name) => (name, true),
             Unsubscribe::Delete(name) => return self.delete_durable(id, &name),
+            Unsubscribe::DeleteOrEnd { name, alias, or_end } => {
+                let name = self.stored_name(&name, alias.as_ref());
+                match or_end.filter(|other| {
+                    self.queues.durable(name).is_none() && self.is_plain_subscription(id, other)
+                }) {
+                    Some(other) => (other, false),
+                    None => return self.delete_durable(id, name),
+                }
+            }
         };
         for consumer in self.consumers_called(id, &name)? {
             match self.consumers[&consumer].subscription.mode.clone() {
@@ -150,6 +176,13 @@ impl Broker {
             }
         }
         Ok(())
+    }
+
+    /// Whether the connection has a subscription of this name that is not durable.
+    fn is_plain_subscription(&self, id: ConnectionId, name: &SubscriptionName) -> bool {
+        let consumer = self.connections[&id].consumers.get(name);
+        consumer
+            .is_some_and(|consumer| !matches!(self.consumers[consumer].subscription.mode, Mode::Durable(_)))
     }
 
     /// STOMP 1.0 may name a subscription by its destination even if it has an id.
@@ -246,6 +279,14 @@ impl Broker {
         }
         self.advise(Event::Unsubscribed(id, source));
     }
+}
+
+fn check_new_selector(subscription: &Subscription) -> Result<(), Refusal> {
+    let Some(selector) = &subscription.filter.selector else { return Ok(()) };
+    let advice = "Correct the selector. A subscription that exists keeps its backlog.";
+    selector
+        .mistake()
+        .map_or(Ok(()), |mistake| Err(Refusal::header("selector", selector.text(), mistake, advice)))
 }
 
 fn refuse(name: &SubscriptionName, problem: &str, advice: &str) -> Refusal {

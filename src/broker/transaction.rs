@@ -190,6 +190,7 @@ impl Broker {
         self.admit(id, &mut steps)?;
         // Not even a transient copy is seen before the whole is synced.
         let batch = self.journal.open();
+        let duplicates = steps.iter().filter(|step| matches!(step, Prepared::Duplicate(_))).count() as u64;
         let removals = steps.into_iter().filter_map(|step| match self.apply(step, batch) {
             Outcome::Jobs(count) => Some(count),
             _ => None,
@@ -199,7 +200,8 @@ impl Broker {
             // Nothing else would end the batch, and until it ends lower priorities pass the copies.
             self.journal.hurry();
         }
-        Ok(removed.map_or(Outcome::Done, Outcome::Jobs))
+        let outcome = removed.map_or(Outcome::Done, Outcome::Jobs);
+        Ok(if duplicates > 0 { Outcome::Duplicates(duplicates, outcome.into()) } else { outcome })
     }
 
     pub(super) fn abort(&mut self, id: ConnectionId, name: &str) -> Result<(), Refusal> {
@@ -316,7 +318,7 @@ impl Broker {
             Prepared::Send(message) => return Outcome::Sent(self.publish(message, visible_after)),
             Prepared::Duplicate(Duplicate(job)) => {
                 self.counters.duplicates += 1;
-                return job.map_or(Outcome::Done, Outcome::Scheduled);
+                return Outcome::Duplicates(1, job.map_or(Outcome::Done, Outcome::Scheduled).into());
             }
             Prepared::Schedule(draft) => return Outcome::Scheduled(self.schedule_job(*draft)),
             Prepared::RemoveJob(id, filter) => {

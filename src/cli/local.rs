@@ -33,11 +33,26 @@ pub async fn serve(options: Options) -> Result<()> {
         LogFormat::Text => log.finish().with(own).init(),
         LogFormat::Json => log.json().flatten_event(true).with_span_list(false).finish().with(own).init(),
     }
-    Ok(server::serve(config, || load(options.clone())).await?)
+    warn_of_mistakes(&config);
+    Ok(server::serve(config, || load(options.clone()).inspect(warn_of_mistakes)).await?)
+}
+
+fn warn_of_mistakes(config: &Config) {
+    config.rules.routes.warn_of_selector_mistakes();
+}
+
+/// Runs `work`, and prints the warnings that it logs on standard error.
+pub fn showing_warnings<T>(work: impl FnOnce() -> T) -> T {
+    let log =
+        tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(false).with_target(false).without_time();
+    let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), LevelFilter::WARN);
+    tracing::subscriber::with_default(log.log_internal_errors(false).finish().with(own), work)
 }
 
 pub fn check_config(options: Options) -> Result<()> {
-    server::check(&load(options)?)?;
+    let config = load(options)?;
+    server::check(&config)?;
+    showing_warnings(|| warn_of_mistakes(&config));
     say("The settings are valid.")
 }
 

@@ -54,6 +54,7 @@ pub struct Send {
 struct Tally {
     sent: u64,
     confirmed: u64,
+    duplicates: u64,
     last_job: Option<String>,
 }
 
@@ -64,6 +65,7 @@ impl Tally {
                 0 => error,
                 confirmed => error.context(format!("only the first {confirmed} messages are confirmed")),
             })?;
+            self.duplicates += u64::from(receipt.headers.get("duplicate").is_some());
             (self.confirmed, self.last_job) =
                 (self.confirmed + 1, receipt.headers.get("scheduledJobId").map(Into::into));
         }
@@ -113,7 +115,13 @@ impl Send {
         tally.wait_for_all_but(0, &mut session).await?;
         session.disconnect().await?;
         match (tally.sent, tally.last_job) {
-            (sent, job) if self.json => output::say_json(&json!({ "sent": sent, "job_id": job })),
+            (sent, job) if self.json => {
+                output::say_json(&json!({ "sent": sent, "duplicates": tally.duplicates, "job_id": job }))
+            }
+            (1, _) if tally.duplicates > 0 => say("Dropped as a duplicate."),
+            (sent, _) if tally.duplicates > 0 => {
+                say(format_args!("Sent {sent} messages. Dropped as duplicates: {}.", tally.duplicates))
+            }
             (1, Some(job)) => say(format_args!("Scheduled as {}.", output::printable(&job))),
             (1, None) => say("Sent."),
             (sent, _) => say(format_args!("Sent {sent} messages.")),

@@ -73,7 +73,8 @@ pub struct Import {
 impl Import {
     pub fn run(self) -> Result<()> {
         let input = output::bytes_so_far("Importing").wrap_read(io::stdin().lock());
-        let fill = |store| archive::import(store, io::BufReader::new(input));
+        let fill =
+            |store| super::local::showing_warnings(|| archive::import(store, io::BufReader::new(input)));
         if let Some(url) = self.store_url {
             let import = |store: PostgresStore| {
                 store::check_empty(&Database::open(Box::new(store.clone()))?.1)?;

@@ -125,7 +125,7 @@ values! {
     Pattern: |text| parse_pattern(text);
     Period: |text| parse_period(text);
     Rate: |text| parse_rate(text).map(Rate);
-    Selector: |text| Selector::parse(text);
+    Selector: |text| Selector::parse_stored(text);
     Size: |text| parse_size(text).ok_or("is not a size above zero, such as 4096 or \"64 KiB\"");
     SocketAddr: |text| parse_address(text).ok_or("is not an address with a port, such as 127.0.0.1:61613");
     Switchable: |text| parse_switchable(text).ok_or("is neither \"off\" nor an address with a port");
@@ -175,10 +175,6 @@ fn parse_pattern(text: &str) -> Result<Pattern, String> {
 }
 
 fn parse_wait(text: &str) -> Result<Duration, String> {
-    // humantime takes it for months.
-    if text.split(|character: char| !character.is_alphabetic()).any(|unit| unit == "M") {
-        return Err("could be minutes or months; write min or months".into());
-    }
     parse_duration(text)
         .map_err(|error| format!("{error}; give whole milliseconds, or a text such as \"1s 500ms\""))
 }

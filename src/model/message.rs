@@ -28,17 +28,43 @@ pub struct Message {
     pub group: Option<Arc<str>>,
     /// Its `_AMQ_LVQ_NAME`.
     pub last_value: Option<Arc<str>>,
-    /// Its `_AMQ_DUPL_ID`. Only the SEND looks at it, so it is not stored.
-    pub duplicate_id: Option<Arc<str>>,
+    /// Only the SEND looks at it, so it is not stored with the message.
+    pub duplicate_id: Option<Arc<DuplicateId>>,
     /// Its duplicate id is only to be noted. This is not stored either.
     pub is_surely_new: bool,
     /// What the SEND said about retries.
     pub redelivery: Option<Arc<Redelivery>>,
+    /// If the sender may not use the dead-letter queue that it names, the policy's applies and the
+    /// SEND is not refused. This is not stored.
+    pub dead_letter_queue_is_optional: bool,
     /// If it is on its way to another broker, or has come from one.
     pub voyage: Option<Arc<Voyage>>,
     /// What passes through to the consumer.
     pub headers: Headers,
     pub body: Bytes,
+}
+
+/// What a SEND has in common with its retries, and with no other SEND.
+#[derive(Debug, PartialEq)]
+pub struct DuplicateId {
+    /// The `_AMQ_DUPL_ID`.
+    pub id: Arc<str>,
+    /// The `message-id` of the message that the SEND passes on, if it carries one. It tells a message
+    /// that a consumer sends back, with all its headers, from the SEND that first brought it.
+    pub message_id: Option<Box<str>>,
+}
+
+impl DuplicateId {
+    pub const MAX_MESSAGE_ID_BYTES: usize = 1000;
+    pub const MAX_KEY_BYTES: usize = 255 + 1 + Self::MAX_MESSAGE_ID_BYTES;
+
+    /// The text under which it is stored. ASCII's unit separator joins the two ids.
+    pub fn key(&self) -> Arc<str> {
+        match &self.message_id {
+            Some(message_id) => format!("{}\x1f{message_id}", self.id).into(),
+            None => self.id.clone(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +100,7 @@ impl Message {
             duplicate_id: None,
             is_surely_new: false,
             redelivery: None,
+            dead_letter_queue_is_optional: false,
             voyage: None,
             headers: Headers::default(),
             body: Bytes::new(),

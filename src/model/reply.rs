@@ -39,6 +39,8 @@ pub enum Outcome {
     /// How many jobs were listed or removed.
     Jobs(u64),
     Report(Box<Report>),
+    /// So many SENDs were dropped as duplicates, and this is what else there is to report.
+    Duplicates(u64, Box<Self>),
 }
 
 /// Why a request cannot be honoured.

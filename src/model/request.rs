@@ -63,6 +63,9 @@ pub enum Unsubscribe {
     End(SubscriptionName),
     /// Deletes a durable subscription, whether or not it is attached.
     Delete(DurableName),
+    /// Deletes the durable subscription that is stored under `alias`, or else under `name`. If there is
+    /// none, it ends the subscription `or_end`, unless that is a durable one with another name.
+    DeleteOrEnd { name: DurableName, alias: Option<DurableName>, or_end: Option<SubscriptionName> },
     /// Deletes the durable subscription that is attached under this name.
     DeleteAttached(SubscriptionName),
 }

@@ -61,6 +61,13 @@ impl Routes {
         Ok(())
     }
 
+    /// Logs the mistakes in the routes' selectors. They do not keep the broker from starting.
+    pub fn warn_of_selector_mistakes(&self) {
+        for Route { from, when, .. } in self.0.iter() {
+            when.iter().for_each(|when| when.warn_of_mistake(format_args!("a route from {from}")));
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -13,6 +13,8 @@ pub struct Subscription {
     /// None twice. Only a link has none.
     pub sources: Vec<Pattern>,
     pub mode: Mode,
+    /// A second name that the SUBSCRIBE gives a durable subscription, under which it may be stored.
+    pub alias: Option<DurableName>,
     pub filter: Filter,
     pub ack: AckMode,
     pub prefetch: usize,
@@ -21,6 +23,9 @@ pub struct Subscription {
     /// Messages a second.
     pub max_rate: Option<f64>,
     pub redelivery: Redelivery,
+    /// If the user may not send to the dead-letter queue that it names, the policy's applies and the
+    /// SUBSCRIBE is not refused.
+    pub dead_letter_queue_is_optional: bool,
     pub exclusive: bool,
     /// A consumer gets nothing while one of a higher priority has room.
     pub priority: i32,
@@ -38,12 +43,14 @@ impl Subscription {
             id: None,
             sources,
             mode,
+            alias: None,
             filter: Filter::default(),
             ack: AckMode::Auto,
             prefetch: Self::DEFAULT_PREFETCH,
             prefetch_bytes: usize::MAX,
             max_rate: None,
             redelivery: Redelivery::default(),
+            dead_letter_queue_is_optional: false,
             exclusive: false,
             priority: 0,
             retroactive: false,
@@ -128,5 +135,14 @@ impl Filter {
         self.not_from.is_none_or(|own| message.sender != Some(own))
             && !(self.hides_advisories && message.destination.is_advisory())
             && self.selector.as_ref().is_none_or(|selector| selector.matches(message, redelivered, failures))
+    }
+}
+
+impl Role {
+    /// Logs the mistake in a durable subscription's selector, if it has one.
+    pub fn warn_of_selector_mistake(&self) {
+        if let Self::Subscription { filter, keeper: Keeper::Durable { name, .. }, .. } = self {
+            filter.selector.iter().for_each(|selector| selector.warn_of_mistake(name));
+        }
     }
 }

@@ -1,16 +1,26 @@
 //! Why a selector is refused, and where.
 
+use std::ops::Range;
+
 use nom::error::{ErrorKind, ParseError};
 
-use super::MAX_DEPTH;
+use super::{MAX_DEPTH, hyphens};
+use crate::model::clip;
 
 /// Reads on from the name and value of the header that held the selector.
 #[derive(Debug, PartialEq, thiserror::Error)]
-#[error("has a syntax error at position {position} ({problem})")]
-pub struct SyntaxError {
-    /// In characters, from 1.
-    position: usize,
-    problem: Problem,
+pub enum SyntaxError {
+    /// The position is in characters, from 1.
+    #[error("has a syntax error at position {position} ({problem})")]
+    At { position: usize, problem: Problem },
+    #[error("reads {0} as a subtraction (for the header of that name, write \"{0}\" in double quotes)")]
+    HyphenatedName(Box<str>),
+}
+
+impl SyntaxError {
+    pub(super) fn hyphenated_name(text: &str, name: Range<usize>) -> Self {
+        Self::HyphenatedName(clip(&text[name], 200).into())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -49,8 +59,11 @@ impl Problem {
 
 impl Fault {
     pub fn locate(self, text: &str) -> SyntaxError {
-        let position = text[..text.len() - self.bytes_left].chars().count() + 1;
-        SyntaxError { position, problem: self.problem }
+        let offset = text.len() - self.bytes_left;
+        match hyphens::name_at(text, offset) {
+            Some(name) => SyntaxError::hyphenated_name(text, name),
+            None => SyntaxError::At { position: text[..offset].chars().count() + 1, problem: self.problem },
+        }
     }
 }
 

@@ -3,10 +3,11 @@
 //! `token` and `parse` turn text into an `expression`, which reads a message through `property` and
 //! computes with `value`. `docs/selectors.md` describes the language.
 //!
-//! A selector is stored as its text, so what parses today must parse, and mean the same, for good.
+//! A selector is stored as its text, so [`Selector::parse_stored`] must take all that any release took.
 
 mod error;
 mod expression;
+mod hyphens;
 mod like;
 mod parse;
 mod property;
@@ -33,9 +34,28 @@ pub struct Selector {
 }
 
 impl Selector {
+    /// Reads the selector of a new request. One that has a [`mistake`](Self::mistake) is refused.
     pub fn parse(text: &str) -> Result<Self, SyntaxError> {
+        let selector = Self::parse_stored(text)?;
+        selector.mistake().map_or(Ok(selector), Err)
+    }
+
+    /// Reads a selector that may be in use already, and so has to load even if it has a mistake.
+    pub fn parse_stored(text: &str) -> Result<Self, SyntaxError> {
         let condition = parse::selector(text).map_err(|fault| fault.locate(text))?;
         Ok(Self { text: text.into(), condition })
+    }
+
+    /// Why the selector, though it parses, cannot mean what its writer meant.
+    pub fn mistake(&self) -> Option<SyntaxError> {
+        hyphens::misused_name(&self.text).map(|name| SyntaxError::hyphenated_name(&self.text, name))
+    }
+
+    /// Logs the selector's mistake, if it has one. `owner` says where the selector is used.
+    pub fn warn_of_mistake(&self, owner: impl fmt::Display) {
+        if let Some(mistake) = self.mistake() {
+            tracing::warn!(owner = owner.to_string(), selector = self.text(), "a selector {mistake}");
+        }
     }
 
     pub fn text(&self) -> &str {
@@ -54,9 +74,10 @@ impl Serialize for Selector {
     }
 }
 
+/// Serialised selectors belong to subscriptions that exist, here or on a linked broker.
 impl<'de> Deserialize<'de> for Selector {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::parse(&String::deserialize(deserializer)?).map_err(de::Error::custom)
+        Self::parse_stored(&String::deserialize(deserializer)?).map_err(de::Error::custom)
     }
 }
 

@@ -33,9 +33,12 @@ pub fn keyword<'a>(name: &'static str) -> impl Parser<&'a str, Output = &'a str,
 
 /// ASCII only, as in ActiveMQ. Other names go in double quotes.
 pub fn word(input: &str) -> Parsed<'_, &str> {
-    let is_letter = |c: char| c.is_ascii_alphabetic() || c == '_' || c == '$';
-    let letters = (satisfy(is_letter), take_while(|c| is_letter(c) || c.is_ascii_digit()));
+    let letters = (satisfy(|c| is_word_character(c) && !c.is_ascii_digit()), take_while(is_word_character));
     terminated(recognize(letters), blanks).parse(input)
+}
+
+pub fn is_word_character(character: char) -> bool {
+    character.is_ascii_alphanumeric() || character == '_' || character == '$'
 }
 
 pub fn string(input: &str) -> Parsed<'_, String> {
@@ -79,14 +82,16 @@ pub fn number(input: &str) -> Parsed<'_, Number> {
     Ok((blanks(rest)?.0, number))
 }
 
+/// A floating-point literal, without Java's suffix. `1.1f` is a double too, so that it equals the header `1.1`.
 fn float(input: &str) -> Parsed<'_, &str> {
+    let suffix = || one_of("fFdD");
     let exponent = || recognize((one_of("eE"), opt(one_of("+-")), digit1));
-    alt((
+    let fractional = alt((
         recognize((digit1, char('.'), opt(digit1), opt(exponent()))),
         recognize((char('.'), digit1, opt(exponent()))),
         recognize((digit1, exponent())),
-    ))
-    .parse(input)
+    ));
+    alt((terminated(fractional, opt(suffix())), terminated(digit1, suffix()))).parse(input)
 }
 
 /// Its digits and their radix, by Java's rules.

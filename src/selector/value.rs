@@ -94,8 +94,17 @@ impl Number {
 
 impl Comparison {
     /// As in JMS, values of unlike types compare as false, not as unknown.
+    ///
+    /// Two texts that are both numbers are ordered as numbers. They are equal only as texts, since
+    /// they may be ids, such as `007` and `7`.
     pub fn holds(self, left: Value, right: Value) -> bool {
-        left.order(right).is_some_and(|order| match self {
+        let as_numbers = match (self, left, right) {
+            (Self::Equal, ..) => None,
+            (_, Value::Text(_), Value::Text(_)) => left.number().zip(right.number()),
+            _ => None,
+        };
+        let order = as_numbers.map(|(left, right)| left.order(right)).or_else(|| left.order(right));
+        order.is_some_and(|order| match self {
             Self::Equal => order.is_eq(),
             Self::Less => order.is_lt(),
             Self::AtMost => order.is_le(),

@@ -1,37 +1,75 @@
 //! The headers that name destinations.
 
 use super::fields::Field;
-use crate::model::{ConnectionId, Destination, Kind, Pattern, Refusal};
+use super::spelling::{slips_between, starts_like};
+use super::values::OptionalField;
+use crate::model::{ConnectionId, Destination, DestinationError, Kind, Pattern, Refusal};
 
 /// Each copy of a composite SEND names all the members, so their cost is quadratic.
 const MAX_MEMBERS: usize = 100;
 
 const ADVICE: &str = "Write /queue/NAME, /topic/NAME, /temp-queue/NAME or /temp-topic/NAME.";
 
+/// Our own prefixes, and RabbitMQ's. Under those, a name means something other than a queue of that name.
+const PREFIXES: [&str; 8] = [
+    "queue",
+    "topic",
+    "tempqueue",
+    "temptopic",
+    "remotetempqueue",
+    "remotetemptopic",
+    "exchange",
+    "replyqueue",
+];
+
+/// As in ActiveMQ, a name with an unknown prefix, such as `/app/orders`, is a queue with all that as its
+/// name. A prefix that may be a mistyped one of [`PREFIXES`] is refused.
+fn destination(text: &str, speaker: ConnectionId) -> Result<Destination, DestinationError> {
+    let is_own_name = || {
+        let first = text.split('/').nth(1).unwrap_or_default();
+        let resembles =
+            |prefix: &&str| starts_like(first, prefix) || slips_between(first, prefix, 2).is_some();
+        !matches!(first, "" | "amq") && !PREFIXES.iter().any(resembles)
+    };
+    match Destination::parse(text, Some(speaker)) {
+        Err(DestinationError::UnknownPrefix) if is_own_name() => {
+            Destination::parse(&format!("/queue/{}", text.trim()), None)
+        }
+        parsed => parsed,
+    }
+}
+
 impl Field<'_> {
     /// The members of a composite, each once, or else the one destination. `routing` is the header
     /// by which Artemis's clients say whether a name is a queue or a topic.
     pub fn members(self, speaker: ConnectionId, routing: Option<Field>) -> Result<Vec<Destination>, Refusal> {
         if routing.is_none() && memchr::memchr2(b',', b'?', self.value.as_bytes()).is_none() {
-            return Ok(vec![
-                Destination::parse(self.value, Some(speaker)).map_err(|error| self.refuse(error, ADVICE))?,
-            ]);
+            return Ok(vec![destination(self.value, speaker).map_err(|error| self.refuse(error, ADVICE))?]);
         }
-        let kind = routing
-            .map(|field| field.keyword(&[("ANYCAST", Kind::Queue), ("MULTICAST", Kind::Topic)]))
-            .transpose()?;
         let mut members = Vec::new();
         // ActiveMQ's `?option=value` does nothing over STOMP.
         let (names, options) = self.value.split_once('?').unwrap_or((self.value, ""));
         if options.split(',').skip(1).any(|text| text.trim_start().starts_with('/')) {
             return Err(self.refuse("has ?options before its last member", "Leave the options out."));
         }
-        for text in names.split(',') {
-            let blame = Field { value: if text.trim().is_empty() { self.value } else { text }, ..self };
-            let mut member =
-                Destination::parse(text, Some(speaker)).map_err(|error| blame.refuse(error, ADVICE))?;
+        // As in ActiveMQ, a comma too many does no harm.
+        let texts = names.split(',').filter(|text| !text.trim().is_empty());
+        let has_prefix = |text: &str| text.trim_start().starts_with('/');
+        let read_kind = |field: Option<Field>| {
+            field
+                .map(|field| field.keyword(&[("ANYCAST", Kind::Queue), ("MULTICAST", Kind::Topic)]))
+                .transpose()
+        };
+        let kind = if texts.clone().all(has_prefix) {
+            routing.given().or_ignore(read_kind)
+        } else {
+            read_kind(routing.given())?
+        };
+        for text in texts {
+            let mut member = destination(text, speaker)
+                .map_err(|error| Field { value: text, ..self }.refuse(error, ADVICE))?;
             match routing.zip(kind) {
-                Some((_, kind)) if !text.trim_start().starts_with('/') => member.kind = kind,
+                Some((_, kind)) if !has_prefix(text) => member.kind = kind,
                 Some((field, kind)) if kind != member.kind => {
                     return Err(field.refuse(
                         format_args!("contradicts {member}"),
@@ -49,7 +87,7 @@ impl Field<'_> {
                 );
             }
         }
-        Ok(members)
+        if members.is_empty() { Err(self.refuse(DestinationError::Empty, ADVICE)) } else { Ok(members) }
     }
 
     pub fn pattern(self, speaker: ConnectionId) -> Result<Pattern, Refusal> {

@@ -104,7 +104,7 @@ impl Codec {
         let Some(start) = self.find_body_start(input)? else { return Ok(None) };
         let mut unescaped = Headers::default();
         let (command, fields) = self.parse_head(input, &mut unescaped)?;
-        let extent = self.extent(&fields)?;
+        let extent = self.extent(command, &fields)?;
         self.scanned = 0;
         let (made, used) = match self.find_body_end(&input[start..], extent)? {
             Some(length) => {
@@ -206,15 +206,17 @@ impl Codec {
         Ok((command, parse::headers(lines, Dialect::of(text, command, self.version), unescaped)))
     }
 
-    fn extent(&self, fields: &Fields) -> Result<Extent, Refusal> {
-        let length = fields.iter().find(|field| field.name == "content-length").map(|field| {
-            field.value.trim().parse().map_err(|_| {
-                field.refuse(
-                    "is not a length",
-                    "Give the body's length in bytes, or leave content-length out.",
-                )
-            })
-        });
+    fn extent(&self, command: Command, fields: &Fields) -> Result<Extent, Refusal> {
+        // Some clients repeat all of a MESSAGE's headers in their ACK, its `content-length` too.
+        let length =
+            fields.iter().find(|field| command.has_body() && field.name == "content-length").map(|field| {
+                field.value.trim().parse().map_err(|_| {
+                    field.refuse(
+                        "is not a length",
+                        "Give the body's length in bytes, or leave content-length out.",
+                    )
+                })
+            });
         let (_, limit) = self.limit("body", self.limits.body);
         let room = if self.logged_in { limit } else { limit.saturating_sub(self.head_length()) };
         Ok(Extent { length: length.transpose()?, room })

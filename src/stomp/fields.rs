@@ -2,28 +2,14 @@
 //! refused as a typo.
 
 use std::fmt::Display;
-use std::time::Duration;
 
 use foldhash::HashSet;
 
-use crate::model::{Count, DeadLetterQueue, Headers, Redelivery, Refusal, Timestamp, parse_duration};
+use super::values::OptionalField;
+use crate::model::{Headers, Refusal};
 
 /// In bytes, of the names that the broker keeps in memory or repeats in each MESSAGE.
 pub const LONGEST_NAME: usize = 1000;
-
-/// By these, RabbitMQ's clients set what a policy sets here.
-pub const QUEUE_ARGUMENTS: [&str; 10] = [
-    "x-queue-name",
-    "x-message-ttl",
-    "x-expires",
-    "x-max-length",
-    "x-max-length-bytes",
-    "x-max-priority",
-    "x-overflow",
-    "x-dead-letter-exchange",
-    "x-dead-letter-routing-key",
-    "x-stream-offset",
-];
 
 pub struct Fields<'a> {
     left: Vec<Field<'a>>,
@@ -93,55 +79,14 @@ impl<'a> Fields<'a> {
         self.may_have(name).then(|| self.iter().find(|field| is_spelling_of(field.name, name)))?
     }
 
-    /// The first header left whose name has one of these beginnings.
-    pub fn starting_with(&self, prefixes: &[&str]) -> Option<Field<'a>> {
-        self.iter().find(|field| prefixes.iter().any(|prefix| has_prefix(field.name, prefix)))
-    }
-
-    /// Call once the known headers are taken: a typo must not send a message at once.
+    /// Refuses any header left that starts with one of these. Call it once the known ones are taken.
     pub fn refuse_unknown(&self, prefixes: &[&str]) -> Result<(), Refusal> {
-        self.starting_with(prefixes).map_or(Ok(()), |field| {
-            Err(field.refuse("is not a header that this frame takes", "Check the header's spelling."))
-        })
+        let unknown = self.iter().find(|field| prefixes.iter().any(|prefix| has_prefix(field.name, prefix)));
+        unknown.map_or(Ok(()), |field| Err(field.unknown()))
     }
 
     pub fn is_on(&mut self, flag: &str) -> Result<bool, Refusal> {
         Ok(self.option(flag).flag()? == Some(true))
-    }
-
-    pub fn refuse_unsupported(&self, names: &[&str]) -> Result<(), Refusal> {
-        names.iter().find_map(|name| self.peek(name)).map_or(Ok(()), |field| Err(field.unsupported()))
-    }
-
-    /// For flags that ask for something unsupported when they are true.
-    pub fn refuse_if_on(&mut self, flags: &[&str]) -> Result<(), Refusal> {
-        for field in flags.iter().filter_map(|flag| self.option(flag)) {
-            if Some(field).flag()? == Some(true) {
-                return Err(field.unsupported());
-            }
-        }
-        Ok(())
-    }
-
-    /// Takes the `redelivery-*` headers and `dead-letter-to`, and copies them to `kept`.
-    pub fn redelivery(&mut self, kept: &mut Headers) -> Result<Redelivery, Refusal> {
-        let mut take = |name| self.option(name).inspect(|field| kept.push(field.name, field.value));
-        let count = "Give the number of retries, or -1 for no limit.";
-        let queue = "Name a queue, such as /queue/DLQ.{name}.";
-        let settings = Redelivery {
-            delay: take("redelivery-delay").duration()?,
-            multiplier: take("redelivery-multiplier")
-                .parse(Redelivery::parse_multiplier, "1 keeps the wait fixed.")?,
-            max_delay: take("redelivery-max-delay").duration()?,
-            limit: take("redelivery-limit").parse(Count::parse, count)?,
-            jitter: take("redelivery-jitter")
-                .parse(Redelivery::parse_jitter, "0.2 spreads waits by 20% each way.")?,
-            ordered: take("redelivery-ordered").flag()?,
-            on_abort: take("redelivery-on-abort").flag()?,
-            dead_letter: take("dead-letter-to").parse(DeadLetterQueue::parse, queue)?,
-        };
-        self.refuse_unknown(&["redelivery-", "AMQ_SCHEDULE"])?;
-        Ok(settings)
     }
 
     /// Adds what is left to `headers`. Of a repeated header, the first counts.
@@ -189,11 +134,8 @@ impl Field<'_> {
         Refusal::header(self.name, self.value, problem, advice)
     }
 
-    pub fn unsupported(self) -> Refusal {
-        self.refuse(
-            "is not supported",
-            "Leave the header out. Ignoring it would deliver what you did not ask for.",
-        )
+    pub fn unknown(self) -> Refusal {
+        self.refuse("is not a header that this frame takes", "Check the header's spelling.")
     }
 
     /// Reads one of these words, in any letter case.
@@ -207,62 +149,5 @@ impl Field<'_> {
                 format_args!("Set {} to one of those.", self.name),
             )
         })
-    }
-}
-
-/// Reads the value of a header that may be absent.
-pub trait OptionalField<'a>: Sized {
-    fn parse<T, E: Display>(
-        self,
-        parser: impl Fn(&str) -> Result<T, E>,
-        advice: &str,
-    ) -> Result<Option<T>, Refusal>;
-
-    fn flag(self) -> Result<Option<bool>, Refusal>;
-
-    /// Any text of up to `bytes`.
-    fn short(self, bytes: usize) -> Result<Option<&'a str>, Refusal>;
-
-    fn duration(self) -> Result<Option<Duration>, Refusal> {
-        self.parse(
-            parse_duration,
-            "Give whole milliseconds, such as 1500, or a text such as '1s 500ms' or '2h'.",
-        )
-    }
-
-    fn instant(self) -> Result<Option<Timestamp>, Refusal> {
-        self.parse(
-            Timestamp::parse,
-            "Give milliseconds since 1970, or RFC 3339 such as 2030-01-31T09:00:00Z.",
-        )
-    }
-
-    fn number<T: std::str::FromStr>(self, advice: &str) -> Result<Option<T>, Refusal> {
-        self.parse(|text| text.parse().map_err(|_| "is not a whole number in range"), advice)
-    }
-}
-
-impl<'a> OptionalField<'a> for Option<Field<'a>> {
-    fn short(self, bytes: usize) -> Result<Option<&'a str>, Refusal> {
-        match self {
-            Some(field) if field.value.len() > bytes => Err(field.refuse(
-                format_args!("is longer than {bytes} bytes"),
-                "Use a shorter value, such as a hash of this one.",
-            )),
-            _ => Ok(self.map(|field| field.value)),
-        }
-    }
-
-    fn parse<T, E: Display>(
-        self,
-        parser: impl Fn(&str) -> Result<T, E>,
-        advice: &str,
-    ) -> Result<Option<T>, Refusal> {
-        self.map(|field| parser(field.value.trim()).map_err(|problem| field.refuse(problem, advice)))
-            .transpose()
-    }
-
-    fn flag(self) -> Result<Option<bool>, Refusal> {
-        self.map(|field| field.keyword(&[("true", true), ("false", false)])).transpose()
     }
 }

@@ -1,5 +1,8 @@
 //! The frames of another broker, to which this one is a client.
 
+use std::fmt::Display;
+use std::sync::Arc;
+
 use bytes::Bytes;
 
 use super::fields::{Field, Fields, has_prefix};
@@ -7,7 +10,7 @@ use super::request::ticket;
 use super::send::{LONGEST_KEY, has_meaning_on_send, persistence};
 use super::{HeadWriter, Translator, Welcome};
 use crate::model::{
-    Action, Destination, Message, ORIGIN_HEADER, Persistence, Step, Ticket, Timestamp, Verdict, clip,
+    Action, Destination, DuplicateId, Message, ORIGIN_HEADER, Step, Ticket, Timestamp, Verdict, clip,
 };
 
 /// How the names start of headers that have done their work, which a MESSAGE may still have.
@@ -31,6 +34,11 @@ fn is_derived(has_header: impl Fn(&str) -> bool) -> bool {
     has_header("scheduledJobId") || has_header(ORIGIN_HEADER)
 }
 
+/// A `message-id` together with the message's `timestamp`, since another store gives out the same ids.
+fn unique_id(id: impl Display, timestamp: impl Display) -> String {
+    format!("{id} {timestamp}")
+}
+
 /// For a SEND that passes a message on.
 pub fn write_foreign_headers(message: &Message, to: &Welcome, now: Timestamp, head: &mut HeadWriter) {
     head.header("persistent", if message.is_persistent() { "true" } else { "false" });
@@ -46,6 +54,11 @@ pub fn write_foreign_headers(message: &Message, to: &Welcome, now: Timestamp, he
     }
     if message.sized || message.body.contains(&0) {
         head.raw("content-length:").number(message.body.len() as u64).end_line();
+    }
+    // It tells a message that a consumer sent back from the first one with its duplicate id. Other brokers
+    // would refuse the header, or show it in place of their own.
+    if to.is_stompede && message.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case(DUPLICATE_ID)) {
+        head.header("message-id", &unique_id(message.id.0, message.timestamp.millis()));
     }
     let is_kept = |name: &str| match name {
         "expiration" => false,
@@ -89,7 +102,7 @@ impl Translator {
         let mut kept: Fields = fields.iter().filter(is_kept).collect();
         let plain = Message {
             sized: kept.exact("content-length").is_some(),
-            persistence: persistence(&mut kept).unwrap_or(Persistence::Implied),
+            persistence: persistence(&mut kept),
             body,
             ..Message::new(to, now)
         };
@@ -102,14 +115,16 @@ impl Translator {
         if let Some(job) = fields.peek("scheduledJobId") {
             message.headers.push(job.name, job.value);
         }
-        // With the time, since another store gives out the same ids.
-        let key = format!("{id} {}", fields.peek("timestamp").map_or("", |field| field.value));
-        if message.duplicate_id.is_none() || is_derived(|name| fields.peek(name).is_some()) {
-            // One message can make several dead letters, or reach a queue by several ways, under its one id.
-            let is_unique = key.len() <= LONGEST_KEY && fields.peek(ORIGIN_HEADER).is_none();
-            message.duplicate_id = is_unique.then(|| key.into());
-            message.is_surely_new = fields.peek("redelivered").is_none_or(|field| field.value != "true");
-        }
+        let key = unique_id(id, fields.peek("timestamp").map_or("", |field| field.value));
+        // One message can make several dead letters, or reach a queue by several ways, under its one id.
+        let is_unique = key.len() <= LONGEST_KEY && fields.peek(ORIGIN_HEADER).is_none();
+        let duplicate_id =
+            match message.duplicate_id.take().filter(|_| !is_derived(|name| fields.peek(name).is_some())) {
+                Some(own) => DuplicateId { id: own.id.clone(), message_id: Some(key.into()) },
+                None => DuplicateId { id: key.into(), message_id: None },
+            };
+        message.duplicate_id = is_unique.then(|| Arc::new(duplicate_id));
+        message.is_surely_new = fields.peek("redelivered").is_none_or(|field| field.value != "true");
         message
     }
 }

@@ -104,6 +104,11 @@ impl Command {
         }
     }
 
+    /// Whether STOMP lets the frame have a body.
+    pub fn has_body(self) -> bool {
+        matches!(self, Self::Send | Self::Message | Self::Error)
+    }
+
     /// These come before the version is agreed, so their headers have no escapes.
     pub fn is_handshake(self) -> bool {
         matches!(self, Self::Connect | Self::Stomp | Self::Connected)

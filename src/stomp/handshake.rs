@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::fields::{Fields, LONGEST_NAME, OptionalField};
+use super::fields::{Fields, LONGEST_NAME};
 use super::subscribe::max_rate;
+use super::values::{OptionalField, parse_whole};
 use super::{Command, Frame, Translator, Version, error_frame};
 use crate::model::{ConnectionId, Refusal, Zone};
 
@@ -40,6 +41,7 @@ pub struct Welcome {
     pub their_beat: Option<Duration>,
     pub is_link: bool,
     pub is_rabbitmq: bool,
+    pub is_stompede: bool,
 }
 
 impl Welcome {
@@ -55,6 +57,7 @@ impl Welcome {
             their_beat: theirs.map(|beat| beat.max(offered)),
             is_link: headers.get(LINK.0) == Some(LINK.1),
             is_rabbitmq: headers.get("server").is_some_and(|name| name.starts_with("RabbitMQ")),
+            is_stompede: headers.get("server").is_some_and(|name| name.starts_with("stompede/")),
         })
     }
 }
@@ -73,12 +76,14 @@ impl Hello {
                 "Send CONNECT first.",
             )));
         }
-        let version = fields.exact("accept-version").parse(highest_common_version, "Offer 1.0, 1.1 or 1.2.");
+        let version =
+            fields.exact("accept-version").given().parse(highest_common_version, "Offer 1.0, 1.1 or 1.2.");
         let version = version
             .map_err(|refusal| error(refusal).with("version", "1.0,1.1,1.2"))?
             .unwrap_or(Version::V1_0);
         let advice = "Give two numbers of milliseconds, such as 10000,10000.";
-        let beats = fields.exact("heart-beat").parse(heart_beats, advice).map_err(error)?.unwrap_or_default();
+        let beats =
+            fields.exact("heart-beat").given().parse(heart_beats, advice).map_err(error)?.unwrap_or_default();
         let check = |text: &str| if text == LINK.1 { Ok(()) } else { Err("is an unknown version") };
         let link =
             fields.exact(LINK.0).parse(check, "Run the same release on both brokers.").map_err(error)?;
@@ -133,7 +138,7 @@ fn highest_common_version(offered: &str) -> Result<Version, &'static str> {
 
 fn heart_beats(text: &str) -> Result<(Option<Duration>, Option<Duration>), &'static str> {
     let beat = |text: &str| {
-        let millis: u32 = text.trim().parse().ok()?;
+        let millis = u32::try_from(parse_whole::<u64>(text.trim()).ok()?).unwrap_or(u32::MAX);
         Some((millis > 0).then(|| Duration::from_millis(millis.into())))
     };
     text.split_once(',')

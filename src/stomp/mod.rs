@@ -2,19 +2,24 @@
 
 mod address;
 mod codec;
+mod durable;
 mod fields;
 mod foreign;
 mod frame;
 mod handshake;
+mod ignored;
 mod message;
 mod parse;
+mod redelivery;
 mod reply;
 mod request;
 mod scheduling;
 mod send;
+mod spelling;
 mod subscribe;
 #[cfg(test)]
 mod tests;
+mod values;
 mod write;
 
 pub use codec::{Codec, DecodeError};
@@ -26,4 +31,5 @@ pub use message::MessageWriter;
 pub use reply::{error_frame, write_receipt};
 pub use request::Translator;
 pub use send::has_meaning_on_send;
+pub use values::parse_boolean;
 pub use write::{FRAME_END, HeadWriter};

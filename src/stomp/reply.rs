@@ -11,13 +11,21 @@ pub fn write_receipt(id: &str, outcome: &Outcome, version: Version, out: &mut By
     out.reserve(64);
     let mut head = HeadWriter::new(out, Command::Receipt, version);
     head.raw("receipt-id:").value(id).end_line();
+    write_outcome(outcome, &mut head);
+    head.end_line();
+    out.extend_from_slice(FRAME_END);
+}
+
+fn write_outcome(outcome: &Outcome, head: &mut HeadWriter) {
     match outcome {
         Outcome::Done | Outcome::Sent(_) | Outcome::Report(_) => {}
         Outcome::Scheduled(job) => head.raw("scheduledJobId:").value(&job.0).end_line(),
         Outcome::Jobs(count) => head.raw("job-count:").number(*count).end_line(),
+        Outcome::Duplicates(count, rest) => {
+            head.raw("duplicate:true\nduplicate-count:").number(*count).end_line();
+            write_outcome(rest, head);
+        }
     }
-    head.end_line();
-    out.extend_from_slice(FRAME_END);
 }
 
 pub fn error_frame(refusal: &Refusal, receipt: Option<&str>) -> Frame {

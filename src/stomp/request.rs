@@ -5,7 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::Command;
-use super::fields::{Fields, OptionalField, missing};
+use super::fields::{Fields, missing};
+use super::values::OptionalField;
 use crate::model::{
     Action, ConnectionId, Headers, MessageId, Nack, Refusal, Request, Serial, Step, Ticket, Timestamp,
     Verdict, Zone, clip,
@@ -69,6 +70,11 @@ pub fn ticket(text: &str, subscription: Option<&str>) -> Option<Ticket> {
 }
 
 fn nack(fields: &mut Fields) -> Result<Nack, Refusal> {
+    // Ignoring a schedule would bring the retry early.
+    fields.refuse_unknown(&["AMQ_SCHEDULE"]).map_err(|refusal| Refusal {
+        advice: "To set the wait before the retry, give redelivery-delay.".into(),
+        ..refusal
+    })?;
     Ok(Nack {
         give_up: fields.option("requeue").flag()? == Some(false),
         // It becomes a header line of the broker's own, which stays under 1,024 bytes.

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use super::Translator;
-use super::fields::{Field, Fields, OptionalField, missing};
+use super::fields::{Field, Fields, has_prefix, missing};
+use super::spelling::starts_like;
+use super::values::{OptionalField, parse_whole};
 use crate::model::{
     Action, Count, Cron, Headers, JobFilter, JobId, JobKey, Listing, Refusal, Start, Step, Timestamp, Timing,
-    TransactionName, Zone,
+    TransactionName, Zone, parse_number,
 };
 
 /// With no period the repeats come all at once, so a large number would flood the disk.
@@ -15,7 +17,32 @@ const MAX_REPEAT_WITHOUT_PERIOD: u64 = 1000;
 /// A job stores each series that is under way.
 const MAX_OVERLAPPING_SERIES: usize = 100;
 
-const MANAGEMENT_PREFIXES: [&str; 5] = ["ACTION_", "job", "schedule", "AMQ_", "redelivery-"];
+/// The headers that make a SEND a job. The last two are RabbitMQ's and Artemis's spellings.
+const TIMING: [&str; 7] = [
+    "AMQ_SCHEDULED_DELAY",
+    "AMQ_SCHEDULED_TIME",
+    "AMQ_SCHEDULED_CRON",
+    "AMQ_SCHEDULED_PERIOD",
+    "AMQ_SCHEDULED_REPEAT",
+    "x-delay",
+    "_AMQ_SCHED_DELIVERY",
+];
+const JOB_OPTIONS: [&str; 2] = ["schedule-timezone", "schedule-id"];
+
+/// The headers that say which jobs a management request is about, and how their names start.
+const FILTERS: [&str; 7] = [
+    "ACTION_START_TIME",
+    "ACTION_END_TIME",
+    "scheduledJobId",
+    "AMQ_SCHEDULED_ID",
+    "job-destination",
+    "job-limit",
+    "job-after",
+];
+const FILTER_PREFIXES: [&str; 4] = ["ACTION_", "job", "schedule", "AMQ_"];
+
+/// JavaScript's largest safe integer. It and larger ones, such as Java's `Long.MAX_VALUE`, leave a window open.
+const OPEN_END: f64 = 9_007_199_254_740_991.0;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Operation {
@@ -26,27 +53,29 @@ enum Operation {
 
 impl Translator {
     /// The sender's job id, the timing, and the headers that gave them. `None` if the SEND is no job.
-    pub(super) fn scheduling(
+    pub(super) fn scheduling<'a>(
         &self,
-        fields: &mut Fields,
+        fields: &mut Fields<'a>,
         now: Timestamp,
     ) -> Result<Option<(Option<JobId>, Timing, Headers)>, Refusal> {
         let mut sent = Headers::default();
-        let mut take = |name| fields.option(name).inspect(|field| sent.push(field.name, field.value));
-        // The second spellings are RabbitMQ's and Artemis's.
-        let delay = take("AMQ_SCHEDULED_DELAY").or(take("x-delay"));
-        let time = take("AMQ_SCHEDULED_TIME").or(take("_AMQ_SCHED_DELIVERY"));
-        let cron = take("AMQ_SCHEDULED_CRON");
-        let (period, repeat) = (take("AMQ_SCHEDULED_PERIOD"), take("AMQ_SCHEDULED_REPEAT"));
-        let (zone, id) = (take("schedule-timezone"), take("schedule-id"));
-        fields.refuse_unknown(&["AMQ_SCHEDULE"])?;
+        let mut take = |fields: &mut Fields<'a>, name| {
+            fields.option(name).inspect(|field| sent.push(field.name, field.value))
+        };
+        let [delay, time, cron, period, repeat, rabbitmq_delay, artemis_time] =
+            TIMING.map(|name| take(fields, name));
+        // RabbitMQ negates `x-delay` in a message that has had its delay, which consumers then send on.
+        let delay = delay.or(rabbitmq_delay.given().filter(|&field| !is_negative(field)));
+        let time = time.or(artemis_time.given());
+        refuse_misspelt_timing(fields)?;
         if delay.or(time).or(cron).or(period).or(repeat).is_none() {
-            let advice =
-                "Add AMQ_SCHEDULED_DELAY, AMQ_SCHEDULED_TIME, AMQ_SCHEDULED_PERIOD or AMQ_SCHEDULED_CRON.";
-            return id
-                .or(zone)
-                .map_or(Ok(None), |field| Err(field.refuse("has no schedule to apply to", advice)));
+            return Ok(None);
         }
+        let [zone, id] = JOB_OPTIONS.map(|name| take(fields, name));
+        fields
+            .iter()
+            .filter(|field| has_prefix(field.name, "schedule-"))
+            .try_for_each(|field| field.refuse_near_miss(&JOB_OPTIONS))?;
         if let (Some(time), Some(other)) = (time, cron) {
             return Err(
                 time.refuse(format_args!("conflicts with {}", other.name), "Give only one of the two.")
@@ -65,8 +94,7 @@ impl Translator {
             (None, Some(instant)) if instant != Timestamp::ZERO || delay.is_none() => Start::At(instant),
             (None, _) => Start::After(wait),
         };
-        let count =
-            repeat.parse(Count::parse, "Give the number of firings after the first, or -1 for ever.")?;
+        let count = repeat.count("Give the number of firings after the first, or -1 for ever.")?;
         let timing = Timing { start, period, repeat: count.unwrap_or(Count::Finite(0)) };
         repeat.map_or(Ok(()), |repeat| check_repeat(repeat, &timing, now))?;
         Ok(Some((job_id(id)?, timing, sent)))
@@ -85,25 +113,31 @@ impl Translator {
         ])?;
         let start = fields.either("ACTION_START_TIME", "AMQ_SCHEDULER_ACTION_START_TIME")?;
         let end = fields.either("ACTION_END_TIME", "AMQ_SCHEDULER_ACTION_END_TIME")?;
-        // Java's Long.MAX_VALUE is how ActiveMQ's users leave a window open.
-        let last = end.filter(|field| field.value.trim().parse() != Ok(i64::MAX)).instant()?;
+        let first = start.filter(|&field| !is_negative(field)).instant()?;
+        let last =
+            end.filter(|field| parse_number(field.value).is_none_or(|millis| millis < OPEN_END)).instant()?;
         let filter = Box::new(JobFilter {
             permit: None,
             id: job_id(fields.either("scheduledJobId", "AMQ_SCHEDULED_ID")?)?,
-            due: start.instant()?.unwrap_or(Timestamp::ZERO)..=last.unwrap_or(Timestamp::MAX),
+            due: first.unwrap_or(Timestamp::ZERO)..=last.unwrap_or(Timestamp::MAX),
             destination: fields
                 .option("job-destination")
                 .map(|field| field.pattern(self.connection))
                 .transpose()?,
         });
         let listing = (operation == Operation::Browse).then(|| self.listing(&mut fields)).transpose()?;
-        fields.refuse_unknown(&MANAGEMENT_PREFIXES)?;
+        if listing.is_none() && filter.id.is_none() {
+            // Any header that may be meant as a filter is refused, since ignoring it would widen the removal.
+            fields.refuse_unknown(&FILTER_PREFIXES)?;
+        }
+        fields.refuse_near_misses(&FILTERS)?;
+        fields.note_ignored_options();
 
         match (listing, filter.id.clone()) {
             (None, Some(id)) => Ok(Action::Step(Step::RemoveJob(id, filter), transaction)),
             (None, None) if operation == Operation::Remove && start.or(end).is_none() => Err(named
                 .refuse("needs a scheduledJobId or a window of time", "To remove every job, use REMOVEALL.")),
-            _ if transaction.is_some() => Err(named
+            (None, None) if transaction.is_some() => Err(named
                 .refuse("cannot be part of a transaction", "Only the removal of one job by its id can be.")),
             (Some(listing), _) => Ok(Action::BrowseJobs(filter, Box::new(listing))),
             (None, None) => Ok(Action::RemoveJobs(filter)),
@@ -112,7 +146,10 @@ impl Translator {
 
     fn listing(&self, fields: &mut Fields) -> Result<Listing, Refusal> {
         let cursor = |text: &str| JobKey::parse(text).ok_or("is not a cursor");
-        let limit = fields.option("job-limit").number("Give a page size of at least 1.")?;
+        let size = |text: &str| {
+            parse_whole(text).ok().filter(|&size: &u64| size > 0).ok_or("is not a whole number in range")
+        };
+        let limit = fields.option("job-limit").given().parse(size, "Give a page size of at least 1.")?;
         Ok(Listing {
             reply_to: fields
                 .option("reply-to")
@@ -120,11 +157,28 @@ impl Translator {
                 .target(self.connection)?,
             after: fields
                 .option("job-after")
+                .given()
                 .parse(cursor, "Give the job-cursor of the last reply that you saw.")?,
-            limit: limit.map(std::num::NonZeroU64::get),
+            limit,
             end_marker: fields.option("browse-end").flag()?.unwrap_or(false),
         })
     }
+}
+
+fn is_negative(field: Field) -> bool {
+    parse_number(field.value).is_some_and(|number| number < 0.0)
+}
+
+/// Refuses a header that is meant to schedule the message, which would otherwise be sent at once.
+fn refuse_misspelt_timing(fields: &Fields) -> Result<(), Refusal> {
+    for field in fields.iter().filter(|field| starts_like(field.name, "amq")) {
+        field.refuse_near_miss(&TIMING)?;
+        // ActiveMQ's Java API has a constant of this name, which applications set. It holds no time.
+        if has_prefix(field.name, "AMQ_SCHEDULE") && !field.name.eq_ignore_ascii_case("AMQ_SCHEDULED_ID") {
+            return Err(field.unknown());
+        }
+    }
+    Ok(())
 }
 
 fn job_id(field: Option<Field>) -> Result<Option<JobId>, Refusal> {

@@ -6,10 +6,12 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Translator;
-use super::fields::{Fields, LONGEST_NAME, OptionalField, QUEUE_ARGUMENTS, has_prefix, missing};
+use super::fields::{Field, Fields, LONGEST_NAME, has_prefix, missing};
+use super::spelling::starts_like;
+use super::values::OptionalField;
 use crate::model::{
-    Action, Destination, Message, NewJob, Persistence, Redelivery, Refusal, STATISTICS_PREFIX,
-    StatisticsRequest, Step, Timestamp,
+    Action, Destination, DuplicateId, Message, NewJob, Persistence, Redelivery, Refusal, STATISTICS_PREFIX,
+    StatisticsRequest, Step, TimeError, Timestamp, parse_duration, parse_number,
 };
 
 /// Only the broker sets these. `scheduledJobId` is among them so that a fired message can be sent on.
@@ -52,11 +54,6 @@ impl Translator {
         let transaction = fields.exact("transaction").map(|field| field.value.into());
         match members.as_slice() {
             [only] if only.is_management() => return self.manage(fields, transaction),
-            [only] if only.is_statistics() && transaction.is_some() => {
-                return Err(
-                    named.refuse("cannot be part of a transaction", "Leave out the transaction header.")
-                );
-            }
             [only] if only.is_statistics() => return self.ask_statistics(only, fields),
             _ => members.iter().try_for_each(|member| named.check_target(member))?,
         }
@@ -64,7 +61,7 @@ impl Translator {
             also_to: (members.len() > 1).then(|| members.drain(1..).collect()),
             sender: Some(self.connection),
             sized: fields.exact("content-length").is_some(),
-            persistence: persistence(&mut fields)?,
+            persistence: persistence(&mut fields),
             body,
             ..Message::new(members.swap_remove(0), now)
         };
@@ -99,18 +96,16 @@ impl Translator {
     }
 
     pub(super) fn describe(&self, message: &mut Message, mut fields: Fields) -> Result<(), Refusal> {
-        fields.refuse_unsupported(&QUEUE_ARGUMENTS)?;
         read_keys(message, &mut fields)?;
         RESERVED.iter().for_each(|name| _ = fields.exact(name));
         RESERVED_OPTIONS.iter().for_each(|name| _ = fields.option(name));
 
         // As in ActiveMQ, a header's JMS name overrides its STOMP name.
-        let expires = fields.exact("JMSExpiration").or(fields.option("expires")).instant()?;
-        let expires = expires.filter(|&instant| instant != Timestamp::ZERO);
+        let expires = expiry(fields.exact("JMSExpiration").given().or(fields.option("expires")))?;
         message.expires =
             expires.into_iter().chain(lifetime(&fields)?.map(|lifetime| message.timestamp + lifetime)).min();
         let priority =
-            fields.exact("JMSPriority").or(fields.exact("priority")).number::<i64>("Give 0 to 9.")?;
+            fields.exact("JMSPriority").given().or(fields.exact("priority")).number::<i64>("Give 0 to 9.")?;
         message.priority = priority.map_or(Message::DEFAULT_PRIORITY, |priority| priority.clamp(0, 9) as u8);
         for (jms, stomp) in
             [("JMSCorrelationID", "correlation-id"), ("JMSType", "type"), ("JMSTimestamp", "timestamp")]
@@ -128,48 +123,73 @@ impl Translator {
                 _ => message.headers.push("reply-to", field.value),
             }
         }
-        let redelivery = fields.redelivery(&mut message.headers)?;
+        let mut redelivery = fields.redelivery(&mut message.headers)?;
+        message.dead_letter_queue_is_optional =
+            fields.rabbitmq_dead_letter_queue(&mut redelivery, &mut message.headers);
         message.redelivery = (redelivery != Redelivery::default()).then(|| Arc::new(redelivery));
+        fields.note_ignored_options();
         fields.pass_through(&mut message.headers);
         Ok(())
     }
 }
 
-pub fn persistence(fields: &mut Fields) -> Result<Persistence, Refusal> {
-    use Persistence::{Implied, Requested, Transient};
+/// A message whose persistence is unreadable is stored.
+pub fn persistence(fields: &mut Fields) -> Persistence {
+    const MODES: [(&str, bool); 4] =
+        [("PERSISTENT", true), ("2", true), ("NON_PERSISTENT", false), ("1", false)];
 
-    let flag = fields.option("persistent").flag()?;
-    match fields.exact("JMSDeliveryMode") {
-        Some(mode) => mode.keyword(&[
-            ("PERSISTENT", Requested),
-            ("2", Requested),
-            ("NON_PERSISTENT", Transient),
-            ("1", Transient),
-        ]),
-        None => Ok(flag.map_or(Implied, |persistent| if persistent { Requested } else { Transient })),
+    let flag = fields.option("persistent").or_ignore(OptionalField::flag);
+    let mode = fields
+        .exact("JMSDeliveryMode")
+        .given()
+        .or_ignore(|mode| mode.map(|it| it.keyword(&MODES)).transpose());
+    match mode.or(flag) {
+        Some(true) => Persistence::Requested,
+        Some(false) => Persistence::Transient,
+        None => Persistence::Implied,
     }
 }
 
 /// The headers that tie a message to others. They pass through too.
 fn read_keys(message: &mut Message, fields: &mut Fields) -> Result<(), Refusal> {
+    const ARTEMIS_KEYS: [&str; 3] = ["_AMQ_GROUP_ID", "_AMQ_DUPL_ID", "_AMQ_LVQ_NAME"];
+
+    let [artemis_group, duplicate_id, last_value] = ARTEMIS_KEYS;
     let mut key = |name, bytes| {
         let field = fields.option(name).inspect(|field| message.headers.push(field.name, field.value));
         field.short(bytes).map(|key| key.filter(|key| !key.is_empty()).map(Arc::from))
     };
-    message.group = key("JMSXGroupID", LONGEST_NAME)?.or(key("_AMQ_GROUP_ID", LONGEST_NAME)?);
-    message.duplicate_id = key("_AMQ_DUPL_ID", LONGEST_KEY)?;
-    message.last_value = key("_AMQ_LVQ_NAME", LONGEST_KEY)?;
+    message.group = key("JMSXGroupID", LONGEST_NAME)?.or(key(artemis_group, LONGEST_NAME)?);
+    let duplicate_id = key(duplicate_id, LONGEST_KEY)?;
+    message.last_value = key(last_value, LONGEST_KEY)?;
+    if let Some(id) = duplicate_id {
+        let message_id = fields.exact("message-id").given().short(DuplicateId::MAX_MESSAGE_ID_BYTES)?;
+        message.duplicate_id = Some(Arc::new(DuplicateId { id, message_id: message_id.map(Box::from) }));
+    }
     fields.peek("JMSXGroupSeq").number::<i64>("Give a whole number. A negative one closes the group.")?;
-    fields.starting_with(&["_AMQ_"]).map_or(Ok(()), |field| Err(field.unsupported()))
+    fields
+        .iter()
+        .filter(|field| starts_like(field.name, "amq"))
+        .try_for_each(|field| field.refuse_near_miss(&ARTEMIS_KEYS))
 }
 
-/// RabbitMQ's `expiration`.
+/// Reads `expires`. As in ActiveMQ, zero and negative numbers mean never, and so in effect do huge ones.
+fn expiry(field: Option<Field>) -> Result<Option<Timestamp>, Refusal> {
+    let is_never = |text| {
+        parse_number(text).is_some_and(|millis| millis <= 0.0 || millis >= Timestamp::MAX.millis() as f64)
+    };
+    field.given().filter(|field| !is_never(field.value)).instant()
+}
+
+/// Reads RabbitMQ's `expiration`. Applications have headers of that name too, so a value that is no
+/// lifetime is only passed on.
 fn lifetime(fields: &Fields) -> Result<Option<Duration>, Refusal> {
-    let field = fields.peek("expiration");
-    match field.zip(field.duration()?) {
-        Some((field, Duration::ZERO)) => {
-            Err(field.refuse("would drop the message at once", "Give a lifetime of at least 1 millisecond."))
-        }
-        given => Ok(given.map(|(_, lifetime)| lifetime)),
+    let field = fields.peek("expiration").given();
+    if field.is_some_and(|field| parse_duration(field.value) == Err(TimeError::MinutesOrMonths)) {
+        return field.duration();
     }
+    let parser = |text: &str| {
+        parse_duration(text).ok().filter(|lifetime| !lifetime.is_zero()).ok_or("is not a lifetime above zero")
+    };
+    Ok(field.or_ignore(|field| field.parse(parser, "")))
 }

@@ -3,19 +3,28 @@
 use std::sync::Arc;
 
 use super::Translator;
-use super::fields::{Field, Fields, LONGEST_NAME, OptionalField, QUEUE_ARGUMENTS, missing};
+use super::durable::{Durability, is_lasting_topic};
+use super::fields::{Field, Fields, LONGEST_NAME, missing};
+use super::ignored;
+use super::values::{OptionalField, parse_whole};
 use crate::model::{
-    ADVISORY_PREFIX, AckMode, Action, Destination, DurableName, Filter, Headers, Kind, Mode, Pattern,
-    Refusal, Subscription, SubscriptionName, Unsubscribe, join, parse_rate,
+    ADVISORY_PREFIX, AckMode, Action, Destination, Filter, Headers, Kind, Mode, Pattern, Refusal,
+    Subscription, SubscriptionName, Unsubscribe, parse_rate,
 };
 use crate::selector::Selector;
 
-/// The first that is present counts.
-const DURABLE_NAMES: [&str; 4] = [
+/// A near miss of one of these is refused, since ignoring it would lose messages, or deliver others than
+/// were asked for.
+const CRITICAL_NAMES: [&str; 9] = [
+    "activemq.subscriptionName",
     "durable-subscription-name",
     "durable-subscriber-name",
-    "activemq.subscriptionName",
-    "activemq.subcriptionName",
+    "selector",
+    "browser",
+    "activemq.exclusive",
+    "activemq.noLocal",
+    "activemq.retroactive",
+    "consumerMaxRate",
 ];
 
 /// What may follow `ActiveMQ.Advisory.`.
@@ -40,78 +49,90 @@ impl Translator {
         let members =
             fields.required("destination")?.members(self.connection, fields.option("subscription-type"))?;
         members.iter().try_for_each(|member| self.check_source(member))?;
-        fields.refuse_unsupported(&QUEUE_ARGUMENTS)?;
-        fields.refuse_if_on(&["exclusive", "x-single-active-consumer"])?;
-        if members.iter().any(|member| member.kind == Kind::Queue) {
-            fields.refuse_if_on(&["auto-delete"])?;
-        }
-
         let id = fields.exact("id").short(LONGEST_NAME)?;
-        let (prefetch, prefetch_bytes) = prefetch(&mut fields)?;
+        let durability = self.durability(&mut fields, id, &members)?;
+        let mode = self.mode(&mut fields, durability.as_ref(), &members)?;
+        let (prefetch, prefetch_bytes) = prefetch(&mut fields);
         let priority = fields.option("activemq.priority").or(fields.option("x-priority"));
-        Ok(Action::Subscribe(Arc::new(Subscription {
-            mode: self.mode(&mut fields, id, &members)?,
+        let mut redelivery = fields.redelivery(&mut Headers::default())?;
+        let subscription = Subscription {
+            filter: self.filter(&mut fields, &mode)?,
+            mode,
+            alias: durability.and_then(|durability| durability.alias),
             id: id.map(Box::from),
             sources: members.into_iter().map(Pattern).collect(),
-            filter: self.filter(&mut fields)?,
-            ack: fields.exact("ack").map_or(Ok(AckMode::Auto), |field| field.keyword(&ACK_MODES))?,
+            ack: fields.exact("ack").given().map_or(Ok(AckMode::Auto), |field| field.keyword(&ACK_MODES))?,
             prefetch,
             prefetch_bytes,
             max_rate: max_rate(fields.option("consumerMaxRate"))?.unwrap_or(self.max_rate),
-            exclusive: fields.is_on("activemq.exclusive")?,
-            priority: priority.number("Give a whole number. A higher one is served first.")?.unwrap_or(0),
+            exclusive: fields.is_on("activemq.exclusive")? | fields.is_on("x-single-active-consumer")?,
+            priority: priority.or_ignore(|field| field.number("")).unwrap_or(0),
             quota: fields
                 .option("max-messages")
                 .number("Give how many messages the subscription is to get in all.")?,
             retroactive: fields.is_on("activemq.retroactive")?,
-            redelivery: fields.redelivery(&mut Headers::default())?,
-        })))
+            dead_letter_queue_is_optional: fields
+                .rabbitmq_dead_letter_queue(&mut redelivery, &mut Headers::default()),
+            redelivery,
+        };
+        // By these, RabbitMQ deletes a queue and its messages when its consumers have left.
+        for field in ["exclusive", "auto-delete"].into_iter().filter_map(|name| fields.option(name)) {
+            if Some(field).flag() != Ok(Some(false)) {
+                field.ignore();
+            }
+        }
+        fields.refuse_near_misses(&CRITICAL_NAMES)?;
+        fields.note_ignored_options();
+        Ok(Action::Subscribe(Arc::new(subscription)))
     }
 
     pub(super) fn unsubscribe(&self, mut fields: Fields) -> Result<Action, Refusal> {
-        if let Some(name) = self.durable_name(&mut fields)? {
-            return Ok(Action::Unsubscribe(Unsubscribe::Delete(name)));
-        }
         let id = fields.exact("id").map(|field| field.value);
-        let deletes = fields.is_on("durable")? || fields.is_on("persistent")?;
-        let destination = fields.exact("destination").filter(|_| deletes || id.is_none());
-        let members = destination
-            .map(|field| field.members(self.connection, fields.option("subscription-type")))
-            .transpose()?;
-        if let (true, Some(id), Some(members)) = (deletes, id, &members)
-            && members.iter().all(is_lasting_topic)
-        {
-            return Ok(Action::Unsubscribe(Unsubscribe::Delete(rabbitmq_name(id, members))));
-        }
-        let name = match (id, members) {
-            (Some(id), _) => SubscriptionName::Id(id.into()),
-            (None, Some(members)) => SubscriptionName::Sources(members.into_iter().map(Pattern).collect()),
-            (None, None) => return Err(missing("id")),
+        let (destination, routing) = (fields.exact("destination"), fields.option("subscription-type"));
+        let members = || destination.map(|field| field.members(self.connection, routing)).transpose();
+        let name = || match id {
+            Some(id) => Ok(SubscriptionName::Id(id.into())),
+            None => Ok(SubscriptionName::Sources(
+                members()?.ok_or_else(|| missing("id"))?.into_iter().map(Pattern).collect(),
+            )),
         };
-        Ok(Action::Unsubscribe(if deletes {
-            Unsubscribe::DeleteAttached(name)
-        } else {
-            Unsubscribe::End(name)
+        // Clients repeat their SUBSCRIBE's headers, also those that made nothing durable.
+        let delete = |Durability { name: durable, alias }| Unsubscribe::DeleteOrEnd {
+            name: durable,
+            alias,
+            or_end: name().ok(),
+        };
+        if let Some(durability) = self.durability_by_name(&mut fields)? {
+            return Ok(Action::Unsubscribe(delete(durability)));
+        }
+        if !(fields.is_on("durable")? || fields.is_on("persistent")?) {
+            return name().map(Unsubscribe::End).map(Action::Unsubscribe);
+        }
+        Ok(Action::Unsubscribe(match (id, members()?) {
+            (Some(id), Some(topics)) if topics.iter().all(is_lasting_topic) => {
+                delete(Durability::as_in_rabbitmq(&mut fields, id, &topics)?)
+            }
+            _ => Unsubscribe::DeleteAttached(name()?),
         }))
     }
 
     fn check_source(&self, source: &Destination) -> Result<(), Refusal> {
         let advisory = source.name.strip_prefix(ADVISORY_PREFIX).filter(|_| source.is_advisory());
-        let (problem, advice) = match advisory.and_then(|name| name.split('.').next()) {
-            _ if source.owner.is_some_and(|owner| owner != self.connection) => {
-                ("belongs to another connection", "Others may only SEND to a temporary destination.".into())
-            }
-            _ if source.name.split('.').any(|segment| segment == "#") => {
-                ("has the wildcard #, which is not supported", "Write > as the last segment.".into())
-            }
-            _ if source.is_statistics() => ("holds no messages", "SEND to it with a reply-to header.".into()),
-            Some(family) if !ADVISORIES.contains(&family) => (
-                "is an advisory that is not supported",
-                format!("The advisories are: {}.", ADVISORIES[..8].join(", ")),
-            ),
-            _ => return Ok(()),
+        if let Some(family) =
+            advisory.and_then(|name| name.split('.').next()).filter(|family| !ADVISORIES.contains(family))
+        {
+            ignored::note(&[ADVISORY_PREFIX, family].concat(), "the broker sends no such advisories");
+        }
+        let (problem, advice) = if source.owner.is_some_and(|owner| owner != self.connection) {
+            ("belongs to another connection", "Others may only SEND to a temporary destination.")
+        } else if source.name.split('.').any(|segment| segment == "#") {
+            ("has the wildcard #, which is not supported", "Write > as the last segment.")
+        } else if source.is_statistics() {
+            ("holds no messages", "SEND to it with a reply-to header.")
+        } else {
+            return Ok(());
         };
-        Err(self.refuse_source(source, problem, &advice))
+        Err(self.refuse_source(source, problem, advice))
     }
 
     fn refuse_source(&self, source: &Destination, problem: &str, advice: &str) -> Refusal {
@@ -123,7 +144,12 @@ impl Translator {
         )
     }
 
-    fn mode(&self, fields: &mut Fields, id: Option<&str>, members: &[Destination]) -> Result<Mode, Refusal> {
+    fn mode(
+        &self,
+        fields: &mut Fields,
+        durability: Option<&Durability>,
+        members: &[Destination],
+    ) -> Result<Mode, Refusal> {
         let unfit = |is_fit: fn(&Destination) -> bool, problem: &str, advice: &str| match members
             .iter()
             .find(|member| !is_fit(member))
@@ -131,13 +157,7 @@ impl Translator {
             Some(member) => Err(self.refuse_source(member, problem, advice)),
             None => Ok(()),
         };
-        let name = match self.durable_name(fields)? {
-            None if members.iter().any(|member| member.kind == Kind::Topic) && asks_as_rabbitmq(fields)? => {
-                Some(rabbitmq_name(id.ok_or_else(|| missing("id"))?, members))
-            }
-            name => name,
-        };
-        if name.is_some() {
+        if durability.is_some() {
             unfit(
                 is_lasting_topic,
                 "cannot have a durable subscription",
@@ -152,28 +172,18 @@ impl Translator {
             )?;
             return Ok(Mode::Browse);
         }
-        Ok(name.map_or(Mode::Consume, Mode::Durable))
+        Ok(durability.map_or(Mode::Consume, |durability| Mode::Durable(durability.name.clone())))
     }
 
-    fn durable_name(&self, fields: &mut Fields) -> Result<Option<DurableName>, Refusal> {
-        let field = DURABLE_NAMES.iter().find_map(|name| fields.option(name));
-        let Some((field, name)) = field.zip(field.short(LONGEST_NAME)?) else { return Ok(None) };
-        match &self.client_id {
-            Some(client_id) => {
-                Ok(Some(DurableName { client_id: Some(client_id.clone()), name: name.into() }))
-            }
-            None => Err(field
-                .refuse("needs a client-id", "Add a client-id header to CONNECT, the same one each time.")),
-        }
-    }
-
-    fn filter(&self, fields: &mut Fields) -> Result<Filter, Refusal> {
+    fn filter(&self, fields: &mut Fields, mode: &Mode) -> Result<Filter, Refusal> {
+        // Only the broker knows whether a durable subscription's selector is new.
+        let parse = if matches!(mode, Mode::Durable(_)) { Selector::parse_stored } else { Selector::parse };
         let selector =
             fields.option("selector").filter(|field| !field.value.trim().is_empty()).map(|field| {
                 let advice = "Write a condition in JMS's SQL, such as: colour = 'red' AND price > 10";
-                Selector::parse(field.value).map(Arc::new).map_err(|error| field.refuse(error, advice))
+                parse(field.value).map(Arc::new).map_err(|error| field.refuse(error, advice))
             });
-        let no_local = fields.is_on("activemq.noLocal")? || fields.is_on("no-local")?;
+        let no_local = fields.is_on("activemq.noLocal")? | fields.is_on("no-local")?;
         Ok(Filter {
             selector: selector.transpose()?,
             not_from: no_local.then_some(self.connection),
@@ -182,46 +192,21 @@ impl Translator {
     }
 }
 
-fn is_lasting_topic(destination: &Destination) -> bool {
-    destination.kind == Kind::Topic && destination.owner.is_none()
-}
-
-/// RabbitMQ's way to ask for a durable subscription takes two headers.
-fn asks_as_rabbitmq(fields: &mut Fields) -> Result<bool, Refusal> {
-    let durable = fields.option("durable");
-    match (durable.flag()? == Some(true), fields.is_on("persistent")?, fields.option("auto-delete").flag()?) {
-        (true, _, None) => Err(Refusal::new(
-            "durable 'true' needs an auto-delete header on a topic",
-            "Add auto-delete:false for a subscription that collects while you are away.",
-        )),
-        (durable, persistent, auto_delete) => Ok((durable || persistent) && auto_delete == Some(false)),
-    }
-}
-
-/// No destination has a `?` in it, so no two pairs give one name.
-fn rabbitmq_name(id: &str, topics: &[Destination]) -> DurableName {
-    DurableName { client_id: None, name: format!("{}?{id}", join(topics)).into() }
-}
-
 /// In messages and in bytes. Artemis's window replaces the default count.
-fn prefetch(fields: &mut Fields) -> Result<(usize, usize), Refusal> {
-    let count = fields.option("activemq.prefetchSize").or(fields.option("prefetch-count"));
-    let count = count.number::<usize>("Give how many messages may be unacknowledged at once.")?;
-    let parser = |text: &str| {
-        if text == "-1" { Ok(usize::MAX) } else { text.parse().map_err(|_| "is neither a size nor -1") }
-    };
-    let window = fields
-        .option("consumer-window-size")
-        .parse(parser, "Give how many bytes may be unacknowledged at once.")?;
-    Ok(match window {
+fn prefetch(fields: &mut Fields) -> (usize, usize) {
+    let [activemq, rabbitmq] = ["activemq.prefetchSize", "prefetch-count"]
+        .map(|name| fields.option(name).or_ignore(|field| field.number::<usize>("")));
+    let count = activemq.or(rabbitmq);
+    let parser = |text: &str| if parse_whole(text) == Ok(-1) { Ok(usize::MAX) } else { parse_whole(text) };
+    match fields.option("consumer-window-size").given().or_ignore(|field| field.parse(parser, "")) {
         None => (count.unwrap_or(Subscription::DEFAULT_PREFETCH).max(1), usize::MAX),
         Some(0) => (1, usize::MAX),
         Some(bytes) => (count.unwrap_or(usize::MAX).max(1), bytes),
-    })
+    }
 }
 
 /// `Some(None)` is -1: no limit, whatever CONNECT said.
 pub(super) fn max_rate(field: Option<Field>) -> Result<Option<Option<f64>>, Refusal> {
     let parser = |text: &str| if text.parse() == Ok(-1.0) { Ok(None) } else { parse_rate(text).map(Some) };
-    field.parse(parser, "Give messages a second, such as 10 or 0.5, or -1 for no limit.")
+    field.given().parse(parser, "Give messages a second, such as 10 or 0.5, or -1 for no limit.")
 }

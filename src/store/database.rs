@@ -12,7 +12,7 @@ use super::sighting::Sightings;
 use super::{Backup, Error, Key, Result, Store, Writes, damaged, read, record};
 use crate::model::{
     Batch, Change, DuplicateKey, Epoch, LastValue, Page, QueueId, QueueRecord, Recovered, RecoveredQueue,
-    Serial, Sighting, Timestamp,
+    Role, Serial, Sighting, Timestamp,
 };
 
 /// Raise it with any change that an older stompede would misread, and migrate in [`Database::open`].
@@ -50,6 +50,7 @@ impl Database {
             record::decode_queue(QueueId(Fields(id).serial()?), value)
         })?;
         let (kept, garbage): (Vec<_>, Vec<_>) = records.into_iter().partition(|record| record.role.is_some());
+        kept.iter().flat_map(|record| &record.role).for_each(Role::warn_of_selector_mistake);
         let queues = kept.into_iter().map(|record| recover(&*store, record)).collect::<Result<_>>()?;
         let sightings = Sightings::recover(&*store)?;
         let jobs = Jobs::recover(&*store)?;

@@ -375,7 +375,11 @@ pub fn decode_queue(id: QueueId, mut value: &[u8]) -> Result<model::QueueRecord>
             Some(model::Role::Subscription {
                 topics: topics.into_iter().map(|topic| Pattern(Destination::topic(topic))).collect(),
                 filter: Filter {
-                    selector: selector.map(Selector::parse).transpose().map_err(damaged)?.map(Arc::new),
+                    selector: selector
+                        .map(Selector::parse_stored)
+                        .transpose()
+                        .map_err(damaged)?
+                        .map(Arc::new),
                     not_from: None,
                     hides_advisories,
                 },

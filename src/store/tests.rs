@@ -137,6 +137,7 @@ fn elaborate() -> Arc<Message> {
         voyage: None,
         duplicate_id: None,
         is_surely_new: false,
+        dead_letter_queue_is_optional: false,
         redelivery: Some(Arc::new(redelivery)),
         headers: [("name", "value")].into_iter().collect(),
         body: "\0body".into(),

@@ -18,8 +18,10 @@ use super::failure::{Problem, Segment};
 use super::form::{Parameters, check_body};
 use super::visit::{Visit, Visitor};
 use super::{App, Failure};
-use crate::model::{Action, Delivery, Mode, Outcome, Protocol, Refusal, Step, Ticket, Timestamp, Verdict};
-use crate::stomp::{Command, Frame, LONGEST_NAME};
+use crate::model::{
+    Action, Delivery, Mode, Outcome, Protocol, Refusal, Step, Ticket, Timestamp, Verdict, parse_number,
+};
+use crate::stomp::{Command, Frame, LONGEST_NAME, parse_boolean};
 
 const DEFAULT_READ_TIMEOUT: Duration = Duration::from_secs(20);
 /// Even a message that is there may have to be read from disk.
@@ -134,23 +136,37 @@ async fn send(
     if str::from_utf8(&body).is_err() {
         frame.headers.push("content-length", &body.len().to_string());
     }
-    if let Some(lifetime) = parameters.take("JMSTimeToLive").filter(|lifetime| lifetime != "0") {
-        frame.headers.push("expiration", &lifetime);
+    // As in JMS, a time to live that is not above zero means for ever.
+    if parameters.peek("JMSTimeToLive").and_then(parse_number).is_some_and(|millis| millis <= 0.0) {
+        parameters.take("JMSTimeToLive");
+    }
+    if let Some(lifetime) = parameters.duration("JMSTimeToLive")? {
+        frame.headers.push("expiration", &lifetime.as_millis().to_string());
     }
     parameters.add_to(&mut frame.headers);
     content_type.into_iter().for_each(|media| frame.headers.push("content-type", media));
     let mut visit = visitor.visit(Protocol::Internal, None);
-    let ids = match visit.request(visit.translate(Frame { body, ..frame })).await? {
-        Outcome::Sent(id) => vec![("messageID", id.0.to_string())],
-        Outcome::Scheduled(job) => {
-            vec![("messageID", job.0.to_string()), ("scheduledJobId", job.0.to_string())]
-        }
-        Outcome::Jobs(count) => vec![("job-count", count.to_string())],
-        Outcome::Done | Outcome::Report(_) => Vec::new(),
-    };
+    let outcome = visit.request(visit.translate(Frame { body, ..frame })).await?;
     let mut response = "Message sent".into_response();
-    ids.iter().for_each(|(name, value)| add_header(response.headers_mut(), name, value));
+    add_outcome(response.headers_mut(), &outcome);
     Ok(response)
+}
+
+/// Adds the headers that say what became of a message, as a RECEIPT's do.
+fn add_outcome(headers: &mut HeaderMap, outcome: &Outcome) {
+    match outcome {
+        Outcome::Sent(id) => add_header(headers, "messageID", &id.0.to_string()),
+        Outcome::Scheduled(job) => {
+            add_header(headers, "messageID", &job.0);
+            add_header(headers, "scheduledJobId", &job.0);
+        }
+        Outcome::Jobs(count) => add_header(headers, "job-count", &count.to_string()),
+        Outcome::Duplicates(_, rest) => {
+            add_header(headers, "duplicate", "true");
+            add_outcome(headers, rest);
+        }
+        Outcome::Done | Outcome::Report(_) => {}
+    }
 }
 
 /// As STOMP writes it.
@@ -254,14 +270,17 @@ async fn receive(
     lease.map_or(Ok(()), |_| visitor.app.leases.check_room(visitor.app.context.limits))?;
     let forced_type = [("json", "application/json"), ("xml", "application/xml")]
         .into_iter()
-        .find(|(flag, _)| parameters.peek(flag) == Some("true"));
+        .find(|(flag, _)| parameters.peek(flag).and_then(parse_boolean) == Some(true));
 
     let mut frame = Frame::new(Command::Subscribe)
         .with("destination", &destination)
         .with("ack", "client-individual")
         .with("max-messages", "1");
     if durable.is_some() {
-        frame.headers.push("durable-subscription-name", &format!("{DURABLE_PREFIX}{destination}"));
+        // Under both of its names, so that no parameter can name another subscription.
+        for header in ["activemq.subscriptionName", "durable-subscription-name"] {
+            frame.headers.push(header, &format!("{DURABLE_PREFIX}{destination}"));
+        }
     }
     if let Some(selector) = headers.get("selector") {
         frame.headers.push("selector", &String::from_utf8_lossy(selector.as_bytes()));

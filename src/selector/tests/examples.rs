@@ -2,6 +2,7 @@
 
 use super::{Selector, message, parse, truth};
 use crate::model::{ConnectionId, Destination, Message, MessageId, Persistence, Serial, Timestamp};
+use crate::selector::SyntaxError;
 
 /// The message has no `q`.
 fn assert_all(expected: Option<bool>, selectors: &[&str]) {
@@ -33,7 +34,7 @@ fn what_matches_on_activemq_matches() {
         Some(true),
         &["n = 5", "n = '5'", "n = 5.0", "4 < n", "n BETWEEN 1 AND 9", "z = 7", "f > 1.2"],
     );
-    assert_all(Some(true), &["big > 5000000000", "b = true", "s <> 3", "NOT (s > 3)", "q IS NULL", "m < n"]);
+    assert_all(Some(true), &["big > 5000000000", "b = true", "s <> 3", "NOT (s > 3)", "q IS NULL"]);
     assert_all(Some(true), &["JMSType = 't'", "JMSPriority = 4"]);
 }
 
@@ -46,7 +47,7 @@ fn what_activemq_misses_or_refuses_matches() {
 #[test]
 fn a_missing_header_is_unknown() {
     assert_all(None, &["q <> 'a'", "NOT (q = 'a')", "q NOT IN ('a')", "q NOT LIKE 'a'", "q", "q + 1 > 0"]);
-    assert_all(None, &["priority = 4", "my-h = 'v'", "N = 5", "NULL", "q AND b", "q OR NOT b"]);
+    assert_all(None, &["priority = 4", "my - h = 'v'", "N = 5", "NULL", "q AND b", "q OR NOT b"]);
     assert_all(None, &["n BETWEEN q AND 9"]);
     assert_all(Some(true), &["q OR b", "NULL OR b", "q > 1 IS NULL"]);
     assert_all(Some(false), &["q AND NOT b", "q IS NOT NULL", "n BETWEEN q AND 4"]);
@@ -58,6 +59,66 @@ fn text_takes_the_type_of_the_other_side() {
     assert_all(Some(false), &["n + 1 = '51'", "z = '7'", "z IN ('7')", "s = FALSE", "s", "n = TRUE"]);
     assert_all(Some(false), &["nan = 0", "nan < 0", "nan > 0", "JMSPriority LIKE '4'"]);
     assert_all(None, &["s * 2 > 0", "nan + 1 > 0"]);
+}
+
+#[test]
+fn two_headers_are_ordered_as_numbers_if_both_are_numbers_and_equal_only_as_text() {
+    assert_all(
+        Some(true),
+        &["n < m", "m >= n", "f < n", "z BETWEEN n AND m", "padded <= n", "m < s", "b > s"],
+    );
+    assert_all(Some(false), &["m < n", "n >= m", "m BETWEEN f AND n", "padded = n"]);
+}
+
+#[test]
+fn floats_may_have_javas_suffixes() {
+    assert_all(
+        Some(true),
+        &["f = 1.5f", "f = 1.5F", "f = 1.5d", "f = 1.5D", "n = 5f", "n = 5.D", "m = 1e1f"],
+    );
+    assert_all(
+        Some(true),
+        &["f > .5f", "f IN (1.5f)", "-f = -1.5D", "1.1f = 1.1", "m = 010d", "0x1F = 31", "0xd = 13"],
+    );
+}
+
+#[test]
+fn a_hyphenated_name_is_refused_where_a_number_makes_no_sense_but_loads_if_it_is_stored() {
+    for (text, name) in [
+        ("order-id = 'A7'", "order-id"),
+        ("'A7'<>order-id", "order-id"),
+        ("n = 1 AND (order-id) != ('7')", "order-id"),
+        ("order-id IS NULL", "order-id"),
+        ("/* a-b */ x-b3-traceid is not null", "x-b3-traceid"),
+        ("order-id NOT IN ('a', 'b')", "order-id"),
+        ("x-urgent = TRUE", "x-urgent"),
+        ("line-2 = 'é'", "line-2"),
+        ("not-before IS NULL", "not-before"),
+        ("price-discount > 5 OR content-type = 'a'", "content-type"),
+    ] {
+        let mistake = Some(SyntaxError::HyphenatedName(name.into()));
+        assert_eq!(Selector::parse(text).err(), mistake, "{text}");
+        assert_eq!(Selector::parse_stored(text).unwrap().mistake(), mistake, "{text}");
+        assert_eq!(serde_json::from_value::<Selector>(text.into()).unwrap().text(), text);
+    }
+}
+
+#[test]
+fn a_hyphenated_name_that_does_not_parse_gets_the_same_advice() {
+    for (text, name) in
+        [("order-id LIKE 'A%'", "order-id"), ("is-urgent", "is-urgent"), ("n = 1 OR sign-in = 1", "sign-in")]
+    {
+        assert_eq!(Selector::parse(text).err(), Some(SyntaxError::HyphenatedName(name.into())), "{text}");
+    }
+}
+
+#[test]
+fn a_subtraction_needs_no_spaces() {
+    assert_all(
+        Some(true),
+        &["m-n > 4", "m-n = 5", "m-n = n-0", "m-n IN (5)", "m-n BETWEEN 1 AND m-1", "m - q IS NULL"],
+    );
+    assert_all(Some(true), &["s <> 'a-b' AND 'a-b' <> 'c'", "1e-1 IS NOT NULL", "s--x-y\n= 'abc'"]);
 }
 
 #[test]

@@ -92,9 +92,12 @@ fn calculate(left: Naive, operator: char, right: Naive) -> Naive {
 
 fn compare(left: Naive, operator: &str, right: Naive) -> Naive {
     let mixed = |int: i128, real: f64| (int, 0.0).partial_cmp(&(real.trunc() as i128, real.fract()));
+    let is_number = |value| matches!(read(value), Int(_) | Real(_));
     let order = match (left, right) {
         (Null, _) | (_, Null) => return Null,
-        (Str(a), Str(b)) => a.partial_cmp(b),
+        (Str(a), Str(b)) if matches!(operator, "=" | "<>") || !is_number(left) || !is_number(right) => {
+            a.partial_cmp(b)
+        }
         _ => match (read(left), read(right)) {
             (Bool(a), Bool(b)) => a.partial_cmp(&b),
             (Int(a), Int(b)) => a.partial_cmp(&b),

@@ -194,6 +194,8 @@ struct Sent {
     job_id: Option<String>,
     /// The full name of where it was sent.
     destination: Option<String>,
+    /// Whether it was dropped, since the destination has seen its `_AMQ_DUPL_ID`.
+    duplicate: bool,
 }
 
 /// Send a message
@@ -223,10 +225,14 @@ async fn send(visitor: Visitor, Payload(message): Payload<NewMessage>) -> Result
         Action::Step(Step::Schedule(job), _) => Some(join(job.message.destinations())),
         _ => None,
     };
-    let (id, job_id) = match visit.request(action).await? {
+    let (outcome, duplicate) = match visit.request(action).await? {
+        Outcome::Duplicates(_, rest) => (*rest, true),
+        outcome => (outcome, false),
+    };
+    let (id, job_id) = match outcome {
         Outcome::Sent(id) => (Some(id.0.to_string()), None),
         Outcome::Scheduled(job) => (None, Some(job.0.to_string())),
         _ => (None, None),
     };
-    Ok(Json(Sent { id, job_id, destination }))
+    Ok(Json(Sent { id, job_id, destination, duplicate }))
 }

@@ -5,8 +5,8 @@ use stomp_spec_tests::{Broker, Frame, Version};
 use crate::support::*;
 
 #[test]
-fn a_bad_ack_mode_or_prefetch_is_refused_by_name() {
-    let bad = [("ack", "individual"), ("activemq.prefetchSize", "many"), ("prefetch-count", "1.5")];
+fn a_bad_ack_mode_is_refused_by_name() {
+    let bad = [("ack", "individual"), ("ack", "client_individual")];
     assert_each_refused(&Broker::start(), &Frame::subscribe(QUEUE), &bad);
 }
 

@@ -70,11 +70,11 @@ fn other_spellings_reach_the_same_queue() {
 }
 
 #[test]
-fn an_unknown_prefix_or_a_missing_or_overlong_name_is_refused() {
+fn a_mistyped_prefix_or_a_missing_or_overlong_name_is_refused() {
     let broker = Broker::start();
     let overlong = format!("/queue/{}", "x".repeat(501));
     for frame in [Frame::new("SEND"), Frame::new("SUBSCRIBE")] {
-        let destinations = ["/qeueu/work", "/exchange/logs/key", "/work", "/queue/", ""];
+        let destinations = ["/qeueu/work", "/exchange/logs/key", "/topic.work", "/queue/", ""];
         assert_each_refused(&broker, &frame, &destinations.map(|name| ("destination", name)));
         assert_refused(broker.connect(), frame.with("destination", &overlong), &["destination"]);
     }

@@ -50,7 +50,7 @@ fn a_message_is_persistent_unless_it_says_otherwise_in_any_letter_case() {
 
 #[test]
 fn a_bad_value_is_refused_by_name() {
-    let bad = [("persistent", "maybe"), ("expires", "tomorrow"), ("expires", "60000"), ("priority", "high")];
+    let bad = [("expires", "tomorrow"), ("expires", "60000"), ("priority", "high")];
     assert_each_refused(&Broker::start(), &Frame::send(QUEUE, ""), &bad);
 }
 

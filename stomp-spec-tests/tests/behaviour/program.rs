@@ -22,7 +22,7 @@ fn with_no_arguments_it_serves_and_its_first_lines_say_where_it_listens_and_stor
 #[test]
 fn a_json_log_is_one_object_a_line() {
     let mut broker = Launch::on_free_port().args(&["--log-level", "debug"]).start();
-    broker.connect().refusal_of(Frame::send("/line\nbreak/\"quote", ""));
+    broker.connect().refusal_of(Frame::send("/queue\nbreak/\"quote", ""));
     broker.terminate();
     let events = broker.events();
     for event in &events {

@@ -97,8 +97,6 @@ fn headers_that_make_no_schedule_together_are_refused() {
         &[(REPEAT, "1001")],
         &[(REPEAT, "-1"), (PERIOD, "1s"), (CRON, "* * * * *")],
         &[(TIME, "4102444800000"), (CRON, "* * * * *")],
-        &[("schedule-id", "no-timing")],
-        &[("schedule-timezone", "Europe/Paris")],
     ] {
         assert_refused(broker.connect(), Frame::send(QUEUE, "").with_all(headers), &[headers[0].0]);
     }

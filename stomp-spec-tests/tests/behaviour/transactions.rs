@@ -65,13 +65,9 @@ fn a_commit_that_is_refused_does_nothing_at_all() {
 }
 
 #[test]
-fn management_requests_other_than_the_removal_of_one_job_are_refused_in_a_transaction() {
+fn the_removal_of_many_jobs_is_refused_in_a_transaction() {
     let broker = Broker::start();
-    for request in [
-        management("BROWSE").with("reply-to", OTHER_QUEUE),
-        management("REMOVEALL"),
-        management("REMOVE").with("ACTION_START_TIME", now()),
-    ] {
+    for request in [management("REMOVEALL"), management("REMOVE").with("ACTION_START_TIME", now())] {
         let mut client = broker.connect();
         client.request(Frame::begin("t"));
         assert_refused(client, request.within("t"), &["transaction"]);

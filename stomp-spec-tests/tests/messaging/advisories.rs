@@ -181,10 +181,11 @@ fn none_is_made_while_nobody_listens() {
 }
 
 #[test]
-fn an_advisory_that_is_never_made_is_refused_and_so_is_a_send_to_one() {
+fn an_advisory_that_is_never_made_is_logged_and_a_send_to_one_is_refused() {
     let broker = Broker::start();
-    for topic in ["Producer.Queue.work", "SlowConsumer.Queue.work", "FULL.Queue.work"].map(advisory_topic) {
-        assert_refused(broker.client(), Frame::subscribe(&topic), &[&topic, "not supported"]);
+    for family in ["Producer", "SlowConsumer", "FULL"] {
+        broker.listener(&advisory_topic(&format!("{family}.Queue.work")), &[]).expect_idle();
+        assert_mentions(&broker.log(), &[&format!("ActiveMQ.Advisory.{family}")]);
     }
     let topic = advisory_topic("Connection");
     assert_refused(broker.client(), Frame::send(&topic, "{}"), &[&topic]);

@@ -120,12 +120,7 @@ fn no_local_does_not_mistake_a_connection_of_an_earlier_run_for_its_own() {
 
 #[test]
 fn a_value_that_makes_no_sense_is_refused_by_name() {
-    let headers = [
-        ("activemq.exclusive", "maybe"),
-        ("activemq.noLocal", "maybe"),
-        ("activemq.priority", "high"),
-        ("x-priority", "1.5"),
-    ];
+    let headers = [("activemq.exclusive", "maybe"), ("activemq.noLocal", "maybe")];
     assert_each_refused(&Broker::start(), &Frame::subscribe(QUEUE), &headers);
 }
 

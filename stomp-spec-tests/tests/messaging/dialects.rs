@@ -118,35 +118,18 @@ fn rabbitmqs_durable_flag_asks_nothing_more_of_a_queue() {
 }
 
 #[test]
-fn what_has_no_counterpart_is_refused_by_name() {
+fn an_exchange_is_refused_by_name() {
     let broker = Broker::start();
-    let queue_arguments = [
-        "x-max-length",
-        "x-message-ttl",
-        "x-queue-name",
-        "x-expires",
-        "x-dead-letter-exchange",
-        "x-max-priority",
-    ];
-    for frame in [Frame::send(QUEUE, "misunderstood"), Frame::subscribe(QUEUE)] {
-        for name in queue_arguments {
-            assert_refused(broker.client(), frame.clone().with(name, 1), &[name, "not supported"]);
-        }
-    }
-    let send = Frame::send(QUEUE, "misunderstood").with("_AMQ_ROUTE_TO", 1);
-    assert_refused(broker.client(), send, &["_AMQ_ROUTE_TO", "not supported"]);
     for frame in [Frame::send("/exchange/logs/info", ""), Frame::subscribe("/exchange/logs/info")] {
         assert_refused(broker.client(), frame, &["/exchange/logs/info"]);
     }
-    broker.expect_queued(QUEUE, []);
 }
 
 #[test]
 fn a_bad_value_is_refused_under_the_name_that_the_client_used() {
     let broker = Broker::start();
-    let headers = [("x-delay", "soon"), ("expiration", "-5"), ("_AMQ_SCHED_DELIVERY", "1700000000")];
+    let headers = [("x-delay", "soon"), ("expiration", "5M"), ("_AMQ_SCHED_DELIVERY", "1700000000")];
     assert_each_refused(&broker, &Frame::send(QUEUE, ""), &headers);
-    assert_each_refused(&broker, &Frame::subscribe(QUEUE), &[("consumer-window-size", "-2")]);
 }
 
 #[test]

@@ -128,13 +128,55 @@ fn in_every_spelling_and_version_a_subscription_and_its_deletion_survive_a_crash
 }
 
 #[test]
-fn artemis_names_outrank_activemqs() {
+fn activemqs_name_outranks_artemiss() {
     let broker = Broker::start();
-    let mut client = broker.client_named("app");
-    client.request(subscribe_durably("outranked", TOPIC).with("durable-subscription-name", ARCHIVE));
-    client.disconnect();
+    broker.durable("app", TOPIC, &[("durable-subscriber-name", "one")]).disconnect();
     broker.publish_texts(TOPIC, &["kept"]);
-    broker.durable("app", TOPIC, &[]).expect(["kept"]);
+    let mut client = broker.durable("app", TOPIC, &[("durable-subscriber-name", "two")]);
+    client.expect(["kept"]);
+    client.request(delete_subscription(ARCHIVE).with("durable-subscriber-name", "three"));
+    broker.publish_texts(TOPIC, &["for nobody"]);
+    assert_counted(broker, &[("unrouted", 1)]);
+}
+
+/// Makes a durable subscription that is stored under Artemis's name, and leaves it.
+fn store_under_artemiss_name(broker: &Broker, name: &str, topic: &str) {
+    let mut client = broker.client_named("app");
+    client.request(Frame::subscribe(topic).with("durable-subscriber-name", name));
+    client.disconnect();
+}
+
+#[test]
+fn a_subscription_stored_under_artemiss_name_is_found_and_takes_activemqs() {
+    let mut broker = Broker::start();
+    store_under_artemiss_name(&broker, "one", TOPIC);
+    broker.publish_texts(TOPIC, &["kept"]);
+    let _attached =
+        broker.durable("app", TOPIC, &[("durable-subscriber-name", "one"), ("max-messages", "0")]);
+    broker.crash_and_restart();
+    broker.durable("app", TOPIC, &[("durable-subscriber-name", "two")]).expect(["kept"]);
+}
+
+#[test]
+fn two_subscriptions_stored_under_artemiss_names_stay_apart_and_can_be_deleted() {
+    let broker = Broker::start();
+    let subscriptions = [("one", "/topic/a"), ("two", "/topic/b")];
+    subscriptions.iter().for_each(|(name, topic)| store_under_artemiss_name(&broker, name, topic));
+    let mut client = broker.client_named("app");
+    for (name, topic) in subscriptions {
+        broker.publish_texts(topic, &[name]);
+        client.request(
+            Frame::subscribe_as(name, topic)
+                .with(SUBSCRIPTION_NAME, "app")
+                .with("durable-subscriber-name", name),
+        );
+        client.expect([name]);
+    }
+    for (name, topic) in subscriptions.into_iter().rev() {
+        client.request(delete_subscription("app").with("durable-subscriber-name", name));
+        broker.publish_texts(topic, &["for nobody"]);
+    }
+    assert_counted(broker, &[("unrouted", 2)]);
 }
 
 #[test]

@@ -1,0 +1,112 @@
+//! The values of option headers: booleans, numbers and times, as programming languages print them.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use super::fields::Field;
+use super::ignored;
+use crate::model::{Count, Refusal, Timestamp, parse_duration, parse_number};
+
+const TRUE: [&str; 6] = ["true", "1", "yes", "on", "t", "y"];
+/// PHP and Perl print false as nothing.
+const FALSE: [&str; 7] = ["false", "0", "", "no", "off", "f", "n"];
+/// What languages print for a variable that has no value.
+const NULL: [&str; 4] = ["null", "None", "nil", "undefined"];
+
+fn is_one_of(text: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| text.trim().eq_ignore_ascii_case(word))
+}
+
+pub fn parse_boolean(text: &str) -> Option<bool> {
+    is_one_of(text, &TRUE).then_some(true).or_else(|| is_one_of(text, &FALSE).then_some(false))
+}
+
+/// Reads a whole number, also if it is printed as a floating-point one.
+pub fn parse_whole<T: TryFrom<i128>>(text: &str) -> Result<T, &'static str> {
+    let printed = || parse_number(text).filter(|number| number.fract() == 0.0).map(|number| number as i128);
+    let whole: Option<i128> = text.parse().ok().or_else(printed);
+    whole.and_then(|whole| whole.try_into().ok()).ok_or("is not a whole number in range")
+}
+
+/// Reads the value of a header that may be absent.
+pub trait OptionalField<'a>: Sized {
+    fn parse<T, E: Display>(
+        self,
+        parser: impl Fn(&str) -> Result<T, E>,
+        advice: &str,
+    ) -> Result<Option<T>, Refusal>;
+
+    /// Treats the header as absent if its value is empty, or a language's word for no value.
+    fn given(self) -> Option<Field<'a>>;
+
+    /// Ignores the header, with a line in the log, if `read` refuses its value. This is for options
+    /// whose default can neither lose a message, nor misroute it, nor release it early.
+    fn or_ignore<T>(self, read: impl FnOnce(Self) -> Result<Option<T>, Refusal>) -> Option<T>;
+
+    fn flag(self) -> Result<Option<bool>, Refusal>;
+
+    /// Any text of up to `bytes`.
+    fn short(self, bytes: usize) -> Result<Option<&'a str>, Refusal>;
+
+    fn duration(self) -> Result<Option<Duration>, Refusal> {
+        self.parse(
+            parse_duration,
+            "Give whole milliseconds, such as 1500, or a text such as '1s 500ms' or '2h'.",
+        )
+    }
+
+    fn instant(self) -> Result<Option<Timestamp>, Refusal> {
+        self.parse(
+            Timestamp::parse,
+            "Give milliseconds since 1970, or RFC 3339 such as 2030-01-31T09:00:00Z.",
+        )
+    }
+
+    fn number<T: TryFrom<i128>>(self, advice: &str) -> Result<Option<T>, Refusal> {
+        self.given().parse(parse_whole, advice)
+    }
+
+    /// A number of retries or repeats, or -1 for no limit.
+    fn count(self, advice: &str) -> Result<Option<Count>, Refusal> {
+        let parser = |text: &str| match parse_whole(text) {
+            Ok(-1) => Ok(Count::Unlimited),
+            _ => parse_whole(text).map(Count::Finite).map_err(|_| "is neither a count nor -1"),
+        };
+        self.parse(parser, advice)
+    }
+}
+
+impl<'a> OptionalField<'a> for Option<Field<'a>> {
+    fn parse<T, E: Display>(
+        self,
+        parser: impl Fn(&str) -> Result<T, E>,
+        advice: &str,
+    ) -> Result<Option<T>, Refusal> {
+        self.map(|field| parser(field.value.trim()).map_err(|problem| field.refuse(problem, advice)))
+            .transpose()
+    }
+
+    fn given(self) -> Self {
+        self.filter(|field| !field.value.trim().is_empty() && !is_one_of(field.value, &NULL))
+    }
+
+    fn or_ignore<T>(self, read: impl FnOnce(Self) -> Result<Option<T>, Refusal>) -> Option<T> {
+        let field = self?;
+        read(self).inspect_err(|refusal| ignored::note(field.name, &refusal.message)).ok()?
+    }
+
+    fn flag(self) -> Result<Option<bool>, Refusal> {
+        let parser = |text: &str| parse_boolean(text).ok_or("is not one of true, false");
+        self.filter(|field| !is_one_of(field.value, &NULL)).parse(parser, "Give true or false, or 1 or 0.")
+    }
+
+    fn short(self, bytes: usize) -> Result<Option<&'a str>, Refusal> {
+        match self {
+            Some(field) if field.value.len() > bytes => Err(field.refuse(
+                format_args!("is longer than {bytes} bytes"),
+                "Use a shorter value, such as a hash of this one.",
+            )),
+            _ => Ok(self.map(|field| field.value)),
+        }
+    }
+}
