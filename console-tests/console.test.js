@@ -1,57 +1,11 @@
-// Drives the console in headless Chromium, against a real broker.
+// The console's everyday uses.
 
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
-import { after, test } from "node:test";
-import { Broker, launchBrowser } from "./harness.js";
+import { Broker } from "./harness.js";
+import { DLQ, MESSAGE_ID, scenario } from "./scenario.js";
 import { seed, times } from "./seed.js";
 import { Client } from "./stomp.js";
-
-const DLQ = "/queue/ActiveMQ.DLQ";
-const MESSAGE_ID = /^\d+-\d+$/;
-
-const browser = await launchBrowser();
-after(() => browser.close());
-
-/** Every scenario fails on a request to another host, or on an error in the page that is not `expected`. */
-function scenario(name, { config, expected, viewport }, run) {
-  test(name, { timeout: 120_000 }, async (t) => {
-    const broker = await Broker.start(config);
-    const page = await browser.newPage({ viewport, timezoneId: "Asia/Kolkata" });
-    t.after(() => page.close().finally(() => broker.remove()));
-    const faults = [];
-    page.setDefaultTimeout(15_000);
-    page.on("console", (entry) => entry.type() === "error" && !expected?.test(entry.text()) && faults.push(entry.text()));
-    page.on("pageerror", (error) => faults.push(error.stack));
-    page.on("dialog", (dialog) => faults.push(`a script opened ${dialog.type()}`));
-    page.on("request", (request) => new URL(request.url()).origin !== broker.url && faults.push(request.url()));
-    try {
-      await run({ broker, page, ...verbs(page, broker) });
-    } finally {
-      assert.deepEqual(faults, []);
-    }
-  });
-}
-
-function verbs(page, broker) {
-  const press = (name, scope = page) => scope.getByRole("button", { name, exact: true }).first().click();
-  const see = (text, scope = page) => scope.getByText(text).filter({ visible: true }).first().waitFor();
-  const question = page.locator("dialog.question");
-  return {
-    press,
-    see,
-    sheet: page.locator("dialog.sheet"),
-    open: (address, query = {}) => page.goto(`${broker.url}/#/${address}?${new URLSearchParams(query)}`),
-    follow: (name, scope = page) => scope.getByRole("link", { name }).first().click(),
-    row: (hasText) => page.getByRole("row").filter({ hasText }),
-    sizeOf: async (queue) => (await broker.admin("/queue", { queue })).size,
-    async confirm(asked, verb, told) {
-      await see(asked, question);
-      await press(verb, question);
-      await see(told, page.getByRole("status"));
-    },
-  };
-}
 
 scenario("finds the failing queue, reads a dead letter, replays it, and cancels a job", {}, async (ui) => {
   const { broker, page, sheet, open, follow, press, see, row, confirm, sizeOf } = ui;
@@ -116,7 +70,7 @@ scenario("browses, moves, deletes and purges", { expected: /status of 400/ }, as
   await press("Filter");
   await press("Move all");
   await page.getByLabel("To queue").fill("/queue/parked");
-  await confirm("34 matching messages", "Move", "Moved 34 messages.");
+  await confirm("34 matching messages", "Move", "Moved 34 messages to /queue/parked.");
 
   await open("queue", { queue: "/queue/parked" });
   await press("Purge");
@@ -315,7 +269,7 @@ scenario("outlasts a restart of the broker, and rests in a hidden tab", { expect
 });
 
 scenario("shows a link, and lets an operator give up a broker that has gone", {}, async (ui) => {
-  const { broker, page, open, see, follow, press } = ui;
+  const { broker, page, question, open, see, follow, press } = ui;
   const other = await Broker.start(`[[link]]\nurl = "stomp://${broker.stomp}"`);
   try {
     const subscriber = await Client.connect(other, "archive");
@@ -334,11 +288,12 @@ scenario("shows a link, and lets an operator give up a broker that has gone", {}
   await follow(/^1$/);
   await see(/^Outbox for /, page.getByRole("heading", { level: 1 }));
   await see("Link down");
-  const question = page.locator("dialog.question");
   await press("Call back");
+  await see("1 waiting message", question);
   await press("Call back", question);
   await see("Called 1 message back.");
   await press("Delete outbox");
+  await see("waiting message", question);
   await press("Delete", question);
   await see("No links");
 });

@@ -6,63 +6,91 @@ import { existsSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { delimiter, join } from "node:path";
 import { createInterface } from "node:readline";
+import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { chromium } from "playwright-core";
 
 const BINARY = process.env.STOMPEDE_BINARY ?? fileURLToPath(new URL("../target/debug/stompede", import.meta.url));
 
-export function launchBrowser() {
-  const candidates = process.env.PATH.split(delimiter).flatMap((directory) => ["chromium", "chromium-browser"].map((name) => join(directory, name)));
-  const executablePath = candidates.find((path) => existsSync(path));
-  if (!executablePath) throw new Error("chromium is not on PATH");
-  return chromium.launch({ executablePath });
+/** The path of the first of these programs that is on PATH. */
+export function findProgram(...names) {
+  const candidates = process.env.PATH.split(delimiter).flatMap((directory) => names.map((name) => join(directory, name)));
+  const found = candidates.find((path) => existsSync(path));
+  if (!found) throw new Error(`${names[0]} is not on PATH`);
+  return found;
+}
+
+export const launchBrowser = () => chromium.launch({ executablePath: findProgram("chromium", "chromium-browser") });
+
+/** Calls `check` until it returns something truthy, and returns that. */
+export async function until(what, check) {
+  for (const end = Date.now() + 30_000; Date.now() < end; await sleep(50)) {
+    const result = await check();
+    if (result) return result;
+  }
+  throw new Error(`waited in vain for ${what}`);
 }
 
 export class Broker {
   stomp = "127.0.0.1:0";
   http = "127.0.0.1:0";
-  #directory = mkdtempSync(join(tmpdir(), "stompede-console-"));
+  /** Only with `[tls]`. */
+  https;
+  directory = mkdtempSync(join(tmpdir(), "stompede-console-"));
   #process;
 
-  static async start(config = "") {
-    const broker = new Broker();
-    writeFileSync(join(broker.#directory, "stompede.toml"), config);
+  constructor(config = "") {
+    writeFileSync(join(this.directory, "stompede.toml"), config);
+  }
+
+  static async start(config) {
+    const broker = new Broker(config);
     await broker.resume();
     return broker;
   }
 
   get url() {
-    return `http://${this.http}`;
+    return this.https ? `https://${this.https}` : `http://${this.http}`;
   }
 
-  /** Starts it with the data and the ports that it last had. */
-  resume() {
+  /** Starts it with the data and the ports that it last had, and waits until it listens for each of `protocols`. */
+  launch(protocols) {
     const options = ["--config", "stompede.toml", "--data-dir", "data", "--listen", this.stomp, "--http", this.http, "--log-format", "json"];
-    this.#process = spawn(BINARY, ["serve", ...options], { cwd: this.#directory, stdio: ["ignore", "pipe", "pipe"] });
+    const awaited = new Set(protocols);
+    this.#process = spawn(BINARY, ["serve", ...options], { cwd: this.directory, stdio: ["ignore", "pipe", "pipe"] });
     return new Promise((resolve, reject) => {
       const log = [];
       const read = (line) => {
         log.push(line);
-        const address = /"address":"([^"]+)"/.exec(line)?.[1];
-        if (line.includes("listening for STOMP")) this.stomp = address;
-        if (line.includes("listening for HTTP")) resolve((this.http = address));
+        const protocol = /"listening for (\w+)"/.exec(line)?.[1].toLowerCase();
+        if (protocol) this[protocol] = /"address":"([^"]+)"/.exec(line)[1];
+        if (awaited.delete(protocol) && awaited.size === 0) resolve();
       };
       [this.#process.stdout, this.#process.stderr].forEach((input) => createInterface({ input }).on("line", read));
       this.#process.on("error", reject).on("close", () => reject(new Error(`the broker ended:\n${log.join("\n")}`)));
     });
   }
 
-  async halt() {
-    if (this.#process.kill()) await once(this.#process, "close");
+  async resume(protocols = ["stomp", "http"]) {
+    await this.launch(protocols);
+    await until("the broker to be ready", () => this.isReady());
+  }
+
+  isReady() {
+    return fetch(`http://${this.http}/readyz`).then((response) => response.ok, () => false);
+  }
+
+  async halt(signal) {
+    if (this.#process.kill(signal)) await once(this.#process, "close");
   }
 
   async remove() {
     await this.halt();
-    rmSync(this.#directory, { recursive: true });
+    rmSync(this.directory, { recursive: true });
   }
 
   async admin(path, query) {
-    const response = await fetch(`${this.url}/api/admin${path}?${new URLSearchParams(query)}`);
+    const response = await fetch(`http://${this.http}/api/admin${path}?${new URLSearchParams(query)}`);
     if (!response.ok) throw new Error(await response.text());
     return response.json();
   }

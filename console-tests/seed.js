@@ -26,6 +26,18 @@ export async function seed(broker) {
   return shop;
 }
 
+/** Makes a dead letter from `queue` for each of the reasons. */
+export async function reject(broker, queue, reasons) {
+  const worker = await Client.connect(broker, "rejecter");
+  const left = [...reasons];
+  await times(reasons.length, (index) => worker.send(queue, `letter ${index}`));
+  await new Promise((resolve) => worker.subscribe(queue, {}, (message) => {
+    const receipt = worker.nack(message, { requeue: false, reason: left.shift() });
+    if (left.length === 0) resolve(receipt);
+  }));
+  await worker.disconnect();
+}
+
 /** Five become dead letters, and three wait for a retry. */
 async function failPayments(broker, shop) {
   const verdicts = [

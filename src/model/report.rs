@@ -223,8 +223,8 @@ pub struct ConnectionReport {
     /// How many of the messages that it holds would return to their queues if it were closed.
     pub redelivered_on_close: u64,
     /// How many messages would be dropped: those of its temporary queues, and of its subscriptions
-    /// to topics that are not durable.
-    pub dropped_on_close: u64,
+    /// to topics that are not durable. Null if it has neither.
+    pub dropped_on_close: Option<u64>,
 }
 
 /// A link or a bridge.

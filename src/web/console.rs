@@ -28,8 +28,10 @@ pub fn routes() -> Router<App> {
         "dialog.js",
         "disposal.js",
         "dom.js",
+        "filter.js",
         "format.js",
         "inspector.js",
+        "job-questions.js",
         "jobs.js",
         "links.js",
         "listing.js",
@@ -44,6 +46,7 @@ pub fn routes() -> Router<App> {
         "scan.js",
         "send.js",
         "shell.js",
+        "steady.js",
         "timeline.js",
         "widgets.js",
     ];

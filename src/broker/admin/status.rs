@@ -164,7 +164,7 @@ impl Broker {
             dropped_on_close: own_queues
                 .filter(|queue| !queue.is_browser())
                 .map(|queue| queue.tally.held)
-                .sum(),
+                .sum1(),
         }
     }
 }

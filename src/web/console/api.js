@@ -8,6 +8,11 @@ export class Problem extends Error {
     super(message);
     Object.assign(this, { status, advice });
   }
+
+  /** The broker, or a proxy before it, gave no real answer. The request may have taken effect, and may succeed later. */
+  get isOutage() {
+    return this.status === 0 || this.status >= 500;
+  }
 }
 
 export const login = {
@@ -31,16 +36,6 @@ export async function* pages(path, query, signal) {
     yield page;
     from = page.next;
   } while (from);
-}
-
-/** Counts what matches, but gives up on a list that is too long to wait for. */
-export async function count(path, query, signal) {
-  let [found, requestsLeft] = [0, 10];
-  for await (const page of pages(path, { ...query, limit: 1000, body_bytes: 0 }, signal)) {
-    found += page.items.length;
-    if (page.next && --requestsLeft === 0) return { found, exact: false };
-  }
-  return { found, exact: true };
 }
 
 export function queryString(query = {}) {

@@ -1,6 +1,6 @@
 // The list of connections, and closing one.
 
-import { remove } from "./api.js";
+import { Problem, get, remove } from "./api.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
 import { plural } from "./format.js";
@@ -10,6 +10,12 @@ import { button, figure, nothing, unseen, when } from "./widgets.js";
 const PROTOCOLS = { stomp: "STOMP", websocket: "WebSocket", rest: "REST", link: "Link", bridge: "Bridge" };
 
 const clientName = ({ client_id, id }) => client_id ?? `Connection ${id}`;
+
+/** Tells it from other connections with the same client id, such as "invoicer (app, 10.0.0.7:51234)". */
+export function fullClientName(connection) {
+  const details = [connection.user, connection.address].filter(Boolean);
+  return clientName(connection) + (details.length > 0 ? ` (${details.join(", ")})` : "");
+}
 
 export const client = (connection) => [h("span.name", null, clientName(connection)), h("p.muted", null, connection.address)];
 
@@ -36,10 +42,23 @@ export const connectionsPage = (page) => listing(page, {
   ],
 });
 
+function consequences({ redelivered_on_close, dropped_on_close }) {
+  const redelivered = redelivered_on_close > 0 && `Its ${plural(redelivered_on_close, "unacknowledged message")} will be delivered again.`;
+  const dropped = dropped_on_close !== null &&
+    `Its temporary queues and the topic subscriptions that are not durable end with it, and what they hold is dropped: ${plural(dropped_on_close, "message")} now.`;
+  return [dropped, redelivered].filter(Boolean).join(" ") || "It holds no messages.";
+}
+
 function askToClose(connection) {
   return ask({
     title: "Close the connection",
-    text: `Disconnect ${clientName(connection)}? It has ${plural(connection.unacknowledged, "unacknowledged message")}, which will be delivered again. The client may reconnect.`,
+    async prepare(signal) {
+      const { items } = await get("/connections", { search: `${connection.id} ${connection.address ?? ""}`, limit: 1000 }, signal);
+      const current = items.find(({ id }) => id === connection.id);
+      if (!current) throw new Problem(404, `${clientName(connection)} has disconnected`);
+      return current;
+    },
+    text: (current) => `Disconnect ${fullClientName(current)}? ${consequences(current)} The client may reconnect.`,
     verb: "Disconnect",
     danger: true,
     async perform(_, signal) {

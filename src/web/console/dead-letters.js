@@ -2,53 +2,77 @@
 
 import { get } from "./api.js";
 import { queueLink } from "./diagnosis.js";
-import { allWaitingIn, askToDelete, askToReplay } from "./disposal.js";
+import { askToDelete, askToReplay } from "./disposal.js";
 import { h } from "./dom.js";
-import { counted, number, plural } from "./format.js";
-import { offsetPager, searchBox } from "./listing.js";
-import { amend, href } from "./router.js";
+import { number, plural } from "./format.js";
+import { filterBar, leaveEmptyPage, offsetPager, searchBox } from "./listing.js";
+import { pulse } from "./pulse.js";
+import { href } from "./router.js";
 import { Scan } from "./scan.js";
+import { SteadyRows } from "./steady.js";
 import { actions, button, empty, heading, link, muted, panel, table, unseen, when } from "./widgets.js";
 
 const QUEUES_PER_PAGE = 10;
-const MOST_GROUPS = 100;
+const GROUPS_PER_PAGE = 100;
+const NO_CAUSE = "No cause given";
 /** A queue up to this size is counted again whenever it changes. */
 const CHEAP_BYTES = 1024 * 1024;
 
+/** The last complete count of each queue and origin, so that typing a search does not read the queues again. */
+const lastCounts = new Map();
+
 export function deadLettersPage(page) {
-  const { search, origin, offset = 0 } = page.params;
+  const { search, origin } = page.params;
+  const offset = Number(page.params.offset ?? 0);
+  const words = search?.toLowerCase().split(/\s+/) ?? [];
   const tallies = new Map();
   let list;
   // Counting reads every message, so one queue is counted at a time.
   let turn = Promise.resolve();
 
+  const read = (range) => get("/queues", { dead_letters: true, ...range }, page.signal);
+
+  /** Only counting shows which origins and causes a queue has, so a search needs every queue. */
+  async function readAll() {
+    const items = [];
+    for (;;) {
+      const part = await read({ offset: items.length, limit: 1000 });
+      items.push(...part.items);
+      if (items.length >= part.total) return { items };
+    }
+  }
+
   function keepCounted(queue) {
-    const isNew = !tallies.has(queue.queue);
-    if (isNew) tallies.set(queue.queue, new Tally(page, { queue: queue.queue, origin }));
+    if (!tallies.has(queue.queue)) tallies.set(queue.queue, new Tally(page, queue, origin, words));
     const tally = tallies.get(queue.queue);
     tally.queue = queue;
-    if (isNew || (tally.isStale && queue.bytes <= CHEAP_BYTES)) turn = turn.then(() => tally.count());
+    if (tally.needsCount) turn = tally.countAfter(turn);
   }
 
   function queues() {
-    const holding = list.items.filter(({ size }) => size > 0);
-    if (holding.length > 0) return holding.map((queue) => h("div", { key: queue.queue }, tallies.get(queue.queue).view()));
-    return panel(null, null, search
-      ? empty("Nothing matches", `No queue with “${search}” in its name holds dead letters.`)
-      : empty("No dead letters", "A message ends here when its retries run out, it is rejected, or it expires."));
+    const all = list.items.map(({ queue }) => tallies.get(queue));
+    const found = all.filter((tally) => tally.isFound);
+    const shown = search ? { total: found.length, items: found.slice(offset, offset + QUEUES_PER_PAGE) } : { ...list, items: all };
+    return [
+      shown.items.map((tally) => h("div", { key: tally.queue.queue }, tally.view())),
+      shown.total === 0 && panel(null, null, search
+        ? empty("Nothing matches", `No dead letter has “${search}” in its queue, origin or cause.`)
+        : empty("No dead letters", "A message ends here when its retries run out, it is rejected, or it expires.")),
+      (offset > 0 || shown.total > QUEUES_PER_PAGE) && offsetPager(shown, offset, QUEUES_PER_PAGE),
+    ];
   }
 
   return {
     title: "Dead letters",
     async refresh() {
-      list = await get("/queues", { dead_letters: true, search, sort: "size", offset, limit: QUEUES_PER_PAGE }, page.signal);
+      list = await (search ? readAll() : read({ offset, limit: QUEUES_PER_PAGE }));
       list.items.forEach(keepCounted);
+      leaveEmptyPage(list, offset, QUEUES_PER_PAGE);
     },
     view: () => [
-      heading("Dead letters", searchBox("Search their queues", page)),
-      origin && h("div.panel.bar", null, h("span", null, "Only from ", h("b", null, origin)), button("Show all", () => amend({ origin: null }))),
+      heading("Dead letters", searchBox("Search queue, origin or cause", page)),
+      origin && filterBar("Only from ", "origin", page),
       h("div.stack", null, list && queues()),
-      list?.total > QUEUES_PER_PAGE && offsetPager(list, Number(offset), QUEUES_PER_PAGE),
     ],
   };
 }
@@ -59,69 +83,122 @@ const keyOf = ({ origin, cause }) => JSON.stringify([origin, cause]);
 class Tally {
   /** Its latest report. */
   queue;
-  #countedAt;
   #page;
-  #filter;
+  #origin;
+  #words;
   #scan;
-  #groups = null;
+  #rows = new SteadyRows(keyOf);
+  #offset = 0;
+  #isQueued = false;
+  #groups;
+  /** The queue's `#version` when the last complete count began. */
+  #countedAt;
 
-  constructor(page, filter) {
+  constructor(page, queue, origin, words) {
+    this.queue = queue;
     this.#page = page;
-    this.#filter = filter;
+    this.#origin = origin;
+    this.#words = words;
     this.#scan = new Scan(page);
+    const last = lastCounts.get(this.#name);
+    if (last?.countedAt === this.#version) [this.#groups, this.#countedAt] = [last.groups, last.countedAt];
   }
 
-  get isStale() {
-    return this.#scan.state === "complete" && ["size", "enqueued"].some((name) => this.queue[name] !== this.#countedAt[name]);
+  get #name() {
+    return JSON.stringify([this.queue.queue, this.#origin]);
   }
 
-  count() {
-    const sums = new Map();
-    this.#countedAt = this.queue;
-    return this.#scan.run("/dead-letters", this.#filter, ({ items }) => {
+  /** It changes whenever a message enters or leaves the queue. */
+  get #version() {
+    return [pulse.latest.started, this.queue.size, this.queue.enqueued].join();
+  }
+
+  get #isStale() {
+    return this.#countedAt !== undefined && this.#countedAt !== this.#version;
+  }
+
+  get needsCount() {
+    if (this.#isQueued || ["running", "stopped"].includes(this.#scan.state)) return false;
+    if (this.#scan.state === "failed") return this.#scan.mayRecover;
+    return this.#countedAt === undefined || (this.#isStale && this.queue.bytes <= CHEAP_BYTES);
+  }
+
+  /** Whether the search finds it, or may yet do so when it has been counted. */
+  get isFound() {
+    return this.#countedAt === undefined || this.#foundGroups().length > 0;
+  }
+
+  #foundGroups() {
+    return (this.#groups ?? []).filter(({ origin, cause }) => {
+      const text = `${this.queue.queue} ${origin} ${cause || NO_CAUSE}`.toLowerCase();
+      return this.#words.every((word) => text.includes(word));
+    });
+  }
+
+  async countAfter(turn) {
+    this.#isQueued = true;
+    await turn;
+    this.#isQueued = false;
+    await this.#count();
+  }
+
+  /** The largest groups come first, but those that are on show keep their order, and new ones follow them. */
+  async #count() {
+    const [sums, countedAt] = [new Map(), this.#version];
+    const places = new Map(this.#groups?.map((group, place) => [keyOf(group), place]));
+    const placeOf = (group) => places.get(keyOf(group)) ?? places.size;
+    await this.#scan.run("/dead-letters", { queue: this.queue.queue, origin: this.#origin }, ({ items, next }) => {
       for (const group of items) {
         const { count = 0, newest = 0 } = sums.get(keyOf(group)) ?? {};
         sums.set(keyOf(group), { ...group, count: count + group.count, newest: Math.max(newest, group.newest) });
       }
-      this.#groups = [...sums.values()].toSorted((a, b) => b.count - a.count);
+      if (next && places.size > 0) return;
+      this.#groups = [...sums.values()].toSorted((a, b) => placeOf(a) - placeOf(b) || b.count - a.count);
+      if (next) return;
+      this.#countedAt = countedAt;
+      lastCounts.set(this.#name, { groups: this.#groups, countedAt });
     });
   }
 
   view() {
     const { queue } = this;
-    const groups = this.#groups ?? [];
-    const found = groups.reduce((sum, { count }) => sum + count, 0);
-    const replayAll = this.#filter.origin === undefined
-      ? () => this.#act(askToReplay, { all: true }, allWaitingIn(queue.queue))
-      : () => this.#act(askToReplay, {}, () => this.#amount(found));
+    const groups = this.#foundGroups();
+    const isAllShown = groups.length > 0 && groups.length === this.#groups.length;
     const tools = actions(
-      this.isStale && queue.bytes > CHEAP_BYTES && muted("It has changed since it was counted."),
-      button("Count again", () => this.count()),
-      found > 0 && button("Replay all", replayAll));
+      this.#isStale && queue.bytes > CHEAP_BYTES && muted("It has changed since it was counted."),
+      button("Count again", () => this.#count()),
+      isAllShown && button("Replay all", () => this.#act(askToReplay, { origin: this.#origin })));
     return panel([queueLink(queue), muted(" · ", plural(queue.size, "message"))], tools,
-      this.#scan.view(found),
-      groups.length > 0 && table(this.#columns(), groups.slice(0, MOST_GROUPS), keyOf),
-      groups.length > MOST_GROUPS && h("footer.pager", null, muted(`The largest ${MOST_GROUPS} of ${number(groups.length)} groups`)),
-      this.#groups?.length === 0 && this.#scan.state === "complete" && empty("None here", "This queue has no such dead letters."));
+      this.#scan.view(groups.reduce((sum, { count }) => sum + count, 0)),
+      groups.length > 0 && this.#pageOf(groups),
+      groups.length === 0 && this.#countedAt !== undefined && empty("None here", "This queue has no such dead letters."));
   }
 
-  #amount(count) {
-    if (this.isStale) return `${plural(count, "dead letter")} and any like them that have come since`;
-    return counted({ found: count, exact: this.#scan.state === "complete" }, "dead letter");
+  #pageOf(groups) {
+    if (this.#offset >= groups.length) this.#offset = Math.floor((groups.length - 1) / GROUPS_PER_PAGE) * GROUPS_PER_PAGE;
+    const items = groups.slice(this.#offset, this.#offset + GROUPS_PER_PAGE);
+    const turnTo = (offset) => {
+      this.#offset = offset;
+      this.#rows.release();
+      this.#page.redraw();
+    };
+    return [
+      table(this.#columns(), items, this.#rows),
+      groups.length > GROUPS_PER_PAGE && offsetPager({ total: groups.length, items }, this.#offset, GROUPS_PER_PAGE, turnTo),
+    ];
   }
 
-  async #act(askTo, choice, amount) {
-    if (!(await askTo({ ...this.#filter, ...choice }, amount))) return;
+  async #act(askTo, choice) {
+    if (!(await askTo(this.queue, choice))) return;
     await this.#page.refresh();
-    await this.count();
+    await this.#count();
   }
 
   #columns() {
-    const messagesOf = ({ origin, cause }) => href("queue", { queue: this.#filter.queue, origin, cause });
-    const command = (label, askTo, { origin, cause, count }, kind) =>
-      button(label, () => this.#act(askTo, { origin, cause }, () => this.#amount(count)), { class: kind });
+    const messagesOf = ({ origin, cause }) => href("queue", { queue: this.queue.queue, origin, cause });
+    const command = (label, askTo, { origin, cause }, kind) => button(label, () => this.#act(askTo, { origin, cause }), { class: kind });
     return [
-      { title: "Cause and origin", kind: "main", cell: (group) => [link(group.cause || "No cause given", messagesOf(group), { class: "name" }), h("p.muted", null, group.origin)] },
+      { title: "Cause and origin", kind: "main", cell: (group) => [link(group.cause || NO_CAUSE, messagesOf(group), { class: "name" }), h("p.muted", null, group.origin)] },
       { title: "Count", kind: "number", cell: ({ count }) => number(count) },
       { title: "Newest", kind: "number optional", cell: ({ newest }) => when(newest) },
       { title: unseen("Actions"), kind: "number", cell: (group) => actions(command("Replay", askToReplay, group), command("Delete", askToDelete, group, "danger")) },

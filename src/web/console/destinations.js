@@ -46,7 +46,7 @@ export const queuesPage = (page) => listing(page, {
 });
 
 export const subscriptionsPage = (page) => listing(page, {
-  ...queueList("Subscription", (queue) => [queueLink(queue), h("p.muted", null, describe(queue.subscription))]),
+  ...queueList("Subscription", (queue) => [queueLink(queue), h("p.muted", null, queue.subscription ? describe(queue.subscription) : "A virtual topic's queue")]),
   title: "Subscriptions",
   path: "/subscriptions",
   hint: "Each subscription to a topic has a queue of its own, which is listed here.",
@@ -64,8 +64,8 @@ export const topicsPage = (page) => listing(page, {
   sorts: SORTS,
   keyOf: ({ topic }) => topic,
   columns: [
-    { title: "Topic", sort: "name", kind: "main", cell: ({ topic }) => link(topic, href("subscriptions", { search: topic }), { class: "name" }) },
-    tally("Subscriptions", "subscriptions", ""),
+    { title: "Topic", sort: "name", kind: "main", cell: ({ topic }) => link(topic, href("subscriptions", { topic }), { class: "name" }) },
+    tally("Subscriptions", "matching_subscriptions", ""),
     tally("Consumers", "consumers"),
     messages,
     oldest,

@@ -1,10 +1,18 @@
 // What is wrong with a queue, in plain words, and what to do about it.
 
-import { plural } from "./format.js";
+import { fullClientName } from "./connections.js";
+import { duration, plural } from "./format.js";
 import { href } from "./router.js";
 import { badge, link } from "./widgets.js";
 
+/** Those with the tone "info" are how a healthy queue looks under load. */
 export const HOLD_UPS = {
+  stalled_consumer: {
+    label: "Stalled consumer",
+    tone: "bad",
+    cause: "It holds messages, and has acknowledged none for too long.",
+    advice: "Look in its log. If it hangs, disconnect it.",
+  },
   ordered_retry: {
     label: "Ordered retry",
     tone: "bad",
@@ -24,16 +32,16 @@ export const HOLD_UPS = {
     advice: "Start a consumer, or check the name that it subscribes to.",
   },
   prefetch_full: {
-    label: "Prefetch full",
-    tone: "warn",
+    label: "Busy",
+    tone: "info",
     cause: "The consumers hold all that they may before they acknowledge.",
-    advice: "If they hang, close their connections. If they are busy, add more.",
+    advice: "If the backlog keeps growing, add more consumers.",
   },
   slow_connection: {
     label: "Slow connection",
-    tone: "warn",
+    tone: "info",
     cause: "A consumer's connection has too much unread or unacknowledged.",
-    advice: "Check that client and its network, or close the connection.",
+    advice: "If the backlog keeps growing, check that client and its network.",
   },
   selector: {
     label: "No selector matches",
@@ -43,15 +51,21 @@ export const HOLD_UPS = {
   },
   group: {
     label: "Group busy",
-    tone: "warn",
+    tone: "info",
     cause: "What waits is behind a message of its group, or waits for the group's consumer.",
-    advice: "Look for a consumer that does not acknowledge.",
+    advice: "If the backlog keeps growing, spread the messages over more groups.",
   },
   rate: {
     label: "Rate limit",
     tone: "info",
     cause: "Deliveries are paced by a rate limit.",
     advice: "If the backlog keeps growing, raise the limit.",
+  },
+  last_attempt: {
+    label: "Last attempt",
+    tone: "info",
+    cause: "A message that may have crashed its consumers is having its last attempt alone.",
+    advice: "Its connection gets nothing else until it is settled, for two minutes at most.",
   },
   standby: {
     label: "Standby",
@@ -60,8 +74,6 @@ export const HOLD_UPS = {
     advice: "The next takes over when it leaves.",
   },
 };
-
-const TONES = ["bad", "warn", "info"];
 
 /** It holds what is on its way to a linked broker. */
 export const isOutbox = ({ subscription }) => subscription?.topics === "";
@@ -87,7 +99,17 @@ export function diagnose(queue) {
       lead: link("Group by cause", href("dead-letters", { search: queue.queue })),
     };
   }
-  if (holdUp) return { ...holdUp, lead: leadOf(queue) };
+  if (queue.stalled_messages > 0) return { ...holdUp, cause: describeStalls(queue), lead: leadOf(queue) };
+  if (holdUp && holdUp.tone !== "info") return { ...holdUp, lead: leadOf(queue) };
+  if (queue.behind) {
+    return {
+      label: "Behind",
+      tone: "warn",
+      cause: `Its oldest message has been here for ${duration(queue.oldest_age_ms)}. ${holdUp?.cause ?? ""}`,
+      advice: holdUp?.advice ?? "Look for a consumer that is slow, or that leaves some messages unacknowledged.",
+      lead: leadOf(queue),
+    };
+  }
   if (queue.retries > 0) {
     return {
       label: "Retrying",
@@ -107,8 +129,14 @@ export function diagnose(queue) {
   };
 }
 
-const mildness = (queue) => TONES.indexOf(diagnose(queue).tone);
-export const bySeverity = (a, b) => mildness(a) - mildness(b) || b.oldest_age_ms - a.oldest_age_ms;
+function describeStalls({ stalled_consumers: [longest], stalled_messages }) {
+  const others = stalled_messages - longest.messages;
+  return `${fullClientName(longest.connection)} holds ${plural(longest.messages, "message")}, and has acknowledged none for ${duration(longest.stalled_ms)}.` +
+    (others > 0 ? ` Other stalled consumers hold ${plural(others, "more", "more")}.` : "");
+}
+
+/** The broker's own order for `sort=trouble`. */
+export const bySeverity = (a, b) => b.severity - a.severity || b.oldest_age_ms - a.oldest_age_ms;
 
 /** Where to look next. */
 function leadOf({ queue, subscription, retries, dead_lettered }) {
@@ -119,8 +147,8 @@ function leadOf({ queue, subscription, retries, dead_lettered }) {
 }
 
 export function stateOf(queue) {
-  const trouble = diagnose(queue);
-  if (trouble) return trouble;
+  const state = diagnose(queue) ?? HOLD_UPS[queue.held_up_by];
+  if (state) return state;
   if (queue.size > 0) return { label: "Flowing", tone: "good", cause: "Messages are going out to consumers." };
   if (queue.consumers > 0) return { label: "Up to date", tone: "calm", cause: "Its consumers wait for messages." };
   return { label: "Idle", tone: "calm", cause: "It has no messages and no consumer." };

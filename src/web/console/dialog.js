@@ -4,6 +4,7 @@ import { h, render } from "./dom.js";
 import { actions, button, problem } from "./widgets.js";
 
 const NOTICE_MS = 8000;
+const MAY_BE_DONE = "It may have been done, wholly or in part. Look before you try again.";
 let noticeTimer;
 
 export function notify(text) {
@@ -40,47 +41,71 @@ export function closeDialogs() {
 
 /**
  * Asks before it acts, and stays open to show an error. Resolves to whether anything may have changed.
- * `text` is a string, or a function that first has to count. `perform` gets the values of the fields,
- * and returns what to tell the user.
+ *
+ * - `prepare(signal)` first fetches what the question is about. `text` and `fields` may be functions of that.
+ * - `warning(values)` may return a `text` and a `verb` for what is in the fields. Nothing is done until it has been shown.
+ * - `perform(values, signal, subject)` acts, and returns what to tell the user.
+ * - `ifUnanswered` says what may have happened if its answer is lost.
  */
-export function ask({ title, text, fields, verb, danger, perform }) {
-  const state = { text: typeof text === "function" ? null : text, ready: typeof text !== "function", working: false, error: null };
+export function ask({ title, prepare, text, fields, warning, verb, danger, perform, ifUnanswered = MAY_BE_DONE }) {
+  const state = { phase: prepare ? "preparing" : "ready", subject: null, warning: null, error: null };
+  const filledIn = (part) => (typeof part === "function" ? state.subject && part(state.subject) : part);
+  const valuesOf = (form) => Object.fromEntries(new FormData(form));
   let tried = false;
 
-  async function attempt(work) {
-    try {
-      await work();
-    } catch (error) {
-      state.error = error;
-    }
-    state.working = false;
+  function update(changes) {
+    Object.assign(state, changes);
     dialog.redraw();
+  }
+
+  async function fetchSubject() {
+    update({ phase: "preparing", subject: null });
+    await prepare(dialog.signal).then((subject) => update({ phase: "ready", subject }), (error) => update({ phase: "unprepared", error }));
+  }
+
+  async function act(values) {
+    update({ phase: "working", error: null });
+    tried = true;
+    try {
+      notify(await perform(values, dialog.signal, state.subject));
+      state.phase = "done";
+      dialog.close();
+    } catch (error) {
+      update({ phase: "ready", error: error.isOutage ? { message: error.message, advice: ifUnanswered } : error });
+      // The broker found that the question is out of date.
+      if (error.status === 409 && prepare) await fetchSubject();
+    }
   }
 
   function onsubmit(event) {
     event.preventDefault();
-    if (state.working || !state.ready) return;
-    Object.assign(state, { working: true, error: null });
-    tried = true;
-    dialog.redraw();
-    attempt(async () => {
-      notify(await perform(Object.fromEntries(new FormData(event.target)), dialog.signal));
-      dialog.close();
-    });
+    const values = valuesOf(event.target);
+    if (state.phase === "unprepared") {
+      state.error = null;
+      fetchSubject();
+    } else if (state.phase === "ready") {
+      // A warning can come due without any input, as when a chosen time passes.
+      const unseenWarning = !state.warning && warning?.(values);
+      if (unseenWarning) update({ warning: unseenWarning });
+      else act(values);
+    }
   }
 
-  const dialog = openDialog(title, "question", ({ close }) => h("form", { onsubmit },
-    h("p", null, state.ready || state.error ? state.text : "Counting…"),
-    h("div.fields", null, fields),
+  const oninput = warning && ((event) => update({ warning: warning(valuesOf(event.currentTarget)) }));
+  const submitLabel = () => (state.phase === "unprepared" ? "Try again" : state.warning?.verb ?? verb);
+  const dialog = openDialog(title, "question", ({ close }) => h("form", { onsubmit, oninput },
+    h("p", null, state.phase === "preparing" ? "Checking…" : filledIn(text)),
+    h("div.fields", null, filledIn(fields)),
+    state.warning && h("p.problem.warn", { role: "alert" }, state.warning.text),
     state.error && problem(state.error),
     actions(
-      state.working && h("progress", { "aria-label": "Working" }),
-      button(state.working ? "Stop" : "Go back", close),
-      h("button", { class: danger ? "danger solid" : "solid", "aria-disabled": String(state.working || !state.ready) }, verb))));
+      state.phase === "working" && h("progress", { "aria-label": "Working" }),
+      button(state.phase === "working" ? "Stop" : "Go back", close),
+      h("button", { class: danger ? "danger solid" : "solid", "aria-disabled": String(["preparing", "working"].includes(state.phase)) }, submitLabel()))));
 
-  if (!state.ready) attempt(async () => Object.assign(state, { text: await text(dialog.signal), ready: true }));
+  if (prepare) fetchSubject();
   return new Promise((resolve) => dialog.signal.addEventListener("abort", () => {
-    if (state.working) notify("Stopped. What was already done stays done.");
+    if (state.phase === "working") notify(`Stopped. ${ifUnanswered}`);
     resolve(tried);
   }));
 }

@@ -14,7 +14,6 @@ export const number = (value) => plain.format(value);
 export const compact = (value) => short.format(value);
 export const rate = (value) => `${value < 100 ? rounded.format(value) : compact(value)}/s`;
 export const plural = (count, noun, nouns = `${noun}s`) => `${number(count)} ${count === 1 ? noun : nouns}`;
-export const counted = ({ found, exact }, noun) => (exact ? "" : "at least ") + plural(found, noun);
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
 
 export function bytes(size) {
@@ -31,15 +30,40 @@ export function duration(millis) {
   return `${number(Math.floor(millis / size))} ${name}${rest > 0 ? ` ${rest} ${smallName}` : ""}`;
 }
 
-export const period = (millis) => (millis < SECOND ? `${millis} ms` : duration(millis));
+/** Exactly, in as many units as it takes, such as "1 h 30 s". */
+export function period(millis) {
+  let rest = millis;
+  const parts = [...UNITS, [1, "ms"]].flatMap(([size, name]) => {
+    const count = Math.floor(rest / size);
+    rest %= size;
+    return count > 0 ? `${number(count)} ${name}` : [];
+  });
+  return parts.join(" ") || "0 ms";
+}
 
 export function relative(instant, now) {
   if (Math.abs(instant - now) < SECOND) return "now";
   return instant > now ? `in ${duration(instant - now)}` : `${duration(now - instant)} ago`;
 }
 
-/** In the browser's time zone, such as "2026-03-01 09:30:00". */
-export function dateTime(instant) {
-  const local = new Date(instant - new Date(instant).getTimezoneOffset() * MINUTE);
-  return local.getUTCFullYear() <= 9999 ? local.toISOString().slice(0, 19).replace("T", " ") : "after the year 9999";
+export const LOCAL_ZONE = new Intl.DateTimeFormat().resolvedOptions().timeZone;
+
+const CLOCK = { year: "numeric", month: "2-digit", day: "2-digit", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
+/** A format for each time zone, since making one is slow. */
+const clocks = new Map();
+
+/** What a clock in the time zone shows, such as "2026-03-01 09:30:00". It throws if the browser does not know the zone. */
+export function wallClock(instant, timeZone = LOCAL_ZONE) {
+  if (!clocks.has(timeZone)) clocks.set(timeZone, new Intl.DateTimeFormat("en", { ...CLOCK, timeZone }));
+  const parts = Object.fromEntries(clocks.get(timeZone).formatToParts(instant).map(({ type, value }) => [type, value]));
+  return `${parts.year}-${parts.month}-${parts.day} ${parts.hour}:${parts.minute}:${parts.second}`;
+}
+
+/** Such as "2026-03-01 09:30:00 Europe/Berlin". The broker may know a zone that the browser does not, and the time is then in UTC. */
+export function dateTime(instant, timeZone = LOCAL_ZONE) {
+  try {
+    return `${wallClock(instant, timeZone)} ${timeZone}`;
+  } catch {
+    return `${wallClock(instant, "UTC")} UTC`;
+  }
 }

@@ -3,25 +3,28 @@
 import { bytesOf, formatsOf } from "./body.js";
 import { openDialog } from "./dialog.js";
 import { h } from "./dom.js";
-import { bytes, dateTime } from "./format.js";
+import { SECOND, bytes, dateTime } from "./format.js";
+import { poll } from "./poll.js";
 import { actions, button, facts, muted, problem } from "./widgets.js";
 
 const SHOWN_BYTES = 256 * 1024;
+const REFRESH_INTERVAL = 2 * SECOND;
 
 /**
- * `content` has the start of the body, and `fetchBody(size, signal)` gets it again with more, or nothing
- * if it has gone. Each command is a label, a function that resolves to whether it acted, and a class.
+ * Shows `content`, and keeps it up to date. `fetchAgain(size, signal)` gets it with so much of its body, or nothing if it
+ * has gone, which `ifGone` then explains. `details` and `commands` are functions of the content. Each command is a
+ * label, a function that resolves to whether it acted, and a class.
  */
-export function inspect({ title, content, details, commands, fetchBody }) {
+export function inspect({ title, content, details, commands, fetchAgain, ifGone }) {
   let shown = content;
   let chosenFormat, error;
   const isWhole = () => bytesOf(shown).length >= shown.body_bytes;
 
   async function withBody(size, use) {
     try {
-      const fuller = isWhole() ? shown : await fetchBody(size, sheet.signal);
-      if (fuller) use(fuller);
-      else error = { message: "it has left since it was listed", advice: "Only the start of its body is known." };
+      const current = await fetchAgain(size, sheet.signal);
+      error = current ? null : ifGone;
+      if (current) use(current);
     } catch (failure) {
       error = failure;
     }
@@ -42,27 +45,26 @@ export function inspect({ title, content, details, commands, fetchBody }) {
         h("h3", null, "Body ", muted(isWhole() ? "" : `first ${bytes(bytesOf(shown).length)} of `, bytes(shown.body_bytes))),
         actions(
           Object.keys(formats).length > 1 && h("div.segments", null, Object.keys(formats).map(choice)),
-          button("Download", () => withBody(shown.body_bytes, download)))),
-      error && problem(error),
+          button("Download", () => (isWhole() ? download(shown) : withBody(shown.body_bytes, download))))),
       h("pre", { tabindex: 0, class: format.toLowerCase() }, formats[format]()));
   }
 
   const sheet = openDialog(title, "sheet", ({ close }) => [
     actions(
-      commands.map(([label, run, kind]) => button(label, async () => (await run()) && close(), { class: kind })),
-      button("Close", close, { class: "last", autofocus: true })),
+      error !== ifGone && commands(shown).map(([label, run, kind]) => button(label, async () => (await run()) && close(), { class: kind })),
+      button("Close", close, { key: "close", class: "last", autofocus: true })),
+    error && problem(error),
     facts("dl.pairs", [
-      ...details,
-      ["Destination", content.destination],
-      ["Sent", dateTime(content.timestamp)],
-      ["Expires", content.expires && dateTime(content.expires)],
-      ["Delivery", `${content.persistent ? "Persistent" : "Transient"}, priority ${content.priority}`],
+      ...details(shown),
+      ["Destination", shown.destination],
+      ["Sent", dateTime(shown.timestamp)],
+      ["Delivery", `${shown.persistent ? "Persistent" : "Transient"}, priority ${shown.priority}`],
     ]),
     bodyView(),
-    Object.keys(content.headers).length > 0 &&
-      h("section", null, h("h3", null, "Headers"), facts("dl.pairs.headers", Object.entries(content.headers))),
+    Object.keys(shown.headers).length > 0 &&
+      h("section", null, h("h3", null, "Headers"), facts("dl.pairs.headers", Object.entries(shown.headers))),
   ]);
-  withBody(SHOWN_BYTES, (fuller) => (shown = fuller));
+  poll(() => withBody(SHOWN_BYTES, (current) => (shown = current)), REFRESH_INTERVAL, sheet.signal);
 }
 
 function download(content) {

@@ -1,15 +1,17 @@
 // Scheduled messages, on a timeline and in a table.
 
-import { count, get, post } from "./api.js";
+import { get } from "./api.js";
 import { preview } from "./body.js";
-import { ask } from "./dialog.js";
 import { h } from "./dom.js";
-import { DAY, HOUR, SECOND, counted, dateTime, number, period, plural } from "./format.js";
+import { applyTypedFilter, filterBox } from "./filter.js";
+import { DAY, HOUR, number, period, plural } from "./format.js";
 import { inspect } from "./inspector.js";
+import { askToCancel, askToCancelAll, askToReschedule, askToRun, fetchJob, inBothZones } from "./job-questions.js";
 import { now, pulse } from "./pulse.js";
 import { amend } from "./router.js";
+import { SteadyRows } from "./steady.js";
 import { timeline } from "./timeline.js";
-import { actions, button, empty, field, filterBox, heading, input, muted, pager, panel, select, table, unseen, when } from "./widgets.js";
+import { actions, button, empty, heading, pager, panel, select, table, unseen, when } from "./widgets.js";
 
 const PAGE_SIZE = 50;
 const TIMELINE_JOBS = 1000;
@@ -20,131 +22,116 @@ const SPAN_LABELS = { any: "Due at any time", hour: "Due within an hour", day: "
 export function jobsPage(page) {
   const { find, within = "any" } = page.params;
   const span = SPANS[within];
-  const filter = () => ({ [find?.startsWith("/") ? "destination" : "id"]: find, end: span && String(now() + span) });
+  const filter = (search) => ({ search, end: span && String(now() + span) });
   const isFiltered = Boolean(find ?? span);
+  const steadyRows = new SteadyRows(({ id }) => id);
   /** Where each page up to this one starts. */
   let trail = [null];
-  let list, soonest;
+  let list, soonest, chart;
 
   function turnTo(newTrail) {
     trail = newTrail;
+    steadyRows.release();
     page.refresh();
   }
 
-  const thenRefresh = (askTo, subject) => () => askTo(subject).finally(page.refresh);
+  const thenRefresh = (question) => question.finally(page.refresh);
   const commands = (job) => [
-    ["Run now", thenRefresh(askToRun, job)],
-    ["Reschedule", thenRefresh(askToReschedule, job)],
-    ["Cancel", thenRefresh(askToCancel, job), "danger"],
+    ["Run now", () => thenRefresh(askToRun(job))],
+    ["Reschedule", () => thenRefresh(askToReschedule(job))],
+    ["Cancel", () => thenRefresh(askToCancel(job)), "danger"],
   ];
+  const cancelAll = () => thenRefresh(askToCancelAll(filter(applyTypedFilter("find"))));
   const columns = [
-    { title: "Job", kind: "main", cell: (job) => [button(job.id, () => inspectJob(job, commands(job)), { class: "link name" }), h("p.muted", null, job.destination)] },
+    { title: "Job", kind: "main", cell: (job) => [button(job.id, () => inspectJob(job, commands), { class: "link name" }), h("p.muted", null, job.destination)] },
     { title: "Body", kind: "extra text", cell: preview },
     { title: "Schedule", kind: "optional", cell: schedule },
-    { title: "Next firing", kind: "number", cell: ({ due }) => [when(due), h("p.muted", null, dateTime(due))] },
+    { title: "Next firing", kind: "number instant", cell: nextFiring },
     { title: unseen("Actions"), kind: "number optional", cell: (job) => actions(commands(job).map(([label, run, kind]) => button(label, run, { class: kind }))) },
   ];
 
   function rows() {
     if (soonest.items.length === 0) {
       return isFiltered
-        ? empty("Nothing matches", "Give a job's whole id, a destination, or a pattern such as /queue/mail.>")
+        ? empty("Nothing matches", "Give part of a job's id, a destination, or a pattern such as /queue/mail.>")
         : empty("No jobs", "A SEND with a header such as AMQ_SCHEDULED_DELAY or AMQ_SCHEDULED_CRON becomes a job.");
     }
+    // The timeline's height follows its lanes, and would shift the rows below it.
+    if (!steadyRows.isHeld) chart = timeline(soonest.items, span);
+    const isLastPage = list.next === null || (soonest.next === null && soonest.items.at(-1).id === list.items.at(-1).id);
     return [
-      timeline(soonest.items, span),
+      chart,
       h("p.caption", null, soonest.next && `Only the soonest ${number(TIMELINE_JOBS)} jobs are drawn. `, "Pale marks are repeats. A cron job shows its next match."),
-      table(columns, list.items, ({ id }) => id),
+      table(columns, list.items, steadyRows),
       pager(
         `Page ${trail.length}${isFiltered ? "" : `, ${plural(pulse.latest.jobs, "job")} in all`}`,
         trail.length > 1 && (() => turnTo(trail.slice(0, -1))),
-        list.next !== null && (() => turnTo([...trail.filter((from) => from !== list.next), list.next]))),
+        !isLastPage && (() => turnTo([...trail.filter((from) => from !== list.next), list.next]))),
     ];
+  }
+
+  async function refresh() {
+    const read = (query) => get("/jobs", { ...filter(find), ...query }, page.signal);
+    const from = trail.at(-1);
+    const answers = await Promise.all([
+      read({ from, limit: PAGE_SIZE, body_bytes: PREVIEW_BYTES }),
+      read({ limit: TIMELINE_JOBS, body_bytes: 0 }),
+    ]);
+    if (from !== trail.at(-1)) return;
+    if (answers[0].items.length === 0 && trail.length > 1) {
+      trail = trail.slice(0, -1);
+      return refresh();
+    }
+    [list, soonest] = answers;
   }
 
   return {
     title: "Jobs",
-    async refresh() {
-      const read = (query) => get("/jobs", { ...filter(), ...query }, page.signal);
-      const from = trail.at(-1);
-      const answers = await Promise.all([
-        read({ from, limit: PAGE_SIZE, body_bytes: PREVIEW_BYTES }),
-        read({ limit: TIMELINE_JOBS, body_bytes: 0 }),
-      ]);
-      if (from === trail.at(-1)) [list, soonest] = answers;
-    },
+    refresh,
     view: () => [
-      heading("Jobs", soonest?.items.length > 0 &&
-        button(isFiltered ? "Cancel all matching" : "Cancel all", thenRefresh(askToCancelAll, isFiltered ? filter() : { all: true }), { class: "danger" })),
+      heading("Jobs", soonest?.items.length > 0 && button(isFiltered ? "Cancel all matching" : "Cancel all", cancelAll, { class: "danger" })),
       panel(null, [
-        filterBox("Job id or destination", "Job id or /queue/name", find, (text) => amend({ find: text })),
+        filterBox("Job id or destination", "Job id or /queue/name", "find", page),
         select("Due", SPAN_LABELS, within, (choice) => amend({ within: choice })),
       ], list && rows()),
     ],
   };
 }
 
-function schedule({ cron, timezone, period_ms, repeat }) {
-  if (cron) return [h("code", null, cron), h("p.muted", null, timezone)];
-  if (repeat === 0) return muted("Once");
-  return [period_ms > 0 ? `Every ${period(period_ms)}` : "At once", h("p.muted", null, repeat < 0 ? "For ever" : `${plural(repeat + 1, "firing")} left`)];
+const details = (lines) => lines.filter(Boolean).map((line) => h("p.muted", null, line));
+const nextFiring = (job) => [when(job.due), details(inBothZones(job.due, job))];
+
+function schedule({ cron, timezone, cron_delay_ms, cron_repeat, period_ms, repeat }) {
+  const pace = period_ms > 0 ? `every ${period(period_ms)}` : "at once";
+  if (cron) {
+    return [h("code", null, cron), details([
+      timezone,
+      cron_delay_ms > 0 && `${period(cron_delay_ms)} after each match`,
+      cron_repeat !== 0 && `Then ${pace}, ${cron_repeat < 0 ? "for ever" : plural(cron_repeat, "more time")}`,
+    ])];
+  }
+  if (repeat === 0) return h("span.muted", null, "Once");
+  return [`Repeats ${pace}`, details([repeat < 0 ? "For ever" : `${plural(repeat + 1, "firing")} left`])];
 }
 
-function inspectJob(job, commands) {
+/** The delay that the job was sent with. A cron job's is part of its schedule. */
+function delayOf({ cron, scheduling_headers }) {
+  const delay = Object.entries(scheduling_headers).find(([name]) => /delay$/i.test(name))?.[1];
+  return !cron && delay !== undefined && `${/^\d+$/.test(delay) ? period(Number(delay)) : delay} after it was sent`;
+}
+
+function inspectJob(listed, commands) {
   inspect({
-    title: `Job ${job.id}`,
-    content: job,
+    title: `Job ${listed.id}`,
+    content: listed,
     commands,
-    details: [["Next firing", dateTime(job.due)], ["Schedule", schedule(job)]],
-    fetchBody: async (size, signal) => (await get("/jobs", { id: job.id, body_bytes: size }, signal)).items[0],
-  });
-}
-
-function askToRun({ id, destination, cron, repeat }) {
-  return ask({
-    title: "Run the job now",
-    text: `Send the message of job ${id} to ${destination} now? ${cron || repeat !== 0 ? "It keeps its schedule." : "That is its last firing, so the job ends."}`,
-    verb: "Run now",
-    perform: (_, signal) => post("/jobs/run", { id }, signal).then(() => `Ran job ${id}.`),
-  });
-}
-
-function askToReschedule({ id, due }) {
-  const zone = new Intl.DateTimeFormat().resolvedOptions().timeZone;
-  const value = dateTime(Math.ceil(due / SECOND) * SECOND).replace(" ", "T");
-  return ask({
-    title: "Reschedule the job",
-    text: `When should job ${id} fire next? Any repeats follow from then.`,
-    fields: field("Next firing", input({ type: "datetime-local", name: "time", step: 1, value, required: true }), `In your time zone, ${zone}.`),
-    verb: "Reschedule",
-    async perform({ time }, signal) {
-      const instant = new Date(time).getTime();
-      await post("/jobs/reschedule", { id, due: String(instant) }, signal);
-      return `Job ${id} is now due at ${dateTime(instant)}.`;
-    },
-  });
-}
-
-const cancellation = (choice) => ({
-  danger: true,
-  perform: async (_, signal) => `Cancelled ${plural((await post("/jobs/cancel", choice, signal)).count, "job")}.`,
-});
-
-function askToCancel({ id, destination }) {
-  return ask({
-    ...cancellation({ id }),
-    title: "Cancel the job",
-    text: `Cancel 1 job, ${id}, for ${destination}? It will never fire again.`,
-    verb: "Cancel job",
-  });
-}
-
-function askToCancelAll(choice) {
-  const amount = async (signal) => (choice.all ? plural(pulse.latest.jobs, "job") : counted(await count("/jobs", choice, signal), "matching job"));
-  return ask({
-    ...cancellation(choice),
-    title: "Cancel jobs",
-    text: async (signal) => `Cancel ${await amount(signal)}? This cannot be undone.`,
-    verb: "Cancel jobs",
+    details: (job) => [
+      ["Next firing", nextFiring(job)],
+      ["Schedule", schedule(job)],
+      ["Delay", delayOf(job)],
+      ["Expires", job.lifetime_ms !== null && `${period(job.lifetime_ms)} after each firing`],
+    ],
+    fetchAgain: (size, signal) => fetchJob(listed.id, size, signal),
+    ifGone: { message: "this job has ended", advice: "It has fired for the last time, or was cancelled." },
   });
 }

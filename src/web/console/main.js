@@ -1,6 +1,7 @@
 // Keeps the page that the address names loaded and drawn, once the broker has let the user in.
 //
 // A page is a function of `{ params, signal, redraw, refresh }` that returns `{ title, refresh, view }`.
+// Its `view` is told whether the data is current.
 
 import { login } from "./api.js";
 import { closeDialogs } from "./dialog.js";
@@ -64,11 +65,13 @@ function openPage() {
   const opened = { section: name, identity: `${address.page} ${address.params.queue}`, error: null };
 
   async function refresh() {
+    // A question can outlast the page that asked it, and its effect has to show on the page that is open now.
+    if (signal.aborted) return visit && openPage();
     opened.error = await opened.page.refresh().then(() => null, (error) => error);
     if (!signal.aborted) show(opened);
   }
 
-  closeDialogs();
+  if (opened.identity !== shown?.identity) closeDialogs();
   opened.page = open({ params: address.params, signal, redraw: draw, refresh });
   poll(refresh, PAGE_INTERVAL, signal);
 }
@@ -85,7 +88,8 @@ function show(opened) {
 }
 
 function draw() {
-  if (shown) render(app, shell({ ...shown, content: shown.page.view(), error: outage ?? shown.error, isLive: !outage }));
+  const error = outage ?? shown?.error;
+  if (shown) render(app, shell({ ...shown, content: shown.page.view({ isCurrent: !error }), error, isLive: !outage }));
   else if (outage) render(app, h("main.login", null, problem(outage)));
 }
 

@@ -1,20 +1,23 @@
 // A queue's messages, a page at a time. They are read only on request, so that rows hold still while they are chosen.
 
-import { count, get } from "./api.js";
+import { get } from "./api.js";
 import { preview } from "./body.js";
 import { isOutbox } from "./diagnosis.js";
-import { allWaitingIn, askToCallBack, askToDelete, askToMove, askToReplay } from "./disposal.js";
+import { askToCallBack, askToDelete, askToMove, askToReplay, describeGroup, isWholeQueue } from "./disposal.js";
 import { h } from "./dom.js";
-import { bytes, counted, dateTime, number, plural } from "./format.js";
+import { applyTypedFilter, filterBox } from "./filter.js";
+import { bytes, dateTime, number, plural } from "./format.js";
 import { inspect } from "./inspector.js";
+import { now } from "./pulse.js";
 import { amend } from "./router.js";
 import { Scan } from "./scan.js";
-import { actions, button, empty, filterBox, muted, nothing, pager, panel, table, when } from "./widgets.js";
+import { actions, badge, button, empty, muted, nothing, pager, panel, table, when } from "./widgets.js";
 
 const PAGE_SIZE = 50;
 const PREVIEW_BYTES = 256;
 const ORIGIN = "original-destination";
 const CAUSE = "dlqDeliveryFailureCause";
+const IN_FLIGHT = badge("In flight", "info", "It is out with a consumer, and cannot be moved or deleted until that gives it back.");
 
 export class MessageList {
   #page;
@@ -25,13 +28,14 @@ export class MessageList {
   /** Where each page up to this one starts. */
   #trail = [null];
   #chosen = new Set();
-  #isOutbox = false;
+  /** The queue's latest report. */
+  #queue;
 
   constructor(page) {
-    const { queue, selector, origin, cause } = page.params;
+    const { selector, origin, cause } = page.params;
     this.#page = page;
     this.#scan = new Scan(page);
-    this.#filter = { queue, selector, origin, cause };
+    this.#filter = { selector, origin, cause };
   }
 
   get #onlyRetries() {
@@ -39,22 +43,33 @@ export class MessageList {
   }
 
   get #isFiltered() {
-    const { selector, origin, cause } = this.#filter;
-    return [selector, origin, cause].some((part) => part !== undefined);
+    return !isWholeQueue(this.#filter);
   }
 
-  load(trail = this.#trail) {
-    const query = { ...this.#filter, retries: this.#onlyRetries, from: trail.at(-1), limit: PAGE_SIZE, body_bytes: PREVIEW_BYTES };
+  async load(trail = this.#trail) {
+    const query = { queue: this.#page.params.queue, ...this.#filter, retries: this.#onlyRetries, from: trail.at(-1), limit: PAGE_SIZE, body_bytes: PREVIEW_BYTES };
     let found = [];
     this.#trail = trail;
     this.#next = null;
-    return this.#scan.run("/messages", query, ({ items, next }) => {
+    await this.#scan.run("/messages", query, ({ items, next }) => {
       found = [...found, ...items];
       this.#items = found.slice(0, PAGE_SIZE);
       this.#next = found[PAGE_SIZE]?.position ?? next;
       this.#chosen = new Set(this.#items.map(({ key }) => key).filter((key) => this.#chosen.has(key)));
       return found.length >= PAGE_SIZE;
     });
+    if (this.#scan.state === "failed") this.#items = [];
+    if (this.#scan.state === "complete" && this.#items.length === 0 && this.#trail.length > 1) {
+      // The last page has been emptied, which makes the one before it the last.
+      await this.load(this.#trail.slice(0, -1));
+      this.#next = null;
+    }
+    this.#page.redraw();
+  }
+
+  /** Call it when the broker has answered, so that a read that failed in an outage is made again. */
+  recover() {
+    if (this.#scan.mayRecover) this.load();
   }
 
   async reloadAfter(question) {
@@ -64,11 +79,11 @@ export class MessageList {
   }
 
   view(queue) {
-    this.#isOutbox = isOutbox(queue);
+    this.#queue = queue;
     const tab = (label, retries) => button(label, () => amend({ retries }), { "aria-pressed": String(Boolean(retries) === this.#onlyRetries) });
     const tools = [
       h("div.segments", null, tab("Messages", null), tab(`Waiting retries (${number(queue.retries)})`, true)),
-      filterBox("Selector", "Selector: region = 'eu'", this.#filter.selector, (selector) => amend({ selector })),
+      filterBox("Selector", "Selector: region = 'eu'", "selector", this.#page),
       button("Reload", () => this.load()),
     ];
     const hasRows = this.#items.length > 0;
@@ -86,13 +101,13 @@ export class MessageList {
   #nothingFound() {
     if (this.#isFiltered) return empty("Nothing matches", "No message here passes the filter.");
     if (this.#onlyRetries) return empty("No waiting retries", "A message that fails waits here for its next attempt.");
-    return empty("No messages", "None was waiting when the queue was read.");
+    return empty("No messages", "The queue had none when it was read.");
   }
 
   #groupNote() {
     const { origin, cause } = this.#filter;
     return (origin ?? cause) !== undefined && h("div.bar", null,
-      h("span", null, "Only dead letters", origin && [" from ", h("b", null, origin)], cause && [" with the cause ", h("b", null, cause)]),
+      h("span", null, "Only dead letters", describeGroup(this.#filter)),
       button("Show all", () => amend({ origin: null, cause: null })));
   }
 
@@ -103,21 +118,20 @@ export class MessageList {
     if (this.#chosen.size > 0) return bar(`${this.#chosen.size} selected`, this.#commandsFor([...this.#chosen], canReplay));
     // The API has no way to choose all retries.
     if (this.#onlyRetries) return bar("Select retries to move or delete them", []);
-    if (this.#isFiltered) {
-      const amount = async (signal) => counted(await count("/messages", this.#filter, signal), "matching message");
-      return bar("All that match, on every page", this.#commands(this.#filter, amount, canReplay, ["Replay all", "Move all", "Delete all"]));
-    }
-    const { queue } = this.#filter;
-    return bar("The whole queue", this.#commands({ queue, all: true }, allWaitingIn(queue), canReplay, ["Replay all", "Move all", "Purge"]));
+    const choose = () => ({ ...this.#filter, selector: applyTypedFilter("selector") });
+    return this.#isFiltered
+      ? bar("All that match, on every page", this.#commands(choose, canReplay, ["Replay all", "Move all", "Delete all"]))
+      : bar("The whole queue", this.#commands(choose, canReplay, ["Replay all", "Move all", "Purge"]));
   }
 
   #commandsFor(ids, canReplay) {
-    return this.#commands({ queue: this.#filter.queue, ids }, () => plural(ids.length, "message"), canReplay, ["Replay", "Move", "Delete"]);
+    return this.#commands(() => ({ ids }), canReplay, ["Replay", "Move", "Delete"]);
   }
 
-  #commands(choice, amount, canReplay, [replay, move, remove]) {
-    const run = (askTo) => () => this.reloadAfter(askTo(choice, amount));
-    const first = this.#isOutbox ? ["Call back", run(askToCallBack), "solid"] : canReplay && [replay, run(askToReplay), "solid"];
+  /** `choose` gives the choice of messages at the moment of the click. */
+  #commands(choose, canReplay, [replay, move, remove]) {
+    const run = (askTo) => () => this.reloadAfter(askTo(this.#queue, choose()));
+    const first = isOutbox(this.#queue) ? ["Call back", run(askToCallBack), "solid"] : canReplay && [replay, run(askToReplay), "solid"];
     return [first, [move, run(askToMove)], [remove, run(askToDelete), "danger"]].filter(Boolean);
   }
 
@@ -136,33 +150,36 @@ export class MessageList {
     return [
       { title: this.#tickBox("Select this page", this.#items), kind: "tick", cell: (message) => this.#tickBox(`Select ${message.id}`, [message]) },
       { title: "Id", cell: (message) => button(message.id, () => this.#inspect(message), { class: "link" }) },
+      this.#items.some(({ in_flight }) => in_flight) && { title: "State", cell: ({ in_flight }) => (in_flight ? IN_FLIGHT : muted("Waiting")) },
       { title: "Body", kind: "main clipped", cell: preview },
       hasDeadLetters && { title: "Origin", kind: "extra text", cell: ({ headers }) => headers[ORIGIN] ?? nothing },
       hasDeadLetters && { title: "Cause", kind: "optional text", cell: ({ headers }) => headers[CAUSE] ?? nothing },
       hasRetries && { title: "Attempt", kind: retryKind, cell: ({ failures }) => number(failures + 1) },
-      hasRetries && { title: "Due", kind: retryKind, cell: ({ due }) => (due === null ? nothing : when(due)) },
+      hasRetries && { title: "Due", kind: retryKind, cell: ({ due }) => (due === null ? nothing : when(Math.max(due, now()))) },
       { title: "Size", kind: "number optional", cell: ({ body_bytes }) => bytes(body_bytes) },
       { title: "Entered", kind: "number optional", cell: ({ entered }) => when(entered) },
     ];
   }
 
-  #inspect(message) {
-    const { queue } = this.#filter;
+  #inspect(listed) {
     inspect({
-      title: `${message.dead_letter ? "Dead letter" : "Message"} ${message.id}`,
-      content: message,
-      commands: this.#commandsFor([message.key], message.dead_letter),
-      details: [
+      title: `${listed.dead_letter ? "Dead letter" : "Message"} ${listed.id}`,
+      content: listed,
+      commands: ({ key, dead_letter, in_flight }) => (in_flight ? [] : this.#commandsFor([key], dead_letter)),
+      details: (message) => [
+        ["State", message.in_flight && "In flight: a consumer has it, and has not acknowledged it"],
         ["Cause", message.dead_letter && message.headers[CAUSE]],
         ["Origin", message.dead_letter && message.headers[ORIGIN]],
         ["Failed attempts", message.failures > 0 && number(message.failures)],
-        ["Next attempt", message.due && dateTime(message.due)],
+        ["Next attempt", message.due > 0 && dateTime(message.due)],
         ["Entered", dateTime(message.entered)],
+        ["Expires", message.expires && dateTime(message.expires)],
       ],
-      async fetchBody(size, signal) {
-        const { items } = await get("/messages", { queue, from: message.position, limit: 1, body_bytes: size }, signal);
-        return items.find(({ key }) => key === message.key);
+      async fetchAgain(size, signal) {
+        const { items } = await get("/messages", { queue: listed.queue, from: listed.position, limit: 1, body_bytes: size }, signal);
+        return items.find(({ key }) => key === listed.key);
       },
+      ifGone: { message: "it has left its place since it was listed", advice: "It was acknowledged or removed, or has failed and waits for a retry." },
     });
   }
 }

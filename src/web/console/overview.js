@@ -4,41 +4,51 @@ import { get } from "./api.js";
 import { chart } from "./chart.js";
 import { bySeverity, diagnose, queueLink, stateBadge } from "./diagnosis.js";
 import { h } from "./dom.js";
-import { bytes, duration, number, plural, rate } from "./format.js";
+import { bytes, duration, number, plural, rate, sentence } from "./format.js";
+import { isTroubled, linkKey, troubleLabel } from "./links.js";
 import { pulse } from "./pulse.js";
 import { href } from "./router.js";
 import { askToSend } from "./send.js";
-import { button, empty, heading, link, muted, panel } from "./widgets.js";
+import { badge, button, empty, heading, link, muted, panel } from "./widgets.js";
 
 const MOST_TROUBLES = 6;
 
 export function overviewPage(page) {
-  let troubled;
+  let troubled, links;
   return {
     title: "Overview",
     async refresh() {
       const worst = (path) => get(path, { sort: "trouble", limit: MOST_TROUBLES + 1 }, page.signal);
-      const lists = await Promise.all(["/queues", "/subscriptions"].map(worst));
+      const [allLinks, ...lists] = await Promise.all([get("/links", {}, page.signal), worst("/queues"), worst("/subscriptions")]);
+      links = allLinks.filter(isTroubled);
       troubled = lists.flatMap((list) => list.items).filter(diagnose).toSorted(bySeverity);
     },
-    view: () => [
+    view: ({ isCurrent }) => [
       heading("Overview", button("Send a message", () => askToSend())),
-      troubled && attention(troubled),
+      troubled && attention(troubled, links, isCurrent),
       totals(pulse.latest),
       h("div.charts", null, charts(pulse.latest).map((spec) => chart(spec, page.redraw))),
     ],
   };
 }
 
-function attention(troubled) {
-  if (troubled.length === 0) {
+function attention(troubled, links, isCurrent) {
+  if (troubled.length + links.length === 0) {
+    if (!isCurrent) return panel(null, null, empty("Not known", "Nothing needed attention when the broker last answered."));
     return panel(null, null, pulse.latest.queues + pulse.latest.subscriptions > 0
-      ? empty("All is well", "No queue is failing or held up.")
+      ? empty("All is well", "No queue is failing or stuck, and no link or bridge is down.")
       : empty("No queues yet", "A queue appears when a client sends or subscribes to it."));
   }
   const more = troubled.length > MOST_TROUBLES &&
     muted("More in ", link("queues", href("queues")), " or ", link("subscriptions", href("subscriptions")));
-  return panel("Needs attention", more, h("ul.troubles", null, troubled.slice(0, MOST_TROUBLES).map(trouble)));
+  return panel("Needs attention", more, h("ul.troubles", null, links.map(linkTrouble), troubled.slice(0, MOST_TROUBLES).map(trouble)));
+}
+
+function linkTrouble(row) {
+  return h("li", { key: linkKey(row) },
+    h("div", null, badge(troubleLabel(row), "bad")),
+    h("div", null, link(row.address, href("links"), { class: "name" }), h("p.muted", null, plural(row.waiting, "message waits", "messages wait"), " for it")),
+    h("div", null, h("p", null, sentence(row.error ?? "it is not connected"))));
 }
 
 function trouble(queue) {

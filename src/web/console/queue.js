@@ -5,12 +5,13 @@ import { client, closeColumn } from "./connections.js";
 import { describe } from "./destinations.js";
 import { HOLD_UPS, isOutbox, nameOf, stateBadge, stateOf } from "./diagnosis.js";
 import { ask } from "./dialog.js";
-import { allWaitingIn } from "./disposal.js";
+import { countChosen } from "./disposal.js";
 import { h } from "./dom.js";
-import { bytes, duration, number } from "./format.js";
+import { bytes, duration, number, plural } from "./format.js";
 import { MessageList } from "./messages.js";
 import { go } from "./router.js";
 import { askToSend } from "./send.js";
+import { SteadyRows } from "./steady.js";
 import { badge, button, facts, figure, heading, muted, nothing, panel, table } from "./widgets.js";
 
 /** More would push the messages out of sight, so their list starts folded. */
@@ -19,6 +20,7 @@ const FEW_CONSUMERS = 3;
 export function queuePage(page) {
   const name = page.params.queue ?? "";
   const messages = new MessageList(page);
+  const consumerRows = new SteadyRows(({ connection, id }) => `${connection.id} ${id}`);
   let queue;
   messages.load();
 
@@ -26,13 +28,14 @@ export function queuePage(page) {
     title: name,
     async refresh() {
       queue = await get("/queue", { queue: name }, page.signal);
+      messages.recover();
     },
     view: () => !queue ? heading(name) : [
       heading(nameOf(queue),
-        !queue.subscription && button("Send a message", () => messages.reloadAfter(askToSend(name))),
+        !queue.subscription && button("Send a message", () => messages.reloadAfter(askToSend(queue.queue))),
         button(`Delete ${kindOf(queue)}`, () => askToDeleteQueue(queue), { class: "danger" })),
       summary(queue),
-      queue.consumer_list.length > 0 && consumers(page, queue),
+      queue.consumer_list.length > 0 && consumers(page, queue, consumerRows),
       messages.view(queue),
     ],
   };
@@ -61,7 +64,7 @@ function summary(queue) {
     kindOf(queue) === "subscription" && h("footer.pager", null, muted(describe(queue.subscription))));
 }
 
-function consumers(page, { consumers: total, consumer_list: list }) {
+function consumers(page, { consumers: total, consumer_list: list }, rows) {
   const state = (holdUp) => (holdUp ? badge(holdUp.label, holdUp.tone, holdUp.cause) : badge("Ready", "good"));
   const load = ({ unacknowledged, prefetch }) => [number(unacknowledged), prefetch !== null && muted(` of ${number(prefetch)}`)];
   const columns = [
@@ -74,17 +77,18 @@ function consumers(page, { consumers: total, consumer_list: list }) {
   ];
   return h("details.panel", { open: list.length <= FEW_CONSUMERS },
     h("summary", null, h("b", null, "Consumers"), muted(" · ", total > list.length && `the first ${list.length} of `, number(total))),
-    table(columns, list, ({ connection, id }) => `${connection.id} ${id}`));
+    table(columns, list, rows));
 }
 
 function askToDeleteQueue(queue) {
   return ask({
     title: `Delete the ${kindOf(queue)}`,
-    text: async (signal) => `Delete ${nameOf(queue)} with its ${await allWaitingIn(queue.queue)(signal)}? This cannot be undone.`,
+    prepare: (signal) => countChosen(queue, {}, signal),
+    text: ({ count }) => `Delete ${nameOf(queue)} with its ${plural(count, "waiting message")}? This cannot be undone.`,
     verb: "Delete",
     danger: true,
-    async perform(_, signal) {
-      await remove("/queue", { queue: queue.queue }, signal);
+    async perform(_, signal, { request }) {
+      await remove("/queue", { queue: queue.queue, as_of: request.as_of }, signal);
       go(isOutbox(queue) ? "links" : `${kindOf(queue)}s`);
       return `Deleted ${nameOf(queue)}.`;
     },

@@ -13,8 +13,10 @@ export function go(page, params) {
   location.hash = href(page, params);
 }
 
-/** Changes parameters of this page, and adds nothing to the browser's history. */
+/** Changes parameters of this page, and adds nothing to the browser's history. The page is read again even if they stay the same. */
 export function amend(changes) {
   const { page, params } = current();
-  location.replace(href(page, { ...params, ...changes }));
+  const address = href(page, { ...params, ...changes });
+  if (address === location.hash) dispatchEvent(new Event("hashchange"));
+  else location.replace(address);
 }

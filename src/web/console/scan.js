@@ -17,6 +17,11 @@ export class Scan {
     this.#page = page;
   }
 
+  /** It has failed in an outage, so it is worth running again once the broker answers. */
+  get mayRecover() {
+    return this.state === "failed" && Boolean(this.#error.isOutage);
+  }
+
   /** Hands each page to `take`, until that returns true or the queue ends. It replaces an earlier run. */
   async run(path, query, take) {
     this.#stopper?.abort();

@@ -10,6 +10,7 @@ export function askToSend(to) {
   return ask({
     title: "Send a message",
     verb: "Send",
+    ifUnanswered: "The message may have been sent. Look in its destination before you send it again.",
     fields: [
       field("Destination", input({ name: "destination", value: to, placeholder: "/queue/orders", required: true })),
       field("Body", lines("body", 7, { autofocus: Boolean(to) })),
@@ -19,8 +20,9 @@ export function askToSend(to) {
     async perform({ destination, body, base64, headers }, signal) {
       const message = { destination, body: base64 ? body.replace(/\s/g, "") : body, base64: Boolean(base64), headers: parseHeaders(headers) };
       const sent = await post("/messages", message, signal);
-      if (sent.job_id) return `Scheduled job ${sent.job_id}.`;
-      return sent.id ? `Sent message ${sent.id} to ${destination}.` : "The broker accepted it, but made no new message.";
+      if (sent.duplicate) return "The broker dropped it as a duplicate of an earlier message.";
+      if (sent.job_id) return `Scheduled job ${sent.job_id} for ${sent.destination}.`;
+      return sent.id ? `Sent message ${sent.id} to ${sent.destination}.` : "The broker accepted it, but made no new message.";
     },
   });
 }

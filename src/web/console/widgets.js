@@ -3,6 +3,7 @@
 import { h } from "./dom.js";
 import { dateTime, number, relative, sentence } from "./format.js";
 import { now } from "./pulse.js";
+import { SteadyRows } from "./steady.js";
 
 export const button = (label, onclick, props) => h("button", { type: "button", onclick, ...props }, label);
 export const link = (label, href, props) => h("a", { href, ...props }, label);
@@ -43,12 +44,17 @@ export function facts(selector, pairs) {
   return h(selector, null, given.map(([name, value]) => h("div", { key: name }, h("dt", null, name), h("dd", null, value))));
 }
 
-/** A column has a `title` and a `cell`, and may have a `kind`: the classes of its cells. */
-export function table(columns, rows, keyOf) {
+/**
+ * A column has a `title` and a `cell`, and may have a `kind`: the classes of its cells. `keys` is a function that gives
+ * a row's key, or a `SteadyRows` if a refresh can move the rows.
+ */
+export function table(columns, rows, keys) {
   const shown = columns.filter(Boolean);
-  return h("div.scroller", null, h("table", null,
+  const arranged = keys instanceof SteadyRows ? keys.arrange(rows) : rows.map((row) => ({ key: keys(row), row }));
+  const tableRow = ({ key, row, hasGone }) => h("tr", { key, inert: hasGone }, shown.map(({ cell, kind }) => h("td", { class: kind }, cell(row))));
+  return h("div.scroller", keys.listeners, h("table", null,
     h("thead", null, h("tr", null, shown.map(({ title, kind, sorted }) => h("th", { scope: "col", class: kind, "aria-sort": sorted }, title)))),
-    h("tbody", null, rows.map((row) => h("tr", { key: keyOf(row) }, shown.map(({ cell, kind }) => h("td", { class: kind }, cell(row))))))));
+    h("tbody", null, arranged.map(tableRow))));
 }
 
 export const unseen = (text) => h("span.unseen", null, text);
@@ -58,16 +64,4 @@ export function pager(summary, back, forward) {
   // A button that is really disabled would lose the keyboard's focus.
   const turn = (label, action) => button(label, action || null, { "aria-disabled": String(!action) });
   return h("footer.pager", null, muted(summary), Boolean(back || forward) && actions(turn("Previous", back), turn("Next", forward)));
-}
-
-/** A filter that is applied by Enter, since half of one would be an error. */
-export function filterBox(label, placeholder, value, apply) {
-  const onsubmit = (event) => {
-    event.preventDefault();
-    apply(event.target.elements.filter.value.trim() || undefined);
-  };
-  const oninput = (event) => event.target.value === "" && apply(undefined);
-  return h("form.filter", { role: "search", onsubmit },
-    input({ type: "search", name: "filter", "aria-label": label, placeholder, value, oninput }),
-    h("button", null, "Filter"));
 }
