@@ -47,6 +47,17 @@ groups:
         annotations:
           summary: "{{ $labels.destination }} has {{ $value }} messages and no consumer."
 
+      # The broker has already waited for a policy's stall_timeout, which is 30 seconds by default.
+      - alert: StompedeConsumerStalled
+        expr: stompede_stalled_consumer_messages > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.client }} holds {{ $value }} messages of {{ $labels.destination }}, and has acknowledged none for
+            {{ range printf "max(stompede_stalled_consumer_seconds{instance=%q,connection=%q,destination=%q})"
+            $labels.instance $labels.connection $labels.destination | query }}{{ value . | humanizeDuration }}{{ end }}.
+
       - alert: StompedeQueueBehind
         expr: >
           stompede_queue_oldest_age_seconds > 15 * 60
@@ -80,3 +91,8 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.instance }} has no connection with {{ $labels.address }}."
+          # The reason is looked up, since as a label of the alert each new one would restart the five minutes.
+          description: >-
+            {{ $link := printf "{instance=%q,address=%q}" $labels.instance $labels.address -}}
+            {{ range printf "sum(stompede_link_waiting_messages%s)" $link | query }}{{ value . }} messages wait for it.{{ end }}
+            {{- range printf "stompede_link_error%s" $link | query }} Reason: {{ label "reason" . }}{{ end }}

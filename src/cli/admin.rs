@@ -1,4 +1,4 @@
-//! What `queues`, `jobs` and `dlq` share: paging, tables and progress.
+//! What `queues`, `jobs`, `dlq` and `links` share: paging, tables, questions and progress.
 
 use std::time::Duration;
 
@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::client::{Client, Remote};
 use super::output::{self, Column, say, text};
+use crate::model::{Kind, join, parse_names};
 
 pub const PAGE: usize = 1000;
 
@@ -87,6 +88,29 @@ impl Admin {
         Ok(())
     }
 
+    /// Prints sentences below a table. The rows of `--json` have the same facts as fields.
+    pub fn note(&self, notes: impl Iterator<Item = String>) -> Result<()> {
+        notes.filter(|_| !self.json).try_for_each(|note| say(output::printable(&note)))
+    }
+
+    /// Unless `--yes` was given, counts what the request would destroy and asks about that many.
+    /// Returns the request with a bound, so that what arrives while the question waits is spared.
+    pub async fn confirm(
+        &self,
+        path: &str,
+        mut request: Value,
+        question: impl FnOnce(&Value) -> String,
+    ) -> Result<Value> {
+        if !self.yes {
+            let mut dry_run = request.clone();
+            dry_run["dry_run"] = true.into();
+            let counted = self.client.post(path, dry_run).await?;
+            output::confirm(&question(&counted["count"]))?;
+            request["as_of"] = counted["as_of"].clone();
+        }
+        Ok(request)
+    }
+
     /// Posts a request, and follows it by a number at `gauge` that falls as it goes.
     pub async fn work(
         &self,
@@ -117,9 +141,13 @@ impl Admin {
     }
 
     pub fn report(&self, result: &Value, verb: &str) -> Result<()> {
-        match result["skipped"].as_u64() {
+        match (result["skipped"].as_u64(), result["forbidden"].as_u64()) {
             _ if self.json => output::say_json(result),
-            Some(skipped @ 1..) => say(format_args!(
+            (_, Some(forbidden)) => say(format_args!(
+                "{verb} {}. Left {forbidden} that this user may not change.",
+                result["count"]
+            )),
+            (Some(skipped @ 1..), _) => say(format_args!(
                 "{verb} {}. Left {skipped} that have no origin to return to.",
                 result["count"]
             )),
@@ -137,4 +165,20 @@ impl Admin {
         )
         .await
     }
+}
+
+/// The destination as the broker reads it, so that a name with no prefix is seen to be a queue's.
+pub fn full_name(text: &str) -> String {
+    parse_names("", text, Kind::Queue).map_or(text.into(), |names| join(names.iter().map(|name| &name.0)))
+}
+
+/// Describes the filters that are given, each after its words, such as ` from /queue/orders`.
+pub fn describe<const N: usize>(filters: [(&str, Option<String>); N]) -> String {
+    filters.into_iter().filter_map(|(words, value)| Some(format!(" {words} {}", value?))).collect()
+}
+
+/// The columns of a list of messages, with their queue if `queues` is a pattern or a composite.
+pub fn with_queue_column(queues: &str, columns: &[Column]) -> Vec<Column> {
+    let queue: Column = ("QUEUE", |row| text(&row["queue"]));
+    queues.contains(['*', '>', ',']).then_some(queue).into_iter().chain(columns.iter().copied()).collect()
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::admin::Common;
-use super::output::{self, Column, body, text, time};
+use super::admin::{Common, describe, full_name, with_queue_column};
+use super::output::{Column, body, plural, text, time};
 
 #[derive(clap::Args)]
 pub struct Dlq {
@@ -15,7 +15,7 @@ pub struct Dlq {
     /// The dead-letter queue
     #[arg(long, default_value = "/queue/ActiveMQ.DLQ", global = true)]
     queue: String,
-    /// Only letters from this destination, such as /queue/orders
+    /// Only letters from this destination or pattern, such as /queue/orders
     #[arg(long, global = true)]
     origin: Option<String>,
     /// Only letters with exactly this cause
@@ -71,6 +71,12 @@ impl Dlq {
             ("cause", cause.as_deref()),
             ("selector", selector.as_deref()),
         ];
+        let which = describe([
+            ("from", origin.as_deref().map(full_name)),
+            ("with the cause", cause.as_ref().map(|cause| format!("'{cause}'"))),
+            ("where", selector.clone()),
+        ]);
+        let if_none = format!("No dead letters{which}.");
         let selection = |Letters { ids, all }| {
             ensure!(
                 all || !ids.is_empty() || filters[1..].iter().any(|(_, value)| value.is_some()),
@@ -85,17 +91,21 @@ impl Dlq {
             None => admin.show(
                 &mut add_up(admin.collect("dead-letters", &filters, usize::MAX).await?),
                 &GROUP_COLUMNS,
-                "No dead letters.",
+                &if_none,
             ),
             Some(DlqAction::List) => {
-                admin.list("messages", &filters, &LETTER_COLUMNS, "No dead letters.").await
+                admin.list("messages", &filters, &with_queue_column(&queue, &LETTER_COLUMNS), &if_none).await
             }
             Some(DlqAction::Replay(letters)) => {
                 admin.dispose("replay", selection(letters)?, "Replayed").await
             }
             Some(DlqAction::Delete(letters)) => {
-                let selection = selection(letters)?;
-                output::confirm(&format!("Delete these letters from {queue}?"), admin.yes)?;
+                let ids =
+                    describe([("with the ids", Some(letters.ids.join(" ")).filter(|ids| !ids.is_empty()))]);
+                let question = |count: &_| {
+                    format!("Delete {} in {}{ids}{which}?", plural(count, "message"), full_name(&queue))
+                };
+                let selection = admin.confirm("messages/delete", selection(letters)?, question).await?;
                 admin.dispose("delete", selection, "Deleted").await
             }
         }

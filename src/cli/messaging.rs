@@ -12,7 +12,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
 use super::client::{Remote, Session};
 use super::output::{self, say};
-use crate::model::parse_duration;
+use crate::model::{check_prefix, parse_duration};
 use crate::stomp::{Command, Frame};
 
 /// So many SENDs may be without their receipt.
@@ -24,6 +24,12 @@ fn header(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.into(), value.into()))
 }
 
+fn destination(text: &str) -> Result<String, String> {
+    check_prefix("destination", text)
+        .map_err(|refusal| format!("{}. {}", refusal.message, refusal.advice))?;
+    Ok(text.into())
+}
+
 fn with_all<'a>(frame: Frame, headers: impl IntoIterator<Item = &'a (String, String)>) -> Frame {
     headers.into_iter().fold(frame, |frame, (name, value)| frame.with(name, value))
 }
@@ -31,6 +37,7 @@ fn with_all<'a>(frame: Frame, headers: impl IntoIterator<Item = &'a (String, Str
 #[derive(clap::Args)]
 pub struct Send {
     /// Such as /queue/orders
+    #[arg(value_parser = destination)]
     destination: String,
     /// [default: standard input]
     body: Option<String>,
@@ -132,6 +139,7 @@ impl Send {
 #[derive(clap::Args)]
 pub struct Receive {
     /// Such as /queue/orders or /topic/prices.>
+    #[arg(value_parser = destination)]
     destination: String,
     /// Stop after this many messages
     #[arg(short = 'n', long)]

@@ -6,6 +6,7 @@ mod check;
 mod client;
 mod dlq;
 mod jobs;
+mod links;
 mod local;
 mod messaging;
 mod output;
@@ -43,6 +44,8 @@ enum Command {
     Jobs(jobs::Jobs),
     /// Count, list, replay or delete dead letters
     Dlq(dlq::Dlq),
+    /// List links and bridges, and say why any is down
+    Links(links::Links),
     /// Measure any STOMP broker, and check that it loses and doubles nothing
     Bench(bench::Bench),
     /// Write all that is stored to standard output, as JSON lines
@@ -83,6 +86,7 @@ fn perform(command: Command) -> Result<()> {
         Command::Queues(command) => block_on(command.run()),
         Command::Jobs(command) => block_on(command.run()),
         Command::Dlq(command) => block_on(command.run()),
+        Command::Links(command) => block_on(command.run()),
         Command::Bench(command) => block_on(command.run()),
         Command::Export(command) => command.run(),
         Command::Import(command) => command.run(),

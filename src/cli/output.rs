@@ -76,6 +76,11 @@ pub fn text(value: &Value) -> String {
     }
 }
 
+/// Such as `1 job` or `2 jobs`.
+pub fn plural(count: &Value, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// In its two largest units.
 pub fn age(millis: &Value) -> String {
     let exact = millis
@@ -97,11 +102,8 @@ pub fn body(message: &Value) -> String {
     }
 }
 
-/// Asks before something is destroyed, unless `--yes` was given.
-pub fn confirm(question: &str, is_confirmed: bool) -> Result<()> {
-    if is_confirmed {
-        return Ok(());
-    }
+/// Asks before something is destroyed. With no terminal to ask on, it fails.
+pub fn confirm(question: &str) -> Result<()> {
     ensure!(io::stdin().is_terminal(), "{question} Add --yes to confirm");
     eprint!("{} [y/N] ", printable(question));
     let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();

@@ -1,16 +1,17 @@
 //! `queues`.
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::admin::{Common, PAGE};
-use super::output::{self, Column, age, body, text, time};
+use super::admin::{Common, PAGE, describe, full_name, with_queue_column};
+use super::links;
+use super::output::{Column, age, body, plural, text, time};
 
 #[derive(clap::Args)]
 pub struct Queues {
     #[command(subcommand)]
     action: Option<QueueAction>,
-    /// Only names that contain this
+    /// Only names that contain this, or that match this pattern
     #[arg(long)]
     search: Option<String>,
     #[arg(long, default_value = "trouble", value_parser = ["name", "size", "age", "trouble"])]
@@ -18,6 +19,9 @@ pub struct Queues {
     /// List the queues behind topic subscriptions
     #[arg(long)]
     subscriptions: bool,
+    /// List the subscriptions that get what is sent to this topic
+    #[arg(long)]
+    topic: Option<String>,
     #[command(flatten)]
     common: Common,
 }
@@ -26,6 +30,7 @@ pub struct Queues {
 enum QueueAction {
     /// List a queue's messages, and leave them there
     Browse {
+        /// Such as /queue/orders, or a pattern such as '/queue/orders.>'
         queue: String,
         #[arg(long)]
         selector: Option<String>,
@@ -40,10 +45,7 @@ enum QueueAction {
 }
 
 const QUEUE_COLUMNS: [Column; 7] = [
-    ("QUEUE", |row| {
-        let subscription = ["topics", "client_id", "name"].map(|key| text(&row["subscription"][key]));
-        format!("{} {}", text(&row["queue"]), subscription.join(" ")).trim_end().into()
-    }),
+    ("QUEUE", name),
     ("SIZE", |row| text(&row["size"])),
     ("IN FLIGHT", |row| text(&row["in_flight"])),
     ("RETRIES", |row| text(&row["retries"])),
@@ -52,9 +54,10 @@ const QUEUE_COLUMNS: [Column; 7] = [
     ("HELD UP BY", |row| text(&row["held_up_by"]).replace('_', " ")),
 ];
 
-const MESSAGE_COLUMNS: [Column; 5] = [
+const MESSAGE_COLUMNS: [Column; 6] = [
     ("ID", |row| text(&row["id"])),
     ("ENTERED", |row| time(&row["entered"])),
+    ("STATE", |row| if row["in_flight"] == true { "in flight" } else { "waiting" }.into()),
     ("FAILURES", |row| text(&row["failures"])),
     ("RETRY DUE", |row| time(&row["due"])),
     ("BODY", body),
@@ -65,12 +68,15 @@ impl Queues {
         let admin = self.common.connect()?;
         match self.action {
             None => {
-                let (path, mut rows) =
-                    (if self.subscriptions { "subscriptions" } else { "queues" }, Vec::new());
+                let (path, mut rows) = (
+                    if self.subscriptions || self.topic.is_some() { "subscriptions" } else { "queues" },
+                    Vec::new(),
+                );
                 while rows.len() <= admin.limit && rows.len().is_multiple_of(PAGE) {
                     let (offset, limit) = (rows.len().to_string(), PAGE.to_string());
                     let parameters = [
                         ("search", self.search.as_deref()),
+                        ("topic", self.topic.as_deref()),
                         ("sort", Some(&self.sort)),
                         ("offset", Some(&offset)),
                         ("limit", Some(&limit)),
@@ -80,34 +86,49 @@ impl Queues {
                         _ => break,
                     }
                 }
-                admin.show(&mut rows, &QUEUE_COLUMNS, &format!("No {path}."))
+                admin.show(&mut rows, &QUEUE_COLUMNS, &format!("No {path}."))?;
+                let links = links::fetch(&admin).await?;
+                admin.note(rows.iter().flat_map(stalls).chain(links.iter().filter_map(links::problem)))
             }
             Some(QueueAction::Browse { queue, selector }) => {
+                let read_as = Some(full_name(&queue)).filter(|name| *name != queue);
                 admin
                     .list(
                         "messages",
                         &[("queue", Some(&queue)), ("selector", selector.as_deref())],
-                        &MESSAGE_COLUMNS,
-                        "No messages.",
+                        &with_queue_column(&queue, &MESSAGE_COLUMNS),
+                        &format!("No messages{}.", describe([("in", read_as)])),
                     )
                     .await
             }
             Some(QueueAction::Purge { queue, selector }) => {
-                output::confirm(
-                    &format!(
-                        "Delete {} messages of {queue}?",
-                        if selector.is_some() { "the matching" } else { "all" }
-                    ),
-                    admin.yes,
-                )?;
-                admin
-                    .dispose(
-                        "delete",
-                        json!({ "queue": queue, "selector": selector, "all": true }),
-                        "Deleted",
-                    )
-                    .await
+                let selection = json!({ "queue": queue, "selector": selector, "all": true });
+                let which = describe([("from", Some(full_name(&queue))), ("where", selector)]);
+                let question = |count: &_| format!("Delete {}{which}?", plural(count, "waiting message"));
+                let selection = admin.confirm("messages/delete", selection, question).await?;
+                admin.dispose("delete", selection, "Deleted").await
             }
         }
     }
+}
+
+fn name(queue: &Value) -> String {
+    let subscription = ["topics", "client_id", "name"].map(|key| text(&queue["subscription"][key]));
+    format!("{} {}", text(&queue["queue"]), subscription.join(" ")).trim_end().into()
+}
+
+/// A sentence for each of the queue's stalled consumers.
+fn stalls(queue: &Value) -> impl Iterator<Item = String> {
+    queue["stalled_consumers"].as_array().into_iter().flatten().map(move |stall| {
+        let connection = &stall["connection"];
+        let client = ["client_id", "user", "address"].into_iter().filter_map(|key| connection[key].as_str());
+        format!(
+            "{}: connection {} ({}) holds {}, and has acknowledged none for {}.",
+            name(queue),
+            text(&connection["id"]),
+            Vec::from_iter(client).join(", "),
+            plural(&stall["messages"], "message"),
+            age(&stall["stalled_ms"]),
+        )
+    })
 }

@@ -7,6 +7,7 @@ mod import;
 mod local;
 mod messaging;
 mod old_data;
+mod questions;
 mod run;
 
 #[allow(dead_code, reason = "shared with another test binary")]

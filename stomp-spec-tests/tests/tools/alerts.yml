@@ -167,6 +167,10 @@ tests:
         values: 1 0x10
       - series: stompede_link_up{instance="a", address="stomp://c"}
         values: 1 0 0 1x8
+      - series: stompede_link_waiting_messages{instance="a", address="stomp://b"}
+        values: 65x10
+      - series: stompede_link_error{instance="a", address="stomp://b", reason="connection refused"}
+        values: _ 1x9
     alert_rule_test:
       - alertname: StompedeLinkDown
         eval_time: 7m
@@ -174,3 +178,22 @@ tests:
           - exp_labels: { severity: warning, instance: a, address: "stomp://b" }
             exp_annotations:
               summary: a has no connection with stomp://b.
+              description: "65 messages wait for it. Reason: connection refused"
+
+  - name: a consumer that stalls, and then recovers
+    interval: 1m
+    input_series:
+      - series: stompede_stalled_consumer_messages{instance="a", destination="/queue/work", connection="1-2", client="invoicer"}
+        values: _ 200 stale
+      - series: stompede_stalled_consumer_seconds{instance="a", destination="/queue/work", connection="1-2", client="invoicer"}
+        values: _ 45 stale
+    alert_rule_test:
+      - alertname: StompedeConsumerStalled
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, destination: /queue/work, connection: 1-2, client: invoicer }
+            exp_annotations:
+              summary: invoicer holds 200 messages of /queue/work, and has acknowledged none for 45s.
+      - alertname: StompedeConsumerStalled
+        eval_time: 2m
+        exp_alerts: []

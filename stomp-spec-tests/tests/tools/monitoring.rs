@@ -21,12 +21,17 @@ fn promtool(arguments: &[&str]) -> Command {
     command
 }
 
+/// It has a stalled consumer, and a link that is refused for want of a login.
 fn metrics_of_a_broker_in_use() -> String {
-    let other = Broker::start();
-    let broker = Broker::with_config(&format!("[[link]]\nurl = 'stomp://{}'", other.address()));
+    let other = Broker::with_config("[[user]]\nname = 'app'\npassword = 'secret'");
+    let policy = format!("[[policy]]\nmatch = '{TOPIC}'\nstall_timeout = '1ms'");
+    let broker = Broker::with_config(&format!("{policy}\n[[link]]\nurl = 'stomp://{}'", other.address()));
     let mut client = broker.subscriber(TOPIC, "client");
     client.request_all([QUEUE, TOPIC, r#"/queue/"é\{"#].map(|destination| Frame::send(destination, "a")));
-    curl_at(&broker, "/metrics").succeeds()
+    stomp_spec_tests::poll("the stall and the refusal", || {
+        let metrics = curl_at(&broker, "/metrics").succeeds();
+        (metrics.contains("stalled_consumer") && metrics.contains("link_error")).then_some(metrics)
+    })
 }
 
 #[test]

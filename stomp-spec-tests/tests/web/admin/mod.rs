@@ -1,10 +1,12 @@
 //! The admin API.
 
+mod bounds;
 mod dead_letters;
 mod hold_ups;
 mod jobs;
 mod lists;
 mod messages;
+mod names;
 
 use serde_json::{Value, json};
 
