@@ -3,19 +3,21 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::BufRead;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::Error;
 use super::lines::{self, Fault, Line, VERSION};
 use crate::model::{
     Attempts, Batch, Change, DuplicateId, DuplicateKey, JobId, Keeper, LaneRecord, LastValue, Message,
-    MessageId, QueueId, QueueRecord, Retry, RetryKey, Role, RunId, Seq, Serial, Sighting, lane_of_priority,
+    MessageId, QueueId, QueueRecord, Retry, RetryKey, Role, RunId, Seq, Serial, Sighting, Timestamp,
+    lane_of_priority,
 };
 use crate::store::{Database, Store};
 
 const BATCH_BYTES: usize = 4 << 20;
 
 struct Importer {
+    now: Timestamp,
     serial: Serial,
     changes: Vec<Change>,
     queue: Option<Filling>,
@@ -35,6 +37,11 @@ struct Filling {
 }
 
 pub fn import(store: Box<dyn Store>, input: impl BufRead) -> Result<(), Error> {
+    import_at(store, input, SystemTime::now().into())
+}
+
+/// As [`import`], with the time as an argument.
+pub fn import_at(store: Box<dyn Store>, input: impl BufRead, now: Timestamp) -> Result<(), Error> {
     let mut lines = input.split(b'\n').zip(1..).filter_map(|(text, number)| {
         let parsed = text.map_err(Error::from).and_then(|text| {
             Ok(parse(&text)
@@ -54,8 +61,10 @@ pub fn import(store: Box<dyn Store>, input: impl BufRead) -> Result<(), Error> {
         (number, ..) => return Err(Error::Line(number, "an export starts with a \"stompede\" line".into())),
     };
     let (mut database, recovered) = Database::open_after(epoch, store)?;
-    let serial = Serial { epoch: recovered.epoch, number: 0 };
+    // The numbers start at the time, so that each import of an export gives out other ids.
+    let serial = Serial { epoch: recovered.epoch, number: now.0 };
     let mut importer = Importer {
+        now,
         serial,
         changes: Vec::new(),
         queue: None,
@@ -231,15 +240,13 @@ impl Importer {
             Some(lines::Retry { due_us, failures, last_wait_us, holds_group }) => {
                 record.retries += 1;
                 let attempts = Attempts { failures, last_wait: Duration::from_micros(last_wait_us) };
-                Change::PutRetry(
-                    record.id,
-                    Retry {
-                        key: RetryKey { due: lines::deadline("due_us", due_us)?, seq },
-                        message,
-                        attempts,
-                        holds_group,
-                    },
-                )
+                let key = RetryKey { due: lines::deadline("due_us", due_us)?, seq };
+                let mut retry = Retry { key, message, attempts, holds_group };
+                // The broker would take a due time that someone has put off for that of a wrong clock.
+                if retry.earliest_failure() > self.now {
+                    retry.attempts.last_wait = key.due.since(self.now);
+                }
+                Change::PutRetry(record.id, retry)
             }
             None => {
                 lane.messages += 1;

@@ -369,7 +369,8 @@ impl From<&model::Job> for Job {
                 next: series(next),
             }),
             headers: pairs(&job.headers),
-            message: (&*job.message).into(),
+            // `entered` holds `Job::wait_began`, which means nothing on another machine's clock.
+            message: Message { entered_us: None, ..(&*job.message).into() },
         }
     }
 }
@@ -401,7 +402,7 @@ impl Job {
             id: JobId(key(&self.id)?),
             serial,
             timetable,
-            message: Arc::new(self.message.try_into()?),
+            message: Arc::new(Message { entered_us: None, ..self.message }.try_into()?),
             headers: headers(&self.headers)?,
         })
     }

@@ -7,6 +7,8 @@ mod salvage;
 
 pub use self::export::export;
 pub use self::import::import;
+#[cfg(any(test, fuzzing))]
+pub use self::import::import_at;
 pub use self::lines::LAST_LINE;
 pub use self::salvage::salvage;
 

@@ -11,6 +11,7 @@ use super::advisories::Event;
 use super::consumer::ConsumerId;
 use super::elastic::Elastic;
 use super::entry::Entry;
+use super::isolation::Isolation;
 use super::journal::BatchNumber;
 use super::requests::Inbox;
 use super::stall::StallTimer;
@@ -43,6 +44,7 @@ pub struct Connection {
     pub taken: u64,
     /// Runs while messages are on their way to the socket. Under `ack:auto`, a write is progress.
     pub stall_timer: StallTimer,
+    pub isolation: Option<Box<Isolation>>,
     line: VecDeque<(BatchNumber, InLine)>,
     unwritten: Elastic<Unwritten>,
     unwritten_bytes: usize,
@@ -84,6 +86,7 @@ impl Connection {
             given: 0,
             taken: 0,
             stall_timer: StallTimer::default(),
+            isolation: None,
             line: VecDeque::new(),
             unwritten: Elastic::default(),
             unwritten_bytes: 0,
@@ -128,8 +131,7 @@ impl Broker {
         }
     }
 
-    /// Lets go what stands at the front of the line and is synced.
-    /// Passes the receipts that wait for a sync, but no other signal.
+    /// Sends a signal over a link. It passes the receipts that wait for a sync, but no other signal.
     pub(super) fn signal(&mut self, link: ConnectionId, signal: Signal) {
         let is_signal = |(_, item): &(_, InLine)| matches!(item, InLine::Reply(Reply::Signal(_)));
         let reply = Reply::Signal(signal.into());
@@ -140,6 +142,7 @@ impl Broker {
         }
     }
 
+    /// Lets go what stands at the front of the line and is synced.
     pub(super) fn release_replies(&mut self, id: ConnectionId) {
         while let Some(connection) = self.connections.get_mut(&id) {
             match connection.line.pop_front_if(|(batch, _)| self.journal.is_durable(*batch)) {
@@ -231,7 +234,10 @@ impl Broker {
                 broker.take_back_unwritten(id);
             }
             claims.for_each(|claim| broker.unclaim(claim));
-            consumers.into_iter().for_each(|consumer| broker.end_consumer(consumer, ending));
+            if ending == Ending::Lost {
+                broker.charge_lost_connection(id, &consumers);
+            }
+            consumers.into_iter().for_each(|consumer| broker.end_consumer(consumer));
             broker.queues.owned_by(id).into_iter().for_each(|queue| broker.discard_queue(queue));
         });
         if was_listed {

@@ -10,7 +10,7 @@ use super::entry::Entry;
 use super::network::Duty;
 use super::rate::Pace;
 use super::stall::StallTimer;
-use crate::model::{AckMode, ConnectionId, DeliveryTag, QueueId, Subscription, Ticket, Timestamp};
+use crate::model::{AckMode, ConnectionId, DeliveryTag, Limits, QueueId, Subscription, Ticket, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConsumerId(pub u64);
@@ -43,7 +43,10 @@ pub enum Standing {
     PrefetchFull,
     /// Its connection has too many bytes unwritten or unacknowledged.
     Congested,
+    /// Its rate allows the next message at this time.
     Paced(Timestamp),
+    /// A suspect has its last attempt on the connection, alone until this time at the latest.
+    Isolating(Timestamp),
 }
 
 /// A delivery that has been taken from its consumer, to be settled.
@@ -80,16 +83,22 @@ impl Consumer {
         }
     }
 
-    pub fn standing_at(&mut self, now: Timestamp, connection_has_room: bool) -> Standing {
+    pub fn standing_at(&mut self, now: Timestamp, connection: &mut Connection, limits: &Limits) -> Standing {
         if self.unacknowledged.len() >= self.subscription.prefetch
             || self.unacknowledged_body_bytes >= self.subscription.prefetch_bytes
             || Some(self.delivered) == self.quota
         {
             return Standing::PrefetchFull;
         }
+        // Under `ack:auto` nothing returns after a crash, and the suspect's work may need such a reply.
+        if let Some(end) = connection.isolation.as_mut().and_then(|isolation| isolation.end(now))
+            && self.subscription.ack != AckMode::Auto
+        {
+            return Standing::Isolating(end);
+        }
         match self.pace.as_mut().map(|pace| pace.not_before(now)) {
             Some(next) if next > now => Standing::Paced(next),
-            _ if connection_has_room => Standing::Ready,
+            _ if connection.has_room(limits) => Standing::Ready,
             _ => Standing::Congested,
         }
     }
@@ -101,6 +110,10 @@ impl Consumer {
     /// The unacknowledged messages with their queues, in the order of delivery.
     pub fn unacknowledged(&self) -> impl Iterator<Item = (QueueId, &Entry)> {
         self.unacknowledged.values().map(|(queue, entry)| (*queue, entry))
+    }
+
+    pub fn oldest_unacknowledged(&self) -> Option<(DeliveryTag, &Entry)> {
+        self.unacknowledged.first_key_value().map(|(&tag, (_, entry))| (tag, entry))
     }
 
     /// The queue has ended.
@@ -182,6 +195,14 @@ impl Broker {
         }
     }
 
+    /// Whether the consumer has room for a message, and may get one when the store has answered.
+    pub(super) fn is_reading_for(&self, id: ConsumerId) -> bool {
+        let consumer = &self.consumers[&id];
+        let mut queues = consumer.queues.iter().filter_map(|&queue| self.queues.get(queue));
+        consumer.standing == Standing::Ready
+            && queues.any(|queue| queue.is_reading_for(id) || self.browses.contains_key(&queue.id))
+    }
+
     /// Takes the deliveries that an ACK or NACK covers, and frees their prefetch slots.
     pub(super) fn claim(&mut self, id: ConnectionId, ticket: &Ticket) -> Vec<Claim> {
         let connection = self.connections.get_mut(&id).expect("it has sent a request");
@@ -204,6 +225,7 @@ impl Broker {
         let first = if consumer.subscription.ack == AckMode::Cumulative { 0 } else { tag };
         let claims = consumer.claim(first..=tag, connection);
         consumer.stall_timer.record_progress(self.now);
+        connection.isolation.iter_mut().for_each(|isolation| isolation.extend(self.now));
         self.network.note_room(consumer.id);
         if consumer.standing == Standing::PrefetchFull {
             // The room that it has made on the connection goes first to those who have waited.

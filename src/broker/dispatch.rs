@@ -5,6 +5,7 @@ use foldhash::HashMap;
 use super::connection::Connection;
 use super::consumer::{Consumer, ConsumerId, Standing};
 use super::entry::{Entry, Hold};
+use super::isolation::Isolation;
 use super::network::{Departure, Duty};
 use super::queue::{Context, Fate, Member, Offer, Queue};
 use super::redelivery::Settings;
@@ -74,9 +75,12 @@ impl Broker {
             let sequel = if *stopping { Sequel::None } else { run.queue(queue) };
             queue.take_spent_credit().into_iter().for_each(|credit| network.note_spent(credit));
             counters.replaced += std::mem::take(&mut queue.replaced);
-            (std::mem::take(&mut queue.casualties), std::mem::take(&mut queue.finished_searches), sequel)
+            let (casualties, holders) =
+                (std::mem::take(&mut queue.casualties), queue.take_released_holders());
+            (casualties, holders, std::mem::take(&mut queue.finished_searches), sequel)
         });
-        let Some((casualties, operators, sequel)) = outcome else { return };
+        let Some((casualties, holders, operators, sequel)) = outcome else { return };
+        holders.into_iter().for_each(|(holder, seq)| self.end_isolation(holder, (id, seq)));
         casualties.into_iter().for_each(|(fate, message)| self.account_for(id, fate, message));
         operators.into_iter().for_each(|operator| self.finish_disposing(operator));
         match sequel {
@@ -152,10 +156,12 @@ impl Run<'_> {
         }
         let connection = self.connections.get_mut(&consumer.connection).expect("it outlives its consumers");
         if consumer.standing == Standing::Ready {
-            consumer.standing = consumer.standing_at(now, connection.has_room(self.limits));
+            consumer.standing = consumer.standing_at(now, connection, self.limits);
             match consumer.standing {
                 Standing::Congested => connection.congested.push_back(id),
-                Standing::Paced(until) => _ = self.timers.insert((until, Timer::Consumer(id))),
+                Standing::Paced(until) | Standing::Isolating(until) => {
+                    self.timers.insert((until, Timer::Consumer(id)));
+                }
                 Standing::Ready | Standing::Starting | Standing::PrefetchFull => {}
             }
         }
@@ -179,7 +185,8 @@ impl Run<'_> {
                 return Turn::Taken;
             }
             Some(Duty::Link { edge, taken }) if !edge.carries(&entry.message.destination) => {
-                if entry.message.voyage.as_ref().is_some_and(|voyage| voyage.stamp.is_within(taken)) {
+                let sent = queue.as_sent(&entry.message);
+                if sent.voyage.as_ref().is_some_and(|voyage| voyage.stamp.is_within(taken)) {
                     queue.remove(entry, self.context.journal);
                 } else {
                     queue.remove_as(Fate::Barred, entry, self.context.journal);
@@ -205,7 +212,13 @@ impl Run<'_> {
         if connection.unwritten_count() == 0 {
             connection.stall_timer.start(now);
         }
-        let delivery = hand_over(entry, *self.tag, queue.id, consumer, connection);
+        if let Some(length) = queue.isolate(entry.seq, consumer.connection) {
+            connection.isolation = Some(Isolation::new((queue.id, entry.seq), length, now).into());
+        }
+        let mut delivery = hand_over(entry, *self.tag, queue.id, consumer, connection);
+        if queue.is_outbox() {
+            delivery.message = queue.as_sent(&delivery.message);
+        }
         self.replies.entry(consumer.connection).or_default().push(Reply::Message(delivery));
         Turn::Taken
     }

@@ -8,6 +8,7 @@ mod admin;
 mod advisories;
 mod browse;
 mod capacity;
+mod clock;
 mod connection;
 mod consumer;
 mod disk;
@@ -15,6 +16,7 @@ mod dispatch;
 mod duplicates;
 mod elastic;
 mod entry;
+mod isolation;
 mod journal;
 mod lookups;
 mod management;
@@ -41,12 +43,14 @@ mod walk;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 
 use self::admin::Chore;
 use self::advisories::Event;
 use self::browse::Browse;
+use self::clock::ClockCorrection;
 use self::connection::Connection;
 use self::consumer::{Consumer, ConsumerId};
 use self::journal::{BatchNumber, Journal};
@@ -60,7 +64,7 @@ use self::schedule::Schedule;
 
 use crate::model::{
     Batch, Blame, Change, ConnectionId, Counters, JobReader, Message, Page, Pattern, Peer, Protocol, QueueId,
-    Reader, Recovered, Refusal, Reply, Request, Rules, Serial, Timestamp,
+    QueuePage, Reader, Recovered, Refusal, Reply, Request, Rules, Serial, Timestamp,
 };
 
 #[derive(Debug)]
@@ -78,7 +82,9 @@ pub enum Input {
     DiskRoom(i64),
     /// The link or bridge with this URL has failed, for this reason.
     DialFailed(Arc<str>, Box<str>),
-    /// The limits stay as they are.
+    /// The clock has gone forward by this much more than the time that has passed.
+    ClockJumped(Duration),
+    /// Replaces the users, policies and routes. Limits change only at a restart.
     Reload(Box<Rules>),
     /// Close every connection. [`Broker::has_stopped`] tells when all is stored.
     Stop,
@@ -88,7 +94,7 @@ pub type Replies = HashMap<ConnectionId, Vec<Reply>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
-    /// Its rate allows it the next message.
+    /// Its rate allows it the next message, or it has waited long enough for a suspect.
     Consumer(ConsumerId),
     /// A retry, an expiry or its rate.
     Queue(QueueId),
@@ -103,6 +109,7 @@ type Timers = BTreeSet<(Timestamp, Timer)>;
 pub struct Broker {
     rules: Rules,
     now: Timestamp,
+    clock: ClockCorrection,
     /// The last id given to a message or job.
     serial: Serial,
     /// The last number given to a consumer or delivery.
@@ -130,7 +137,7 @@ pub struct Broker {
     /// Paused connections that go on as soon as the journal has room.
     awaiting_room: VecDeque<ConnectionId>,
     /// Paused connections that try again after the next sync.
-    awaiting_full_queues: VecDeque<ConnectionId>,
+    awaiting_sync: VecDeque<ConnectionId>,
     /// Consumers that have further rotations to return to.
     half_seated: VecDeque<ConsumerId>,
     /// Connections that have further consumers to wake.
@@ -144,15 +151,14 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn new(
-        Recovered { epoch, run, membership, marks, queues, jobs, has_sightings }: Recovered,
-        rules: Rules,
-        now: Timestamp,
-    ) -> Self {
+    pub fn new(recovered: Recovered, rules: Rules, now: Timestamp) -> Self {
+        let serial = recovered.first_serial();
+        let Recovered { epoch, run, membership, marks, queues, jobs, has_sightings } = recovered;
         let is_member = membership.is_some();
         let mut broker = Self {
             now,
-            serial: Serial { epoch, number: 0 },
+            clock: ClockCorrection::new(now),
+            serial,
             tag: 0,
             polled_tag: 0,
             connections: HashMap::default(),
@@ -170,7 +176,7 @@ impl Broker {
             journal: Journal::default(),
             awaiting_store: BTreeSet::new(),
             awaiting_room: VecDeque::new(),
-            awaiting_full_queues: VecDeque::new(),
+            awaiting_sync: VecDeque::new(),
             half_seated: VecDeque::new(),
             half_relieved: VecDeque::new(),
             spare_takers: Vec::new(),
@@ -209,6 +215,7 @@ impl Broker {
             Input::Stored(pages) => self.stored(pages),
             Input::DiskRoom(bytes) => self.journal.disk_room = Some(bytes),
             Input::DialFailed(url, reason) => _ = self.network.failures.insert(url, reason),
+            Input::ClockJumped(size) => self.clock.note_jump_forward(size, now),
             Input::Reload(rules) => self.reload(*rules),
             Input::Stop => {
                 self.stopping = true;
@@ -235,6 +242,7 @@ impl Broker {
         }
         if !self.stopping {
             self.fire_due_jobs();
+            self.correct_due_times();
         }
         self.resume_paused();
         self.run_queues();
@@ -275,7 +283,11 @@ impl Broker {
         let timer = self.timers.first().map(|&(due, _)| due);
         let job = self.schedule.next_due().filter(|_| self.can_fire_jobs() && !self.stopping);
         let requests = (has_room && !self.awaiting_room.is_empty()).then_some(self.now);
-        [timer, job, requests, self.network.deadline(), self.journal.deadline()].into_iter().flatten().min()
+        let correction = self.clock.deadline().filter(|_| !self.stopping);
+        [timer, job, requests, correction, self.network.deadline(), self.journal.deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn has_stopped(&self) -> bool {
@@ -286,8 +298,15 @@ impl Broker {
         self.counters
     }
 
+    /// How many jobs and retries have been moved up since the last call, because the clock had been set back.
+    pub fn poll_corrected(&mut self) -> u64 {
+        self.clock.take_moved()
+    }
+
     fn set_time(&mut self, now: Timestamp) {
         if now < self.now {
+            self.clock.note_step_back(self.now, now);
+            self.schedule.started = self.schedule.started.min(now);
             // Due times follow the clock, but a rate must not wait for it to catch up.
             self.now = now;
             self.consumers.values_mut().for_each(|consumer| consumer.stall_timer.rewind(now));
@@ -317,11 +336,16 @@ impl Broker {
         match page {
             Page::Jobs { reader: JobReader::Scheduler, span } => self.schedule.load(span, &self.journal),
             Page::Jobs { reader: JobReader::Management(id), span } => self.scan_page(id, span),
+            Page::Jobs { reader: JobReader::ClockCorrection, span } => self.correct_jobs(span),
             Page::Job { reader, job } => self.scan_one(reader, job),
             Page::JobSummaries(summaries) => self.journal.lookups.jobs.extend(summaries),
             Page::Sightings(sightings) => self.journal.lookups.sightings.extend(sightings),
             Page::Queue(_, Reader::Browser(browser), page) => self.browse_page(browser, page),
             Page::Queue(_, Reader::Operator(id), page) => self.admin_page(id, page),
+            Page::Queue(id, Reader::ClockCorrection, QueuePage::Retries(span)) => {
+                self.correct_retries(id, span)
+            }
+            Page::Queue(_, Reader::ClockCorrection, _) => unreachable!("it reads only retries"),
             Page::Queue(id, Reader::View(view), page) => {
                 if let Some(queue) = self.queues.touch(id) {
                     queue.load(view, page, &self.journal);
@@ -350,9 +374,9 @@ impl Broker {
             self.resume_after_read(id);
         }
         self.journal.lookups = Lookups::default();
-        // The first goes last, or it could take all the room each time.
-        let first = self.awaiting_full_queues.pop_front();
-        self.awaiting_room.extend(self.awaiting_full_queues.drain(..).chain(first));
+        // Rotate the waiting senders, so that the first one cannot take all the freed room each time.
+        let first = self.awaiting_sync.pop_front();
+        self.awaiting_room.extend(self.awaiting_sync.drain(..).chain(first));
     }
 
     fn dismiss(&mut self, id: ConnectionId) {

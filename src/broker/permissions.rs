@@ -160,6 +160,7 @@ impl Grant {
             Action::Admin(order) => return self.check_order(order),
             Action::Step(Step::Settle(_, Verdict::Ack), _)
             | Action::Unsubscribe(_)
+            | Action::Drain
             | Action::Begin(_)
             | Action::Commit(_)
             | Action::Abort(_)

@@ -1,16 +1,18 @@
 //! What happens to a message that fails: a wait, a retry, and at last the dead-letter queue.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Broker;
 use super::advisories::Event;
-use super::consumer::Claim;
+use super::consumer::{Claim, ConsumerId};
 use super::entry::{Entry, Hold};
+use super::isolation::Isolation;
 use super::queue::Fate;
 use crate::model::{
-    CAUSE_HEADER, Count, Destination, Keeper, Message, Nack, ORIGIN_HEADER, Overflow, Persistence, QueueId,
-    Redelivery, Role, Subscription, Timestamp,
+    CAUSE_HEADER, ConnectionId, Count, Destination, Keeper, Message, Nack, ORIGIN_HEADER, Overflow,
+    Persistence, QueueId, Redelivery, Role, Subscription, Timestamp,
 };
 
 /// On the dead letter of a durable subscription, so that it can be replayed to that one alone.
@@ -45,10 +47,10 @@ impl<'a> Settings<'a> {
         self.get(|source| source.ordered).unwrap_or(false)
     }
 
-    /// Whether the failures that the entry has been charged leave it no retry.
-    fn is_exhausted(&self, entry: &Entry) -> bool {
+    /// Whether so many failures leave the message no retry.
+    fn is_exhausted(&self, message: &Message, failures: u32) -> bool {
         let limit = self.get(|source| source.limit).unwrap_or(DEFAULT_LIMIT);
-        !entry.message.dead_letter && Count::Finite(entry.attempts.failures.into()) > limit
+        !message.dead_letter && Count::Finite(failures.into()) > limit
     }
 
     fn wait_after(&self, last_wait: Duration) -> Duration {
@@ -95,7 +97,7 @@ impl Broker {
         let policy = queue.redelivery_policy(&entry.message, context.policies);
         let settings = Settings::of(&entry.message, Some(&subscription), &policy).with_nack(nack);
         let gives_up = nack.give_up && !entry.message.dead_letter;
-        if gives_up || settings.is_exhausted(&entry) {
+        if gives_up || settings.is_exhausted(&entry.message, entry.attempts.failures) {
             let cause = match &nack.reason {
                 Some(reason) => reason.to_string(),
                 None if gives_up => "The consumer rejected it with requeue=false".into(),
@@ -117,13 +119,46 @@ impl Broker {
         queue.retry_at(due, entry, &mut context);
     }
 
-    /// Counts as a failure, but the message returns at once.
-    pub(super) fn charge_lost_connection(&mut self, Claim { queue: id, subscription, mut entry, .. }: Claim) {
+    /// Charges a failure to the oldest message of each consumer on a connection that has been lost.
+    /// The others may merely have been prefetched.
+    pub(super) fn charge_lost_connection(&mut self, id: ConnectionId, consumers: &BTreeSet<ConsumerId>) {
+        let was_alone = self.connections[&id].tickets.len() == 1;
+        for consumer in consumers {
+            let oldest = self.consumers[consumer].oldest_unacknowledged();
+            let Some((tag, _)) = oldest.filter(|(_, entry)| self.can_rewrite(entry.message.size())) else {
+                continue;
+            };
+            if let Some((consumer, connection)) =
+                self.consumers.get_mut(consumer).zip(self.connections.get_mut(&id))
+            {
+                let usual_pause = consumer.stall_timer.usual_pause();
+                for claim in consumer.claim(tag..=tag, connection) {
+                    self.charge_oldest(claim, was_alone, usual_pause);
+                }
+            }
+        }
+    }
+
+    /// The message returns at once. Unless it `was_alone` on its connection, another may have been at
+    /// fault, so it uses up its last attempt only as a suspect, which is delivered alone.
+    fn charge_oldest(&mut self, claim: Claim, was_alone: bool, usual_pause: Duration) {
+        let Claim { queue: id, subscription, mut entry, .. } = claim;
+        let Some((queue, mut context)) = self.work_on(id) else { return };
+        let (policy, message) =
+            (queue.redelivery_policy(&entry.message, context.policies).into_owned(), entry.message.clone());
+        let settings = Settings::of(&message, Some(&subscription), &policy);
+        let is_exhausted_after =
+            |more| settings.is_exhausted(&message, entry.attempts.failures.saturating_add(more));
+        let (was_last, is_next_last) = (is_exhausted_after(1), is_exhausted_after(2));
+        if is_next_last && !was_alone && !queue.is_suspect(entry.seq) {
+            queue.add_suspect(entry.seq, Isolation::length(queue.policy.stall_timeout, usual_pause));
+            if was_last {
+                return queue.give_back(entry, &mut context);
+            }
+        }
         self.count_failure(id, &mut entry);
         let Some((queue, mut context)) = self.work_on(id) else { return };
-        let policy = queue.redelivery_policy(&entry.message, context.policies);
-        let settings = Settings::of(&entry.message, Some(&subscription), &policy);
-        if !settings.is_exhausted(&entry) {
+        if !was_last {
             return queue.retry_at(Timestamp::ZERO, entry, &mut context);
         }
         let cause = format!(
@@ -177,6 +212,9 @@ impl Broker {
             (None, Fate::Overflowed(_)) => self.counters.dropped += 1,
         }
         if matches!(fate, Fate::Expired) {
+            if self.queues.get(id).is_some_and(|queue| queue.is_outbox()) {
+                self.write_off_credit();
+            }
             self.advise(Event::Expired(&message));
         }
     }

@@ -52,6 +52,8 @@ enum Pause {
     Lookup(BatchNumber),
     /// For a consumer to make room in a full queue.
     FullQueue,
+    /// For the pages that the connection's consumers have yet to look through.
+    Drain,
     /// For the end of a management request.
     Scan,
 }
@@ -125,6 +127,10 @@ impl Broker {
         let mut questions = Questions::default();
         match &next.action {
             Action::Step(Step::Settle(_, Verdict::Ack), _) => return None,
+            Action::Drain if connection.consumers.values().any(|&consumer| self.is_reading_for(consumer)) => {
+                self.awaiting_sync.push_back(id);
+                return Some(Pause::Drain);
+            }
             // Each can write messages anew.
             Action::Step(Step::Settle(..), None) | Action::Abort(_) | Action::Cargo(_) => {}
             Action::Step(step, None) => questions.add_step(step),
@@ -186,7 +192,7 @@ impl Broker {
             _ => return None,
         };
         self.check_room(sends.iter()).err().filter(|full| full.is_about_to_clear)?;
-        self.awaiting_full_queues.push_back(id);
+        self.awaiting_sync.push_back(id);
         Some(Pause::FullQueue)
     }
 
@@ -201,6 +207,7 @@ impl Broker {
             Action::Unsubscribe(request) => {
                 self.on_behalf_of(id, |broker| broker.unsubscribe(id, request)).map(done)
             }
+            Action::Drain => Ok(Outcome::Done),
             Action::Begin(name) => self.begin(id, name).map(done),
             Action::Commit(name) => self.on_behalf_of(id, |broker| broker.commit(id, &name)),
             Action::Abort(name) => self.on_behalf_of(id, |broker| broker.abort(id, &name)).map(done),

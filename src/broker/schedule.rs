@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Broker;
+use super::clock::SMALLEST_STEP;
 use super::journal::Journal;
 use super::timeline::Timeline;
 use crate::model::{
-    Change, Job, JobFilter, JobId, JobKey, JobReader, Message, NewJob, Read, Refusal, Span, Timestamp,
+    Change, Job, JobFilter, JobId, JobKey, JobReader, Message, NewJob, Read, Refusal, Span, Start, Timestamp,
     Timetable, Timing,
 };
 
@@ -86,9 +87,15 @@ impl Broker {
     pub(super) fn schedule_job(&mut self, Draft { mut job, timing, .. }: Draft) -> JobId {
         // A delay counts from the COMMIT.
         job.timetable = Timetable::new(&timing, self.now).unwrap_or(job.timetable);
+        job.set_wait_began(Some(self.now).filter(|_| !matches!(timing.start, Start::At(_))));
         let id = job.id.clone();
-        if let Some(replaced) = self.journal.lookups.job(&id).map(|job| job.key) {
-            self.schedule.remove(&id, replaced, &mut self.journal);
+        if let Some(replaced) = self.journal.lookups.job(&id).cloned() {
+            self.schedule.remove(&id, replaced.key, &mut self.journal);
+            // Programs declare their repeating jobs at each start, perhaps more often than those fire.
+            if timing.repeats() && job.has_schedule_of(&replaced) {
+                job.timetable = replaced.timetable;
+                job.set_wait_began(replaced.wait_began);
+            }
         }
         self.schedule.insert(job, &mut self.journal);
         id
@@ -116,14 +123,16 @@ impl Broker {
     }
 
     pub(super) fn reschedule(&mut self, job: &Job, due: Timestamp) {
-        self.schedule.remove(&job.id, job.key(), &mut self.journal);
-        self.move_job(job, job.timetable.clone().moved_to(due.max(self.now).ceil_to_millis()));
+        self.move_job(job, job.timetable.clone().moved_to(due.max(self.now).ceil_to_millis()), None);
     }
 
-    /// The job has been removed from its old place.
-    fn move_job(&mut self, job: &Job, timetable: Timetable) {
+    /// Gives a job another timetable. `wait_began` is as in [`Job::wait_began`].
+    pub(super) fn move_job(&mut self, job: &Job, timetable: Timetable, wait_began: Option<Timestamp>) {
+        self.schedule.remove(&job.id, job.key(), &mut self.journal);
         self.scans.values_mut().for_each(|scan| scan.job_moved(job.key()));
-        self.schedule.insert(Job { timetable, ..job.clone() }, &mut self.journal);
+        let mut moved = Job { timetable, ..job.clone() };
+        moved.set_wait_began(wait_began);
+        self.schedule.insert(moved, &mut self.journal);
     }
 
     pub(super) fn fire_due_jobs(&mut self) {
@@ -145,15 +154,17 @@ impl Broker {
     /// is synced: a crash can neither lose the firing nor double it.
     fn fire(&mut self, job: &Job) {
         let key = job.key();
-        self.schedule.remove(&job.id, key, &mut self.journal);
-        let overslept = self.now.since(key.due) > job.timetable.period.max(MAX_LATENESS);
+        let lateness = self.now.since(key.due);
+        let overslept = lateness > job.timetable.period.max(MAX_LATENESS);
         let missed = (key.due < self.schedule.started || overslept).then_some(self.now);
+        // After a late firing that keeps its period, the next due time does not rest on today's clock.
+        let follows_clock = missed.is_some() || lateness < SMALLEST_STEP || job.timetable.cron().is_some();
         match job.timetable.clone().after_firing(missed) {
             Some(_) if job.message.destinations().all(|destination| self.has_gone(destination)) => {
-                self.counters.jobs_removed += 1
+                self.remove_job(&job.id, key)
             }
-            Some(timetable) => self.move_job(job, timetable),
-            None => {}
+            Some(timetable) => self.move_job(job, timetable, follows_clock.then_some(self.now)),
+            None => self.schedule.remove(&job.id, key, &mut self.journal),
         }
         self.emit(job);
     }

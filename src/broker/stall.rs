@@ -31,6 +31,10 @@ impl StallTimer {
         *self = Self { started: now, usual_pause: pause.max(self.usual_pause - self.usual_pause / 8) };
     }
 
+    pub fn usual_pause(&self) -> Duration {
+        self.usual_pause
+    }
+
     /// Call it when the clock has gone back, so that a stall is not hidden until it catches up.
     pub fn rewind(&mut self, now: Timestamp) {
         self.started = self.started.min(now);

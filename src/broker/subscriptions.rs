@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::advisories::Event;
-use super::connection::Ending;
 use super::consumer::{Consumer, ConsumerId, Standing};
 use super::{Broker, Timer};
 use crate::model::{
@@ -172,7 +171,7 @@ impl Broker {
         for consumer in self.consumers_called(id, &name)? {
             match self.consumers[&consumer].subscription.mode.clone() {
                 Mode::Durable(name) if deletes => self.delete_durable(id, &name)?,
-                _ => self.end_consumer(consumer, Ending::Orderly),
+                _ => self.end_consumer(consumer),
             }
         }
         Ok(())
@@ -223,17 +222,13 @@ impl Broker {
         // Even if it was never stored: a crash could undo the deletion of an earlier one with its name.
         self.wait_for_open_batch(id);
         for (holder, consumer) in attached {
-            if holder == id {
-                self.end_consumer(consumer, Ending::Orderly)
-            } else {
-                self.evict(holder, name, "deleted")
-            }
+            if holder == id { self.end_consumer(consumer) } else { self.evict(holder, name, "deleted") }
         }
         Ok(())
     }
 
     /// What the consumer had not acknowledged returns at once.
-    pub(super) fn end_consumer(&mut self, id: ConsumerId, ending: Ending) {
+    pub(super) fn end_consumer(&mut self, id: ConsumerId) {
         let Some(mut consumer) = self.consumers.remove(&id) else { return };
         self.network.note_demand();
         let connection = self.connections.get_mut(&consumer.connection).expect("it outlives its consumers");
@@ -241,9 +236,9 @@ impl Broker {
         if connection.congested.len() > 2 * connection.consumers.len() {
             connection.congested.retain(|other| self.consumers.contains_key(other));
         }
-        let mut claims = consumer.claim(0..=DeliveryTag::MAX, connection).into_iter().peekable();
+        let claims = consumer.claim(0..=DeliveryTag::MAX, connection);
         self.relieve(consumer.connection);
-        if let Standing::Paced(until) = consumer.standing {
+        if let Standing::Paced(until) | Standing::Isolating(until) = consumer.standing {
             self.timers.remove(&(until, Timer::Consumer(id)));
         }
         consumer
@@ -258,13 +253,7 @@ impl Broker {
                 _ => self.discard_queue(queue_id),
             }
         }
-        // Only the oldest can have crashed its consumer; its neighbours were merely prefetched.
-        if ending == Ending::Lost
-            && let Some(oldest) = claims.next_if(|oldest| self.can_rewrite(oldest.size()))
-        {
-            self.charge_lost_connection(oldest);
-        }
-        claims.for_each(|claim| self.give_back(claim.queue, claim.entry));
+        claims.into_iter().for_each(|claim| self.give_back(claim.queue, claim.entry));
         consumer.subscription.consumed().for_each(|source| self.count_out(id, source));
     }
 

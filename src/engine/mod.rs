@@ -3,6 +3,7 @@
 //! One task owns the broker, so it has no locks. The store has a thread of its own, so a sync holds
 //! up only what waits for it.
 
+mod clock;
 pub mod turn;
 
 use std::ops::ControlFlow;
@@ -14,6 +15,7 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::timeout;
 
+use self::clock::Clock;
 use self::turn::{Core, EVENTS_PER_TURN, LONGEST_SLEEP, StoreTask, store_turn};
 use crate::broker::Input;
 use crate::model::{
@@ -74,13 +76,16 @@ impl Engine {
         let (batches, inbox) = blocking::channel();
         let store_thread = std::thread::Builder::new().name("store".into());
         let store_thread = store_thread.spawn(move || serve_batches(database, &inbox, &handle.events))?;
-        let mut turn = Vec::new();
+        let (mut turn, mut clock) = (Vec::new(), Clock::new());
         loop {
             // A failed send means that the other end has gone, which its own event reports.
             let to_store = |task| _ = batches.send(task);
             let to_line = |line: &ReplySender, replies| _ = line.send(replies);
             // The clock is read after the events have arrived, so that no delay counts from before its SEND.
-            if let ControlFlow::Break(counters) = core.turn(turn.drain(..), now(), to_store, to_line)? {
+            let (time, jump) = clock.read();
+            let inputs =
+                jump.map(|size| Event::Input(Input::ClockJumped(size))).into_iter().chain(turn.drain(..));
+            if let ControlFlow::Break(counters) = core.turn(inputs, time, to_store, to_line)? {
                 drop(batches);
                 _ = tokio::task::spawn_blocking(|| store_thread.join()).await;
                 return Ok(counters);

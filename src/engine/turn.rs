@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use tracing::warn;
 
 use crate::broker::{Broker, Input};
 use crate::model::{Batch, ConnectionId, Counters, Peer, Recovered, Reply, Rules, Timestamp};
@@ -72,6 +73,9 @@ impl<L> Core<L> {
             }
         }
         self.broker.tick(now);
+        if let count @ 1.. = self.broker.poll_corrected() {
+            warn!(count, "moved up jobs and retries whose wait began before the clock was set back");
+        }
         if let Some(batch) = self.broker.poll_batch() {
             to_store(StoreTask::Execute(batch));
         }

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::rig::Rig;
 use crate::archive::{self, Error};
+use crate::model::Timestamp;
 use crate::stomp::{Command, Frame};
 use crate::store::Database;
 use crate::store::memory::MemoryStore;
@@ -59,7 +60,7 @@ fn consume(store: &MemoryStore) {
 
 fn imported(input: &[u8]) -> Result<MemoryStore, Error> {
     let store = MemoryStore::default();
-    archive::import(Box::new(store.clone()), input).map(|()| store)
+    archive::import_at(Box::new(store.clone()), input, Timestamp::MAX).map(|()| store)
 }
 
 fn exported(store: &MemoryStore) -> String {

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::{Count, Cron, Destination, Headers, JobId, Message, Serial, Timestamp};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,7 +29,38 @@ impl Job {
             id: self.id.clone(),
             key: self.key(),
             destinations: self.message.destinations().cloned().collect(),
+            timetable: self.timetable.clone(),
+            headers: self.headers.clone(),
+            wait_began: self.wait_began(),
         }
+    }
+
+    /// The time by the broker's clock from which the next firing was worked out. `None` if it is due at
+    /// an instant that someone has named, which no change of the clock affects.
+    ///
+    /// It is stored as the message's `entered`, which each firing replaces anyway.
+    pub fn wait_began(&self) -> Option<Timestamp> {
+        Some(self.message.entered).filter(|&entered| entered != self.message.timestamp)
+    }
+
+    pub fn set_wait_began(&mut self, began: Option<Timestamp>) {
+        let message = Arc::make_mut(&mut self.message);
+        message.entered = match began {
+            None => message.timestamp,
+            // The same time as the message's would read as `None`.
+            Some(began) if began == message.timestamp => began.saturating_sub(Duration::from_micros(1)),
+            Some(began) => began,
+        };
+    }
+
+    /// Whether the two were sent with the same scheduling headers, and have the same time zone.
+    pub fn has_schedule_of(&self, other: &JobSummary) -> bool {
+        let is_same = |(name, value): (&str, &str), (other_name, other_value): (&str, &str)| {
+            name.eq_ignore_ascii_case(other_name) && value.trim() == other_value.trim()
+        };
+        let mut pairs = self.headers.iter().zip_longest(other.headers.iter());
+        pairs.all(|pair| pair.both().is_some_and(|(one, other)| is_same(one, other)))
+            && self.timetable.cron() == other.timetable.cron()
     }
 }
 
@@ -53,6 +86,9 @@ pub struct JobSummary {
     pub id: JobId,
     pub key: JobKey,
     pub destinations: Vec<Destination>,
+    pub timetable: Timetable,
+    pub headers: Headers,
+    pub wait_began: Option<Timestamp>,
 }
 
 /// When a SEND asks to be fired.
@@ -61,6 +97,13 @@ pub struct Timing {
     pub start: Start,
     pub period: Duration,
     pub repeat: Count,
+}
+
+impl Timing {
+    /// Whether it asks for more than one firing.
+    pub fn repeats(&self) -> bool {
+        matches!(self.start, Start::Cron(..)) || self.repeat != Count::Finite(0)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -114,6 +157,22 @@ impl Timetable {
     pub fn due(&self) -> Timestamp {
         let upcoming = self.series.iter().chain(self.recurrence.as_ref().map(|recurrence| &recurrence.next));
         upcoming.map(|series| series.due).min().unwrap_or(Timestamp::MAX)
+    }
+
+    pub fn cron(&self) -> Option<&Cron> {
+        self.recurrence.as_ref().map(|recurrence| &*recurrence.cron)
+    }
+
+    /// For a clock that has been set back to `now`: waits end sooner by `shift`, and a cron expression
+    /// goes on with its next match.
+    pub fn set_back(mut self, shift: Duration, now: Timestamp) -> Self {
+        for series in &mut self.series {
+            series.due = series.due.saturating_sub(shift).ceil_to_millis();
+        }
+        if let Some(Recurrence { cron, offset, next }) = self.recurrence.as_deref_mut() {
+            next.due = cron.match_after(now).map_or(next.due, |instant| next.due.min(instant + *offset));
+        }
+        self
     }
 
     /// Makes `due` the time of the next firing. Its repeats follow from there.

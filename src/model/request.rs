@@ -20,6 +20,9 @@ pub enum Action {
     Step(Step, Option<TransactionName>),
     Subscribe(Arc<Subscription>),
     Unsubscribe(Unsubscribe),
+    /// Its receipt comes once the connection's consumers have been given all that is there for them
+    /// and that they have room for, however deep in a queue it lies.
+    Drain,
     Begin(TransactionName),
     Commit(TransactionName),
     Abort(TransactionName),

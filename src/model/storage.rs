@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::{
     ConnectionId, Destination, Epoch, Job, JobId, JobKey, JobSummary, Marks, Membership, Message, QueueId,
-    Role, RunId, Seq, Timestamp,
+    Role, RunId, Seq, Serial, Timestamp,
 };
 
 /// The store commits the changes as one, syncs, and then answers the reads.
@@ -101,6 +101,13 @@ pub struct Retry {
     pub holds_group: bool,
 }
 
+impl Retry {
+    /// The earliest time at which its wait can have begun. Jitter makes a wait up to twice as long.
+    pub fn earliest_failure(&self) -> Timestamp {
+        self.key.due.saturating_sub(self.attempts.last_wait.saturating_mul(2))
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RetryKey {
     pub due: Timestamp,
@@ -185,12 +192,16 @@ pub enum Reader {
     /// The browser that this other queue belongs to.
     Browser(QueueId),
     Operator(ConnectionId),
+    /// The search for due times that a wrong clock has put off.
+    ClockCorrection,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum JobReader {
     Scheduler,
     Management(ConnectionId),
+    /// As [`Reader::ClockCorrection`].
+    ClockCorrection,
 }
 
 /// The answer to the [`Read`] of the same name.
@@ -235,6 +246,16 @@ pub struct Recovered {
     pub queues: Vec<RecoveredQueue>,
     pub jobs: u64,
     pub has_sightings: bool,
+}
+
+impl Recovered {
+    /// The serial after which the ids of new messages and jobs start.
+    ///
+    /// A store that is restored from an export or a snapshot repeats epochs that the original has used.
+    /// So in every epoch but a new store's first, the numbers start at the run's random id.
+    pub fn first_serial(&self) -> Serial {
+        Serial { epoch: self.epoch, number: if self.epoch > 1 { self.run } else { 0 } }
+    }
 }
 
 #[derive(Debug, PartialEq)]

@@ -34,7 +34,9 @@ pub struct Turn {
 
 impl Node {
     pub fn start(disk: &MemoryStore, rules: Rules, clock: &Clock) -> Self {
-        let (database, recovered) = Database::open(Box::new(disk.clone())).expect("the data opens");
+        let (database, mut recovered) = Database::open(Box::new(disk.clone())).expect("the data opens");
+        // It is random, and a seed has to play the same each time.
+        recovered.run = 0;
         Self {
             last_connection: Serial { epoch: recovered.epoch, number: 0 },
             core: Core::new(recovered, rules, clock.timestamp()),

@@ -24,7 +24,7 @@ use crate::model::{
 use crate::stomp::{Command, Frame, LONGEST_NAME, parse_boolean};
 
 const DEFAULT_READ_TIMEOUT: Duration = Duration::from_secs(20);
-/// Even a message that is there may have to be read from disk.
+/// A message that waits on a linked broker needs a moment to cross.
 const LEAST_READ_TIMEOUT: Duration = Duration::from_millis(100);
 const CHUNK_BYTES: usize = 64 << 10;
 /// What one byte can take in a form.
@@ -288,11 +288,15 @@ async fn receive(
     parameters.add_to(&mut frame.headers);
     let mut visit = visitor.visit(Protocol::Rest, client_id);
     visit.request(visit.translate(frame)).await?;
-    let Ok(delivery) = tokio::time::timeout(patience, visit.message()).await else {
+    let delivery = match tokio::time::timeout(patience, visit.message()).await {
+        Ok(delivery) => Some(delivery?),
+        // The time is for messages that have yet to come, and not for finding those that are there.
+        Err(_) => visit.drain().await?,
+    };
+    let Some(delivery) = delivery else {
         visit.submit(Action::Disconnect);
         return Ok(StatusCode::NO_CONTENT.into_response());
     };
-    let delivery = delivery?;
     if delivery.subscription.mode == Mode::Browse && delivery.message.headers.get("browser") == Some("end") {
         return Ok(StatusCode::NO_CONTENT.into_response());
     }

@@ -108,6 +108,20 @@ impl Visit {
         }
     }
 
+    /// Waits until the broker has looked through all that its subscription can take, and returns the
+    /// message that it has found.
+    pub async fn drain(&mut self) -> Result<Option<Delivery>, Refusal> {
+        self.line.submit(vec![Request { action: Action::Drain, receipt: Some("".into()) }], 0);
+        let mut found = None;
+        loop {
+            match self.reply().await? {
+                Reply::Message(delivery) => found = Some(delivery),
+                Reply::Receipt(..) => return Ok(found),
+                _ => {}
+            }
+        }
+    }
+
     async fn reply(&mut self) -> Result<Reply, Refusal> {
         if self.replies.is_empty() {
             self.replies.extend(self.line.replies().await.unwrap_or_default());

@@ -176,6 +176,7 @@ impl Consumer {
             Standing::PrefetchFull => Some(HoldUp::PrefetchFull),
             Standing::Congested => Some(HoldUp::SlowConnection),
             Standing::Paced(_) => Some(HoldUp::Rate),
+            Standing::Isolating(_) => Some(HoldUp::LastAttempt),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::Duty;
 use crate::broker::Broker;
-use crate::broker::connection::{Ending, InLine};
+use crate::broker::connection::InLine;
 use crate::broker::consumer::ConsumerId;
 use crate::model::{
     AckMode, Blame, BrokerName, ConnectionId, Edge, Mode, Peer, QueueId, Refusal, Reply, Role, Signal, Stamp,
@@ -122,7 +122,7 @@ impl Broker {
             return;
         };
         // No message is to blame for a broken link.
-        self.end_consumer(consumer, Ending::Orderly);
+        self.end_consumer(consumer);
         if self.network.is_joined {
             self.network.publishing.turn_soon();
             self.advertise();

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use super::Duty;
 use crate::broker::Broker;
-use crate::broker::connection::Ending;
 use crate::broker::consumer::{Consumer, ConsumerId};
 use crate::model::{
     Account, BrokerName, ConnectionId, Credit, Filter, Message, Mode, QueueId, Role, Stamp, Subscription,
@@ -84,7 +83,7 @@ impl Broker {
 
     pub(super) fn end_proxy(&mut self, id: ConsumerId) {
         self.wildcard_consumers.remove(&self.consumers[&id].subscription.sources[0], id);
-        self.end_consumer(id, Ending::Orderly);
+        self.end_consumer(id);
     }
 
     /// The links have changed, and with them the queues that each proxy may take from.

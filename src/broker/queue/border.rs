@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use super::Queue;
 use super::view::{ViewId, Wish};
 use crate::broker::consumer::ConsumerId;
-use crate::model::{Account, BrokerName, Filter, Message, MessageId, Role};
+use crate::model::{Account, BrokerName, Filter, Message, MessageId, Role, Stamp, Voyage};
 
 #[derive(Default)]
 pub struct Border {
@@ -103,6 +103,20 @@ impl Queue {
             border.awaited_bytes -= message.size() as u64;
             border.spent.push(credit);
         }
+    }
+
+    /// An outbox's message as its link sends it.
+    ///
+    /// A message that is older than its outbox has been imported. The original broker may have called it
+    /// back and sent later ones, so that the neighbour would drop it as a resend. It is therefore stamped
+    /// as from a run of its own, which the outbox's id makes different for each import.
+    pub fn as_sent(&self, message: &Arc<Message>) -> Arc<Message> {
+        let Some(voyage) = message.voyage.as_deref().filter(|_| message.id.0.epoch < self.id.0.epoch) else {
+            return message.clone();
+        };
+        let stamp = Stamp { run: voyage.stamp.run ^ self.id.0.number, ..voyage.stamp };
+        let voyage = Voyage { stamp, redelivered: true, ..voyage.clone() };
+        Arc::new(Message { voyage: Some(voyage.into()), ..Message::clone(message) })
     }
 
     pub fn take_spent_credit(&mut self) -> Vec<(BrokerName, Account)> {

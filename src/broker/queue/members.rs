@@ -59,6 +59,10 @@ impl Members {
         self.all.contains_key(&id)
     }
 
+    pub fn view_of(&self, id: ConsumerId) -> Option<ViewId> {
+        self.all.get(&id).map(|member| member.view)
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = ConsumerId> {
         self.all.keys().copied()
     }

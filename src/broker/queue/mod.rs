@@ -13,6 +13,7 @@ mod members;
 mod next;
 mod search;
 mod status;
+mod suspects;
 mod upkeep;
 mod view;
 
@@ -29,6 +30,7 @@ use self::mark::Outlook;
 pub use self::members::Member;
 use self::members::Members;
 pub use self::next::Offer;
+use self::suspects::Suspects;
 use self::upkeep::Expiry;
 use self::view::{ViewId, Views, Wish};
 use super::consumer::ConsumerId;
@@ -79,6 +81,8 @@ pub struct Queue {
     views: Views,
     /// Once it has had to do with another broker.
     border: Option<Box<Border>>,
+    /// Once a message has been suspected of crashing its consumers.
+    suspects: Option<Box<Suspects>>,
     /// Retries that have been taken but are still stored, and must not be read a second time.
     retries_out: HashSet<RetryKey>,
     groups: Groups,
@@ -90,7 +94,7 @@ pub struct Queue {
     is_trimming: bool,
     idle_since: Option<Timestamp>,
 
-    has_many_topics: bool,
+    has_many_destinations: bool,
     has_record: bool,
     stored_bytes: u64,
 }
@@ -155,7 +159,13 @@ impl Queue {
         };
         Self {
             id,
-            has_many_topics: matches!(&role, Role::Subscription { topics, .. } if topics.len() > 1 || topics.iter().any(Pattern::has_wildcard)),
+            has_many_destinations: match &role {
+                Role::Subscription { topics, .. } => {
+                    topics.len() > 1 || topics.iter().any(Pattern::has_wildcard)
+                }
+                Role::Outbox(_) => true,
+                Role::Named(_) | Role::Browser(_) => false,
+            },
             role,
             pace: policy.max_rate.map(|rate| Box::new(Pace::new(rate))),
             policy,
@@ -175,6 +185,7 @@ impl Queue {
             newly_holding: Vec::new(),
             views: Views::new(false),
             border: None,
+            suspects: None,
             retries_out: HashSet::default(),
             groups: Groups::default(),
             last_values: HashMap::default(),
@@ -212,11 +223,12 @@ impl Queue {
     }
 
     pub fn apply(&mut self, policies: &Policies) {
-        let Self { policy, pace, has_many_topics, .. } = Self::new(self.id, self.role.clone(), policies);
+        let Self { policy, pace, has_many_destinations, .. } =
+            Self::new(self.id, self.role.clone(), policies);
         if policy.max_rate != self.policy.max_rate {
             self.pace = pace;
         }
-        (self.policy, self.has_many_topics) = (policy, has_many_topics);
+        (self.policy, self.has_many_destinations) = (policy, has_many_destinations);
     }
 
     /// Whether its messages outlive the broker.
@@ -232,7 +244,7 @@ impl Queue {
         matches!(self.role, Role::Outbox(_))
     }
 
-    /// It passes messages on in the order that they came, whatever their priority, group or expiry.
+    /// It passes messages on in the order that they came, whatever their priority or group, and expired ones too.
     pub fn is_conduit(&self) -> bool {
         self.is_browser() || self.is_outbox()
     }
@@ -274,9 +286,9 @@ impl Queue {
         }
     }
 
-    /// A subscription to many topics retries each message by the policy of its own topic.
+    /// In an outbox, or a subscription to many topics, each message follows the policy of its own destination.
     pub fn redelivery_policy(&self, message: &Message, policies: &Policies) -> Cow<'_, Redelivery> {
-        if self.has_many_topics {
+        if self.has_many_destinations {
             Cow::Owned(policies.of(&message.destination).redelivery)
         } else {
             Cow::Borrowed(&self.policy.redelivery)
@@ -425,6 +437,19 @@ impl Queue {
         self.stored_retries += 1;
         self.stored_bytes += retry.message.size() as u64;
         self.changed = true;
+        self.put_retry(retry, context);
+    }
+
+    /// Gives a stored retry another due time, unless it has been taken.
+    pub fn move_retry(&mut self, retry: Retry, due: Timestamp, context: &mut Context) {
+        if !self.retries_out.contains(&retry.key) {
+            self.views.iter_mut().for_each(|(_, view)| _ = view.retries.remove(retry.key));
+            context.journal.write(Change::DeleteRetry(self.id, retry.key));
+            self.put_retry(Retry { key: RetryKey { due, ..retry.key }, ..retry }, context);
+        }
+    }
+
+    fn put_retry(&mut self, retry: Retry, context: &mut Context) {
         for (_, view) in self.views.iter_mut().filter(|(_, view)| view.wish.admits_retry(&retry)) {
             view.retries.insert(retry.key, retry.clone(), context.allowance.0);
         }
@@ -449,6 +474,7 @@ impl Queue {
 
     fn forget(&mut self, seq: Seq, place: Option<Place>, size: usize, journal: &mut Journal) {
         self.unstore(seq, place, size, journal);
+        self.forget_suspect(seq);
         self.tally.held -= 1;
         self.tally.held_bytes -= size as u64;
         self.holds_dead_letters &= self.tally.held > 0;
@@ -460,6 +486,7 @@ impl Queue {
             self.tally.out -= 1;
             self.tally.out_bytes -= entry.message.size() as u64;
             self.members.note_back(entry);
+            self.release_holder(entry.seq);
         }
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::view::{Finding, ViewId, WHOLE};
 use super::{Context, Fate, Member, Queue};
+use crate::broker::consumer::ConsumerId;
 use crate::broker::entry::{Entry, Hold};
 use crate::broker::journal::Journal;
 use crate::model::{Message, QueuePage, Read, Reader, Retry, Seq, Timestamp};
@@ -46,13 +47,23 @@ impl Queue {
         self.pace.as_mut().map(|pace| pace.not_before(now)).filter(|&next| next > now)
     }
 
+    /// Whether a member that has found nothing may find a message when the store has answered.
+    pub fn is_reading_for(&self, consumer: ConsumerId) -> bool {
+        let view = self.members.view_of(consumer).and_then(|view| self.views.get(view));
+        self.is_trimming || view.is_some_and(|view| view.is_reading)
+    }
+
     pub fn next_for(&mut self, member: Member, context: &mut Context) -> Offer {
         loop {
             let kept = self.members.pop_inbox(member.consumer);
-            let Some(mut entry) = kept.or_else(|| self.take(member.view, Purpose::Deliver, context).ok())
-            else {
-                self.views.get_mut(member.view).into_iter().for_each(|view| view.is_awaited = true);
-                return Offer::Nothing;
+            let mut entry = match kept.map_or_else(|| self.take(member.view, Purpose::Deliver, context), Ok) {
+                Ok(entry) => entry,
+                Err(lull) => {
+                    if let Some(view) = self.views.get_mut(member.view) {
+                        (view.is_awaited, view.is_reading) = (true, lull == Lull::Waiting);
+                    }
+                    return Offer::Nothing;
+                }
             };
             if self.is_stale(entry.seq, &entry.message) {
                 self.remove(entry, context.journal);

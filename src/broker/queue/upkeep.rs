@@ -12,6 +12,8 @@ use crate::broker::journal::Journal;
 use crate::model::{Change, Message, Overflow, Persistence, Place, Retry, Seq, Timestamp};
 
 const LEAST_SWEEP_PAUSE: Duration = Duration::from_secs(1);
+/// A jump of the clock during a sweep would otherwise count as the time that it took.
+const LONGEST_SWEEP_PAUSE: Duration = Duration::from_secs(5 * 60);
 /// A sweep reads the whole queue, so a deep one rests this many times as long as it took.
 const SWEEP_REST: u32 = 4;
 
@@ -21,7 +23,8 @@ pub struct Expiry {
     pub is_possible: bool,
     /// Nothing that waits expires before this.
     next: Option<Timestamp>,
-    rest_until: Timestamp,
+    /// When the last sweep ended, and how long the next has to wait from then.
+    rest: (Timestamp, Duration),
     /// The view of the sweep under way, and when that began.
     sweep: Option<(ViewId, Timestamp)>,
     /// The size of the last message that a sweep has made a dead letter of. The next may need as much room.
@@ -55,6 +58,7 @@ impl Queue {
 
     /// Ends a run. Returns when the queue has to run again, whatever else happens.
     pub fn keep_up(&mut self, context: &mut Context) -> Option<Timestamp> {
+        self.rewind(context.now);
         self.trim(context);
         self.sweep(context);
         self.search(context);
@@ -63,16 +67,24 @@ impl Queue {
         if self.is_pinned && self.members.count() == 0 && self.idle_since.is_none() {
             (self.idle_since, self.changed) = (Some(context.now), true);
         }
-        let awaited = self
-            .views
-            .iter_mut()
-            .filter_map(|(_, view)| std::mem::take(&mut view.is_awaited).then_some(view));
+        let awaited = self.views.iter_mut().filter_map(|(_, view)| {
+            view.is_reading &= view.is_awaited;
+            std::mem::take(&mut view.is_awaited).then_some(view)
+        });
         // One that is due already waits for its lane, and an alarm would only spin.
         let retry = awaited.filter_map(|view| view.retries.next_due()).filter(|&due| due > context.now).min();
         [retry, self.paced_until(context.now), self.next_sweep(), self.lapses_at()]
             .into_iter()
             .flatten()
             .min()
+    }
+
+    /// Moves to `now` what the queue has noted at a later time, by a clock that has been set back since.
+    fn rewind(&mut self, now: Timestamp) {
+        self.changed |= self.idle_since.is_some_and(|since| since > now);
+        let noted =
+            [self.idle_since.as_mut(), self.tally.last_failure.as_mut(), Some(&mut self.expiry.rest.0)];
+        noted.into_iter().flatten().for_each(|instant| *instant = now.min(*instant));
     }
 
     /// When it is to be removed for want of a consumer.
@@ -137,8 +149,13 @@ impl Queue {
     }
 
     fn next_sweep(&self) -> Option<Timestamp> {
-        let is_worthwhile = self.tally.waiting() > 0 && self.expiry.sweep.is_none() && !self.is_conduit();
-        self.expiry.next.filter(|_| is_worthwhile).map(|next| next.max(self.expiry.rest_until))
+        // While its link is up, an outbox leaves expiry to the broker that the messages are for.
+        let is_exempt = self.is_browser() || self.is_outbox() && self.members.count() > 0;
+        let is_worthwhile = self.tally.waiting() > 0 && self.expiry.sweep.is_none() && !is_exempt;
+        self.expiry
+            .next
+            .filter(|_| is_worthwhile)
+            .map(|next| next.max(self.expiry.rest.0 + self.expiry.rest.1))
     }
 
     fn sweep(&mut self, context: &mut Context) {
@@ -177,10 +194,13 @@ impl Queue {
             self.expiry.note(next.get());
         }
         self.expiry.sweep = None;
-        self.expiry.rest_until = now + (now.since(began) * SWEEP_REST).max(LEAST_SWEEP_PAUSE);
+        let rest = (now.since(began) * SWEEP_REST).clamp(LEAST_SWEEP_PAUSE, LONGEST_SWEEP_PAUSE);
+        self.expiry.rest = (now, rest);
     }
 
     pub fn dead_letters_on_expiry(&self, message: &Message) -> bool {
-        message.persistence == Persistence::Requested && self.is_stored()
+        message.persistence == Persistence::Requested
+            && self.is_stored()
+            && message.destination.owner.is_none()
     }
 }

@@ -80,6 +80,8 @@ pub struct View {
     pub users: usize,
     /// A consumer has found nothing in it, and wants to be woken when a retry falls due.
     pub is_awaited: bool,
+    /// In the queue's last run, a consumer has had to wait for the store to find its next message.
+    pub is_reading: bool,
     /// Its part of the queue's front.
     pub front: BTreeSet<Seq>,
     pub retries: Timeline<Retry>,
@@ -115,6 +117,7 @@ impl View {
             wish,
             users: 0,
             is_awaited: false,
+            is_reading: false,
             front,
             retries: Timeline::new(has_stored_retries),
             cursors: Vec::new(),
@@ -285,6 +288,10 @@ impl Views {
         let view = self.get_mut(id)?;
         view.users -= 1;
         if view.users == 0 { self.others.remove(&id) } else { None }
+    }
+
+    pub fn get(&self, id: ViewId) -> Option<&View> {
+        if id == WHOLE { Some(&self.whole) } else { self.others.get(&id).map(|view| &**view) }
     }
 
     pub fn get_mut(&mut self, id: ViewId) -> Option<&mut View> {

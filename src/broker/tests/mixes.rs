@@ -31,8 +31,8 @@ fn config(memory: usize, overflow: &str) -> String {
         r#"
         limits.queue_memory = {memory}
         policy = [
-            {{ match = "/queue/>", duplicate_window = {DUPLICATE_WINDOW} }},
-            {{ match = "/topic/>", duplicate_window = {DUPLICATE_WINDOW} }},
+            {{ match = "/queue/>", duplicate_window = {DUPLICATE_WINDOW}, stall_timeout = "1y" }},
+            {{ match = "/topic/>", duplicate_window = {DUPLICATE_WINDOW}, stall_timeout = "1y" }},
             {{ match = "{SHORT}", max_length = {MAX_LENGTH}, overflow = "{overflow}" }},
         ]
         route = [

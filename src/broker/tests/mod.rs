@@ -1,6 +1,7 @@
 //! The broker's rules, on a clock that the test moves and a store that the test runs.
 
 mod admin;
+mod clock;
 mod deletion;
 mod disk;
 mod groups;
@@ -12,6 +13,7 @@ mod rate;
 mod redelivery;
 mod schedule;
 mod sim;
+mod suspects;
 
 /// To append to a frame's head. Empty if there is no value.
 fn header(name: &str, value: Option<impl ToString>) -> String {

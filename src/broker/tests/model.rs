@@ -35,6 +35,8 @@ struct Item {
     failures: u32,
     due: u64,
     state: State,
+    /// It has its last attempt alone.
+    is_suspect: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,6 +62,7 @@ impl Model {
         self.queue.extend(self.jobs.extract_if(.., |job| job.due <= self.now));
         let mut delivered = Vec::new();
         while self.queue.iter().filter(|item| item.state == State::Out).count() < prefetch
+            && !self.queue.iter().any(|item| item.state == State::Out && item.is_suspect)
             && let Some(index) = self.next(ordered)
         {
             let item = &mut self.queue[index];
@@ -88,8 +91,19 @@ impl Model {
         self.dead.extend(self.queue.extract_if(.., |item| item.failures > LIMIT).map(|item| item.name));
     }
 
+    /// The connection has been lost, and `name` was its oldest message.
+    fn charge(&mut self, name: &str, was_alone: bool) {
+        let item = self.queue.iter_mut().find(|item| item.name == name).unwrap();
+        let is_new_suspect = !was_alone && item.failures + 1 >= LIMIT && !item.is_suspect;
+        item.is_suspect |= is_new_suspect;
+        if !is_new_suspect || item.failures < LIMIT {
+            self.fail(name, 0);
+        }
+    }
+
     fn disconnect(&mut self, crashed: bool) {
         for item in &mut self.queue {
+            item.is_suspect &= !crashed;
             item.state = match item.state {
                 _ if crashed && item.failures > 0 => State::Retry,
                 _ if crashed => State::Fresh,
@@ -121,6 +135,7 @@ fn check(steps: &[Step], memory: usize, prefetch: usize, ordered: bool) {
                     failures: 0,
                     due: model.now + delay.unwrap_or(0),
                     state: State::Fresh,
+                    is_suspect: false,
                 };
                 if delay.is_some() { model.jobs.push(item) } else { model.queue.push(item) }
             }
@@ -146,7 +161,7 @@ fn check(steps: &[Step], memory: usize, prefetch: usize, ordered: bool) {
                 match step {
                     Step::Reconnect { lost: true } => {
                         sim.hang_up(client);
-                        out.first().inspect(|oldest| model.fail(&oldest.body(), 0));
+                        out.first().inspect(|oldest| model.charge(&oldest.body(), out.len() == 1));
                     }
                     Step::Reconnect { lost: false } => _ = sim.request(client, "DISCONNECT", ""),
                     _ => sim.crash(0),

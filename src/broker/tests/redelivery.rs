@@ -101,6 +101,8 @@ fn a_message_that_crashes_its_consumer_is_dead_lettered_and_its_neighbour_is_not
     sim.send_numbered(0..2, |_| "destination:a|redelivery-limit:2".into());
     for _ in 0..3 {
         let client = sim.subscribe(WORKER);
+        // On its last attempt, the first message is alone for a while.
+        sim.advance(10_000);
         assert_eq!(sim.bodies(client), numbers(0..2));
         sim.hang_up(client);
     }

@@ -5,7 +5,7 @@ const HOUR: u64 = 3600 * 1000;
 const MANAGE: &str = "destination:/topic/ActiveMQ.Scheduler.Management|AMQ_SCHEDULER_ACTION";
 
 /// `DELAY:5` stands for `AMQ_SCHEDULED_DELAY:5`.
-fn job(timing: &str) -> String {
+pub fn job(timing: &str) -> String {
     let expand = |header: &str| {
         if header.starts_with(char::is_uppercase) {
             format!("|AMQ_SCHEDULED_{header}")
@@ -250,4 +250,43 @@ fn a_removal_ends_while_jobs_keep_arriving_ahead_of_it() {
         sim.sync();
     }
     assert_eq!(sim.client(manager).receipts, [("r".into(), Outcome::Jobs(300))]);
+}
+
+#[test]
+fn a_repeating_job_that_is_sent_again_keeps_its_due_time_and_takes_the_new_message() {
+    let cases: [(&str, &[(u64, &str)]); 4] = [
+        ("PERIOD:1s|REPEAT:-1", &[(1000, "3"), (2000, "6")]),
+        ("DELAY:500|PERIOD:2s|REPEAT:5", &[(500, "1"), (2500, "8")]),
+        ("CRON:* * * * * *|DELAY:400", &[(1400, "4"), (2400, "7")]),
+        ("DELAY:1s", &[]),
+    ];
+    for (timing, expected) in cases {
+        let mut sim = Sim::new();
+        let client = sim.subscribe("destination:a");
+        for number in 0..9 {
+            sim.send(&job(&format!("{timing}|schedule-id:j")), &number.to_string());
+            sim.advance(300);
+        }
+        let fired = Vec::from_iter(sim.take(client).iter().map(|it| (it.at, it.body())));
+        assert_eq!(
+            fired,
+            Vec::from_iter(expected.iter().map(|&(at, body)| (at, body.to_owned()))),
+            "{timing}"
+        );
+        assert_eq!(sim.broker.schedule.count, 1);
+    }
+}
+
+#[test]
+fn a_repeating_job_that_is_sent_again_with_another_schedule_starts_afresh() {
+    for (timing, first) in [("PERIOD:3s|REPEAT:-1", 3500), ("PERIOD:1s|REPEAT:7", 1500)] {
+        let mut sim = Sim::new();
+        sim.send(&job("PERIOD:1s|REPEAT:-1|schedule-id:j"), "");
+        sim.advance(500);
+        sim.crash(0);
+        sim.send(&job(&format!("{timing}|schedule-id:j")), "");
+        let client = sim.subscribe("destination:a");
+        sim.advance(4000);
+        assert_eq!(sim.times(client)[0], first);
+    }
 }

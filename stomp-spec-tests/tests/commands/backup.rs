@@ -292,3 +292,29 @@ fn an_export_leaves_no_copy_of_the_store() {
     ask(&broker, &["export"]).succeeds();
     poll("the copy to go", || (!broker.data_dir().join("scratch").exists()).then_some(()));
 }
+
+#[test]
+fn after_a_restore_new_messages_get_ids_that_were_never_used() {
+    let next_id = |broker: &Broker| {
+        broker.publish_texts(QUEUE, &["new"]);
+        let [message] = broker.expect_queued(QUEUE, ["new"]);
+        message["message-id"].to_owned()
+    };
+    let mut broker = Broker::start();
+    let mut ids = vec![next_id(&broker)];
+    assert_eq!(ids, ["1-1"]);
+    broker.stop_and_restart();
+    let export = ask(&broker, &["export"]).bytes();
+    broker.terminate();
+    let snapshot = Launch::on_free_port();
+    std::process::Command::new("cp").arg("-R").arg(broker.data_dir()).arg(snapshot.data_dir()).succeeds();
+
+    broker.start_again();
+    for mut broker in [broker, snapshot.start(), restore(&export), restore(&export)] {
+        for _ in 0..3 {
+            ids.push(next_id(&broker));
+            broker.stop_and_restart();
+        }
+    }
+    assert_eq!(std::collections::BTreeSet::from_iter(&ids).len(), ids.len(), "{ids:?}");
+}

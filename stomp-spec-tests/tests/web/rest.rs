@@ -265,3 +265,18 @@ fn text_that_only_looks_like_a_form_is_kept_whole_and_a_multipart_form_is_refuse
     multipart.post("/api/message/work", "--x--").expect_problem(415, &["multipart"]);
     broker.expect_queued(QUEUE, [text]);
 }
+
+#[test]
+fn a_get_finds_a_match_at_any_depth_however_short_its_timeout() {
+    let (broker, http) = start();
+    let mut sender = broker.connect();
+    sender.write_all((0..40_000).map(|number| numbered(QUEUE, number, 200)));
+    sender.request_all((0..2).map(|_| Frame::send(QUEUE, "deep").with("wanted", true)));
+    let get = |options| http.get(&format!("{WORK}&readTimeout=0&selector=wanted%3Dtrue{options}"));
+    get("&browser=true").expect_text("deep");
+    let leased = get("&lease=1m").expect_text("deep");
+    http.post(&format!("/api/lease/{}/ack", &leased["lease-id"]), "").expect(204);
+    get("").expect_text("deep");
+    get("").expect(204);
+    get("&browser=true").expect(204);
+}

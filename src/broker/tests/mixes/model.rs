@@ -3,7 +3,7 @@
 //! Which consumer is served first, and from which of its queues, is not fixed. So the model is told
 //! of each delivery and says whether it was right, and at the end whether one is missing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::queue::{Item, Label, Queue, State};
 use super::steps::{Answer, Interest, Letter, ROUTED, SHORT, Selector, VIRTUAL_QUEUE, VIRTUAL_TOPIC};
@@ -44,6 +44,8 @@ pub struct Consumer {
     pub interest: Interest,
     /// Oldest first.
     pub out: Vec<Delivered>,
+    /// It gets nothing else until it has settled this message.
+    suspect: Option<(Holder, Label)>,
 }
 
 #[derive(Clone)]
@@ -73,6 +75,8 @@ pub struct Model {
     /// Until when a destination knows a duplicate id.
     sightings: BTreeMap<(&'static str, u8), u64>,
     arrivals_at_short: usize,
+    /// The messages that have their last attempt alone.
+    suspects: BTreeSet<(Holder, Label)>,
 }
 
 /// Enough for patterns that end in their only wildcard, and names that are no deeper.
@@ -188,7 +192,7 @@ impl Model {
         let own = interest.durable.map_or(Holder::Seat(seat), Holder::Durable);
         self.topic_subscriptions.insert(own, interest);
         self.queue(if interest.from == VIRTUAL_QUEUE { Holder::Named(VIRTUAL_QUEUE) } else { own });
-        self.consumers.insert(seat, Consumer { interest, out: Vec::new() });
+        self.consumers.insert(seat, Consumer { interest, out: Vec::new(), suspect: None });
     }
 
     pub fn leave(&mut self, seat: usize, lost: bool) {
@@ -196,11 +200,23 @@ impl Model {
         for (index, delivered) in out.iter().enumerate() {
             match delivered.holder {
                 Holder::Seat(_) => {}
-                _ if lost && index == 0 => self.fail(delivered, 0),
+                _ if lost && index == 0 => self.charge(delivered, out.len() == 1),
                 _ => self.item(delivered).state = State::Returned,
             }
         }
         self.discard(Holder::Seat(seat));
+    }
+
+    fn charge(&mut self, oldest: &Delivered, was_alone: bool) {
+        let failures = self.item(oldest).failures;
+        let is_new_suspect = !was_alone
+            && failures + 1 >= RETRY_LIMIT
+            && self.suspects.insert((oldest.holder, oldest.label.clone()));
+        if is_new_suspect && failures == RETRY_LIMIT {
+            self.item(oldest).state = State::Returned;
+        } else {
+            self.fail(oldest, 0);
+        }
     }
 
     pub fn detach(&mut self, name: &str) {
@@ -219,6 +235,7 @@ impl Model {
         while let Some((&seat, _)) = self.consumers.first_key_value() {
             self.leave(seat, false);
         }
+        self.suspects.clear();
         for item in self.queues.values_mut().flat_map(|queue| &mut queue.items) {
             item.state = if item.due.is_some() { State::Retry } else { State::Backlog };
             item.redelivered = item.redelivered.filter(|&redelivered| redelivered || clean);
@@ -230,6 +247,11 @@ impl Model {
     }
 
     pub fn answer(&mut self, delivered: &Delivered, answer: Answer) {
+        for consumer in self.consumers.values_mut() {
+            consumer
+                .suspect
+                .take_if(|(holder, label)| (*holder, &*label) == (delivered.holder, &delivered.label));
+        }
         match answer {
             Answer::Ack => self.remove(delivered),
             Answer::Nack { rounds } => self.fail(delivered, self.now + retry_millis(rounds)),
@@ -257,8 +279,8 @@ impl Model {
 
     /// What the seat may get now: the next message of each of its queues.
     pub fn offers(&mut self, seat: usize) -> impl Iterator<Item = (Holder, &mut Item)> {
-        let Consumer { interest, out } = &self.consumers[&seat];
-        let (has_room, now) = (out.len() < interest.prefetch, self.now);
+        let Consumer { interest, out, suspect } = &self.consumers[&seat];
+        let (has_room, now) = (out.len() < interest.prefetch && suspect.is_none(), self.now);
         self.queues.iter_mut().filter(move |_| has_room).filter_map(move |(&holder, queue)| {
             let selector = match holder {
                 Holder::Named(name) if covers(interest.from, name) => interest.selector,
@@ -277,6 +299,8 @@ impl Model {
         let offered = item.clone();
         (item.state, item.redelivered) = (State::Out, Some(true));
         self.out(seat).push(Delivered { holder, label: offered.label.clone(), ack_id });
+        let suspect = self.suspects.get(&(holder, offered.label.clone())).cloned();
+        self.consumers.entry(seat).and_modify(|consumer| consumer.suspect = suspect);
         Some(offered)
     }
 }

@@ -1,0 +1,188 @@
+//! Corrects the due times of jobs and retries after the clock has been set back.
+//!
+//! Due times are stored as instants. A wait that began while the clock was a day ahead would therefore
+//! last a day too long. Such a wait is recognised by having begun in what is now the future, which
+//! also works after a restart. A scan of the store finds these jobs and retries, a page at a time.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Broker;
+use crate::model::{Job, JobKey, JobReader, QueueId, Read, Reader, Retry, RetryKey, Serial, Span, Timestamp};
+
+/// A smaller step back only delays what waits. Correcting it could fire a cron match twice in a row.
+pub const SMALLEST_STEP: Duration = Duration::from_secs(60);
+const PAGE_BYTES: usize = 256 << 10;
+/// While the clock may be wrong now, a due time is moved only this long before it would come.
+const LOOKAHEAD: Duration = Duration::from_secs(1);
+/// After a scan that has left work, the next waits at least this many times as long as it took.
+const REST_FACTOR: u32 = 4;
+
+pub struct ClockCorrection {
+    step: StepBack,
+    /// How far the clock has jumped forward in this run, less what steps back have undone.
+    lead: Duration,
+    /// The reads that the scan under way has yet to make.
+    reads: VecDeque<Read>,
+    is_reading: bool,
+    scan_began: Timestamp,
+    next_scan: Option<Timestamp>,
+    /// How many due times have been moved and not yet reported.
+    moved: u64,
+}
+
+/// The last step back. At a start, `from` and `to` are the same, since nothing is known of the last run.
+#[derive(Clone, Copy)]
+struct StepBack {
+    from: Timestamp,
+    to: Timestamp,
+    /// It has undone a jump forward, so the clock is known to be right again. Otherwise it may be wrong
+    /// now, and a due time that was moved at once would come early when the clock is corrected.
+    undoes_jump: bool,
+}
+
+impl ClockCorrection {
+    pub fn new(now: Timestamp) -> Self {
+        Self {
+            step: StepBack { from: now, to: now, undoes_jump: false },
+            lead: Duration::ZERO,
+            reads: VecDeque::new(),
+            is_reading: false,
+            scan_began: now,
+            next_scan: Some(now),
+            moved: 0,
+        }
+    }
+
+    pub fn note_step_back(&mut self, from: Timestamp, to: Timestamp) {
+        let size = from.since(to);
+        if size >= SMALLEST_STEP {
+            self.restart(StepBack { from, to, undoes_jump: size < self.lead + SMALLEST_STEP });
+        }
+        self.lead = self.lead.saturating_sub(size);
+    }
+
+    pub fn note_jump_forward(&mut self, size: Duration, now: Timestamp) {
+        self.lead += size;
+        // The size of the last step back no longer says how much of each wait is left.
+        if size >= SMALLEST_STEP && (self.next_scan.is_some() || self.is_scanning()) {
+            self.restart(StepBack { from: now, to: now, undoes_jump: false });
+        }
+    }
+
+    fn restart(&mut self, step: StepBack) {
+        self.reads.clear();
+        (self.step, self.scan_began, self.next_scan) = (step, step.to, Some(step.to));
+    }
+
+    fn is_scanning(&self) -> bool {
+        self.is_reading || !self.reads.is_empty()
+    }
+
+    /// When the next scan is to begin.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.next_scan.filter(|_| !self.is_scanning())
+    }
+
+    /// How many due times the last scan has moved. It is reported once, when the scan has ended.
+    pub fn take_moved(&mut self) -> u64 {
+        if self.is_scanning() { 0 } else { std::mem::take(&mut self.moved) }
+    }
+
+    /// A wait that began after this began before the clock was set back.
+    fn future(&self, now: Timestamp) -> Timestamp {
+        now.max(self.step.to + SMALLEST_STEP)
+    }
+
+    /// How much sooner a wait has to end that began at `began`. If the size of the step is not known,
+    /// the wait starts again at the step, so that it never ends early.
+    fn shift(&self, began: Timestamp) -> Duration {
+        self.step.from.max(began).since(self.step.to)
+    }
+
+    /// Whether to move a due time to `due` now. If not, a later scan finds it again.
+    fn admits_move(&mut self, due: Timestamp, fits_on_disk: bool, now: Timestamp) -> bool {
+        let from = if self.step.undoes_jump { now } else { due.saturating_sub(LOOKAHEAD) };
+        if from <= now && fits_on_disk {
+            self.moved += 1;
+            return true;
+        }
+        let again = if fits_on_disk { from } else { from.max(now + LOOKAHEAD) };
+        self.next_scan = Some(self.next_scan.map_or(again, |next| next.min(again)));
+        false
+    }
+
+    /// Call it after each page, with the read that goes on from there.
+    fn finish_page(&mut self, rest: Option<Read>, now: Timestamp) {
+        self.is_reading = false;
+        self.reads.extend(rest);
+        if !self.is_scanning() {
+            let rested = now + now.since(self.scan_began) * REST_FACTOR;
+            self.next_scan = self.next_scan.map(|next| next.max(rested));
+        }
+    }
+}
+
+impl Broker {
+    /// Begins a scan if one is due, and asks the store for its next page.
+    pub(super) fn correct_due_times(&mut self) {
+        let clock = &mut self.clock;
+        if clock.deadline().is_some_and(|due| due <= self.now) {
+            let due = clock.future(self.now);
+            let mut queues =
+                Vec::from_iter(self.queues.all().filter(|it| it.stored_retries > 0).map(|it| it.id));
+            queues.sort();
+            let jobs =
+                (self.schedule.count > 0).then(|| read_jobs(JobKey { due, serial: Serial::default() }));
+            let retries = queues.into_iter().map(|queue| read_retries(queue, RetryKey { due, seq: 0 }));
+            clock.reads = jobs.into_iter().chain(retries).collect();
+            (clock.scan_began, clock.next_scan) = (self.now, None);
+        }
+        if let Some(read) = clock.reads.pop_front_if(|_| !clock.is_reading) {
+            clock.is_reading = true;
+            self.journal.read(read);
+        }
+    }
+
+    pub(super) fn correct_jobs(&mut self, mut span: Span<JobKey, Arc<Job>>) {
+        self.journal.update_jobs(&mut span);
+        for job in span.items.into_values() {
+            let Some(began) = job.wait_began().filter(|&began| began > self.clock.future(self.now)) else {
+                continue;
+            };
+            let timetable = job.timetable.clone().set_back(self.clock.shift(began), self.clock.step.to);
+            let fits_on_disk = self.can_rewrite(job.message.size());
+            if timetable != job.timetable && self.clock.admits_move(timetable.due(), fits_on_disk, self.now) {
+                self.move_job(&job, timetable, Some(self.now));
+            }
+        }
+        self.clock.finish_page(span.next.map(read_jobs), self.now);
+    }
+
+    pub(super) fn correct_retries(&mut self, queue: QueueId, mut span: Span<RetryKey, Retry>) {
+        self.journal.update_retries(queue, &mut span);
+        for retry in span.items.into_values() {
+            if retry.earliest_failure() <= self.clock.future(self.now) {
+                continue;
+            }
+            let began = retry.key.due.saturating_sub(retry.attempts.last_wait);
+            let due = retry.key.due.saturating_sub(self.clock.shift(began));
+            let fits_on_disk = self.can_rewrite(retry.message.size());
+            if self.clock.admits_move(due, fits_on_disk, self.now)
+                && let Some((queue, mut context)) = self.work_on(queue)
+            {
+                queue.move_retry(retry, due, &mut context);
+            }
+        }
+        self.clock.finish_page(span.next.map(|from| read_retries(queue, from)), self.now);
+    }
+}
+
+fn read_jobs(from: JobKey) -> Read {
+    Read::Jobs { reader: JobReader::ClockCorrection, keys: from..=JobKey::MAX, bytes: PAGE_BYTES }
+}
+
+fn read_retries(queue: QueueId, from: RetryKey) -> Read {
+    Read::Retries { queue, reader: Reader::ClockCorrection, from, bytes: PAGE_BYTES }
+}
