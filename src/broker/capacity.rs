@@ -55,6 +55,11 @@ impl Broker {
         }
     }
 
+    /// As [`Self::make_room_for`], for one queue.
+    pub(super) fn make_room_for_queue(&mut self, name: &Destination) -> Result<(), Refusal> {
+        self.queues.named(name).map_or_else(|| self.make_room_for_one(name), |_| Ok(()))
+    }
+
     pub(super) fn make_room_for_one(&mut self, name: &impl Display) -> Result<(), Refusal> {
         while self.queues.named_count() >= self.rules.limits.queues {
             self.forget_a_queue_for(name)?;

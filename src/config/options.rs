@@ -166,4 +166,6 @@ limit_options! {
     queues: std::num::NonZeroUsize, "limits-queues", "STOMPEDE_LIMITS_QUEUES";
     /// The number of last-value names in all queues
     last_values: std::num::NonZeroUsize, "limits-last-values", "STOMPEDE_LIMITS_LAST_VALUES";
+    /// The memory for the links and subscriptions of linked brokers
+    network: Size, "limits-network", "STOMPEDE_LIMITS_NETWORK";
 }

@@ -74,8 +74,8 @@ fn clash(earlier: &Call, call: &Call) -> Option<String> {
 impl RemoteTable {
     fn into_calls(mut self, protocol: Protocol) -> Result<Vec<Call>, String> {
         let (rights, bridges) = match protocol {
-            Protocol::Link => (self.link_rights()?, vec![None]),
-            _ => (Rights::ALL, self.bridges()?.into_iter().map(Some).collect()),
+            Protocol::Link => (self.link_rights()?, Vec::new()),
+            _ => (Rights::ALL, self.bridges()?),
         };
         let Self { url, user, password, ca, certificate, key, .. } = self;
         let url = url.trim();
@@ -98,27 +98,12 @@ impl RemoteTable {
             return Err("STOMP allows no line break or NUL in a user, password or virtual host".into());
         }
         let (rights, tls) = (Arc::new(rights), is_secure.then_some(CallTls { ca, identity }));
-        let call = |bridge: Option<Bridge>| {
-            let url = match &bridge {
-                Some(Bridge { direction: Direction::Pull, destination, .. }) => {
-                    format!("{url} pull {destination}")
-                }
-                Some(Bridge { direction: Direction::Push, destination, .. }) => {
-                    format!("{url} push {destination}")
-                }
-                None => url.into(),
-            };
-            let remote = Arc::new(Remote { protocol, url: url.into(), rights: rights.clone() });
-            Call {
-                remote,
-                hosts: hosts.clone(),
-                virtual_host: virtual_host.clone(),
-                login: login.clone(),
-                tls: tls.clone(),
-                bridge,
-            }
-        };
-        Ok(bridges.into_iter().map(call).collect())
+        let remote = Arc::new(Remote { protocol, url: url.into(), rights, pushed: None });
+        let call = Call { url: url.into(), remote, hosts, virtual_host, login, tls, bridge: None };
+        Ok(match protocol {
+            Protocol::Link => vec![call],
+            _ => bridges.into_iter().map(|bridge| call.for_bridge(bridge)).collect(),
+        })
     }
 
     fn link_rights(&mut self) -> Result<Rights, &'static str> {
@@ -165,7 +150,7 @@ fn bridge(direction: Direction, text: &str, client_id: &str) -> Result<Bridge, S
         .ok_or_else(|| format!("'{}' is not one queue or topic that can be sent to", text.escape_debug()))?;
     // RabbitMQ declares a queue anew, and refuses one with arguments, unless it is spelled like this.
     let name_there = if text.starts_with("/amq/queue/") { text.into() } else { destination.to_string() };
-    Ok(Bridge { direction, destination, name_there, client_id: client_id.into() })
+    Ok(Bridge { direction, destination, name_there, client_id: client_id.into(), is_retired: false })
 }
 
 fn patterns(list: Vec<Text<Pattern>>) -> Vec<Pattern> {

@@ -29,6 +29,8 @@ pub struct Limits {
     pub queues: usize,
     /// The names that all last-value queues together hold.
     pub last_values: usize,
+    /// Bytes that describe the links and subscriptions of all other brokers in a network.
+    pub network: usize,
 }
 
 impl Default for Limits {
@@ -48,6 +50,7 @@ impl Default for Limits {
             connections: 100_000,
             queues: 250_000,
             last_values: 1_000_000,
+            network: 128 * MIB,
         }
     }
 }

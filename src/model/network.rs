@@ -9,7 +9,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-use super::{ConnectionId, Destination, Lists, Message, Pattern, Protocol, Rights, Serial, Verb};
+use super::{
+    ConnectionId, Destination, Lists, Message, Pattern, Protocol, Rights, Serial, Subscription, Verb,
+};
 use crate::selector::Selector;
 
 /// Random, and different at each start of any broker. It has 48 bits, which any JSON tool keeps whole.
@@ -41,6 +43,8 @@ pub struct Remote {
     pub url: Arc<str>,
     /// What the other end may do here.
     pub rights: Arc<Rights>,
+    /// The subscription from which a bridge takes the messages that it pushes.
+    pub pushed: Option<Arc<Subscription>>,
 }
 
 /// A frame of a link, apart from its messages and their receipts.
@@ -50,6 +54,8 @@ pub enum Signal {
     /// Each end's first, with what it lets the other do.
     Greeting {
         broker: BrokerName,
+        /// Tells the broker from a copy of its data that runs beside it.
+        run: Option<RunId>,
         terms: Terms,
     },
     /// The answer to a greeting: the highest stamps that have come from the other end. Messages follow it.
@@ -72,7 +78,10 @@ impl Terms {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Advert {
     pub broker: BrokerName,
-    /// Even, and growing.
+    /// The run of the broker that has published it. It is not stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunId>,
+    /// Grows with each advert. It is odd only in the part that [`Self::lasting`] keeps.
     pub version: u64,
     /// The version with which a link last changed, or anything else that could cost a credit.
     pub turn: u64,
@@ -83,7 +92,32 @@ pub struct Advert {
 
 impl Advert {
     pub fn blank(broker: BrokerName) -> Self {
-        Self { broker, version: 0, turn: 0, links: Vec::new(), topics: Vec::new(), queues: Vec::new() }
+        let (links, topics, queues) = Default::default();
+        Self { broker, run: None, version: 0, turn: 0, links, topics, queues }
+    }
+
+    /// About how many bytes of memory it takes, with the consumers and indexes that are made from it.
+    pub fn size(&self) -> usize {
+        const PER_ITEM: usize = 1024;
+        const PER_SELECTOR_BYTE: usize = 32;
+
+        let pattern = |pattern: &Pattern| PER_ITEM + pattern.0.name.len();
+        let demand = |name, selector: &Option<Arc<Selector>>| {
+            pattern(name) + selector.as_ref().map_or(0, |selector| PER_SELECTOR_BYTE * selector.text().len())
+        };
+        let link = |edge: &Edge| {
+            let lists = [&edge.granted.0, &edge.received.0].into_iter().flatten();
+            let permitted = lists.flat_map(|lists| lists.send.iter().chain(&lists.subscribe));
+            PER_ITEM + edge.address.len() + permitted.map(pattern).sum::<usize>()
+        };
+        let topics = self.topics.iter().map(|interest| demand(&interest.topic, &interest.selector));
+        let queues = self.queues.iter().map(|want| demand(&want.queue, &want.selector));
+        self.links.iter().map(link).chain(topics).chain(queues).sum()
+    }
+
+    /// The brokers that it names: its own, and its neighbours.
+    pub fn brokers(&self) -> impl Iterator<Item = BrokerName> {
+        self.links.iter().map(|edge| edge.peer).chain([self.broker])
     }
 
     pub fn edge_to(&self, peer: BrokerName) -> Option<&Edge> {

@@ -150,6 +150,9 @@ pub struct SubscriptionReport {
     /// Only a durable subscription has one.
     pub name: Option<String>,
     pub client_id: Option<String>,
+    /// The user that a durable subscription belongs to. That of a bridge's is its URL.
+    #[serde(skip)]
+    pub user: Option<String>,
 }
 
 /// Why a queue's messages are not moving, or why a consumer gets none.

@@ -12,9 +12,11 @@ use super::dialect::Dialect;
 use super::output::Output;
 use crate::engine;
 use crate::model::{
-    AckMode, Action, Count, Delivery, Destination, DurableName, Kind, Mode, Pattern, Redelivery, Refusal,
-    Reply, Request, Step, Subscription, Ticket, Timestamp, Verdict,
+    AckMode, Action, CAUSE_HEADER, Count, Delivery, Destination, DurableName, Filter, Kind, Message, Mode,
+    ORIGIN_HEADER, Pattern, Persistence, Redelivery, Refusal, Reply, Request, Step, Subscription, Ticket,
+    Timestamp, Verdict,
 };
+use crate::selector::Selector;
 use crate::stomp::{
     Codec, Command, FRAME_END, Fields, Frame, HeadWriter, Translator, Version, Welcome, confirmed_by,
     reason_of, ticket_in, write_foreign_headers,
@@ -34,6 +36,8 @@ pub struct Bridge {
     pub name_there: String,
     /// Names a topic's durable subscription.
     pub client_id: String,
+    /// The topic has been taken off the list, and only its backlog is still to cross.
+    pub is_retired: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,7 +46,23 @@ pub enum Direction {
     Push,
 }
 
+impl Direction {
+    /// How the client id starts of a bridged topic's durable subscription on this broker.
+    pub fn client_id_prefix(self) -> &'static str {
+        match self {
+            Self::Pull => "pulling bridge ",
+            Self::Push => "bridge ",
+        }
+    }
+}
+
 impl Bridge {
+    /// What the log and the admin API call it, given the URL of the other broker.
+    pub fn name_at(&self, url: &str) -> String {
+        let direction = if self.direction == Direction::Pull { "pull" } else { "push" };
+        format!("{url} {direction} {}", self.destination)
+    }
+
     /// Unless it pulls a topic, it needs none. ActiveMQ lets only one connection have each.
     pub fn client_id_there(&self) -> Option<String> {
         self.is_topic(Direction::Pull).then(|| self.subscription_id())
@@ -50,6 +70,10 @@ impl Bridge {
 
     pub fn is_topic(&self, direction: Direction) -> bool {
         self.direction == direction && self.destination.kind == Kind::Topic
+    }
+
+    pub fn is_retired_pull(&self) -> bool {
+        self.is_retired && self.direction == Direction::Pull
     }
 
     /// For the other broker. A topic's is durable in ActiveMQ's spelling, and in RabbitMQ's.
@@ -70,32 +94,54 @@ impl Bridge {
         })
     }
 
-    /// For this broker.
+    /// The frames that delete a pulled topic's durable subscription at the other broker. The last one
+    /// asks for the receipt `receipt`.
+    pub fn delete_frames(&self, there: &Welcome, receipt: &str) -> Vec<Frame> {
+        let unsubscribe = Frame::new(Command::Unsubscribe).with("id", &self.subscription_id());
+        let delete = unsubscribe.clone().with("receipt", receipt);
+        if there.is_rabbitmq {
+            vec![delete.with("durable", "true").with("auto-delete", "false")]
+        } else {
+            // ActiveMQ deletes only a subscription that is not attached.
+            vec![unsubscribe, delete.with("activemq.subscriptionName", &self.destination.name)]
+        }
+    }
+
+    /// What a new connection asks of this broker.
     pub fn subscribe_requests(&self, is_careful: bool) -> Vec<Request> {
-        self.subscribe_here(is_careful.then_some(CAREFUL_MESSAGES))
+        let subscribe = || Action::Subscribe(self.subscription_here(is_careful.then_some(CAREFUL_MESSAGES)));
+        let action = (self.direction == Direction::Push).then(subscribe);
+        Vec::from_iter(action.map(|action| Request { action, receipt: None }))
     }
 
-    /// They make a pushed topic's durable subscription, which must not wait for the first connection.
-    pub fn collecting_requests(&self) -> Vec<Request> {
-        self.subscribe_here(Some(0))
+    /// Makes or updates a topic's durable subscription on this broker, and takes nothing from it.
+    pub fn register(&self) -> Action {
+        Action::Subscribe(self.subscription_here(Some(0)))
     }
 
-    fn subscribe_here(&self, quota: Option<u64>) -> Vec<Request> {
-        let client_id = Some(format!("bridge {}", self.client_id).into());
+    pub fn durable_name(&self) -> DurableName {
+        let client_id = format!("{}{}", self.direction.client_id_prefix(), self.client_id);
+        DurableName { client_id: Some(client_id.into()), name: self.destination.name.clone() }
+    }
+
+    /// The subscription on this broker that a bridge pushes from. A pulled topic has one too, which
+    /// collects nothing: it records that the other broker has a subscription that must be deleted one day.
+    pub fn subscription_here(&self, quota: Option<u64>) -> Arc<Subscription> {
         let mode = match self.destination.kind {
-            Kind::Topic => Mode::Durable(DurableName { client_id, name: self.destination.name.clone() }),
+            Kind::Topic => Mode::Durable(self.durable_name()),
             Kind::Queue => Mode::Consume,
         };
-        let subscription = Subscription {
+        let collects = self.direction == Direction::Push && !self.is_retired;
+        let selector = (!collects).then(|| Selector::parse("FALSE").expect("it is a selector").into());
+        Arc::new(Subscription {
             ack: AckMode::Individual,
             prefetch: if quota.is_some() { 1 } else { PREFETCH },
             quota,
+            filter: Filter { selector, ..Filter::default() },
             // A refusal is seldom the message's fault: the other broker is full, say.
             redelivery: Redelivery { limit: Some(Count::Unlimited), ..Redelivery::default() },
             ..Subscription::new(mode, vec![Pattern(self.destination.clone())])
-        };
-        let request = Request { action: Action::Subscribe(Arc::new(subscription)), receipt: None };
-        Vec::from_iter((self.direction == Direction::Push).then_some(request))
+        })
     }
 
     fn subscription_id(&self) -> String {
@@ -136,7 +182,12 @@ impl<'a> BridgeDialect<'a> {
     fn pull(&self, mut fields: Fields, body: Bytes, now: Timestamp) -> Result<Request, Refusal> {
         let id = fields.required("message-id")?.value;
         let ack = if self.welcome.version == Version::V1_2 { fields.required("ack")?.value } else { id };
-        let message = self.translator.foreign_message(self.bridge.destination.clone(), id, fields, body, now);
+        let mut message =
+            self.translator.foreign_message(self.bridge.destination.clone(), id, fields, body, now);
+        if is_dead_letter(&message) {
+            let persistence = Persistence::Requested;
+            message = Message { dead_letter: true, persistence, expires: None, last_value: None, ..message };
+        }
         Ok(Request { action: Action::Step(Step::Send(Arc::new(message)), None), receipt: Some(ack.into()) })
     }
 
@@ -178,6 +229,17 @@ impl<'a> BridgeDialect<'a> {
         output.end_message(start);
         self.unconfirmed = self.on_probation_for.map(|_| Ticket::Delivery(message.id, delivery.tag));
     }
+}
+
+/// Whether a pulled message is one of the other broker's dead letters. `original-destination` alone does
+/// not show that, since copies for composite destinations and virtual topics have it too.
+fn is_dead_letter(Message { destination, headers, .. }: &Message) -> bool {
+    let origin = headers.get(ORIGIN_HEADER).and_then(|origin| Destination::parse(origin, None).ok());
+    // ActiveMQ gives no cause after a NACK, but always records the expiry.
+    let is_marked = [CAUSE_HEADER, "originalExpiration"].iter().any(|name| headers.get(name).is_some());
+    destination.kind == Kind::Queue
+        && origin.is_some_and(|origin| origin != *destination)
+        && (is_marked || destination.name.split('.').any(|segment| segment == "DLQ"))
 }
 
 impl Dialect for BridgeDialect<'_> {

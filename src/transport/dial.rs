@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow, bail, ensure};
+use itertools::Itertools;
 use socket2::SockRef;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
@@ -15,8 +16,9 @@ use tracing::{Instrument, info, warn, warn_span};
 use super::bridge::{Bridge, BridgeDialect, Direction};
 use super::heartbeat::Heartbeat;
 use super::link::{self, LinkDialect};
-use super::{Context, KEEPALIVE, Socket, Wire, session};
-use crate::model::{Peer, Remote};
+use super::{Context, KEEPALIVE, Socket, Wire, retire, session};
+use crate::engine;
+use crate::model::{Kind, Peer, Remote, Request, Timestamp};
 use crate::stomp::{Command, DecodeError, Fields, Frame, LINK, Translator, Welcome, reason_of};
 use crate::tls::{self, Identity};
 
@@ -33,6 +35,8 @@ const BRIDGE_BEAT: Duration = Duration::from_secs(10);
 /// A `[[link]]`, or one destination of a `[[bridge]]`. Not `Debug`, so that the password cannot reach a log.
 #[derive(Clone, PartialEq)]
 pub struct Call {
+    /// As the configuration has it.
+    pub url: Arc<str>,
     pub remote: Arc<Remote>,
     /// They are tried in turn.
     pub hosts: Vec<(String, u16)>,
@@ -53,29 +57,51 @@ pub struct CallTls {
 pub struct Calls {
     context: Arc<Context>,
     running: Vec<(Call, AbortOnDropHandle<()>)>,
+    /// The latest call of each bridge that there has been. A topic's backlog crosses with its settings,
+    /// also when the whole `[[bridge]]` has been removed.
+    bridges: Vec<Call>,
+    retiring: Option<AbortOnDropHandle<()>>,
+}
+
+/// How a connection to the other broker has ended.
+enum Ending {
+    /// Its work is done for good.
+    Finished,
+    /// Only to start again at full speed.
+    Restart,
+    Failed(String),
 }
 
 impl Calls {
     pub fn new(context: Arc<Context>) -> Self {
-        Self { context, running: Vec::new() }
+        Self { context, running: Vec::new(), bridges: Vec::new(), retiring: None }
     }
 
     /// Those that have not changed stay connected.
     pub fn keep_to(&mut self, calls: &[Call]) {
+        self.retiring = None;
         self.running.retain(|(call, _)| calls.contains(call));
         for call in calls {
             if self.running.iter().all(|(running, _)| running != call) {
-                if let Some(bridge) = call.bridge.as_ref().filter(|bridge| bridge.is_topic(Direction::Push)) {
-                    self.context.engine.connect(call.peer()).submit(bridge.collecting_requests(), 0);
+                // A pushed topic has to be collected before the other broker can be reached.
+                if let Some(bridge) = call.bridge.as_ref().filter(|it| it.destination.kind == Kind::Topic) {
+                    let request = Request { action: bridge.register(), receipt: None };
+                    self.context.engine.connect(call.peer()).submit(vec![request], 0);
                 }
                 let task = call.clone().keep_up(self.context.clone());
-                let task = self
-                    .context
-                    .connections
-                    .spawn(task.instrument(warn_span!("remote", url = %call.remote.url)));
-                self.running.push((call.clone(), AbortOnDropHandle::new(task)));
+                let task = self.spawn(task.instrument(warn_span!("remote", url = %call.remote.url)));
+                self.running.push((call.clone(), task));
             }
         }
+        let bridges = calls.iter().filter(|call| call.bridge.is_some()).chain(&self.bridges);
+        let bridges = bridges.unique_by(|call| (&call.url, call.bridge.as_ref().map(|it| &it.client_id)));
+        self.bridges = bridges.cloned().collect();
+        let retiring = retire::unlisted_topics(calls.to_vec(), self.bridges.clone(), self.context.clone());
+        self.retiring = Some(self.spawn(retiring));
+    }
+
+    fn spawn(&self, task: impl Future + Send + 'static) -> AbortOnDropHandle<()> {
+        AbortOnDropHandle::new(self.context.connections.spawn(async { _ = task.await }))
     }
 }
 
@@ -85,32 +111,50 @@ impl Call {
         self.tls.as_ref().map(|tls| tls::connector(tls.ca.as_deref(), tls.identity.as_ref())).transpose()
     }
 
-    fn peer(&self) -> Peer {
-        Peer { protocol: self.remote.protocol, remote: Some(self.remote.clone()), ..Peer::default() }
+    /// The call for one destination, with this one's address and login.
+    pub fn for_bridge(&self, bridge: Bridge) -> Self {
+        let remote = Remote {
+            protocol: self.remote.protocol,
+            url: bridge.name_at(&self.url).into(),
+            rights: self.remote.rights.clone(),
+            pushed: (bridge.direction == Direction::Push).then(|| bridge.subscription_here(None)),
+        };
+        Self { remote: remote.into(), bridge: Some(bridge), ..self.clone() }
     }
 
-    async fn keep_up(self, context: Arc<Context>) {
+    /// A bridge's user is its URL. That is stored with its durable subscriptions, and so tells after a
+    /// restart which broker the backlog of an unlisted topic is for.
+    fn peer(&self) -> Peer {
+        let user = self.bridge.as_ref().map(|_| self.url.clone());
+        Peer { protocol: self.remote.protocol, remote: Some(self.remote.clone()), user, ..Peer::default() }
+    }
+
+    /// Connects again and again. Returns true when there is nothing left to do, and false when the broker stops.
+    pub(super) async fn keep_up(self, context: Arc<Context>) -> bool {
+        let since = engine::now();
         let (mut pause, mut last_reason, mut has_failed) = (FIRST_PAUSE, String::new(), false);
         while let Some(answer) = context.stopping.run_until_cancelled(self.reach_any(&context)).await {
             let began = Instant::now();
-            let failure = match answer {
+            let ending = match answer {
                 Ok((wire, welcome)) => {
                     info!(after = Some(&*last_reason).filter(|reason| !reason.is_empty()), "connected");
-                    let failure = self.converse(wire, welcome, has_failed, &context).await;
-                    has_failed = failure.is_some();
-                    failure
+                    let ending = self.converse(wire, welcome, has_failed, since, &context).await;
+                    has_failed = matches!(ending, Ending::Failed(_));
+                    ending
                 }
-                Err(reason) => Some(reason),
+                Err(reason) => Ending::Failed(reason),
             };
-            let Some(reason) = failure else {
-                (pause, last_reason) = (FIRST_PAUSE, String::new());
-                // The other broker has to let go of the client id first.
-                sleep(pause).await;
-                continue;
+            let reason = match ending {
+                Ending::Finished => return true,
+                Ending::Failed(_) if context.stopping.is_cancelled() => break,
+                Ending::Failed(reason) => reason,
+                Ending::Restart => {
+                    (pause, last_reason) = (FIRST_PAUSE, String::new());
+                    // The other broker has to let go of the client id first.
+                    sleep(pause).await;
+                    continue;
+                }
             };
-            if context.stopping.is_cancelled() {
-                return;
-            }
             if began.elapsed() >= SETTLED {
                 (pause, last_reason) = (FIRST_PAUSE, String::new());
             }
@@ -122,6 +166,7 @@ impl Call {
             context.stopping.run_until_cancelled(sleep(pause)).await;
             pause = (pause * 2).min(LONGEST_PAUSE);
         }
+        false
     }
 
     async fn reach_any(&self, context: &Context) -> Result<(Wire<Socket>, Welcome), String> {
@@ -172,7 +217,12 @@ impl Call {
     }
 
     fn beat(&self) -> Duration {
-        if self.bridge.is_some() { BRIDGE_BEAT } else { LINK_BEAT }
+        match &self.bridge {
+            None => LINK_BEAT,
+            // It asks for a receipt every few seconds, which shows as much.
+            Some(bridge) if bridge.is_retired_pull() => Duration::ZERO,
+            Some(_) => BRIDGE_BEAT,
+        }
     }
 
     fn connect_frame(&self) -> Frame {
@@ -191,18 +241,21 @@ impl Call {
         }
     }
 
-    /// Returns why it ended, unless that was only to start again.
+    /// Works one connection until it ends. `since` is when the call began.
     async fn converse(
         &self,
         mut wire: Wire<Socket>,
         welcome: Welcome,
         has_failed: bool,
+        since: Timestamp,
         context: &Context,
-    ) -> Option<String> {
+    ) -> Ending {
         let line = context.engine.connect(self.peer());
         let heartbeat = Heartbeat::new(welcome.own_beat, welcome.their_beat, false);
-        let failure = match &self.bridge {
+        let ending = match &self.bridge {
             Some(bridge) => {
+                // A retired topic has no careful start, since its connection does not start again.
+                let has_failed = has_failed && !bridge.is_retired_pull();
                 bridge.subscribe_frame(has_failed).iter().for_each(|frame| wire.push(frame));
                 line.submit(bridge.subscribe_requests(has_failed), 0);
                 let translator = Translator {
@@ -211,18 +264,25 @@ impl Call {
                     max_rate: None,
                     zone: context.zone.clone(),
                 };
+                let delete = bridge.delete_frames(&welcome, retire::RECEIPT);
                 let dialect = BridgeDialect::new(bridge, translator, welcome, has_failed);
-                session::run(&mut wire, line, dialect, heartbeat, context).await.into_failure()
+                if bridge.is_retired_pull() {
+                    let pulled = retire::pull_backlog(&mut wire, line, dialect, since, &delete).await;
+                    pulled.map_or_else(|error| Ending::Failed(format!("{error:#}")), |()| Ending::Finished)
+                } else {
+                    let dialect = session::run(&mut wire, line, dialect, heartbeat, context).await;
+                    dialect.into_failure().map_or(Ending::Restart, Ending::Failed)
+                }
             }
             None => {
                 wire.codec.raise_body_limit(link::OVERHEAD);
                 let dialect = session::run(&mut wire, line, LinkDialect::default(), heartbeat, context).await;
-                dialect.failure.or(Some("the connection was lost".into()))
+                Ending::Failed(dialect.failure.unwrap_or("the connection was lost".into()))
             }
         };
         // An end that has fallen silent would hold up the next attempt.
         let stopping = context.stopping.clone();
         context.connections.spawn(async move { wire.close(&stopping).await });
-        failure
+        ending
     }
 }

@@ -8,6 +8,7 @@ mod heartbeat;
 mod link;
 mod login;
 mod output;
+mod retire;
 mod seats;
 mod session;
 pub mod websocket;

@@ -192,14 +192,24 @@ pub(super) fn queue_ref(queue: &Queue) -> QueueRef {
 pub(super) fn subscription_report(role: &Role) -> Option<SubscriptionReport> {
     if let Role::Outbox(peer) = role {
         let name = Some(format!("Outbox for {peer}"));
-        return Some(SubscriptionReport { topics: String::new(), selector: None, name, client_id: None });
+        return Some(SubscriptionReport {
+            topics: String::new(),
+            selector: None,
+            name,
+            client_id: None,
+            user: None,
+        });
     }
     let Role::Subscription { topics, filter, keeper } = role else { return None };
-    let durable = if let Keeper::Durable { name, .. } = keeper { Some(name) } else { None };
+    let (durable, user) = match keeper {
+        Keeper::Durable { name, user } => (Some(name), user.as_deref()),
+        Keeper::Connection(_) => (None, None),
+    };
     Some(SubscriptionReport {
         topics: join(topics.iter().map(|topic| &topic.0)),
         selector: filter.selector.as_ref().map(|selector| selector.text().into()),
         name: durable.map(|durable| durable.name.to_string()),
         client_id: durable.and_then(|durable| durable.client_id.as_deref()).map(Into::into),
+        user: user.map(Into::into),
     })
 }

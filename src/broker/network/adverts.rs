@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::broker::Broker;
-use crate::model::{Advert, Change, ConnectionId, Signal, Timestamp};
+use crate::model::{Advert, Change, ConnectionId, Refusal, Signal, Timestamp};
 
 /// An advert lists all demand, so the pause before the next grows with the broker.
 const LEAST_PAUSE: Duration = Duration::from_millis(2);
@@ -49,24 +49,36 @@ impl Broker {
         if turns || topics != old.topics || queues != old.queues {
             let version = publishing.next_version(self.now);
             let turn = if turns { version } else { old.turn };
-            self.adopt(Arc::new(Advert { broker: old.broker, version, turn, links, topics, queues }), None);
+            let (broker, run) = (old.broker, Some(self.network.run));
+            self.adopt(Arc::new(Advert { broker, run, version, turn, links, topics, queues }), None);
         }
     }
 
-    pub(super) fn hear(&mut self, from: ConnectionId, advert: Arc<Advert>) {
+    /// Takes an advert that has come over a link, unless a later one is known.
+    pub(super) fn hear(&mut self, from: ConnectionId, advert: Arc<Advert>) -> Result<(), Refusal> {
         let (chart, known) = (&self.network.chart, self.network.chart.get(advert.broker));
         let is_own = advert.broker == chart.name;
         let is_namesake = is_own && chart.own().version == advert.version && *chart.own() != *advert;
         if known.is_some_and(|known| known.version >= advert.version) && !is_namesake {
-            return;
+            return Ok(());
         }
         if !is_own {
-            return self.adopt(advert, Some(from));
+            let room = chart.check_room_for(&advert, self.rules.limits.network);
+            match room {
+                Ok(()) => self.adopt(advert, Some(from)),
+                Err(_) => {
+                    // Adverts of brokers that no link leads to must not keep real ones out.
+                    self.network.chart.prune();
+                    self.store_membership();
+                }
+            }
+            return room;
         }
         // It is from an earlier run, whose clock was not behind.
         let publishing = &mut self.network.publishing;
         publishing.last_version = publishing.last_version.max(advert.version);
         publishing.turn_soon();
+        Ok(())
     }
 
     /// It is passed on before any credit that rests on it.

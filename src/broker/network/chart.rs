@@ -5,17 +5,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use itertools::Itertools;
 
 use crate::broker::patterns::PatternIndex;
-use crate::model::{Advert, BrokerName, Destination, Edge, Membership, Message, Timestamp};
+use crate::model::{Advert, BrokerName, Destination, Edge, Membership, Message, Refusal, RunId, Timestamp};
 
 /// For so long, messages are kept for the plain topic subscribers of a broker that is out of reach.
 const GRACE: Duration = Duration::from_secs(60);
 const CACHED_DESTINATIONS: usize = 4096;
+/// The size of a network. Each cached destination has a way to each broker, so this bounds that cache.
+const MAX_BROKERS: usize = 256;
 
 pub struct Chart {
     pub name: BrokerName,
     adverts: BTreeMap<BrokerName, Arc<Advert>>,
+    /// The sum of [`Advert::size`] over the other brokers.
+    size: usize,
     /// By broker, and place in its advert.
     interests: PatternIndex<(BrokerName, usize)>,
     /// The first step toward each broker that can be reached now.
@@ -40,6 +45,7 @@ impl Chart {
         let mut chart = Self {
             name,
             adverts: BTreeMap::new(),
+            size: 0,
             interests: PatternIndex::default(),
             reachable: BTreeMap::new(),
             lost: HashMap::default(),
@@ -71,12 +77,46 @@ impl Chart {
         &self.reachable
     }
 
+    /// The run of a broker that can be reached now.
+    pub fn run_of(&self, broker: BrokerName) -> Option<RunId> {
+        self.get(broker).filter(|_| self.reachable.contains_key(&broker))?.run
+    }
+
+    /// The brokers that cannot be reached now, and whose shortest way starts with this neighbour.
+    pub fn cut_off_behind(&self, neighbour: BrokerName) -> impl Iterator<Item = &Advert> {
+        let behind = self.explore(|_, _| true).into_iter().filter(move |&(_, step)| step == neighbour);
+        let cut_off = behind.filter(|(broker, _)| !self.reachable.contains_key(broker));
+        cut_off.filter_map(|(broker, _)| self.get(broker).map(Arc::as_ref))
+    }
+
+    /// Refuses another broker's advert if it would add to the network beyond [`MAX_BROKERS`], or beyond
+    /// `limit` bytes.
+    pub fn check_room_for(&self, advert: &Advert, limit: usize) -> Result<(), Refusal> {
+        let known = self.get(advert.broker);
+        let (old_size, new_size) = (known.map_or(0, |known| known.size()), advert.size());
+        if new_size > old_size && self.size - old_size + new_size > limit {
+            let what = format!("with the subscriptions of the broker {}, the network is", advert.broker);
+            return Err(Refusal::limit(&what, "network", format_args!("{limit} bytes")));
+        }
+        let has_same_links = known.is_some_and(|known| known.brokers().eq(advert.brokers()));
+        let others = self.adverts().filter(|other| other.broker != advert.broker);
+        let brokers = others.flat_map(|other| other.brokers()).chain(advert.brokers());
+        if !has_same_links && brokers.unique().nth(MAX_BROKERS).is_some() {
+            return Err(Refusal::new(
+                format_args!("the network would have more than {MAX_BROKERS} brokers"),
+                "Delete the outboxes for brokers that have gone, or join two networks with a bridge.",
+            ));
+        }
+        Ok(())
+    }
+
     /// Returns the advert that it replaces.
     pub fn insert(&mut self, advert: Arc<Advert>, now: Timestamp) -> Option<Arc<Advert>> {
         let old = self.remove(advert.broker);
         for (index, interest) in advert.topics.iter().enumerate().filter(|_| advert.broker != self.name) {
             self.interests.insert(&interest.topic, (advert.broker, index));
         }
+        self.size += self.size_of(&advert);
         let has_same_links = old.as_ref().is_some_and(|old| old.links == advert.links);
         self.adverts.insert(advert.broker, advert);
         if !has_same_links {
@@ -90,10 +130,15 @@ impl Chart {
 
     fn remove(&mut self, broker: BrokerName) -> Option<Arc<Advert>> {
         let advert = self.adverts.remove(&broker)?;
+        self.size -= self.size_of(&advert);
         for (index, interest) in advert.topics.iter().enumerate() {
             self.interests.remove(&interest.topic, (broker, index));
         }
         Some(advert)
+    }
+
+    fn size_of(&self, advert: &Advert) -> usize {
+        if advert.broker == self.name { 0 } else { advert.size() }
     }
 
     /// Forgets the brokers that no links lead to, whether up or down.
@@ -130,7 +175,7 @@ impl Chart {
             let interest = &self.adverts[&broker].topics[index];
             let is_near = || {
                 self.reachable.contains_key(&broker)
-                    || self.lost.get(&broker).is_some_and(|&at| now < at + GRACE)
+                    || self.lost.get(&broker).is_some_and(|&at| (at..at + GRACE).contains(&now))
             };
             if !brokers.contains(&broker)
                 && (interest.is_durable || is_near())

@@ -6,12 +6,13 @@
 use std::sync::Arc;
 
 use super::Duty;
+use super::voyages::Shortage;
 use crate::broker::Broker;
 use crate::broker::connection::InLine;
 use crate::broker::consumer::ConsumerId;
 use crate::model::{
-    AckMode, Blame, BrokerName, ConnectionId, Edge, Mode, Peer, QueueId, Refusal, Reply, Role, Signal, Stamp,
-    Subscription, Terms,
+    AckMode, Blame, BrokerName, ConnectionId, Edge, Mode, Peer, QueueId, Refusal, Reply, Role, RunId, Signal,
+    Stamp, Subscription, Terms,
 };
 
 /// So much may be on its way to a neighbour, unconfirmed.
@@ -22,8 +23,10 @@ pub struct Session {
     pub granted: Terms,
     /// Once it has greeted: its name, and the consumer of its outbox.
     pub neighbour: Option<(BrokerName, ConsumerId)>,
-    /// The size of a message that the disk had no room for.
-    pub declined: Option<usize>,
+    /// The run that the neighbour has named in its greeting.
+    run: Option<RunId>,
+    /// Why it has declined a message, and so takes no more.
+    pub declined: Option<Shortage>,
 }
 
 impl Broker {
@@ -35,10 +38,11 @@ impl Broker {
         self.join_network();
         self.network
             .sessions
-            .insert(id, Session { granted: granted.clone(), neighbour: None, declined: None });
+            .insert(id, Session { granted: granted.clone(), neighbour: None, run: None, declined: None });
         // Nobody hears of a name that a crash could change.
         self.wait_for_open_batch(id);
-        let greeting = Signal::Greeting { broker: self.network.chart.name, terms: granted };
+        let (broker, run) = (self.network.chart.name, Some(self.network.run));
+        let greeting = Signal::Greeting { broker, run, terms: granted };
         self.line_up(id, InLine::Reply(Reply::Signal(greeting.into())));
     }
 
@@ -48,9 +52,9 @@ impl Broker {
 
     pub(in crate::broker) fn take_signal(&mut self, id: ConnectionId, signal: Signal) -> Result<(), Refusal> {
         match (signal, self.neighbour_at(id)) {
-            (Signal::Greeting { broker, terms }, Err(_)) => return self.greet(id, broker, terms),
+            (Signal::Greeting { broker, run, terms }, Err(_)) => return self.greet(id, broker, run, terms),
             (Signal::Taken(stamps), Ok(_)) => self.start_sending(id, stamps),
-            (Signal::Advert(advert), Ok(_)) => self.hear(id, advert),
+            (Signal::Advert(advert), Ok(_)) => return self.hear(id, advert),
             (Signal::Credit(credit), Ok(_)) => self.pass_on_credit(credit),
             _ => return Err(out_of_turn()),
         }
@@ -62,14 +66,38 @@ impl Broker {
         neighbour.map(|(name, _)| name).ok_or_else(out_of_turn)
     }
 
-    fn greet(&mut self, id: ConnectionId, peer: BrokerName, received: Terms) -> Result<(), Refusal> {
-        let granted = self.network.sessions.get(&id).ok_or_else(out_of_turn)?.granted.clone();
+    /// Refuses a second broker with the name of one that is in the network now. Each would take messages
+    /// that are meant for the other. After a restart, the broker gets in once its old links have timed out.
+    fn check_identity(&self, peer: BrokerName, run: Option<RunId>) -> Result<(), Refusal> {
         if peer == self.network.chart.name {
             return Err(Refusal::new(
                 format_args!("the link leads from the broker {peer} to itself, or to a copy of its data"),
                 "Take the link out, or give the other broker a store of its own.",
             ));
         }
+        let sessions = self.network.sessions.values();
+        let direct = sessions.filter(|session| session.neighbour.is_some_and(|(name, _)| name == peer));
+        let mut live_runs = direct.filter_map(|session| session.run).chain(self.network.chart.run_of(peer));
+        if live_runs.any(|live| Some(live) != run) {
+            return Err(Refusal::new(
+                format_args!(
+                    "the broker {peer} is linked already, and a copy of its data must not run beside it"
+                ),
+                "Stop one of the two, or give the copy a store of its own.",
+            ));
+        }
+        Ok(())
+    }
+
+    fn greet(
+        &mut self,
+        id: ConnectionId,
+        peer: BrokerName,
+        run: Option<RunId>,
+        received: Terms,
+    ) -> Result<(), Refusal> {
+        let granted = self.network.sessions.get(&id).ok_or_else(out_of_turn)?.granted.clone();
+        self.check_identity(peer, run)?;
         let outbox_reader = Subscription {
             ack: AckMode::Cumulative,
             prefetch: WINDOW,
@@ -83,7 +111,10 @@ impl Broker {
         self.consumers
             .entry(consumer)
             .and_modify(|consumer| consumer.duty = Some(Duty::Link { edge, taken: Vec::new() }.into()));
-        self.network.sessions.entry(id).and_modify(|session| session.neighbour = Some((peer, consumer)));
+        self.network
+            .sessions
+            .entry(id)
+            .and_modify(|session| (session.neighbour, session.run) = (Some((peer, consumer)), run));
 
         let chart = &self.network.chart;
         for advert in Vec::from_iter(chart.adverts().filter(|advert| advert.broker != chart.name).cloned()) {
@@ -121,7 +152,7 @@ impl Broker {
         else {
             return;
         };
-        // No message is to blame for a broken link.
+        // Ended here, before the connection is charged, since no message is to blame for a broken link.
         self.end_consumer(consumer);
         if self.network.is_joined {
             self.network.publishing.turn_soon();

@@ -13,7 +13,7 @@ mod proxies;
 mod report;
 mod voyages;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -37,11 +37,14 @@ use crate::model::{
 pub struct Network {
     /// The broker has or has had a link, and is not stopping. Until then the network costs nothing.
     pub is_joined: bool,
+    run: RunId,
     chart: Chart,
     publishing: Publishing,
     demand: Demand,
     sessions: BTreeMap<ConnectionId, Session>,
     proxies: BTreeMap<(BrokerName, WantId), ConsumerId>,
+    /// The proxies for a virtual topic's queue that `limits.queues` has had no room for.
+    proxies_without_queue: BTreeSet<(BrokerName, ConsumerId)>,
     last_stamp: Stamp,
     arrivals: Arrivals,
     /// Why each link or bridge that this broker dials last failed, by its URL.
@@ -60,6 +63,7 @@ impl Network {
     pub fn recover(run: RunId, membership: Option<Membership>, marks: Vec<Marks>) -> Self {
         Self {
             is_joined: false,
+            run,
             chart: Chart::new(
                 membership.unwrap_or(Membership { name: BrokerName(run), adverts: Vec::new() }),
             ),
@@ -67,6 +71,7 @@ impl Network {
             demand: Demand::new(run),
             sessions: BTreeMap::new(),
             proxies: BTreeMap::new(),
+            proxies_without_queue: BTreeSet::new(),
             last_stamp: Stamp { run, number: 0 },
             arrivals: Arrivals::recover(marks),
             failures: HashMap::default(),
@@ -126,6 +131,7 @@ impl Broker {
             return;
         }
         self.resume_declined();
+        self.open_queues_for_proxies();
         self.let_proxies_go_on();
         self.run_queues();
         if self.network.publishing.is_due(self.now) {

@@ -68,21 +68,41 @@ impl Broker {
         id
     }
 
-    /// It makes no queue but a virtual topic's, which has to exist to be filled. The consumer's own broker
-    /// has applied `limits.queues`.
+    /// Adds a proxy to the queues that it may take from. It makes no queue but a virtual topic's, which
+    /// has to exist to be filled.
     fn join_all(&mut self, id: ConsumerId, broker: BrokerName) {
         let pattern = self.consumers[&id].subscription.sources[0].clone();
         if pattern.0.virtual_topic().is_none() {
             return self.queues.matching(&pattern).into_iter().for_each(|queue| self.join(id, queue, false));
         }
-        if self.network.chart.ways(&pattern.0).get(&broker).is_some_and(|way| way.is_open) {
+        if !self.network.chart.ways(&pattern.0).get(&broker).is_some_and(|way| way.is_open) {
+            return;
+        }
+        if self.make_room_for_queue(&pattern.0).is_ok() {
             let queue = self.open_queue(&pattern.0);
             self.join(id, queue, true);
+        } else {
+            self.network.proxies_without_queue.insert((broker, id));
+        }
+    }
+
+    /// Makes the virtual topics' queues that other brokers have asked for, as far as there is room now.
+    pub(super) fn open_queues_for_proxies(&mut self) {
+        while let Some(&(broker, id)) = self.network.proxies_without_queue.first() {
+            self.network.proxies_without_queue.pop_first();
+            self.join_all(id, broker);
+            if self.network.proxies_without_queue.contains(&(broker, id)) {
+                return;
+            }
         }
     }
 
     pub(super) fn end_proxy(&mut self, id: ConsumerId) {
-        self.wildcard_consumers.remove(&self.consumers[&id].subscription.sources[0], id);
+        let Consumer { subscription, duty, .. } = &self.consumers[&id];
+        self.wildcard_consumers.remove(&subscription.sources[0], id);
+        if let Some(&Duty::Proxy { broker, .. }) = duty.as_deref() {
+            self.network.proxies_without_queue.remove(&(broker, id));
+        }
         self.end_consumer(id);
     }
 

@@ -7,10 +7,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::chart::Ways;
 use crate::broker::Broker;
 use crate::broker::journal::Journal;
 use crate::model::{
-    Blame, BrokerName, Change, ConnectionId, Kind, Marks, Message, MessageId, Refusal, Stamp, Voyage,
+    Blame, BrokerName, Change, ConnectionId, Destination, Kind, Marks, Message, MessageId, QueueId, Refusal,
+    Stamp, Voyage,
 };
 
 /// A resend could be taken twice only if one outbox held messages from more runs than this.
@@ -20,6 +22,15 @@ pub enum Intake {
     Taken,
     /// For want of room. Neither it nor what follows it gets a receipt.
     Declined,
+}
+
+/// What a neighbour's message needs, and this broker has no room for.
+#[derive(Clone)]
+pub enum Shortage {
+    /// This many bytes on the disk.
+    Disk(usize),
+    /// A new queue of this name, within `limits.queues`.
+    Queue(Destination),
 }
 
 /// What has come from each neighbour.
@@ -108,10 +119,10 @@ impl Broker {
         })?;
         self.grant(id).check_cargo(&mut message)?;
         let is_new = !voyage.stamp.is_within(self.network.arrivals.from(peer));
-        let lacks_room = is_new && self.check_disk(message.size()).is_err();
+        let shortage = if is_new { self.shortage_for(&message, &voyage) } else { None };
         let session = self.network.sessions.get_mut(&id).expect("it has greeted");
         // Closing the link would keep this broker's backlog from leaving by it.
-        session.declined = session.declined.or(lacks_room.then(|| message.size()));
+        session.declined = session.declined.take().or(shortage);
         if session.declined.is_some() {
             return Ok(Intake::Declined);
         }
@@ -126,14 +137,32 @@ impl Broker {
         Ok(Intake::Taken)
     }
 
+    fn shortage_for(&mut self, message: &Message, voyage: &Voyage) -> Option<Shortage> {
+        let name = &message.destination;
+        if self.check_disk(message.size()).is_err() {
+            return Some(Shortage::Disk(message.size()));
+        }
+        let stays_here = name.is_stored_queue() && {
+            let ways = self.network.chart.ways(name);
+            voyage.targets.iter().any(|&target| self.outbox_toward(target, &ways, voyage).is_none())
+        };
+        (stays_here && self.make_room_for_queue(name).is_err()).then(|| Shortage::Queue(name.clone()))
+    }
+
     /// A link that has declined messages starts anew once there is room, and so gets them again.
     pub(super) fn resume_declined(&mut self) {
         let sessions = self.network.sessions.iter();
-        let ready = sessions
-            .filter(|(_, session)| session.declined.is_some_and(|size| self.check_disk(size).is_ok()));
-        for id in Vec::from_iter(ready.map(|(&id, _)| id)) {
-            let refusal = Refusal::new("the broker's disk was full, and has room now", "Connect again.");
-            self.send_away(id, refusal.blaming(Blame::State));
+        let declined = sessions.filter_map(|(&id, session)| Some((id, session.declined.clone()?)));
+        for (id, shortage) in Vec::from_iter(declined) {
+            let room = match shortage {
+                Shortage::Disk(bytes) => self.check_disk(bytes),
+                Shortage::Queue(name) => self.make_room_for_queue(&name),
+            };
+            if room.is_ok() {
+                let refusal =
+                    Refusal::new("the broker had no room for a message, and has now", "Connect again.");
+                self.send_away(id, refusal.blaming(Blame::State));
+            }
         }
     }
 
@@ -158,8 +187,7 @@ impl Broker {
         let (ways, own) = (self.network.chart.ways(&message.destination), self.network.chart.name);
         let (mut by_outbox, mut is_for_here, mut unreachable) = (BTreeMap::<_, Vec<_>>::new(), false, 0);
         for &target in &voyage.targets {
-            let way = ways.get(&target).filter(|_| voyage.hops < u8::MAX);
-            match way.and_then(|way| self.queues.outbox(way.first_step)) {
+            match self.outbox_toward(target, &ways, voyage) {
                 Some(outbox) => by_outbox.entry(outbox).or_default().push(target),
                 None if target == own => is_for_here = true,
                 None => unreachable += 1,
@@ -180,6 +208,11 @@ impl Broker {
         if let Some(copy) = copies.next() {
             self.land(copy, voyage);
         }
+    }
+
+    /// `None` if the target is this broker, or the message has no way to it.
+    fn outbox_toward(&self, target: BrokerName, ways: &Ways, voyage: &Voyage) -> Option<QueueId> {
+        self.queues.outbox(ways.get(&target).filter(|_| voyage.hops < u8::MAX)?.first_step)
     }
 
     fn strand(&mut self, message: Message, voyage: &Voyage) {

@@ -8,11 +8,11 @@ use crate::http::Http;
 use crate::steps::*;
 use crate::{await_failure, await_link};
 
-fn address_of(server: &Server) -> SocketAddr {
+pub fn address_of(server: &Server) -> SocketAddr {
     server.open().socket().peer_addr().unwrap()
 }
 
-fn bridge_to(address: SocketAddr, direction: &str, destination: &str) -> Broker {
+pub fn bridge_to(address: SocketAddr, direction: &str, destination: &str) -> Broker {
     let login = format!("user = 'guest'\npassword = 'guest'\nclient_id = '{}'", new_name());
     Broker::with_config(&format!(
         "[[bridge]]\nurl = 'stomp://{address}'\n{login}\n{direction} = ['{destination}']"
@@ -229,4 +229,38 @@ fn a_refused_subscription_is_shown_with_its_destination() {
         await_link(&broker, "kind", "bridge")["address"],
         format!("stomp://{} pull {QUEUE}", other.address())
     );
+}
+
+#[test]
+fn pulled_dead_letters_are_listed_and_can_be_replayed() {
+    let (other, queue) = (Server::start(), new_queue());
+    other.publish([Frame::send(&queue, "failed").with("persistent", true)]);
+    let mut worker = other.worker(&queue, &[]);
+    let [message] = worker.expect(["failed"]);
+    reject(&mut worker, &message);
+
+    let broker = bridge_to(address_of(&other), "pull", DEAD_LETTERS);
+    let http = Http::of(&broker);
+    http.await_view("overview", "/dead_letters", 1);
+    let order = serde_json::json!({ "queue": DEAD_LETTERS, "origin": queue });
+    http.order("messages/replay", order).expect_count(1);
+    assert_lacks(&broker.expect_queued(&queue, ["failed"])[0], &["original-destination"]);
+}
+
+#[test]
+fn a_pulled_copy_for_a_composite_destination_is_no_dead_letter() {
+    let (other, queue) = (Server::start(), new_queue());
+    other.publish_texts(&format!("{queue},{}", new_queue()), &["copy"]);
+    let broker = bridge_to(address_of(&other), "pull", &queue);
+    assert_eq!(Http::of(&broker).await_view("overview", "/contents/size", 1)["dead_letters"], 0);
+}
+
+#[test]
+fn a_bridge_that_is_down_shows_what_waits_to_be_pushed() {
+    for destination in [QUEUE, TOPIC] {
+        let cable = Cable::loose();
+        let broker = bridge_to(cable.address, "push", destination);
+        broker.publish(samples(destination));
+        assert_eq!(await_link(&broker, "waiting", 3)["up"], false);
+    }
 }

@@ -6,6 +6,7 @@ mod links;
 mod operating;
 mod rights;
 mod ring;
+mod unlisted_topics;
 
 #[allow(dead_code, reason = "shared with another test binary")]
 #[path = "../web/http.rs"]

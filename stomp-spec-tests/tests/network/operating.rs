@@ -122,3 +122,51 @@ fn bench_measures_across_a_link() {
     }
     assert_eq!(await_link(&near, "waiting", 0)["sent"], 1001);
 }
+
+#[test]
+fn a_restore_loses_nothing_that_was_called_back_after_the_export() {
+    let far = Broker::start();
+    let cable = Cable::to(far.address());
+    let mut near = linked_to(cable.address, "");
+    far.durable("app", TOPIC, &[]).disconnect();
+    share_demand(&near, &far);
+    cable.cut();
+    near.publish_texts(TOPIC, &["exported"]);
+    await_link(&near, "up", false);
+    let outbox = await_link(&near, "waiting", 1)["outbox"].take();
+    let export = ask(&near, &["export"]).bytes();
+
+    Http::of(&near).order("messages/replay", json!({ "queue": outbox, "all": true })).expect_count(1);
+    Http::of(&near).order("messages/delete", json!({ "queue": outbox, "all": true })).expect_count(1);
+    cable.lead_to(far.address());
+    near.publish_texts(TOPIC, &["later"]);
+    let mut subscriber = far.durable("app", TOPIC, &[]);
+    subscriber.expect(["later"]);
+    near.kill();
+
+    let launch = Launch::on_free_port().config(&link_to(far.address(), ""));
+    crate::run::import_into(launch.data_dir(), export).succeeds();
+    let _restored = launch.start();
+    assert_headers(&subscriber.expect(["exported"])[0], &[("redelivered", "true")]);
+}
+
+#[test]
+fn a_copy_of_a_broker_is_refused_until_the_original_has_stopped() {
+    let hub = Broker::start();
+    let edge = linked_to(hub.address(), "");
+    let mut original = linked_to(hub.address(), "");
+    share_demand(&edge, &original);
+    let export = ask(&original, &["export"]).bytes();
+    let copy_linked_to = |other: &Broker| {
+        let launch = Launch::on_free_port().config(&link_to(other.address(), ""));
+        crate::run::import_into(launch.data_dir(), &export).succeeds();
+        let copy = launch.start();
+        stomp_spec_tests::poll("the refusal", || copy.log().contains("a copy of its data").then_some(()));
+        copy
+    };
+    drop(copy_linked_to(&edge));
+    let copy = copy_linked_to(&hub);
+    share_demand(&hub, &original);
+    original.kill();
+    share_demand(&hub, &copy);
+}

@@ -19,11 +19,16 @@ fn queues_whose_names_no_send_could_have_cross_too() {
 }
 
 #[test]
-fn a_virtual_topics_queue_with_a_consumer_elsewhere_is_made_past_the_limit_and_cannot_be_deleted() {
+fn a_virtual_topics_queue_with_a_consumer_elsewhere_waits_for_room_and_cannot_be_deleted() {
     let mut mesh = Mesh::with_config(PAIR, "limits.queues = 2");
     mesh[0].send("destination:full", "");
     let reader = mesh[1].subscribe(&format!("destination:{VIRTUAL}"));
     mesh.settle();
+    assert_eq!(mesh[0].broker.queues.named_count(), 2);
+    assert!(mesh[0].broker.links()[0].error.as_ref().unwrap().contains("limits.queues"));
+
+    obey(&mut mesh[0], Order::DeleteQueue(QueueRef::Name(Destination::queue("full")), None));
+    assert_eq!(mesh[0].broker.links()[0].error, None);
     let operator = mesh[0].connect();
     mesh[0].order(operator, Order::DeleteQueue(QueueRef::Name(Destination::queue(VIRTUAL)), None));
     send(&mut mesh, 0, "/topic/VirtualTopic.t", 3);

@@ -67,7 +67,8 @@ impl Mesh {
     /// The first dials the second, and gives it these rights.
     pub fn plug_with(&mut self, brokers: [usize; 2], rights: Rights) {
         let url = format!("stomp://{}", brokers[1]).into();
-        let mut remote = Some(Arc::new(Remote { protocol: Protocol::Link, url, rights: rights.into() }));
+        let mut remote =
+            Some(Arc::new(Remote { protocol: Protocol::Link, url, rights: rights.into(), pushed: None }));
         let ends = brokers.map(|broker| {
             let peer = Peer { protocol: Protocol::Link, remote: remote.take(), ..Peer::default() };
             End { broker, connection: Some(self[broker].connect_as(peer)), arriving: VecDeque::new() }
@@ -116,7 +117,10 @@ impl Mesh {
 
     /// Whether it could still work.
     pub fn is_whole(&self, wire: usize) -> bool {
-        !self.wires[wire].is_cut && self.wires[wire].ends.iter().all(|end| end.connection.is_some())
+        let is_open = |end: &End| {
+            end.connection.is_some_and(|id| self[end.broker].broker.connections.contains_key(&id))
+        };
+        !self.wires[wire].is_cut && self.wires[wire].ends.iter().all(is_open)
     }
 
     /// What the broker has written before `end` can still arrive.

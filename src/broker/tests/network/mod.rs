@@ -1,7 +1,9 @@
 //! Linked brokers.
 
 mod features;
+mod limits;
 mod mesh;
+mod outages;
 mod storm;
 
 use self::mesh::Mesh;

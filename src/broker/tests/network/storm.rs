@@ -222,12 +222,17 @@ impl Storm {
     /// With one consumer of each queue, all that is anywhere has to reach it.
     fn drain(&mut self) {
         (0..self.clients.len()).rev().for_each(|client| self.leave(client));
-        for wire in 0..self.mesh.wires.len() {
-            if !self.mesh.is_whole(wire) {
-                self.mesh.unplug(wire);
+        // A broker that has restarted is refused while the others think that its last run is still there.
+        for _ in 0..2 {
+            for wire in 0..self.mesh.wires.len() {
+                if !self.mesh.is_whole(wire) {
+                    self.mesh.unplug(wire);
+                }
             }
+            self.mesh.settle();
+            self.reconnect();
+            self.mesh.settle();
         }
-        self.reconnect();
         for queue in QUEUES {
             let broker = self.rng.usize(self.brokers());
             self.subscribe(broker, Taker::Queue(queue), "");

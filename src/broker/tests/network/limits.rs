@@ -1,0 +1,78 @@
+//! What a linked broker may not do to this one.
+
+use std::sync::Arc;
+
+use super::*;
+use crate::model::{
+    Action, Advert, BrokerName, ConnectionId, Interest, Peer, Protocol, Reply, Request, Signal, Terms,
+};
+
+#[test]
+fn a_message_that_needs_a_queue_past_the_limit_waits_with_the_neighbour() {
+    let mut mesh = Mesh::with_config(PAIR, "limits.queues = 3");
+    mesh[1].send("destination:own", "");
+    let worker = mesh[1].subscribe("destination:/queue/q.*|ack:client-individual");
+    ["q.a", "q.b"].into_iter().for_each(|queue| send(&mut mesh, 0, queue, 1));
+    assert_eq!((mesh[1].broker.queues.named_count(), mesh.held()), (3, vec![1, 2]));
+    assert!(mesh[1].broker.links()[0].error.as_ref().unwrap().contains("/queue/q.b"));
+
+    let first = mesh[1].take_one(worker);
+    mesh[1].ack(worker, &first);
+    mesh.settle();
+    mesh.plug([0, 1]);
+    mesh.settle();
+    assert_eq!(&*mesh[1].take_one(worker).delivery.message.destination.name, "q.b");
+    assert_eq!((mesh[1].broker.queues.named_count(), mesh.held()), (3, vec![0, 2]));
+}
+
+/// A link whose other end is the test. It has greeted as the broker 1.
+fn open_link(sim: &mut Sim) -> ConnectionId {
+    let link = sim.connect_as(Peer { protocol: Protocol::Link, ..Peer::default() });
+    assert_eq!(
+        signal(sim, link, Signal::Greeting { broker: BrokerName(1), run: None, terms: Terms(None) }),
+        None
+    );
+    link
+}
+
+/// Returns the reason if the signal is refused.
+fn signal(sim: &mut Sim, link: ConnectionId, signal: Signal) -> Option<String> {
+    let request = Request { action: Action::Signal(signal.into()), receipt: None };
+    sim.input(Input::Requests(link, vec![request], 0));
+    sim.settle();
+    sim.client(link).frames.as_mut()?.drain(..).find_map(|reply| match reply {
+        Reply::Error(refusal, _) => Some(refusal.message.into()),
+        _ => None,
+    })
+}
+
+fn advert(broker: u64, version: u64, topics: usize) -> Signal {
+    let interest = |number| Interest {
+        topic: Pattern(Destination::topic(&format!("t{number}"))),
+        selector: None,
+        is_durable: true,
+    };
+    let topics = (0..topics).map(interest).collect();
+    Signal::Advert(Arc::new(Advert { version, topics, ..Advert::blank(BrokerName(broker)) }))
+}
+
+#[test]
+fn adverts_for_too_many_brokers_end_the_link_and_are_forgotten() {
+    let mut sim = Sim::new();
+    let link = open_link(&mut sim);
+    let refused = (1..1000).find_map(|broker| Some((broker, signal(&mut sim, link, advert(broker, 2, 1))?)));
+    assert_eq!(refused, Some((256, "the network would have more than 256 brokers".into())));
+    sim.restart();
+    let link = open_link(&mut sim);
+    assert_eq!(signal(&mut sim, link, advert(1000, 2, 1)), None);
+}
+
+#[test]
+fn adverts_that_together_pass_the_limit_end_the_link() {
+    let mut sim = Sim::with_config("limits.network = '100KiB'");
+    let link = open_link(&mut sim);
+    for version in [2, 4, 6] {
+        assert_eq!(signal(&mut sim, link, advert(1, version, 60)), None);
+    }
+    assert!(signal(&mut sim, link, advert(2, 2, 60)).unwrap().contains("limits.network"));
+}
