@@ -7,7 +7,9 @@ import { DLQ, MESSAGE_ID, scenario } from "./scenario.js";
 import { seed, times } from "./seed.js";
 import { Client } from "./stomp.js";
 
-scenario("finds the failing queue, reads a dead letter, replays it, and cancels a job", {}, async (ui) => {
+const NO_STALLS = `policy = [{ match = "/queue/>", stall_timeout = "1h" }]`;
+
+scenario("finds the failing queue, reads a dead letter, replays it, and cancels a job", { config: NO_STALLS }, async (ui) => {
   const { broker, page, sheet, open, follow, press, see, row, confirm, sizeOf } = ui;
   await seed(broker);
   await open("");

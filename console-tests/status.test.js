@@ -67,7 +67,7 @@ scenario("shows a job in both zones, and keeps an open one up to date", { timezo
   await press("Run now", sheet);
   await see("That is its last firing", question);
   await press("Go back");
-  for (const text of ["second", "1h after it was sent"]) await see(text, sheet);
+  for (const text of ["second", /^1h$/]) await see(text, sheet);
   await schedule("third", { AMQ_SCHEDULED_DELAY: 1 });
   await see("This job has ended.", sheet);
   assert.equal(await sheet.getByRole("button", { name: "Run now" }).count(), 0);

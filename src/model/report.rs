@@ -114,8 +114,8 @@ pub struct QueueReport {
     pub oldest_age_ms: Option<u64>,
     pub held_up_by: Option<HoldUp>,
     /// How urgently it needs an operator: 0 if it is idle or busy, 1 if it only holds dead letters, 2 after
-    /// a recent failure, 3 with waiting retries, 4 if it is behind or no consumer wants its messages, and
-    /// 5 if it is stalled or failing.
+    /// a recent failure, 3 with waiting retries, 4 if it is behind or no consumer wants its messages,
+    /// 5 if all that waits has failed, and 6 if a stalled consumer or an ordered retry holds it up.
     pub severity: u8,
     /// It has a consumer, and its oldest message has been in it for over 15 minutes.
     pub behind: bool,

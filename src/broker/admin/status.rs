@@ -94,7 +94,8 @@ impl Broker {
     /// looks under load, so those count only once the queue is behind.
     pub(super) fn severity(&self, queue: &Queue, in_flight: &InFlight) -> u8 {
         match self.hold_up(queue, in_flight) {
-            Some(HoldUp::StalledConsumer | HoldUp::OrderedRetry | HoldUp::RetryDelay) => 5,
+            Some(HoldUp::StalledConsumer | HoldUp::OrderedRetry) => 6,
+            Some(HoldUp::RetryDelay) => 5,
             Some(HoldUp::NoConsumer) if queue.holds_dead_letters => 1,
             Some(HoldUp::NoConsumer | HoldUp::Selector) => 4,
             _ if self.is_behind(queue, in_flight) => 4,

@@ -117,7 +117,7 @@ function schedule({ cron, timezone, cron_delay_ms, cron_repeat, period_ms, repea
 /** The delay that the job was sent with. A cron job's is part of its schedule. */
 function delayOf({ cron, scheduling_headers }) {
   const delay = Object.entries(scheduling_headers).find(([name]) => /delay$/i.test(name))?.[1];
-  return !cron && delay !== undefined && `${/^\d+$/.test(delay) ? period(Number(delay)) : delay} after it was sent`;
+  return !cron && delay !== undefined && (/^\d+$/.test(delay) ? period(Number(delay)) : delay);
 }
 
 function inspectJob(listed, commands) {
@@ -128,7 +128,7 @@ function inspectJob(listed, commands) {
     details: (job) => [
       ["Next firing", nextFiring(job)],
       ["Schedule", schedule(job)],
-      ["Delay", delayOf(job)],
+      ["Delay when sent", delayOf(job)],
       ["Expires", job.lifetime_ms !== null && `${period(job.lifetime_ms)} after each firing`],
     ],
     fetchAgain: (size, signal) => fetchJob(listed.id, size, signal),
