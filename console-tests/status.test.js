@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { Broker, until } from "./harness.js";
-import { scenario } from "./scenario.js";
+import { DLQ, scenario } from "./scenario.js";
 import { reject, times } from "./seed.js";
 import { Client } from "./stomp.js";
 
@@ -27,13 +27,17 @@ scenario("puts a stalled consumer first, and has no warning for a busy one", { c
   await see("Stalled consumer", page.locator("details"));
 });
 
-scenario("lists a bridge that is down, with its whole reason and what waits for it", {
-  async start() {
-    const other = await Broker.start(`user = [{ name = "app", password = "secret" }]`);
-    const broker = await Broker.start(`[[bridge]]\nurl = "stomp://${other.stomp}"\npush = ["/queue/export"]`);
-    return { url: broker.url, stomp: broker.stomp, admin: (path) => broker.admin(path), remove: () => Promise.all([broker.remove(), other.remove()]) };
-  },
-}, async ({ broker, page, open, follow, see }) => {
+/** A broker with a bridge to `other`. */
+const bridged = (keys, otherConfig) => async () => {
+  const other = await Broker.start(otherConfig);
+  const broker = await Broker.start(`[[bridge]]\nurl = "stomp://${other.stomp}"\n${keys}`);
+  return { other, url: broker.url, stomp: broker.stomp, admin: (...request) => broker.admin(...request), remove: () => Promise.all([broker.remove(), other.remove()]) };
+};
+
+const withRefusedBridge = bridged(`push = ["/queue/export"]`, `user = [{ name = "app", password = "secret" }]`);
+
+scenario("lists a bridge that is down, with its whole reason and what waits for it", { start: withRefusedBridge }, async (ui) => {
+  const { broker, page, open, follow, see } = ui;
   const client = await Client.connect(broker, "shop");
   await times(65, () => client.send("/queue/export", ""));
   const reason = await until("the refusal", async () => (await broker.admin("/links"))[0].error);
@@ -43,6 +47,18 @@ scenario("lists a bridge that is down, with its whole reason and what waits for 
   await follow("stomp://", bridge);
   await see(reason, page.getByRole("table"));
   assert.ok(await page.getByText(reason).evaluate((text) => text.scrollWidth <= text.clientWidth));
+});
+
+scenario("groups and replays another broker's dead letters that have no cause", { start: bridged(`pull = ["${DLQ}"]`) }, async (ui) => {
+  const { broker, open, press, see, row, confirm, sizeOf } = ui;
+  const client = await Client.connect(broker.other, "shop");
+  await times(3, (index) => client.send(DLQ, "", { "original-destination": "/queue/pay", ...(index === 0 && { dlqDeliveryFailureCause: "timeout" }) }));
+  await until("the bridge", async () => (await sizeOf(DLQ)) === 3);
+  await open("dead-letters");
+  await see("timeout");
+  await press("Replay", row("No cause given"));
+  await confirm("2 dead letters from /queue/pay with no cause given", "Replay", "Replayed 2 messages.");
+  assert.equal(await sizeOf("/queue/pay"), 2);
 });
 
 scenario("shows a job in both zones, and keeps an open one up to date", { timezoneId: "Asia/Tokyo" }, async (ui) => {

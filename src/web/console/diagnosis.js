@@ -65,7 +65,7 @@ export const HOLD_UPS = {
     label: "Last attempt",
     tone: "info",
     cause: "A message that may have crashed its consumers is having its last attempt alone.",
-    advice: "Its connection gets nothing else until it is settled, for two minutes at most.",
+    advice: "Its connection gets nothing else until it is settled, or its time is up.",
   },
   standby: {
     label: "Standby",

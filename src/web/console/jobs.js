@@ -45,7 +45,7 @@ export function jobsPage(page) {
   const columns = [
     { title: "Job", kind: "main", cell: (job) => [button(job.id, () => inspectJob(job, commands), { class: "link name" }), h("p.muted", null, job.destination)] },
     { title: "Body", kind: "extra text", cell: preview },
-    { title: "Schedule", kind: "optional", cell: schedule },
+    { title: "Schedule", kind: "optional schedule", cell: schedule },
     { title: "Next firing", kind: "number instant", cell: nextFiring },
     { title: unseen("Actions"), kind: "number optional", cell: (job) => actions(commands(job).map(([label, run, kind]) => button(label, run, { class: kind }))) },
   ];
