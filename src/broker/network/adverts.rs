@@ -3,12 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::links::copy_refusal;
 use crate::broker::Broker;
-use crate::model::{Advert, Change, ConnectionId, Refusal, Signal, Timestamp};
+use crate::model::{Advert, Change, ConnectionId, Refusal, RunId, Signal, Timestamp};
 
 /// An advert lists all demand, so the pause before the next grows with the broker.
 const LEAST_PAUSE: Duration = Duration::from_millis(2);
 const PAUSE_PER_ITEM: Duration = Duration::from_micros(10);
+/// One or two adverts with this broker's name may be left over from its last run. This many from one
+/// other run show that it is running now.
+const ADVERTS_OF_A_COPY: u32 = 5;
 
 #[derive(Default)]
 pub struct Publishing {
@@ -17,6 +21,8 @@ pub struct Publishing {
     /// The next advert starts a new turn, even if no link has changed.
     must_turn: bool,
     last_version: u64,
+    /// The other run whose adverts have last overtaken this broker's own, and how often.
+    rival: Option<(RunId, u32)>,
 }
 
 impl Publishing {
@@ -28,6 +34,13 @@ impl Publishing {
 
     pub fn turn_soon(&mut self) {
         (self.is_stale, self.must_turn) = (true, true);
+    }
+
+    /// Counts an advert that has overtaken this broker's own. Returns whether it shows a running copy.
+    fn note_rival(&mut self, run: RunId) -> bool {
+        let count = self.rival.take().filter(|&(known, _)| known == run).map_or(1, |(_, count)| count + 1);
+        self.rival = (count < ADVERTS_OF_A_COPY).then_some((run, count));
+        self.rival.is_none()
     }
 
     /// By the clock, so that a start seldom has to learn from the others how far the last run came.
@@ -74,10 +87,15 @@ impl Broker {
             }
             return room;
         }
-        // It is from an earlier run, whose clock was not behind.
+        // It is from an earlier run whose clock was not behind, or from a copy of this broker.
         let publishing = &mut self.network.publishing;
         publishing.last_version = publishing.last_version.max(advert.version);
         publishing.turn_soon();
+        // The two were linked before the brokers between them had heard of both. Once this link is
+        // closed, its other end can reach only one of them, and refuses the other.
+        if advert.run.is_some_and(|run| publishing.note_rival(run)) {
+            return Err(copy_refusal(advert.broker));
+        }
         Ok(())
     }
 

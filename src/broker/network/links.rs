@@ -79,12 +79,7 @@ impl Broker {
         let direct = sessions.filter(|session| session.neighbour.is_some_and(|(name, _)| name == peer));
         let mut live_runs = direct.filter_map(|session| session.run).chain(self.network.chart.run_of(peer));
         if live_runs.any(|live| Some(live) != run) {
-            return Err(Refusal::new(
-                format_args!(
-                    "the broker {peer} is linked already, and a copy of its data must not run beside it"
-                ),
-                "Stop one of the two, or give the copy a store of its own.",
-            ));
+            return Err(copy_refusal(peer));
         }
         Ok(())
     }
@@ -227,4 +222,13 @@ fn address_of(peer: &Peer) -> Arc<str> {
 
 fn out_of_turn() -> Refusal {
     Refusal::new("a link's greeting has to come first, and once", "Only a stompede can open a link.")
+}
+
+pub fn copy_refusal(name: BrokerName) -> Refusal {
+    Refusal::new(
+        format_args!(
+            "the broker {name} is in the network already, and a copy of its data must not run beside it"
+        ),
+        "Stop one of the two, or give the copy a store of its own.",
+    )
 }

@@ -231,6 +231,7 @@ fn a_refused_subscription_is_shown_with_its_destination() {
     );
 }
 
+/// RabbitMQ has no such queue, and so does not pass.
 #[test]
 fn pulled_dead_letters_are_listed_and_can_be_replayed() {
     let (other, queue) = (Server::start(), new_queue());
@@ -249,9 +250,9 @@ fn pulled_dead_letters_are_listed_and_can_be_replayed() {
 
 #[test]
 fn a_pulled_copy_for_a_composite_destination_is_no_dead_letter() {
-    let (other, queue) = (Server::start(), new_queue());
-    other.publish_texts(&format!("{queue},{}", new_queue()), &["copy"]);
-    let broker = bridge_to(address_of(&other), "pull", &queue);
+    let other = Broker::start();
+    other.publish_texts(&format!("{QUEUE},{OTHER_QUEUE}"), &["copy"]);
+    let broker = bridge_to(other.address(), "pull", QUEUE);
     assert_eq!(Http::of(&broker).await_view("overview", "/contents/size", 1)["dead_letters"], 0);
 }
 

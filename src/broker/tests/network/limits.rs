@@ -76,3 +76,43 @@ fn adverts_that_together_pass_the_limit_end_the_link() {
     }
     assert!(signal(&mut sim, link, advert(2, 2, 60)).unwrap().contains("limits.network"));
 }
+
+#[test]
+fn the_dead_letter_queues_that_a_neighbours_messages_name_end_at_the_limit() {
+    let mut mesh = Mesh::with_config(PAIR, "limits.queues = 4");
+    let worker = mesh[1].subscribe("destination:a|ack:client");
+    mesh.settle();
+    mesh[0].send_numbered(0..10, |number| format!("destination:a|dead-letter-to:/queue/dead.{number}"));
+    mesh.settle();
+    let last = mesh[1].take(worker).pop().unwrap();
+    mesh[1].nack(worker, &last, "requeue:false");
+    assert_eq!((mesh[1].broker.queues.named_count(), mesh.held()[1]), (5, 10));
+}
+
+#[test]
+fn a_copy_that_was_linked_to_another_part_of_the_network_is_cut_off_when_the_parts_join() {
+    let mut mesh = Mesh::new(&[[0, 1], [2, 3]]);
+    mesh.unplug(1);
+    let data = mesh[0].store.disk().data.clone();
+    mesh.take_down(3, |copy| {
+        copy.store.disk().data = data;
+        copy.crash(0);
+    });
+    mesh.plug([3, 2]);
+    mesh.settle();
+    assert!(mesh.is_whole(0) && mesh.is_whole(2));
+
+    mesh.plug([1, 2]);
+    for _ in 0..3 {
+        mesh.settle();
+        for link in [[0, 1], [3, 2]] {
+            let is_it = |&wire: &usize| mesh.wires[wire].ends.iter().map(|end| end.broker).eq(link);
+            if !(0..mesh.wires.len()).filter(is_it).any(|wire| mesh.is_whole(wire)) {
+                mesh.plug(link);
+                mesh.settle();
+            }
+        }
+    }
+    let is_linked = |broker: usize| mesh[broker].broker.links().iter().any(|link| link.up);
+    assert_ne!(is_linked(0), is_linked(3));
+}
