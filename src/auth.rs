@@ -11,9 +11,11 @@ use argon2::password_hash::phc::PasswordHash;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier};
 use subtle::ConstantTimeEq;
 use tokio::sync::{Mutex, Semaphore};
+use tracing::warn;
 
-/// Checking a hash takes 19 MiB and a core, so a crowd of logins has to queue.
-const CONCURRENT_HASHES: usize = 2;
+/// Bounds how many passwords are hashed at once, since each takes 19 MiB and a core. It is not part
+/// of [`Users`], which a reload replaces while hashing goes on.
+static HASHING: Semaphore = Semaphore::const_new(2);
 
 /// One address can so try four passwords a second for a user, however many connections it opens.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
@@ -43,10 +45,9 @@ pub fn hash_password(password: &str) -> Result<String, argon2::password_hash::Er
 }
 
 pub struct Users {
-    accounts: HashMap<Arc<str>, Account>,
+    accounts: HashMap<Arc<str>, Arc<Account>>,
     /// Stands in for names that are no user's, so that those are slowed too.
-    nobody: Account,
-    hashing: Semaphore,
+    nobody: Arc<Account>,
     hasher: RandomState,
 }
 
@@ -75,14 +76,9 @@ pub struct Denied;
 
 impl Users {
     pub fn new(passwords: HashMap<Arc<str>, Option<Password>>) -> Self {
-        let accounts =
-            passwords.into_iter().map(|(name, password)| (name, Account { password, ..Account::default() }));
-        Self {
-            accounts: accounts.collect(),
-            nobody: Account::default(),
-            hashing: Semaphore::new(CONCURRENT_HASHES),
-            hasher: RandomState::new(),
-        }
+        let account = |password| Arc::new(Account { password, ..Account::default() });
+        let accounts = passwords.into_iter().map(|(name, password)| (name, account(password)));
+        Self { accounts: accounts.collect(), nobody: Arc::default(), hasher: RandomState::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -102,54 +98,95 @@ impl Users {
         }
         let (name, account) = self.accounts.get_key_value(credentials.login).unzip();
         let account = account.unwrap_or(&self.nobody);
+        let pending = PendingLogin { user: name };
         let guess = self.hasher.hash_one(credentials.passcode);
-        let turn = if account.has_rejected(guess) {
-            None
-        } else {
-            Some(account.line(credentials.address).lock_owned().await)
-        };
-        // Clients that repeat an old password learn nothing, and must not hold up those that have the new one.
-        let turn = turn.filter(|_| !account.has_rejected(guess));
-        if turn.is_some() {
-            if self.verify(account, credentials.passcode).await {
-                return Ok(name.cloned());
-            }
-            account.reject(guess);
-        }
-        // A task of its own, or a client could cut the pause short by hanging up.
-        let pause = tokio::spawn(async move {
-            tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
-            drop(turn);
-        });
-        _ = pause.await;
-        Err(Denied)
+        let is_accepted = account.check(credentials.passcode, guess, credentials.address).await;
+        pending.finish();
+        if is_accepted { Ok(name.cloned()) } else { Err(Denied) }
     }
+}
 
-    async fn verify(&self, account: &Account, passcode: &str) -> bool {
-        match (&account.password, account.verified.get()) {
-            (Some(Password::Plain(password)), _) | (_, Some(password)) => {
-                password.as_bytes().ct_eq(passcode.as_bytes()).into()
-            }
-            (Some(Password::Hashed(hash)), None) => {
-                let _turn = self.hashing.acquire().await;
-                if account.verified.get().is_none() {
-                    let (hash, guess) = (hash.clone(), passcode.to_owned());
-                    let verify = move || Argon2::default().verify_password(guess.as_bytes(), &*hash).is_ok();
-                    if tokio::task::spawn_blocking(verify).await.unwrap_or(false) {
-                        _ = account.verified.set(passcode.into());
-                    }
-                }
-                account
-                    .verified
-                    .get()
-                    .is_some_and(|password| password.as_bytes().ct_eq(passcode.as_bytes()).into())
-            }
-            (None, None) => false,
-        }
+/// Logs a login that is dropped before its answer, which the caller would otherwise have logged.
+struct PendingLogin<'a> {
+    /// `None` if the name is no user's.
+    user: Option<&'a Arc<str>>,
+}
+
+impl PendingLogin<'_> {
+    fn finish(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for PendingLogin<'_> {
+    fn drop(&mut self) {
+        warn!(user = self.user.map(|name| &**name), "a login ended before it was answered");
     }
 }
 
 impl Account {
+    /// Whether `passcode` is the password. `guess` is its fast hash, by which a wrong one is remembered.
+    ///
+    /// A client that hangs up while it waits in line costs nothing more. Once its check has begun, that
+    /// runs to its end in a task, so that hanging up frees neither the hashing permit nor the line early.
+    async fn check(self: &Arc<Self>, passcode: &str, guess: u64, address: IpAddr) -> bool {
+        let turn = if self.has_rejected(guess) { None } else { Some(self.line(address).lock_owned().await) };
+        // Clients that repeat an old password learn nothing, and must not hold up those that have the new one.
+        let turn = turn.filter(|_| !self.has_rejected(guess));
+        if turn.is_some() && self.is_known_password(passcode) {
+            return true;
+        }
+        let needs_hashing = turn.is_some() && self.unverified_hash().is_some();
+        let permit = if needs_hashing { HASHING.acquire().await.ok() } else { None };
+        let (account, passcode) = (self.clone(), Arc::<str>::from(passcode));
+        let rest = async move {
+            if let Some(permit) = permit {
+                let (account, passcode) = (account.clone(), passcode.clone());
+                let hashing = move || {
+                    account.compare_with_hash(&passcode);
+                    drop(permit);
+                };
+                _ = tokio::task::spawn_blocking(hashing).await;
+            }
+            if turn.is_some() {
+                if account.is_known_password(&passcode) {
+                    return true;
+                }
+                account.reject(guess);
+            }
+            tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+            drop(turn);
+            false
+        };
+        tokio::spawn(rest).await.unwrap_or(false)
+    }
+
+    /// Compares with a plain password, or with one that has matched the hash before.
+    fn is_known_password(&self, passcode: &str) -> bool {
+        match (&self.password, self.verified.get()) {
+            (Some(Password::Plain(password)), _) | (_, Some(password)) => {
+                password.as_bytes().ct_eq(passcode.as_bytes()).into()
+            }
+            _ => false,
+        }
+    }
+
+    /// The password's hash, until a login has shown what it stands for.
+    fn unverified_hash(&self) -> Option<&PasswordHash> {
+        match &self.password {
+            Some(Password::Hashed(hash)) if self.verified.get().is_none() => Some(hash),
+            _ => None,
+        }
+    }
+
+    /// Hashes `passcode`, which blocks, and remembers it if it is the password.
+    fn compare_with_hash(&self, passcode: &str) {
+        let matches = |hash| Argon2::default().verify_password(passcode.as_bytes(), hash).is_ok();
+        if self.unverified_hash().is_some_and(matches) {
+            _ = self.verified.set(passcode.into());
+        }
+    }
+
     fn has_rejected(&self, guess: u64) -> bool {
         self.rejected.lock().expect("nothing panics with the lock").contains(&guess)
     }
