@@ -5,8 +5,8 @@ cd "$(dirname "$0")/.."
 
 clients=(ruby-stomp libnet-stomp-perl php-cli php-stomp telnet)
 linters=(shellcheck rubocop libperl-critic-perl php-codesniffer)
-tools=(curl openssl systemd strace e2fsprogs mount postgresql)
-browser=(chromium fonts-dejavu-core)
+tools=(curl openssl systemd strace e2fsprogs mount postgresql pgbouncer libfaketime)
+browser=(chromium firefox-esr fonts-dejavu-core)
 image=(buildah iproute2 jq procps)
 
 apt-get update -qq

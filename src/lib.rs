@@ -20,6 +20,7 @@ mod engine;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod model;
+mod secret;
 mod selector;
 mod server;
 #[cfg(test)]

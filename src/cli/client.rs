@@ -1,6 +1,5 @@
 //! How commands reach a running broker: through its HTTP port, by the admin API or a WebSocket.
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -22,6 +21,7 @@ use tokio_tungstenite::tungstenite::protocol::Role;
 use crate::config::DEFAULT_DATA_DIR;
 use crate::data_dir::DataDir;
 use crate::model::Limits;
+use crate::secret::Login;
 use crate::server::GENERATED_USER;
 use crate::stomp::{Command, DecodeError, Frame, Version};
 use crate::tls::{self, Identity};
@@ -34,9 +34,8 @@ pub struct Remote {
     /// Its HTTP or HTTPS address
     #[arg(long, env = "STOMPEDE_URL", default_value = "http://127.0.0.1:8161", global = true)]
     url: Uri,
-    /// Who to log in as. The password is STOMPEDE_PASSWORD, or is asked for
-    #[arg(long, env = "STOMPEDE_USER", global = true)]
-    user: Option<String>,
+    #[command(flatten)]
+    login: Login,
     /// The authority to trust for HTTPS, in PEM [default: the machine's]
     #[arg(long, env = "STOMPEDE_CA", value_name = "FILE", global = true)]
     ca: Option<PathBuf>,
@@ -69,20 +68,14 @@ impl Remote {
             .with_context(|| format!("--url {} has no host", self.url))?
             .trim_matches(['[', ']'])
             .to_owned();
-        let login = match (self.user.filter(|user| !user.is_empty()), std::env::var("STOMPEDE_PASSWORD").ok())
-        {
-            (Some(user), Some(password)) => Some((user, password)),
-            (Some(user), None) if std::io::stdin().is_terminal() => {
-                Some((user, rpassword::prompt_password("Password: ")?))
-            }
-            (Some(_), None) => bail!("--user needs a password in STOMPEDE_PASSWORD"),
+        let login = match self.login.credentials()? {
             // Beside the broker, as in `docker exec`. The password is not for any other host.
-            (None, _) if matches!(&*host, "127.0.0.1" | "localhost" | "::1") => {
+            None if matches!(&*host, "127.0.0.1" | "localhost" | "::1") => {
                 let data_dir =
                     DataDir(std::env::var_os("STOMPEDE_DATA_DIR").unwrap_or(DEFAULT_DATA_DIR.into()).into());
                 data_dir.password().ok().map(|password| (GENERATED_USER.into(), password))
             }
-            (None, _) => None,
+            given => given,
         };
         Ok(Client { url: self.url, host, tls, login })
     }
@@ -181,9 +174,9 @@ impl Client {
             .with_context(|| format!("cannot reach the broker at {}; --url names another", self.url))?;
         socket.set_nodelay(true)?;
         let Some(tls) = &self.tls else { return Ok(Box::new(socket)) };
-        let stream = tls.connect(self.host.clone().try_into()?, socket).await.with_context(|| {
-            format!("no TLS with {} (its certificate must be signed by --ca, and have CA:FALSE)", self.url)
-        })?;
+        let stream = tls.connect(self.host.clone().try_into()?, socket).await.map_err(tls::with_advice);
+        let stream = stream
+            .with_context(|| format!("no TLS with {} (--ca names the authority to trust)", self.url))?;
         Ok(Box::new(stream))
     }
 }

@@ -3,17 +3,17 @@
 use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use super::output::say;
 use crate::config::{self, Config, LogFormat, Options};
 use crate::data_dir::DataDir;
-use crate::{auth, server, transport};
+use crate::{auth, secret, server, transport};
 
 fn load(options: Options) -> Result<Config, config::Error> {
-    Config::load(options, |name| std::env::var(name).ok())
+    Config::load(options, secret::environment)
 }
 
 #[tokio::main]
@@ -85,7 +85,8 @@ pub fn hash_password() -> Result<()> {
     } else {
         io::stdin().lines().next().transpose()?.unwrap_or_default()
     };
-    ensure!(!password.is_empty(), "the password is empty");
+    let password =
+        secret::from_saved(password.as_bytes()).map_err(|problem| anyhow!("bad password: {problem}"))?;
     say(auth::hash_password(&password)?)
 }
 

@@ -1,7 +1,7 @@
 //! `export` and `import`.
 
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use http_body_util::BodyExt;
@@ -12,6 +12,7 @@ use super::output;
 use crate::archive;
 use crate::config::{DEFAULT_DATA_DIR, SharedStore};
 use crate::data_dir::DataDir;
+use crate::secret;
 use crate::store::postgres::{Candidate, PostgresStore};
 use crate::store::{self, Database};
 
@@ -23,6 +24,9 @@ pub struct Export {
     /// The database of brokers that are all stopped
     #[arg(long, value_name = "URL", conflicts_with = "data_dir")]
     store_url: Option<String>,
+    /// A file that holds the database's password
+    #[arg(long, env = "STOMPEDE_STORE_PASSWORD_FILE", value_name = "FILE")]
+    store_password_file: Option<PathBuf>,
     #[command(flatten)]
     remote: Remote,
 }
@@ -43,7 +47,8 @@ impl Export {
             let (database, recovered) = Database::open(Box::new(store))?;
             Ok(archive::export(database, recovered, out)?)
         };
-        on_database(&url, export).context("cannot export (to export a running broker, leave out --store-url)")
+        on_database(&url, self.store_password_file.as_deref(), export)
+            .context("cannot export (to export a running broker, leave out --store-url)")
     }
 }
 
@@ -68,6 +73,9 @@ pub struct Import {
     /// A database that holds nothing and has no active broker. It wins over --data-dir
     #[arg(long, env = "STOMPEDE_STORE_URL", hide_env_values = true, value_name = "URL")]
     store_url: Option<String>,
+    /// A file that holds the database's password
+    #[arg(long, env = "STOMPEDE_STORE_PASSWORD_FILE", value_name = "FILE")]
+    store_password_file: Option<PathBuf>,
 }
 
 impl Import {
@@ -80,7 +88,7 @@ impl Import {
                 store::check_empty(&Database::open(Box::new(store.clone()))?.1)?;
                 Ok(store.replace_with(fill)?)
             };
-            return on_database(&url, import).context("cannot import");
+            return on_database(&url, self.store_password_file.as_deref(), import).context("cannot import");
         }
         let data_dir = DataDir(std::path::absolute(&self.data_dir)?);
         data_dir
@@ -90,8 +98,12 @@ impl Import {
 }
 
 /// Holds the lease meanwhile, which keeps a broker from becoming active.
-fn on_database(url: &str, work: impl FnOnce(PostgresStore) -> Result<()>) -> Result<()> {
-    let store = SharedStore::new(url, None, |name| std::env::var(name).ok())?;
+fn on_database(
+    url: &str,
+    password_file: Option<&Path>,
+    work: impl FnOnce(PostgresStore) -> Result<()>,
+) -> Result<()> {
+    let store = SharedStore::new(url, password_file, None, &secret::environment)?;
     let runtime = tokio::runtime::Runtime::new()?;
     let _entered = runtime.enter();
     let lease = runtime.block_on(Candidate::new(store.server()?).try_to_win());

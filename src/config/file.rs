@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use itertools::Itertools;
 use serde::Deserialize;
 use toml::Spanned;
+use toml::de::{DeTable, DeValue};
 
 use super::options::{LimitOptions, LogOptions, StoreOptions, TlsOptions};
 use super::policy::{self, PolicyTable};
@@ -14,6 +15,8 @@ use super::route::{self, RouteTable};
 use super::user::{self, User, UserTable};
 use super::value::{Origin, Switchable, Text};
 use crate::model::{Policies, Routes, Zone};
+use crate::secret::{self, Variables};
+use crate::store::postgres::Url;
 use crate::transport::Call;
 
 #[derive(Default, Deserialize)]
@@ -54,10 +57,17 @@ pub type Fault = (usize, String);
 
 impl File {
     /// `has_client_ca` if a flag or variable gives one.
-    pub fn parse(text: &str, has_client_ca: bool) -> Result<Self, Fault> {
+    pub fn parse(text: &str, has_client_ca: bool, variables: Variables) -> Result<Self, Fault> {
         let offset = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
-        let document =
-            toml::Deserializer::parse(text).map_err(|error| (offset(&error), error.message().to_owned()))?;
+        let mut document =
+            DeTable::parse(text).map_err(|error| (offset(&error), error.message().to_owned()))?;
+        // Policies and routes hold no settings of the machine, and their texts may be meant for messages.
+        for (key, value) in document.get_mut().iter_mut() {
+            if !["policy", "route"].contains(&key.get_ref().as_ref()) {
+                expand_variables(key.get_ref(), value, variables)?;
+            }
+        }
+        let document = toml::Deserializer::from(document);
         let mut file: Self = serde_path_to_error::deserialize(document).map_err(|error| {
             let problem = match key_of(error.path()).as_str() {
                 key @ ("user" | "policy" | "route" | "link" | "bridge") => {
@@ -82,7 +92,7 @@ impl File {
                 return Err((
                     start,
                     format!(
-                        "user '{}' needs either password or password_hash, or tls.client_ca for a certificate",
+                        "user '{}' needs either password or password_hash, or a password_file, or tls.client_ca for a certificate",
                         user.name
                     ),
                 ));
@@ -95,6 +105,30 @@ impl File {
             remote::build(std::mem::take(&mut file.link_tables), std::mem::take(&mut file.bridge_tables))?;
         Ok(file)
     }
+}
+
+/// Expands the variables in every text in `value`, whose dotted name is `key`.
+fn expand_variables(key: &str, value: &mut Spanned<DeValue>, variables: Variables) -> Result<(), Fault> {
+    let start = value.span().start;
+    let fault = |problem| (start, format!("{key}: {problem}"));
+    match value.get_mut() {
+        DeValue::String(url) if key == "store.url" => {
+            *url = secret::expand_url(url, variables).map_err(fault)?.into();
+            // It is read again later, when its line is no longer known.
+            Url::parse(url, None, variables).map_err(fault)?;
+        }
+        DeValue::String(text) => *text = secret::expand(text, variables).map_err(fault)?.into(),
+        DeValue::Array(items) => {
+            items.iter_mut().try_for_each(|item| expand_variables(key, item, variables))?
+        }
+        DeValue::Table(table) => {
+            for (name, item) in table.iter_mut() {
+                expand_variables(&format!("{key}.{}", name.get_ref()), item, variables)?;
+            }
+        }
+        _ => {}
+    }
+    Ok(())
 }
 
 /// Without the steps by which the parser passes on a table's position.

@@ -25,6 +25,7 @@ pub use self::options::{LogFormat, Options};
 pub use self::tests::rules_of;
 use crate::auth::Password;
 use crate::model::{Limits, Rights, Rules, Zone};
+use crate::secret::{self, Variables};
 use crate::store::postgres::{self, Url};
 use crate::tls::{self, Identity};
 use crate::transport::Call;
@@ -74,8 +75,12 @@ pub enum Error {
     /// It does not quote the line, which may hold a password.
     #[error("{}, line {line}: {problem}", path.display())]
     Invalid { path: PathBuf, line: usize, problem: String },
-    #[error("STOMPEDE_USER and STOMPEDE_PASSWORD make a user together, but only one of them is set")]
+    #[error(
+        "STOMPEDE_USER and STOMPEDE_PASSWORD, or STOMPEDE_PASSWORD_FILE, make a user together, but only one of them is set"
+    )]
     HalfAUser,
+    #[error("{0}")]
+    Password(String),
     #[error("{0}")]
     HalfOfTls(&'static str),
     #[error("store.url: {0}")]
@@ -95,7 +100,7 @@ impl Config {
         let file = options
             .config
             .as_deref()
-            .map(|path| read(path, options.tls.client_ca.is_some()))
+            .map(|path| read(path, options.tls.client_ca.is_some(), &variable))
             .transpose()?
             .unwrap_or_default();
         let listen =
@@ -113,7 +118,13 @@ impl Config {
             })
             .unzip();
         let lease = options.store.lease.or(file.store.lease).map(|lease| lease.0.0);
-        let store = options.store.url.or(file.store.url).map(|url| SharedStore::new(&url, lease, &variable));
+        let password_file = options.store.password_file.or(file.store.password_file);
+        let store = match (options.store.url, file.store.url) {
+            (Some(url), _) => Some(SharedStore::new(&url, password_file.as_deref(), lease, &variable)),
+            (None, url) => {
+                url.map(|url| SharedStore::of_expanded(&url, password_file.as_deref(), lease, &variable))
+            }
+        };
         let mut config = Self {
             store: store.transpose()?,
             data_dir: options
@@ -140,11 +151,10 @@ impl Config {
             calls: file.calls,
         };
         // Passwords have no flag, since every user of the machine can read a command line.
-        match ["STOMPEDE_USER", "STOMPEDE_PASSWORD"]
-            .map(|name| variable(name).filter(|value| !value.is_empty()))
-        {
-            [Some(name), Some(password)] => config.add_admin(&name, Password::Plain(password)),
-            [None, None] => {}
+        let password = secret::from_variables(&variable).map_err(Error::Password)?;
+        match (variable("STOMPEDE_USER").filter(|name| !name.is_empty()), password) {
+            (Some(name), Some(password)) => config.add_admin(&name, Password::Plain(password)),
+            (None, None) => {}
             _ => return Err(Error::HalfAUser),
         }
         match config.store {
@@ -170,14 +180,25 @@ impl Config {
 }
 
 impl SharedStore {
+    /// `url` is a flag or a variable, in which `${NAME}` has yet to be expanded.
     pub fn new(
         url: &str,
+        password_file: Option<&Path>,
         lease: Option<Duration>,
-        variable: impl Fn(&str) -> Option<String>,
+        variables: Variables,
     ) -> Result<Self, Error> {
-        let url = Url::parse(url)
-            .map_err(Error::StoreUrl)?
-            .with_password(variable("PGPASSWORD").filter(|text| !text.is_empty()));
+        let url = secret::expand_url(url, variables).map_err(Error::StoreUrl)?;
+        Self::of_expanded(&url, password_file, lease, variables)
+    }
+
+    fn of_expanded(
+        url: &str,
+        password_file: Option<&Path>,
+        lease: Option<Duration>,
+        variables: Variables,
+    ) -> Result<Self, Error> {
+        let password = password_file.map(secret::read_file).transpose().map_err(Error::Password)?;
+        let url = Url::parse(url, password.as_deref(), variables).map_err(Error::StoreUrl)?;
         Ok(Self { url, lease: lease.unwrap_or(postgres::DEFAULT_LEASE) })
     }
 
@@ -217,7 +238,7 @@ impl Tls {
     }
 }
 
-fn read(path: &Path, has_client_ca: bool) -> Result<File, Error> {
+fn read(path: &Path, has_client_ca: bool, variables: Variables) -> Result<File, Error> {
     let invalid = |text: &[u8], (offset, problem)| {
         let line = text.iter().take(offset).filter(|&&byte| byte == b'\n').count() + 1;
         Error::Invalid { path: path.into(), line, problem }
@@ -228,5 +249,5 @@ fn read(path: &Path, has_client_ca: bool) -> Result<File, Error> {
     })?;
     // The parser would keep the carriage returns inside a text of several lines.
     let text = text.replace("\r\n", "\n");
-    File::parse(&text, has_client_ca).map_err(|fault| invalid(text.as_bytes(), fault))
+    File::parse(&text, has_client_ca, variables).map_err(|fault| invalid(text.as_bytes(), fault))
 }

@@ -3,12 +3,11 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Deserializer, de};
+use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 
 use super::value::{LeaseTime, Origin, Period, Size, Switchable, Text};
 use crate::model::{Limits, Zone};
-use crate::store::postgres::Url;
 
 #[derive(clap::Args, Clone, Default)]
 pub struct Options {
@@ -66,16 +65,18 @@ pub struct StoreOptions {
         hide_env_values = true,
         value_name = "URL"
     )]
-    #[serde(deserialize_with = "checked_url")]
     pub url: Option<String>,
+    /// A file that holds the database's password
+    #[arg(
+        id = "store_password_file",
+        long = "store-password-file",
+        env = "STOMPEDE_STORE_PASSWORD_FILE",
+        value_name = "FILE"
+    )]
+    pub password_file: Option<PathBuf>,
     /// How long after the active broker's last sign of life a standby takes over [default: 6s]
     #[arg(id = "store_lease", long = "store-lease", env = "STOMPEDE_STORE_LEASE", value_name = "TIME")]
     pub lease: Option<Text<LeaseTime>>,
-}
-
-fn checked_url<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
-    let text = String::deserialize(deserializer)?;
-    Url::parse(&text).map(|_| Some(text)).map_err(de::Error::custom)
 }
 
 #[derive(clap::Args, Clone, Default, Deserialize)]

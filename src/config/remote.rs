@@ -12,6 +12,7 @@ use toml::Spanned;
 use super::file::Fault;
 use super::value::Text;
 use crate::model::{Destination, Lists, Pattern, Protocol, Remote, Rights};
+use crate::secret;
 use crate::tls::Identity;
 use crate::transport::{Bridge, Call, CallTls, Direction};
 
@@ -24,6 +25,7 @@ pub struct RemoteTable {
     user: Option<String>,
     // Any type is taken, because serde's own complaint would quote the value.
     password: Option<toml::Value>,
+    password_file: Option<PathBuf>,
     ca: Option<PathBuf>,
     certificate: Option<PathBuf>,
     key: Option<PathBuf>,
@@ -77,7 +79,7 @@ impl RemoteTable {
             Protocol::Link => (self.link_rights()?, Vec::new()),
             _ => (Rights::ALL, self.bridges()?),
         };
-        let Self { url, user, password, ca, certificate, key, .. } = self;
+        let Self { url, user, password, password_file, ca, certificate, key, .. } = self;
         let url = url.trim();
         let Url { is_secure, hosts, virtual_host } = parse_url(url)?;
         let identity = match (certificate, key) {
@@ -88,10 +90,14 @@ impl RemoteTable {
         if !is_secure && (ca.is_some() || identity.is_some()) {
             return Err("ca and certificate need a url that starts with stomp+ssl://".into());
         }
-        let login = match (user, password) {
-            (None, None) => None,
-            (Some(user), Some(toml::Value::String(password))) => Some((user, password)),
-            _ => return Err("it needs both user and password, in quotes, or neither".into()),
+        let login = match (user, password, password_file) {
+            (None, None, None) => None,
+            (Some(user), Some(toml::Value::String(password)), None) => Some((user, password)),
+            (Some(user), None, Some(path)) => Some((user, secret::read_file(&path)?)),
+            (_, Some(_), Some(_)) => return Err("it has both password and password_file".into()),
+            _ => {
+                return Err("it needs both user and password, in quotes, or password_file, or neither".into());
+            }
         };
         let texts = login.iter().flat_map(|(user, password)| [user, password]).chain([&virtual_host]);
         if texts.flat_map(|text| text.chars()).any(|character| matches!(character, '\0' | '\r' | '\n')) {

@@ -1,5 +1,7 @@
 //! The `[[user]]` tables of the file.
 
+use std::path::PathBuf;
+
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -7,6 +9,7 @@ use super::file::Fault;
 use super::value::Text;
 use crate::auth::Password;
 use crate::model::{Lists, Pattern, Rights};
+use crate::secret;
 
 pub struct User {
     pub name: String,
@@ -21,6 +24,7 @@ pub struct UserTable {
     name: String,
     // Any type is taken, because serde's own complaint would quote the value.
     password: Option<Spanned<toml::Value>>,
+    password_file: Option<Spanned<PathBuf>>,
     password_hash: Option<Spanned<String>>,
     send: Option<Vec<Text<Pattern>>>,
     subscribe: Option<Vec<Text<Pattern>>>,
@@ -45,23 +49,28 @@ pub fn build(tables: Vec<Spanned<UserTable>>) -> Result<Vec<(usize, User)>, Faul
 
 impl UserTable {
     fn into_user(self, start: usize) -> Result<User, Fault> {
-        let Self { name, password, password_hash, send, subscribe, admin, link } = self;
+        let Self { name, password, password_file, password_hash, send, subscribe, admin, link } = self;
         let fault = |offset, problem: &str| (offset, format!("user '{name}' {problem}"));
-        let password = match (password, password_hash) {
+        let password = match (password, password_file, password_hash) {
             _ if name.is_empty() => return Err(fault(start, "has an empty name")),
-            (Some(password), None) => match password.get_ref().as_str() {
+            (Some(password), None, None) => match password.get_ref().as_str() {
                 None | Some("") => {
                     return Err(fault(password.span().start, "needs a text in quotes as its password"));
                 }
                 Some(text) => Some(Password::Plain(text.into())),
             },
-            (None, Some(hash)) => Some(Password::from_hash(hash.get_ref()).map_err(|problem| {
+            (None, Some(path), None) => {
+                let unreadable = |problem| (path.span().start, format!("user '{name}': {problem}"));
+                Some(Password::Plain(secret::read_file(path.get_ref()).map_err(unreadable)?))
+            }
+            (None, None, Some(hash)) => Some(Password::from_hash(hash.get_ref()).map_err(|problem| {
                 fault(hash.span().start, &format!("has a password_hash that {problem}"))
             })?),
-            (Some(_), Some(_)) => {
-                return Err(fault(start, "needs either password or password_hash, and has both"));
+            (None, None, None) => None,
+            _ => {
+                let problem = "needs either password or password_hash, or a password_file, and has several";
+                return Err(fault(start, problem));
             }
-            (None, None) => None,
         };
         let patterns =
             |list: Option<Vec<Text<Pattern>>>| list.into_iter().flatten().map(|pattern| pattern.0).collect();

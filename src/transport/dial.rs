@@ -195,7 +195,8 @@ impl Call {
         SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
         let socket: Socket = match self.connector()? {
             Some(tls) => {
-                Box::new(tls.connect(host.to_owned().try_into()?, socket).await.context("TLS failed")?)
+                let handshake = tls.connect(host.to_owned().try_into()?, socket).await;
+                Box::new(handshake.map_err(tls::with_advice).context("TLS failed")?)
             }
             None => Box::new(socket),
         };

@@ -137,7 +137,10 @@ async fn greet(
     let handshake =
         tokio::time::timeout(context.limits.connect_time, context.access().tls.as_ref()?.accept(socket));
     let stream = context.stopping.run_until_cancelled(handshake).await?.ok()?;
-    let stream = stream.inspect_err(|error| warn!(%error, "refused a TLS connection")).ok()?;
+    let stream = stream
+        .map_err(tls::with_advice)
+        .inspect_err(|error| warn!(%error, "refused a TLS connection"))
+        .ok()?;
     let certificate = tls::client_name(stream.get_ref().1);
     Some((Box::new(stream), Caller { certificate, ..caller }))
 }

@@ -9,6 +9,8 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use tempfile::TempDir;
 
+use crate::Process;
+
 /// A commit that the broker does not ask to be synchronous is lost in a crash.
 const SETTINGS: &str = "
 synchronous_commit = off
@@ -63,17 +65,62 @@ impl Postgres {
             "--username=postgres",
             "data",
         ]));
-        let rules = "local all all trust\nhost all all all scram-sha-256\n";
+        let rules = "local all all trust\nlocal replication all trust\nhost all all all scram-sha-256\n";
         fs::write(server.directory().join("data/pg_hba.conf"), rules).unwrap();
-        let sockets = server.directory().display();
-        server.configure(&format!(
-            "{SETTINGS}port = {port}\nlisten_addresses = '{addresses}'\nunix_socket_directories = '{sockets}'"
-        ));
-        server.start_again();
+        server.configure(&format!("{SETTINGS}listen_addresses = '{addresses}'"));
+        server.start_on_own_port();
         server.ask_in("postgres", &format!("CREATE USER app PASSWORD '{}'", Self::PASSWORD));
         server.ask_in("postgres", "CREATE DATABASE app OWNER app");
         server.ask("CHECKPOINT");
         server
+    }
+
+    /// A streaming replica of this server.
+    pub fn start_replica(&self) -> Self {
+        let replica = Self { directory: TempDir::new().unwrap(), port: spare_port(), wrapper: Vec::new() };
+        replica.own(replica.directory());
+        let options =
+            ["--pgdata=data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--dbname"];
+        run(replica.command("pg_basebackup").args(options).arg(self.superuser_login()));
+        replica.start_on_own_port();
+        replica
+    }
+
+    fn start_on_own_port(&self) {
+        self.configure(&format!(
+            "port = {}\nunix_socket_directories = '{}'",
+            self.port,
+            self.directory().display()
+        ));
+        self.start_again();
+    }
+
+    /// Starts PgBouncer in front of it, with a `pool_mode`. Returns that, and the URL that leads through it.
+    pub fn start_pooler(&self, mode: &str) -> (Process, String) {
+        let (port, own_port) = (spare_port(), self.port);
+        let settings = format!(
+            "[databases]\napp = host=127.0.0.1 port={own_port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
+             listen_port = {port}\nunix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\n\
+             pool_mode = {mode}\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+        );
+        fs::write(self.directory().join("pgbouncer.ini"), settings).unwrap();
+        fs::write(self.directory().join("users"), format!("\"app\" \"{}\"\n", Self::PASSWORD)).unwrap();
+        let pooler = Process::spawn(self.command("/usr/sbin/pgbouncer").arg("pgbouncer.ini"));
+        crate::poll("Debian's pgbouncer to start", || pooler.log().contains("process up").then_some(()));
+        (pooler, self.url().replace(&format!(":{own_port}/"), &format!(":{port}/")))
+    }
+
+    /// A connection string with which another server or a tool reaches the database `app`.
+    pub fn superuser_login(&self) -> String {
+        format!("host={} port={} user=postgres dbname=app", self.directory().display(), self.port)
+    }
+
+    /// `psql`, which runs a statement at a URL as any other application would.
+    pub fn client(&self, url: &str, statement: &str) -> Command {
+        let mut psql = Command::new(programs().join("psql"));
+        psql.args(["--no-psqlrc", "--no-password", "--quiet", "--tuples-only", "--no-align"]);
+        psql.args(["--command", statement, url]).env_clear().env("HOME", self.directory());
+        psql
     }
 
     pub fn url(&self) -> String {

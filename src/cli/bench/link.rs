@@ -1,6 +1,6 @@
 //! A blocking STOMP 1.2 connection that reads and writes many frames at a time.
 
-use std::io::{self, ErrorKind, IsTerminal, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,7 @@ use humantime::format_duration;
 use super::frame::RawFrame;
 use super::options::LARGEST_BODY;
 use crate::model::Limits;
+use crate::secret::Login;
 use crate::stomp::{Codec, Command, Frame, Version};
 
 /// How long a thread may wait before it looks whether the run is over.
@@ -26,9 +27,8 @@ pub struct Target {
     /// Where the consumers connect, to measure across a link or bridge [default: --address]
     #[arg(long, value_name = "HOST:PORT")]
     pub consumer_address: Option<String>,
-    /// Who to log in as. The password is STOMPEDE_PASSWORD, or is asked for
-    #[arg(long, env = "STOMPEDE_USER")]
-    user: Option<String>,
+    #[command(flatten)]
+    login: Login,
     /// The host header of CONNECT
     #[arg(long, value_name = "NAME", default_value = "/")]
     virtual_host: String,
@@ -39,13 +39,8 @@ impl Target {
     pub fn connect_frame(&self) -> Result<Frame> {
         let frame =
             Frame::new(Command::Connect).with("accept-version", "1.2").with("host", &self.virtual_host);
-        let Some(user) = self.user.as_ref().filter(|user| !user.is_empty()) else { return Ok(frame) };
-        let password = match std::env::var("STOMPEDE_PASSWORD") {
-            Ok(password) => password,
-            Err(_) if io::stdin().is_terminal() => rpassword::prompt_password("Password: ")?,
-            Err(_) => bail!("--user needs a password in STOMPEDE_PASSWORD"),
-        };
-        Ok(frame.with("login", user).with("passcode", &password))
+        let Some((user, password)) = self.login.credentials()? else { return Ok(frame) };
+        Ok(frame.with("login", &user).with("passcode", &password))
     }
 }
 

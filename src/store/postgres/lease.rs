@@ -11,8 +11,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
-use super::server::{Server, Session};
-use super::{RETRY_PAUSE, silence};
+use super::server::Server;
+use super::session::Session;
+use super::{RETRY_PAUSE, schema, silence};
 use crate::model::Epoch;
 use crate::store::{Error, Result, damaged};
 
@@ -24,8 +25,7 @@ const TAKE: &str = "
         WHERE expires <= clock_timestamp() RETURNING holder
     )
     UPDATE stompede_fence SET holder = taken.holder, commits = 0 FROM taken RETURNING epoch";
-const RENEW: &str =
-    "UPDATE stompede_lease SET expires = clock_timestamp() + make_interval(secs => $2) WHERE holder = $1";
+const RENEW: &str = "UPDATE stompede_lease SET expires = clock_timestamp() + make_interval(secs => $2) WHERE holder = $1 RETURNING 1";
 
 /// Dropping it ends its stores, and lets it run out.
 pub struct Lease {
@@ -45,11 +45,12 @@ pub struct Candidate {
     session: Option<Session>,
     /// After that a refusal, such as of the login, may pass.
     has_been_let_in: bool,
+    has_warned_of_upgrade: bool,
 }
 
 impl Candidate {
     pub fn new(server: Server) -> Self {
-        Self { server, session: None, has_been_let_in: false }
+        Self { server, session: None, has_been_let_in: false, has_warned_of_upgrade: false }
     }
 
     /// Waits for as long as it takes. Fails only if the first attempts show the settings to be wrong.
@@ -78,17 +79,17 @@ impl Candidate {
 
     /// The session is kept only if all has gone well with it.
     async fn attempt(&mut self) -> Result<Lease> {
-        let session = match self.session.take() {
+        let mut session = match self.session.take() {
             Some(session) => session,
             None => self.connect().await?,
         };
-        let expiry =
-            session.client.query_one("SELECT expires <= clock_timestamp() FROM stompede_lease", &[]).await?;
-        let (has_expired, mut random) = (expiry.try_get(0)?, [0; 16]);
+        let expired =
+            session.query("SELECT FROM stompede_lease WHERE expires <= clock_timestamp()", &[]).await?;
+        let (has_expired, mut random) = (!expired.is_empty(), [0; 16]);
         self.has_been_let_in = true;
         getrandom::fill(&mut random).map_err(io::Error::other)?;
         let (holder, asked) = (format!("{:032x}", u128::from_ne_bytes(random)), Instant::now());
-        let Some(epoch) = (if has_expired { self.take(&session, &holder).await? } else { None }) else {
+        let Some(epoch) = (if has_expired { self.take(&mut session, &holder).await? } else { None }) else {
             self.session = Some(session);
             return Err(Error::Leased);
         };
@@ -98,32 +99,26 @@ impl Candidate {
         Ok(Lease { server, holder, epoch, ended, renewals: AbortOnDropHandle::new(tokio::spawn(renewals)) })
     }
 
-    async fn connect(&self) -> Result<Session> {
-        let session = self.server.connect().await?;
-        let facts = "SELECT to_regclass('stompede_data') IS NULL, current_setting('fsync')::boolean";
-        let facts = session.client.query_one(facts, &[]).await?;
-        if facts.try_get(0)? {
-            session.client.batch_execute(include_str!("schema.sql")).await?;
-        }
-        if !facts.try_get::<_, bool>(1)? {
+    async fn connect(&mut self) -> Result<Session> {
+        let mut session = self.server.connect().await?;
+        schema::create(&mut session).await?;
+        schema::upgrade(&mut session, &mut self.has_warned_of_upgrade).await?;
+        if !session.query("SELECT WHERE NOT current_setting('fsync')::boolean", &[]).await?.is_empty() {
             warn!("the database has fsync turned off, so a power cut there can lose what was confirmed");
         }
-        session
-            .client
-            .batch_execute(&format!("SET lock_timeout = {}", (self.server.lease / 4).as_millis()))
-            .await?;
+        session.configure(&[("lock_timeout", &(self.server.lease / 4).as_millis().to_string())]).await?;
         Ok(session)
     }
 
-    async fn take(&self, session: &Session, holder: &str) -> Result<Option<Epoch>> {
-        let taken = match session.client.query_opt(TAKE, &[&holder, &self.server.lease.as_secs_f64()]).await {
+    async fn take(&self, session: &mut Session, holder: &str) -> Result<Option<Epoch>> {
+        let taken = match session.query(TAKE, &[&holder, &self.server.lease.as_secs_f64()]).await {
             Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {
                 session.evict_writers_of("stompede_lease").await?;
                 return Ok(session.evict_writers_of("stompede_fence").await.map(|()| None)?);
             }
             taken => taken?,
         };
-        taken.map(|row| row.try_get::<_, i64>(0)?.try_into().map_err(damaged)).transpose()
+        taken.first().map(|row| row.try_get::<_, i64>(0)?.try_into().map_err(damaged)).transpose()
     }
 }
 
@@ -134,9 +129,8 @@ impl Lease {
         _ = (&mut self.renewals).await;
         // With no holder, a renewal that is still on its way changes nothing.
         let statement = "UPDATE stompede_lease SET holder = '', expires = '-infinity' WHERE holder = $1";
-        let release = async {
-            Ok::<_, Error>(self.server.connect().await?.client.execute(statement, &[&self.holder]).await?)
-        };
+        let release =
+            async { Ok::<_, Error>(self.server.connect().await?.query(statement, &[&self.holder]).await?) };
         _ = timeout(self.server.lease / 3, release).await;
     }
 }
@@ -154,17 +148,17 @@ async fn keep_renewing(
     loop {
         let attempt = async {
             sleep(pause).await;
-            let current = match session.take() {
+            let mut current = match session.take() {
                 Some(current) => current,
                 None => server.connect().await?,
             };
             let asked = Instant::now();
             // It leaves time to try a new connection.
             let seconds = server.lease.as_secs_f64();
-            let rows = timeout(server.lease / 2, current.client.execute(RENEW, &[&holder, &seconds])).await;
+            let rows = timeout(server.lease / 2, current.query(RENEW, &[&holder, &seconds])).await;
             let rows = rows.map_err(|_| silence())??;
             session = Some(current);
-            Ok::<_, Error>((rows > 0).then_some(asked))
+            Ok::<_, Error>(rows.first().map(|_| asked))
         };
         match timeout_at(renewed + server.lease - interval, attempt).await {
             Ok(Ok(Some(asked))) => (renewed, pause) = (asked, interval),

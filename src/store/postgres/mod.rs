@@ -3,13 +3,19 @@
 //! A statement whose connection breaks is repeated on a new one, for as long as the lease lasts.
 
 mod lease;
+mod parameters;
+mod passfile;
+mod schema;
 mod server;
+mod session;
 mod statements;
 #[cfg(test)]
 pub mod tests;
 mod upkeep;
 mod url;
 
+use std::error::Error as _;
+use std::io;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -22,11 +28,13 @@ use tracing::{error, warn};
 
 pub use self::lease::{Candidate, Lease};
 pub use self::server::Server;
-use self::statements::{Fence, Slice, Statements};
+use self::session::Session;
+use self::statements::{Fence, Slice};
 pub use self::upkeep::Usage;
 pub use self::url::Url;
 use super::{Error, Key, Result, Store, Visitor, Writes, key};
 use crate::model::Epoch;
+use crate::tls;
 
 /// A body is stored in one value, and PostgreSQL takes none of a gigabyte.
 pub const LARGEST_BODY: usize = 512 << 20;
@@ -49,7 +57,7 @@ struct Writer {
     runtime: tokio::runtime::Handle,
     ended: CancellationToken,
     fence: Fence,
-    statements: Option<Statements>,
+    session: Option<Session>,
     /// Commits are then part of one transaction, which does not outlive its connection.
     is_replacing: bool,
     _upkeep: AbortOnDropHandle<()>,
@@ -66,7 +74,7 @@ impl PostgresStore {
             runtime: tokio::runtime::Handle::current(),
             ended: lease.ended.clone(),
             fence: Fence { holder: lease.holder.clone(), epoch: lease.epoch.into(), commits: 0 },
-            statements: None,
+            session: None,
             is_replacing: false,
             _upkeep: AbortOnDropHandle::new(tokio::spawn(upkeep::run(lease.server.clone(), usage.clone()))),
         };
@@ -84,12 +92,12 @@ impl PostgresStore {
     ) -> std::result::Result<(), E> {
         let mut writer = self.writer();
         // It passes the fence first, and so holds that until the end.
-        writer.run(async |statements, fence| {
-            statements.session.client.batch_execute("BEGIN").await?;
-            statements.set_epoch(fence).await
+        writer.run(async |session, fence| {
+            session.begin().await?;
+            fence.set_epoch(session).await
         })?;
         writer.is_replacing = true;
-        writer.execute("DELETE FROM stompede_data")?;
+        writer.run(async |session, _| session.execute("DELETE FROM stompede_data").await.map(Some))?;
         drop(writer);
         fill(Box::new(self.clone()))?;
         let doubt = |error| {
@@ -97,7 +105,7 @@ impl PostgresStore {
                 "{error}, at the very end; an export shows whether all is there or nothing"
             ))
         };
-        Ok(self.writer().execute("COMMIT").map_err(doubt)?)
+        Ok(self.writer().run(async |session, _| session.commit().await.map(Some)).map_err(doubt)?)
     }
 
     fn writer(&self) -> MutexGuard<'_, Writer> {
@@ -106,18 +114,14 @@ impl PostgresStore {
 }
 
 impl Writer {
-    fn execute(&mut self, statement: &str) -> Result<()> {
-        self.run(async |statements, _| statements.session.client.batch_execute(statement).await.map(Some))
-    }
-
-    fn run<T>(&mut self, work: impl AsyncFn(&Statements, &Fence) -> Outcome<T>) -> Result<T> {
+    fn run<T>(&mut self, work: impl AsyncFn(&mut Session, &Fence) -> Outcome<T>) -> Result<T> {
         let (runtime, ended) = (self.runtime.clone(), self.ended.clone());
         let patience = LEASES_PER_STATEMENT * self.server.lease;
         let outcome = async { timeout(patience, self.persist(work)).await.unwrap_or(Err(silence())) };
         runtime.block_on(ended.run_until_cancelled(outcome)).unwrap_or(Err(Error::Deposed))
     }
 
-    async fn persist<T>(&mut self, work: impl AsyncFn(&Statements, &Fence) -> Outcome<T>) -> Result<T> {
+    async fn persist<T>(&mut self, work: impl AsyncFn(&mut Session, &Fence) -> Outcome<T>) -> Result<T> {
         let mut is_repeat = false;
         loop {
             match self.attempt(&work, is_repeat).await {
@@ -134,23 +138,23 @@ impl Writer {
     /// The connection is kept only if all has gone well with it.
     async fn attempt<T>(
         &mut self,
-        work: impl AsyncFn(&Statements, &Fence) -> Outcome<T>,
+        work: impl AsyncFn(&mut Session, &Fence) -> Outcome<T>,
         is_repeat: bool,
     ) -> Result<T> {
-        let statements = match self.statements.take() {
-            Some(statements) => statements,
+        let mut session = match self.session.take() {
+            Some(session) => session,
             None if self.is_replacing => return Err(Error::Deposed),
-            None => Statements::prepare(&self.server).await?,
+            None => self.server.connect().await?,
         };
         if is_repeat {
             // The server may not know that the last connection is dead.
-            statements.session.evict_writers_of("stompede_fence").await?;
+            session.evict_writers_of("stompede_fence").await?;
         }
-        if let Some(done) = work(&statements, &self.fence).await? {
-            self.statements = Some(statements);
+        if let Some(done) = work(&mut session, &self.fence).await? {
+            self.session = Some(session);
             return Ok(done);
         }
-        let kept = statements.commits(&self.fence).await?.ok_or(Error::Deposed)?;
+        let kept = self.fence.stored_commits(&mut session).await?.ok_or(Error::Deposed)?;
         error!(
             kept,
             made = self.fence.commits,
@@ -164,7 +168,7 @@ impl Store for PostgresStore {
     fn acquire(&mut self, floor: Epoch) -> Result<Epoch> {
         let mut writer = self.writer();
         writer.fence.epoch = writer.fence.epoch.max(floor.into()) + 1;
-        writer.run(async |statements, fence| statements.set_epoch(fence).await)?;
+        writer.run(async |session, fence| fence.set_epoch(session).await)?;
         writer.fence.epoch.try_into().map_err(super::damaged)
     }
 
@@ -176,21 +180,21 @@ impl Store for PostgresStore {
         let needs_transaction = slices.len() > 1 && !writer.is_replacing;
         writer.fence.commits += 1;
         self.usage.note_commit();
-        writer.run(async |statements, fence| {
+        writer.run(async |session, fence| {
             if !needs_transaction {
-                return statements.commit(fence, &slices).await;
+                return fence.commit(session, &slices).await;
             }
-            statements.session.client.batch_execute("BEGIN").await?;
-            let Some(()) = statements.commit(fence, &slices).await? else { return Ok(None) };
-            statements.session.client.batch_execute("COMMIT").await.map(Some)
+            session.begin().await?;
+            let Some(()) = fence.commit(session, &slices).await? else { return Ok(None) };
+            session.commit().await.map(Some)
         })
     }
 
     fn scan(&self, Range { mut start, end }: Range<Key>, visit: &mut Visitor) -> Result<()> {
         for (rows, bytes) in FETCHES.into_iter().chain(std::iter::repeat(FETCHES[FETCHES.len() - 1])) {
-            let found = self.writer().run(async |statements, fence| {
-                statements.values(fence, [&start, &end], (rows, bytes)).await
-            })?;
+            let found = self
+                .writer()
+                .run(async |session, fence| fence.values(session, [&start, &end], (rows, bytes)).await)?;
             for (key, value) in &found {
                 if visit(key, value)?.is_break() {
                     return Ok(());
@@ -209,11 +213,11 @@ impl Store for PostgresStore {
 
     fn keys(&self, Range { start, end }: Range<Key>, limit: usize) -> Result<Vec<Key>> {
         let rows = limit.try_into().unwrap_or(i64::MAX);
-        self.writer().run(async |statements, fence| statements.keys(fence, [&start, &end], rows).await)
+        self.writer().run(async |session, fence| fence.keys(session, [&start, &end], rows).await)
     }
 
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.writer().run(async |statements, fence| statements.value(fence, key).await)
+        self.writer().run(async |session, fence| fence.value(session, key).await)
     }
 }
 
@@ -223,8 +227,18 @@ fn silence() -> Error {
 
 /// The detail of a server's error may quote a row, and so a message.
 fn explain(error: &tokio_postgres::Error) -> String {
-    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-    error.as_db_error().map_or_else(|| causes.format(": ").to_string(), |error| error.message().into())
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |&error| error.source());
+    let advice = tls_failure(error).and_then(tls::advice).map(String::from);
+    match error.as_db_error() {
+        Some(error) => error.message().into(),
+        None => causes.map(ToString::to_string).chain(advice).join(": "),
+    }
+}
+
+/// The cause of the error, if that lies in TLS and not in the network.
+fn tls_failure(error: &tokio_postgres::Error) -> Option<&io::Error> {
+    let cause = error.source()?.downcast_ref::<io::Error>()?;
+    cause.get_ref()?.is::<tokio_rustls::rustls::Error>().then_some(cause)
 }
 
 impl From<tokio_postgres::Error> for Error {

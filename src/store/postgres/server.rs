@@ -1,4 +1,4 @@
-//! Connections to the database, with the settings that the store rests on.
+//! Connects to whichever of the database's hosts takes writes.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -6,34 +6,15 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use tokio::time::timeout;
-use tokio_postgres::config::TargetSessionAttrs;
-use tokio_postgres::{Client, Config, Error};
+use tokio_postgres::Config;
+use tokio_postgres::config::{SslMode, TargetSessionAttrs};
+use tokio_postgres::error::SqlState;
 use tokio_postgres_rustls::MakeRustlsConnect;
-use tokio_util::task::AbortOnDropHandle;
 
-use super::{Url, silence};
-use crate::{store, tls};
-
-/// Whatever the server's defaults are. Of the values of `synchronous_commit`, only `remote_apply`
-/// promises more than `on`. The server would keep the sessions of a broker that is cut off for hours.
-/// A table that empties and fills has statistics that mislead the planner.
-const SESSION: &str = "
-    SELECT set_config(name, CASE setting WHEN 'remote_apply' THEN setting ELSE 'on' END, false)
-    FROM pg_settings WHERE name = 'synchronous_commit';
-    SET tcp_keepalives_idle = '10s';
-    SET tcp_keepalives_interval = '5s';
-    SET tcp_user_timeout = '30s';
-    SET default_transaction_isolation = 'read committed';
-    SET statement_timeout = 0;
-    SET lock_timeout = 0;
-    SET idle_in_transaction_session_timeout = 0;
-    SET enable_seqscan = off;
-    SET enable_bitmapscan = off;
-    SET plan_cache_mode = force_generic_plan;
-    SET jit = off";
-
-/// It also tells which sessions a broker may end.
-pub const APPLICATION: &str = "stompede";
+use super::session::{APPLICATION, Session};
+use super::{Url, silence, tls_failure};
+use crate::store;
+use crate::tls::{self, Scrutiny};
 
 #[derive(Clone)]
 pub struct Server {
@@ -41,30 +22,34 @@ pub struct Server {
     /// The one to try first.
     preferred: Arc<AtomicUsize>,
     tls: MakeRustlsConnect,
+    scrutiny: Scrutiny,
+    application_name: Option<String>,
     /// How long a lease lasts unless it is renewed.
     pub(super) lease: Duration,
-}
-
-/// Dropping it closes the socket, also in the midst of a statement.
-pub struct Session {
-    pub client: Client,
-    _connection: AbortOnDropHandle<Result<(), Error>>,
 }
 
 impl Server {
     /// Reads the files that the URL names, and connects to nothing yet.
     pub fn new(url: &Url, lease: Duration) -> Result<Self, tls::Error> {
-        let tls = tls::client(url.authorities.as_deref(), url.identity.as_ref(), url.scrutiny)?;
+        let mut tls = url.tls.load()?;
+        tls.enable_sni = url.sends_server_name;
+        // The server demands it with sslnegotiation=direct.
+        tls.alpn_protocols = vec![b"postgresql".into()];
         // A firewall can cut one connection in silence, while the one that renews the lease goes on.
         let probe = (lease / 3).max(Duration::from_secs(1));
         let hosts = url.hosts.iter().cloned().update(|host| {
-            host.application_name(APPLICATION).target_session_attrs(TargetSessionAttrs::ReadWrite);
-            host.keepalives(true).keepalives_idle(probe).keepalives_interval(probe).tcp_user_timeout(lease);
+            host.application_name(APPLICATION)
+                .target_session_attrs(TargetSessionAttrs::ReadWrite)
+                .keepalives_idle(url.keepalive.idle.unwrap_or(probe))
+                .keepalives_interval(url.keepalive.interval.unwrap_or(probe))
+                .tcp_user_timeout(url.keepalive.user_timeout.unwrap_or(lease));
         });
         Ok(Self {
             hosts: hosts.collect(),
             preferred: Arc::default(),
             tls: MakeRustlsConnect::new(tls),
+            scrutiny: url.tls.scrutiny,
+            application_name: url.application_name.clone(),
             lease,
         })
     }
@@ -85,21 +70,20 @@ impl Server {
     }
 
     async fn connect_to(&self, host: &Config) -> store::Result<Session> {
-        let (client, connection) = host.connect(self.tls.clone()).await?;
-        let session = Session { client, _connection: AbortOnDropHandle::new(tokio::spawn(connection)) };
-        session.client.batch_execute(SESSION).await?;
-        Ok(session)
+        let (client, connection) = match host.connect(self.tls.clone()).await {
+            Err(error) if self.may_go_without_tls(host, &error) => {
+                host.clone().ssl_mode(SslMode::Disable).connect(self.tls.clone()).await.map_err(|_| error)?
+            }
+            outcome => outcome?,
+        };
+        Session::start(client, connection, self.application_name.as_deref()).await
     }
-}
 
-impl Session {
-    /// Ends the other sessions of brokers that are in the midst of changing this table. The server
-    /// keeps their locks for as long as it waits for a broker that is frozen or cut off.
-    pub async fn evict_writers_of(&self, table: &str) -> Result<(), Error> {
-        let statement = "
-            SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
-            WHERE relation = to_regclass($1) AND mode = 'RowExclusiveLock' AND datname = current_database()
-                AND application_name = $2 AND pid <> pg_backend_pid()";
-        self.client.execute(statement, &[&table, &APPLICATION]).await.map(drop)
+    /// With `sslmode=prefer`, libpq tries again without TLS if the handshake fails or `pg_hba.conf` has
+    /// no rule for TLS. A user who has named the authorities to trust does not want that.
+    fn may_go_without_tls(&self, host: &Config, error: &tokio_postgres::Error) -> bool {
+        let is_unlisted = error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION);
+        (host.get_ssl_mode(), self.scrutiny) == (SslMode::Prefer, Scrutiny::None)
+            && (is_unlisted || tls_failure(error).is_some())
     }
 }

@@ -1,24 +1,24 @@
 //! What the store asks of the database. Each statement checks the fence in its own transaction.
 
-use tokio_postgres::{Error, Row, Statement};
+use tokio_postgres::{Error, Row};
 
-use super::server::{Server, Session};
+use super::session::Session;
 use crate::store::Key;
 
 /// `$3` is the commit's number. Doing a commit again changes nothing, unless a later one lies between,
 /// which the number rules out.
 const COMMIT: &str = "
     WITH fence AS (
-        UPDATE stompede_fence SET commits = $3 WHERE holder = $1 AND epoch = $2 AND commits IN ($3::bigint - 1, $3) RETURNING 1
+        UPDATE stompede_fence SET commits = $3 WHERE holder = $1 AND epoch = $2 AND commits IN ($3 - 1, $3) RETURNING 1
     ), deleted AS (
         DELETE FROM stompede_data WHERE key = ANY($4) AND EXISTS (SELECT FROM fence)
     ), put AS (
-        INSERT INTO stompede_data SELECT * FROM unnest($5::bytea[], $6::bytea[]) WHERE EXISTS (SELECT FROM fence)
+        INSERT INTO stompede_data SELECT * FROM unnest($5, $6) WHERE EXISTS (SELECT FROM fence)
         ON CONFLICT (key) DO UPDATE SET value = excluded.value
     )
     SELECT FROM fence";
 
-const SET_EPOCH: &str = "UPDATE stompede_fence SET epoch = $2 WHERE holder = $1";
+const SET_EPOCH: &str = "UPDATE stompede_fence SET epoch = $2 WHERE holder = $1 RETURNING 1";
 
 // A read that passes the fence has at least one row, which is null if it has found nothing.
 const VALUES: &str = "
@@ -40,20 +40,13 @@ const VALUE: &str = "
 const BYTES_PER_STATEMENT: usize = 16 << 20;
 
 /// What the database's fence holds while this broker is active, and has lost none of its commits.
+///
+/// Its methods run statements, and return `None` if the fence has stopped them.
 #[derive(Clone)]
 pub struct Fence {
     pub holder: String,
     pub epoch: i64,
     pub commits: i64,
-}
-
-/// The methods return `None` if the fence has stopped them.
-pub struct Statements {
-    pub session: Session,
-    commit: Statement,
-    values: Statement,
-    keys: Statement,
-    value: Statement,
 }
 
 #[derive(Default)]
@@ -81,35 +74,22 @@ impl<'a> Slice<'a> {
     }
 }
 
-impl Statements {
-    pub async fn prepare(server: &Server) -> crate::store::Result<Self> {
-        let session = server.connect().await?;
-        let prepare = |statement| session.client.prepare(statement);
-        let (commit, values, keys, value) =
-            tokio::try_join!(prepare(COMMIT), prepare(VALUES), prepare(KEYS), prepare(VALUE))?;
-        Ok(Self { session, commit, values, keys, value })
-    }
-
-    pub async fn set_epoch(&self, Fence { holder, epoch, .. }: &Fence) -> Result<Option<()>, Error> {
-        Ok((self.session.client.execute(SET_EPOCH, &[holder, epoch]).await? > 0).then_some(()))
+impl Fence {
+    pub async fn set_epoch(&self, session: &mut Session) -> Result<Option<()>, Error> {
+        Ok(session.query(SET_EPOCH, &[&self.holder, &self.epoch]).await?.first().map(drop))
     }
 
     /// How many of this broker's commits the database has, unless another broker has taken over.
-    pub async fn commits(&self, fence: &Fence) -> Result<Option<i64>, Error> {
+    pub async fn stored_commits(&self, session: &mut Session) -> Result<Option<i64>, Error> {
         let statement = "SELECT commits FROM stompede_fence WHERE holder = $1";
-        self.session
-            .client
-            .query_opt(statement, &[&fence.holder])
-            .await?
-            .map(|row| row.try_get(0))
-            .transpose()
+        session.query(statement, &[&self.holder]).await?.first().map(|row| row.try_get(0)).transpose()
     }
 
-    /// `fence` counts this commit already.
-    pub async fn commit(&self, fence: &Fence, slices: &[Slice<'_>]) -> Result<Option<()>, Error> {
-        let (Fence { holder, epoch, commits }, client) = (fence, &self.session.client);
+    /// `self.commits` counts this commit already.
+    pub async fn commit(&self, session: &mut Session, slices: &[Slice<'_>]) -> Result<Option<()>, Error> {
+        let Self { holder, epoch, commits } = self;
         for Slice { deleted, keys, values, .. } in slices {
-            if client.execute(&self.commit, &[holder, epoch, commits, deleted, keys, values]).await? == 0 {
+            if session.query(COMMIT, &[holder, epoch, commits, deleted, keys, values]).await?.is_empty() {
                 return Ok(None);
             }
         }
@@ -119,36 +99,29 @@ impl Statements {
     /// In order: at most `rows`, and none after those that have `bytes` together.
     pub async fn values(
         &self,
-        Fence { holder, epoch, commits }: &Fence,
+        session: &mut Session,
         [start, end]: [&Key; 2],
         (rows, bytes): (i64, i64),
     ) -> Result<Option<Vec<(Key, Vec<u8>)>>, Error> {
-        let rows = self
-            .session
-            .client
-            .query(&self.values, &[holder, epoch, commits, start, end, &rows, &bytes])
-            .await?;
+        let Self { holder, epoch, commits } = self;
+        let rows = session.query(VALUES, &[holder, epoch, commits, start, end, &rows, &bytes]).await?;
         sorted(rows, |row| Ok(row.try_get::<_, Option<_>>(0)?.zip(row.try_get(1)?)))
     }
 
     pub async fn keys(
         &self,
-        Fence { holder, epoch, commits }: &Fence,
+        session: &mut Session,
         [start, end]: [&Key; 2],
         rows: i64,
     ) -> Result<Option<Vec<Key>>, Error> {
-        let rows =
-            self.session.client.query(&self.keys, &[holder, epoch, commits, start, end, &rows]).await?;
-        sorted(rows, |row| row.try_get(0))
+        let Self { holder, epoch, commits } = self;
+        sorted(session.query(KEYS, &[holder, epoch, commits, start, end, &rows]).await?, |row| row.try_get(0))
     }
 
-    pub async fn value(
-        &self,
-        Fence { holder, epoch, commits }: &Fence,
-        key: &[u8],
-    ) -> Result<Option<Option<Vec<u8>>>, Error> {
-        let row = self.session.client.query_opt(&self.value, &[holder, epoch, commits, &key]).await?;
-        row.map(|row| row.try_get(0)).transpose()
+    pub async fn value(&self, session: &mut Session, key: &[u8]) -> Result<Option<Option<Vec<u8>>>, Error> {
+        let Self { holder, epoch, commits } = self;
+        let rows = session.query(VALUE, &[holder, epoch, commits, &key]).await?;
+        rows.first().map(|row| row.try_get(0)).transpose()
     }
 }
 

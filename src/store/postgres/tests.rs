@@ -30,7 +30,9 @@ impl Rig {
     }
 
     fn candidate(&self, time: Duration) -> Candidate {
-        Candidate::new(Server::new(&Url::parse(&self.postgres.url()).unwrap(), time).unwrap())
+        Candidate::new(
+            Server::new(&Url::parse(&self.postgres.url(), None, &|_| None).unwrap(), time).unwrap(),
+        )
     }
 
     fn end_lease(&self) {
@@ -154,6 +156,6 @@ fn a_commit_of_many_statements_is_whole_or_nothing() {
 fn a_host_that_accepts_and_says_nothing_is_passed_over() {
     let (rig, mute) = (Rig::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
     let url = rig.postgres.url_at(&format!("{},127.0.0.1", mute.local_addr().unwrap()));
-    let server = Server::new(&Url::parse(&url).unwrap(), DEFAULT_LEASE).unwrap();
+    let server = Server::new(&Url::parse(&url, None, &|_| None).unwrap(), DEFAULT_LEASE).unwrap();
     assert!(rig.runtime.block_on(Candidate::new(server).try_to_win()).is_ok());
 }

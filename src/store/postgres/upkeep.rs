@@ -16,10 +16,7 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 /// A vacuum reads the whole index, so a large table gets one seldom.
 const REST_PER_WORK: u32 = 10;
 
-/// Returning empty pages to the system takes a lock that stops commits, so it waits for a lull.
-const VACUUM_WHILE_BUSY: &str =
-    "VACUUM (SKIP_LOCKED, TRUNCATE false) stompede_data, stompede_fence, stompede_lease";
-const VACUUM: &str = "VACUUM (SKIP_LOCKED) stompede_data, stompede_fence, stompede_lease";
+const TABLES: [&str; 3] = ["stompede_data", "stompede_fence", "stompede_lease"];
 
 /// What the store and its upkeep tell each other.
 #[derive(Default)]
@@ -47,14 +44,17 @@ pub async fn run(server: Server, usage: Arc<Usage>) {
 }
 
 async fn serve(server: &Server, usage: &Usage) -> Result<()> {
-    let (session, mut was_busy) = (server.connect().await?, true);
+    let (mut session, mut was_busy) = (server.connect().await?, true);
     loop {
         let (started, is_busy) = (Instant::now(), usage.has_changed.swap(false, Relaxed));
         if is_busy || was_busy {
-            session.client.batch_execute(if is_busy { VACUUM_WHILE_BUSY } else { VACUUM }).await?;
-            let size =
-                session.client.query_one("SELECT pg_total_relation_size('stompede_data')", &[]).await?;
-            usage.bytes.store(size.try_get::<_, i64>(0)?.unsigned_abs(), Relaxed);
+            // Returning empty pages to the system takes a lock that stops commits, so it waits until there are none.
+            session
+                .vacuum(if is_busy { "SKIP_LOCKED, TRUNCATE false" } else { "SKIP_LOCKED" }, &TABLES)
+                .await?;
+            for size in session.query("SELECT pg_total_relation_size('stompede_data')", &[]).await? {
+                usage.bytes.store(size.try_get::<_, i64>(0)?.unsigned_abs(), Relaxed);
+            }
         }
         was_busy = is_busy;
         sleep(PAUSE.max(started.elapsed() * REST_PER_WORK)).await;

@@ -4,6 +4,7 @@
 mod admin;
 mod http;
 mod monitoring;
+mod passwords;
 mod permissions;
 mod reload;
 mod rest;
@@ -11,6 +12,9 @@ mod safety;
 mod socket;
 mod websocket;
 
+#[allow(dead_code, reason = "shared with another test binary")]
+#[path = "../commands/run.rs"]
+mod run;
 #[allow(dead_code, reason = "shared with another test binary")]
 #[path = "../spec/server.rs"]
 mod server;

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use stomp_spec_tests::{Frame, Postgres};
+use stomp_spec_tests::{Frame, Launch, Postgres};
 
 use super::{Node, on_database};
 use crate::run::Run;
@@ -32,7 +32,21 @@ fn a_wrong_login_stops_the_start_and_no_password_or_body_is_logged() {
 
     let bare = postgres.url().replace(&format!(":{}", Postgres::PASSWORD), "");
     assert!(on_database(&bare).env("PGPASSWORD", "").failure().contains("password"));
-    for launch in [on_database(&postgres.url()), on_database(&bare).env("PGPASSWORD", Postgres::PASSWORD)] {
+    let with_variable = postgres.url().replace(Postgres::PASSWORD, "${DB_PW}");
+    for launch in [
+        on_database(&postgres.url()),
+        on_database(&bare).env("PGPASSWORD", Postgres::PASSWORD),
+        on_database(&bare)
+            .file("pgpass", &format!("*:*:app:app:{}", Postgres::PASSWORD))
+            .env("PGPASSFILE", "pgpass"),
+        on_database(&bare)
+            .file("pw", &format!("{}\r\n", Postgres::PASSWORD))
+            .config("store.password_file = 'pw'"),
+        on_database(&with_variable).env("DB_PW", Postgres::PASSWORD),
+        Launch::on_free_port()
+            .config(&format!("store.url = '{with_variable}'"))
+            .env("DB_PW", Postgres::PASSWORD),
+    ] {
         let mut broker = launch.args(&["--log-level", "debug"]).start();
         broker.connect().request(Frame::send("/queue/a", "private"));
         assert!(broker.terminate().success());
@@ -54,6 +68,9 @@ fn tls_is_used_and_checked_as_the_url_says() {
             .to_string()
     };
     assert!(obstacle("127.0.0.1", "sslmode=require").contains("does not support TLS"));
+    let demanding = Node::start(on_database(&postgres.url()).env("PGSSLMODE", "verify-full"));
+    assert!(demanding.await_event("waiting for the database")["reason"].to_string().contains("support TLS"));
+    drop(demanding);
 
     let signed =
         "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";

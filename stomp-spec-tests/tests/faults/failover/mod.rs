@@ -1,8 +1,12 @@
 //! Brokers that share a PostgreSQL database.
 
+mod certificates;
 mod connecting;
 mod network;
+mod pooler;
+mod replication;
 mod roles;
+mod schemas;
 mod transfer;
 mod under_load;
 

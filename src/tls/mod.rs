@@ -1,0 +1,163 @@
+//! Certificates and keys, from PEM files.
+
+mod advice;
+mod legacy;
+mod verify;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
+use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
+use tokio_rustls::rustls::{
+    self, ClientConfig, RootCertStore, ServerConfig, ServerConnection, SupportedProtocolVersion,
+};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+pub use self::advice::{advice, with_advice};
+use self::verify::Verifier;
+
+const HAS_VERSIONS: &str = "ring has TLS 1.2 and 1.3";
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use {}: {problem}", path.display())]
+pub struct Error {
+    path: PathBuf,
+    problem: String,
+}
+
+#[expect(deprecated, reason = "the alternative, AWS-LC, is a far larger C library to build")]
+fn provider() -> Arc<CryptoProvider> {
+    ring::default_provider().into()
+}
+
+fn blame<E: ToString>(path: &Path) -> impl Fn(E) -> Error {
+    move |problem| Error { path: path.into(), problem: problem.to_string() }
+}
+
+/// A certificate chain and its key.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Identity {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
+
+impl Identity {
+    /// Reads the files, and checks that they belong together. rustls's own check would refuse an
+    /// X.509 v1 certificate, which the other side may well accept.
+    fn load(&self) -> Result<Arc<SingleCertAndKey>, Error> {
+        let chain = certificates(&self.certificate)?;
+        let key = provider().key_provider.load_private_key(key(&self.key)?).map_err(blame(&self.key))?;
+        let certificate = verify::parse(&chain[0]).map_err(blame(&self.certificate))?;
+        if key.public_key().is_some_and(|public| *public != *certificate.public_key().raw) {
+            return Err(blame(&self.key)(format!("it is not the key of {}", self.certificate.display())));
+        }
+        Ok(Arc::new(CertifiedKey::new(chain, key).into()))
+    }
+}
+
+pub fn acceptor(
+    identity: &Identity,
+    client_ca: Option<&Path>,
+    requires_certificate: bool,
+) -> Result<TlsAcceptor, Error> {
+    let verifier = match client_ca {
+        None => WebPkiClientVerifier::no_client_auth(),
+        Some(path) => {
+            let verifier = WebPkiClientVerifier::builder_with_provider(roots(path)?.into(), provider());
+            if requires_certificate { verifier } else { verifier.allow_unauthenticated() }
+                .build()
+                .map_err(blame(path))?
+        }
+    };
+    let config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .expect(HAS_VERSIONS)
+        .with_client_cert_verifier(verifier);
+    Ok(Arc::new(config.with_cert_resolver(identity.load()?)).into())
+}
+
+/// What a client checks of a server's certificate.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scrutiny {
+    None,
+    Issuer,
+    IssuerAndName,
+}
+
+/// How a client connects, and which servers it trusts.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClientSettings {
+    pub scrutiny: Scrutiny,
+    /// A file of the authorities to trust, or `None` for the machine's.
+    pub authorities: Option<PathBuf>,
+    /// Files that list revoked certificates.
+    pub revocation_lists: Vec<PathBuf>,
+    pub identity: Option<Identity>,
+    /// The TLS versions to offer, of which there is at least one.
+    pub versions: Vec<&'static SupportedProtocolVersion>,
+}
+
+/// A client that checks the server's issuer and name. It trusts the machine's authorities, unless
+/// `ca` names others.
+pub fn connector(ca: Option<&Path>, identity: Option<&Identity>) -> Result<TlsConnector, Error> {
+    let settings = ClientSettings {
+        scrutiny: Scrutiny::IssuerAndName,
+        authorities: ca.map(Into::into),
+        revocation_lists: Vec::new(),
+        identity: identity.cloned(),
+        versions: rustls::DEFAULT_VERSIONS.into(),
+    };
+    Ok(Arc::new(settings.load()?).into())
+}
+
+impl ClientSettings {
+    /// Reads the files.
+    pub fn load(&self) -> Result<ClientConfig, Error> {
+        let config = ClientConfig::builder_with_provider(provider())
+            .with_protocol_versions(&self.versions)
+            .expect(HAS_VERSIONS)
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(Verifier::load(self)?));
+        Ok(match &self.identity {
+            Some(identity) => config.with_client_cert_resolver(identity.load()?),
+            None => config.with_no_client_auth(),
+        })
+    }
+}
+
+/// The common name of the certificate that the client has proved to be its own.
+pub fn client_name(connection: &ServerConnection) -> Option<Arc<str>> {
+    let (_, certificate) =
+        x509_parser::parse_x509_certificate(connection.peer_certificates()?.first()?).ok()?;
+    let [name] = certificate.subject().iter_common_name().collect::<Vec<_>>()[..] else { return None };
+    name.as_str().ok().map(Arc::from)
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
+    let chain: Result<Vec<_>, pem::Error> = CertificateDer::pem_slice_iter(&read(path)?).collect();
+    let chain = chain.map_err(|_| blame(path)("its PEM is damaged or cut short"))?;
+    if chain.is_empty() { Err(blame(path)("it holds no certificate in PEM")) } else { Ok(chain) }
+}
+
+fn key(path: &Path) -> Result<PrivateKeyDer<'static>, Error> {
+    PrivateKeyDer::from_pem_slice(&read(path)?)
+        .map_err(|_| blame(path)("it holds no unencrypted private key in PEM"))
+}
+
+fn roots(path: &Path) -> Result<RootCertStore, Error> {
+    let mut roots = RootCertStore::empty();
+    certificates(path)?
+        .into_iter()
+        .try_for_each(|certificate| roots.add(certificate))
+        .map_err(blame(path))?;
+    Ok(roots)
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, Error> {
+    let bytes = std::fs::read(path).map_err(blame(path))?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).into())
+}
