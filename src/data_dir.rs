@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::model::Recovered;
+use crate::secret;
 use crate::store::{self, Database, Remains, SledStore, Store};
 
 /// Holds messages and a password, so only its owner may look in.
@@ -13,6 +14,8 @@ const PRIVATE: u32 = 0o700;
 
 const STORE: &str = "db";
 const FORMAT_1_STORE: &str = "store";
+/// The empty store that an import has replaced, until it is removed.
+const REPLACED_STORE: &str = "replaced";
 
 #[derive(Clone)]
 pub struct DataDir(pub PathBuf);
@@ -29,6 +32,7 @@ impl DataDir {
         let opened = Database::open(Box::new(SledStore::open(&directory)?))?;
         // What an export left when the broker was killed. The lock says that nobody uses it.
         self.remove_scratch()?;
+        self.remove_replaced_store();
         Ok(opened)
     }
 
@@ -61,15 +65,25 @@ impl DataDir {
         fill: impl FnOnce(Box<dyn Store>) -> Result<(), E>,
     ) -> Result<(), E> {
         // It holds the lock until the end, which keeps a broker from starting meanwhile.
-        let (_old, recovered) = self.open()?;
+        let (old, recovered) = self.open()?;
         store::check_empty(&recovered)?;
         if let Err(error) = fill(self.open_scratch()?) {
-            self.remove_scratch()?;
+            // If that fails too, the next start removes it.
+            _ = self.remove_scratch();
             return Err(error);
         }
-        fs::remove_dir_all(self.0.join(STORE))?;
+        // It is moved aside, since NFS cannot remove a directory in which a file is open.
+        fs::rename(self.0.join(STORE), self.0.join(REPLACED_STORE))?;
         fs::rename(self.0.join("scratch"), self.0.join(STORE))?;
-        Ok(File::open(&self.0)?.sync_all()?)
+        File::open(&self.0)?.sync_all()?;
+        drop(old);
+        self.remove_replaced_store();
+        Ok(())
+    }
+
+    /// This fails if there is none, and on NFS while sled still has its file open. The next start tries again.
+    fn remove_replaced_store(&self) {
+        _ = fs::remove_dir_all(self.0.join(REPLACED_STORE));
     }
 
     /// A second store, which is empty.
@@ -91,13 +105,15 @@ impl DataDir {
     }
 
     pub fn password(&self) -> io::Result<String> {
-        let password = fs::read_to_string(self.0.join("password"))?.trim().to_owned();
+        let password =
+            secret::read_file(&self.0.join("password")).map_err(io::Error::other)?.trim().to_owned();
         if password.is_empty() { Err(io::Error::other("the file `password` is empty")) } else { Ok(password) }
     }
 
     /// The stored password, which the first call makes.
     pub fn generate_password(&self) -> io::Result<String> {
         if !self.0.join("password").try_exists()? {
+            create_durably(&self.0)?;
             let mut random = [0; 16];
             getrandom::fill(&mut random).map_err(io::Error::other)?;
             // Renamed once it is whole, so that a crash cannot leave a short one.

@@ -97,7 +97,7 @@ impl SledStore {
 
     /// Makes a store of a sled database that has had no log, as in format 1.
     pub fn adopt(sled: &Path, directory: &Path) -> Result<()> {
-        File::open(sled.join("db"))?.try_lock().map_err(in_use)?;
+        tree::open_file(sled)?.try_lock().map_err(in_use)?;
         std::fs::rename(sled, directory.join("sled.0"))?;
         Ok(File::open(directory.join(".."))?.sync_all()?)
     }

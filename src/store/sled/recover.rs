@@ -79,8 +79,7 @@ pub fn examine(store: &Path) -> Result<Examined> {
         tree.finish(tree.next_log()?.map_or_else(|| log::first_tag(store), Ok)?)?;
     }
     let path = directory.join("db");
-    let file = File::options().read(true).write(true).open(&path);
-    let file = file.map_err(|error| match error.kind() {
+    let file = tree::open_file(&directory).map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => damaged(format_args!("{} is missing", path.display())),
         _ => error.into(),
     })?;
@@ -145,6 +144,8 @@ impl Examined {
             copy.restore(&key, &spot.read(&file)?)?;
         }
         copy.finish(seal.next_log)?;
+        // NFS cannot remove a directory in which a file is open.
+        drop(file);
         fs::rename(&directory, directory.with_extension(RETIRED))?;
         File::open(store)?.sync_all()?;
         fs::remove_dir_all(directory.with_extension(RETIRED))?;

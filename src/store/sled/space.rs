@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -15,19 +16,31 @@ const FOR_REMOVALS: u64 = 24 << 20;
 /// What it may grow by as it takes in two full logs.
 const FOR_LOGS: u64 = 36 << 20;
 const RESERVE_STEP: u64 = 4 << 20;
+/// How much of the reserve is written at a time, where it has to be written.
+const NOISE_BYTES: usize = 1 << 20;
 /// What a written byte may take for a while: once in the log, and twice in sled.
 const AMPLIFICATION: u64 = 3;
 
 pub struct Space {
     reserve: File,
-    reserved: AtomicU64,
+    /// The length of that file. [`Self::held`] tells how much of the disk it really takes.
+    length: AtomicU64,
 }
 
 impl Space {
     pub fn open(directory: &Path) -> io::Result<Self> {
         let reserve =
             File::options().write(true).create(true).truncate(false).open(directory.join("reserve"))?;
-        Ok(Self { reserved: reserve.metadata()?.len().into(), reserve })
+        let space = Self { length: reserve.metadata()?.len().into(), reserve };
+        // Cut off what holds nothing, so that it is reserved anew.
+        space.shrink_to(space.held()?)?;
+        Ok(space)
+    }
+
+    /// The bytes of the disk that the reserve takes, and so can give back.
+    fn held(&self) -> io::Result<u64> {
+        let file = self.reserve.metadata()?;
+        Ok(file.len().min(file.blocks().saturating_mul(512)))
     }
 
     pub fn free(&self) -> io::Result<u64> {
@@ -39,8 +52,7 @@ impl Space {
     /// How many more bytes can be committed, when `logged` ones have yet to reach sled.
     pub fn room(&self, logged: u64) -> io::Result<i64> {
         let spoken_for = FOR_REMOVALS + (AMPLIFICATION - 1) * logged;
-        let at_hand =
-            i64::try_from(self.free()?.saturating_add(self.reserved.load(Relaxed))).unwrap_or(i64::MAX);
+        let at_hand = i64::try_from(self.free()?.saturating_add(self.held()?)).unwrap_or(i64::MAX);
         Ok((at_hand - spoken_for as i64) / AMPLIFICATION as i64)
     }
 
@@ -49,7 +61,7 @@ impl Space {
     pub fn claim(&self, bytes: u64) -> io::Result<()> {
         match bytes.saturating_sub(self.free()?) {
             0 => Ok(()),
-            lack => self.shrink_to(self.reserved.load(Relaxed).saturating_sub(lack)),
+            lack => self.shrink_to(self.length.load(Relaxed).saturating_sub(lack)),
         }
     }
 
@@ -57,19 +69,38 @@ impl Space {
     pub fn reserve_for(&self, tree: u64, log: u64) -> io::Result<()> {
         let wanted = (RESERVE_STEP + 2 * tree).min(FOR_REMOVALS) + (3 * log).min(FOR_LOGS);
         let wanted = wanted.next_multiple_of(RESERVE_STEP);
-        let reserved = self.reserved.load(Relaxed);
-        if wanted > reserved && self.free()? > wanted - reserved + FOR_REMOVALS / 2 {
-            // A file system that cannot set space aside goes without.
-            if fallocate(&self.reserve, FallocateFlags::empty(), 0, wanted).is_ok() {
-                self.reserved.store(wanted, Relaxed);
+        let length = self.length.load(Relaxed);
+        if wanted > length && self.free()? > wanted - length + FOR_REMOVALS / 2 {
+            match self.grow(length, wanted) {
+                Ok(()) => self.length.store(wanted, Relaxed),
+                // Another program has taken the space meanwhile. The next commit tries again.
+                Err(_) => self.reserve.set_len(length)?,
             }
-        } else if wanted + RESERVE_STEP < reserved {
+        } else if wanted + RESERVE_STEP < length {
             self.shrink_to(wanted)?;
         }
         Ok(())
     }
 
+    /// Makes the reserve take the disk's space from offset `start` to `end`.
+    ///
+    /// NFS before 4.2 has no `fallocate`, and on ZFS it succeeds without taking any blocks. There the
+    /// space is taken by writing. The bytes are random, since ZFS would compress zeros to nothing.
+    fn grow(&self, start: u64, end: u64) -> io::Result<()> {
+        if fallocate(&self.reserve, FallocateFlags::empty(), start, end - start).is_ok()
+            && self.held()? >= end
+        {
+            return Ok(());
+        }
+        let mut noise = vec![0; NOISE_BYTES];
+        (start..end).step_by(NOISE_BYTES).try_for_each(|offset| {
+            let piece = &mut noise[..(end - offset).min(NOISE_BYTES as u64) as usize];
+            getrandom::fill(piece).map_err(io::Error::other)?;
+            self.reserve.write_all_at(piece, offset)
+        })
+    }
+
     fn shrink_to(&self, bytes: u64) -> io::Result<()> {
-        if bytes < self.reserved.swap(bytes, Relaxed) { self.reserve.set_len(bytes) } else { Ok(()) }
+        if bytes < self.length.swap(bytes, Relaxed) { self.reserve.set_len(bytes) } else { Ok(()) }
     }
 }

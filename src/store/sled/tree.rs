@@ -56,11 +56,16 @@ pub fn is_sealed(directory: &Path) -> io::Result<bool> {
     directory.join(SEALED).try_exists()
 }
 
+/// Opens sled's file. It is always opened for writing too, since NFS grants an exclusive lock only then.
+pub fn open_file(directory: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).open(directory.join("db"))
+}
+
 impl Tree {
     /// The file has to end with `seal`, if it has one.
     pub fn open(directory: &Path, seal: Option<Seal>) -> Result<Self> {
         // The last owner has given up the store's lock, but sled's threads let go of theirs later.
-        if let Ok(file) = File::open(directory.join("db")) {
+        if let Ok(file) = open_file(directory) {
             file.lock()?;
             // A killed broker may have left writes that are not synced, and sled's snapshot will rest on them.
             file.sync_data()?;
@@ -72,7 +77,7 @@ impl Tree {
             // Its background thread would move pages, and reuse the segments that the seal rests on.
             .flush_every_ms(None)
             .open()?;
-        let file = File::options().read(true).write(true).open(directory.join("db"))?;
+        let file = open_file(directory)?;
         let parent = File::open(directory.join(".."))?;
         let tree = Self { directory: directory.into(), parent, file, db, summary: Mutex::default() };
         let found = tree.db.remove(seal::KEY)?.and_then(|value| Seal::decode(seal::KEY, &value));

@@ -44,7 +44,7 @@ impl Drop for Volume {
     }
 }
 
-fn body(number: usize) -> String {
+pub fn body(number: usize) -> String {
     format!("{number:06}").repeat(BODY_BYTES / 6)
 }
 
@@ -57,12 +57,12 @@ fn try_send(client: &mut Client, frame: Frame) -> bool {
 }
 
 /// Returns how many were confirmed.
-fn fill(broker: &Broker, frame: impl Fn(usize) -> Frame) -> usize {
+pub fn fill(broker: &Broker, frame: impl Fn(usize) -> Frame) -> usize {
     let mut client = broker.connect();
     (0..).take_while(|&number| try_send(&mut client, frame(number))).count()
 }
 
-fn drain(broker: &Broker, queue: &str, numbers: impl Iterator<Item = usize>) {
+pub fn drain(broker: &Broker, queue: &str, numbers: impl Iterator<Item = usize>) {
     let mut consumer = broker.connect();
     consumer.request(Frame::subscribe(queue).with("ack", "client-individual").with("prefetch-count", 50));
     for number in numbers {
@@ -73,7 +73,7 @@ fn drain(broker: &Broker, queue: &str, numbers: impl Iterator<Item = usize>) {
     consumer.disconnect();
 }
 
-fn await_room(broker: &Broker) {
+pub fn await_room(broker: &Broker) {
     let large = || Frame::send_bytes("/queue/large", &vec![b'x'; 8 << 20]);
     poll("sends to resume", || {
         std::thread::sleep(std::time::Duration::from_millis(200));
@@ -81,7 +81,7 @@ fn await_room(broker: &Broker) {
     });
 }
 
-fn take_all_space(path: &Path) {
+pub fn take_all_space(path: &Path) {
     let mut file = File::create(path).unwrap();
     while file.write_all(&[1; 64 << 10]).is_ok() {}
 }

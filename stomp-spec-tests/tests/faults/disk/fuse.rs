@@ -11,6 +11,7 @@ use std::sync::Mutex;
 
 use rustix::io::{Errno, Result};
 
+use super::nfs::Nfs;
 use super::node::{Change, Inode, Kind, PAGE_BYTES};
 use super::volume::Volume;
 
@@ -27,11 +28,14 @@ const OPEN: u32 = 14;
 const READ: u32 = 15;
 const WRITE: u32 = 16;
 const STATFS: u32 = 17;
+const RELEASE: u32 = 18;
 const FSYNC: u32 = 20;
 const INIT: u32 = 26;
 const OPENDIR: u32 = 27;
 const READDIR: u32 = 28;
 const FSYNCDIR: u32 = 30;
+const SETLK: u32 = 32;
+const SETLKW: u32 = 33;
 const INTERRUPT: u32 = 36;
 const BATCH_FORGET: u32 = 42;
 const FALLOCATE: u32 = 43;
@@ -39,10 +43,14 @@ const FALLOCATE: u32 = 43;
 const FALLOC_FL_PUNCH_HOLE: u32 = 2;
 const FATTR_SIZE: u32 = 1 << 3;
 const FOPEN_DIRECT_IO: u32 = 1;
+const FUSE_FLOCK_LOCKS: u32 = 1 << 10;
+const F_WRLCK: u32 = 1;
+const O_ACCMODE: u32 = 3;
+const O_RDONLY: u32 = 0;
 const LARGEST_WRITE: u32 = 128 << 10;
 
 /// Returns once the disk is unmounted.
-pub fn serve(mut device: File, volume: &Mutex<Volume>) {
+pub fn serve(mut device: File, volume: &Mutex<Volume>, mut nfs: Option<Nfs>) {
     let mut buffer = vec![0; LARGEST_WRITE as usize + PAGE_BYTES];
     while let Ok(length) = device.read(&mut buffer) {
         let (header, arguments) = (Fields(&buffer[..40]), Fields(&buffer[40..length]));
@@ -50,12 +58,39 @@ pub fn serve(mut device: File, volume: &Mutex<Volume>) {
         if matches!(call, FORGET | BATCH_FORGET | INTERRUPT) {
             continue;
         }
-        let (error, body) = match answer(&mut volume.lock().unwrap(), call, node, arguments) {
+        let outcome = match &mut nfs {
+            Some(nfs) => answer_like_nfs(nfs, &mut volume.lock().unwrap(), call, node, arguments),
+            None => answer(&mut volume.lock().unwrap(), call, node, arguments),
+        };
+        let (error, body) = match outcome {
             Ok(body) => (0, body),
             Err(error) => (-error.raw_os_error(), Vec::new()),
         };
         // This fails if the caller has been killed meanwhile.
         _ = device.write(&[u32s(&[16 + body.len() as u32, error as u32]), u64s(&[id]), body].concat());
+    }
+}
+
+/// A file's handle is its access mode. Any lock that is not refused is granted, even if another holds it.
+fn answer_like_nfs(
+    nfs: &mut Nfs,
+    volume: &mut Volume,
+    call: u32,
+    node: Inode,
+    arguments: Fields,
+) -> Result<Vec<u8>> {
+    match call {
+        INIT => Ok(u32s(&[7, 31, 0, FUSE_FLOCK_LOCKS, 0, LARGEST_WRITE])),
+        OPEN => {
+            nfs.open(node);
+            Ok(u32s(&[arguments.u32(0) & O_ACCMODE, 0, FOPEN_DIRECT_IO, 0]))
+        }
+        RELEASE => nfs.close(volume, node).map(|()| Vec::new()),
+        UNLINK => nfs.remove(volume, node, arguments.name(0)).map(|()| Vec::new()),
+        SETLK | SETLKW if arguments.u32(32) == F_WRLCK && arguments.u32(0) == O_RDONLY => Err(Errno::BADF),
+        SETLK | SETLKW => Ok(Vec::new()),
+        FALLOCATE => Err(Errno::OPNOTSUPP),
+        _ => answer(volume, call, node, arguments),
     }
 }
 
@@ -88,6 +123,7 @@ fn answer(volume: &mut Volume, call: u32, node: Inode, arguments: Fields) -> Res
             Ok(rest[..rest.len().min(arguments.u32(16) as usize)].to_vec())
         }
         WRITE => {
+            volume.check_space(node, arguments.u64(8) as usize, &arguments.0[40..])?;
             volume.node(node)?.write(arguments.u64(8) as usize, &arguments.0[40..]);
             Ok(u32s(&[arguments.u32(16), 0]))
         }
@@ -112,13 +148,14 @@ fn answer(volume: &mut Volume, call: u32, node: Inode, arguments: Fields) -> Res
 }
 
 fn attributes(volume: &mut Volume, number: Inode) -> Result<Vec<u8>> {
-    let node = volume.node(number)?;
+    let (is_compressed, node) = (volume.is_compressed, volume.node(number)?);
     let size = node.content().bytes.len() as u64;
+    let taken = if is_compressed { node.compressed_bytes() as u64 } else { size };
     let mode = match node.kind {
         Kind::File => 0o100_600,
         Kind::Directory => 0o040_700,
     };
-    Ok([u64s(&[number, size, size.div_ceil(512), 0, 0, 0]), u32s(&[0, 0, 0, mode, 1, 0, 0, 0, 0, 0])]
+    Ok([u64s(&[number, size, taken.div_ceil(512), 0, 0, 0]), u32s(&[0, 0, 0, mode, 1, 0, 0, 0, 0, 0])]
         .concat())
 }
 

@@ -4,6 +4,7 @@
 //! name once its directory is. `sync_file_range` never reaches it, and so counts for nothing.
 
 mod fuse;
+mod nfs;
 mod node;
 mod volume;
 
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
+use self::nfs::Nfs;
 use self::volume::{Power, Volume};
 
 pub struct Disk {
@@ -25,7 +27,11 @@ pub struct Disk {
 
 impl Disk {
     pub fn mount() -> Self {
-        let (volume, mount_point) = (Arc::new(Mutex::new(Volume::new())), TempDir::new().unwrap());
+        Self::mount_volume(Volume::new(), None)
+    }
+
+    fn mount_volume(volume: Volume, nfs: Option<Nfs>) -> Self {
+        let (volume, mount_point) = (Arc::new(Mutex::new(volume)), TempDir::new().unwrap());
         let device = File::options().read(true).write(true).open("/dev/fuse").expect("cannot open /dev/fuse");
         let mounted = Command::new("mount")
             .args(["--internal-only", "--types=fuse", "--options=fd=0,rootmode=40000,user_id=0,group_id=0"])
@@ -34,8 +40,21 @@ impl Disk {
             .status();
         assert!(mounted.unwrap().success(), "cannot mount a FUSE file system");
         let served = volume.clone();
-        thread::spawn(move || fuse::serve(device, &served));
+        thread::spawn(move || fuse::serve(device, &served, nfs));
         Self { volume, mount_point }
+    }
+
+    /// A disk that refuses what NFS version 3 refuses, as [`nfs`] describes.
+    pub fn mount_like_nfs() -> Self {
+        Self::mount_volume(Volume::new(), Some(Nfs::default()))
+    }
+
+    /// A disk of this size that takes space as ZFS does: `fallocate` succeeds and takes none, and pages of
+    /// zeros are compressed to nothing. Unlike ZFS, it overwrites in place and frees space at once.
+    pub fn mount_like_zfs(bytes: usize) -> Self {
+        let mut volume = Volume::new();
+        (volume.is_compressed, volume.space) = (true, bytes);
+        Self::mount_volume(volume, None)
     }
 
     pub fn path(&self) -> &Path {

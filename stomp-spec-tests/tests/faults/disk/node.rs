@@ -1,6 +1,6 @@
 //! A file or directory: as programs see it, and as it is on the disk.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 
 pub const PAGE_BYTES: usize = 4096;
@@ -18,6 +18,8 @@ pub enum Kind {
 pub struct Content {
     pub bytes: Vec<u8>,
     pub entries: BTreeMap<OsString, Inode>,
+    /// The offsets of the pages that hold more than zeros.
+    pub used_pages: BTreeSet<usize>,
 }
 
 /// What reaches the disk whole or not at all.
@@ -48,13 +50,30 @@ impl Content {
     fn write(&mut self, offset: usize, bytes: &[u8]) {
         self.set_length(self.bytes.len().max(offset + bytes.len()));
         self.bytes[offset..][..bytes.len()].copy_from_slice(bytes);
+        for start in pages(offset, bytes.len()) {
+            if is_zeros(&self.bytes[start..self.bytes.len().min(start + PAGE_BYTES)]) {
+                self.used_pages.remove(&start);
+            } else {
+                self.used_pages.insert(start);
+            }
+        }
     }
 
     /// In a debug build, `resize` takes a step for each byte.
     fn set_length(&mut self, length: usize) {
         self.bytes.truncate(length);
+        self.used_pages.split_off(&length);
         self.bytes.extend_from_slice(&vec![0; length - self.bytes.len()]);
     }
+}
+
+/// The offsets of the pages that a write touches.
+pub fn pages(offset: usize, length: usize) -> impl Iterator<Item = usize> {
+    (offset - offset % PAGE_BYTES..offset + length).step_by(PAGE_BYTES)
+}
+
+pub fn is_zeros(bytes: &[u8]) -> bool {
+    bytes.chunks(PAGE_BYTES).all(|page| *page == [0; PAGE_BYTES][..page.len()])
 }
 
 pub struct Node {
@@ -73,6 +92,11 @@ impl Node {
         &self.visible
     }
 
+    /// The space that it takes if pages of zeros take none.
+    pub fn compressed_bytes(&self) -> usize {
+        self.visible.used_pages.len() * PAGE_BYTES
+    }
+
     pub fn change(&mut self, change: Change) {
         self.visible.apply(&change);
         self.unsynced.push(change);
@@ -88,7 +112,7 @@ impl Node {
         let end = offset + bytes.len();
         self.grow_to(end);
         self.visible.write(offset, bytes);
-        for start in (offset - offset % PAGE_BYTES..end).step_by(PAGE_BYTES) {
+        for start in pages(offset, bytes.len()) {
             let rest = &self.visible.bytes[start..];
             self.unsynced.push(Change::Page(start, rest[..rest.len().min(PAGE_BYTES)].to_vec()));
         }

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 
 use rustix::io::{Errno, Result};
 
-use super::node::{Change, Inode, Kind, Node};
+use super::node::{Change, Inode, Kind, Node, PAGE_BYTES, is_zeros, pages};
 
 const ROOT: Inode = 1;
 
@@ -19,8 +19,10 @@ pub enum Power {
 pub struct Volume {
     pub power: Power,
     pub ignores_syncs: bool,
-    /// Only [`Self::set_aside`] takes from it.
+    /// Only [`Self::set_aside`] takes from it, unless the volume is compressed.
     pub space: usize,
+    /// Exactly the pages that hold more than zeros take space, and a write fails if there is none.
+    pub is_compressed: bool,
     pub holes_punched: usize,
     nodes: BTreeMap<Inode, Node>,
     /// No number is used twice, so the kernel cannot take a new file for one that a cut took.
@@ -36,6 +38,7 @@ impl Volume {
             power: Power::On,
             ignores_syncs: false,
             space: 1 << 36,
+            is_compressed: false,
             holes_punched: 0,
             failed_syncs: Vec::new(),
             reserve: None,
@@ -88,7 +91,25 @@ impl Volume {
         self.node(file).map(|file| file.grow_to(length))
     }
 
+    pub fn check_space(&mut self, file: Inode, offset: usize, bytes: &[u8]) -> Result<()> {
+        if !self.is_compressed || is_zeros(bytes) {
+            return Ok(());
+        }
+        let used = &self.node(file)?.content().used_pages;
+        let needed = pages(offset, bytes.len()).filter(|page| !used.contains(page)).count() * PAGE_BYTES;
+        if needed > self.free() { Err(Errno::NOSPC) } else { Ok(()) }
+    }
+
+    fn compressed_bytes_under(&self, number: Inode) -> usize {
+        let node = &self.nodes[&number];
+        let below = node.content().entries.values().map(|&entry| self.compressed_bytes_under(entry));
+        node.compressed_bytes() + below.sum::<usize>()
+    }
+
     pub fn free(&self) -> usize {
+        if self.is_compressed {
+            return self.space.saturating_sub(self.compressed_bytes_under(ROOT));
+        }
         let reserve = self.reserve.and_then(|file| self.nodes.get(&file));
         self.space - reserve.map_or(0, |file| file.content().bytes.len())
     }
