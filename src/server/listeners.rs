@@ -34,10 +34,11 @@ impl Listeners {
         context: &Arc<Context>,
         role: Role,
     ) -> Result<(), Error> {
-        // All are bound before any is announced, so the first line of the log means a good start.
-        let stomp = match role {
-            Role::Standby => Vec::new(),
-            _ => bind_both(Some(config.listen), config.tls.as_ref().map(|tls| tls.listen), config)?,
+        // Both are bound before either is announced, so "listening for STOMP" means a good start.
+        let stomp = if role.is_serving() {
+            bind_both(Some(config.listen), config.tls.as_ref().map(|tls| tls.listen), config)?
+        } else {
+            Vec::new()
         };
         let is_first = self.http.is_none();
         if is_first {

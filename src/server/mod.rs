@@ -8,7 +8,6 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, RwLock};
 
-use itertools::Either;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
@@ -102,19 +101,15 @@ pub async fn serve(
     };
     let data_dir = DataDir(std::path::absolute(&config.data_dir)?);
     let unusable = |error| Error::DataDir(data_dir.0.clone(), error);
-    let store = match config.store.clone() {
-        Some(shared) => Either::Left(shared),
-        None => Either::Right(data_dir.open().map_err(unusable)?),
-    };
     let generates_user = config.passwords.is_empty() && config.generate_password;
     let (access, listeners) = (access(&mut config, &data_dir)?, Listeners::default());
     let mut server =
         Server { config, load: &load, data_dir: data_dir.clone(), access, listeners, calls: None, signals };
-    let opened = match store {
-        Either::Left(shared) => return server.take_turns(&shared).await,
-        Either::Right(opened) => opened,
-    };
+    if let Some(shared) = server.config.store.clone() {
+        return server.take_turns(&shared).await;
+    }
 
+    let opened = server.open_data_dir().await?.map_err(unusable)?;
     let (engine, context) = server.begin(opened, Role::Single)?;
     info!(directory = %data_dir.0.display(), "storing data");
     server.log_ready();
@@ -129,6 +124,16 @@ pub async fn serve(
 }
 
 impl Server<'_> {
+    /// Opens the store, and answers the health probes meanwhile, since a large one takes minutes to read.
+    /// Signals wait until it is open.
+    async fn open_data_dir(&mut self) -> Result<store::Result<(Database, Recovered)>, Error> {
+        let (starting, data_dir) = (self.listen(Handle::absent(), Role::Starting)?, self.data_dir.clone());
+        let opened = tokio::task::spawn_blocking(move || data_dir.open()).await.map_err(io::Error::from)?;
+        starting.stopping.cancel();
+        self.listeners.close().await;
+        Ok(opened)
+    }
+
     fn begin(
         &mut self,
         (database, recovered): (Database, Recovered),
@@ -150,7 +155,7 @@ impl Server<'_> {
             stopping: Default::default(),
             connections: Default::default(),
         });
-        if !matches!(role, Role::Standby) {
+        if role.is_serving() {
             // First, so that a bridge misses nothing that a client sends.
             self.calls.insert(Calls::new(context.clone())).keep_to(&self.config.calls);
         }

@@ -10,8 +10,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
-use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig, WebSocketContext};
+use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig, WebSocketContext};
 use tokio_tungstenite::tungstenite::{Error, Message};
+use tokio_util::sync::CancellationToken;
 
 use super::wire::Refused;
 use super::{Caller, Socket, Wire};
@@ -42,10 +44,18 @@ pub(crate) struct WebSocket {
     has_ponged: Arc<AtomicBool>,
     last_ping: Instant,
     unwritten_pongs: usize,
+    /// The status for the Close frame, once the connection has failed.
+    failure: Option<CloseCode>,
+    /// Cancelled when the broker stops, which the Close frame then says.
+    stopping: CancellationToken,
 }
 
 /// The HTTP upgrade has been done.
 pub(crate) fn open(socket: Socket, role: Role, limits: Limits) -> Wire<WebSocket> {
+    open_until(socket, role, limits, CancellationToken::new())
+}
+
+fn open_until(socket: Socket, role: Role, limits: Limits, stopping: CancellationToken) -> Wire<WebSocket> {
     let has_ponged = Arc::<AtomicBool>::default();
     let mut socket = WebSocket {
         socket,
@@ -58,13 +68,15 @@ pub(crate) fn open(socket: Socket, role: Role, limits: Limits) -> Wire<WebSocket
         has_ponged: has_ponged.clone(),
         last_ping: Instant::now(),
         unwritten_pongs: 0,
+        failure: None,
+        stopping,
     };
     socket.set_logged_in(role == Role::Client);
     Wire::of_messages(socket, has_ponged, limits)
 }
 
 pub(crate) async fn serve(socket: Socket, caller: Caller, context: Arc<super::Context>) {
-    let wire = open(socket, Role::Server, context.limits);
+    let wire = open_until(socket, Role::Server, context.limits, context.stopping.clone());
     super::speak_stomp(wire, Protocol::WebSocket, &caller, &context).await;
 }
 
@@ -79,7 +91,7 @@ impl WebSocket {
     }
 
     fn refuse_message(&mut self) -> io::Error {
-        self.is_overrun = true;
+        (self.is_overrun, self.failure) = (true, Some(CloseCode::Size));
         let Limits { body, connect_bytes, .. } = self.limits;
         let (key, limit) = if self.is_logged_in { ("body", body) } else { ("connect_bytes", connect_bytes) };
         io::Error::other(Refused(Refusal::limit(
@@ -87,6 +99,12 @@ impl WebSocket {
             key,
             format_args!("{limit} bytes"),
         )))
+    }
+
+    /// A Close frame with no status reaches a page as 1005, which many libraries report as an error.
+    fn close_frame(&self) -> CloseFrame {
+        let code = if self.stopping.is_cancelled() { Some(CloseCode::Away) } else { self.failure };
+        CloseFrame { code: code.unwrap_or(CloseCode::Normal), reason: "".into() }
     }
 
     fn poll<T>(
@@ -132,7 +150,11 @@ impl AsyncRead for WebSocket {
                 }
                 Ok(message) => self.unread = message.into_data(),
                 Err(Error::Capacity(_)) => return Poll::Ready(Err(self.refuse_message())),
-                Err(error) => return Poll::Ready(Err(io::Error::other(error))),
+                Err(error) => {
+                    let is_bad_text = matches!(error, Error::Utf8(_));
+                    self.failure = Some(if is_bad_text { CloseCode::Invalid } else { CloseCode::Protocol });
+                    return Poll::Ready(Err(io::Error::other(error)));
+                }
             }
         }
         let length = self.unread.len().min(buffer.remaining());
@@ -146,6 +168,8 @@ impl AsyncWrite for WebSocket {
         ready!(self.as_mut().poll_flush(context))?;
         if frame.starts_with(b"CONNECTED") {
             self.set_logged_in(true);
+        } else if frame.starts_with(b"ERROR") {
+            self.failure.get_or_insert(CloseCode::Policy);
         }
         let frame = &frame[..frame.len().min(self.largest_write)];
         let message = str::from_utf8(frame).map_or_else(|_| Message::binary(frame.to_vec()), Message::text);
@@ -164,7 +188,8 @@ impl AsyncWrite for WebSocket {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        even_if_closed(ready!(self.poll(context, |protocol, socket| protocol.close(socket, None))))?;
+        let frame = Some(self.close_frame());
+        even_if_closed(ready!(self.poll(context, |protocol, socket| protocol.close(socket, frame))))?;
         // The client's answer would not be recognised, so it must not wait for us to hang up after it.
         if self.is_overrun { Pin::new(&mut self.socket).poll_shutdown(context) } else { Poll::Ready(Ok(())) }
     }

@@ -11,7 +11,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use tracing::warn;
 
-use super::{App, Failure, Role};
+use super::{App, Failure, Role, upgrade};
 use crate::model::{Blame, Refusal};
 use crate::transport::Caller;
 
@@ -22,6 +22,16 @@ pub async fn check_seat(Extension(caller): Extension<Caller>, request: Request, 
     let Some(refusal) = caller.place.refusal.clone() else { return next.run(request).await };
     warn!(reason = &*refusal.message, "refused an HTTP request");
     ([(header::CONNECTION, "close")], Failure::from(refusal)).into_response()
+}
+
+/// Refuses every request while the store is being opened.
+pub async fn check_started(State(app): State<App>, request: Request, next: Next) -> Response {
+    if !matches!(app.role, Role::Starting) {
+        return next.run(request).await;
+    }
+    let advice = "Try again when /readyz answers 200.";
+    Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the broker is still opening its store", advice)
+        .into_response()
 }
 
 pub async fn check_role(State(app): State<App>, request: Request, next: Next) -> Response {
@@ -92,8 +102,8 @@ fn check_host(headers: &HeaderMap, allowed_origins: &[String]) -> Result<(), Ref
 fn check_site(request: &Request) -> Result<(), Refusal> {
     let headers = request.headers();
     let (host, site) = (text(headers, "host").unwrap_or_default(), text(headers, "sec-fetch-site"));
-    // A link may lead to the console, which does nothing by itself.
-    if request.method() == Method::GET && request.uri().path() == "/" {
+    // A link may lead to the console, which does nothing by itself. A WebSocket at that path does.
+    if request.method() == Method::GET && request.uri().path() == "/" && !upgrade::is_handshake(headers) {
         return Ok(());
     }
     if let Some(site) = site.as_ref().filter(|site| !matches!(site.as_ref(), "same-origin" | "none")) {

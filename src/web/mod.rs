@@ -18,10 +18,12 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::{Method, StatusCode};
+use axum::http::{Method, Request, StatusCode};
 use axum::routing::{any, get};
 use axum::{Extension, Json, Router, middleware};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tracing::debug;
@@ -40,11 +42,20 @@ const LEAST_HEAD_BYTES: usize = 8192;
 
 #[derive(Clone)]
 pub enum Role {
+    /// It is opening its data directory, and answers only the health probes.
+    Starting,
     /// It has a data directory to itself.
     Single,
     /// It holds the lease on a database.
     Active(Arc<Usage>),
     Standby,
+}
+
+impl Role {
+    /// Whether the broker has an engine, and so serves clients.
+    pub fn is_serving(&self) -> bool {
+        matches!(self, Self::Single | Self::Active(_))
+    }
 }
 
 /// What the handlers share.
@@ -66,6 +77,8 @@ struct Api;
 #[derive(Clone)]
 pub struct Site {
     router: Router,
+    /// Takes the WebSocket handshakes, whatever their path.
+    websockets: Router,
     context: Arc<Context>,
 }
 
@@ -89,10 +102,21 @@ impl Site {
         description.paths.paths =
             description.paths.paths.into_iter().map(|(path, item)| (path.replace("{*", "{"), item)).collect();
 
+        let check_role = middleware::from_fn_with_state(app.clone(), guard::check_role);
+        // The last of these runs first.
+        let guards = |router: Router<App>| {
+            router
+                .layer(middleware::from_fn_with_state(app.clone(), guard::check_started))
+                .layer(middleware::from_fn_with_state(app.clone(), guard::check_origin))
+                .layer(middleware::from_fn(guard::check_seat))
+        };
+        let websockets = guards(Router::new().fallback(upgrade::to_websocket).layer(check_role.clone()))
+            .layer(middleware::map_response(guard::harden))
+            .with_state(app.clone());
         let router = api
-            .route("/ws", any(upgrade::to_websocket))
-            .route("/stomp", any(upgrade::to_websocket))
-            .route_layer(middleware::from_fn_with_state(app.clone(), guard::check_role))
+            .route("/ws", any(upgrade::refuse_plain_request))
+            .route("/stomp", any(upgrade::refuse_plain_request))
+            .route_layer(check_role)
             .route("/api/openapi.json", get(Json(description)))
             .route("/metrics", get(metrics::scrape))
             .merge(console::routes())
@@ -109,9 +133,8 @@ impl Site {
                     format_args!("this path takes no {method}"),
                     SEE_API,
                 )
-            })
-            .layer(middleware::from_fn_with_state(app.clone(), guard::check_origin))
-            .layer(middleware::from_fn(guard::check_seat))
+            });
+        let router = guards(router)
             // A probe may name the broker in any way, and learns nothing.
             .route("/healthz", get(health))
             .route("/readyz", get(readiness))
@@ -119,7 +142,7 @@ impl Site {
             // `read_body` has the limit.
             .layer(DefaultBodyLimit::disable())
             .with_state(app);
-        Self { router, context }
+        Self { router, websockets, context }
     }
 
     /// Generic and boxed, because rustc cannot show that hyper's future is `Send` around a boxed socket.
@@ -130,8 +153,12 @@ impl Site {
     ) -> Pin<Box<dyn Future<Output = ()> + Send>> {
         Box::pin(async move {
             let limits = self.context.limits;
-            let service =
-                TowerToHyperService::new(tower_layer::Layer::layer(&Extension(caller), self.router));
+            let [router, websockets] = [self.router, self.websockets].map(|router| {
+                TowerToHyperService::new(tower_layer::Layer::layer(&Extension(caller.clone()), router))
+            });
+            let service = service_fn(move |request: Request<Incoming>| {
+                if upgrade::is_handshake(request.headers()) { &websockets } else { &router }.call(request)
+            });
             let connection = http1::Builder::new()
                 .timer(TokioTimer::new())
                 .header_read_timeout(limits.connect_time)
@@ -164,7 +191,7 @@ async fn health() -> &'static str {
 async fn readiness(State(app): State<App>) -> (StatusCode, &'static str) {
     if matches!(app.role, Role::Standby) {
         (StatusCode::SERVICE_UNAVAILABLE, "standby\n")
-    } else if app.context.engine.is_healthy().await {
+    } else if app.role.is_serving() && app.context.engine.is_healthy().await {
         (StatusCode::OK, "ready\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "not ready\n")

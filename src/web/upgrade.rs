@@ -2,40 +2,68 @@
 
 use axum::Extension;
 use axum::extract::{Request, State};
-use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::http::header::{self, HeaderName};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Version};
 use axum::response::{IntoResponse, Response};
 use hyper_util::rt::TokioIo;
-use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
+use itertools::Itertools;
+use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tracing::Instrument;
 
 use super::{App, Failure};
 use crate::transport::{Caller, websocket};
 
-/// Highest first.
-const SUBPROTOCOLS: [&str; 3] = ["v12.stomp", "v11.stomp", "v10.stomp"];
+/// The version of RFC 6455, which is the only one in use.
+const VERSION: &str = "13";
 
-/// The login comes with CONNECT, as on any other connection.
+/// The subprotocols that ActiveMQ knows, in the order in which it prefers them.
+const SUBPROTOCOLS: [&str; 4] = ["v12.stomp", "v11.stomp", "v10.stomp", "stomp"];
+
+const ADVICE: &str = "Connect with a WebSocket client, and speak STOMP over it.";
+
+/// Whether a request asks for a WebSocket. As in ActiveMQ, its path does not matter.
+pub fn is_handshake(headers: &HeaderMap) -> bool {
+    items(headers, header::UPGRADE).any(|protocol| protocol.eq_ignore_ascii_case("websocket"))
+}
+
+/// Answers a request that is no handshake, at a path that the manual gives for WebSockets.
+pub async fn refuse_plain_request(method: Method) -> Failure {
+    let status = if method == Method::GET { StatusCode::BAD_REQUEST } else { StatusCode::METHOD_NOT_ALLOWED };
+    Failure::new(status, "this path is for STOMP over WebSocket", ADVICE)
+}
+
+/// Answers a handshake, and serves the connection. The login comes with CONNECT, as on any other.
 pub async fn to_websocket(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
     mut request: Request,
-) -> Result<Response, Failure> {
-    let status = if request.method() == Method::GET {
-        StatusCode::BAD_REQUEST
-    } else {
-        StatusCode::METHOD_NOT_ALLOWED
-    };
-    let mut response = create_response_with_body(&request, axum::body::Body::empty)
-        .map_err(|error| Failure::new(status, error, "This path is for STOMP over WebSocket."))?;
-    let lists = request
-        .headers()
-        .get_all(header::SEC_WEBSOCKET_PROTOCOL)
-        .into_iter()
-        .filter_map(|list| list.to_str().ok());
-    let offered: Vec<_> = lists.flat_map(|list| list.split(',')).map(str::trim).collect();
-    if let Some(chosen) = SUBPROTOCOLS.into_iter().find(|known| offered.contains(known)) {
-        response.headers_mut().insert(header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(chosen));
+) -> Response {
+    let headers = request.headers();
+    if request.method() != Method::GET {
+        let problem = "a WebSocket handshake has to be a GET";
+        return Failure::new(StatusCode::METHOD_NOT_ALLOWED, problem, ADVICE).into_response();
     }
+    if !items(headers, header::SEC_WEBSOCKET_VERSION).contains(&VERSION) {
+        let problem = format_args!("the handshake's Sec-WebSocket-Version is not {VERSION}");
+        let wanted = [(header::SEC_WEBSOCKET_VERSION, VERSION), (header::UPGRADE, "websocket")];
+        return (wanted, Failure::new(StatusCode::UPGRADE_REQUIRED, problem, ADVICE)).into_response();
+    }
+    let is_upgrade = request.version() == Version::HTTP_11
+        && items(headers, header::CONNECTION).any(|option| option.eq_ignore_ascii_case("upgrade"));
+    // Like ActiveMQ, this takes a key of any length, where RFC 6455 asks for 16 bytes.
+    let Some(key) = headers.get(header::SEC_WEBSOCKET_KEY).filter(|key| is_upgrade && !key.is_empty()) else {
+        let problem = "a WebSocket handshake needs HTTP/1.1, Connection: Upgrade and a Sec-WebSocket-Key";
+        let advice = "If there is a proxy in between, have it pass these on.";
+        return Failure::new(StatusCode::BAD_REQUEST, problem, advice).into_response();
+    };
+    let accepted = [
+        (header::CONNECTION, "Upgrade"),
+        (header::UPGRADE, "websocket"),
+        (header::SEC_WEBSOCKET_ACCEPT, &derive_accept_key(key.as_bytes())),
+    ];
+    let mut response = (StatusCode::SWITCHING_PROTOCOLS, accepted).into_response();
+    response.headers_mut().extend(subprotocol(headers).map(|name| (header::SEC_WEBSOCKET_PROTOCOL, name)));
+
     let (upgrade, context) = (hyper::upgrade::on(&mut request), app.context.clone());
     let session = async move {
         if let Ok(socket) = upgrade.await {
@@ -43,5 +71,18 @@ pub async fn to_websocket(
         }
     };
     app.context.connections.spawn(session.in_current_span());
-    Ok(response.into_response())
+    response
+}
+
+/// The best of the offered subprotocols. ActiveMQ takes any name that has "stomp" in it for STOMP.
+fn subprotocol(headers: &HeaderMap) -> Option<HeaderValue> {
+    let rank = |name: &&str| SUBPROTOCOLS.iter().position(|known| known == name).unwrap_or(usize::MAX);
+    let offered = items(headers, header::SEC_WEBSOCKET_PROTOCOL);
+    offered.filter(|name| name.to_ascii_lowercase().contains("stomp")).min_by_key(rank)?.parse().ok()
+}
+
+/// The items of a header that is a comma-separated list, and may be repeated.
+fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
+    let lists = headers.get_all(name).into_iter().filter_map(|list| list.to_str().ok());
+    lists.flat_map(|list| list.split(',')).map(str::trim)
 }

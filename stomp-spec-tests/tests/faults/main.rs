@@ -5,10 +5,12 @@ mod crashes;
 mod damage;
 mod disk;
 mod failover;
+mod file_systems;
 mod footprint;
 mod full_disk;
 mod power_cuts;
 mod soak;
+mod start;
 mod syncs;
 mod trial;
 

@@ -122,6 +122,16 @@ impl WebSocket {
         message
     }
 
+    /// Reads up to the Close frame, and returns its status code.
+    #[track_caller]
+    pub fn close_code(&mut self) -> u16 {
+        loop {
+            if let (CLOSE, payload) = self.read_message().expect("there was no Close frame") {
+                return u16::from_be_bytes(*payload.first_chunk().expect("the Close frame has no status"));
+            }
+        }
+    }
+
     #[track_caller]
     pub fn expect_closed(&mut self) {
         let frame = self.frame_unless_closed();

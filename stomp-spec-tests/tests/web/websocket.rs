@@ -19,6 +19,9 @@ fn the_highest_subprotocol_is_chosen_and_none_is_required() {
             ("v10.stomp, v12.stomp, v11.stomp", Some("v12.stomp")),
             ("v10.stomp,v11.stomp", Some("v11.stomp")),
             ("mqtt, v10.stomp", Some("v10.stomp")),
+            ("stomp", Some("stomp")),
+            ("stomp, v10.stomp", Some("v10.stomp")),
+            ("token, v13.stomp", Some("v13.stomp")),
             ("mqtt", None),
         ] {
             let (_, response) = WebSocket::upgrade(&http.with("Sec-WebSocket-Protocol", offered), path);
@@ -27,6 +30,36 @@ fn the_highest_subprotocol_is_chosen_and_none_is_required() {
         assert_eq!(WebSocket::upgrade(&http, path).1.expect(101).header("sec-websocket-protocol"), None);
         http.get(path).expect_problem(400, &[]);
     }
+}
+
+#[test]
+fn a_handshake_at_any_path_is_upgraded_unless_it_is_from_another_site() {
+    let broker = Broker::with_config("allowed_origins = ['https://ours.example']");
+    let http = Http::of(&broker);
+    for path in ["/", "/?a=b", "/stomp/websocket", "/chat", "/metrics", "/healthz", "/api/message/work"] {
+        let (mut socket, response) = WebSocket::upgrade(&http.with("Origin", "https://ours.example"), path);
+        response.expect(101);
+        socket.write(Frame::connect(Version::V1_2));
+        socket.reply("CONNECTED");
+        for (name, value) in [("Origin", "https://other.example"), ("Host", "other.example")] {
+            WebSocket::upgrade(&http.with(name, value), path).1.expect_problem(403, &[name]);
+        }
+    }
+    assert!(http.get("/").expect(200).text().contains("<html"));
+}
+
+#[test]
+fn a_handshake_may_be_as_loose_as_activemq_allows() {
+    let broker = Broker::start();
+    // Two Connection headers, and a key that is not 16 bytes.
+    let headers = [("Connection", "keep-alive"), ("connection", "UPGRADE"), ("Upgrade", "WebSocket")];
+    let http = Http::of(&broker).with_all(&headers).with("Sec-WebSocket-Version", 13);
+    http.with("Sec-WebSocket-Key", "a2V5").get("/").expect(101);
+    http.get("/").expect_problem(400, &["Sec-WebSocket-Key"]);
+
+    let refusal = http.with("Sec-WebSocket-Key", "a2V5").with("Sec-WebSocket-Version", 8).get("/");
+    assert_eq!(&refusal["sec-websocket-version"], "13");
+    refusal.expect_problem(426, &["Sec-WebSocket-Version"]);
 }
 
 #[test]
@@ -141,10 +174,25 @@ fn a_close_is_answered_and_gives_back_what_was_not_acknowledged() {
 }
 
 #[test]
-fn a_disconnect_gets_its_receipt_and_then_a_close() {
-    let (_broker, mut socket) = start();
-    socket.request(Frame::new("DISCONNECT"));
-    while socket.read_message().expect("there was no close").0 != CLOSE {}
+fn a_close_frame_says_why() {
+    let mut broker = Broker::with_config("limits.body = 1000");
+    let connect = || WebSocket::connect(&Http::of(&broker), &[]);
+    let mut leaving = connect();
+    leaving.request(Frame::new("DISCONNECT"));
+    assert_eq!(leaving.close_code(), 1000);
+    for (kind, payload, code) in [
+        (FINAL | TEXT, &b"NONSENSE\n\n\0"[..], 1008),
+        (FINAL | TEXT, b"\xff", 1007),
+        (FINAL | CONTINUATION, b"a", 1002),
+        (FINAL | BINARY, &vec![b'x'; 1 << 20], 1009),
+    ] {
+        let mut socket = connect();
+        socket.write_fragment(kind, payload);
+        assert_eq!(socket.close_code(), code);
+    }
+    let mut staying = connect();
+    broker.terminate();
+    assert_eq!(staying.close_code(), 1001);
 }
 
 #[test]
