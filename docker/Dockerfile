@@ -1,7 +1,7 @@
 # Build from the top of the repository:
 #   docker build -f docker/Dockerfile -t stompede .
 
-# Any image with Rust, a C compiler and a static C library will do.
+# Any image with Rust, a C compiler, a static C library and Debian's ca-certificates will do.
 ARG BUILDER=docker.io/library/rust:1.95-slim-bookworm
 
 FROM ${BUILDER} AS builder
@@ -12,10 +12,13 @@ ARG PROFILE=release
 # Naming the target keeps crt-static away from procedural macros, which cannot be static.
 RUN RUSTFLAGS="-C target-feature=+crt-static" \
     cargo install --locked --path . --profile "$PROFILE" --target host-tuple --root /out \
-    && mkdir /out/data
+    && mkdir /out/data \
+    && cp /etc/ssl/certs/ca-certificates.crt /out
 
 FROM scratch
 COPY --from=builder /out/bin/stompede /usr/local/bin/stompede
+# The authorities that links, bridges, commands and the database's URL trust unless they name others.
+COPY --from=builder /out/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
 # A new volume takes its owner from this directory.
 COPY --from=builder --chown=65532:65532 /out/data /data
 ENV PATH=/usr/local/bin \
@@ -26,6 +29,7 @@ ENV PATH=/usr/local/bin \
 USER 65532:65532
 VOLUME /data
 EXPOSE 61613 8161
-HEALTHCHECK --interval=10s --timeout=5s --start-period=1m CMD ["stompede", "health"]
+# A start reads the whole store. The start period ends with the first check that succeeds.
+HEALTHCHECK --interval=10s --timeout=5s --start-period=1h CMD ["stompede", "health"]
 ENTRYPOINT ["stompede"]
 CMD ["serve"]

@@ -21,6 +21,7 @@ buildah bud --format docker --pull-never --file docker/Dockerfile --tag stompede
   --build-arg BUILDER=localhost/stompede-stand-in \
   --volume /usr:/usr:ro \
   --volume /etc/alternatives:/etc/alternatives:ro \
+  --volume /etc/ssl/certs:/etc/ssl/certs:ro \
   --volume "$(rustc --print sysroot):/rust:ro" \
   --volume "${CARGO_HOME:-$HOME/.cargo}:/cargo" \
   "$@" .

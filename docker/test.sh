@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the image that build-local.sh made, and sends messages through it. Needs root, curl, jq and iproute2.
+# Runs the image that build-local.sh made, and sends messages through it. Needs root, curl, jq, openssl and iproute2.
 set -euo pipefail
 
 # Under chroot isolation a container shares our network. In one of our own, it can keep its defaults.
@@ -136,6 +136,17 @@ echo "A new volume gets a password of its own, also with the empty variables tha
 start second --env STOMPEDE_USER= --env STOMPEDE_PASSWORD=
 answer ^ERROR "$(login stompede "$password")"
 answer ^CONNECTED "$(login stompede "$(inside stompede show-password)")"
+stop
+
+echo "It has certificate authorities, which have not signed a certificate made here"
+mkdir -m 755 "$work/tls"
+openssl req -x509 -noenc -subj /CN=127.0.0.1 -addext basicConstraints=CA:FALSE \
+  -out "$work/tls/broker.pem" -keyout "$work/tls/broker.key" 2>/dev/null
+chmod 644 "$work"/tls/*
+start second --volume "$work/tls:/tls" --env STOMPEDE_TLS_CERTIFICATE=/tls/broker.pem --env STOMPEDE_TLS_KEY=/tls/broker.key
+refusal=$(inside stompede queues --url https://127.0.0.1:8162 2>&1) && fail "it trusts any certificate"
+[[ $refusal == *UnknownIssuer* ]] || fail "expected an unknown issuer, got: $refusal"
+inside stompede queues --url https://127.0.0.1:8162 --ca /tls/broker.pem >/dev/null || fail "it does not trust --ca"
 stop
 
 echo "The image works. Its size: $(buildah images --format '{{.Size}}' stompede)"
