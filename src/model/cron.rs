@@ -49,8 +49,10 @@ impl Cron {
             _ => None,
         };
         for (field, values) in fields.iter_mut().zip(FIELDS) {
+            // ActiveMQ skips a comma too many.
             *field = field
                 .split(',')
+                .filter(|part| !part.is_empty() || field.chars().all(|character| character == ','))
                 .map(|part| unwrap_range(part, values).unwrap_or_else(|| part.into()))
                 .join(",");
         }
@@ -113,9 +115,12 @@ fn take_days_before_last(day: &mut String) -> Option<i8> {
     Some(days)
 }
 
-/// Lists the values of a range that runs past the field's end, such as `22-2` or `FRI-MON`.
+/// Rewrites a range that runs past the field's end, such as `22-2`, `FRI-MON` or `0-60`.
 fn unwrap_range(part: &str, (least, greatest, names): (usize, usize, &[&str])) -> Option<String> {
     let (range, step) = part.split_once('/').unwrap_or((part, "1"));
+    if least == 0 && names.is_empty() && range == format!("0-{}", greatest + 1) {
+        return Some(format!("0-{greatest}/{step}"));
+    }
     let value = |text: &str| {
         let named = names.iter().position(|name| *name == text).map(|index| least + index);
         named.or_else(|| text.parse().ok()).filter(|value| (least..=greatest).contains(value))
@@ -191,6 +196,8 @@ mod tests {
         // From a Monday.
         for (text, expected) in [
             ("0/5 * * * *", ["2027-01-04T00:05", "2027-01-04T00:10"]),
+            ("0-60/5 0-24 * * *", ["2027-01-04T00:05", "2027-01-04T00:10"]),
+            ("1,,2, * * * *", ["2027-01-04T00:01", "2027-01-04T00:02"]),
             ("0 3/20 * * * ?", ["2027-01-04T00:03", "2027-01-04T00:23"]),
             ("0 /20 * * * ?", ["2027-01-04T00:20", "2027-01-04T00:40"]),
             ("0 0 9 1/10 * ? *", ["2027-01-11T09:00", "2027-01-21T09:00"]),

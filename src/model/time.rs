@@ -16,7 +16,7 @@ pub struct Timestamp(pub u64);
 const FIRST_PLAUSIBLE_MILLIS: f64 = 1e11;
 /// A duration below this many milliseconds that has a fraction, such as `1.5`, may well be seconds.
 const FIRST_PLAUSIBLE_FRACTION: f64 = 100.0;
-const LONGEST_DURATION: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
+pub const LONGEST_DURATION: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
 
 /// How instants are printed by Ruby and Go, by HTTP and mail, by JavaScript's `Date`, and by Java's.
 const PRINTED_INSTANTS: [&str; 4] =

@@ -20,7 +20,10 @@ use super::token::{blanks, is_word_character, quoted_name, string};
 pub fn misused_name(text: &str) -> Option<Range<usize>> {
     let (places, tokens): (Vec<_>, Vec<_>) = tokens(text).unzip();
     let is_misused = |index: usize| {
-        tests_text_or_null(&tokens[index + 1..]) || compares_with_text(tokens[..index].iter().rev().copied())
+        let (before, after) = (&tokens[..index], &tokens[index + 1..]);
+        let parentheses = before.iter().rev().zip(after).take_while(|pair| pair == &(&"(", &")")).count();
+        let (before, after) = (&before[..index - parentheses], &after[parentheses..]);
+        tests_text_or_null(after) || compares_with_text(before.iter().rev().copied())
     };
     (0..tokens.len())
         .find(|&index| is_hyphenated(tokens[index]) && is_misused(index))
@@ -34,14 +37,14 @@ pub fn name_at(text: &str, offset: usize) -> Option<Range<usize>> {
         .map(|(place, _)| place)
 }
 
-/// Each token with its place. Words that hyphens join are one token, and parentheses are left out.
+/// Each token with its place. Words that hyphens join are one token.
 fn tokens(text: &str) -> impl Iterator<Item = (Range<usize>, &str)> {
     let start = blanks(text).map_or("", |(rest, _)| rest);
     let located = move |input| {
         let offset = text.len() - str::len(input);
         token(input).map(|(rest, token)| (rest, (offset..offset + token.len(), token)))
     };
-    iterator(start, located).filter(|(_, token)| !matches!(*token, "(" | ")"))
+    iterator(start, located)
 }
 
 fn token(input: &str) -> Parsed<'_, &str> {
@@ -65,14 +68,15 @@ fn tests_text_or_null(following: &[&str]) -> bool {
     };
     match following {
         [keyword, ..] if keyword.eq_ignore_ascii_case("IS") || keyword.eq_ignore_ascii_case("LIKE") => true,
-        [keyword, member, ..] if keyword.eq_ignore_ascii_case("IN") => is_text_or_boolean(member),
+        [keyword, "(", member, ..] if keyword.eq_ignore_ascii_case("IN") => is_text_or_boolean(member),
         _ => compares_with_text(following.iter().copied()),
     }
 }
 
 /// `neighbours` are the tokens on one side of an operand, nearest first.
 fn compares_with_text<'a>(mut neighbours: impl Iterator<Item = &'a str>) -> bool {
-    matches!(neighbours.next(), Some("=" | "<>" | "!=")) && neighbours.next().is_some_and(is_text_or_boolean)
+    matches!(neighbours.next(), Some("=" | "<>" | "!="))
+        && neighbours.find(|token| !matches!(*token, "(" | ")")).is_some_and(is_text_or_boolean)
 }
 
 fn is_text_or_boolean(token: &str) -> bool {

@@ -2,7 +2,7 @@
 
 use super::fields::{Fields, has_prefix};
 use super::values::OptionalField;
-use crate::model::{DeadLetterQueue, Headers, Redelivery, Refusal};
+use crate::model::{DeadLetterQueue, Headers, LONGEST_DURATION, Redelivery, Refusal};
 
 const NAMES: [&str; 8] = [
     "redelivery-delay",
@@ -27,7 +27,12 @@ impl Fields<'_> {
         Ok(Redelivery {
             delay: delay.given().duration()?,
             multiplier: multiplier.given().parse(Redelivery::parse_multiplier, "1 keeps the wait fixed.")?,
-            max_delay: max_delay.given().duration()?,
+            // In ActiveMQ's redelivery policy, -1 is no cap.
+            max_delay: if max_delay.number("") == Ok(Some(-1)) {
+                Some(LONGEST_DURATION)
+            } else {
+                max_delay.given().duration()?
+            },
             limit: limit.given().count("Give the number of retries, or -1 for no limit.")?,
             jitter: jitter.given().parse(Redelivery::parse_jitter, "0.2 spreads waits by 20% each way.")?,
             ordered: ordered.flag()?,

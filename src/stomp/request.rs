@@ -70,6 +70,8 @@ pub fn ticket(text: &str, subscription: Option<&str>) -> Option<Ticket> {
 }
 
 fn nack(fields: &mut Fields) -> Result<Nack, Refusal> {
+    // A MESSAGE can have this header, and some clients repeat a MESSAGE's headers.
+    fields.option("AMQ_SCHEDULED_ID");
     // Ignoring a schedule would bring the retry early.
     fields.refuse_unknown(&["AMQ_SCHEDULE"]).map_err(|refusal| Refusal {
         advice: "To set the wait before the retry, give redelivery-delay.".into(),

@@ -66,7 +66,8 @@ impl Translator {
             TIMING.map(|name| take(fields, name));
         // RabbitMQ negates `x-delay` in a message that has had its delay, which consumers then send on.
         let delay = delay.or(rabbitmq_delay.given().filter(|&field| !is_negative(field)));
-        let time = time.or(artemis_time.given());
+        // Artemis ignores a negative time.
+        let time = time.or(artemis_time.given()).filter(|&field| !is_negative(field));
         refuse_misspelt_timing(fields)?;
         if delay.or(time).or(cron).or(period).or(repeat).is_none() {
             return Ok(None);
@@ -85,7 +86,10 @@ impl Translator {
         let period = period.duration()?.unwrap_or_default();
         // As in ActiveMQ, a delay of zero is no wait of its own, and leaves the first one to the period.
         let wait = delay.duration()?.filter(|delay| !delay.is_zero()).unwrap_or(period);
-        let zone = zone.parse(Zone::parse, "Give a name such as Europe/Berlin or UTC.")?;
+        let zone = zone
+            .given()
+            .filter(|_| cron.is_some())
+            .parse(Zone::parse, "Give a name such as Europe/Berlin or UTC.")?;
         let start = match (cron, time.instant()?) {
             (Some(cron), _) => {
                 Start::Cron(parse_cron(cron, zone.unwrap_or_else(|| self.zone.clone()), now)?, wait)
@@ -97,7 +101,7 @@ impl Translator {
         let count = repeat.count("Give the number of firings after the first, or -1 for ever.")?;
         let timing = Timing { start, period, repeat: count.unwrap_or(Count::Finite(0)) };
         repeat.map_or(Ok(()), |repeat| check_repeat(repeat, &timing, now))?;
-        Ok(Some((job_id(id)?, timing, sent)))
+        Ok(Some((job_id(id.given())?, timing, sent)))
     }
 
     pub(super) fn manage(

@@ -8,8 +8,8 @@ use super::fields::{Field, Fields, LONGEST_NAME, missing};
 use super::ignored;
 use super::values::{OptionalField, parse_whole};
 use crate::model::{
-    ADVISORY_PREFIX, AckMode, Action, Destination, Filter, Headers, Kind, Mode, Pattern, Refusal,
-    Subscription, SubscriptionName, Unsubscribe, parse_rate,
+    ADVISORY_PREFIX, AckMode, Action, Count, Destination, Filter, Headers, Kind, Mode, Pattern, Refusal,
+    Subscription, SubscriptionName, Unsubscribe, parse_number, parse_rate,
 };
 use crate::selector::Selector;
 
@@ -67,9 +67,7 @@ impl Translator {
             max_rate: max_rate(fields.option("consumerMaxRate"))?.unwrap_or(self.max_rate),
             exclusive: fields.is_on("activemq.exclusive")? | fields.is_on("x-single-active-consumer")?,
             priority: priority.or_ignore(|field| field.number("")).unwrap_or(0),
-            quota: fields
-                .option("max-messages")
-                .number("Give how many messages the subscription is to get in all.")?,
+            quota: quota(fields.option("max-messages"))?,
             retroactive: fields.is_on("activemq.retroactive")?,
             dead_letter_queue_is_optional: fields
                 .rabbitmq_dead_letter_queue(&mut redelivery, &mut Headers::default()),
@@ -205,8 +203,19 @@ fn prefetch(fields: &mut Fields) -> (usize, usize) {
     }
 }
 
+fn quota(field: Option<Field>) -> Result<Option<u64>, Refusal> {
+    Ok(match field.given().count("Give how many messages the subscription is to get in all.")? {
+        Some(Count::Finite(messages)) => Some(messages),
+        Some(Count::Unlimited) | None => None,
+    })
+}
+
 /// `Some(None)` is -1: no limit, whatever CONNECT said.
 pub(super) fn max_rate(field: Option<Field>) -> Result<Option<Option<f64>>, Refusal> {
-    let parser = |text: &str| if text.parse() == Ok(-1.0) { Ok(None) } else { parse_rate(text).map(Some) };
+    let parser = |text: &str| match parse_number(text) {
+        Some(-1.0) => Ok(None),
+        Some(rate) => parse_rate(&rate.to_string()).map(Some),
+        None => Err("is not a number"),
+    };
     field.given().parse(parser, "Give messages a second, such as 10 or 0.5, or -1 for no limit.")
 }

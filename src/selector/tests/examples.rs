@@ -118,7 +118,10 @@ fn a_subtraction_needs_no_spaces() {
         Some(true),
         &["m-n > 4", "m-n = 5", "m-n = n-0", "m-n IN (5)", "m-n BETWEEN 1 AND m-1", "m - q IS NULL"],
     );
-    assert_all(Some(true), &["s <> 'a-b' AND 'a-b' <> 'c'", "1e-1 IS NOT NULL", "s--x-y\n= 'abc'"]);
+    assert_all(
+        Some(true),
+        &["s <> 'a-b' AND 'a-b' <> 'c'", "1e-1 IS NOT NULL", "(n = m-n) = TRUE", "s--x-y\n= 'abc'"],
+    );
 }
 
 #[test]
