@@ -17,9 +17,15 @@ $expect = function (string $body, array $headers) use ($client): StompFrame {
 };
 $check = fn (bool $succeeded) => $succeeded || throw new RuntimeException((string) $client->error());
 
-$check($client->send('/queue/work', 'héllo', ['path' => 'C:\temp', 'receipt' => 'sent']));
+$check($client->send('/queue/work', 'héllo', [
+    'path' => 'C:\temp',
+    'persistent' => (string) true,
+    'content-length' => (string) strlen('héllo'),
+    'receipt' => 'sent',
+]));
 $check($client->subscribe('/queue/work'));
-$check($client->ack($expect('héllo', ['path' => 'C:\temp'])));
+// Given a frame, the extension repeats all its headers in the ACK, content-length among them.
+$check($client->ack($expect('héllo', ['path' => 'C:\temp', 'persistent' => 'true'])));
 
 // The extension hides a RECEIPT's headers, so the sender names the job itself.
 $check($client->send('/queue/work', 'later', [

@@ -1,7 +1,8 @@
 //! Client libraries that others wrote, and telnet, against the broker.
 //!
 //! Each script in `clients/` logs in, sends, subscribes, schedules a job, finds it in the schedule,
-//! receives it, NACKs it and ACKs the retry. It exits with an error if it sees anything else.
+//! receives it, NACKs it and ACKs the retry. django-stomp's tries its dead letters and topics instead.
+//! A script exits with an error if it sees anything else.
 //! To run them: `cargo test -p stomp-spec-tests --test clients -- --ignored`.
 
 use std::process::{Command, Output};
@@ -24,10 +25,10 @@ fn run(interpreter: &str, script: &str, port: u16, password: &str) -> Output {
 }
 
 fn works_with(interpreter: &str, script: &str) {
-    works_over("STOMP", interpreter, script);
+    works_over("STOMP", interpreter, script, 0);
 }
 
-fn works_over(protocol: &str, interpreter: &str, script: &str) {
+fn works_over(protocol: &str, interpreter: &str, script: &str, dead_letters: u64) {
     let mut broker =
         Launch::on_free_port().env("STOMPEDE_USER", USER).env("STOMPEDE_PASSWORD", PASSWORD).start();
     let port = broker.address_of(protocol).port();
@@ -42,7 +43,7 @@ fn works_over(protocol: &str, interpreter: &str, script: &str) {
     assert!(broker.terminate().success());
     let stopped = broker.events().pop().unwrap();
     assert_eq!(stopped["stale_acks"], 0, "{stopped}");
-    assert_eq!(stopped["dead_lettered"], 0, "{stopped}");
+    assert_eq!(stopped["dead_lettered"], dead_letters, "{stopped}");
 
     broker.start_again();
     let mut client =
@@ -58,6 +59,18 @@ fn stomp_py() {
 }
 
 #[test]
+#[ignore = "needs Python, and clients/install.sh to have run"]
+fn django_stomp() {
+    works_over("STOMP", ".venv-django/bin/python", "django_client.py", 1);
+}
+
+#[test]
+#[ignore = "needs Python, and clients/install.sh to have run"]
+fn stompman() {
+    works_with(PYTHON, "stompman_client.py");
+}
+
+#[test]
 #[ignore = "needs Node.js, and clients/install.sh to have run"]
 fn stompit() {
     works_with("node", "stompit.mjs");
@@ -66,7 +79,7 @@ fn stompit() {
 #[test]
 #[ignore = "needs Node.js, and clients/install.sh to have run"]
 fn stompjs_over_websocket() {
-    works_over("HTTP", "node", "stompjs.mjs");
+    works_over("HTTP", "node", "stompjs.mjs", 0);
 }
 
 #[test]

@@ -3,12 +3,14 @@
 mod admin;
 mod backup;
 mod bench;
+mod duplicates;
 mod import;
 mod local;
 mod messaging;
 mod old_data;
 mod questions;
 mod run;
+mod stored_selectors;
 
 #[allow(dead_code, reason = "shared with another test binary")]
 #[path = "../web/http.rs"]

@@ -136,3 +136,85 @@ fn a_transaction_whose_ids_are_all_old_is_a_repeat_of_its_unmarked_messages_too(
     }
     broker.expect_queued(QUEUE, ["marked", "unmarked"]);
 }
+
+/// A SEND with all of a MESSAGE's headers.
+fn sent_on(message: &Frame, destination: &str) -> Frame {
+    let mut send = Frame::send(destination, message.text());
+    send.headers.extend(message.headers.iter().cloned());
+    send
+}
+
+#[test]
+fn a_message_that_a_consumer_sends_back_is_no_duplicate_but_the_consumers_retry_is() {
+    let mut broker = Broker::start();
+    broker.publish([with_id("1", QUEUE, "again")]);
+    for _ in 0..2 {
+        broker.crash_and_restart();
+        let mut worker = broker.worker(QUEUE, &[("max-messages", "1")]);
+        let [message] = worker.expect(["again"]);
+        assert_lacks(&worker.request(sent_on(&message, QUEUE)), &["duplicate"]);
+        assert_headers(&worker.request(sent_on(&message, QUEUE)), &[("duplicate", "true")]);
+        worker.ack(&message);
+    }
+    broker.publish([with_id("1", QUEUE, "the first sender's retry")]);
+    broker.expect_queued(QUEUE, ["again"]);
+}
+
+#[test]
+fn an_id_that_was_stored_alone_before_the_start_catches_the_retry_of_another_brokers_message() {
+    let mut broker = Broker::start();
+    let forward = |id, text| with_id(id, QUEUE, text).with("message-id", "ID:elsewhere-1");
+    broker.publish([with_id("1", QUEUE, "as an earlier release stored it")]);
+    broker.stop_and_restart();
+    broker.publish([forward("1", "retry"), with_id("2", QUEUE, "new"), forward("2", "sent back")]);
+    broker.expect_queued(QUEUE, ["as an earlier release stored it", "new", "sent back"]);
+}
+
+#[test]
+fn the_receipt_of_a_duplicate_says_so_also_for_a_job_that_has_been_cancelled() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    let job = with_id("2", QUEUE, "job").with(DELAY, HOUR).with("schedule-id", "nightly");
+    for send in [with_id("1", QUEUE, "message"), job] {
+        assert_lacks(&client.request(send.clone()), &["duplicate"]);
+        client.request(management("REMOVEALL"));
+        let receipt = client.request(send.clone());
+        assert_headers(&receipt, &[("duplicate", "true")]);
+        assert_eq!(receipt.header(JOB_ID), send.header("schedule-id"));
+    }
+    expect_jobs(&broker, []);
+}
+
+#[test]
+fn the_receipt_of_a_commit_counts_its_duplicates() {
+    let broker = Broker::start();
+    let commit = |ids: [&str; 3]| {
+        let removal = management("REMOVE").with(JOB_ID, "none");
+        broker.publish(transaction(
+            ids.map(|id| with_id(id, QUEUE, id)).into_iter().chain([removal]),
+            Frame::commit,
+        ))
+    };
+    assert_lacks(&commit(["1", "2", "3"]), &["duplicate", "duplicate-count"]);
+    assert_headers(
+        &commit(["2", "3", "4"]),
+        &[("duplicate", "true"), ("duplicate-count", "2"), ("job-count", "0")],
+    );
+}
+
+#[test]
+fn a_message_that_a_consumer_has_sent_back_crosses_a_bridge_again() {
+    for direction in ["pull", "push"] {
+        let other = Broker::start();
+        let broker = Broker::with_config(&format!(
+            "[[bridge]]\nurl = 'stomp://{}'\n{direction} = ['{QUEUE}']",
+            other.address()
+        ));
+        let (source, target) = if direction == "pull" { (&other, &broker) } else { (&broker, &other) };
+        let mut consumer = target.listener(QUEUE, &[]);
+        source.publish([with_id("1", QUEUE, "again")]);
+        let [message] = consumer.expect(["again"]);
+        source.publish([sent_on(&message, QUEUE)]);
+        consumer.expect(["again"]);
+    }
+}

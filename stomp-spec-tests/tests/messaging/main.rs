@@ -5,6 +5,7 @@
 
 mod advisories;
 mod browsing;
+mod compatibility;
 mod composites;
 mod consumers;
 mod dialects;
@@ -13,6 +14,7 @@ mod durable;
 mod expiry;
 mod groups;
 mod last_value;
+mod options;
 mod policies;
 mod priority;
 mod retroactive;

@@ -280,3 +280,20 @@ fn a_get_finds_a_match_at_any_depth_however_short_its_timeout() {
     get("").expect(204);
     get("&browser=true").expect(204);
 }
+
+#[test]
+fn parameters_are_read_as_the_headers_of_a_frame_are() {
+    let (_broker, http) = start();
+    let options = "persistent=1&x-queue-name=q&redelivery-count=2&JMSTimeToLive=-1";
+    http.post(&format!("{WORK}&{options}"), "{}").expect(200);
+    let response = http.get(&format!("{WORK}&auto-delete=true&json=True")).expect_text("{}");
+    let expected =
+        [("redelivery-count", "2"), ("message-expires", "0"), ("content-type", "application/json")];
+    expected.iter().for_each(|(name, value)| assert_eq!(&response[*name], *value));
+    for name in [DELAY, "JMSTimeToLive"] {
+        http.post(&format!("{WORK}&{name}=5M"), "").expect_problem(400, &[name, "minutes or months"]);
+    }
+    for name in ["readTimeout", "lease"] {
+        http.get(&format!("{WORK}&{name}=5M")).expect_problem(400, &[name, "minutes or months"]);
+    }
+}
