@@ -55,7 +55,7 @@ fn many_lines_come_back_in_order() {
     let broker = Broker::start();
     let lines: String = (0..1500).map(|number| format!("{number}\n")).collect();
     let sent = ask(&broker, &["send", QUEUE, "--lines", "--json"]).input(&lines).json_lines();
-    assert_eq!(sent, [json!({ "sent": 1500, "job_id": null })]);
+    assert_eq!(sent, [json!({ "sent": 1500, "duplicates": 0, "job_id": null })]);
     ask(&broker, &["receive", QUEUE, "-n", "1500"]).prints(&lines);
     broker.expect_queued(QUEUE, []);
 }
