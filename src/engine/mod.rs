@@ -61,6 +61,10 @@ pub fn now() -> Timestamp {
 impl Engine {
     pub fn new(database: Database, recovered: Recovered, rules: Rules) -> Self {
         let (sender, events) = unbounded_channel();
+        // Before any client can send, or the first SEND could be taken on a full disk.
+        if let Some(room) = disk_room(&database) {
+            _ = sender.send(Event::Input(Input::DiskRoom(room)));
+        }
         let handle = Handle { events: sender, epoch: recovered.epoch, connections: Arc::default() };
         Self { core: Core::new(recovered, rules, now()), database, events, handle }
     }
@@ -104,6 +108,11 @@ impl Engine {
     }
 }
 
+/// How many more bytes the store can take, rounded down to a [`ROOM_STEP`].
+fn disk_room(database: &Database) -> Option<i64> {
+    database.room().ok().map(|room| room - room.rem_euclid(ROOM_STEP))
+}
+
 fn serve_batches(
     mut database: Database,
     batches: &blocking::Receiver<StoreTask>,
@@ -111,7 +120,7 @@ fn serve_batches(
 ) {
     let mut reported_room = None;
     loop {
-        if let Ok(room) = database.room().map(|room| room - room.rem_euclid(ROOM_STEP))
+        if let Some(room) = disk_room(&database)
             && reported_room.replace(room) != Some(room)
         {
             _ = events.send(Event::Input(Input::DiskRoom(room)));
