@@ -1,6 +1,7 @@
 //! What stompede promises when things go wrong around it.
 
 mod clients;
+mod clock;
 mod crashes;
 mod damage;
 mod disk;
