@@ -5,7 +5,7 @@ import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { connect, createServer } from "node:net";
 import { pipeline } from "node:stream";
-import { Broker } from "./harness.js";
+import { Broker, until } from "./harness.js";
 import { Postgres } from "./postgres.js";
 import { MESSAGE_ID, scenario } from "./scenario.js";
 import { times } from "./seed.js";
@@ -40,20 +40,27 @@ scenario("logs in, sends, reads and purges over TLS", { start: startWithTls, ign
   await confirm("0 waiting messages", "Delete", "Deleted /queue/secrets.");
 });
 
-/** Two brokers on one database, behind a load balancer that passes each connection to the one that is ready. */
+/** An active broker and a standby on one database, behind a load balancer that the test points at one of them. */
 async function startPair() {
   const postgres = await Postgres.start();
-  const config = `store = { url = "${postgres.url}", lease = "4s" }`;
+  const config = `store = { url = "${postgres.url}" }`;
   const [first, second] = [await Broker.start(config), new Broker(config)];
   await second.launch(["http"]);
-  const balancer = createServer(async (socket) => {
-    socket.on("error", () => {});
-    const [host, port] = ((await first.isReady()) ? first : second).http.split(":");
+  const sockets = [];
+  let target = second;
+  const balancer = createServer((socket) => {
+    const [host, port] = target.http.split(":");
+    sockets.push(socket);
     pipeline(socket, connect({ host, port }), socket, () => {});
   });
   await once(balancer.listen(0, "127.0.0.1").unref(), "listening");
   return {
     first,
+    second,
+    pointAt(broker) {
+      target = broker;
+      sockets.splice(0).forEach((socket) => socket.destroy());
+    },
     url: `http://127.0.0.1:${balancer.address().port}`,
     admin: (path, query) => second.admin(path, query),
     async remove() {
@@ -69,13 +76,17 @@ scenario("goes on through a failover, and counts again before it deletes", { sta
   const client = await Client.connect(broker.first, "shop");
   await times(3, (index) => client.send("/queue/orders", `order ${index}`));
   await open("queue", { queue: "/queue/orders" });
+  await see("This broker is a standby.");
+  broker.pointAt(broker.first);
   await see("Active for");
   await press("Purge");
   await see("3 waiting messages", question);
   await client.send("/queue/orders", "order 3");
 
   await broker.first.halt("SIGKILL");
-  await see("This broker is a standby.");
+  await see("The broker does not answer.");
+  broker.pointAt(broker.second);
+  await until("the failover", () => broker.second.isReady());
   await page.locator("main > .problem").waitFor({ state: "detached" });
   await press("Purge", question);
   await see("has restarted since the messages were counted", question);
