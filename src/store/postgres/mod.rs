@@ -44,6 +44,9 @@ const LEASES_PER_STATEMENT: u32 = 5;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// The rows and bytes that a scan fetches, time after time. Most are broken off early.
 const FETCHES: [(i64, i64); 4] = [(4, 32 << 10), (64, 256 << 10), (1024, 1 << 20), (4096, 1 << 20)];
+/// PgBouncer gives all its errors the code of a broken connection. These are the ones that will not pass.
+const POOLER_REFUSALS: [&str; 4] =
+    ["authentication failed", "no such database", "unsupported startup parameter", "statement pooling mode"];
 
 /// Its methods block, so they are not for a task. Its clones are one store.
 #[derive(Clone)]
@@ -249,6 +252,9 @@ impl From<tokio_postgres::Error> for Error {
             Some("28" | "3D" | "3F" | "42") => Self::Refused(reason),
             // Such as a missing password. Only the text tells it from a broken connection.
             None if reason.starts_with("invalid configuration") => Self::Refused(reason),
+            Some("08") if POOLER_REFUSALS.iter().any(|refusal| reason.contains(refusal)) => {
+                Self::Refused(reason)
+            }
             // Or the server is stopping or starting.
             None | Some("08" | "57") => Self::Disconnected(reason),
             Some(_) => Self::Unavailable(reason),

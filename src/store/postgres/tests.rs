@@ -30,9 +30,9 @@ impl Rig {
     }
 
     fn candidate(&self, time: Duration) -> Candidate {
-        Candidate::new(
-            Server::new(&Url::parse(&self.postgres.url(), None, &|_| None).unwrap(), time).unwrap(),
-        )
+        // Brokers have to know each other's sessions whatever those are called.
+        let url = format!("{}?application_name=renamed", self.postgres.url());
+        Candidate::new(Server::new(&Url::parse(&url, None, &|_| None).unwrap(), time).unwrap())
     }
 
     fn end_lease(&self) {

@@ -10,6 +10,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
+use rustix::io::Errno;
 
 /// What sled may grow by before it reuses the space of what has been removed.
 const FOR_REMOVALS: u64 = 24 << 20;
@@ -73,7 +74,7 @@ impl Space {
         if wanted > length && self.free()? > wanted - length + FOR_REMOVALS / 2 {
             match self.grow(length, wanted) {
                 Ok(()) => self.length.store(wanted, Relaxed),
-                // Another program has taken the space meanwhile. The next commit tries again.
+                // A quota forbids it, or another program has taken the space. The next commit tries again.
                 Err(_) => self.reserve.set_len(length)?,
             }
         } else if wanted + RESERVE_STEP < length {
@@ -87,10 +88,10 @@ impl Space {
     /// NFS before 4.2 has no `fallocate`, and on ZFS it succeeds without taking any blocks. There the
     /// space is taken by writing. The bytes are random, since ZFS would compress zeros to nothing.
     fn grow(&self, start: u64, end: u64) -> io::Result<()> {
-        if fallocate(&self.reserve, FallocateFlags::empty(), start, end - start).is_ok()
-            && self.held()? >= end
-        {
-            return Ok(());
+        match fallocate(&self.reserve, FallocateFlags::empty(), start, end - start) {
+            Ok(()) if self.held()? >= end => return Ok(()),
+            Err(error @ (Errno::NOSPC | Errno::DQUOT)) => return Err(error.into()),
+            _ => {}
         }
         let mut noise = vec![0; NOISE_BYTES];
         (start..end).step_by(NOISE_BYTES).try_for_each(|offset| {

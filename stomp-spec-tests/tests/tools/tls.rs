@@ -299,3 +299,29 @@ fn a_link_checks_the_other_broker_and_logs_in_with_a_certificate() {
     consumer.subscribe(QUEUE, "auto");
     consumer.expect(["secure"]);
 }
+
+#[test]
+#[ignore = "needs openssl"]
+fn plain_openssl_certificates_work_for_the_broker_and_a_refusal_says_what_one_lacks() {
+    let launch = with_certificates(USERS);
+    // It is self-signed, is marked as an authority, and has the address only in its common name.
+    certify(launch.directory(), "broker", "127.0.0.1", ELLIPTIC_KEY);
+    openssl(launch.directory(), "req -new -key app.key -subj /CN=app -out app.csr").succeeds();
+    openssl(launch.directory(), "x509 -req -in app.csr -CA ca.pem -CAkey ca.key -out version-1.pem")
+        .succeeds();
+    let broker = launch.file("none.pem", "").start();
+    let queues = |options: &[&str]| {
+        let mut command =
+            ask_at(&format!("https://{}", broker.address_of("HTTPS")), &["queues", "--user", "admin"]);
+        command.args(options).current_dir(broker.working_dir()).env("STOMPEDE_PASSWORD", "secret");
+        command
+    };
+    queues(&["--ca", "broker.pem"]).succeeds();
+    queues(&["--ca", "ca.pem"]).fails_with(&["lacks basicConstraints=CA:FALSE"]);
+    queues(&[])
+        .env("SSL_CERT_FILE", "none.pem")
+        .env_remove("SSL_CERT_DIR")
+        .fails_with(&["no certificate authorities"]);
+    queues(&["--ca", "broker.pem", "--certificate", "version-1.pem", "--key", "app.key"]).fails_with(&[]);
+    stomp_spec_tests::poll("the reason", || broker.log().contains("X.509 v1 certificate").then_some(()));
+}

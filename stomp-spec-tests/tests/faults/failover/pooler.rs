@@ -62,3 +62,19 @@ fn an_import_goes_through_a_pooler_and_a_direct_connection_keeps_its_statements_
         (postgres.ask(commits) == "idle").then_some(())
     });
 }
+
+#[test]
+#[ignore = "needs Debian's postgresql and pgbouncer"]
+fn what_a_pooler_will_never_allow_stops_the_start() {
+    let postgres = Postgres::start();
+    let (_pooler, url) = postgres.start_pooler("statement");
+    for (url, reason) in [
+        (url.replace(Postgres::PASSWORD, "mistyped"), "authentication failed"),
+        (format!("{url}s"), "no such database"),
+        (format!("{url}?options=-c%20jit%3Doff"), "unsupported startup parameter"),
+        (url, "statement pooling mode"),
+    ] {
+        let log = on_database(&url).failure();
+        assert!(log.contains(reason), "{log}");
+    }
+}
