@@ -109,13 +109,18 @@ impl Broker {
     pub(super) fn in_flight(&self) -> InFlight {
         let holder = |delivery: &OpenDelivery| (delivery.queue, delivery.connection, delivery.consumer);
         let mut summary = InFlight::default();
-        // The first of a consumer's deliveries stands for those after it, which saves a lookup for each.
-        for (count, first) in self.open_deliveries().dedup_by_with_count(|a, b| holder(a) == holder(b)) {
+        // A consumer's deliveries from one queue are taken together, which saves a lookup for each.
+        for (_, mut deliveries) in &self.open_deliveries().chunk_by(holder) {
+            let Some(first) = deliveries.next() else { continue };
+            // Priorities and retries put newer messages before older ones.
+            let (count, entered) = deliveries
+                .fold((1, first.entry.message.entered), |(count, oldest), next| {
+                    (count + 1, oldest.min(next.entry.message.entered))
+                });
             let Some(queue) = self.queues.get(first.queue) else { continue };
             if queue.role.owner() != Some(first.connection) {
-                *summary.returning.entry(first.connection).or_default() += count as u64;
+                *summary.returning.entry(first.connection).or_default() += count;
             }
-            let entered = first.entry.message.entered;
             let QueueInFlight { oldest, stalls } = summary
                 .queues
                 .entry(queue.id)
@@ -125,7 +130,7 @@ impl Broker {
                 first.timer.and_then(|timer| timer.stalled_for(self.now, queue.policy.stall_timeout))
             {
                 let stall = stalls.entry(first.connection).or_default();
-                stall.messages += count as u64;
+                stall.messages += count;
                 stall.duration = stall.duration.max(duration);
                 stall.consumers.insert(first.consumer);
             }

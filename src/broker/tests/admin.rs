@@ -73,6 +73,17 @@ fn a_consumer_that_settles_nothing_is_stalled_after_thirty_seconds() {
 }
 
 #[test]
+fn the_oldest_message_counts_when_a_newer_one_was_delivered_before_it() {
+    let mut sim = Sim::new();
+    sim.send("destination:work|priority:1", "older");
+    sim.advance(10 * SECOND);
+    sim.send("destination:work|priority:9", "newer");
+    sim.subscribe(WORKER);
+    let queue = status(&mut sim);
+    assert_eq!((queue.contents.in_flight, queue.oldest_age_ms), (2, Some(10 * SECOND)));
+}
+
+#[test]
 fn a_busy_consumer_is_well_until_its_queue_is_far_behind() {
     let mut sim = Sim::new();
     fill(&mut sim, 200);
