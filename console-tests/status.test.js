@@ -71,7 +71,7 @@ scenario("shows a job in both zones, and keeps an open one up to date", { timezo
     AMQ_SCHEDULED_DELAY: "5m",
     AMQ_SCHEDULED_PERIOD: "90s",
     AMQ_SCHEDULED_REPEAT: 3,
-    expiration: 60_000,
+    expiration: 59_992,
   });
   await open("jobs");
   const texts = ["-01-01 09:35:00 Europe/Berlin", "-01-01 17:35:00 Asia/Tokyo", "5 min after each match", "Then every 1 min 30 s, 3 more times"];

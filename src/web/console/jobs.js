@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { preview } from "./body.js";
 import { h } from "./dom.js";
 import { applyTypedFilter, filterBox } from "./filter.js";
-import { DAY, HOUR, number, period, plural } from "./format.js";
+import { DAY, HOUR, SECOND, number, period, plural } from "./format.js";
 import { inspect } from "./inspector.js";
 import { askToCancel, askToCancelAll, askToReschedule, askToRun, fetchJob, inBothZones } from "./job-questions.js";
 import { now, pulse } from "./pulse.js";
@@ -120,6 +120,9 @@ function delayOf({ cron, scheduling_headers }) {
   return !cron && delay !== undefined && (/^\d+$/.test(delay) ? period(Number(delay)) : delay);
 }
 
+/** It is rounded unless it is short, since an absolute `expires` loses the time that its SEND took to arrive. */
+const lifetimeOf = ({ lifetime_ms }) => period(lifetime_ms < 5 * SECOND ? lifetime_ms : Math.round(lifetime_ms / SECOND) * SECOND);
+
 function inspectJob(listed, commands) {
   inspect({
     title: `Job ${listed.id}`,
@@ -129,7 +132,7 @@ function inspectJob(listed, commands) {
       ["Next firing", nextFiring(job)],
       ["Schedule", schedule(job)],
       ["Delay when sent", delayOf(job)],
-      ["Expires", job.lifetime_ms !== null && `${period(job.lifetime_ms)} after each firing`],
+      ["Expires", job.lifetime_ms !== null && `${lifetimeOf(job)} after each firing`],
     ],
     fetchAgain: (size, signal) => fetchJob(listed.id, size, signal),
     ifGone: { message: "this job has ended", advice: "It has fired for the last time, or was cancelled." },
