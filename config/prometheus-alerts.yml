@@ -35,6 +35,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has {{ $value | humanize1024 }}B of disk left."
 
+      - alert: StompedeDiskFull
+        expr: stompede_disk_full > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} refuses senders, because its disk is full."
+
       # Dead letters are meant to wait, and have an alert of their own.
       - alert: StompedeQueueUnattended
         expr: >

@@ -162,3 +162,16 @@ scenario("finds any group, job and subscription", {}, async ({ broker, page, ope
   await page.getByRole("searchbox").fill(exact);
   await see("1–1 of 1");
 });
+
+// Filling a disk needs root, so the broker's side of this is among the tests of faults.
+scenario("does not say that all is well while the disk is full", {}, async ({ broker, page, open, see }) => {
+  await (await Client.connect(broker, "shop")).subscribe("/queue/orders");
+  const overview = await broker.admin("/overview");
+  assert.equal(overview.disk_full, false);
+  await page.route("**/overview", (route) => route.fulfill({ json: { ...overview, disk_full: true } }));
+  await open("");
+  await see("Senders are refused", page.locator(".troubles"));
+  assert.equal(await page.getByText("All is well").count(), 0);
+  await page.unroute("**/overview");
+  await see("All is well");
+});

@@ -1,7 +1,9 @@
 //! Keeps what fills the disk from taking the room that emptying it needs.
 
+use std::time::Duration;
+
 use super::Broker;
-use crate::model::{Blame, Refusal};
+use crate::model::{Blame, Refusal, Timestamp};
 
 /// Senders leave this much room, so that jobs can fire on a disk that is full of jobs.
 const KEPT_FOR_JOBS: usize = 2 << 20;
@@ -9,14 +11,36 @@ const KEPT_FOR_JOBS: usize = 2 << 20;
 const SMALL_REWRITE: usize = 1 << 20;
 /// But only this far below no room, since the old copies give back less space than the new ones take.
 const OVERDRAFT: i64 = 3 << 20;
+/// The disk is called full when it has no room for a message of this size.
+const SMALL_MESSAGE: usize = 1 << 20;
+/// For so long after a sender was refused, the disk is called full unless that message would now fit.
+const REFUSAL_MEMORY: Duration = Duration::from_secs(10 * 60);
+
+/// The last SEND or COMMIT for which the disk had no room.
+pub struct RefusedSend {
+    bytes: usize,
+    time: Timestamp,
+}
 
 impl Broker {
+    /// Whether senders are refused for lack of disk. Large messages meet that while small ones still fit.
+    pub(super) fn is_disk_full(&self) -> bool {
+        let recent = self.refused_send.as_ref().filter(|send| self.now.since(send.time) < REFUSAL_MEMORY);
+        self.check_disk(recent.map_or(0, |send| send.bytes).max(SMALL_MESSAGE)).is_err()
+    }
+
+    /// As [`Self::check_disk`], and remembers a refusal for [`Self::is_disk_full`].
+    pub(super) fn check_disk_for_sender(&mut self, bytes: usize) -> Result<(), Refusal> {
+        self.check_disk(bytes)
+            .inspect_err(|_| self.refused_send = Some(RefusedSend { bytes, time: self.now }))
+    }
+
     /// For messages and jobs of this size. A transient one counts too, since it may be paged.
     pub(super) fn check_disk(&self, bytes: usize) -> Result<(), Refusal> {
         if bytes == 0 || self.journal.fits_on_disk(bytes + KEPT_FOR_JOBS) {
             return Ok(());
         }
-        let problem = match self.journal.fits_on_disk(KEPT_FOR_JOBS + (1 << 20)) {
+        let problem = match self.journal.fits_on_disk(KEPT_FOR_JOBS + SMALL_MESSAGE) {
             true => format!("the broker's disk is too full for {bytes} more bytes"),
             false => "the broker's disk is full".into(),
         };

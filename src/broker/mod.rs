@@ -132,6 +132,7 @@ pub struct Broker {
     chores: HashMap<ConnectionId, Chore>,
     timers: Timers,
     journal: Journal,
+    refused_send: Option<disk::RefusedSend>,
     /// Connections with replies in line or a lookup under way, by the batch that they wait for.
     awaiting_store: BTreeSet<(BatchNumber, ConnectionId)>,
     /// Paused connections that go on as soon as the journal has room.
@@ -174,6 +175,7 @@ impl Broker {
             chores: HashMap::default(),
             timers: BTreeSet::new(),
             journal: Journal::default(),
+            refused_send: None,
             awaiting_store: BTreeSet::new(),
             awaiting_room: VecDeque::new(),
             awaiting_sync: VecDeque::new(),

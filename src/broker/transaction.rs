@@ -253,7 +253,7 @@ impl Broker {
         let new_ids = self.mark_duplicates(steps);
         self.check_replacements(steps)?;
         let additions = steps.iter().filter(|step| matches!(step, Prepared::Send(_) | Prepared::Schedule(_)));
-        self.check_disk(additions.map(Prepared::size).sum())?;
+        self.check_disk_for_sender(additions.map(Prepared::size).sum())?;
         self.check_disk_for_failures(steps.iter().flat_map(Prepared::nacked).map(Claim::size).sum())?;
         self.check_names(steps.iter().filter_map(Prepared::as_scheduled))?;
         self.check_room(steps.iter().filter_map(Prepared::as_send)).map_err(|full| full.refusal)?;

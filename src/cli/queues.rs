@@ -88,7 +88,10 @@ impl Queues {
                 }
                 admin.show(&mut rows, &QUEUE_COLUMNS, &format!("No {path}."))?;
                 let links = links::fetch(&admin).await?;
-                admin.note(rows.iter().flat_map(stalls).chain(links.iter().filter_map(links::problem)))
+                let is_disk_full = admin.client.get("overview", &[]).await?["disk_full"] == true;
+                let disk = is_disk_full.then(|| "The broker's disk is full, so senders are refused.".into());
+                let links = links.iter().filter_map(links::problem);
+                admin.note(rows.iter().flat_map(stalls).chain(links).chain(disk))
             }
             Some(QueueAction::Browse { queue, selector }) => {
                 let read_as = Some(full_name(&queue)).filter(|name| *name != queue);

@@ -81,6 +81,8 @@ pub struct Overview {
     pub contents: Contents,
     /// The size of the queues that hold dead letters.
     pub dead_letters: u64,
+    /// Senders are refused: the disk has no room for 1 MiB, or for the last message that was refused in the past ten minutes.
+    pub disk_full: bool,
     pub counters: Counters,
 }
 

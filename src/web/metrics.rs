@@ -78,6 +78,7 @@ impl Metrics {
             ("dead_letters", "Messages in queues that hold dead letters", overview.dead_letters),
             ("memory_bytes", "Resident memory", resources.memory_bytes),
             ("disk_bytes", "What the store takes on disk", resources.disk_bytes),
+            ("disk_full", "1 while senders are refused for lack of disk", overview.disk_full.into()),
             ("enqueued_total", "Messages put in a queue or subscription", counters.enqueued),
             ("acknowledged_total", "Messages acknowledged", counters.acknowledged),
             ("failed_total", "Deliveries that ended in a NACK or a lost connection", counters.failed),

@@ -30,6 +30,7 @@ impl Broker {
             connections: self.connections.values().filter(|connection| connection.is_listed()).count(),
             consumers: self.consumers.values().filter(|consumer| consumer.duty.is_none()).count(),
             jobs: self.schedule.count,
+            disk_full: self.is_disk_full(),
             counters: self.counters,
             ..Overview::default()
         };

@@ -117,3 +117,29 @@ fn expired_messages_wait_for_room_to_become_dead_letters_and_others_go_at_once()
     sim.advance(1000);
     assert_eq!(sim.bodies(consumer).len(), 9);
 }
+
+#[test]
+fn the_overview_says_that_the_disk_is_full_while_senders_are_refused() {
+    let mut sim = Sim::new();
+    let is_full = |sim: &Sim| sim.broker.overview().disk_full;
+    let send_large = |sim: &mut Sim| {
+        let client = sim.connect();
+        sim.submit(client, "SEND|destination:a", &"x".repeat(4 << 20));
+        sim.settle();
+        assert!(sim.client(client).error.take().unwrap().message.contains("too full"));
+    };
+    set_room(&mut sim, 0);
+    assert!(is_full(&sim));
+    set_room(&mut sim, 5 * MIB);
+    assert!(!is_full(&sim));
+
+    send_large(&mut sim);
+    assert!(is_full(&sim));
+    set_room(&mut sim, 7 * MIB);
+    assert!(!is_full(&sim));
+
+    set_room(&mut sim, 5 * MIB);
+    send_large(&mut sim);
+    sim.advance(10 * 60 * 1000);
+    assert!(!is_full(&sim));
+}

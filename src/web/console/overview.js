@@ -33,7 +33,8 @@ export function overviewPage(page) {
 }
 
 function attention(troubled, links, isCurrent) {
-  if (troubled.length + links.length === 0) {
+  const disk = pulse.latest.disk_full && diskTrouble(pulse.latest);
+  if (!disk && troubled.length + links.length === 0) {
     if (!isCurrent) return panel(null, null, empty("Not known", "Nothing needed attention when the broker last answered."));
     return panel(null, null, pulse.latest.queues + pulse.latest.subscriptions > 0
       ? empty("All is well", "No queue is failing or stuck, and no link or bridge is down.")
@@ -41,7 +42,16 @@ function attention(troubled, links, isCurrent) {
   }
   const more = troubled.length > MOST_TROUBLES &&
     muted("More in ", link("queues", href("queues")), " or ", link("subscriptions", href("subscriptions")));
-  return panel("Needs attention", more, h("ul.troubles", null, links.map(linkTrouble), troubled.slice(0, MOST_TROUBLES).map(trouble)));
+  return panel("Needs attention", more, h("ul.troubles", null, disk, links.map(linkTrouble), troubled.slice(0, MOST_TROUBLES).map(trouble)));
+}
+
+function diskTrouble({ disk_free_bytes }) {
+  return h("li", { key: "disk" },
+    h("div", null, badge("Disk full", "bad")),
+    h("div", null, h("span.name", null, "The data directory"), h("p.muted", null, `${bytes(disk_free_bytes)} free`)),
+    h("div", null,
+      h("p", null, "Senders are refused. What is free is kept so that messages can still be consumed."),
+      h("p.advice", null, muted("Consume or purge messages, or make room on the disk."), link("See the fullest queues", href("queues", { sort: "size" })))));
 }
 
 function linkTrouble(row) {

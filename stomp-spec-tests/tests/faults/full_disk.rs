@@ -81,6 +81,13 @@ pub fn await_room(broker: &Broker) {
     });
 }
 
+fn is_reported_full(broker: &Broker) -> bool {
+    let url = format!("http://{}", broker.address_of("HTTP"));
+    let output = stompede().env("STOMPEDE_URL", url).arg("queues").output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8_lossy(&output.stdout).contains("disk is full")
+}
+
 pub fn take_all_space(path: &Path) {
     let mut file = File::create(path).unwrap();
     while file.write_all(&[1; 64 << 10]).is_ok() {}
@@ -142,9 +149,11 @@ fn a_running_broker_notices_that_another_program_has_filled_the_disk() {
     run(Command::new("fallocate").args(["--length", &bytes.to_string()]).arg(&hog));
 
     let more = fill(&broker, |number| Frame::send("/queue/a", body(20 + number)));
+    assert!(is_reported_full(&broker));
     drain(&broker, "/queue/a", 0..20 + more);
     fs::remove_file(hog).unwrap();
     await_room(&broker);
+    assert!(!is_reported_full(&broker));
 }
 
 #[test]

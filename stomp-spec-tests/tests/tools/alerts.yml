@@ -62,7 +62,18 @@ tests:
         values: 3221225472x30
       - series: stompede_disk_free_bytes{instance="a"}
         values: 4294967296x9 2147483648x9 1048576x9
+      - series: stompede_disk_full{instance="a"}
+        values: 0x19 1x9
     alert_rule_test:
+      - alertname: StompedeDiskFull
+        eval_time: 19m
+        exp_alerts: []
+      - alertname: StompedeDiskFull
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations:
+              summary: a refuses senders, because its disk is full.
       - alertname: StompedeDiskLow
         eval_time: 9m
         exp_alerts: []
