@@ -30,6 +30,8 @@ pub enum TimeError {
     MinutesOrMonths,
     #[error("is not a duration in whole milliseconds, and could be seconds")]
     SecondsOrMillis,
+    #[error("has a comma that could mark thousands or a fraction")]
+    ThousandsOrFraction,
     #[error("is longer than 1,000 years")]
     TooLong,
     #[error("is not an instant")]
@@ -93,7 +95,9 @@ fn printed_instant(text: &str) -> Option<jiff::Timestamp> {
     PRINTED_INSTANTS.iter().find_map(|format| {
         let (time, length) = BrokenDownTime::parse_prefix(format, &text).ok()?;
         // Go and JavaScript add the zone's name after the offset.
-        time.to_timestamp().ok().filter(|_| matches!(text.as_bytes().get(length), None | Some(b' ')))
+        let has_ended = matches!(text.as_bytes().get(length), None | Some(b' '));
+        // `27` would be read as a year long past, and so as due at once.
+        time.to_timestamp().ok().filter(|_| has_ended && time.year() >= Some(1000))
     })
 }
 
@@ -134,6 +138,10 @@ fn duration_with_units(text: &str) -> Result<Duration, TimeError> {
         && text.split(|character: char| !character.is_alphabetic()).any(|unit| unit == "M")
     {
         return Err(TimeError::MinutesOrMonths);
+    }
+    // jiff takes the comma in `5,000ms` for a decimal point.
+    if text.split(',').skip(1).any(|rest| rest.starts_with(|first: char| first.is_ascii_digit())) {
+        return Err(TimeError::ThousandsOrFraction);
     }
     // humantime panics on a sum of 2^64 seconds, which fewer and shorter numbers cannot reach.
     if text.len() > 60 || text.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 11) {
@@ -201,6 +209,9 @@ mod tests {
         for text in ["1.5", "0.25", "90.5"] {
             assert_eq!(parse_duration(text), Err(TimeError::SecondsOrMillis), "{text}");
         }
+        for text in ["5,000", "5,000ms", "1,500 s"] {
+            assert_eq!(parse_duration(text), Err(TimeError::ThousandsOrFraction), "{text}");
+        }
     }
 
     #[test]
@@ -221,9 +232,15 @@ mod tests {
         ] {
             assert_eq!(Timestamp::parse(text), Ok(Timestamp::from_millis(1_800_000_000_000)), "{text}");
         }
-        for text in
-            ["Fri Jan 15 02:00:00 CST 2027", "2027-01-15 08:00:00", "2027-01-15 09:00:00 UTC+1", "-1", "NaN"]
-        {
+        for text in [
+            "Fri Jan 15 02:00:00 CST 2027",
+            "2027-01-15 08:00:00",
+            "2027-01-15 09:00:00 UTC+1",
+            "27-01-15 08:00:00 +0000",
+            "Fri, 15 Jan 27 08:00:00 GMT",
+            "-1",
+            "NaN",
+        ] {
             assert_eq!(Timestamp::parse(text), Err(TimeError::NotAnInstant), "{text}");
         }
     }
