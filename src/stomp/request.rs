@@ -57,7 +57,9 @@ fn settle(fields: &mut Fields, verdict: Verdict) -> Result<Action, Refusal> {
         return Err(missing("id or message-id"));
     }
     let subscription = fields.exact("subscription").map(|field| field.value);
-    let ticket = ids.iter().flatten().find_map(|field| ticket(field.value, subscription));
+    let [id, message_id] = ids.map(|field| ticket(field?.value, subscription));
+    // A client that repeats the MESSAGE's headers may repeat an `id` of the application's, such as `2027-1`.
+    let ticket = if matches!(id, Some(Ticket::Delivery(..))) { id } else { message_id.or(id) };
     let transaction = fields.exact("transaction").map(|field| field.value.into());
     Ok(Action::Step(Step::Settle(ticket.unwrap_or(Ticket::Unknown), verdict), transaction))
 }

@@ -175,3 +175,15 @@ fn a_queue_counts_as_failing_for_ten_minutes() {
     sim.advance(1000);
     assert_eq!(failing(&sim), 0);
 }
+
+#[test]
+fn an_ack_that_repeats_an_id_header_of_the_application_settles_its_own_message() {
+    let mut sim = Sim::new();
+    sim.send_numbered(0..2, |_| "destination:a".into());
+    let client = sim.subscribe(WORKER);
+    let ids = Vec::from_iter(sim.take(client).iter().map(|message| message.delivery.message.id.0));
+    sim.request(client, &format!("ACK|id:{}|message-id:{}", ids[1], ids[0]), "");
+    sim.request(client, "DISCONNECT", "");
+    let client = sim.subscribe(WORKER);
+    assert_eq!(sim.bodies(client), ["1"]);
+}
