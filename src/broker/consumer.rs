@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::Broker;
 use super::connection::Connection;
 use super::entry::Entry;
+use super::isolation::Stage;
 use super::network::Duty;
 use super::rate::Pace;
 use super::stall::StallTimer;
@@ -91,7 +92,9 @@ impl Consumer {
             return Standing::PrefetchFull;
         }
         // Under `ack:auto` nothing returns after a crash, and the suspect's work may need such a reply.
-        if let Some(end) = connection.isolation.as_mut().and_then(|isolation| isolation.end(now))
+        if let Some(isolation) = &mut connection.isolation
+            && let Some(end) = isolation.end(now)
+            && isolation.stage != Stage::Admitting(self.id)
             && self.subscription.ack != AckMode::Auto
         {
             return Standing::Isolating(end);
@@ -225,12 +228,16 @@ impl Broker {
         let first = if consumer.subscription.ack == AckMode::Cumulative { 0 } else { tag };
         let claims = consumer.claim(first..=tag, connection);
         consumer.stall_timer.record_progress(self.now);
+        let is_isolated = connection.isolation.is_some();
         connection.isolation.iter_mut().for_each(|isolation| isolation.extend(self.now));
         self.network.note_room(consumer.id);
         if consumer.standing == Standing::PrefetchFull {
             // The room that it has made on the connection goes first to those who have waited.
             consumer.standing = Standing::Congested;
             connection.congested.push_back(consumer.id);
+        }
+        if is_isolated {
+            self.admit_suspect(id);
         }
         self.relieve(id);
         claims

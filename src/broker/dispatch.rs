@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use super::connection::Connection;
 use super::consumer::{Consumer, ConsumerId, Standing};
 use super::entry::{Entry, Hold};
-use super::isolation::Isolation;
+use super::isolation::{Isolation, Stage};
 use super::network::{Departure, Duty};
 use super::queue::{Context, Fate, Member, Offer, Queue};
 use super::redelivery::Settings;
@@ -42,6 +42,7 @@ impl Broker {
             } else if let Some(consumer) = self.half_seated.pop_front() {
                 self.seat(consumer);
             } else if let Some(connection) = self.half_relieved.pop_front() {
+                self.end_admission(connection);
                 self.relieve(connection);
             } else if let Some(queue) = self.queues.next_surplus() {
                 self.discard_queue(queue);
@@ -175,6 +176,21 @@ impl Run<'_> {
             Offer::Passed => return Turn::Again,
             Offer::Nothing => return Turn::Nothing,
         };
+        if let Some(length) = queue.time_alone(entry.seq).filter(|_| consumer.duty.is_none()) {
+            let suspect = (queue.id, entry.seq);
+            let isolation = |stage| Some(Isolation::new(suspect, stage, length, now).into());
+            // A lost connection is charged to the oldest message of each subscription. So the suspect
+            // may follow those of its own subscription, but waits once for those of the others.
+            let has_waited = connection.isolation.as_ref().is_some_and(|last| last.stage != Stage::Out);
+            let others_hold_messages = connection.tickets.len() > consumer.unacknowledged_count();
+            if others_hold_messages && !has_waited && consumer.subscription.ack != AckMode::Auto {
+                connection.isolation = isolation(Stage::Draining(id));
+                queue.give_back(entry, &mut self.context);
+                return Turn::Again;
+            }
+            connection.isolation = isolation(Stage::Out);
+            queue.set_holder(entry.seq, consumer.connection);
+        }
         match consumer.duty.as_deref() {
             Some(&Duty::Proxy { broker: target, account, .. }) => {
                 let (redelivered, failures) = (entry.redelivered, entry.attempts.failures);
@@ -211,9 +227,6 @@ impl Run<'_> {
         }
         if connection.unwritten_count() == 0 {
             connection.stall_timer.start(now);
-        }
-        if let Some(length) = queue.isolate(entry.seq, consumer.connection) {
-            connection.isolation = Some(Isolation::new((queue.id, entry.seq), length, now).into());
         }
         let mut delivery = hand_over(entry, *self.tag, queue.id, consumer, connection);
         if queue.is_outbox() {

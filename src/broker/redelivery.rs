@@ -144,13 +144,17 @@ impl Broker {
     fn charge_oldest(&mut self, claim: Claim, was_alone: bool, usual_pause: Duration) {
         let Claim { queue: id, subscription, mut entry, .. } = claim;
         let Some((queue, mut context)) = self.work_on(id) else { return };
+        // A browser's or plain topic subscriber's copy ends with its consumer, and is no dead letter.
+        if !queue.outlives_consumers() {
+            return queue.give_back(entry, &mut context);
+        }
         let (policy, message) =
             (queue.redelivery_policy(&entry.message, context.policies).into_owned(), entry.message.clone());
         let settings = Settings::of(&message, Some(&subscription), &policy);
         let is_exhausted_after =
             |more| settings.is_exhausted(&message, entry.attempts.failures.saturating_add(more));
         let (was_last, is_next_last) = (is_exhausted_after(1), is_exhausted_after(2));
-        if is_next_last && !was_alone && !queue.is_suspect(entry.seq) {
+        if is_next_last && !was_alone && queue.time_alone(entry.seq).is_none() {
             queue.add_suspect(entry.seq, Isolation::length(queue.policy.stall_timeout, usual_pause));
             if was_last {
                 return queue.give_back(entry, &mut context);

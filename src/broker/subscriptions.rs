@@ -247,9 +247,7 @@ impl Broker {
             .for_each(|pattern| self.wildcard_consumers.remove(pattern, id));
         for queue_id in consumer.queues {
             match self.queues.touch(queue_id) {
-                Some(queue) if queue.is_stored() || matches!(queue.role, Role::Named(_)) => {
-                    queue.remove_member(id)
-                }
+                Some(queue) if queue.outlives_consumers() => queue.remove_member(id),
                 _ => self.discard_queue(queue_id),
             }
         }

@@ -240,6 +240,11 @@ impl Queue {
         matches!(self.role, Role::Browser(_))
     }
 
+    /// False for the queue of a browser or a plain topic subscriber, which ends with its consumer.
+    pub fn outlives_consumers(&self) -> bool {
+        self.is_stored() || matches!(self.role, Role::Named(_))
+    }
+
     pub fn is_outbox(&self) -> bool {
         matches!(self.role, Role::Outbox(_))
     }

@@ -28,16 +28,17 @@ impl Queue {
         self.suspects.get_or_insert_default().by_seq.insert(seq, Suspect { time_alone, holder: None });
     }
 
-    pub fn is_suspect(&self, seq: Seq) -> bool {
-        self.suspects.as_ref().is_some_and(|suspects| suspects.by_seq.contains_key(&seq))
+    /// How long a message is to be alone on its connection, if it is a suspect.
+    #[inline]
+    pub fn time_alone(&self, seq: Seq) -> Option<Duration> {
+        Some(self.suspects.as_ref()?.by_seq.get(&seq)?.time_alone)
     }
 
-    /// Call it when a message goes out. If it is a suspect, returns how long it is to be alone.
-    #[inline]
-    pub fn isolate(&mut self, seq: Seq, holder: ConnectionId) -> Option<Duration> {
-        let suspect = self.suspects.as_mut()?.by_seq.get_mut(&seq)?;
-        suspect.holder = Some(holder);
-        Some(suspect.time_alone)
+    /// Call it when a suspect goes out.
+    pub fn set_holder(&mut self, seq: Seq, holder: ConnectionId) {
+        if let Some(suspect) = self.suspects.as_mut().and_then(|suspects| suspects.by_seq.get_mut(&seq)) {
+            suspect.holder = Some(holder);
+        }
     }
 
     /// Call it when a message is no longer with its consumer.

@@ -112,6 +112,20 @@ fn a_message_that_crashes_its_consumer_is_dead_lettered_and_its_neighbour_is_not
 }
 
 #[test]
+fn a_lost_browser_or_plain_topic_subscriber_makes_no_dead_letter() {
+    for (destination, option) in [("/queue/a", "browser:true"), ("/topic/t", "activemq.retroactive:true")] {
+        let mut sim = Sim::with_config("policy = [{ match = '/topic/t', retain = 1 }]");
+        sim.send(&format!("destination:{destination}|redelivery-limit:0"), "");
+        let client =
+            sim.subscribe(&format!("destination:{destination}|{option}|ack:client|activemq.prefetchSize:1"));
+        sim.take_one(client);
+        sim.hang_up(client);
+        let dead = sim.subscribe("destination:ActiveMQ.DLQ");
+        assert_eq!((sim.take(dead).len(), sim.broker.counters().failed), (0, 0), "{destination}");
+    }
+}
+
+#[test]
 fn a_dead_letter_is_retried_without_limit() {
     let mut sim = Sim::new();
     sim.send("destination:a|redelivery-limit:0|dead-letter-to:DLQ.{name}", "");

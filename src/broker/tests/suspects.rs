@@ -98,3 +98,54 @@ fn other_workers_go_on_while_a_suspect_is_alone() {
     let other = sim.subscribe(&format!("destination:a|{WORKER}"));
     assert_eq!((sim.bodies(worker), sim.bodies(other)), (numbers(0..1), numbers(1..3)));
 }
+
+#[test]
+fn a_suspect_waits_for_what_the_other_subscriptions_on_its_connection_hold() {
+    for queues in [["a", "b"], ["b", "a"]] {
+        for poison in numbers(0..4) {
+            let mut sim = Sim::new();
+            sim.send_numbered(0..4, |number| format!("destination:{}", ["a", "b", "b", "b"][number]));
+            assert_eq!(work(&mut sim, &queues, &poison).len(), 3, "{queues:?}");
+            assert_eq!(dead_letters(&mut sim), [poison], "{queues:?}");
+        }
+    }
+}
+
+/// Returns a worker that holds a message of the queue `b`, while the suspect "0" is next in `a`.
+fn with_waiting_suspect() -> (Sim, ConnectionId) {
+    let mut sim = Sim::new();
+    sim.send_numbered(0..2, |_| "destination:a|redelivery-limit:1".into());
+    let crashed = sim.subscribe(&format!("destination:a|{WORKER}"));
+    sim.hang_up(crashed);
+    sim.send("destination:b", "held");
+    let worker = sim.subscribe(&format!("destination:b|{WORKER}"));
+    sim.request(worker, &format!("SUBSCRIBE|id:a|destination:a|{WORKER}"), "");
+    (sim, worker)
+}
+
+#[test]
+fn a_waiting_suspect_goes_ahead_of_a_busy_subscription() {
+    let (mut sim, worker) = with_waiting_suspect();
+    sim.send("destination:b", "later");
+    let held = sim.take_one(worker);
+    sim.ack(worker, &held);
+    assert_eq!(sim.bodies(worker), ["0"]);
+}
+
+#[test]
+fn a_connection_goes_on_if_another_worker_has_taken_the_suspect() {
+    let (mut sim, worker) = with_waiting_suspect();
+    let other = sim.subscribe(&format!("destination:a|{WORKER}"));
+    sim.send("destination:b", "later");
+    let held = sim.take_one(worker);
+    sim.ack(worker, &held);
+    assert_eq!(sim.bodies(other), ["0"]);
+    assert_eq!(sim.bodies(worker), ["1", "later"]);
+}
+
+#[test]
+fn a_suspect_waits_for_other_subscriptions_for_a_bounded_time() {
+    let (mut sim, worker) = with_waiting_suspect();
+    sim.advance(60_000);
+    assert_eq!(sim.times(worker), [0, 10_000, 20_000]);
+}
