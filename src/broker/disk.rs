@@ -13,8 +13,10 @@ const SMALL_REWRITE: usize = 1 << 20;
 const OVERDRAFT: i64 = 3 << 20;
 /// The disk is called full when it has no room for a message of this size.
 const SMALL_MESSAGE: usize = 1 << 20;
-/// For so long after a sender was refused, the disk is called full unless that message would now fit.
+/// For so long after a sender was refused, the disk is called full until that message fits with [`RECOVERY_MARGIN`].
 const REFUSAL_MEMORY: Duration = Duration::from_secs(10 * 60);
+/// A full disk gains a few megabytes at each checkpoint, which senders use up at once. That is no recovery.
+const RECOVERY_MARGIN: usize = 16 << 20;
 
 /// The last SEND or COMMIT for which the disk had no room.
 pub struct RefusedSend {
@@ -26,7 +28,7 @@ impl Broker {
     /// Whether senders are refused for lack of disk. Large messages meet that while small ones still fit.
     pub(super) fn is_disk_full(&self) -> bool {
         let recent = self.refused_send.as_ref().filter(|send| self.now.since(send.time) < REFUSAL_MEMORY);
-        self.check_disk(recent.map_or(0, |send| send.bytes).max(SMALL_MESSAGE)).is_err()
+        self.check_disk(recent.map_or(SMALL_MESSAGE, |send| send.bytes + RECOVERY_MARGIN)).is_err()
     }
 
     /// As [`Self::check_disk`], and remembers a refusal for [`Self::is_disk_full`].

@@ -81,7 +81,7 @@ pub struct Overview {
     pub contents: Contents,
     /// The size of the queues that hold dead letters.
     pub dead_letters: u64,
-    /// Senders are refused: the disk has no room for 1 MiB, or for the last message that was refused in the past ten minutes.
+    /// The disk has no room for 1 MiB, or it has refused a sender in the past ten minutes and has gained little room since.
     pub disk_full: bool,
     pub counters: Counters,
 }

@@ -136,6 +136,8 @@ fn the_overview_says_that_the_disk_is_full_while_senders_are_refused() {
     send_large(&mut sim);
     assert!(is_full(&sim));
     set_room(&mut sim, 7 * MIB);
+    assert!(is_full(&sim));
+    set_room(&mut sim, 23 * MIB);
     assert!(!is_full(&sim));
 
     set_room(&mut sim, 5 * MIB);

@@ -50,7 +50,7 @@ function diskTrouble({ disk_free_bytes }) {
     h("div", null, badge("Disk full", "bad")),
     h("div", null, h("span.name", null, "The data directory"), h("p.muted", null, `${bytes(disk_free_bytes)} free`)),
     h("div", null,
-      h("p", null, "Senders are refused. What is free is kept so that messages can still be consumed."),
+      h("p", null, "Senders are refused for lack of room. The last of it is kept so that messages can still be consumed."),
       h("p.advice", null, muted("Consume or purge messages, or make room on the disk."), link("See the fullest queues", href("queues", { sort: "size" })))));
 }
 

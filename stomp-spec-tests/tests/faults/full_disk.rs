@@ -153,7 +153,7 @@ fn a_running_broker_notices_that_another_program_has_filled_the_disk() {
     drain(&broker, "/queue/a", 0..20 + more);
     fs::remove_file(hog).unwrap();
     await_room(&broker);
-    assert!(!is_reported_full(&broker));
+    poll("the disk to be reported well", || (!is_reported_full(&broker)).then_some(()));
 }
 
 #[test]
