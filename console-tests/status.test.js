@@ -61,6 +61,21 @@ scenario("groups and replays another broker's dead letters that have no cause", 
   assert.equal(await sizeOf("/queue/pay"), 2);
 });
 
+scenario("deletes only its own group when another broker's origin reads as a pattern", { start: bridged(`pull = ["${DLQ}"]`) }, async (ui) => {
+  const { broker, open, press, row, confirm, sizeOf } = ui;
+  const client = await Client.connect(broker.other, "shop");
+  const origins = ["/queue/audit,/queue/pay", "queue://pay", "/queue/pay"];
+  for (const origin of origins) await client.send(DLQ, "", { "original-destination": origin });
+  await until("the bridge", async () => (await sizeOf(DLQ)) === 3);
+  await open("dead-letters");
+  for (const origin of origins.slice(0, 2)) {
+    await press("Delete", row(origin));
+    await confirm(`Delete 1 dead letter from ${origin} `, "Delete", "Deleted 1 message.");
+    await row(origin).getByRole("button").first().waitFor({ state: "hidden" });
+  }
+  assert.deepEqual((await broker.admin("/dead-letters", { queue: DLQ })).items.map(({ origin }) => origin), ["/queue/pay"]);
+});
+
 scenario("shows a job in both zones, and keeps an open one up to date", { timezoneId: "Asia/Tokyo" }, async (ui) => {
   const { broker, sheet, question, open, press, see, row } = ui;
   const client = await Client.connect(broker, "shop");

@@ -59,6 +59,11 @@ impl Origin {
         Ok(Self { text: text.into(), patterns: parse_names("origin", text, Kind::Queue).unwrap_or_default() })
     }
 
+    /// Matches only this very text, as a group of dead letters does, even if it reads as a pattern.
+    pub fn exact(text: &str) -> Self {
+        Self { text: text.into(), patterns: Vec::new() }
+    }
+
     pub fn matches(&self, header: &str) -> bool {
         let is_named = |origin: Destination| {
             self.patterns.iter().any(|pattern| {

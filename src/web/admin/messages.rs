@@ -10,10 +10,10 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::{Content, DEFAULT_BODY_BYTES, queue_ref, report, selector};
+use super::{Content, DEFAULT_BODY_BYTES, origin, queue_ref, report, selector};
 use crate::model::{
-    Action, CAUSE_HEADER, Choice, ORIGIN_HEADER, Order, Origin, Outcome, Peek, Peeked, Place, Position,
-    Protocol, Refusal, Report, Step, check_prefix, join,
+    Action, CAUSE_HEADER, Choice, ORIGIN_HEADER, Order, Outcome, Peek, Peeked, Place, Position, Protocol,
+    Refusal, Report, Step, check_prefix, join,
 };
 use crate::stomp::{Command, Frame};
 use crate::web::failure::{Params, Payload, Problem};
@@ -36,6 +36,9 @@ struct Browsing {
     selector: Option<String>,
     /// Only dead letters from this destination, pattern or composite.
     origin: Option<String>,
+    /// Compare `origin` letter for letter, as the groups of dead letters do.
+    #[serde(default)]
+    exact_origin: bool,
     /// Only dead letters with this cause.
     cause: Option<String>,
     /// Only messages that wait for another attempt.
@@ -61,7 +64,7 @@ impl Browsing {
             choice: Choice {
                 ids: None,
                 selector: selector(self.selector.as_deref().filter(|text| !text.trim().is_empty()))?,
-                origin: self.origin.as_deref().map(Origin::parse).transpose()?,
+                origin: origin(self.origin.as_deref(), self.exact_origin)?,
                 cause: self.cause,
                 as_of: None,
             },

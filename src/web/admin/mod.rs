@@ -19,7 +19,8 @@ pub use self::lists::Resources;
 use super::App;
 use super::visit::Visitor;
 use crate::model::{
-    Destination, Kind, Message, Order, Outcome, QueueId, QueueRef, Refusal, Serial, Timestamp, check_prefix,
+    Destination, Kind, Message, Order, Origin, Outcome, QueueId, QueueRef, Refusal, Serial, Timestamp,
+    check_prefix,
 };
 use crate::selector::Selector;
 
@@ -149,4 +150,8 @@ impl Content {
             encoding,
         }
     }
+}
+
+fn origin(text: Option<&str>, is_exact: bool) -> Result<Option<Origin>, Refusal> {
+    text.map(|text| if is_exact { Ok(Origin::exact(text)) } else { Origin::parse(text) }).transpose()
 }

@@ -6,9 +6,9 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::{as_of, queue_ref, report, selector};
+use super::{as_of, origin, queue_ref, report, selector};
 use crate::model::{
-    Choice, Destination, Disposal, Disposed, MessageId, Order, Origin, Refusal, Report, Serial, Snapshot,
+    Choice, Destination, Disposal, Disposed, MessageId, Order, Refusal, Report, Serial, Snapshot,
     check_prefix,
 };
 use crate::web::failure::{Payload, Problem};
@@ -29,6 +29,9 @@ struct Selection {
     ids: Option<Vec<String>>,
     selector: Option<String>,
     origin: Option<String>,
+    /// Compare `origin` letter for letter, as the groups of dead letters do.
+    #[serde(default)]
+    exact_origin: bool,
     cause: Option<String>,
     /// Needed if nothing else is given, so that a slip cannot empty a queue.
     #[serde(default)]
@@ -71,7 +74,7 @@ impl Selection {
         let mut choice = Choice {
             ids: self.ids.as_ref().map(|ids| ids.iter().map(id).collect()).transpose()?,
             selector: selector(self.selector.as_deref())?,
-            origin: self.origin.as_deref().map(Origin::parse).transpose()?,
+            origin: origin(self.origin.as_deref(), self.exact_origin)?,
             cause: self.cause.clone(),
             as_of: None,
         };

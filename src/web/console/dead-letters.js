@@ -147,7 +147,7 @@ class Tally {
     const [sums, countedAt] = [new Map(), this.#version];
     const places = new Map(this.#groups?.map((group, place) => [keyOf(group), place]));
     const placeOf = (group) => places.get(keyOf(group)) ?? places.size;
-    await this.#scan.run("/dead-letters", { queue: this.queue.queue, origin: this.#origin }, ({ items, next }) => {
+    await this.#scan.run("/dead-letters", { queue: this.queue.queue, origin: this.#origin, exact_origin: true }, ({ items, next }) => {
       for (const group of items) {
         const { count = 0, newest = 0 } = sums.get(keyOf(group)) ?? {};
         sums.set(keyOf(group), { ...group, count: count + group.count, newest: Math.max(newest, group.newest) });

@@ -13,7 +13,7 @@ export const isWholeQueue = (choice) => Object.values(choice).every((part) => pa
 
 /** Counts the chosen messages. The `request` that it returns takes only those, whatever arrives or is given back later. */
 export async function countChosen(queue, choice, signal) {
-  const request = { queue: queue.queue, ...choice, all: isWholeQueue(choice) };
+  const request = { queue: queue.queue, ...choice, exact_origin: true, all: isWholeQueue(choice) };
   if (choice.ids) return { count: choice.ids.length, request };
   const { count, as_of } = await post("/messages/delete", { ...request, dry_run: true }, signal);
   return { count, request: { ...request, as_of } };

@@ -47,7 +47,7 @@ export class MessageList {
   }
 
   async load(trail = this.#trail) {
-    const query = { queue: this.#page.params.queue, ...this.#filter, retries: this.#onlyRetries, from: trail.at(-1), limit: PAGE_SIZE, body_bytes: PREVIEW_BYTES };
+    const query = { queue: this.#page.params.queue, ...this.#filter, exact_origin: true, retries: this.#onlyRetries, from: trail.at(-1), limit: PAGE_SIZE, body_bytes: PREVIEW_BYTES };
     let found = [];
     this.#trail = trail;
     this.#next = null;
