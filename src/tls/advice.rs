@@ -46,8 +46,7 @@ pub fn advice(error: &io::Error) -> Option<&'static str> {
         }
         CertificateError::Other(OtherError(cause)) => match cause.downcast_ref()? {
             webpki::Error::UnsupportedCertVersion => {
-                "it is an X.509 v1 certificate, which lacks extensions. Name the file of its authority if \
-                 it is a server's, or issue it again with an extension such as subjectAltName"
+                "it is an X.509 v1 certificate, which lacks extensions. Issue it again with a subjectAltName"
             }
             webpki::Error::CaUsedAsEndEntity => {
                 "it is marked as an authority, and lacks basicConstraints=CA:FALSE. If it is a server's \

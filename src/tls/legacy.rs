@@ -42,9 +42,14 @@ impl<'a> LegacyRules<'a> {
             .then_some(Self { authorities, intermediates, algorithms, now })
     }
 
+    /// Whether this very certificate is among the authorities, as a self-signed one has to be.
+    pub fn is_trusted_itself(&self, leaf: &X509Certificate) -> bool {
+        self.authorities.iter().any(|authority| authority.as_raw() == leaf.as_raw())
+    }
+
     /// Checks a certificate that is itself among the authorities, or has version 1.
     pub fn verify_issuer(&self, leaf: &X509Certificate) -> Option<Outcome> {
-        if self.authorities.iter().any(|authority| authority.as_raw() == leaf.as_raw()) {
+        if self.is_trusted_itself(leaf) {
             Some(self.check_dates(leaf))
         } else {
             (leaf.version() == X509Version::V1).then(|| self.verify_chain(leaf))

@@ -94,6 +94,9 @@ pub struct ClientSettings {
     pub scrutiny: Scrutiny,
     /// A file of the authorities to trust, or `None` for the machine's.
     pub authorities: Option<PathBuf>,
+    /// Whether those authorities may issue X.509 v1 certificates, or ones with the host only in the common
+    /// name, as libpq allows. Our users' certificates look the same, so one could pass for a broker's.
+    pub accepts_legacy_chains: bool,
     /// Files that list revoked certificates.
     pub revocation_lists: Vec<PathBuf>,
     pub identity: Option<Identity>,
@@ -107,6 +110,7 @@ pub fn connector(ca: Option<&Path>, identity: Option<&Identity>) -> Result<TlsCo
     let settings = ClientSettings {
         scrutiny: Scrutiny::IssuerAndName,
         authorities: ca.map(Into::into),
+        accepts_legacy_chains: false,
         revocation_lists: Vec::new(),
         identity: identity.cloned(),
         versions: rustls::DEFAULT_VERSIONS.into(),

@@ -24,6 +24,7 @@ pub struct Verifier {
     roots: RootCertStore,
     /// The same authorities if the user has named them, and none if they are the machine's.
     named_authorities: Vec<CertificateDer<'static>>,
+    accepts_legacy_chains: bool,
     revoked: HashSet<IssuerAndSerial>,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -44,6 +45,7 @@ impl Verifier {
             scrutiny: settings.scrutiny,
             roots,
             named_authorities: authorities.map_or(Ok(Vec::new()), certificates)?,
+            accepts_legacy_chains: settings.accepts_legacy_chains,
             revoked,
             algorithms: provider().signature_verification_algorithms,
         })
@@ -74,7 +76,8 @@ impl ServerCertVerifier for Verifier {
             return Err(CertificateError::Revoked.into());
         }
         let (authorities, algorithms) = (parse_all(&self.named_authorities)?, self.algorithms.all);
-        let legacy = LegacyRules::new(&authorities, &intermediates, algorithms, now);
+        let legacy = LegacyRules::new(&authorities, &intermediates, algorithms, now)
+            .filter(|rules| self.accepts_legacy_chains || rules.is_trusted_itself(&leaf));
         match legacy.as_ref().and_then(|rules| rules.verify_issuer(&leaf)) {
             Some(outcome) => outcome?,
             None => {

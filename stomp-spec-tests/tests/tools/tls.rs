@@ -325,3 +325,15 @@ fn plain_openssl_certificates_work_for_the_broker_and_a_refusal_says_what_one_la
     queues(&["--ca", "broker.pem", "--certificate", "version-1.pem", "--key", "app.key"]).fails_with(&[]);
     stomp_spec_tests::poll("the reason", || broker.log().contains("X.509 v1 certificate").then_some(()));
 }
+
+#[test]
+#[ignore = "needs openssl"]
+fn a_users_certificate_does_not_pass_for_the_broker_of_that_name() {
+    let launch = with_certificates("");
+    let like_a_users = format!("{ELLIPTIC_KEY} -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE");
+    certify(launch.directory(), "broker", "127.0.0.1", &like_a_users);
+    let broker = launch.start();
+    ask_at(&format!("https://{}", broker.address_of("HTTPS")), &["queues", "--ca", "ca.pem"])
+        .current_dir(broker.working_dir())
+        .fails_with(&["lacks this host in its subjectAltName"]);
+}

@@ -212,7 +212,17 @@ fn tls_settings(parameters: &Parameters) -> Result<(SslMode, ClientSettings), St
     if versions.is_empty() {
         return Err(parameters.fault("ssl_max_protocol_version", "leaves neither TLSv1.2 nor TLSv1.3"));
     }
-    Ok((mode, ClientSettings { scrutiny, authorities, revocation_lists, identity, versions }))
+    Ok((
+        mode,
+        ClientSettings {
+            scrutiny,
+            authorities,
+            accepts_legacy_chains: true,
+            revocation_lists,
+            identity,
+            versions,
+        },
+    ))
 }
 
 fn revocation_lists(parameters: &Parameters) -> Result<Vec<PathBuf>, String> {
