@@ -171,7 +171,7 @@ fn read<T, E: std::fmt::Display>(
     parse: impl Fn(&str) -> Result<T, E>,
 ) -> Result<T, Fault> {
     let text = value.to_string();
-    parse(&text).map_err(|problem| model::Refusal::header(name, &text, problem, "").message.into())
+    parse(&text).map_err(|problem| model::RequestError::header(name, &text, problem, "").message.into())
 }
 
 pub fn destination(text: &str) -> Result<Destination, Fault> {

@@ -17,8 +17,8 @@ use super::requests::Inbox;
 use super::stall::StallTimer;
 use super::transaction::Transactions;
 use crate::model::{
-    ConnectionId, DeliveryTag, Limits, MessageId, Peer, Protocol, QueueId, Refusal, Reply, Rights, Signal,
-    SubscriptionName, Timestamp,
+    ConnectionId, DeliveryTag, Limits, MessageId, Peer, Protocol, QueueId, Reply, RequestError, Rights,
+    Signal, SubscriptionName, Timestamp,
 };
 
 /// Past this many bytes on their way to the socket, messages wait in their queues instead.
@@ -32,7 +32,7 @@ pub struct Connection {
     pub transactions: Transactions,
     pub consumers: HashMap<SubscriptionName, ConsumerId>,
     /// Finds an unacknowledged delivery by either of its ids.
-    pub tickets: BTreeMap<(MessageId, DeliveryTag), ConsumerId>,
+    pub deliveries: BTreeMap<(MessageId, DeliveryTag), ConsumerId>,
     pub unacknowledged_bytes: usize,
     /// Consumers that wait until the connection has room, longest first.
     pub congested: VecDeque<ConsumerId>,
@@ -78,7 +78,7 @@ impl Connection {
             inbox: Inbox::default(),
             transactions: Transactions::default(),
             consumers: HashMap::default(),
-            tickets: BTreeMap::new(),
+            deliveries: BTreeMap::new(),
             unacknowledged_bytes: 0,
             congested: VecDeque::new(),
             needs: 0,
@@ -122,7 +122,7 @@ impl Broker {
     /// Puts something in line, behind all that the connection has changed so far.
     pub(super) fn line_up(&mut self, id: ConnectionId, item: InLine) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
-        if !matches!(item, InLine::Reply(Reply::Credit(_))) {
+        if !matches!(item, InLine::Reply(Reply::Processed(_))) {
             self.journal.wait_for(connection.needs);
         }
         connection.line.push_back((connection.needs, item));
@@ -204,13 +204,13 @@ impl Broker {
         }
     }
 
-    pub(super) fn refuse(&mut self, id: ConnectionId, refusal: Refusal, receipt: Option<Box<str>>) {
-        self.close(id, Ending::Lost, Some(Reply::Error(refusal, receipt)));
+    pub(super) fn refuse(&mut self, id: ConnectionId, error: RequestError, receipt: Option<Box<str>>) {
+        self.close(id, Ending::Lost, Some(Reply::Error(error, receipt)));
     }
 
     /// For a reason that is no fault of the messages that it holds.
-    pub(super) fn send_away(&mut self, id: ConnectionId, refusal: Refusal) {
-        self.close(id, Ending::Orderly, Some(Reply::Error(refusal, None)));
+    pub(super) fn send_away(&mut self, id: ConnectionId, error: RequestError) {
+        self.close(id, Ending::Orderly, Some(Reply::Error(error, None)));
     }
 
     /// Ends all that the connection has begun. Its replies so far still go out, and then `last`.
@@ -225,7 +225,7 @@ impl Broker {
         self.close_link(id);
         let consumers: BTreeSet<_> = self.connections[&id].consumers.values().copied().collect();
         self.scans.remove(&id);
-        self.drop_chore(id);
+        self.drop_admin_task(id);
         self.on_behalf_of(id, |broker| {
             // A successor must not get later messages first, even if these should reach the socket after all.
             if ending == Ending::Lost

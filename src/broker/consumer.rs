@@ -11,7 +11,9 @@ use super::isolation::Stage;
 use super::network::Duty;
 use super::rate::Pace;
 use super::stall::StallTimer;
-use crate::model::{AckMode, ConnectionId, DeliveryTag, Limits, QueueId, Subscription, Ticket, Timestamp};
+use crate::model::{
+    AckMode, ConnectionId, DeliveryRef, DeliveryTag, Limits, QueueId, Subscription, Timestamp,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConsumerId(pub u64);
@@ -134,7 +136,7 @@ impl Consumer {
         entry: Entry,
         connection: &mut Connection,
     ) {
-        connection.tickets.insert((entry.message.id, tag), self.id);
+        connection.deliveries.insert((entry.message.id, tag), self.id);
         connection.unacknowledged_bytes += entry.message.size();
         self.unacknowledged_body_bytes += entry.message.body.len();
         self.unacknowledged.insert(tag, (queue, entry));
@@ -143,7 +145,7 @@ impl Consumer {
     /// Takes the unacknowledged deliveries with these tags, oldest first.
     pub fn claim(&mut self, tags: RangeInclusive<DeliveryTag>, connection: &mut Connection) -> Vec<Claim> {
         let claim = |(tag, (queue, entry)): (DeliveryTag, (QueueId, Entry))| {
-            connection.tickets.remove(&(entry.message.id, tag));
+            connection.deliveries.remove(&(entry.message.id, tag));
             connection.unacknowledged_bytes -= entry.message.size();
             self.unacknowledged_body_bytes -= entry.message.body.len();
             Claim { consumer: self.id, queue, subscription: self.subscription.clone(), tag, entry }
@@ -207,18 +209,18 @@ impl Broker {
     }
 
     /// Takes the deliveries that an ACK or NACK covers, and frees their prefetch slots.
-    pub(super) fn claim(&mut self, id: ConnectionId, ticket: &Ticket) -> Vec<Claim> {
+    pub(super) fn claim(&mut self, id: ConnectionId, delivery_ref: &DeliveryRef) -> Vec<Claim> {
         let connection = self.connections.get_mut(&id).expect("it has sent a request");
-        let found = match ticket {
-            Ticket::Delivery(message, tag) => connection.tickets.get_key_value(&(*message, *tag)),
-            Ticket::Message(message, subscription) => {
-                let mut copies = connection.tickets.range((*message, 0)..=(*message, DeliveryTag::MAX));
+        let found = match delivery_ref {
+            DeliveryRef::Delivery(message, tag) => connection.deliveries.get_key_value(&(*message, *tag)),
+            DeliveryRef::Message(message, subscription) => {
+                let mut copies = connection.deliveries.range((*message, 0)..=(*message, DeliveryTag::MAX));
                 copies.find(|(_, consumer)| {
                     let own = &self.consumers[consumer].subscription.id;
                     subscription.is_none() || own.is_none() || own == subscription
                 })
             }
-            Ticket::Unknown => None,
+            DeliveryRef::Unknown => None,
         };
         let Some((&(_, tag), consumer)) = found else {
             self.counters.stale_acks += 1;

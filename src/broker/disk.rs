@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Broker;
-use crate::model::{Blame, Refusal, Timestamp};
+use crate::model::{ErrorKind, RequestError, Timestamp};
 
 /// Senders leave this much room, so that jobs can fire on a disk that is full of jobs.
 const KEPT_FOR_JOBS: usize = 2 << 20;
@@ -31,14 +31,14 @@ impl Broker {
         self.check_disk(recent.map_or(SMALL_MESSAGE, |send| send.bytes + RECOVERY_MARGIN)).is_err()
     }
 
-    /// As [`Self::check_disk`], and remembers a refusal for [`Self::is_disk_full`].
-    pub(super) fn check_disk_for_sender(&mut self, bytes: usize) -> Result<(), Refusal> {
+    /// As [`Self::check_disk`], and remembers an error for [`Self::is_disk_full`].
+    pub(super) fn check_disk_for_sender(&mut self, bytes: usize) -> Result<(), RequestError> {
         self.check_disk(bytes)
             .inspect_err(|_| self.refused_send = Some(RefusedSend { bytes, time: self.now }))
     }
 
     /// For messages and jobs of this size. A transient one counts too, since it may be paged.
-    pub(super) fn check_disk(&self, bytes: usize) -> Result<(), Refusal> {
+    pub(super) fn check_disk(&self, bytes: usize) -> Result<(), RequestError> {
         if bytes == 0 || self.journal.fits_on_disk(bytes + KEPT_FOR_JOBS) {
             return Ok(());
         }
@@ -47,16 +47,16 @@ impl Broker {
             false => "the broker's disk is full".into(),
         };
         let advice = "Nothing was sent. Send again when messages have been consumed or purged, or the disk has more room.";
-        Err(Refusal::new(problem, advice).blaming(Blame::State))
+        Err(RequestError::new(problem, advice).with_kind(ErrorKind::State))
     }
 
     /// A list of jobs is paged to disk if nobody reads it.
-    pub(super) fn check_disk_for_replies(&self) -> Result<(), Refusal> {
+    pub(super) fn check_disk_for_replies(&self) -> Result<(), RequestError> {
         if self.journal.fits_on_disk(1) {
             return Ok(());
         }
         let advice = "List the jobs with `stompede jobs`, or make room on the disk.";
-        Err(Refusal::new("the broker's disk is full", advice).blaming(Blame::State))
+        Err(RequestError::new("the broker's disk is full", advice).with_kind(ErrorKind::State))
     }
 
     pub(super) fn can_fire_jobs(&self) -> bool {
@@ -69,12 +69,12 @@ impl Broker {
             || bytes <= SMALL_REWRITE && self.journal.fits_with_overdraft(bytes, OVERDRAFT)
     }
 
-    pub(super) fn check_disk_for_failures(&self, bytes: usize) -> Result<(), Refusal> {
+    pub(super) fn check_disk_for_failures(&self, bytes: usize) -> Result<(), RequestError> {
         if bytes == 0 || self.can_rewrite(bytes) {
             return Ok(());
         }
         let problem = format!("the broker's disk is too full to retry or dead-letter {bytes} bytes");
         let advice = "The messages return to their queue. NACK fewer at a time, or make room on the disk.";
-        Err(Refusal::new(problem, advice).blaming(Blame::State))
+        Err(RequestError::new(problem, advice).with_kind(ErrorKind::State))
     }
 }

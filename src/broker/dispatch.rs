@@ -11,7 +11,7 @@ use super::queue::{Context, Fate, Member, Offer, Queue};
 use super::redelivery::Settings;
 use super::{Broker, Replies, Timer, Timers};
 use crate::model::{
-    AckMode, ConnectionId, Delivery, DeliveryTag, Keeper, Limits, QueueId, Refusal, Reply, Role,
+    AckMode, ConnectionId, Delivery, DeliveryTag, Keeper, Limits, QueueId, Reply, RequestError, Role,
 };
 
 /// The run of one queue, with the parts of the broker that it needs.
@@ -30,7 +30,7 @@ enum Sequel {
     None,
     Browse,
     Lapsed,
-    Overrun(ConnectionId, Refusal),
+    Overrun(ConnectionId, RequestError),
 }
 
 impl Broker {
@@ -88,7 +88,7 @@ impl Broker {
             Sequel::None => {}
             Sequel::Browse => self.browse_on(id),
             Sequel::Lapsed => self.discard_queue(id),
-            Sequel::Overrun(subscriber, refusal) => self.refuse(subscriber, refusal, None),
+            Sequel::Overrun(subscriber, error) => self.refuse(subscriber, error, None),
         }
     }
 }
@@ -121,7 +121,7 @@ impl Run<'_> {
                 let what = format!("the unread backlog of {} is", queue.role);
                 Sequel::Overrun(
                     subscriber,
-                    Refusal::limit(&what, "subscriber_backlog", format_args!("{limit} bytes")),
+                    RequestError::limit(&what, "subscriber_backlog", format_args!("{limit} bytes")),
                 )
             }
             _ if queue.lapses_at().is_some_and(|end| end <= self.context.now) => Sequel::Lapsed,
@@ -182,7 +182,7 @@ impl Run<'_> {
             // A lost connection is charged to the oldest message of each subscription. So the suspect
             // may follow those of its own subscription, but waits once for those of the others.
             let has_waited = connection.isolation.as_ref().is_some_and(|last| last.stage != Stage::Out);
-            let others_hold_messages = connection.tickets.len() > consumer.unacknowledged_count();
+            let others_hold_messages = connection.deliveries.len() > consumer.unacknowledged_count();
             if others_hold_messages && !has_waited && consumer.subscription.ack != AckMode::Auto {
                 connection.isolation = isolation(Stage::Draining(id));
                 queue.give_back(entry, &mut self.context);

@@ -61,7 +61,7 @@ impl Broker {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         if let Some(isolation) = &mut connection.isolation
             && let Stage::Draining(consumer) = isolation.stage
-            && connection.tickets.is_empty()
+            && connection.deliveries.is_empty()
         {
             isolation.stage = Stage::Admitting(consumer);
             self.wake_if_isolating(consumer);

@@ -7,14 +7,14 @@ use foldhash::HashSet;
 use super::Broker;
 use crate::model::{
     ConnectionId, Job, JobChange, JobFilter, JobKey, JobReader, JobsChanged, Listing, Message, ORIGIN_HEADER,
-    Outcome, Persistence, Read, Report, Search, Serial, Span, Timestamp, join,
+    Persistence, Read, Report, RequestResult, Search, Serial, Span, Timestamp, join,
 };
 
 const PAGE_BYTES: usize = 256 << 10;
 const MAX_COLLECTED_BYTES: usize = 16 << 20;
 
 /// What to do with each job that the filter selects.
-pub enum Errand {
+pub enum ScanAction {
     Reply(Listing),
     Collect { search: Search, after: Option<JobKey>, limit: usize, jobs: Vec<Arc<Job>> },
     Remove,
@@ -33,7 +33,7 @@ pub struct ChangeJobs {
 
 pub struct Scan {
     filter: JobFilter,
-    errand: Errand,
+    action: ScanAction,
     receipt: Option<Box<str>>,
     /// The keys that have been looked at.
     passed: std::ops::Range<JobKey>,
@@ -55,9 +55,11 @@ impl Scan {
     }
 
     fn is_full(&self) -> bool {
-        match &self.errand {
-            Errand::Reply(listing) => listing.limit.is_some_and(|limit| self.count >= limit),
-            Errand::Collect { limit, jobs, .. } => jobs.len() >= *limit || self.bytes >= MAX_COLLECTED_BYTES,
+        match &self.action {
+            ScanAction::Reply(listing) => listing.limit.is_some_and(|limit| self.count >= limit),
+            ScanAction::Collect { limit, jobs, .. } => {
+                jobs.len() >= *limit || self.bytes >= MAX_COLLECTED_BYTES
+            }
             _ => false,
         }
     }
@@ -66,11 +68,11 @@ impl Scan {
         self.filter.matches(&job.id, job.key(), job.message.destinations())
             && job.key() >= self.passed.start
             && !self.moved.contains(&job.serial)
-            && match &self.errand {
-                Errand::Reply(_) => true,
-                Errand::Collect { search, .. } => search.finds_job(&job.id.0, job.message.destinations()),
-                Errand::Remove => job.serial <= self.newest,
-                Errand::Change(request) => {
+            && match &self.action {
+                ScanAction::Reply(_) => true,
+                ScanAction::Collect { search, .. } => search.finds_job(&job.id.0, job.message.destinations()),
+                ScanAction::Remove => job.serial <= self.newest,
+                ScanAction::Change(request) => {
                     job.serial <= request.result.as_of
                         && request.search.finds_job(&job.id.0, job.message.destinations())
                 }
@@ -94,11 +96,11 @@ impl Broker {
         &mut self,
         id: ConnectionId,
         filter: JobFilter,
-        errand: Errand,
+        action: ScanAction,
         receipt: Option<Box<str>>,
     ) {
-        let after = match errand {
-            Errand::Reply(Listing { after, .. }) | Errand::Collect { after, .. } => {
+        let after = match action {
+            ScanAction::Reply(Listing { after, .. }) | ScanAction::Collect { after, .. } => {
                 after.map(JobKey::successor)
             }
             _ => None,
@@ -108,7 +110,7 @@ impl Broker {
         let (moved, newest, written_bytes) = (HashSet::default(), self.serial, self.schedule.written_bytes);
         let mut scan = Scan {
             filter,
-            errand,
+            action,
             receipt,
             passed: first..first,
             moved,
@@ -132,21 +134,21 @@ impl Broker {
 
     fn advance_scan(&mut self, id: ConnectionId, jobs: impl Iterator<Item = Arc<Job>>, next: Option<JobKey>) {
         let Some(mut scan) = self.scans.remove(&id) else { return };
-        if matches!(scan.errand, Errand::Reply(_))
-            && let Err(refusal) = self.check_disk_for_replies()
+        if matches!(scan.action, ScanAction::Reply(_))
+            && let Err(error) = self.check_disk_for_replies()
         {
-            return self.refuse(id, refusal, scan.receipt);
+            return self.refuse(id, error, scan.receipt);
         }
         self.on_behalf_of(id, |broker| {
             for job in jobs {
                 if !scan.is_full() && scan.wants(&job) {
                     scan.count += 1;
                     scan.bytes += job.message.size();
-                    match &mut scan.errand {
-                        Errand::Reply(listing) => broker.answer(describe(&job, listing)),
-                        Errand::Collect { jobs, .. } => jobs.push(job),
-                        Errand::Remove => broker.remove_job(&job.id, job.key()),
-                        Errand::Change(request) => broker.change_job(&job, request),
+                    match &mut scan.action {
+                        ScanAction::Reply(listing) => broker.answer(describe(&job, listing)),
+                        ScanAction::Collect { jobs, .. } => jobs.push(job),
+                        ScanAction::Remove => broker.remove_job(&job.id, job.key()),
+                        ScanAction::Change(request) => broker.change_job(&job, request),
                     }
                 }
             }
@@ -158,23 +160,23 @@ impl Broker {
             self.scans.insert(id, scan);
             return;
         }
-        let mut outcome = Outcome::Jobs(scan.count);
-        match scan.errand {
-            Errand::Reply(listing) if listing.end_marker => {
+        let mut result = RequestResult::Jobs(scan.count);
+        match scan.action {
+            ScanAction::Reply(listing) if listing.end_marker => {
                 self.answer(end_marker(listing, scan.count, self.now))
             }
-            Errand::Collect { jobs, .. } => {
+            ScanAction::Collect { jobs, .. } => {
                 let last = jobs.last().filter(|_| is_full).map(|job| job.key());
-                outcome = Outcome::Report(Box::new(Report::Jobs(jobs, last)));
+                result = RequestResult::Report(Box::new(Report::Jobs(jobs, last)));
             }
-            Errand::Change(request) => {
+            ScanAction::Change(request) => {
                 // "There is no such job" may rest on another connection's change, which a crash could undo.
                 self.wait_for_open_batch(id);
-                outcome = Outcome::Report(Box::new(Report::JobsChanged(request.result)));
+                result = RequestResult::Report(Box::new(Report::JobsChanged(request.result)));
             }
             _ => {}
         }
-        self.conclude(id, scan.receipt, Ok(outcome));
+        self.conclude(id, scan.receipt, Ok(result));
         self.awaiting_room.push_back(id);
     }
 

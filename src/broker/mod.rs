@@ -47,7 +47,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use self::admin::Chore;
+use self::admin::AdminTask;
 use self::advisories::Event;
 use self::browse::Browse;
 use self::clock::ClockCorrection;
@@ -63,14 +63,14 @@ use self::retained::Retained;
 use self::schedule::Schedule;
 
 use crate::model::{
-    Batch, Blame, Change, ConnectionId, Counters, JobReader, Message, Page, Pattern, Peer, Protocol, QueueId,
-    QueuePage, Reader, Recovered, Refusal, Reply, Request, Rules, Serial, Timestamp,
+    Batch, Change, ConnectionId, Counters, ErrorKind, JobReader, Message, Page, Pattern, Peer, Protocol,
+    QueueId, QueuePage, Reader, Recovered, Reply, Request, RequestError, Rules, Serial, Timestamp,
 };
 
 #[derive(Debug)]
 pub enum Input {
     Opened(ConnectionId, Box<Peer>),
-    /// With their size on the wire, which comes back as [`Reply::Credit`].
+    /// With their size on the wire, which comes back as [`Reply::Processed`].
     Requests(ConnectionId, Vec<Request>, usize),
     /// This many more of the connection's MESSAGEs have gone to its socket.
     Written(ConnectionId, usize),
@@ -129,7 +129,7 @@ pub struct Broker {
     schedule: Schedule,
     network: Network,
     scans: BTreeMap<ConnectionId, Scan>,
-    chores: HashMap<ConnectionId, Chore>,
+    admin_tasks: HashMap<ConnectionId, AdminTask>,
     timers: Timers,
     journal: Journal,
     refused_send: Option<disk::RefusedSend>,
@@ -172,7 +172,7 @@ impl Broker {
             schedule: Schedule::recover(jobs, now),
             network: Network::recover(run, membership, marks),
             scans: BTreeMap::new(),
-            chores: HashMap::default(),
+            admin_tasks: HashMap::default(),
             timers: BTreeSet::new(),
             journal: Journal::default(),
             refused_send: None,
@@ -382,8 +382,10 @@ impl Broker {
     }
 
     fn dismiss(&mut self, id: ConnectionId) {
-        let refusal =
-            Refusal::new("the broker is shutting down", "Connect again, and resend what had no receipt.");
-        self.send_away(id, refusal.blaming(Blame::Broker));
+        let error = RequestError::new(
+            "the broker is shutting down",
+            "Connect again, and resend what had no receipt.",
+        );
+        self.send_away(id, error.with_kind(ErrorKind::Broker));
     }
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::Broker;
 use crate::model::{
-    ADVISORY_PREFIX, Action, Blame, ConnectionId, Destination, Disposal, JobFilter, Keeper, Message, Order,
-    Pattern, Permit, QueueId, Redelivery, Refusal, Rights, Role, Rules, STATISTICS_PREFIX, Step,
-    Subscription, Verb, Verdict,
+    ADVISORY_PREFIX, Action, AdminRequest, ConnectionId, Destination, ErrorKind, JobFilter, Keeper, Message,
+    MessageAction, Outcome, Pattern, Permit, QueueId, Redelivery, RequestError, Rights, Role, Rules,
+    STATISTICS_PREFIX, Step, Subscription, Verb,
 };
 
 /// A connection's user and rights.
@@ -26,7 +26,7 @@ impl Grant {
         self.rights.lists.is_none() || self.check_role(role).is_ok()
     }
 
-    pub fn check_role(&self, role: &Role) -> Result<(), Refusal> {
+    pub fn check_role(&self, role: &Role) -> Result<(), RequestError> {
         match role {
             Role::Named(name) if name.owner.is_some() && self.rights.lists.is_some() => {
                 Err(self.refuse(format_args!("may not read {name}"), "It is another connection's."))
@@ -40,7 +40,7 @@ impl Grant {
         }
     }
 
-    fn check(&self, verb: Verb, destination: &Destination) -> Result<(), Refusal> {
+    fn check(&self, verb: Verb, destination: &Destination) -> Result<(), RequestError> {
         if self.allows(verb, destination) {
             return Ok(());
         }
@@ -49,12 +49,12 @@ impl Grant {
         Err(self.refuse(format_args!("may not {verb} to {destination}"), advice))
     }
 
-    fn refuse(&self, problem: impl std::fmt::Display, advice: impl std::fmt::Display) -> Refusal {
-        Refusal::header("user", self.user.as_deref().unwrap_or_default(), problem, advice)
-            .blaming(Blame::Rights)
+    fn refuse(&self, problem: impl std::fmt::Display, advice: impl std::fmt::Display) -> RequestError {
+        RequestError::header("user", self.user.as_deref().unwrap_or_default(), problem, advice)
+            .with_kind(ErrorKind::Rights)
     }
 
-    fn check_message(&self, message: &mut Message) -> Result<(), Refusal> {
+    fn check_message(&self, message: &mut Message) -> Result<(), RequestError> {
         message.destinations().try_for_each(|destination| self.check(Verb::Send, destination))?;
         if let (Some(redelivery), true) = (&mut message.redelivery, message.dead_letter_queue_is_optional) {
             self.drop_forbidden_dead_letter_queue(Arc::make_mut(redelivery));
@@ -62,9 +62,9 @@ impl Grant {
         message.redelivery.iter().try_for_each(|redelivery| self.check_dead_letters(redelivery))
     }
 
-    /// A dead-letter queue that is closed to the link is left to the policy, since a refusal would
+    /// A dead-letter queue that is closed to the link is left to the policy, since an error would
     /// hold up all that follows.
-    pub fn check_cargo(&self, message: &mut Message) -> Result<(), Refusal> {
+    pub fn check_cargo(&self, message: &mut Message) -> Result<(), RequestError> {
         if let Some(redelivery) = &mut message.redelivery {
             self.drop_forbidden_dead_letter_queue(Arc::make_mut(redelivery));
         }
@@ -78,16 +78,16 @@ impl Grant {
         }
     }
 
-    pub fn check_link(&self) -> Result<(), Refusal> {
+    pub fn check_link(&self) -> Result<(), RequestError> {
         let advice = "Set link = true for the user in the broker's configuration.";
         if self.rights.link { Ok(()) } else { Err(self.refuse("may not open a link", advice)) }
     }
 
-    fn check_dead_letters(&self, redelivery: &Redelivery) -> Result<(), Refusal> {
+    fn check_dead_letters(&self, redelivery: &Redelivery) -> Result<(), RequestError> {
         redelivery.dead_letter.iter().try_for_each(|queue| self.check(Verb::Send, &queue.reach().0))
     }
 
-    fn check_subscription(&self, subscription: &Subscription) -> Result<(), Refusal> {
+    fn check_subscription(&self, subscription: &Subscription) -> Result<(), RequestError> {
         subscription.sources.iter().try_for_each(|source| self.check(Verb::Subscribe, &source.0))?;
         self.check_dead_letters(&subscription.redelivery)
     }
@@ -98,7 +98,7 @@ impl Grant {
             && !self.allows(Verb::Subscribe, &Destination::topic(&format!("{ADVISORY_PREFIX}>")))
     }
 
-    fn check_statistics(&self, subject: &str) -> Result<(), Refusal> {
+    fn check_statistics(&self, subject: &str) -> Result<(), RequestError> {
         self.check(Verb::Send, &Destination::queue(&format!("{STATISTICS_PREFIX}{subject}")))
     }
 
@@ -112,15 +112,15 @@ impl Grant {
     }
 
     /// What depends on a queue or a job is checked when that has been found.
-    fn check_order(&self, order: &Order) -> Result<(), Refusal> {
-        match order {
-            Order::Metrics(_) => self.check_statistics(">"),
+    fn check_admin_request(&self, admin: &AdminRequest) -> Result<(), RequestError> {
+        match admin {
+            AdminRequest::Metrics(_) => self.check_statistics(">"),
             _ if !self.rights.admin => {
                 Err(self
                     .refuse("is no admin", "Set admin = true for the user in the broker's configuration."))
             }
-            Order::Dispose(_, _, Disposal::MoveTo(target)) => self.check(Verb::Send, target),
-            Order::PermitBackup if self.rights.lists.is_some() => Err(self.refuse(
+            AdminRequest::Dispose(_, _, MessageAction::MoveTo(target)) => self.check(Verb::Send, target),
+            AdminRequest::PermitBackup if self.rights.lists.is_some() => Err(self.refuse(
                 "may not read every destination",
                 "Export as an admin who has no send or subscribe list.",
             )),
@@ -128,11 +128,11 @@ impl Grant {
         }
     }
 
-    fn check_action(&self, action: &mut Action) -> Result<(), Refusal> {
+    fn check_action(&self, action: &mut Action) -> Result<(), RequestError> {
         match action {
             Action::Step(Step::Send(message), _) => return self.check_message(Arc::make_mut(message)),
             Action::Step(Step::Schedule(job), _) => return self.check_message(&mut job.message),
-            Action::Step(Step::Settle(_, Verdict::Nack(nack)), _) => {
+            Action::Step(Step::Settle(_, Outcome::Nack(nack)), _) => {
                 return self.check_dead_letters(&nack.redelivery);
             }
             Action::Step(Step::RemoveJob(_, filter), _) | Action::RemoveJobs(filter) => {
@@ -157,8 +157,8 @@ impl Grant {
                 )?;
                 self.check(Verb::Send, &request.reply_to)?;
             }
-            Action::Admin(order) => return self.check_order(order),
-            Action::Step(Step::Settle(_, Verdict::Ack), _)
+            Action::Admin(admin) => return self.check_admin_request(admin),
+            Action::Step(Step::Settle(_, Outcome::Ack), _)
             | Action::Unsubscribe(_)
             | Action::Drain
             | Action::Begin(_)
@@ -181,7 +181,7 @@ impl Broker {
     }
 
     /// Also narrows the action to what the user may see.
-    pub(super) fn permit(&self, id: ConnectionId, action: &mut Action) -> Result<(), Refusal> {
+    pub(super) fn permit(&self, id: ConnectionId, action: &mut Action) -> Result<(), RequestError> {
         if self.rules.users.is_empty()
             || self.connections[&id].rights.lists.is_none() && !matches!(action, Action::Admin(_))
         {
@@ -197,7 +197,7 @@ impl Broker {
 
     /// Whether the connection may attach to a durable subscription, or delete it. One whose user has
     /// gone is open to whoever may read its topics.
-    pub(super) fn permit_durable(&self, id: ConnectionId, queue: QueueId) -> Result<(), Refusal> {
+    pub(super) fn permit_durable(&self, id: ConnectionId, queue: QueueId) -> Result<(), RequestError> {
         let (Some(queue), grant) = (self.queues.get(queue), self.grant(id)) else { return Ok(()) };
         if let Role::Subscription { keeper: Keeper::Durable { name, user: Some(owner) }, .. } = &queue.role
             && self.rules.users.contains_key(owner)
@@ -231,13 +231,13 @@ impl Broker {
             let checked = grant
                 .check_subscription(subscription)
                 .and_then(|()| pinned.try_for_each(|queue| grant.check_role(&queue.role)));
-            let refusal = checked.err().or_else(|| {
+            let error = checked.err().or_else(|| {
                 let leaks = grant.must_hide_advisories(subscription) && !subscription.filter.hides_advisories;
                 leaks.then(|| grant.refuse("may no longer hear advisories", "Subscribe again."))
             });
-            revoked.extend(refusal.map(|refusal| (consumer.id, consumer.connection, refusal)));
+            revoked.extend(error.map(|error| (consumer.id, consumer.connection, error)));
         }
         revoked.sort_by_key(|(consumer, ..)| *consumer);
-        revoked.into_iter().for_each(|(_, connection, refusal)| self.send_away(connection, refusal));
+        revoked.into_iter().for_each(|(_, connection, error)| self.send_away(connection, error));
     }
 }

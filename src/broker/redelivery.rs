@@ -122,7 +122,7 @@ impl Broker {
     /// Charges a failure to the oldest message of each consumer on a connection that has been lost.
     /// The others may merely have been prefetched.
     pub(super) fn charge_lost_connection(&mut self, id: ConnectionId, consumers: &BTreeSet<ConsumerId>) {
-        let was_alone = self.connections[&id].tickets.len() == 1;
+        let was_alone = self.connections[&id].deliveries.len() == 1;
         for consumer in consumers {
             let oldest = self.consumers[consumer].oldest_unacknowledged();
             let Some((tag, _)) = oldest.filter(|(_, entry)| self.can_rewrite(entry.message.size())) else {

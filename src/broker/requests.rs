@@ -7,11 +7,12 @@ use std::time::Duration;
 use super::connection::{Ending, InLine};
 use super::journal::BatchNumber;
 use super::lookups::Questions;
-use super::management::Errand;
+use super::management::ScanAction;
 use super::network::Intake;
 use super::{Broker, Timer};
 use crate::model::{
-    Action, Blame, ConnectionId, Outcome, Protocol, Refusal, Reply, Request, Step, Subscription, Verdict,
+    Action, ConnectionId, ErrorKind, Outcome, Protocol, Reply, Request, RequestError, RequestResult, Step,
+    Subscription,
 };
 
 /// How often a bridge looks whether a full queue or disk has room.
@@ -30,7 +31,7 @@ pub struct Inbox {
 enum Item {
     Request(Request),
     /// The size on the wire of the requests before it.
-    Credit(usize),
+    Processed(usize),
 }
 
 impl Item {
@@ -63,7 +64,10 @@ impl Broker {
         let Some(connection) = self.connections.get_mut(&id).filter(|connection| !connection.closing) else {
             return;
         };
-        connection.inbox.items.extend(requests.into_iter().map(Item::Request).chain([Item::Credit(bytes)]));
+        connection
+            .inbox
+            .items
+            .extend(requests.into_iter().map(Item::Request).chain([Item::Processed(bytes)]));
         if connection.inbox.pause.is_none() {
             self.work_through(id, false);
         }
@@ -103,7 +107,7 @@ impl Broker {
                 .map_or(0, |size| burst + size);
             match items.pop_front_if(|_| pause.is_none()) {
                 Some(Item::Request(request)) => self.perform(id, request),
-                Some(Item::Credit(bytes)) => self.line_up(id, InLine::Reply(Reply::Credit(bytes))),
+                Some(Item::Processed(bytes)) => self.line_up(id, InLine::Reply(Reply::Processed(bytes))),
                 None => {
                     items.shrink_to(items.len().max(2));
                     return self.run_queues();
@@ -126,7 +130,7 @@ impl Broker {
         let Item::Request(next) = connection.inbox.items.front()? else { return None };
         let mut questions = Questions::default();
         match &next.action {
-            Action::Step(Step::Settle(_, Verdict::Ack), _) => return None,
+            Action::Step(Step::Settle(_, Outcome::Ack), _) => return None,
             Action::Drain if connection.consumers.values().any(|&consumer| self.is_reading_for(consumer)) => {
                 self.awaiting_sync.push_back(id);
                 return Some(Pause::Drain);
@@ -168,9 +172,9 @@ impl Broker {
         };
         let message = message.clone();
         let room = self.check_disk(message.size());
-        let refusal =
-            room.and_then(|()| self.check_room([&message].into_iter()).map_err(|full| full.refusal)).err()?;
-        (refusal.blame == Blame::State).then(|| {
+        let error =
+            room.and_then(|()| self.check_room([&message].into_iter()).map_err(|full| full.error)).err()?;
+        (error.kind == ErrorKind::State).then(|| {
             self.timers.insert((self.now + BRIDGE_PATIENCE, Timer::Bridge(id)));
             Pause::FullQueue
         })
@@ -197,40 +201,40 @@ impl Broker {
     }
 
     fn perform(&mut self, id: ConnectionId, Request { mut action, receipt }: Request) {
-        if let Err(refusal) = self.permit(id, &mut action) {
-            return self.refuse(id, refusal, receipt);
+        if let Err(error) = self.permit(id, &mut action) {
+            return self.refuse(id, error, receipt);
         }
-        let done = |()| Outcome::Done;
+        let done = |()| RequestResult::Done;
         let result = match action {
             Action::Step(step, name) => self.on_behalf_of(id, |broker| broker.step(id, step, name)),
             Action::Subscribe(subscription) => return self.start_consumer(id, subscription, receipt),
             Action::Unsubscribe(request) => {
                 self.on_behalf_of(id, |broker| broker.unsubscribe(id, request)).map(done)
             }
-            Action::Drain => Ok(Outcome::Done),
+            Action::Drain => Ok(RequestResult::Done),
             Action::Begin(name) => self.begin(id, name).map(done),
             Action::Commit(name) => self.on_behalf_of(id, |broker| broker.commit(id, &name)),
             Action::Abort(name) => self.on_behalf_of(id, |broker| broker.abort(id, &name)).map(done),
             Action::BrowseJobs(filter, listing) => {
-                return self.start_scan(id, *filter, Errand::Reply(*listing), receipt);
+                return self.start_scan(id, *filter, ScanAction::Reply(*listing), receipt);
             }
-            Action::RemoveJobs(filter) => return self.start_scan(id, *filter, Errand::Remove, receipt),
+            Action::RemoveJobs(filter) => return self.start_scan(id, *filter, ScanAction::Remove, receipt),
             Action::Statistics(request) => {
                 self.report(*request);
-                Ok(Outcome::Done)
+                Ok(RequestResult::Done)
             }
-            Action::Admin(order) => return self.obey(id, *order, receipt),
+            Action::Admin(admin) => return self.administer(id, *admin, receipt),
             Action::Signal(signal) => self.take_signal(id, *signal).map(done),
             Action::Cargo(message) => match self.take_cargo(id, *message) {
                 Ok(Intake::Declined) => return,
-                taken => taken.map(|_| Outcome::Done),
+                taken => taken.map(|_| RequestResult::Done),
             },
             Action::Disconnect => {
-                let last = receipt.map(|receipt| Reply::Receipt(receipt, Outcome::Done));
+                let last = receipt.map(|receipt| Reply::Receipt(receipt, RequestResult::Done));
                 return self.close(id, Ending::Orderly, last);
             }
             Action::Hangup => return self.close(id, Ending::Lost, None),
-            Action::Refuse(refusal) => Err(refusal),
+            Action::Refuse(error) => Err(error),
         };
         self.conclude(id, receipt, result);
     }
@@ -239,11 +243,11 @@ impl Broker {
         &mut self,
         id: ConnectionId,
         receipt: Option<Box<str>>,
-        result: Result<Outcome, Refusal>,
+        result: Result<RequestResult, RequestError>,
     ) {
         match (result, receipt) {
-            (Err(refusal), receipt) => self.refuse(id, refusal, receipt),
-            (Ok(outcome), Some(receipt)) => self.confirm(id, receipt, outcome),
+            (Err(error), receipt) => self.refuse(id, error, receipt),
+            (Ok(result), Some(receipt)) => self.confirm(id, receipt, result),
             (Ok(_), None) => {}
         }
     }
@@ -256,20 +260,20 @@ impl Broker {
         receipt: Option<Box<str>>,
     ) {
         match (self.subscribe(id, subscription), receipt) {
-            (Err(refusal), receipt) => self.refuse(id, refusal, receipt),
+            (Err(error), receipt) => self.refuse(id, error, receipt),
             (Ok(consumer), Some(receipt)) => {
-                self.confirm(id, receipt, Outcome::Done);
+                self.confirm(id, receipt, RequestResult::Done);
                 self.line_up(id, InLine::Start(consumer));
             }
             (Ok(consumer), None) => self.wake(consumer),
         }
     }
 
-    fn confirm(&mut self, id: ConnectionId, receipt: Box<str>, outcome: Outcome) {
-        if matches!(outcome, Outcome::Jobs(_)) {
+    fn confirm(&mut self, id: ConnectionId, receipt: Box<str>, result: RequestResult) {
+        if matches!(result, RequestResult::Jobs(_)) {
             // "There is no such job" may rest on another connection's change, which a crash could undo.
             self.wait_for_open_batch(id);
         }
-        self.line_up(id, InLine::Reply(Reply::Receipt(receipt, outcome)));
+        self.line_up(id, InLine::Reply(Reply::Receipt(receipt, result)));
     }
 }

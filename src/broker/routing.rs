@@ -9,11 +9,11 @@ use super::journal::BatchNumber;
 use super::queue::{Context, Queue};
 use super::{Broker, Timer};
 use crate::model::{
-    Blame, ConnectionId, Destination, Kind, Message, MessageId, Overflow, QueueId, Refusal, Role,
+    ConnectionId, Destination, ErrorKind, Kind, Message, MessageId, Overflow, QueueId, RequestError, Role,
 };
 
 pub struct NoRoom {
-    pub refusal: Refusal,
+    pub error: RequestError,
     /// A consumer is ready for the queue's messages, and waits only for their sync.
     pub is_about_to_clear: bool,
 }
@@ -91,7 +91,7 @@ impl Broker {
     ) -> Result<(), NoRoom> {
         // First, because what follows makes the queues.
         self.check_names(messages.clone().map(Arc::as_ref))
-            .map_err(|refusal| NoRoom { refusal, is_about_to_clear: false })?;
+            .map_err(|error| NoRoom { error, is_about_to_clear: false })?;
         if !self.rules.policies.limits_any_queue() {
             return Ok(());
         }
@@ -105,14 +105,14 @@ impl Broker {
             // A plain topic subscriber never holds up a sender.
             let Some(queue) = self.queues.get(*id).filter(|queue| queue.is_stored()) else { continue };
             if let Some((key, limit)) = queue.policy.limit_passed_by(1, message.size() as u64) {
-                let refusal = Refusal::new(
+                let error = RequestError::new(
                     format_args!(
                         "the message alone is too large for {}: its policy has {key} = {limit}",
                         queue.role
                     ),
                     "Send a smaller one.",
                 );
-                return Err(NoRoom { refusal: refusal.blaming(Blame::Size), is_about_to_clear: false });
+                return Err(NoRoom { error: error.with_kind(ErrorKind::Size), is_about_to_clear: false });
             }
             let name = queue.last_value_name(message);
             let replaced = name.and_then(|name| {
@@ -125,12 +125,12 @@ impl Broker {
                 && let Some((key, limit)) = queue.policy.limit_passed_by(*length, *bytes)
             {
                 let advice = "Nothing was sent. Send again when consumers have caught up.";
-                let refusal = Refusal::new(
+                let error = RequestError::new(
                     format_args!("{} is full: its policy has {key} = {limit}", queue.role),
                     advice,
                 );
                 return Err(NoRoom {
-                    refusal: refusal.blaming(Blame::State),
+                    error: error.with_kind(ErrorKind::State),
                     is_about_to_clear: self.queues.awaits_sync(*id),
                 });
             }

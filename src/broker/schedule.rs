@@ -8,8 +8,8 @@ use super::clock::SMALLEST_STEP;
 use super::journal::Journal;
 use super::timeline::Timeline;
 use crate::model::{
-    Change, Job, JobFilter, JobId, JobKey, JobReader, Message, NewJob, Read, Refusal, Span, Start, Timestamp,
-    Timetable, Timing,
+    Change, Job, JobFilter, JobId, JobKey, JobReader, Message, NewJob, Read, RequestError, Span, Start,
+    Timestamp, Timetable, Timing,
 };
 
 const RESIDENT_BYTES: usize = 4 << 20;
@@ -70,9 +70,9 @@ impl Broker {
     pub(super) fn draft(
         &mut self,
         NewJob { id, timing, message, headers }: NewJob,
-    ) -> Result<Draft, Refusal> {
+    ) -> Result<Draft, RequestError> {
         let timetable = Timetable::new(&timing, self.now).ok_or_else(|| {
-            Refusal::new("AMQ_SCHEDULED_CRON never matches", "Check that the day exists in that month.")
+            RequestError::new("AMQ_SCHEDULED_CRON never matches", "Check that the day exists in that month.")
         })?;
         let serial = self.serial.advance();
         let may_replace = id.is_some();

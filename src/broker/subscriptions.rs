@@ -7,8 +7,8 @@ use super::advisories::Event;
 use super::consumer::{Consumer, ConsumerId, Standing};
 use super::{Broker, Timer};
 use crate::model::{
-    Blame, ConnectionId, DeliveryTag, DurableName, Keeper, Kind, Mode, Pattern, QueueId, Refusal, Role,
-    Subscription, SubscriptionName, Unsubscribe, join,
+    ConnectionId, DeliveryTag, DurableName, ErrorKind, Keeper, Kind, Mode, Pattern, QueueId, RequestError,
+    Role, Subscription, SubscriptionName, Unsubscribe, join,
 };
 
 impl Broker {
@@ -17,7 +17,7 @@ impl Broker {
         &mut self,
         id: ConnectionId,
         mut subscription: Arc<Subscription>,
-    ) -> Result<ConsumerId, Refusal> {
+    ) -> Result<ConsumerId, RequestError> {
         // A subscription that is stored under the alias is renamed, unless another one has the name.
         if let (Mode::Durable(name), Some(alias)) = (&subscription.mode, &subscription.alias)
             && self.queues.durable(name).and(self.queues.durable(alias)).is_some()
@@ -29,7 +29,7 @@ impl Broker {
             return Err(refuse(&name, "is already subscribed", "Give each subscription an id of its own."));
         }
         if existing.len() >= self.rules.limits.subscriptions {
-            return Err(Refusal::limit(
+            return Err(RequestError::limit(
                 "this SUBSCRIBE is",
                 "subscriptions",
                 self.rules.limits.subscriptions,
@@ -73,7 +73,7 @@ impl Broker {
         &mut self,
         id: ConnectionId,
         subscription: &Subscription,
-    ) -> Result<Vec<QueueId>, Refusal> {
+    ) -> Result<Vec<QueueId>, RequestError> {
         let named =
             subscription.sources.iter().filter(|source| source.is_one_queue()).map(|source| &source.0);
         self.make_room_for(&named.clone().collect())?;
@@ -89,7 +89,7 @@ impl Broker {
         id: ConnectionId,
         name: &DurableName,
         subscription: &Subscription,
-    ) -> Result<QueueId, Refusal> {
+    ) -> Result<QueueId, RequestError> {
         let keeper = Keeper::Durable { name: name.clone(), user: self.connections[&id].peer.user.clone() };
         let Some(queue) = self.queues.durable(self.stored_name(name, subscription.alias.as_ref())) else {
             check_new_selector(subscription)?;
@@ -107,7 +107,7 @@ impl Broker {
             && let Some(&(holder, _)) = self.attached_to(queue).first()
         {
             if holder == id {
-                return Err(Refusal::new(
+                return Err(RequestError::new(
                     format_args!("{name} is attached to this connection already"),
                     "UNSUBSCRIBE first.",
                 ));
@@ -148,12 +148,12 @@ impl Broker {
     /// The connection may be half dead, so nothing is left to wait for its socket.
     fn evict(&mut self, id: ConnectionId, name: &DurableName, deed: &str) {
         let advice = "Check that no other client uses the same name.";
-        let refusal = Refusal::new(format_args!("{name} was {deed} by another connection"), advice);
-        self.send_away(id, refusal.blaming(Blame::State));
+        let error = RequestError::new(format_args!("{name} was {deed} by another connection"), advice);
+        self.send_away(id, error.with_kind(ErrorKind::State));
         self.take_back_unwritten(id);
     }
 
-    pub(super) fn unsubscribe(&mut self, id: ConnectionId, request: Unsubscribe) -> Result<(), Refusal> {
+    pub(super) fn unsubscribe(&mut self, id: ConnectionId, request: Unsubscribe) -> Result<(), RequestError> {
         let (name, deletes) = match request {
             Unsubscribe::End(name) => (name, false),
             Unsubscribe::DeleteAttached(name) => (name, true),
@@ -189,7 +189,7 @@ impl Broker {
         &self,
         id: ConnectionId,
         name: &SubscriptionName,
-    ) -> Result<Vec<ConsumerId>, Refusal> {
+    ) -> Result<Vec<ConsumerId>, RequestError> {
         let own = &self.connections[&id].consumers;
         let mut found = Vec::from_iter(own.get(name).copied());
         if let (SubscriptionName::Sources(sources), []) = (name, found.as_slice()) {
@@ -208,13 +208,13 @@ impl Broker {
         Ok(found)
     }
 
-    fn delete_durable(&mut self, id: ConnectionId, name: &DurableName) -> Result<(), Refusal> {
+    fn delete_durable(&mut self, id: ConnectionId, name: &DurableName) -> Result<(), RequestError> {
         let queue = self.queues.durable(name).ok_or_else(|| {
-            Refusal::new(
+            RequestError::new(
                 format_args!("{name} does not exist"),
                 "Give the client-id and the name that it was made with.",
             )
-            .blaming(Blame::Missing)
+            .with_kind(ErrorKind::Missing)
         })?;
         self.permit_durable(id, queue)?;
         let attached = self.attached_to(queue);
@@ -268,19 +268,22 @@ impl Broker {
     }
 }
 
-fn check_new_selector(subscription: &Subscription) -> Result<(), Refusal> {
+fn check_new_selector(subscription: &Subscription) -> Result<(), RequestError> {
     let Some(selector) = &subscription.filter.selector else { return Ok(()) };
     let advice = "Correct the selector. A subscription that exists keeps its backlog.";
     selector
         .mistake()
-        .map_or(Ok(()), |mistake| Err(Refusal::header("selector", selector.text(), mistake, advice)))
+        .map_or(Ok(()), |mistake| Err(RequestError::header("selector", selector.text(), mistake, advice)))
 }
 
-fn refuse(name: &SubscriptionName, problem: &str, advice: &str) -> Refusal {
+fn refuse(name: &SubscriptionName, problem: &str, advice: &str) -> RequestError {
     match name {
-        SubscriptionName::Id(id) => Refusal::header("id", id, problem, advice),
-        SubscriptionName::Sources(sources) => {
-            Refusal::header("destination", &join(sources.iter().map(|source| &source.0)), problem, advice)
-        }
+        SubscriptionName::Id(id) => RequestError::header("id", id, problem, advice),
+        SubscriptionName::Sources(sources) => RequestError::header(
+            "destination",
+            &join(sources.iter().map(|source| &source.0)),
+            problem,
+            advice,
+        ),
     }
 }

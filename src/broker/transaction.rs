@@ -11,7 +11,8 @@ use super::journal::BatchNumber;
 use super::lookups::Questions;
 use super::schedule::Draft;
 use crate::model::{
-    ConnectionId, JobFilter, JobId, Message, Nack, Outcome, Refusal, Step, TransactionName, Verdict,
+    ConnectionId, JobFilter, JobId, Message, Nack, Outcome, RequestError, RequestResult, Step,
+    TransactionName,
 };
 
 /// What a transaction or a small step counts for against the limit.
@@ -34,7 +35,7 @@ enum Prepared {
     Schedule(Box<Draft>),
     RemoveJob(JobId, Box<JobFilter>),
     /// The transaction owns the deliveries, so that it is whole even if their subscription ends.
-    Settle(Vec<Claim>, Verdict),
+    Settle(Vec<Claim>, Outcome),
     Duplicate(Duplicate),
 }
 
@@ -47,8 +48,8 @@ impl Prepared {
             }
             Self::RemoveJob(id, _) => OVERHEAD + id.0.len(),
             Self::Duplicate(_) => OVERHEAD,
-            Self::Settle(claims, verdict) => {
-                let reason = if let Verdict::Nack(nack) = verdict { nack.reason.as_deref() } else { None };
+            Self::Settle(claims, outcome) => {
+                let reason = if let Outcome::Nack(nack) = outcome { nack.reason.as_deref() } else { None };
                 OVERHEAD + reason.map_or(0, str::len) + claims.iter().map(Claim::size).sum::<usize>()
             }
         }
@@ -63,13 +64,13 @@ impl Prepared {
     }
 
     fn nacked(&self) -> &[Claim] {
-        if let Self::Settle(claims, Verdict::Nack(_)) = self { claims } else { &[] }
+        if let Self::Settle(claims, Outcome::Nack(_)) = self { claims } else { &[] }
     }
 
-    fn into_claims(self) -> Vec<(Claim, Verdict)> {
+    fn into_claims(self) -> Vec<(Claim, Outcome)> {
         match self {
-            Self::Settle(claims, verdict) => {
-                claims.into_iter().map(|claim| (claim, verdict.clone())).collect()
+            Self::Settle(claims, outcome) => {
+                claims.into_iter().map(|claim| (claim, outcome.clone())).collect()
             }
             _ => Vec::new(),
         }
@@ -117,9 +118,9 @@ impl Transactions {
         steps.flat_map(Prepared::into_claims).map(|(claim, _)| claim)
     }
 
-    fn get(&mut self, name: &str) -> Result<&mut Transaction, Refusal> {
+    fn get(&mut self, name: &str) -> Result<&mut Transaction, RequestError> {
         self.open.get_mut(name).ok_or_else(|| {
-            Refusal::header(
+            RequestError::header(
                 "transaction",
                 name,
                 "is not open",
@@ -128,17 +129,17 @@ impl Transactions {
         })
     }
 
-    fn end(&mut self, name: &str) -> Result<Vec<Prepared>, Refusal> {
+    fn end(&mut self, name: &str) -> Result<Vec<Prepared>, RequestError> {
         self.bytes -= self.get(name)?.bytes;
         Ok(self.open.remove(name).map(|transaction| transaction.steps).unwrap_or_default())
     }
 
-    fn grow(&mut self, name: &str, bytes: usize, limit: usize) -> Result<(), Refusal> {
+    fn grow(&mut self, name: &str, bytes: usize, limit: usize) -> Result<(), RequestError> {
         self.get(name)?.bytes += bytes;
         self.bytes += bytes;
         if self.bytes > limit {
             let what = "this connection's open transactions are";
-            return Err(Refusal::limit(what, "transactions", format_args!("{limit} bytes")));
+            return Err(RequestError::limit(what, "transactions", format_args!("{limit} bytes")));
         }
         Ok(())
     }
@@ -150,7 +151,7 @@ impl Broker {
         id: ConnectionId,
         step: Step,
         name: Option<TransactionName>,
-    ) -> Result<Outcome, Refusal> {
+    ) -> Result<RequestResult, RequestError> {
         let Some(name) = name else {
             let mut steps = [self.prepare(id, step)?];
             let visible_after = self.admit(id, &mut steps)?;
@@ -159,22 +160,22 @@ impl Broker {
         };
         self.transactions(id).get(&name)?;
         let step = self.prepare(id, step)?;
-        let outcome = match &step {
-            Prepared::Schedule(draft) => Outcome::Scheduled(draft.job.id.clone()),
-            _ => Outcome::Done,
+        let result = match &step {
+            Prepared::Schedule(draft) => RequestResult::Scheduled(draft.job.id.clone()),
+            _ => RequestResult::Done,
         };
         let (size, limit) = (step.size(), self.rules.limits.transactions);
         let transactions = self.transactions(id);
         // Kept even if it is over the limit, so that the close that follows gives its claims back.
         transactions.get(&name)?.steps.push(step);
-        transactions.grow(&name, size, limit).map(|()| outcome)
+        transactions.grow(&name, size, limit).map(|()| result)
     }
 
-    pub(super) fn begin(&mut self, id: ConnectionId, name: TransactionName) -> Result<(), Refusal> {
+    pub(super) fn begin(&mut self, id: ConnectionId, name: TransactionName) -> Result<(), RequestError> {
         let limit = self.rules.limits.transactions;
         let transactions = self.transactions(id);
         if transactions.open.contains_key(&name) {
-            return Err(Refusal::header(
+            return Err(RequestError::header(
                 "transaction",
                 &name,
                 "is already open",
@@ -185,14 +186,14 @@ impl Broker {
         transactions.grow(&name, OVERHEAD + name.len(), limit)
     }
 
-    pub(super) fn commit(&mut self, id: ConnectionId, name: &str) -> Result<Outcome, Refusal> {
+    pub(super) fn commit(&mut self, id: ConnectionId, name: &str) -> Result<RequestResult, RequestError> {
         let mut steps = self.transactions(id).end(name)?;
         self.admit(id, &mut steps)?;
         // Not even a transient copy is seen before the whole is synced.
         let batch = self.journal.open();
         let duplicates = steps.iter().filter(|step| matches!(step, Prepared::Duplicate(_))).count() as u64;
         let removals = steps.into_iter().filter_map(|step| match self.apply(step, batch) {
-            Outcome::Jobs(count) => Some(count),
+            RequestResult::Jobs(count) => Some(count),
             _ => None,
         });
         let removed = removals.reduce(|total, count| total + count);
@@ -200,17 +201,17 @@ impl Broker {
             // Nothing else would end the batch, and until it ends lower priorities pass the copies.
             self.journal.hurry();
         }
-        let outcome = removed.map_or(Outcome::Done, Outcome::Jobs);
-        Ok(if duplicates > 0 { Outcome::Duplicates(duplicates, outcome.into()) } else { outcome })
+        let result = removed.map_or(RequestResult::Done, RequestResult::Jobs);
+        Ok(if duplicates > 0 { RequestResult::Duplicates(duplicates, result.into()) } else { result })
     }
 
-    pub(super) fn abort(&mut self, id: ConnectionId, name: &str) -> Result<(), Refusal> {
+    pub(super) fn abort(&mut self, id: ConnectionId, name: &str) -> Result<(), RequestError> {
         let claims = self.transactions(id).end(name)?.into_iter().flat_map(Prepared::into_claims);
         let (rollback, mut failed) = (Arc::new(Nack::default()), Vec::new());
-        for (claim, verdict) in claims {
-            let nack = if let Verdict::Nack(nack) = verdict { nack } else { rollback.clone() };
+        for (claim, outcome) in claims {
+            let nack = if let Outcome::Nack(nack) = outcome { nack } else { rollback.clone() };
             if self.fails_on_abort(&claim, &nack) {
-                failed.push(Prepared::Settle(vec![claim], Verdict::Nack(nack)));
+                failed.push(Prepared::Settle(vec![claim], Outcome::Nack(nack)));
             } else {
                 self.unclaim(claim);
             }
@@ -224,7 +225,7 @@ impl Broker {
         &mut self.connections.get_mut(&id).expect("it has sent a request").transactions
     }
 
-    fn prepare(&mut self, id: ConnectionId, step: Step) -> Result<Prepared, Refusal> {
+    fn prepare(&mut self, id: ConnectionId, step: Step) -> Result<Prepared, RequestError> {
         Ok(match step {
             Step::Send(message) => {
                 self.connections.entry(id).and_modify(|connection| connection.taken += 1);
@@ -232,13 +233,13 @@ impl Broker {
             }
             Step::Schedule(job) => Prepared::Schedule(Box::new(self.draft(*job)?)),
             Step::RemoveJob(job, filter) => Prepared::RemoveJob(job, filter),
-            Step::Settle(ticket, verdict) => Prepared::Settle(self.claim(id, &ticket), verdict),
+            Step::Settle(delivery_ref, outcome) => Prepared::Settle(self.claim(id, &delivery_ref), outcome),
         })
     }
 
     /// Returns the batch that has to be synced before anyone sees the messages. If it refuses, the
     /// deliveries that the steps had claimed go back to their consumers.
-    fn admit(&mut self, id: ConnectionId, steps: &mut [Prepared]) -> Result<BatchNumber, Refusal> {
+    fn admit(&mut self, id: ConnectionId, steps: &mut [Prepared]) -> Result<BatchNumber, RequestError> {
         self.examine(id, steps).inspect_err(|_| {
             for step in steps {
                 if let Prepared::Settle(claims, _) = step {
@@ -249,14 +250,14 @@ impl Broker {
     }
 
     /// Marks the duplicates, and finds every reason to refuse before any step has taken effect.
-    fn examine(&mut self, id: ConnectionId, steps: &mut [Prepared]) -> Result<BatchNumber, Refusal> {
+    fn examine(&mut self, id: ConnectionId, steps: &mut [Prepared]) -> Result<BatchNumber, RequestError> {
         let new_ids = self.mark_duplicates(steps);
         self.check_replacements(steps)?;
         let additions = steps.iter().filter(|step| matches!(step, Prepared::Send(_) | Prepared::Schedule(_)));
         self.check_disk_for_sender(additions.map(Prepared::size).sum())?;
         self.check_disk_for_failures(steps.iter().flat_map(Prepared::nacked).map(Claim::size).sum())?;
         self.check_names(steps.iter().filter_map(Prepared::as_scheduled))?;
-        self.check_room(steps.iter().filter_map(Prepared::as_send)).map_err(|full| full.refusal)?;
+        self.check_room(steps.iter().filter_map(Prepared::as_send)).map_err(|full| full.error)?;
         let Some(new_ids) = new_ids else { return Ok(0) };
         self.remember(new_ids);
         // A sender repeats what had no receipt, so a message is not seen before its id is synced.
@@ -289,7 +290,7 @@ impl Broker {
         new_ids
     }
 
-    fn check_replacements(&self, steps: &[Prepared]) -> Result<(), Refusal> {
+    fn check_replacements(&self, steps: &[Prepared]) -> Result<(), RequestError> {
         let mut pending = BTreeMap::new();
         let stored = |id| self.journal.lookups.job(id).cloned();
         for step in steps {
@@ -313,30 +314,33 @@ impl Broker {
         Ok(())
     }
 
-    fn apply(&mut self, step: Prepared, visible_after: BatchNumber) -> Outcome {
+    fn apply(&mut self, step: Prepared, visible_after: BatchNumber) -> RequestResult {
         match step {
-            Prepared::Send(message) => return Outcome::Sent(self.publish(message, visible_after)),
+            Prepared::Send(message) => return RequestResult::Sent(self.publish(message, visible_after)),
             Prepared::Duplicate(Duplicate(job)) => {
                 self.counters.duplicates += 1;
-                return Outcome::Duplicates(1, job.map_or(Outcome::Done, Outcome::Scheduled).into());
+                return RequestResult::Duplicates(
+                    1,
+                    job.map_or(RequestResult::Done, RequestResult::Scheduled).into(),
+                );
             }
-            Prepared::Schedule(draft) => return Outcome::Scheduled(self.schedule_job(*draft)),
+            Prepared::Schedule(draft) => return RequestResult::Scheduled(self.schedule_job(*draft)),
             Prepared::RemoveJob(id, filter) => {
-                return Outcome::Jobs(self.remove_job_by_id(&id, &filter).into());
+                return RequestResult::Jobs(self.remove_job_by_id(&id, &filter).into());
             }
-            Prepared::Settle(claims, Verdict::Ack) => {
+            Prepared::Settle(claims, Outcome::Ack) => {
                 claims.into_iter().for_each(|claim| self.acknowledge(claim.queue, claim.entry));
             }
-            Prepared::Settle(claims, Verdict::Nack(nack)) => {
+            Prepared::Settle(claims, Outcome::Nack(nack)) => {
                 claims.into_iter().for_each(|claim| self.nack(claim, &nack))
             }
         }
-        Outcome::Done
+        RequestResult::Done
     }
 }
 
 /// It does not say which, as the user may have no right to know.
-fn belongs_elsewhere(id: &JobId) -> Refusal {
+fn belongs_elsewhere(id: &JobId) -> RequestError {
     let advice = "Use another schedule-id, or remove that job first.";
-    Refusal::header("schedule-id", &id.0, "belongs to a job for another destination", advice)
+    RequestError::header("schedule-id", &id.0, "belongs to a job for another destination", advice)
 }

@@ -200,7 +200,7 @@ impl Session {
             DecodeError::Io(error) => {
                 anyhow::Error::from(error).context("the connection to the broker was lost")
             }
-            DecodeError::Refused(refusal, _) => anyhow::Error::msg(refusal.message),
+            DecodeError::Refused(error, _) => anyhow::Error::msg(error.message),
         })?;
         ensure!(
             frame.command != Command::Error,

@@ -25,8 +25,7 @@ fn header(text: &str) -> Result<(String, String), &'static str> {
 }
 
 fn destination(text: &str) -> Result<String, String> {
-    check_prefix("destination", text)
-        .map_err(|refusal| format!("{}. {}", refusal.message, refusal.advice))?;
+    check_prefix("destination", text).map_err(|error| format!("{}. {}", error.message, error.advice))?;
     Ok(text.into())
 }
 

@@ -48,7 +48,7 @@ pub struct Handle {
 }
 
 /// One connection to the broker. Dropping it tells the broker that nothing more will be written.
-pub struct Line {
+pub struct ConnectionHandle {
     pub id: ConnectionId,
     events: UnboundedSender<Event>,
     replies: UnboundedReceiver<Vec<Reply>>,
@@ -126,7 +126,7 @@ fn serve_batches(
             _ = events.send(Event::Input(Input::DiskRoom(room)));
         }
         // Even an idle store has its log to empty, which gives disk space back.
-        let patience = if database.has_chores() { Duration::ZERO } else { LONGEST_SLEEP };
+        let patience = if database.has_background_work() { Duration::ZERO } else { LONGEST_SLEEP };
         let task = match batches.recv_timeout(patience) {
             Err(RecvTimeoutError::Disconnected) => return,
             task => task.ok(),
@@ -147,12 +147,12 @@ impl Handle {
         Self { events: unbounded_channel().0, epoch: 0, connections: Arc::default() }
     }
 
-    pub fn connect(&self, peer: Peer) -> Line {
+    pub fn connect(&self, peer: Peer) -> ConnectionHandle {
         let number = self.connections.fetch_add(1, Ordering::Relaxed) + 1;
         let id = ConnectionId(Serial { epoch: self.epoch, number });
         let (sender, replies) = unbounded_channel();
         _ = self.events.send(Event::Opened(id, Box::new(peer), sender));
-        Line { id, events: self.events.clone(), replies }
+        ConnectionHandle { id, events: self.events.clone(), replies }
     }
 
     pub fn reload(&self, rules: Rules) {
@@ -186,8 +186,8 @@ impl Handle {
     }
 }
 
-impl Line {
-    /// `bytes` come back as [`Reply::Credit`]. The caller must bound how many are outstanding.
+impl ConnectionHandle {
+    /// `bytes` come back as [`Reply::Processed`]. The caller must bound how many are outstanding.
     pub fn submit(&self, requests: Vec<Request>, bytes: usize) {
         self.send(Input::Requests(self.id, requests, bytes));
     }
@@ -206,7 +206,7 @@ impl Line {
     }
 }
 
-impl Drop for Line {
+impl Drop for ConnectionHandle {
     fn drop(&mut self) {
         self.send(Input::Closed(self.id));
     }
@@ -231,7 +231,7 @@ mod tests {
         };
 
         line.submit(send(), 0);
-        assert!(matches!(line.replies().await.as_deref(), Some([Reply::Receipt(..), Reply::Credit(0)])));
+        assert!(matches!(line.replies().await.as_deref(), Some([Reply::Receipt(..), Reply::Processed(0)])));
 
         store.disk().failing = true;
         line.submit(send(), 0);

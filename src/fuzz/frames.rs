@@ -4,22 +4,22 @@ use bytes::BytesMut;
 use tokio_util::codec::Decoder;
 
 use super::assert_one_short_line;
-use crate::model::{ConnectionId, Limits, Refusal, Serial};
+use crate::model::{ConnectionId, Limits, RequestError, Serial};
 use crate::stomp::{Codec, DecodeError, Frame, Hello, Version};
 
 /// The refusal that ended a stream, and the receipt that its frame asked for.
-type End = Option<(Refusal, Option<Box<str>>)>;
+type End = Option<(RequestError, Option<Box<str>>)>;
 
 pub fn frames(input: &[u8]) {
     let limits =
         Limits { body: 100, header_bytes: 200, header_lines: 8, connect_bytes: 120, ..Limits::default() };
     for version in Version::ALL.map(Some).into_iter().chain([None]) {
         let (frames, end) = decode(codec(limits, version), [input]);
-        end.iter().for_each(|(refusal, _)| assert_one_short_line(refusal));
+        end.iter().for_each(|(error, _)| assert_one_short_line(error));
         for size in [1, 2 + input.len() % 29] {
             let (split_frames, split_end) = decode(codec(limits, version), input.chunks(size));
             assert_eq!(split_frames, frames, "{version:?} in pieces of {size}");
-            let is_early = |end: &End| end.as_ref().is_some_and(|(refusal, _)| blames_command(refusal));
+            let is_early = |end: &End| end.as_ref().is_some_and(|(error, _)| blames_command(error));
             assert!(split_end == end || is_early(&split_end), "{split_end:?} in pieces, and {end:?} whole");
         }
         frames.iter().for_each(check_frame);
@@ -27,8 +27,8 @@ pub fn frames(input: &[u8]) {
 }
 
 /// Someone who types is told of a wrong command before the rest of the frame, which may be wrong too.
-fn blames_command(refusal: &Refusal) -> bool {
-    refusal.message.starts_with("command '")
+fn blames_command(error: &RequestError) -> bool {
+    error.message.starts_with("command '")
 }
 
 fn check_frame(frame: &Frame) {
@@ -71,7 +71,7 @@ pub fn decode<'a>(mut codec: Codec, pieces: impl IntoIterator<Item = &'a [u8]>) 
         while let Some(result) = codec.decode(&mut buffer).transpose() {
             match result {
                 Ok(frame) => frames.push(frame),
-                Err(DecodeError::Refused(refusal, receipt)) => return (frames, Some((refusal, receipt))),
+                Err(DecodeError::Refused(error, receipt)) => return (frames, Some((error, receipt))),
                 Err(DecodeError::Io(error)) => panic!("{error}"),
             }
         }

@@ -46,7 +46,7 @@ fn discard_the_rest(store: &MemoryStore) -> Result<()> {
     let queues = recovered.queues.iter().map(|queue| Change::DiscardQueue(queue.record.id));
     let changes = queues.chain([Change::PruneSightings(Timestamp::MAX)]).collect();
     database.execute(Batch { changes, reads: vec![lookup] })?;
-    while database.has_chores() {
+    while database.has_background_work() {
         database.execute(Batch::default())?;
     }
     Ok(())

@@ -83,7 +83,7 @@ impl Rig {
                 Version::ALL.into_iter().for_each(|version| assert_one_frame(&delivery, id, version));
                 self.broker.handle(Input::Written(id, 1), self.now);
             }
-            Reply::Error(refusal, _) => assert_one_short_line(&refusal),
+            Reply::Error(error, _) => assert_one_short_line(&error),
             Reply::Close => self.broker.handle(Input::Closed(id), self.now),
             _ => {}
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::{
-    ConnectionId, Destination, JobFilter, JobKey, Message, MessageId, Origin, Place, QueueId, Refusal,
+    ConnectionId, Destination, JobFilter, JobKey, Message, MessageId, Origin, Place, QueueId, RequestError,
     Search, Seq, Serial, Snapshot, Timestamp,
 };
 use crate::selector::Selector;
@@ -16,7 +16,7 @@ pub const ORIGIN_HEADER: &str = "original-destination";
 pub const CAUSE_HEADER: &str = "dlqDeliveryFailureCause";
 
 #[derive(Debug)]
-pub enum Order {
+pub enum AdminRequest {
     Overview,
     /// With so many of the fullest queues.
     Metrics(usize),
@@ -28,8 +28,8 @@ pub enum Order {
     Queue(QueueRef),
     Peek(Peek),
     /// Counts the messages that [`Self::Dispose`] would take, and changes nothing.
-    Count(QueueRef, Choice),
-    Dispose(QueueRef, Choice, Disposal),
+    Count(QueueRef, MessageFilter),
+    Dispose(QueueRef, MessageFilter, MessageAction),
     /// With a snapshot, it is refused if the queue may hold a message that is not in that.
     DeleteQueue(QueueRef, Option<Snapshot>),
     CloseConnection(ConnectionId),
@@ -111,9 +111,9 @@ pub enum QueueRef {
 
 impl QueueRef {
     /// The refusal of a topic's name where a queue's is needed.
-    pub fn refuse_topic(text: &str) -> Refusal {
+    pub fn refuse_topic(text: &str) -> RequestError {
         let advice = "Give /queue/NAME, or the /subscription/ID that the list of subscriptions shows.";
-        Refusal::header("queue", text, "is a topic, whose messages are in its subscriptions", advice)
+        RequestError::header("queue", text, "is a topic, whose messages are in its subscriptions", advice)
     }
 }
 
@@ -155,7 +155,7 @@ impl fmt::Display for Position {
 #[derive(Debug)]
 pub struct Peek {
     pub queue: QueueRef,
-    pub choice: Choice,
+    pub selection: MessageFilter,
     pub only_retries: bool,
     pub from: Option<Position>,
     pub limit: usize,
@@ -163,7 +163,7 @@ pub struct Peek {
 
 /// The messages that match all of it. The default is every message.
 #[derive(Debug, Default, PartialEq)]
-pub struct Choice {
+pub struct MessageFilter {
     /// An id stands for all of a queue's copies of a message, unless it comes with a position.
     pub ids: Option<BTreeSet<(MessageId, Option<Seq>)>>,
     pub selector: Option<Arc<Selector>>,
@@ -174,7 +174,7 @@ pub struct Choice {
     pub as_of: Option<Snapshot>,
 }
 
-impl Choice {
+impl MessageFilter {
     pub fn includes(&self, seq: Seq, message: &Message, redelivered: bool, failures: u32) -> bool {
         let header = |name| message.headers.get(name).unwrap_or_default();
         self.ids
@@ -196,7 +196,7 @@ impl Choice {
 }
 
 #[derive(Clone, Debug)]
-pub enum Disposal {
+pub enum MessageAction {
     Delete,
     MoveTo(Destination),
     /// Moves dead letters to where they failed.

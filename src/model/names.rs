@@ -1,10 +1,10 @@
 //! Destination names, patterns and searches as an operator types them.
 
-use super::{Destination, Kind, Pattern, Refusal};
+use super::{Destination, Kind, Pattern, RequestError};
 
 /// Refuses a name such as `queue/review`. STOMP reads it as `/queue/queue/review`, which is hardly
 /// ever what an operator means. `parameter` names the input in the refusal.
-pub fn check_prefix(parameter: &str, text: &str) -> Result<(), Refusal> {
+pub fn check_prefix(parameter: &str, text: &str) -> Result<(), RequestError> {
     const PREFIXES: [&str; 5] = ["queue", "topic", "temp-queue", "temp-topic", "subscription"];
     for member in text.split(',').map(str::trim) {
         let Some((start, name)) = member.split_once('/') else { continue };
@@ -13,7 +13,12 @@ pub fn check_prefix(parameter: &str, text: &str) -> Result<(), Refusal> {
             let name = name.trim_start_matches('/');
             let advice =
                 format!("Write /{prefix}/{name}, or /queue/{member} if all of it is a queue's name.");
-            return Err(Refusal::header(parameter, member, "has a prefix with no leading slash", advice));
+            return Err(RequestError::header(
+                parameter,
+                member,
+                "has a prefix with no leading slash",
+                advice,
+            ));
         }
     }
     Ok(())
@@ -21,14 +26,14 @@ pub fn check_prefix(parameter: &str, text: &str) -> Result<(), Refusal> {
 
 /// Reads the comma-separated members of a composite, or else one name or pattern. A name with no
 /// prefix is of the kind `bare`.
-pub fn parse_names(parameter: &str, text: &str, bare: Kind) -> Result<Vec<Pattern>, Refusal> {
+pub fn parse_names(parameter: &str, text: &str, bare: Kind) -> Result<Vec<Pattern>, RequestError> {
     check_prefix(parameter, text)?;
     if text.contains('?') {
-        return Err(Refusal::header(parameter, text, "has ?options", "Leave the options out."));
+        return Err(RequestError::header(parameter, text, "has ?options", "Leave the options out."));
     }
     let parse = |member: &str| {
         let name = Destination::parse(member, None).map_err(|problem| {
-            Refusal::header(parameter, text, problem, "Write /queue/NAME or /topic/NAME.")
+            RequestError::header(parameter, text, problem, "Write /queue/NAME or /topic/NAME.")
         })?;
         let kind = if member.trim_start().starts_with('/') { name.kind } else { bare };
         Ok(Pattern(Destination { kind, ..name }))
@@ -37,9 +42,9 @@ pub fn parse_names(parameter: &str, text: &str, bare: Kind) -> Result<Vec<Patter
 }
 
 /// As [`parse_names`], where a composite makes no sense.
-pub fn parse_name(parameter: &str, text: &str, bare: Kind) -> Result<Pattern, Refusal> {
+pub fn parse_name(parameter: &str, text: &str, bare: Kind) -> Result<Pattern, RequestError> {
     let [only] = parse_names(parameter, text, bare)?.try_into().map_err(|_| {
-        Refusal::header(parameter, text, "names more than one destination", "Give one at a time.")
+        RequestError::header(parameter, text, "names more than one destination", "Give one at a time.")
     })?;
     Ok(only)
 }
@@ -54,7 +59,7 @@ pub struct Origin {
 impl Origin {
     /// A text that is no destination matches only itself, since another broker's dead letter may
     /// have any text in the header, or none.
-    pub fn parse(text: &str) -> Result<Self, Refusal> {
+    pub fn parse(text: &str) -> Result<Self, RequestError> {
         check_prefix("origin", text)?;
         Ok(Self { text: text.into(), patterns: parse_names("origin", text, Kind::Queue).unwrap_or_default() })
     }

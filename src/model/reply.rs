@@ -8,13 +8,13 @@ use super::{DeliveryTag, JobId, Message, MessageId, Report, Signal, Subscription
 #[derive(Debug)]
 pub enum Reply {
     Message(Delivery),
-    Receipt(Box<str>, Outcome),
+    Receipt(Box<str>, RequestResult),
     /// With the id of the receipt that the refused request asked for.
-    Error(Refusal, Option<Box<str>>),
+    Error(RequestError, Option<Box<str>>),
     /// To a linked broker.
     Signal(Box<Signal>),
     /// This many bytes of requests are dealt with, and as many more may be read.
-    Credit(usize),
+    Processed(usize),
     /// Always the last.
     Close,
 }
@@ -31,7 +31,7 @@ pub struct Delivery {
 
 /// What a receipt reports.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Outcome {
+pub enum RequestResult {
     #[default]
     Done,
     Sent(MessageId),
@@ -45,17 +45,17 @@ pub enum Outcome {
 
 /// Why a request cannot be honoured.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Refusal {
+pub struct RequestError {
     /// One line that names the cause.
     pub message: Box<str>,
     /// What to do about it.
     pub advice: Box<str>,
-    pub blame: Blame,
+    pub kind: ErrorKind,
 }
 
 /// What is at fault, for front ends that have status codes.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Blame {
+pub enum ErrorKind {
     Request,
     Size,
     Rights,
@@ -67,19 +67,19 @@ pub enum Blame {
     Broker,
 }
 
-impl Refusal {
+impl RequestError {
     pub fn new(message: impl Display, advice: impl Display) -> Self {
         // Clients' text is part of it, and it goes to a header and to the log.
         let message = message.to_string().replace(char::is_control, " ");
         Self {
             message: clip(&message, 1000).into(),
             advice: advice.to_string().into(),
-            blame: Blame::Request,
+            kind: ErrorKind::Request,
         }
     }
 
-    pub fn blaming(self, blame: Blame) -> Self {
-        Self { blame, ..self }
+    pub fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
     }
 
     /// Reads as: `priority 'high' is not a number`.
@@ -95,6 +95,6 @@ impl Refusal {
             format_args!("{what} over limits.{key} ({limit})"),
             format_args!("Stay within the limit, or raise limits.{key} in the broker's configuration."),
         )
-        .blaming(Blame::Size)
+        .with_kind(ErrorKind::Size)
     }
 }

@@ -4,8 +4,9 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::{
-    ConnectionId, DeliveryTag, Destination, DurableName, Headers, JobId, JobKey, Message, MessageId, Order,
-    Pattern, Redelivery, Refusal, Rights, Signal, Subscription, SubscriptionName, Timestamp, Timing, Verb,
+    AdminRequest, ConnectionId, DeliveryTag, Destination, DurableName, Headers, JobId, JobKey, Message,
+    MessageId, Pattern, Redelivery, RequestError, Rights, Signal, Subscription, SubscriptionName, Timestamp,
+    Timing, Verb,
 };
 
 #[derive(Debug)]
@@ -29,13 +30,13 @@ pub enum Action {
     BrowseJobs(Box<JobFilter>, Box<Listing>),
     RemoveJobs(Box<JobFilter>),
     Statistics(Box<StatisticsRequest>),
-    Admin(Box<Order>),
+    Admin(Box<AdminRequest>),
     /// This and the next come from a linked broker.
     Signal(Box<Signal>),
     Cargo(Box<Message>),
     Disconnect,
     /// The client sent something unusable. The ERROR follows the replies to what came before.
-    Refuse(Refusal),
+    Refuse(RequestError),
     /// The client has gone without DISCONNECT.
     Hangup,
 }
@@ -46,7 +47,7 @@ pub enum Step {
     Send(Arc<Message>),
     Schedule(Box<NewJob>),
     RemoveJob(JobId, Box<JobFilter>),
-    Settle(Ticket, Verdict),
+    Settle(DeliveryRef, Outcome),
 }
 
 pub type TransactionName = Box<str>;
@@ -83,7 +84,7 @@ pub struct StatisticsRequest {
 
 /// How an ACK or NACK names its delivery.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Ticket {
+pub enum DeliveryRef {
     /// The `ack` header's value.
     Delivery(MessageId, DeliveryTag),
     /// A `message-id`, and perhaps the id of the subscription that got it.
@@ -93,7 +94,7 @@ pub enum Ticket {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Verdict {
+pub enum Outcome {
     Ack,
     Nack(Arc<Nack>),
 }

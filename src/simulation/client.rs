@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::history::{Ack, Act, DeliveryId, History, LinkId, Mode, RequestId, Verdict};
+use super::history::{Ack, Act, DeliveryId, History, LinkId, Mode, Outcome, RequestId};
 use super::world::World;
 
 #[derive(Default)]
@@ -60,12 +60,12 @@ impl World {
         }
     }
 
-    pub fn settle(&mut self, link: LinkId, id: DeliveryId, verdict: Verdict, transaction: Option<RequestId>) {
+    pub fn settle(&mut self, link: LinkId, id: DeliveryId, outcome: Outcome, transaction: Option<RequestId>) {
         let subscription = self.history.deliveries[id].subscription;
         let first = if self.history.interest(subscription).ack == Ack::Cumulative { 0 } else { id };
         let mut covered: Vec<_> = self.client(link).held.range(first..=id).copied().collect();
         covered.retain(|&other| self.history.deliveries[other].subscription == subscription);
-        self.perform(link, Act::Settle(covered, verdict), transaction);
+        self.perform(link, Act::Settle(covered, outcome), transaction);
     }
 
     /// A request on a connection of its own, which [`Self::dismiss_visitors`] ends.

@@ -2,7 +2,7 @@
 
 use super::client::Client;
 use super::clock::{Micros, SECOND};
-use super::history::{Act, DeliveryId, Incident, Interest, LinkId, Mode, Verdict};
+use super::history::{Act, DeliveryId, Incident, Interest, LinkId, Mode, Outcome};
 use super::places::{DEAD_LETTERS, DURABLES, QUEUES, VIRTUAL_QUEUE};
 use super::workload::{ENDLESS_JOB_NAMES, LONGEST_JOB};
 use super::world::World;
@@ -61,7 +61,7 @@ impl World {
             let before = self.history.deliveries.len();
             self.dismiss_visitors();
             while let Some((link, id)) = self.any_held() {
-                self.settle(link, id, Verdict::Ack, None);
+                self.settle(link, id, Outcome::Ack, None);
                 if self.client(link).held.is_empty() {
                     self.flush(link);
                 }

@@ -8,12 +8,13 @@ use fastrand::Rng;
 
 use super::clock::{MILLISECOND, Moment};
 use super::history::{
-    Ack, Act, Delivery, History, Interest, Job, Letter, LetterId, Mode, RequestId, Timing, Verdict,
+    Ack, Act, Delivery, History, Interest, Job, Letter, LetterId, Mode, Outcome, RequestId, Timing,
 };
 use super::places::{DEAD_PREFIX, is_topic};
 use super::plan::destination;
 use crate::model::{
-    self, Action, Choice, ConnectionId, Disposal, Headers, Order, QueueRef, Serial, Timestamp,
+    self, Action, AdminRequest, ConnectionId, Headers, MessageAction, MessageFilter, QueueRef, Serial,
+    Timestamp,
 };
 use crate::stomp::{Command, Fields, MessageWriter, Translator, Version};
 
@@ -111,14 +112,14 @@ pub fn translate(history: &History, id: RequestId, translator: &Translator) -> m
         }
         Act::Subscribe(interest) => (Command::Subscribe, head.interest(id, interest)),
         Act::Unsubscribe(subscription) => (Command::Unsubscribe, head.put("id", subscription)),
-        Act::Settle(covered, verdict) => {
+        Act::Settle(covered, outcome) => {
             head.put_some("id", covered.last().map(|&last| &history.deliveries[last].ack_id));
-            match verdict {
-                Verdict::Ack => (Command::Ack, &mut head),
-                Verdict::Nack { delay } => {
+            match outcome {
+                Outcome::Ack => (Command::Ack, &mut head),
+                Outcome::Nack { delay } => {
                     (Command::Nack, head.put_some("redelivery-delay", delay.map(|delay| delay / MILLISECOND)))
                 }
-                Verdict::Reject => (Command::Nack, head.put("requeue", false)),
+                Outcome::Reject => (Command::Nack, head.put("requeue", false)),
             }
         }
         Act::Begin => (Command::Begin, head.put("transaction", id)),
@@ -131,13 +132,13 @@ pub fn translate(history: &History, id: RequestId, translator: &Translator) -> m
         Act::DeleteDurable(name) => (Command::Unsubscribe, head.put("activemq.subscriptionName", name)),
         Act::Disconnect => (Command::Disconnect, &mut head),
         Act::Purge(queue) => {
-            return order(Order::Dispose(
+            return order(AdminRequest::Dispose(
                 QueueRef::Name(destination(queue)),
-                Choice::default(),
-                Disposal::Delete,
+                MessageFilter::default(),
+                MessageAction::Delete,
             ));
         }
-        Act::Audit => return order(Order::Overview),
+        Act::Audit => return order(AdminRequest::Overview),
     };
     translator.request(command, Fields::new(&head.0), content, Timestamp(request.sent.wall))
 }

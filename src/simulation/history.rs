@@ -7,7 +7,7 @@ use std::fmt;
 use super::clock::{Micros, Moment};
 use super::places::{Colour, Name, covers};
 use super::plan::Plan;
-use crate::model::Outcome;
+use crate::model::RequestResult;
 
 /// Positions in the lists of a [`History`]. A subscription or transaction goes by the request that began it.
 pub type LetterId = usize;
@@ -103,7 +103,7 @@ pub enum Ack {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verdict {
+pub enum Outcome {
     Ack,
     Nack { delay: Option<Micros> },
     Reject,
@@ -115,7 +115,7 @@ pub enum Act {
     Subscribe(Interest),
     Unsubscribe(RequestId),
     /// The frame names the last of the deliveries that it covers.
-    Settle(Vec<DeliveryId>, Verdict),
+    Settle(Vec<DeliveryId>, Outcome),
     Begin,
     Commit(RequestId),
     Abort(RequestId),
@@ -140,7 +140,7 @@ pub struct Request {
 
 #[derive(Debug, PartialEq)]
 pub enum Answer {
-    Receipt(Outcome),
+    Receipt(RequestResult),
     Error,
 }
 

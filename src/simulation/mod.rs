@@ -67,9 +67,9 @@ fn every_promise_holds() {
         if seeds.end - seeds.start == 1 {
             println!("{history}");
         }
-        let verdict =
+        let outcome =
             if has_ended { check::all(&history, &mut coverage) } else { Err(anyhow!("it panicked")) };
-        verdict.err().map(|breach| format!("SIMULATION_SEEDS={seed}: {breach:#}"))
+        outcome.err().map(|breach| format!("SIMULATION_SEEDS={seed}: {breach:#}"))
     });
     let failures: Vec<_> = failures.take(MOST_FAILURES).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n"));

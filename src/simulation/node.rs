@@ -88,7 +88,7 @@ impl Node {
     pub fn store_is_about_to_start(&self) -> bool {
         self.store_due.is_none()
             && !self.has_store_failed
-            && (!self.tasks.is_empty() || self.database.has_chores())
+            && (!self.tasks.is_empty() || self.database.has_background_work())
     }
 
     /// Until now, a crash has lost the whole batch.

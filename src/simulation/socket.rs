@@ -120,12 +120,12 @@ impl World {
                 self.history.deliveries.push(frames::read(&self.history, &message, now));
                 socket.into_iter().filter(|it| !it.has_hung_up).for_each(|it| it.unwritten.push_back(id));
             }
-            Reply::Receipt(id, outcome) => self.note_answer(&id, Answer::Receipt(outcome)),
-            Reply::Error(refusal, id) => {
-                self.history.links[link].error = Some(refusal.message.into());
+            Reply::Receipt(id, result) => self.note_answer(&id, Answer::Receipt(result)),
+            Reply::Error(error, id) => {
+                self.history.links[link].error = Some(error.message.into());
                 id.into_iter().for_each(|id| self.note_answer(&id, Answer::Error));
             }
-            Reply::Credit(_) | Reply::Signal(_) => {}
+            Reply::Processed(_) | Reply::Signal(_) => {}
             Reply::Close => {
                 self.history.links[link].closed = now;
                 socket.into_iter().for_each(|socket| (socket.is_closing, socket.client) = (true, None));

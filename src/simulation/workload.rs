@@ -3,7 +3,7 @@
 use super::client::Client;
 use super::clock::{MILLISECOND, Micros};
 use super::frames::LARGEST_BODY;
-use super::history::{Ack, Act, Interest, Job, Letter, LinkId, Mode, RequestId, Timing, Verdict};
+use super::history::{Ack, Act, Interest, Job, Letter, LinkId, Mode, Outcome, RequestId, Timing};
 use super::places::*;
 use super::plan::Feature::{self, *};
 use super::plan::{Dice, LONGEST_RETRY_DELAY};
@@ -226,15 +226,15 @@ impl World {
 
     fn settle_any(&mut self, link: LinkId) {
         let held: Vec<_> = self.client(link).held.iter().copied().take(4).collect();
-        let verdict = match () {
-            () if !self.uses(Nacks, 3) => Verdict::Ack,
-            () if self.dice.one_in(6) => Verdict::Reject,
-            () => Verdict::Nack {
+        let outcome = match () {
+            () if !self.uses(Nacks, 3) => Outcome::Ack,
+            () if self.dice.one_in(6) => Outcome::Reject,
+            () => Outcome::Nack {
                 delay: self.dice.bool().then(|| self.millis(LONGEST_RETRY_DELAY) - MILLISECOND),
             },
         };
         let (delivery, transaction) = (self.dice.pick(&held), self.any_transaction(link));
-        self.settle(link, delivery, verdict, transaction);
+        self.settle(link, delivery, outcome, transaction);
     }
 
     fn manage(&mut self, link: LinkId) {

@@ -3,7 +3,7 @@
 use super::fields::Field;
 use super::spelling::{slips_between, starts_like};
 use super::values::OptionalField;
-use crate::model::{ConnectionId, Destination, DestinationError, Kind, Pattern, Refusal};
+use crate::model::{ConnectionId, Destination, DestinationError, Kind, Pattern, RequestError};
 
 /// Each copy of a composite SEND names all the members, so their cost is quadratic.
 const MAX_MEMBERS: usize = 100;
@@ -42,7 +42,11 @@ fn destination(text: &str, speaker: ConnectionId) -> Result<Destination, Destina
 impl Field<'_> {
     /// The members of a composite, each once, or else the one destination. `routing` is the header
     /// by which Artemis's clients say whether a name is a queue or a topic.
-    pub fn members(self, speaker: ConnectionId, routing: Option<Field>) -> Result<Vec<Destination>, Refusal> {
+    pub fn members(
+        self,
+        speaker: ConnectionId,
+        routing: Option<Field>,
+    ) -> Result<Vec<Destination>, RequestError> {
         if routing.is_none() && memchr::memchr2(b',', b'?', self.value.as_bytes()).is_none() {
             return Ok(vec![destination(self.value, speaker).map_err(|error| self.refuse(error, ADVICE))?]);
         }
@@ -90,7 +94,7 @@ impl Field<'_> {
         if members.is_empty() { Err(self.refuse(DestinationError::Empty, ADVICE)) } else { Ok(members) }
     }
 
-    pub fn pattern(self, speaker: ConnectionId) -> Result<Pattern, Refusal> {
+    pub fn pattern(self, speaker: ConnectionId) -> Result<Pattern, RequestError> {
         let [only] = self
             .members(speaker, None)?
             .try_into()
@@ -99,14 +103,14 @@ impl Field<'_> {
     }
 
     /// One destination that a message can be put in.
-    pub fn target(self, speaker: ConnectionId) -> Result<Destination, Refusal> {
+    pub fn target(self, speaker: ConnectionId) -> Result<Destination, RequestError> {
         let Pattern(target) = self.pattern(speaker)?;
         self.check_target(&target).map(|()| target)
     }
 
-    pub fn check_target(self, member: &Destination) -> Result<(), Refusal> {
+    pub fn check_target(self, member: &Destination) -> Result<(), RequestError> {
         member.check_target().map_err(|error| {
-            Refusal::header(self.name, &member.to_string(), error, "Name a queue or topic of your own.")
+            RequestError::header(self.name, &member.to_string(), error, "Name a queue or topic of your own.")
         })
     }
 }

@@ -13,7 +13,7 @@ use super::fields::Fields;
 use super::parse::{self, Dialect};
 use super::write::{FRAME_END, HeadWriter};
 use super::{Command, Frame, Version};
-use crate::model::{Headers, Limits, Refusal};
+use crate::model::{Headers, Limits, RequestError};
 
 /// A smaller body is copied, so that it does not pin the read buffer while it waits in a queue.
 const LARGE_BODY: usize = 256 << 10;
@@ -40,7 +40,7 @@ struct Extent {
 #[derive(Debug)]
 pub enum DecodeError {
     /// With the receipt that the frame asked for, if that much of it could be read.
-    Refused(Refusal, Option<Box<str>>),
+    Refused(RequestError, Option<Box<str>>),
     Io(io::Error),
 }
 
@@ -93,14 +93,14 @@ impl Codec {
             None => self.begin_frame(input, make),
             Some((_, extent)) => self.finish_frame(input, extent, make),
         };
-        made.map_err(|refusal| DecodeError::Refused(refusal, self.receipt_so_far(input)))
+        made.map_err(|error| DecodeError::Refused(error, self.receipt_so_far(input)))
     }
 
     fn begin_frame<T>(
         &mut self,
         input: &mut BytesMut,
         make: impl FnOnce(Command, Fields, Bytes) -> T,
-    ) -> Result<Option<T>, Refusal> {
+    ) -> Result<Option<T>, RequestError> {
         let Some(start) = self.find_body_start(input)? else { return Ok(None) };
         let mut unescaped = Headers::default();
         let (command, fields) = self.parse_head(input, &mut unescaped)?;
@@ -126,13 +126,13 @@ impl Codec {
         input: &mut BytesMut,
         extent: Extent,
         make: impl FnOnce(Command, Fields, Bytes) -> T,
-    ) -> Result<Option<T>, Refusal> {
+    ) -> Result<Option<T>, RequestError> {
         let Some(length) = self.find_body_end(input, extent)? else { return Ok(None) };
         let body = take_body(input, length);
         Ok(self.unfinished.take().map(|(frame, _)| make(frame.command, Fields::new(&frame.headers), body)))
     }
 
-    fn find_body_start(&mut self, input: &mut BytesMut) -> Result<Option<usize>, Refusal> {
+    fn find_body_start(&mut self, input: &mut BytesMut) -> Result<Option<usize>, RequestError> {
         if self.scanned == 0 {
             // Heart-beats, and the blank lines that people type between frames.
             input.advance(input.iter().take_while(|byte| matches!(byte, b'\n' | b'\r' | 0)).count());
@@ -151,10 +151,10 @@ impl Codec {
             };
             if input[end] == 0 {
                 let advice = "Put a blank line between the headers and the body, even if the body is empty.";
-                return Err(Refusal::new("the frame ends within its headers", advice));
+                return Err(RequestError::new("the frame ends within its headers", advice));
             }
             if self.line_ends.len() > self.limits.header_lines {
-                return Err(Refusal::limit(
+                return Err(RequestError::limit(
                     "the frame's headers are",
                     "header_lines",
                     self.limits.header_lines,
@@ -169,7 +169,7 @@ impl Codec {
         }
         self.scanned = allowed.len();
         if input.len() > limit {
-            return Err(Refusal::limit("the frame's headers are", key, format_args!("{limit} bytes")));
+            return Err(RequestError::limit("the frame's headers are", key, format_args!("{limit} bytes")));
         }
         Ok(None)
     }
@@ -183,7 +183,7 @@ impl Codec {
         &self,
         input: &'a [u8],
         unescaped: &'a mut Headers,
-    ) -> Result<(Command, Fields<'a>), Refusal> {
+    ) -> Result<(Command, Fields<'a>), RequestError> {
         let head = &input[..self.head_length()];
         let line_at = |offset| {
             let start = head[..offset].iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
@@ -195,18 +195,18 @@ impl Codec {
         let text = str::from_utf8(head).map_err(|error| {
             let part = if error.valid_up_to() < self.line_ends[0] { "command" } else { "header" };
             let advice = "Encode commands, header names and values as UTF-8.";
-            Refusal::header(part, &line_at(error.valid_up_to()), "is not UTF-8", advice)
+            RequestError::header(part, &line_at(error.valid_up_to()), "is not UTF-8", advice)
         })?;
         let mut lines = parse::lines(text, &self.line_ends);
         let command = lines.next().and_then(parse::command).ok_or_else(|| {
             let advice =
                 "Start each frame with a STOMP command in capitals, such as CONNECT, SEND or SUBSCRIBE.";
-            Refusal::header("command", &line_at(0), "is unknown", advice)
+            RequestError::header("command", &line_at(0), "is unknown", advice)
         })?;
         Ok((command, parse::headers(lines, Dialect::of(text, command, self.version), unescaped)))
     }
 
-    fn extent(&self, command: Command, fields: &Fields) -> Result<Extent, Refusal> {
+    fn extent(&self, command: Command, fields: &Fields) -> Result<Extent, RequestError> {
         // Some clients repeat all of a MESSAGE's headers in their ACK, its `content-length` too.
         let length =
             fields.iter().find(|field| command.has_body() && field.name == "content-length").map(|field| {
@@ -226,18 +226,18 @@ impl Codec {
         &mut self,
         body: &[u8],
         Extent { length, room }: Extent,
-    ) -> Result<Option<usize>, Refusal> {
+    ) -> Result<Option<usize>, RequestError> {
         let end = length.or_else(|| memchr(0, &body[self.scanned..]).map(|offset| self.scanned + offset));
         self.scanned = body.len();
         if end.unwrap_or(body.len()) > room {
             let (key, limit) = self.limit("body", self.limits.body);
             let what = length.map_or("the body is".into(), |length| format!("content-length '{length}' is"));
-            return Err(Refusal::limit(&what, key, format_args!("{limit} bytes")));
+            return Err(RequestError::limit(&what, key, format_args!("{limit} bytes")));
         }
         let Some(end) = end.filter(|&end| end < body.len()) else { return Ok(None) };
         if body[end] != 0 {
             let advice = "Count the body in bytes, not characters, and end the frame with a NUL.";
-            return Err(Refusal::header(
+            return Err(RequestError::header(
                 "content-length",
                 &end.to_string(),
                 "is not where the frame ends",

@@ -4,7 +4,7 @@ use super::Translator;
 use super::fields::{Field, Fields, LONGEST_NAME, has_prefix, missing};
 use super::ignored;
 use super::values::OptionalField;
-use crate::model::{Destination, DurableName, Kind, Refusal, join};
+use crate::model::{Destination, DurableName, Kind, RequestError, join};
 
 const ACTIVEMQ_NAME: &str = "activemq.subscriptionName";
 /// ActiveMQ's spelling until 5.7, which clients still send beside the right one.
@@ -21,7 +21,11 @@ pub struct Durability {
 
 impl Durability {
     /// RabbitMQ names a subscription by `x-queue-name` or else its id, and has no client id.
-    pub fn as_in_rabbitmq(fields: &mut Fields, id: &str, topics: &[Destination]) -> Result<Self, Refusal> {
+    pub fn as_in_rabbitmq(
+        fields: &mut Fields,
+        id: &str,
+        topics: &[Destination],
+    ) -> Result<Self, RequestError> {
         let name = fields.option("x-queue-name").given().short(LONGEST_NAME)?.unwrap_or(id);
         // No destination has a `?` in it, so no two pairs give one name.
         Ok(Self {
@@ -38,7 +42,7 @@ impl Translator {
         fields: &mut Fields,
         id: Option<&str>,
         members: &[Destination],
-    ) -> Result<Option<Durability>, Refusal> {
+    ) -> Result<Option<Durability>, RequestError> {
         if members.iter().all(|member| member.kind == Kind::Queue) && fields.peek(ACTIVEMQ_NAME).is_none() {
             // A queue is durable anyway, and ActiveMQ refuses only its own header.
             ARTEMIS_NAMES.iter().filter_map(|name| fields.option(name)).for_each(Field::ignore);
@@ -54,7 +58,7 @@ impl Translator {
     }
 
     /// ActiveMQ's name wins over Artemis's, which stomp-php sets to the id of one subscription.
-    pub(super) fn durability_by_name(&self, fields: &mut Fields) -> Result<Option<Durability>, Refusal> {
+    pub(super) fn durability_by_name(&self, fields: &mut Fields) -> Result<Option<Durability>, RequestError> {
         let [activemq, artemis] = [[ACTIVEMQ_NAME, OLD_ACTIVEMQ_NAME], ARTEMIS_NAMES]
             .map(|[first, second]| fields.option(first).or(fields.option(second)));
         let Some(client_id) = &self.client_id else {
@@ -81,7 +85,7 @@ pub fn is_lasting_topic(destination: &Destination) -> bool {
 }
 
 /// Whether a SUBSCRIBE to a topic asks for durability in RabbitMQ's way, which takes two headers.
-fn asks_as_rabbitmq(fields: &mut Fields) -> Result<bool, Refusal> {
+fn asks_as_rabbitmq(fields: &mut Fields) -> Result<bool, RequestError> {
     if !(fields.is_on("durable")? | fields.is_on("persistent")?) {
         return Ok(false);
     }

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use foldhash::HashSet;
 
 use super::values::OptionalField;
-use crate::model::{Headers, Refusal};
+use crate::model::{Headers, RequestError};
 
 /// In bytes, of the names that the broker keeps in memory or repeats in each MESSAGE.
 pub const LONGEST_NAME: usize = 1000;
@@ -54,7 +54,7 @@ impl<'a> Fields<'a> {
         self.may_have(name).then(|| self.take(|field| field.name == name))?
     }
 
-    pub fn required(&mut self, name: &str) -> Result<Field<'a>, Refusal> {
+    pub fn required(&mut self, name: &str) -> Result<Field<'a>, RequestError> {
         self.exact(name).ok_or_else(|| missing(name))
     }
 
@@ -65,7 +65,7 @@ impl<'a> Fields<'a> {
     }
 
     /// Takes an option that has two names. They must not disagree.
-    pub fn either(&mut self, name: &str, alias: &str) -> Result<Option<Field<'a>>, Refusal> {
+    pub fn either(&mut self, name: &str, alias: &str) -> Result<Option<Field<'a>>, RequestError> {
         match (self.option(name), self.option(alias)) {
             (Some(first), Some(second)) if first.value.trim() != second.value.trim() => {
                 Err(second.refuse(format_args!("disagrees with {}", first.name), "Give only one of the two."))
@@ -80,12 +80,12 @@ impl<'a> Fields<'a> {
     }
 
     /// Refuses any header left that starts with one of these. Call it once the known ones are taken.
-    pub fn refuse_unknown(&self, prefixes: &[&str]) -> Result<(), Refusal> {
+    pub fn refuse_unknown(&self, prefixes: &[&str]) -> Result<(), RequestError> {
         let unknown = self.iter().find(|field| prefixes.iter().any(|prefix| has_prefix(field.name, prefix)));
         unknown.map_or(Ok(()), |field| Err(field.unknown()))
     }
 
-    pub fn is_on(&mut self, flag: &str) -> Result<bool, Refusal> {
+    pub fn is_on(&mut self, flag: &str) -> Result<bool, RequestError> {
         Ok(self.option(flag).flag()? == Some(true))
     }
 
@@ -118,8 +118,8 @@ fn is_spelling_of(text: &str, word: &str) -> bool {
     text == word || text.eq_ignore_ascii_case(word)
 }
 
-pub fn missing(name: &str) -> Refusal {
-    Refusal::new(
+pub fn missing(name: &str) -> RequestError {
+    RequestError::new(
         format_args!("the {name} header is missing"),
         format_args!("Add a {name} header to the frame."),
     )
@@ -130,16 +130,16 @@ pub fn has_prefix(text: &str, prefix: &str) -> bool {
 }
 
 impl Field<'_> {
-    pub fn refuse(self, problem: impl Display, advice: impl Display) -> Refusal {
-        Refusal::header(self.name, self.value, problem, advice)
+    pub fn refuse(self, problem: impl Display, advice: impl Display) -> RequestError {
+        RequestError::header(self.name, self.value, problem, advice)
     }
 
-    pub fn unknown(self) -> Refusal {
+    pub fn unknown(self) -> RequestError {
         self.refuse("is not a header that this frame takes", "Check the header's spelling.")
     }
 
     /// Reads one of these words, in any letter case.
-    pub fn keyword<T: Copy>(self, words: &[(&str, T)]) -> Result<T, Refusal> {
+    pub fn keyword<T: Copy>(self, words: &[(&str, T)]) -> Result<T, RequestError> {
         let value = self.value.trim();
         let found = words.iter().find(|(word, _)| is_spelling_of(value, word));
         found.map(|(_, meaning)| *meaning).ok_or_else(|| {

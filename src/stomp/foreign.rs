@@ -6,11 +6,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::fields::{Field, Fields, has_prefix};
-use super::request::ticket;
+use super::request::delivery_ref;
 use super::send::{LONGEST_KEY, has_meaning_on_send, persistence};
 use super::{HeadWriter, Translator, Welcome};
 use crate::model::{
-    Action, Destination, DuplicateId, Message, ORIGIN_HEADER, Step, Ticket, Timestamp, Verdict, clip,
+    Action, DeliveryRef, Destination, DuplicateId, Message, ORIGIN_HEADER, Outcome, Step, Timestamp, clip,
 };
 
 /// How the names start of headers that have done their work, which a MESSAGE may still have.
@@ -21,12 +21,15 @@ const TEN_YEARS_MS: u64 = 315_360_000_000;
 
 /// A RECEIPT whose id is a delivery's `ack` value acknowledges that delivery.
 pub fn confirmed_by(mut receipt: Fields) -> Action {
-    Action::Step(Step::Settle(ticket_in(&mut receipt).unwrap_or(Ticket::Unknown), Verdict::Ack), None)
+    Action::Step(
+        Step::Settle(delivery_ref_in(&mut receipt).unwrap_or(DeliveryRef::Unknown), Outcome::Ack),
+        None,
+    )
 }
 
 /// The delivery that a RECEIPT or an ERROR is about.
-pub fn ticket_in(answer: &mut Fields) -> Option<Ticket> {
-    answer.exact("receipt-id").and_then(|field| ticket(field.value, None))
+pub fn delivery_ref_in(answer: &mut Fields) -> Option<DeliveryRef> {
+    answer.exact("receipt-id").and_then(|field| delivery_ref(field.value, None))
 }
 
 /// Whether it may have its SEND's duplicate id and still be another message: a firing, or a dead letter.

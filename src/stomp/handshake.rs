@@ -7,7 +7,7 @@ use super::fields::{Fields, LONGEST_NAME};
 use super::subscribe::max_rate;
 use super::values::{OptionalField, parse_whole};
 use super::{Command, Frame, Translator, Version, error_frame};
-use crate::model::{ConnectionId, Refusal, Zone};
+use crate::model::{ConnectionId, RequestError, Zone};
 
 /// Clients pick their dialect by finding "ActiveMQ" in it.
 const SERVER: &str = concat!("stompede/", env!("CARGO_PKG_VERSION"), " (ActiveMQ-compatible)");
@@ -67,9 +67,9 @@ impl Hello {
     pub fn parse(frame: &Frame) -> Result<Self, Frame> {
         let mut fields = Fields::new(&frame.headers);
         let receipt = fields.exact("receipt").or(fields.exact("request-id")).map(|field| field.value);
-        let error = |refusal| error_frame(&refusal, receipt);
+        let to_frame = |error| error_frame(&error, receipt);
         if !matches!(frame.command, Command::Connect | Command::Stomp) {
-            return Err(error(Refusal::header(
+            return Err(to_frame(RequestError::header(
                 "command",
                 frame.command.name(),
                 "came before CONNECT",
@@ -78,15 +78,18 @@ impl Hello {
         }
         let version =
             fields.exact("accept-version").given().parse(highest_common_version, "Offer 1.0, 1.1 or 1.2.");
-        let version = version
-            .map_err(|refusal| error(refusal).with("version", "1.0,1.1,1.2"))?
-            .unwrap_or(Version::V1_0);
+        let version =
+            version.map_err(|error| to_frame(error).with("version", "1.0,1.1,1.2"))?.unwrap_or(Version::V1_0);
         let advice = "Give two numbers of milliseconds, such as 10000,10000.";
-        let beats =
-            fields.exact("heart-beat").given().parse(heart_beats, advice).map_err(error)?.unwrap_or_default();
+        let beats = fields
+            .exact("heart-beat")
+            .given()
+            .parse(heart_beats, advice)
+            .map_err(to_frame)?
+            .unwrap_or_default();
         let check = |text: &str| if text == LINK.1 { Ok(()) } else { Err("is an unknown version") };
         let link =
-            fields.exact(LINK.0).parse(check, "Run the same release on both brokers.").map_err(error)?;
+            fields.exact(LINK.0).parse(check, "Run the same release on both brokers.").map_err(to_frame)?;
         let mut credential = |name| {
             let value = fields.exact(name).map_or("", |field| field.value);
             if version == Version::V1_0 { value.trim().into() } else { value.into() }
@@ -98,13 +101,13 @@ impl Hello {
             client_id: fields
                 .option("client-id")
                 .short(LONGEST_NAME)
-                .map_err(error)?
+                .map_err(to_frame)?
                 .map(str::trim)
                 .filter(|id| !id.is_empty())
                 .map(Arc::from),
             client_beat: beats.0,
             server_beat: beats.1,
-            max_rate: max_rate(fields.option("consumerMaxRate")).map_err(error)?.flatten(),
+            max_rate: max_rate(fields.option("consumerMaxRate")).map_err(to_frame)?.flatten(),
             receipt: receipt.map(Box::from),
             is_health_check: fields.exact(HEALTH_CHECK).is_some(),
             is_link: link.is_some(),

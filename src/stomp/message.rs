@@ -34,7 +34,7 @@ impl<'a> MessageWriter<'a> {
         let mut head = HeadWriter::resume(out, self.version);
         head.raw("message-id:").serial(message.id.0).end_line();
         if subscription.ack != AckMode::Auto {
-            head.raw("ack:").ticket(delivery).end_line();
+            head.raw("ack:").delivery_ref(delivery).end_line();
         }
         if message.sized || memchr::memchr(0, &message.body).is_some() {
             head.raw("content-length:").number(message.body.len() as u64).end_line();

@@ -24,7 +24,7 @@ mod write;
 
 pub use codec::{Codec, DecodeError};
 pub use fields::{Fields, LONGEST_NAME};
-pub use foreign::{confirmed_by, reason_of, ticket_in, write_foreign_headers};
+pub use foreign::{confirmed_by, delivery_ref_in, reason_of, write_foreign_headers};
 pub use frame::{Command, Frame, Version};
 pub use handshake::{HEALTH_CHECK, Hello, LINK, Welcome};
 pub use message::MessageWriter;

@@ -2,7 +2,7 @@
 
 use super::fields::{Fields, has_prefix};
 use super::values::OptionalField;
-use crate::model::{DeadLetterQueue, Headers, LONGEST_DURATION, Redelivery, Refusal};
+use crate::model::{DeadLetterQueue, Headers, LONGEST_DURATION, Redelivery, RequestError};
 
 const NAMES: [&str; 8] = [
     "redelivery-delay",
@@ -17,7 +17,7 @@ const NAMES: [&str; 8] = [
 
 impl Fields<'_> {
     /// Takes the `redelivery-*` headers and `dead-letter-to`, and copies them to `kept`.
-    pub fn redelivery(&mut self, kept: &mut Headers) -> Result<Redelivery, Refusal> {
+    pub fn redelivery(&mut self, kept: &mut Headers) -> Result<Redelivery, RequestError> {
         let [delay, multiplier, max_delay, limit, jitter, ordered, on_abort, dead_letter] =
             NAMES.map(|name| self.option(name).inspect(|field| kept.push(field.name, field.value)));
         // Only with the hyphens, since `redeliveryDelay` is a header that ActiveMQ adds to its retries.

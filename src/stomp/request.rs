@@ -8,8 +8,8 @@ use super::Command;
 use super::fields::{Fields, missing};
 use super::values::OptionalField;
 use crate::model::{
-    Action, ConnectionId, Headers, MessageId, Nack, Refusal, Request, Serial, Step, Ticket, Timestamp,
-    Verdict, Zone, clip,
+    Action, ConnectionId, DeliveryRef, Headers, MessageId, Nack, Outcome, Request, RequestError, Serial,
+    Step, Timestamp, Zone, clip,
 };
 
 /// What gives one connection's frames their meaning.
@@ -30,20 +30,20 @@ impl Translator {
             Command::Send => self.send(fields, body, now),
             Command::Subscribe => self.subscribe(fields),
             Command::Unsubscribe => self.unsubscribe(fields),
-            Command::Ack => settle(&mut fields, Verdict::Ack),
+            Command::Ack => settle(&mut fields, Outcome::Ack),
             Command::Nack => {
-                nack(&mut fields).and_then(|nack| settle(&mut fields, Verdict::Nack(Arc::new(nack))))
+                nack(&mut fields).and_then(|nack| settle(&mut fields, Outcome::Nack(Arc::new(nack))))
             }
             Command::Begin => transaction(fields).map(Action::Begin),
             Command::Commit => transaction(fields).map(Action::Commit),
             Command::Abort => transaction(fields).map(Action::Abort),
             Command::Disconnect => Ok(Action::Disconnect),
             Command::Connect | Command::Stomp => {
-                Err(Refusal::new("CONNECT came a second time", "Send CONNECT once on each connection."))
+                Err(RequestError::new("CONNECT came a second time", "Send CONNECT once on each connection."))
             }
             Command::Connected | Command::Message | Command::Receipt | Command::Error => {
                 let advice = "Use SEND to send a message.";
-                Err(Refusal::header("command", command.name(), "is for the broker to send", advice))
+                Err(RequestError::header("command", command.name(), "is for the broker to send", advice))
             }
         };
         Request { action: action.unwrap_or_else(Action::Refuse), receipt }
@@ -51,33 +51,33 @@ impl Translator {
 }
 
 /// Takes either kind of id under either name, since clients mix up the versions' rules.
-fn settle(fields: &mut Fields, verdict: Verdict) -> Result<Action, Refusal> {
+fn settle(fields: &mut Fields, outcome: Outcome) -> Result<Action, RequestError> {
     let ids = [fields.exact("id"), fields.exact("message-id")];
     if ids.iter().all(Option::is_none) {
         return Err(missing("id or message-id"));
     }
     let subscription = fields.exact("subscription").map(|field| field.value);
-    let [id, message_id] = ids.map(|field| ticket(field?.value, subscription));
+    let [id, message_id] = ids.map(|field| delivery_ref(field?.value, subscription));
     // A client that repeats the MESSAGE's headers may repeat an `id` of the application's, such as `2027-1`.
-    let ticket = if matches!(id, Some(Ticket::Delivery(..))) { id } else { message_id.or(id) };
+    let delivery_ref = if matches!(id, Some(DeliveryRef::Delivery(..))) { id } else { message_id.or(id) };
     let transaction = fields.exact("transaction").map(|field| field.value.into());
-    Ok(Action::Step(Step::Settle(ticket.unwrap_or(Ticket::Unknown), verdict), transaction))
+    Ok(Action::Step(Step::Settle(delivery_ref.unwrap_or(DeliveryRef::Unknown), outcome), transaction))
 }
 
-pub fn ticket(text: &str, subscription: Option<&str>) -> Option<Ticket> {
+pub fn delivery_ref(text: &str, subscription: Option<&str>) -> Option<DeliveryRef> {
     Some(match text.trim().split_once('.') {
-        Some((id, tag)) => Ticket::Delivery(MessageId(Serial::parse(id)?), tag.parse().ok()?),
-        None => Ticket::Message(MessageId(Serial::parse(text.trim())?), subscription.map(Box::from)),
+        Some((id, tag)) => DeliveryRef::Delivery(MessageId(Serial::parse(id)?), tag.parse().ok()?),
+        None => DeliveryRef::Message(MessageId(Serial::parse(text.trim())?), subscription.map(Box::from)),
     })
 }
 
-fn nack(fields: &mut Fields) -> Result<Nack, Refusal> {
+fn nack(fields: &mut Fields) -> Result<Nack, RequestError> {
     // A MESSAGE can have this header, and some clients repeat a MESSAGE's headers.
     fields.option("AMQ_SCHEDULED_ID");
     // Ignoring a schedule would bring the retry early.
-    fields.refuse_unknown(&["AMQ_SCHEDULE"]).map_err(|refusal| Refusal {
+    fields.refuse_unknown(&["AMQ_SCHEDULE"]).map_err(|error| RequestError {
         advice: "To set the wait before the retry, give redelivery-delay.".into(),
-        ..refusal
+        ..error
     })?;
     Ok(Nack {
         give_up: fields.option("requeue").flag()? == Some(false),

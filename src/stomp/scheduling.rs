@@ -7,8 +7,8 @@ use super::fields::{Field, Fields, has_prefix, missing};
 use super::spelling::starts_like;
 use super::values::{OptionalField, parse_whole};
 use crate::model::{
-    Action, Count, Cron, Headers, JobFilter, JobId, JobKey, Listing, Refusal, Start, Step, Timestamp, Timing,
-    TransactionName, Zone, parse_number,
+    Action, Count, Cron, Headers, JobFilter, JobId, JobKey, Listing, RequestError, Start, Step, Timestamp,
+    Timing, TransactionName, Zone, parse_number,
 };
 
 /// With no period the repeats come all at once, so a large number would flood the disk.
@@ -57,7 +57,7 @@ impl Translator {
         &self,
         fields: &mut Fields<'a>,
         now: Timestamp,
-    ) -> Result<Option<(Option<JobId>, Timing, Headers)>, Refusal> {
+    ) -> Result<Option<(Option<JobId>, Timing, Headers)>, RequestError> {
         let mut sent = Headers::default();
         let mut take = |fields: &mut Fields<'a>, name| {
             fields.option(name).inspect(|field| sent.push(field.name, field.value))
@@ -108,7 +108,7 @@ impl Translator {
         &self,
         mut fields: Fields,
         transaction: Option<TransactionName>,
-    ) -> Result<Action, Refusal> {
+    ) -> Result<Action, RequestError> {
         let named = fields.option("AMQ_SCHEDULER_ACTION").ok_or_else(|| missing("AMQ_SCHEDULER_ACTION"))?;
         let operation = named.keyword(&[
             ("BROWSE", Operation::Browse),
@@ -148,7 +148,7 @@ impl Translator {
         }
     }
 
-    fn listing(&self, fields: &mut Fields) -> Result<Listing, Refusal> {
+    fn listing(&self, fields: &mut Fields) -> Result<Listing, RequestError> {
         let cursor = |text: &str| JobKey::parse(text).ok_or("is not a cursor");
         let size = |text: &str| {
             parse_whole(text).ok().filter(|&size: &u64| size > 0).ok_or("is not a whole number in range")
@@ -174,7 +174,7 @@ fn is_negative(field: Field) -> bool {
 }
 
 /// Refuses a header that is meant to schedule the message, which would otherwise be sent at once.
-fn refuse_misspelt_timing(fields: &Fields) -> Result<(), Refusal> {
+fn refuse_misspelt_timing(fields: &Fields) -> Result<(), RequestError> {
     for field in fields.iter().filter(|field| starts_like(field.name, "amq")) {
         field.refuse_near_miss(&TIMING)?;
         // ActiveMQ's Java API has a constant of this name, which applications set. It holds no time.
@@ -185,7 +185,7 @@ fn refuse_misspelt_timing(fields: &Fields) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn job_id(field: Option<Field>) -> Result<Option<JobId>, Refusal> {
+fn job_id(field: Option<Field>) -> Result<Option<JobId>, RequestError> {
     let parser = |text: &str| match text.len() {
         1..=JobId::MAX_BYTES => Ok(JobId(text.into())),
         _ => Err(format!("is not 1 to {} bytes long", JobId::MAX_BYTES)),
@@ -193,7 +193,7 @@ fn job_id(field: Option<Field>) -> Result<Option<JobId>, Refusal> {
     field.parse(parser, "Give the job's id.")
 }
 
-fn parse_cron(field: Field, zone: Zone, now: Timestamp) -> Result<Arc<Cron>, Refusal> {
+fn parse_cron(field: Field, zone: Zone, now: Timestamp) -> Result<Arc<Cron>, RequestError> {
     let advice =
         "Give minute, hour, day, month and weekday, perhaps after seconds, such as '30 9 * * MON-FRI'.";
     let cron = Cron::parse(field.value, zone)
@@ -203,7 +203,7 @@ fn parse_cron(field: Field, zone: Zone, now: Timestamp) -> Result<Arc<Cron>, Ref
     Ok(Arc::new(cron))
 }
 
-fn check_repeat(field: Field, timing: &Timing, now: Timestamp) -> Result<(), Refusal> {
+fn check_repeat(field: Field, timing: &Timing, now: Timestamp) -> Result<(), RequestError> {
     if timing.period.is_zero() && timing.repeat > Count::Finite(MAX_REPEAT_WITHOUT_PERIOD) {
         let advice =
             format!("Add AMQ_SCHEDULED_PERIOD, or repeat at most {MAX_REPEAT_WITHOUT_PERIOD} times.");

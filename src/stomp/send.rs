@@ -10,8 +10,8 @@ use super::fields::{Field, Fields, LONGEST_NAME, has_prefix, missing};
 use super::spelling::starts_like;
 use super::values::OptionalField;
 use crate::model::{
-    Action, Destination, DuplicateId, Message, NewJob, Persistence, Redelivery, Refusal, STATISTICS_PREFIX,
-    StatisticsRequest, Step, TimeError, Timestamp, parse_duration, parse_number,
+    Action, Destination, DuplicateId, Message, NewJob, Persistence, Redelivery, RequestError,
+    STATISTICS_PREFIX, StatisticsRequest, Step, TimeError, Timestamp, parse_duration, parse_number,
 };
 
 /// Only the broker sets these. `scheduledJobId` is among them so that a fired message can be sent on.
@@ -48,7 +48,12 @@ pub fn has_meaning_on_send(name: &str) -> bool {
 }
 
 impl Translator {
-    pub(super) fn send(&self, mut fields: Fields, body: Bytes, now: Timestamp) -> Result<Action, Refusal> {
+    pub(super) fn send(
+        &self,
+        mut fields: Fields,
+        body: Bytes,
+        now: Timestamp,
+    ) -> Result<Action, RequestError> {
         let named = fields.required("destination")?;
         let mut members = named.members(self.connection, fields.option("destination-type"))?;
         let transaction = fields.exact("transaction").map(|field| field.value.into());
@@ -77,12 +82,12 @@ impl Translator {
         Ok(Action::Step(step, transaction))
     }
 
-    fn ask_statistics(&self, subject: &Destination, mut fields: Fields) -> Result<Action, Refusal> {
+    fn ask_statistics(&self, subject: &Destination, mut fields: Fields) -> Result<Action, RequestError> {
         let names = match &subject.name[STATISTICS_PREFIX.len()..] {
             "Broker" => None,
             other => Some(other.strip_prefix("Destination.").map(Arc::from).ok_or_else(|| {
                 let advice = "Send to ActiveMQ.Statistics.Broker or ActiveMQ.Statistics.Destination.NAME.";
-                Refusal::header("destination", &subject.to_string(), "is not supported", advice)
+                RequestError::header("destination", &subject.to_string(), "is not supported", advice)
             })?),
         };
         Ok(Action::Statistics(Box::new(StatisticsRequest {
@@ -95,7 +100,7 @@ impl Translator {
         })))
     }
 
-    pub(super) fn describe(&self, message: &mut Message, mut fields: Fields) -> Result<(), Refusal> {
+    pub(super) fn describe(&self, message: &mut Message, mut fields: Fields) -> Result<(), RequestError> {
         read_keys(message, &mut fields)?;
         RESERVED.iter().for_each(|name| _ = fields.exact(name));
         RESERVED_OPTIONS.iter().for_each(|name| _ = fields.option(name));
@@ -151,7 +156,7 @@ pub fn persistence(fields: &mut Fields) -> Persistence {
 }
 
 /// The headers that tie a message to others. They pass through too.
-fn read_keys(message: &mut Message, fields: &mut Fields) -> Result<(), Refusal> {
+fn read_keys(message: &mut Message, fields: &mut Fields) -> Result<(), RequestError> {
     const ARTEMIS_KEYS: [&str; 3] = ["_AMQ_GROUP_ID", "_AMQ_DUPL_ID", "_AMQ_LVQ_NAME"];
 
     let [artemis_group, duplicate_id, last_value] = ARTEMIS_KEYS;
@@ -174,7 +179,7 @@ fn read_keys(message: &mut Message, fields: &mut Fields) -> Result<(), Refusal> 
 }
 
 /// Reads `expires`. As in ActiveMQ, zero and negative numbers mean never, and so in effect do huge ones.
-fn expiry(field: Option<Field>) -> Result<Option<Timestamp>, Refusal> {
+fn expiry(field: Option<Field>) -> Result<Option<Timestamp>, RequestError> {
     let is_never = |text| {
         parse_number(text).is_some_and(|millis| millis <= 0.0 || millis >= Timestamp::MAX.millis() as f64)
     };
@@ -183,7 +188,7 @@ fn expiry(field: Option<Field>) -> Result<Option<Timestamp>, Refusal> {
 
 /// Reads RabbitMQ's `expiration`. Applications have headers of that name too, so a value that is no
 /// lifetime is only passed on.
-fn lifetime(fields: &Fields) -> Result<Option<Duration>, Refusal> {
+fn lifetime(fields: &Fields) -> Result<Option<Duration>, RequestError> {
     let field = fields.peek("expiration").given();
     if field.is_some_and(|field| parse_duration(field.value) == Err(TimeError::MinutesOrMonths)) {
         return field.duration();

@@ -1,20 +1,20 @@
 //! Tells a typo of one of the broker's names from a name of the application's own.
 
 use super::fields::{Field, Fields};
-use crate::model::Refusal;
+use crate::model::RequestError;
 
 /// A name with this many letters is still recognised after two slips. A shorter one allows one.
 const LONG_NAME: usize = 14;
 
 impl Fields<'_> {
     /// Refuses a header that is a near miss of one of `names`. Call it once those are taken.
-    pub fn refuse_near_misses(&self, names: &[&str]) -> Result<(), Refusal> {
+    pub fn refuse_near_misses(&self, names: &[&str]) -> Result<(), RequestError> {
         self.iter().try_for_each(|field| field.refuse_near_miss(names))
     }
 }
 
 impl Field<'_> {
-    pub fn refuse_near_miss(self, names: &[&str]) -> Result<(), Refusal> {
+    pub fn refuse_near_miss(self, names: &[&str]) -> Result<(), RequestError> {
         let nearest = names.iter().filter_map(|name| {
             let slips = if letters(name).count() >= LONG_NAME { 2 } else { 1 };
             Some((slips_between(self.name, name, slips)?, name))

@@ -8,7 +8,7 @@ use super::fields::{Field, Fields, LONGEST_NAME, missing};
 use super::ignored;
 use super::values::{OptionalField, parse_whole};
 use crate::model::{
-    ADVISORY_PREFIX, AckMode, Action, Count, Destination, Filter, Headers, Kind, Mode, Pattern, Refusal,
+    ADVISORY_PREFIX, AckMode, Action, Count, Destination, Filter, Headers, Kind, Mode, Pattern, RequestError,
     Subscription, SubscriptionName, Unsubscribe, parse_number, parse_rate,
 };
 use crate::selector::Selector;
@@ -45,7 +45,7 @@ const ACK_MODES: [(&str, AckMode); 3] =
     [("auto", AckMode::Auto), ("client", AckMode::Cumulative), ("client-individual", AckMode::Individual)];
 
 impl Translator {
-    pub(super) fn subscribe(&self, mut fields: Fields) -> Result<Action, Refusal> {
+    pub(super) fn subscribe(&self, mut fields: Fields) -> Result<Action, RequestError> {
         let members =
             fields.required("destination")?.members(self.connection, fields.option("subscription-type"))?;
         members.iter().try_for_each(|member| self.check_source(member))?;
@@ -84,7 +84,7 @@ impl Translator {
         Ok(Action::Subscribe(Arc::new(subscription)))
     }
 
-    pub(super) fn unsubscribe(&self, mut fields: Fields) -> Result<Action, Refusal> {
+    pub(super) fn unsubscribe(&self, mut fields: Fields) -> Result<Action, RequestError> {
         let id = fields.exact("id").map(|field| field.value);
         let (destination, routing) = (fields.exact("destination"), fields.option("subscription-type"));
         let members = || destination.map(|field| field.members(self.connection, routing)).transpose();
@@ -114,7 +114,7 @@ impl Translator {
         }))
     }
 
-    fn check_source(&self, source: &Destination) -> Result<(), Refusal> {
+    fn check_source(&self, source: &Destination) -> Result<(), RequestError> {
         let advisory = source.name.strip_prefix(ADVISORY_PREFIX).filter(|_| source.is_advisory());
         if let Some(family) =
             advisory.and_then(|name| name.split('.').next()).filter(|family| !ADVISORIES.contains(family))
@@ -133,8 +133,8 @@ impl Translator {
         Err(self.refuse_source(source, problem, advice))
     }
 
-    fn refuse_source(&self, source: &Destination, problem: &str, advice: &str) -> Refusal {
-        Refusal::header(
+    fn refuse_source(&self, source: &Destination, problem: &str, advice: &str) -> RequestError {
+        RequestError::header(
             "destination",
             &[&source.prefix_for(Some(self.connection)), &*source.name].concat(),
             problem,
@@ -147,7 +147,7 @@ impl Translator {
         fields: &mut Fields,
         durability: Option<&Durability>,
         members: &[Destination],
-    ) -> Result<Mode, Refusal> {
+    ) -> Result<Mode, RequestError> {
         let unfit = |is_fit: fn(&Destination) -> bool, problem: &str, advice: &str| match members
             .iter()
             .find(|member| !is_fit(member))
@@ -173,7 +173,7 @@ impl Translator {
         Ok(durability.map_or(Mode::Consume, |durability| Mode::Durable(durability.name.clone())))
     }
 
-    fn filter(&self, fields: &mut Fields, mode: &Mode) -> Result<Filter, Refusal> {
+    fn filter(&self, fields: &mut Fields, mode: &Mode) -> Result<Filter, RequestError> {
         // Only the broker knows whether a durable subscription's selector is new.
         let parse = if matches!(mode, Mode::Durable(_)) { Selector::parse_stored } else { Selector::parse };
         let selector =
@@ -203,7 +203,7 @@ fn prefetch(fields: &mut Fields) -> (usize, usize) {
     }
 }
 
-fn quota(field: Option<Field>) -> Result<Option<u64>, Refusal> {
+fn quota(field: Option<Field>) -> Result<Option<u64>, RequestError> {
     Ok(match field.given().count("Give how many messages the subscription is to get in all.")? {
         Some(Count::Finite(messages)) => Some(messages),
         Some(Count::Unlimited) | None => None,
@@ -211,7 +211,7 @@ fn quota(field: Option<Field>) -> Result<Option<u64>, Refusal> {
 }
 
 /// `Some(None)` is -1: no limit, whatever CONNECT said.
-pub(super) fn max_rate(field: Option<Field>) -> Result<Option<Option<f64>>, Refusal> {
+pub(super) fn max_rate(field: Option<Field>) -> Result<Option<Option<f64>>, RequestError> {
     let parser = |text: &str| match parse_number(text) {
         Some(-1.0) => Ok(None),
         Some(rate) => parse_rate(&rate.to_string()).map(Some),

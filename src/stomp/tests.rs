@@ -20,7 +20,7 @@ fn decode<'a>(version: Version, pieces: impl IntoIterator<Item = &'a [u8]>) -> (
         while let Some(result) = codec.decode(&mut buffer).transpose() {
             match result {
                 Ok(frame) => frames.push(frame),
-                Err(DecodeError::Refused(refusal, _)) => return (frames, Some(refusal.message.into())),
+                Err(DecodeError::Refused(error, _)) => return (frames, Some(error.message.into())),
                 Err(DecodeError::Io(error)) => panic!("{error}"),
             }
         }
@@ -137,8 +137,8 @@ proptest! {
         let translator = Translator { connection: ConnectionId(Serial::default()), client_id: None, max_rate: None, zone: Zone::UTC };
         for frame in decode(Version::V1_2, [&bytes[..]]).0 {
             _ = Hello::parse(&frame);
-            if let crate::model::Action::Refuse(refusal) = translator.request(frame.command, Fields::new(&frame.headers), frame.body, Timestamp::from_millis(1 << 41)).action {
-                prop_assert!(refusal.message.len() < 1000 && !refusal.message.contains('\n'));
+            if let crate::model::Action::Refuse(error) = translator.request(frame.command, Fields::new(&frame.headers), frame.body, Timestamp::from_millis(1 << 41)).action {
+                prop_assert!(error.message.len() < 1000 && !error.message.contains('\n'));
             }
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::fields::Field;
 use super::ignored;
-use crate::model::{Count, Refusal, Timestamp, parse_duration, parse_number};
+use crate::model::{Count, RequestError, Timestamp, parse_duration, parse_number};
 
 const TRUE: [&str; 6] = ["true", "1", "yes", "on", "t", "y"];
 /// PHP and Perl print false as nothing.
@@ -34,40 +34,40 @@ pub trait OptionalField<'a>: Sized {
         self,
         parser: impl Fn(&str) -> Result<T, E>,
         advice: &str,
-    ) -> Result<Option<T>, Refusal>;
+    ) -> Result<Option<T>, RequestError>;
 
     /// Treats the header as absent if its value is empty, or a language's word for no value.
     fn given(self) -> Option<Field<'a>>;
 
     /// Ignores the header, with a line in the log, if `read` refuses its value. This is for options
     /// whose default can neither lose a message, nor misroute it, nor release it early.
-    fn or_ignore<T>(self, read: impl FnOnce(Self) -> Result<Option<T>, Refusal>) -> Option<T>;
+    fn or_ignore<T>(self, read: impl FnOnce(Self) -> Result<Option<T>, RequestError>) -> Option<T>;
 
-    fn flag(self) -> Result<Option<bool>, Refusal>;
+    fn flag(self) -> Result<Option<bool>, RequestError>;
 
     /// Any text of up to `bytes`.
-    fn short(self, bytes: usize) -> Result<Option<&'a str>, Refusal>;
+    fn short(self, bytes: usize) -> Result<Option<&'a str>, RequestError>;
 
-    fn duration(self) -> Result<Option<Duration>, Refusal> {
+    fn duration(self) -> Result<Option<Duration>, RequestError> {
         self.parse(
             parse_duration,
             "Give whole milliseconds, such as 1500, or a text such as '1s 500ms' or '2h'.",
         )
     }
 
-    fn instant(self) -> Result<Option<Timestamp>, Refusal> {
+    fn instant(self) -> Result<Option<Timestamp>, RequestError> {
         self.parse(
             Timestamp::parse,
             "Give milliseconds since 1970, or RFC 3339 such as 2030-01-31T09:00:00Z.",
         )
     }
 
-    fn number<T: TryFrom<i128>>(self, advice: &str) -> Result<Option<T>, Refusal> {
+    fn number<T: TryFrom<i128>>(self, advice: &str) -> Result<Option<T>, RequestError> {
         self.given().parse(parse_whole, advice)
     }
 
     /// A number of retries or repeats, or -1 for no limit.
-    fn count(self, advice: &str) -> Result<Option<Count>, Refusal> {
+    fn count(self, advice: &str) -> Result<Option<Count>, RequestError> {
         let parser = |text: &str| match parse_whole(text) {
             Ok(-1) => Ok(Count::Unlimited),
             _ => parse_whole(text).map(Count::Finite).map_err(|_| "is neither a count nor -1"),
@@ -81,7 +81,7 @@ impl<'a> OptionalField<'a> for Option<Field<'a>> {
         self,
         parser: impl Fn(&str) -> Result<T, E>,
         advice: &str,
-    ) -> Result<Option<T>, Refusal> {
+    ) -> Result<Option<T>, RequestError> {
         self.map(|field| parser(field.value.trim()).map_err(|problem| field.refuse(problem, advice)))
             .transpose()
     }
@@ -90,17 +90,17 @@ impl<'a> OptionalField<'a> for Option<Field<'a>> {
         self.filter(|field| !field.value.trim().is_empty() && !is_one_of(field.value, &NULL))
     }
 
-    fn or_ignore<T>(self, read: impl FnOnce(Self) -> Result<Option<T>, Refusal>) -> Option<T> {
+    fn or_ignore<T>(self, read: impl FnOnce(Self) -> Result<Option<T>, RequestError>) -> Option<T> {
         let field = self?;
-        read(self).inspect_err(|refusal| ignored::note(field.name, &refusal.message)).ok()?
+        read(self).inspect_err(|error| ignored::note(field.name, &error.message)).ok()?
     }
 
-    fn flag(self) -> Result<Option<bool>, Refusal> {
+    fn flag(self) -> Result<Option<bool>, RequestError> {
         let parser = |text: &str| parse_boolean(text).ok_or("is not one of true, false");
         self.filter(|field| !is_one_of(field.value, &NULL)).parse(parser, "Give true or false, or 1 or 0.")
     }
 
-    fn short(self, bytes: usize) -> Result<Option<&'a str>, Refusal> {
+    fn short(self, bytes: usize) -> Result<Option<&'a str>, RequestError> {
         match self {
             Some(field) if field.value.len() > bytes => Err(field.refuse(
                 format_args!("is longer than {bytes} bytes"),

@@ -51,7 +51,7 @@ impl<'a> HeadWriter<'a> {
 
     /// What an ACK names the delivery by.
     #[inline]
-    pub fn ticket(&mut self, delivery: &Delivery) -> &mut Self {
+    pub fn delivery_ref(&mut self, delivery: &Delivery) -> &mut Self {
         self.serial(delivery.message.id.0).raw(".").number(delivery.tag)
     }
 

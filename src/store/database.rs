@@ -119,7 +119,7 @@ impl Database {
     }
 
     /// Whether even an empty batch has work to do.
-    pub fn has_chores(&self) -> bool {
+    pub fn has_background_work(&self) -> bool {
         !self.discarded.is_empty() || self.prune_by.is_some() || self.backup.is_some()
     }
 

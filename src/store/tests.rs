@@ -326,7 +326,7 @@ fn what_is_discarded_or_pruned_leaves_nothing_behind() {
             Change::PruneSightings(NOW),
         ],
     );
-    while database.has_chores() {
+    while database.has_background_work() {
         commit(&mut database, []);
     }
     assert_eq!(Vec::from_iter(store.disk().data.keys()), [key::FORMAT]);
@@ -521,7 +521,7 @@ fn a_backup_is_the_store_as_it_is_when_the_backup_ends() {
     commit(&mut database, (100..300).map(|seq| put(DURABLE, seq)));
     database.start_backup(Backup::new(Box::new(copy.clone()), |result| assert!(result.is_ok())));
     let mut rounds = 0;
-    while database.has_chores() {
+    while database.has_background_work() {
         let ahead = (0..30).map(|index| put(DURABLE, 300 + 30 * rounds + index));
         commit(
             &mut database,

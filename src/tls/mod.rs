@@ -34,7 +34,7 @@ fn provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()
 }
 
-fn blame<E: ToString>(path: &Path) -> impl Fn(E) -> Error {
+fn kind<E: ToString>(path: &Path) -> impl Fn(E) -> Error {
     move |problem| Error { path: path.into(), problem: problem.to_string() }
 }
 
@@ -50,10 +50,10 @@ impl Identity {
     /// X.509 v1 certificate, which the other side may well accept.
     fn load(&self) -> Result<Arc<SingleCertAndKey>, Error> {
         let chain = certificates(&self.certificate)?;
-        let key = provider().key_provider.load_private_key(key(&self.key)?).map_err(blame(&self.key))?;
-        let certificate = verify::parse(&chain[0]).map_err(blame(&self.certificate))?;
+        let key = provider().key_provider.load_private_key(key(&self.key)?).map_err(kind(&self.key))?;
+        let certificate = verify::parse(&chain[0]).map_err(kind(&self.certificate))?;
         if key.public_key().is_some_and(|public| *public != *certificate.public_key().raw) {
-            return Err(blame(&self.key)(format!("it is not the key of {}", self.certificate.display())));
+            return Err(kind(&self.key)(format!("it is not the key of {}", self.certificate.display())));
         }
         Ok(Arc::new(CertifiedKey::new(chain, key).into()))
     }
@@ -70,7 +70,7 @@ pub fn acceptor(
             let verifier = WebPkiClientVerifier::builder_with_provider(roots(path)?.into(), provider());
             if requires_certificate { verifier } else { verifier.allow_unauthenticated() }
                 .build()
-                .map_err(blame(path))?
+                .map_err(kind(path))?
         }
     };
     let config = ServerConfig::builder_with_provider(provider())
@@ -143,25 +143,22 @@ pub fn client_name(connection: &ServerConnection) -> Option<Arc<str>> {
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
     let chain: Result<Vec<_>, pem::Error> = CertificateDer::pem_slice_iter(&read(path)?).collect();
-    let chain = chain.map_err(|_| blame(path)("its PEM is damaged or cut short"))?;
-    if chain.is_empty() { Err(blame(path)("it holds no certificate in PEM")) } else { Ok(chain) }
+    let chain = chain.map_err(|_| kind(path)("its PEM is damaged or cut short"))?;
+    if chain.is_empty() { Err(kind(path)("it holds no certificate in PEM")) } else { Ok(chain) }
 }
 
 fn key(path: &Path) -> Result<PrivateKeyDer<'static>, Error> {
     PrivateKeyDer::from_pem_slice(&read(path)?)
-        .map_err(|_| blame(path)("it holds no unencrypted private key in PEM"))
+        .map_err(|_| kind(path)("it holds no unencrypted private key in PEM"))
 }
 
 fn roots(path: &Path) -> Result<RootCertStore, Error> {
     let mut roots = RootCertStore::empty();
-    certificates(path)?
-        .into_iter()
-        .try_for_each(|certificate| roots.add(certificate))
-        .map_err(blame(path))?;
+    certificates(path)?.into_iter().try_for_each(|certificate| roots.add(certificate)).map_err(kind(path))?;
     Ok(roots)
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, Error> {
-    let bytes = std::fs::read(path).map_err(blame(path))?;
+    let bytes = std::fs::read(path).map_err(kind(path))?;
     Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).into())
 }

@@ -13,7 +13,7 @@ use x509_parser::certificate::X509Certificate;
 
 use super::advice::NoAuthorities;
 use super::legacy::{self, LegacyRules};
-use super::{ClientSettings, Error, Scrutiny, blame, certificates, provider, read, roots};
+use super::{ClientSettings, Error, Scrutiny, certificates, kind, provider, read, roots};
 
 /// The name of a certificate's issuer and its serial number, which together identify it.
 type IssuerAndSerial = (Vec<u8>, Vec<u8>);
@@ -138,7 +138,7 @@ fn parse_all<'a>(certificates: &'a [CertificateDer]) -> Result<Vec<X509Certifica
 
 /// The certificates that the revocation lists in a file name. Like the file of authorities, it is trusted.
 fn read_revoked(path: &Path) -> Result<Vec<IssuerAndSerial>, Error> {
-    let invalid = || blame(path)("it holds no certificate revocation list in PEM");
+    let invalid = || kind(path)("it holds no certificate revocation list in PEM");
     let lists: Result<Vec<_>, _> = CertificateRevocationListDer::pem_slice_iter(&read(path)?).collect();
     let mut revoked = Vec::new();
     for list in lists.ok().filter(|lists| !lists.is_empty()).ok_or_else(invalid)? {

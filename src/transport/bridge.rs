@@ -1,7 +1,7 @@
 //! A bridge is an ordinary client of both brokers. What one delivers is sent to the other, and is
 //! acknowledged when that one's receipt comes.
 //!
-//! Each destination has a connection of its own, since a refusal may end it.
+//! Each destination has a connection of its own, since an error may end it.
 
 use std::sync::Arc;
 
@@ -12,14 +12,14 @@ use super::dialect::Dialect;
 use super::output::Output;
 use crate::engine;
 use crate::model::{
-    AckMode, Action, CAUSE_HEADER, Count, Delivery, Destination, DurableName, Filter, Kind, Message, Mode,
-    ORIGIN_HEADER, Pattern, Persistence, Redelivery, Refusal, Reply, Request, Step, Subscription, Ticket,
-    Timestamp, Verdict,
+    AckMode, Action, CAUSE_HEADER, Count, Delivery, DeliveryRef, Destination, DurableName, Filter, Kind,
+    Message, Mode, ORIGIN_HEADER, Outcome, Pattern, Persistence, Redelivery, Reply, Request, RequestError,
+    Step, Subscription, Timestamp,
 };
 use crate::selector::Selector;
 use crate::stomp::{
     Codec, Command, FRAME_END, Fields, Frame, HeadWriter, Translator, Version, Welcome, confirmed_by,
-    reason_of, ticket_in, write_foreign_headers,
+    delivery_ref_in, reason_of, write_foreign_headers,
 };
 
 const PREFETCH: usize = 1000;
@@ -138,7 +138,7 @@ impl Bridge {
             prefetch: if quota.is_some() { 1 } else { PREFETCH },
             quota,
             filter: Filter { selector, ..Filter::default() },
-            // A refusal is seldom the message's fault: the other broker is full, say.
+            // an error is seldom the message's fault: the other broker is full, say.
             redelivery: Redelivery { limit: Some(Count::Unlimited), ..Redelivery::default() },
             ..Subscription::new(mode, vec![Pattern(self.destination.clone())])
         })
@@ -156,7 +156,7 @@ pub struct BridgeDialect<'a> {
     /// If it is careful: how many more messages have to cross.
     on_probation_for: Option<u64>,
     /// If it is careful: the message that has been pushed and not confirmed.
-    unconfirmed: Option<Ticket>,
+    unconfirmed: Option<DeliveryRef>,
     /// What either broker has said in an ERROR.
     failure: Option<String>,
 }
@@ -170,7 +170,7 @@ impl<'a> BridgeDialect<'a> {
     /// Why it has ended, or `None` if that was to go on at full speed.
     pub fn into_failure(self) -> Option<String> {
         let lost = || match self.unconfirmed {
-            Some(Ticket::Delivery(id, _)) => {
+            Some(DeliveryRef::Delivery(id, _)) => {
                 format!("the connection was lost while it pushed message {}", id.0)
             }
             _ => "the connection was lost".into(),
@@ -179,7 +179,7 @@ impl<'a> BridgeDialect<'a> {
     }
 
     /// The request's receipt is the id that its ACK needs.
-    fn pull(&self, mut fields: Fields, body: Bytes, now: Timestamp) -> Result<Request, Refusal> {
+    fn pull(&self, mut fields: Fields, body: Bytes, now: Timestamp) -> Result<Request, RequestError> {
         let id = fields.required("message-id")?.value;
         let ack = if self.welcome.version == Version::V1_2 { fields.required("ack")?.value } else { id };
         let mut message =
@@ -198,14 +198,17 @@ impl<'a> BridgeDialect<'a> {
 
     /// A pushed message that is refused waits for a retry, and the connection lasts if the other broker lets it.
     fn take_error(&mut self, mut fields: Fields) -> Action {
-        let (ticket, reason) = (ticket_in(&mut fields).or(self.unconfirmed.take()), reason_of(fields));
+        let (delivery_ref, reason) =
+            (delivery_ref_in(&mut fields).or(self.unconfirmed.take()), reason_of(fields));
         let is_news = self.failure.replace(reason.clone()).is_none_or(|last| last != reason);
-        let Some(ticket @ Ticket::Delivery(id, _)) = ticket else { return Action::Disconnect };
+        let Some(delivery_ref @ DeliveryRef::Delivery(id, _)) = delivery_ref else {
+            return Action::Disconnect;
+        };
         if is_news {
             warn!(reason, message_id = %id.0, "a pushed message was refused, and will be retried");
         }
         self.count_one();
-        Action::Step(Step::Settle(ticket, Verdict::Nack(Arc::default())), None)
+        Action::Step(Step::Settle(delivery_ref, Outcome::Nack(Arc::default())), None)
     }
 
     fn acknowledge(&self, id: &str) -> Frame {
@@ -221,13 +224,13 @@ impl<'a> BridgeDialect<'a> {
         let (start, message) = (output.end(), &delivery.message);
         let mut head = HeadWriter::new(output.buffer(), Command::Send, self.welcome.version);
         head.header("destination", &self.bridge.name_there);
-        head.raw("receipt:").ticket(delivery).end_line();
+        head.raw("receipt:").delivery_ref(delivery).end_line();
         write_foreign_headers(message, &self.welcome, engine::now(), &mut head);
         head.end_line();
         output.push_body(&message.body);
         output.buffer().extend_from_slice(FRAME_END);
         output.end_message(start);
-        self.unconfirmed = self.on_probation_for.map(|_| Ticket::Delivery(message.id, delivery.tag));
+        self.unconfirmed = self.on_probation_for.map(|_| DeliveryRef::Delivery(message.id, delivery.tag));
     }
 }
 
@@ -250,14 +253,14 @@ impl Dialect for BridgeDialect<'_> {
                     self.count_one();
                     return request;
                 }
-                Err(refusal) => Action::Refuse(refusal),
+                Err(error) => Action::Refuse(error),
             },
             (Command::Receipt, Direction::Push) => {
                 self.count_one();
                 confirmed_by(fields)
             }
             (Command::Error, _) => self.take_error(fields),
-            _ => Action::Refuse(Refusal::header("command", command.name(), "was not asked for", "")),
+            _ => Action::Refuse(RequestError::header("command", command.name(), "was not asked for", "")),
         };
         Request { action, receipt: None }
     }
@@ -271,11 +274,11 @@ impl Dialect for BridgeDialect<'_> {
             match reply {
                 Reply::Message(delivery) => self.push(delivery, output),
                 Reply::Receipt(id, _) => codec.write(&self.acknowledge(id), output.buffer()),
-                Reply::Error(refusal, _) => {
-                    (self.failure, self.on_probation_for) = (Some(refusal.message.to_string()), None);
+                Reply::Error(error, _) => {
+                    (self.failure, self.on_probation_for) = (Some(error.message.to_string()), None);
                 }
                 Reply::Close => codec.write(&Frame::new(Command::Disconnect), output.buffer()),
-                Reply::Signal(_) | Reply::Credit(_) => {}
+                Reply::Signal(_) | Reply::Processed(_) => {}
             }
         }
     }

@@ -204,7 +204,7 @@ impl Call {
         wire.push(&self.connect_frame());
         wire.flush().await?;
         let answer = wire.read_frame().await.map_err(|error| match error {
-            DecodeError::Refused(refusal, _) => anyhow!("{host} does not speak STOMP: {}", refusal.message),
+            DecodeError::Refused(error, _) => anyhow!("{host} does not speak STOMP: {}", error.message),
             DecodeError::Io(error) => anyhow!("{host} closed the connection: {error}"),
         })?;
         if answer.command != Command::Connected {

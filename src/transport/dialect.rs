@@ -40,15 +40,15 @@ impl Dialect for Translator {
                     output.buffer().extend_from_slice(FRAME_END);
                     output.end_message(start);
                 }
-                Reply::Receipt(id, outcome) => {
-                    write_receipt(id, outcome, codec.version(), output.buffer());
+                Reply::Receipt(id, result) => {
+                    write_receipt(id, result, codec.version(), output.buffer());
                     output.end_frame();
                 }
-                Reply::Error(refusal, receipt) => {
-                    codec.write(&error_frame(refusal, receipt.as_deref()), output.buffer());
+                Reply::Error(error, receipt) => {
+                    codec.write(&error_frame(error, receipt.as_deref()), output.buffer());
                     output.end_frame();
                 }
-                Reply::Signal(_) | Reply::Credit(_) | Reply::Close => {}
+                Reply::Signal(_) | Reply::Processed(_) | Reply::Close => {}
             }
         }
     }

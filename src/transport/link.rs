@@ -11,8 +11,8 @@ use bytes::Bytes;
 use super::dialect::Dialect;
 use super::output::Output;
 use crate::model::{
-    Action, DeadLetterQueue, Delivery, Destination, JobId, Message, Outcome, Redelivery, Refusal, Reply,
-    Request, Signal, Timestamp,
+    Action, DeadLetterQueue, Delivery, Destination, JobId, Message, Redelivery, Reply, Request, RequestError,
+    RequestResult, Signal, Timestamp,
 };
 use crate::stomp::{
     Codec, Command, FRAME_END, Fields, HeadWriter, confirmed_by, error_frame, reason_of, write_receipt,
@@ -50,7 +50,10 @@ impl Dialect for LinkDialect {
         };
         let refuse = |problem| {
             let advice = "Only a stompede can open a link.";
-            Action::Refuse(Refusal::new(format_args!("a frame on a link is unreadable: {problem}"), advice))
+            Action::Refuse(RequestError::new(
+                format_args!("a frame on a link is unreadable: {problem}"),
+                advice,
+            ))
         };
         Request { action: action.unwrap_or_else(refuse), receipt }
     }
@@ -72,12 +75,14 @@ impl Dialect for LinkDialect {
                     serde_json::to_writer(&mut prefix, signal).expect("it is plain data");
                     write_send("signal", None, &prefix, &Bytes::new(), codec, output);
                 }
-                Reply::Receipt(id, _) => write_receipt(id, &Outcome::Done, codec.version(), output.buffer()),
-                Reply::Error(refusal, _) => {
-                    self.failure = Some(refusal.message.to_string());
-                    codec.write(&error_frame(refusal, None), output.buffer());
+                Reply::Receipt(id, _) => {
+                    write_receipt(id, &RequestResult::Done, codec.version(), output.buffer())
                 }
-                Reply::Credit(_) | Reply::Close => {}
+                Reply::Error(error, _) => {
+                    self.failure = Some(error.message.to_string());
+                    codec.write(&error_frame(error, None), output.buffer());
+                }
+                Reply::Processed(_) | Reply::Close => {}
             }
         }
     }
@@ -125,7 +130,7 @@ fn write_send(
     head.raw("destination:").raw(kind).end_line();
     head.raw("content-length:").number((prefix.len() + body.len()) as u64).end_line();
     if let Some(delivery) = confirming {
-        head.raw("receipt:").ticket(delivery).end_line();
+        head.raw("receipt:").delivery_ref(delivery).end_line();
     }
     head.end_line();
     output.buffer().extend_from_slice(prefix);

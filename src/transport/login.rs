@@ -6,7 +6,7 @@ use tracing::{debug, warn};
 use super::wire::{Stream, Wire};
 use super::{Caller, Context};
 use crate::auth::{Credentials, Denied};
-use crate::model::{Outcome, Peer, Protocol, Refusal};
+use crate::model::{Peer, Protocol, RequestError, RequestResult};
 use crate::stomp::{DecodeError, Frame, HEALTH_CHECK, Hello, error_frame};
 
 /// `None` if the connection is to close, once any frame that this has pushed is written.
@@ -20,7 +20,7 @@ pub async fn log_in<S: Stream>(
     let attempt =
         context.stopping.run_until_cancelled(timeout(limit, shake_hands(wire, caller, context))).await?;
     let too_slow =
-        || Refusal::limit("the wait for CONNECT is", "connect_time", humantime::format_duration(limit));
+        || RequestError::limit("the wait for CONNECT is", "connect_time", humantime::format_duration(limit));
     match attempt.unwrap_or_else(|_| Err(error_frame(&too_slow(), None))) {
         Ok(accepted) => accepted.map(|(hello, user)| {
             let (address, client_id) = (Some(caller.address), hello.client_id.clone());
@@ -46,7 +46,7 @@ async fn shake_hands<S: Stream>(
 ) -> Result<Option<(Hello, User)>, Frame> {
     let hello = match wire.read_frame().await {
         Ok(frame) => Hello::parse(&frame)?,
-        Err(DecodeError::Refused(refusal, receipt)) => return Err(error_frame(&refusal, receipt.as_deref())),
+        Err(DecodeError::Refused(error, receipt)) => return Err(error_frame(&error, receipt.as_deref())),
         Err(DecodeError::Io(error)) => {
             debug!(%error, "left before CONNECT");
             return Ok(None);
@@ -54,12 +54,12 @@ async fn shake_hands<S: Stream>(
     };
     if hello.is_health_check {
         if context.engine.is_healthy().await {
-            wire.push_receipt(HEALTH_CHECK, &Outcome::Done);
+            wire.push_receipt(HEALTH_CHECK, &RequestResult::Done);
         }
         return Ok(None);
     }
-    if let Some(refusal) = &caller.place.refusal {
-        return Err(error_frame(refusal, hello.receipt.as_deref()));
+    if let Some(error) = &caller.place.error {
+        return Err(error_frame(error, hello.receipt.as_deref()));
     }
     let credentials = Credentials {
         address: caller.address.ip(),
@@ -69,8 +69,9 @@ async fn shake_hands<S: Stream>(
     };
     let user = context.access().users.identify(credentials).await.map_err(|Denied| {
         let advice = "Put a user's name in the login header of CONNECT, and the password in passcode.";
-        let refusal = Refusal::header("login", &hello.login, "is unknown, or its passcode is wrong", advice);
-        error_frame(&refusal, hello.receipt.as_deref())
+        let error =
+            RequestError::header("login", &hello.login, "is unknown, or its passcode is wrong", advice);
+        error_frame(&error, hello.receipt.as_deref())
     })?;
     Ok(Some((hello, user)))
 }

@@ -95,7 +95,7 @@ pub(crate) async fn listen<F: Future<Output = ()> + Send>(
         match accepted {
             Ok((socket, peer)) => {
                 let place = context.seats.take().await;
-                let (shared, serve, is_seated) = (context.clone(), serve.clone(), place.refusal.is_none());
+                let (shared, serve, is_seated) = (context.clone(), serve.clone(), place.error.is_none());
                 let connection = async move {
                     let greeting = Box::pin(greet(socket, peer, place, is_secure, &shared));
                     if let Some((socket, caller)) = greeting.await {

@@ -15,10 +15,10 @@ use tracing::{Instrument, info, warn, warn_span};
 use super::bridge::{Bridge, BridgeDialect, Direction};
 use super::dialect::Dialect;
 use super::{Call, Context, Socket, Wire};
-use crate::engine::Line;
+use crate::engine::ConnectionHandle;
 use crate::model::{
-    Action, Destination, Order, Outcome, Peer, Protocol, Query, QueueId, QueueRef, QueueReport, Remote,
-    Reply, Report, Request, Rights, Serial, SubscriptionReport, Timestamp, Unsubscribe,
+    Action, AdminRequest, Destination, Peer, Protocol, Query, QueueId, QueueRef, QueueReport, Remote, Reply,
+    Report, Request, RequestResult, Rights, Serial, SubscriptionReport, Timestamp, Unsubscribe,
 };
 use crate::stomp::{Command, DecodeError, Fields, Frame, reason_of};
 
@@ -57,7 +57,7 @@ async fn bridged_topics(context: &Context) -> Vec<Topic> {
     let (mut topics, mut offset) = (Vec::new(), 0);
     loop {
         let query = Query { search: "bridge".into(), offset, limit: usize::MAX, ..Query::default() };
-        let Some(Report::Queues(page)) = ask(context, Order::Subscriptions(query)).await else {
+        let Some(Report::Queues(page)) = ask(context, AdminRequest::Subscriptions(query)).await else {
             return topics;
         };
         offset += page.items.len();
@@ -149,29 +149,29 @@ impl Topic {
     }
 
     async fn size(&self, context: &Context) -> Option<u64> {
-        let Report::Queue(detail) = ask(context, Order::Queue(self.queue.clone())).await? else {
+        let Report::Queue(detail) = ask(context, AdminRequest::Queue(self.queue.clone())).await? else {
             return None;
         };
         Some(detail.report.contents.size)
     }
 }
 
-async fn ask(context: &Context, order: Order) -> Option<Report> {
-    let Outcome::Report(report) = request(context, None, Action::Admin(order.into())).await? else {
+async fn ask(context: &Context, admin: AdminRequest) -> Option<Report> {
+    let RequestResult::Report(report) = request(context, None, Action::Admin(admin.into())).await? else {
         return None;
     };
     Some(*report)
 }
 
 /// Makes one request of this broker, with a bridge's rights. `None` if it is refused, or the broker has stopped.
-async fn request(context: &Context, user: Option<Arc<str>>, action: Action) -> Option<Outcome> {
+async fn request(context: &Context, user: Option<Arc<str>>, action: Action) -> Option<RequestResult> {
     let protocol = Protocol::Internal;
     let remote = Remote { protocol, url: "".into(), rights: Rights::ALL.into(), pushed: None };
     let mut line =
         context.engine.connect(Peer { protocol, user, remote: Some(remote.into()), ..Peer::default() });
     line.submit(vec![Request { action, receipt: Some(RECEIPT.into()) }], 0);
-    let Reply::Receipt(_, outcome) = line.replies().await?.into_iter().next()? else { return None };
-    Some(outcome)
+    let Reply::Receipt(_, result) = line.replies().await?.into_iter().next()? else { return None };
+    Some(result)
 }
 
 /// Pulls a topic until the other broker has nothing left that was sent before `since`, and then sends
@@ -181,7 +181,7 @@ async fn request(context: &Context, user: Option<Arc<str>>, action: Action) -> O
 /// whose selector changes.
 pub async fn pull_backlog(
     wire: &mut Wire<Socket>,
-    line: Line,
+    line: ConnectionHandle,
     dialect: BridgeDialect<'_>,
     since: Timestamp,
     delete: &[Frame],
@@ -204,7 +204,7 @@ pub async fn pull_backlog(
 
 struct Pull<'a, 'b> {
     wire: &'a mut Wire<Socket>,
-    line: Line,
+    line: ConnectionHandle,
     dialect: BridgeDialect<'b>,
     since: Timestamp,
     /// A message has come whose `timestamp` is missing, or before `since`.
@@ -265,8 +265,8 @@ impl Pull<'_, '_> {
             self.dialect.write(&replies, &self.wire.codec, &mut self.wire.output);
             for reply in replies {
                 match reply {
-                    Reply::Error(refusal, _) => bail!(refusal.message),
-                    Reply::Credit(_) => return Ok(()),
+                    Reply::Error(error, _) => bail!(error.message),
+                    Reply::Processed(_) => return Ok(()),
                     _ => {}
                 }
             }
@@ -276,7 +276,7 @@ impl Pull<'_, '_> {
 
 fn describe(error: DecodeError) -> anyhow::Error {
     match error {
-        DecodeError::Refused(refusal, _) => anyhow!(refusal.message),
+        DecodeError::Refused(error, _) => anyhow!(error.message),
         DecodeError::Io(error) => anyhow!("the connection was lost: {error}"),
     }
 }

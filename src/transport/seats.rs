@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::model::{Blame, Refusal};
+use crate::model::{ErrorKind, RequestError};
 
 /// Descriptors that seated connections leave for the store, an export, the listeners and the doorway.
 const RESERVED_FILES: u64 = 64;
@@ -19,24 +19,24 @@ pub const DOORWAY_PATIENCE: Duration = Duration::from_secs(2);
 pub struct Seats {
     seats: Arc<Semaphore>,
     doorway: Arc<Semaphore>,
-    refusal: Refusal,
+    error: RequestError,
 }
 
 /// A connection's place, which is free again once this is dropped.
 pub struct Place {
     _permit: OwnedSemaphorePermit,
     /// What to answer, if it is only in the doorway.
-    pub refusal: Option<Refusal>,
+    pub error: Option<RequestError>,
 }
 
 impl Seats {
     pub fn new(connections: usize, open_files: u64) -> Self {
         let possible =
             open_files.saturating_sub(RESERVED_FILES).clamp(1, Semaphore::MAX_PERMITS as u64) as usize;
-        let refusal = if connections <= possible {
-            Refusal::limit("this connection is", "connections", connections)
+        let error = if connections <= possible {
+            RequestError::limit("this connection is", "connections", connections)
         } else {
-            Refusal::new(
+            RequestError::new(
                 format_args!("this connection is over the {possible} that the limit on open files allows"),
                 "Try again later, or raise the broker's limit on open files (ulimit -n).",
             )
@@ -44,17 +44,17 @@ impl Seats {
         Self {
             seats: Semaphore::new(connections.min(possible)).into(),
             doorway: Semaphore::new(DOORWAY).into(),
-            refusal: refusal.blaming(Blame::Broker),
+            error: error.with_kind(ErrorKind::Broker),
         }
     }
 
     /// Waits only if the doorway is full too.
     pub async fn take(&self) -> Place {
-        let (permit, refusal) = tokio::select! {
+        let (permit, error) = tokio::select! {
             biased;
             seat = self.seats.clone().acquire_owned() => (seat, None),
-            spot = self.doorway.clone().acquire_owned() => (spot, Some(self.refusal.clone())),
+            spot = self.doorway.clone().acquire_owned() => (spot, Some(self.error.clone())),
         };
-        Place { _permit: permit.expect("it is never closed"), refusal }
+        Place { _permit: permit.expect("it is never closed"), error }
     }
 }

@@ -10,8 +10,8 @@ use super::Context;
 use super::dialect::Dialect;
 use super::heartbeat::Heartbeat;
 use super::wire::{Stream, Wire, out_of_patience, write_some};
-use crate::engine::{self, Line};
-use crate::model::{Action, Message, Refusal, Reply, Request};
+use crate::engine::{self, ConnectionHandle};
+use crate::model::{Action, Message, Reply, Request, RequestError};
 use crate::stomp::DecodeError;
 
 /// Reading pauses for a client that leaves this many bytes of receipts unread. MESSAGEs cannot
@@ -23,7 +23,7 @@ const FAREWELL_PATIENCE: Duration = Duration::from_secs(120);
 
 struct Session<'a, S, D> {
     wire: &'a mut Wire<S>,
-    line: Line,
+    line: ConnectionHandle,
     dialect: D,
     heartbeat: Heartbeat,
     outstanding: usize,
@@ -40,7 +40,7 @@ struct Session<'a, S, D> {
 /// Returns when all is written that can be.
 pub async fn run<S: Stream, D: Dialect>(
     wire: &mut Wire<S>,
-    line: Line,
+    line: ConnectionHandle,
     dialect: D,
     heartbeat: Heartbeat,
     context: &Context,
@@ -136,8 +136,8 @@ impl<S: Stream, D: Dialect> Session<'_, S, D> {
         }
         if has_rung && has_come(self.silent_at()) {
             let advice = "Send a line feed at the interval that CONNECT promised, or promise a longer one.";
-            let refusal = Refusal::new("no heart-beat came for three times the promised interval", advice);
-            self.finish(vec![Request { action: Action::Refuse(refusal), receipt: None }]);
+            let error = RequestError::new("no heart-beat came for three times the promised interval", advice);
+            self.finish(vec![Request { action: Action::Refuse(error), receipt: None }]);
             self.departed = true;
             // If it is not reading either, its messages should go to others now.
             self.broken |= !self.wire.output.is_empty();
@@ -206,8 +206,8 @@ impl<S: Stream, D: Dialect> Session<'_, S, D> {
         self.dialect.write(&replies, &self.wire.codec, &mut self.wire.output);
         for reply in replies {
             match reply {
-                Reply::Error(refusal, _) => warn!(reason = &*refusal.message, "closing a connection"),
-                Reply::Credit(bytes) => self.outstanding -= bytes,
+                Reply::Error(error, _) => warn!(reason = &*error.message, "closing a connection"),
+                Reply::Processed(bytes) => self.outstanding -= bytes,
                 Reply::Close => (self.closed, self.finished) = (Some(Instant::now()), true),
                 Reply::Message(_) | Reply::Receipt(..) | Reply::Signal(_) => {}
             }
@@ -226,7 +226,7 @@ impl<S: Stream, D: Dialect> Session<'_, S, D> {
 
 fn last_request(error: DecodeError) -> Request {
     match error {
-        DecodeError::Refused(refusal, receipt) => Request { action: Action::Refuse(refusal), receipt },
+        DecodeError::Refused(error, receipt) => Request { action: Action::Refuse(error), receipt },
         DecodeError::Io(_) => Request { action: Action::Hangup, receipt: None },
     }
 }

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::wire::Refused;
 use super::{Caller, Socket, Wire};
-use crate::model::{Limits, Protocol, Refusal};
+use crate::model::{Limits, Protocol, RequestError};
 
 /// A browser answers pings even while it slows a hidden tab's timers, and so its heart-beats.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
@@ -94,7 +94,7 @@ impl WebSocket {
         (self.is_overrun, self.failure) = (true, Some(CloseCode::Size));
         let Limits { body, connect_bytes, .. } = self.limits;
         let (key, limit) = if self.is_logged_in { ("body", body) } else { ("connect_bytes", connect_bytes) };
-        io::Error::other(Refused(Refusal::limit(
+        io::Error::other(Refused(RequestError::limit(
             "the WebSocket message is",
             key,
             format_args!("{limit} bytes"),

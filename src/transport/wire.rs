@@ -13,7 +13,7 @@ use tokio_util::codec::Decoder;
 use tokio_util::sync::CancellationToken;
 
 use super::output::Output;
-use crate::model::{Limits, Outcome, Refusal};
+use crate::model::{Limits, RequestError, RequestResult};
 use crate::stomp::{Codec, Command, DecodeError, Fields, Frame, write_receipt};
 
 const SMALLEST_READ: usize = 512;
@@ -32,7 +32,7 @@ impl<S: AsyncRead + AsyncWrite> Stream for S {}
 /// The error of a read, if the stream has a reason for the client.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .0.message)]
-pub struct Refused(pub Refusal);
+pub struct Refused(pub RequestError);
 
 pub struct Wire<S> {
     pub input: Input<S>,
@@ -58,7 +58,7 @@ impl<S: Stream> Input<S> {
         self.buffer.reserve(self.read_size);
         let mut limited = bytes::BufMut::limit(&mut self.buffer, LARGEST_READ);
         let bytes = self.reader.read_buf(&mut limited).await.map_err(|error| match error.downcast() {
-            Ok(Refused(refusal)) => DecodeError::Refused(refusal, None),
+            Ok(Refused(error)) => DecodeError::Refused(error, None),
             Err(error) => error.into(),
         })?;
         // The buffer follows the traffic, so that a quiet connection costs little.
@@ -118,8 +118,8 @@ impl<S: Stream> Wire<S> {
         self.output.end_frame();
     }
 
-    pub fn push_receipt(&mut self, id: &str, outcome: &Outcome) {
-        write_receipt(id, outcome, self.codec.version(), self.output.buffer());
+    pub fn push_receipt(&mut self, id: &str, result: &RequestResult) {
+        write_receipt(id, result, self.codec.version(), self.output.buffer());
         self.output.end_frame();
     }
 

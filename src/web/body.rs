@@ -4,13 +4,14 @@ use axum::body::{Body, Bytes, HttpBody};
 use http_body_util::BodyExt;
 
 use super::form::body_too_large;
-use crate::model::{Limits, Refusal};
+use crate::model::{Limits, RequestError};
 
-pub async fn read_body(mut body: Body, largest: usize, limits: Limits) -> Result<Bytes, Refusal> {
+pub async fn read_body(mut body: Body, largest: usize, limits: Limits) -> Result<Bytes, RequestError> {
     if body.size_hint().lower() > largest as u64 {
         return Err(body_too_large(limits));
     }
-    let unreadable = |error| Refusal::new(format_args!("the body cannot be read: {error}"), "Send it again.");
+    let unreadable =
+        |error| RequestError::new(format_args!("the body cannot be read: {error}"), "Send it again.");
     let mut bytes = Vec::new();
     while let Some(frame) = body.frame().await {
         let piece = frame.map_err(unreadable)?.into_data().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! A refusal as an HTTP response, and extractors that fail with one.
+//! an error as an HTTP response, and extractors that fail with one.
 
 use axum::Json;
 use axum::extract::{FromRequest, FromRequestParts, OptionalFromRequestParts, Path, Query, Request};
@@ -10,11 +10,11 @@ use serde::de::DeserializeOwned;
 
 use super::App;
 use super::body::read_body;
-use crate::model::{Blame, Refusal};
+use crate::model::{ErrorKind, RequestError};
 
 pub struct Failure {
     status: StatusCode,
-    refusal: Refusal,
+    error: RequestError,
     /// Makes a browser ask for a password.
     challenges: bool,
 }
@@ -28,7 +28,7 @@ pub struct Problem {
 
 impl Failure {
     pub fn new(status: StatusCode, message: impl std::fmt::Display, advice: &str) -> Self {
-        Self { status, refusal: Refusal::new(message, advice), challenges: false }
+        Self { status, error: RequestError::new(message, advice), challenges: false }
     }
 
     pub fn unknown_user(message: &str, challenges: bool) -> Self {
@@ -43,23 +43,23 @@ impl Failure {
     }
 }
 
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        let status = match refusal.blame {
-            Blame::Request => StatusCode::BAD_REQUEST,
-            Blame::Size => StatusCode::PAYLOAD_TOO_LARGE,
-            Blame::Rights => StatusCode::FORBIDDEN,
-            Blame::Missing => StatusCode::NOT_FOUND,
-            Blame::State => StatusCode::CONFLICT,
-            Blame::Broker => StatusCode::SERVICE_UNAVAILABLE,
+impl From<RequestError> for Failure {
+    fn from(error: RequestError) -> Self {
+        let status = match error.kind {
+            ErrorKind::Request => StatusCode::BAD_REQUEST,
+            ErrorKind::Size => StatusCode::PAYLOAD_TOO_LARGE,
+            ErrorKind::Rights => StatusCode::FORBIDDEN,
+            ErrorKind::Missing => StatusCode::NOT_FOUND,
+            ErrorKind::State => StatusCode::CONFLICT,
+            ErrorKind::Broker => StatusCode::SERVICE_UNAVAILABLE,
         };
-        Self { status, refusal, challenges: false }
+        Self { status, error, challenges: false }
     }
 }
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let problem = Problem { error: self.refusal.message.into(), advice: self.refusal.advice.into() };
+        let problem = Problem { error: self.error.message.into(), advice: self.error.advice.into() };
         let mut response = (self.status, Json(problem)).into_response();
         if self.challenges {
             response.headers_mut().insert(

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use percent_encoding::percent_decode;
 
-use crate::model::{Headers, Limits, Refusal, parse_duration};
+use crate::model::{Headers, Limits, RequestError, parse_duration};
 
 #[derive(Default)]
 pub struct Parameters {
@@ -16,14 +16,14 @@ pub struct Parameters {
 }
 
 impl Parameters {
-    pub fn from_query(query: Option<&str>, limits: Limits) -> Result<Self, Refusal> {
+    pub fn from_query(query: Option<&str>, limits: Limits) -> Result<Self, RequestError> {
         let mut parameters = Self::default();
         parameters.read(query.unwrap_or_default().as_bytes(), limits).map(|()| parameters)
     }
 
     /// Returns what is left as the raw body. `curl -d` calls any text a form, so one with no `body`
     /// field, or with names that no form would have, is itself the message.
-    pub fn absorb_form(&mut self, form: Bytes, limits: Limits) -> Result<Bytes, Refusal> {
+    pub fn absorb_form(&mut self, form: Bytes, limits: Limits) -> Result<Bytes, RequestError> {
         let is_name =
             |name: &[u8]| name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.%+*$~".contains(byte));
         let has_body = self.body.is_some() || fields(&form).any(|(name, _)| name == b"body");
@@ -33,11 +33,11 @@ impl Parameters {
         self.read(&form, limits).map(|()| Bytes::new())
     }
 
-    fn read(&mut self, encoded: &[u8], limits: Limits) -> Result<(), Refusal> {
+    fn read(&mut self, encoded: &[u8], limits: Limits) -> Result<(), RequestError> {
         for (name, value) in fields(encoded) {
             if name == b"body" {
                 if self.body.replace(decode(value).into()).is_some() {
-                    return Err(Refusal::new("there are two body parameters", "Give only one."));
+                    return Err(RequestError::new("there are two body parameters", "Give only one."));
                 }
                 continue;
             }
@@ -46,21 +46,21 @@ impl Parameters {
         Ok(())
     }
 
-    pub fn push(&mut self, name: Vec<u8>, value: Vec<u8>, limits: Limits) -> Result<(), Refusal> {
+    pub fn push(&mut self, name: Vec<u8>, value: Vec<u8>, limits: Limits) -> Result<(), RequestError> {
         self.bytes += name.len() + value.len();
         if self.bytes > limits.header_bytes {
-            return Err(Refusal::limit(
+            return Err(RequestError::limit(
                 "the headers are",
                 "header_bytes",
                 format_args!("{} bytes", limits.header_bytes),
             ));
         }
         if self.others.len() >= limits.header_lines {
-            return Err(Refusal::limit("the headers are", "header_lines", limits.header_lines));
+            return Err(RequestError::limit("the headers are", "header_lines", limits.header_lines));
         }
         let text = |bytes| String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
         let unfit = || {
-            Refusal::header(
+            RequestError::header(
                 "the header",
                 &String::from_utf8_lossy(&name),
                 "is not UTF-8, or has a NUL",
@@ -82,10 +82,10 @@ impl Parameters {
             .reduce(|first, _| first)
     }
 
-    pub fn duration(&mut self, name: &str) -> Result<Option<Duration>, Refusal> {
+    pub fn duration(&mut self, name: &str) -> Result<Option<Duration>, RequestError> {
         let parse = |text: String| {
             parse_duration(&text).map_err(|problem| {
-                Refusal::header(name, &text, problem, "Give milliseconds, or a text such as 30s.")
+                RequestError::header(name, &text, problem, "Give milliseconds, or a text such as 30s.")
             })
         };
         let given =
@@ -101,12 +101,12 @@ impl Parameters {
     }
 }
 
-pub fn check_body(bytes: usize, limits: Limits) -> Result<(), Refusal> {
+pub fn check_body(bytes: usize, limits: Limits) -> Result<(), RequestError> {
     if bytes > limits.body { Err(body_too_large(limits)) } else { Ok(()) }
 }
 
-pub fn body_too_large(limits: Limits) -> Refusal {
-    Refusal::limit("the body is", "body", format_args!("{} bytes", limits.body))
+pub fn body_too_large(limits: Limits) -> RequestError {
+    RequestError::limit("the body is", "body", format_args!("{} bytes", limits.body))
 }
 
 fn fields(encoded: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {

@@ -12,16 +12,16 @@ use axum::response::{IntoResponse, Response};
 use tracing::warn;
 
 use super::{App, Failure, Role, upgrade};
-use crate::model::{Blame, Refusal};
+use crate::model::{ErrorKind, RequestError};
 use crate::transport::Caller;
 
 const ADVICE: &str =
     "If that site is yours, add its origin to allowed_origins in the broker's configuration.";
 
 pub async fn check_seat(Extension(caller): Extension<Caller>, request: Request, next: Next) -> Response {
-    let Some(refusal) = caller.place.refusal.clone() else { return next.run(request).await };
-    warn!(reason = &*refusal.message, "refused an HTTP request");
-    ([(header::CONNECTION, "close")], Failure::from(refusal)).into_response()
+    let Some(error) = caller.place.error.clone() else { return next.run(request).await };
+    warn!(reason = &*error.message, "refused an HTTP request");
+    ([(header::CONNECTION, "close")], Failure::from(error)).into_response()
 }
 
 /// Refuses every request while the store is being opened.
@@ -56,9 +56,9 @@ pub async fn check_origin(
     let guest = headers.get(header::ORIGIN).filter(is_allowed).cloned();
     // Elsewhere there are users, whose logins a browser does not hand to another name.
     let host = if caller.came_to_loopback { check_host(headers, &access.allowed_origins) } else { Ok(()) };
-    if let Err(refusal) = host.and_then(|()| if guest.is_some() { Ok(()) } else { check_site(&request) }) {
-        warn!(reason = &*refusal.message, "refused an HTTP request");
-        return Failure::from(refusal.blaming(Blame::Rights)).into_response();
+    if let Err(error) = host.and_then(|()| if guest.is_some() { Ok(()) } else { check_site(&request) }) {
+        warn!(reason = &*error.message, "refused an HTTP request");
+        return Failure::from(error.with_kind(ErrorKind::Rights)).into_response();
     }
     let Some(guest) = guest else { return next.run(request).await };
 
@@ -86,7 +86,7 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<std::borrow::Cow<'a, s
 
 /// Another site can point a name of its own at 127.0.0.1, and its pages are then of the same origin.
 /// And to an address such as 0.0.0.0, which leads here too, browsers send no `Sec-Fetch-Site`.
-fn check_host(headers: &HeaderMap, allowed_origins: &[String]) -> Result<(), Refusal> {
+fn check_host(headers: &HeaderMap, allowed_origins: &[String]) -> Result<(), RequestError> {
     let Some(host) = text(headers, "host") else { return Ok(()) };
     let name_in = |authority: &str| {
         authority.parse::<Authority>().ok().map(|authority| authority.host().to_ascii_lowercase())
@@ -96,10 +96,14 @@ fn check_host(headers: &HeaderMap, allowed_origins: &[String]) -> Result<(), Ref
             || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
             || allowed_origins.iter().any(|origin| name_in(authority_of(origin)).as_ref() == Some(&name))
     });
-    if is_ours { Ok(()) } else { Err(Refusal::header("Host", &host, "is not a name of this broker", ADVICE)) }
+    if is_ours {
+        Ok(())
+    } else {
+        Err(RequestError::header("Host", &host, "is not a name of this broker", ADVICE))
+    }
 }
 
-fn check_site(request: &Request) -> Result<(), Refusal> {
+fn check_site(request: &Request) -> Result<(), RequestError> {
     let headers = request.headers();
     let (host, site) = (text(headers, "host").unwrap_or_default(), text(headers, "sec-fetch-site"));
     // A link may lead to the console, which does nothing by itself. A WebSocket at that path does.
@@ -108,24 +112,27 @@ fn check_site(request: &Request) -> Result<(), Refusal> {
     }
     if let Some(site) = site.as_ref().filter(|site| !matches!(site.as_ref(), "same-origin" | "none")) {
         return Err(match text(headers, "origin") {
-            Some(origin) => Refusal::header("Origin", &origin, "is another site", ADVICE),
-            None => {
-                Refusal::header("Sec-Fetch-Site", site, "says that another site made this request", ADVICE)
-            }
+            Some(origin) => RequestError::header("Origin", &origin, "is another site", ADVICE),
+            None => RequestError::header(
+                "Sec-Fetch-Site",
+                site,
+                "says that another site made this request",
+                ADVICE,
+            ),
         });
     }
     // Browsers send Sec-Fetch-Site only to localhost and by HTTPS, and Origin not with every GET.
     let source = ["Origin", "Referer"].into_iter().find_map(|name| Some((name, text(headers, name)?)));
     match source {
         Some((name, url)) if !authority_of(&url).eq_ignore_ascii_case(&host) => {
-            Err(Refusal::header(name, &url, "is another site", ADVICE))
+            Err(RequestError::header(name, &url, "is another site", ADVICE))
         }
         // An image on any page, which can hide its referrer, must not take a message under a cached login.
         None if site.is_none()
             && is_browser(headers)
             && request.uri().path().starts_with("/api/message/") =>
         {
-            Err(Refusal::new(
+            Err(RequestError::new(
                 "the browser does not say which site made this request",
                 "Use HTTPS, or send an Origin header.",
             ))

@@ -13,9 +13,9 @@ use utoipa_axum::routes;
 
 use super::failure::{Problem, Segment};
 use super::form::Parameters;
-use super::visit::{Visit, Visitor};
+use super::session::{HttpClient, HttpSession};
 use super::{App, Failure};
-use crate::model::{Action, Blame, Delivery, Limits, Protocol, Refusal};
+use crate::model::{Action, Delivery, ErrorKind, Limits, Protocol, RequestError};
 use crate::stomp::{Command, Frame};
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ struct Lease {
     /// The client id and topic of a durable subscription.
     durable: Option<(Arc<str>, String)>,
     /// Asks the task that keeps the connection open to hand it over.
-    claim: oneshot::Sender<oneshot::Sender<Visit>>,
+    claim: oneshot::Sender<oneshot::Sender<HttpSession>>,
 }
 
 impl Leases {
@@ -36,12 +36,12 @@ impl Leases {
     }
 
     /// All leases together have the limits of one connection.
-    pub fn check_room(&self, limits: Limits) -> Result<(), Refusal> {
+    pub fn check_room(&self, limits: Limits) -> Result<(), RequestError> {
         let leases = self.all();
-        let refusal = if leases.len() >= limits.subscriptions {
-            Refusal::limit("the open leases are", "subscriptions", limits.subscriptions)
+        let error = if leases.len() >= limits.subscriptions {
+            RequestError::limit("the open leases are", "subscriptions", limits.subscriptions)
         } else if leases.values().map(|lease| lease.bytes).sum::<usize>() >= limits.unacknowledged {
-            Refusal::limit(
+            RequestError::limit(
                 "the open leases are",
                 "unacknowledged",
                 format_args!("{} bytes", limits.unacknowledged),
@@ -49,19 +49,19 @@ impl Leases {
         } else {
             return Ok(());
         };
-        Err(refusal.blaming(Blame::State))
+        Err(error.with_kind(ErrorKind::State))
     }
 
     /// A second request would take the subscription over, and with it the leased message.
-    pub fn check_free(&self, durable: &(Arc<str>, String)) -> Result<(), Refusal> {
+    pub fn check_free(&self, durable: &(Arc<str>, String)) -> Result<(), RequestError> {
         if self.all().values().any(|lease| lease.durable.as_ref() == Some(durable)) {
-            return Err(Refusal::header(
+            return Err(RequestError::header(
                 "clientId",
                 &durable.0,
                 "has a lease open on this topic",
                 "ACK or NACK it first.",
             )
-            .blaming(Blame::State));
+            .with_kind(ErrorKind::State));
         }
         Ok(())
     }
@@ -69,8 +69,8 @@ impl Leases {
     /// Returns its id, which is the delivery's `ack`.
     pub fn grant(
         &self,
-        visitor: &Visitor,
-        mut visit: Visit,
+        client: &HttpClient,
+        mut session: HttpSession,
         delivery: &Delivery,
         term: Duration,
         durable: Option<(Arc<str>, String)>,
@@ -79,27 +79,27 @@ impl Leases {
         let (claim, claimed) = oneshot::channel();
         self.all().insert(
             id.clone(),
-            Lease { user: visitor.peer.user.clone(), bytes: delivery.message.size(), durable, claim },
+            Lease { user: client.peer.user.clone(), bytes: delivery.message.size(), durable, claim },
         );
-        let (app, key) = (visitor.app.clone(), id.clone());
+        let (app, key) = (client.app.clone(), id.clone());
         tokio::spawn(async move {
             tokio::select! {
-                Ok(claimant) = claimed => drop(claimant.send(visit)),
-                _ = tokio::time::timeout(term, visit.message()) => drop(app.leases.all().remove(&key)),
+                Ok(claimant) = claimed => drop(claimant.send(session)),
+                _ = tokio::time::timeout(term, session.message()) => drop(app.leases.all().remove(&key)),
             }
         });
         id
     }
 
-    async fn claim(&self, id: &str, visitor: &Visitor) -> Option<Visit> {
+    async fn claim(&self, id: &str, client: &HttpClient) -> Option<HttpSession> {
         let lease = {
             let mut leases = self.all();
-            leases.get(id).filter(|lease| lease.user == visitor.peer.user)?;
+            leases.get(id).filter(|lease| lease.user == client.peer.user)?;
             leases.remove(id)?
         };
-        let (claimant, visit) = oneshot::channel();
+        let (claimant, session) = oneshot::channel();
         lease.claim.send(claimant).ok()?;
-        visit.await.ok()
+        session.await.ok()
     }
 }
 
@@ -112,8 +112,8 @@ pub fn routes() -> OpenApiRouter<App> {
     post, path = "/api/lease/{id}/ack", tag = "messaging", params(("id" = String, Path)),
     responses((status = NO_CONTENT, description = "It is synced"), (status = "4XX", body = Problem)),
 )]
-async fn ack(visitor: Visitor, Segment(id): Segment) -> Result<StatusCode, Failure> {
-    settle(&visitor, &id, Frame::new(Command::Ack)).await
+async fn ack(client: HttpClient, Segment(id): Segment) -> Result<StatusCode, Failure> {
+    settle(&client, &id, Frame::new(Command::Ack)).await
 }
 
 /// Have a leased message retried
@@ -124,31 +124,31 @@ async fn ack(visitor: Visitor, Segment(id): Segment) -> Result<StatusCode, Failu
     responses((status = NO_CONTENT, description = "It is synced"), (status = "4XX", body = Problem)),
 )]
 async fn nack(
-    visitor: Visitor,
+    client: HttpClient,
     Segment(id): Segment,
     RawQuery(query): RawQuery,
 ) -> Result<StatusCode, Failure> {
     let mut frame = Frame::new(Command::Nack);
-    Parameters::from_query(query.as_deref(), visitor.app.context.limits)?.add_to(&mut frame.headers);
-    settle(&visitor, &id, frame).await
+    Parameters::from_query(query.as_deref(), client.app.context.limits)?.add_to(&mut frame.headers);
+    settle(&client, &id, frame).await
 }
 
-async fn settle(visitor: &Visitor, id: &str, mut frame: Frame) -> Result<StatusCode, Failure> {
+async fn settle(client: &HttpClient, id: &str, mut frame: Frame) -> Result<StatusCode, Failure> {
     frame.headers.set("id", &id.replace('\0', ""));
     // A slip in a parameter must not cost the lease.
-    if let Action::Refuse(refusal) = visitor.visit(Protocol::Internal, None).translate(frame.clone()) {
-        return Err(refusal.into());
+    if let Action::Refuse(error) = client.session(Protocol::Internal, None).translate(frame.clone()) {
+        return Err(error.into());
     }
-    let mut visit = visitor.app.leases.claim(id, visitor).await.ok_or_else(|| {
-        Refusal::header(
+    let mut session = client.app.leases.claim(id, client).await.ok_or_else(|| {
+        RequestError::header(
             "lease",
             id,
             "has ended, or is not yours",
             "If it ran out, the message will be delivered again.",
         )
-        .blaming(Blame::Missing)
+        .with_kind(ErrorKind::Missing)
     })?;
 
-    visit.request(visit.translate(frame)).await?;
+    session.request(session.translate(frame)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -5,20 +5,22 @@ use axum::response::IntoResponse;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::admin::{Resources, report};
-use super::visit::Visitor;
+use super::session::HttpClient;
 use super::{Failure, Role};
-use crate::model::{Counters, LinkReport, Listed, Order, Overview, QueueReport, Report, StalledConsumer};
+use crate::model::{
+    AdminRequest, Counters, LinkReport, Listed, Overview, QueueReport, Report, StalledConsumer,
+};
 
 /// Each label value is a series that Prometheus keeps, so only the fullest queues get one.
 const LABELLED_QUEUES: usize = 1000;
 
-pub async fn scrape(visitor: Visitor) -> Result<impl IntoResponse, Failure> {
-    let (metrics, is_active) = (Metrics::default(), !matches!(visitor.app.role, Role::Standby));
+pub async fn scrape(client: HttpClient) -> Result<impl IntoResponse, Failure> {
+    let (metrics, is_active) = (Metrics::default(), !matches!(client.app.role, Role::Standby));
     metrics.add("active", "1 unless the broker is a standby", [], [([], is_active.into())]);
     if is_active {
-        let outcome = visitor.order(Order::Metrics(LABELLED_QUEUES)).await?;
+        let outcome = client.admin(AdminRequest::Metrics(LABELLED_QUEUES)).await?;
         let report = report!(outcome, Report::Metrics(report) => report);
-        metrics.add_totals(&report.overview, &Resources::now(&visitor.app), &report.fullest);
+        metrics.add_totals(&report.overview, &Resources::now(&client.app), &report.fullest);
         metrics.add_queues(&report.fullest.items);
         metrics.add_stalls(&report.stalled);
         metrics.add_links(&report.links);

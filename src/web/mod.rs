@@ -11,8 +11,8 @@ mod guard;
 mod lease;
 mod metrics;
 mod rest;
+mod session;
 mod upgrade;
-mod visit;
 
 use std::pin::Pin;
 use std::sync::Arc;

@@ -16,10 +16,11 @@ use utoipa_axum::routes;
 use super::body::read_body;
 use super::failure::{Problem, Segment};
 use super::form::{Parameters, check_body};
-use super::visit::{Visit, Visitor};
+use super::session::{HttpClient, HttpSession};
 use super::{App, Failure};
 use crate::model::{
-    Action, Delivery, Mode, Outcome, Protocol, Refusal, Step, Ticket, Timestamp, Verdict, parse_number,
+    Action, Delivery, DeliveryRef, Mode, Outcome, Protocol, RequestError, RequestResult, Step, Timestamp,
+    parse_number,
 };
 use crate::stomp::{Command, Frame, LONGEST_NAME, parse_boolean};
 
@@ -95,13 +96,13 @@ pub fn routes() -> OpenApiRouter<App> {
     responses((status = OK, description = "Its id is in the header `messageID`", body = String), (status = "4XX", body = Problem)),
 )]
 async fn send(
-    visitor: Visitor,
+    client: HttpClient,
     Segment(name): Segment,
     RawQuery(query): RawQuery,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Failure> {
-    let limits = visitor.app.context.limits;
+    let limits = client.app.context.limits;
     let mut parameters = Parameters::from_query(query.as_deref(), limits)?;
     let mut content_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
     if content_type.is_some_and(|media| media.to_ascii_lowercase().starts_with("multipart/form-data")) {
@@ -122,11 +123,13 @@ async fn send(
     };
     let destination = destination(&name, &mut parameters)?;
     if parameters.peek("action") == Some("unsubscribe") && body.is_empty() && parameters.body.is_none() {
-        return unsubscribe(&visitor, &destination, parameters).await;
+        return unsubscribe(&client, &destination, parameters).await;
     }
     let body = match parameters.body.take() {
         Some(_) if !body.is_empty() => {
-            return Err(Refusal::new("there is both a body and a body parameter", "Give only one.").into());
+            return Err(
+                RequestError::new("there is both a body and a body parameter", "Give only one.").into()
+            );
         }
         given => given.unwrap_or(body),
     };
@@ -145,32 +148,32 @@ async fn send(
     }
     parameters.add_to(&mut frame.headers);
     content_type.into_iter().for_each(|media| frame.headers.push("content-type", media));
-    let mut visit = visitor.visit(Protocol::Internal, None);
-    let outcome = visit.request(visit.translate(Frame { body, ..frame })).await?;
+    let mut session = client.session(Protocol::Internal, None);
+    let outcome = session.request(session.translate(Frame { body, ..frame })).await?;
     let mut response = "Message sent".into_response();
     add_outcome(response.headers_mut(), &outcome);
     Ok(response)
 }
 
 /// Adds the headers that say what became of a message, as a RECEIPT's do.
-fn add_outcome(headers: &mut HeaderMap, outcome: &Outcome) {
+fn add_outcome(headers: &mut HeaderMap, outcome: &RequestResult) {
     match outcome {
-        Outcome::Sent(id) => add_header(headers, "messageID", &id.0.to_string()),
-        Outcome::Scheduled(job) => {
+        RequestResult::Sent(id) => add_header(headers, "messageID", &id.0.to_string()),
+        RequestResult::Scheduled(job) => {
             add_header(headers, "messageID", &job.0);
             add_header(headers, "scheduledJobId", &job.0);
         }
-        Outcome::Jobs(count) => add_header(headers, "job-count", &count.to_string()),
-        Outcome::Duplicates(_, rest) => {
+        RequestResult::Jobs(count) => add_header(headers, "job-count", &count.to_string()),
+        RequestResult::Duplicates(_, rest) => {
             add_header(headers, "duplicate", "true");
             add_outcome(headers, rest);
         }
-        Outcome::Done | Outcome::Report(_) => {}
+        RequestResult::Done | RequestResult::Report(_) => {}
     }
 }
 
 /// As STOMP writes it.
-fn destination(name: &str, parameters: &mut Parameters) -> Result<String, Refusal> {
+fn destination(name: &str, parameters: &mut Parameters) -> Result<String, RequestError> {
     let (mut kind, mut name) = (parameters.take("type").unwrap_or("queue".into()), name.replace('/', "."));
     if let Some(uri) = parameters.take("destination") {
         let (scheme, rest) = uri.split_once("://").unwrap_or((&kind, &uri));
@@ -178,7 +181,7 @@ fn destination(name: &str, parameters: &mut Parameters) -> Result<String, Refusa
     }
     let kind = kind.trim().to_ascii_lowercase();
     if !matches!(&*kind, "queue" | "topic") {
-        return Err(Refusal::header(
+        return Err(RequestError::header(
             "type",
             &kind,
             "is neither queue nor topic",
@@ -186,7 +189,7 @@ fn destination(name: &str, parameters: &mut Parameters) -> Result<String, Refusa
         ));
     }
     if name.contains(['\0', '?']) {
-        return Err(Refusal::header(
+        return Err(RequestError::header(
             "destination",
             &name,
             "has a character that no name can have",
@@ -196,9 +199,9 @@ fn destination(name: &str, parameters: &mut Parameters) -> Result<String, Refusa
     Ok(name.split(',').map(|member| format!("/{kind}/{}", member.trim())).collect::<Vec<_>>().join(","))
 }
 
-fn client_id(parameters: &mut Parameters) -> Result<Option<Arc<str>>, Refusal> {
+fn client_id(parameters: &mut Parameters) -> Result<Option<Arc<str>>, RequestError> {
     match parameters.take("clientId") {
-        Some(id) if !(1..=LONGEST_NAME).contains(&id.len()) => Err(Refusal::header(
+        Some(id) if !(1..=LONGEST_NAME).contains(&id.len()) => Err(RequestError::header(
             "clientId",
             &id,
             format_args!("is not 1 to {LONGEST_NAME} bytes long"),
@@ -209,15 +212,15 @@ fn client_id(parameters: &mut Parameters) -> Result<Option<Arc<str>>, Refusal> {
 }
 
 async fn unsubscribe(
-    visitor: &Visitor,
+    client: &HttpClient,
     destination: &str,
     mut parameters: Parameters,
 ) -> Result<Response, Failure> {
     if destination.starts_with("/topic/") {
-        let mut visit = visitor.visit(Protocol::Internal, client_id(&mut parameters)?);
+        let mut session = client.session(Protocol::Internal, client_id(&mut parameters)?);
         let frame = Frame::new(Command::Unsubscribe)
             .with("durable-subscription-name", &format!("{DURABLE_PREFIX}{destination}"));
-        visit.request(visit.translate(frame)).await?;
+        session.request(session.translate(frame)).await?;
     }
     Ok(StatusCode::OK.into_response())
 }
@@ -241,7 +244,7 @@ async fn unsubscribe(
     ),
 )]
 async fn receive(
-    visitor: Visitor,
+    client: HttpClient,
     method: Method,
     Segment(name): Segment,
     RawQuery(query): RawQuery,
@@ -254,20 +257,20 @@ async fn receive(
             "Use GET.",
         ));
     }
-    let mut parameters = Parameters::from_query(query.as_deref(), visitor.app.context.limits)?;
+    let mut parameters = Parameters::from_query(query.as_deref(), client.app.context.limits)?;
     let destination = destination(&name, &mut parameters)?;
     let patience =
         parameters.duration("readTimeout")?.unwrap_or(DEFAULT_READ_TIMEOUT).max(LEAST_READ_TIMEOUT);
     let (lease, client_id) = (parameters.duration("lease")?, client_id(&mut parameters)?);
     if lease == Some(Duration::ZERO) {
         return Err(
-            Refusal::header("lease", "0", "would run out at once", "Give a time, such as 30s.").into()
+            RequestError::header("lease", "0", "would run out at once", "Give a time, such as 30s.").into()
         );
     }
     let durable =
         client_id.clone().filter(|_| destination.starts_with("/topic/")).map(|id| (id, destination.clone()));
-    durable.iter().try_for_each(|durable| visitor.app.leases.check_free(durable))?;
-    lease.map_or(Ok(()), |_| visitor.app.leases.check_room(visitor.app.context.limits))?;
+    durable.iter().try_for_each(|durable| client.app.leases.check_free(durable))?;
+    lease.map_or(Ok(()), |_| client.app.leases.check_room(client.app.context.limits))?;
     let forced_type = [("json", "application/json"), ("xml", "application/xml")]
         .into_iter()
         .find(|(flag, _)| parameters.peek(flag).and_then(parse_boolean) == Some(true));
@@ -286,15 +289,15 @@ async fn receive(
         frame.headers.push("selector", &String::from_utf8_lossy(selector.as_bytes()));
     }
     parameters.add_to(&mut frame.headers);
-    let mut visit = visitor.visit(Protocol::Rest, client_id);
-    visit.request(visit.translate(frame)).await?;
-    let delivery = match tokio::time::timeout(patience, visit.message()).await {
+    let mut session = client.session(Protocol::Rest, client_id);
+    session.request(session.translate(frame)).await?;
+    let delivery = match tokio::time::timeout(patience, session.message()).await {
         Ok(delivery) => Some(delivery?),
         // The time is for messages that have yet to come, and not for finding those that are there.
-        Err(_) => visit.drain().await?,
+        Err(_) => session.drain().await?,
     };
     let Some(delivery) = delivery else {
-        visit.submit(Action::Disconnect);
+        session.submit(Action::Disconnect);
         return Ok(StatusCode::NO_CONTENT.into_response());
     };
     if delivery.subscription.mode == Mode::Browse && delivery.message.headers.get("browser") == Some("end") {
@@ -307,24 +310,24 @@ async fn receive(
             add_header(
                 &mut headers,
                 "lease-id",
-                &visitor.app.leases.grant(&visitor, visit, &delivery, term, durable),
+                &client.app.leases.grant(&client, session, &delivery, term, durable),
             );
             delivery.message.body.clone().into()
         }
-        None => acknowledged_once_sent(visit, &delivery),
+        None => acknowledged_once_sent(session, &delivery),
     };
     Ok((headers, body).into_response())
 }
 
 /// A client that leaves before the last of the body is on its way has not taken the message.
-fn acknowledged_once_sent(visit: Visit, delivery: &Delivery) -> Body {
-    let ticket = Ticket::Delivery(delivery.message.id, delivery.tag);
+fn acknowledged_once_sent(session: HttpSession, delivery: &Delivery) -> Body {
+    let delivery_ref = DeliveryRef::Delivery(delivery.message.id, delivery.tag);
     let (mut rest, mut ack) =
-        (delivery.message.body.clone(), Some(Action::Step(Step::Settle(ticket, Verdict::Ack), None)));
+        (delivery.message.body.clone(), Some(Action::Step(Step::Settle(delivery_ref, Outcome::Ack), None)));
     let mut next_chunk = move || {
         ack.as_ref()?;
         let chunk = rest.split_to(rest.len().min(CHUNK_BYTES));
-        ack.take_if(|_| rest.is_empty()).into_iter().for_each(|ack| visit.submit(ack));
+        ack.take_if(|_| rest.is_empty()).into_iter().for_each(|ack| session.submit(ack));
         Some(Ok::<_, Infallible>(chunk))
     };
     // An empty body is never polled.

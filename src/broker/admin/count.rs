@@ -1,16 +1,17 @@
 //! Counts the messages that a deletion, move or replay would take, and checks the snapshot that
 //! keeps it to those.
 
-use super::{Chore, Progress, Work};
+use super::{AdminTask, Progress, Work};
 use crate::broker::Broker;
 use crate::broker::queue::Queue;
 use crate::broker::walk::Walk;
 use crate::model::{
-    Blame, Choice, ConnectionId, QueuePage, QueueRef, Reader, Refusal, Report, RetryKey, Snapshot,
+    ConnectionId, ErrorKind, MessageFilter, QueuePage, QueueRef, Reader, Report, RequestError, RetryKey,
+    Snapshot,
 };
 
 pub struct Counting {
-    choice: Choice,
+    selection: MessageFilter,
     snapshot: Snapshot,
     walk: Walk,
     count: u64,
@@ -21,13 +22,13 @@ impl Broker {
         &mut self,
         id: ConnectionId,
         name: &QueueRef,
-        choice: Choice,
-    ) -> Result<Progress, Refusal> {
+        selection: MessageFilter,
+    ) -> Result<Progress, RequestError> {
         let queue = self.find_queue(id, name)?;
-        let queue = if self.is_snapshot_of(choice.as_of.as_ref(), queue)? { queue } else { None };
+        let queue = if self.is_snapshot_of(selection.as_of.as_ref(), queue)? { queue } else { None };
         let (snapshot, mut walk) = (self.snapshot(queue), Walk::default());
         if let Some(queue) = queue {
-            if choice == Choice::default() {
+            if selection == MessageFilter::default() {
                 return Ok(Progress::Answered(Report::Counted(queue.tally.waiting(), snapshot)));
             }
             walk.add_retries(queue, RetryKey::default());
@@ -37,25 +38,25 @@ impl Broker {
             return Ok(Progress::Answered(Report::Counted(0, snapshot)));
         };
         self.journal.read(read);
-        Ok(Progress::Begun(Work::Counting(Counting { choice, snapshot, walk, count: 0 })))
+        Ok(Progress::Begun(Work::Counting(Counting { selection, snapshot, walk, count: 0 })))
     }
 
     pub(super) fn count_page(&mut self, id: ConnectionId, page: QueuePage) {
-        let Some(Chore { work: Work::Counting(Counting { choice, snapshot, walk, count }), .. }) =
-            self.chores.get_mut(&id)
+        let Some(AdminTask { work: Work::Counting(Counting { selection, snapshot, walk, count }), .. }) =
+            self.admin_tasks.get_mut(&id)
         else {
             return;
         };
         let matches = walk.step(page, &self.queues, &[], self.now).into_iter().filter(|entry| {
             snapshot.contains(entry.seq)
-                && choice.includes(entry.seq, &entry.message, entry.redelivered, entry.attempts.failures)
+                && selection.includes(entry.seq, &entry.message, entry.redelivered, entry.attempts.failures)
         });
         *count += matches.count() as u64;
         match walk.next_read(Reader::Operator(id)) {
             Some(read) => self.journal.read(read),
             None => {
                 let report = Report::Counted(*count, snapshot.clone());
-                self.finish_chore(id, report);
+                self.finish_admin_task(id, report);
             }
         }
     }
@@ -66,16 +67,16 @@ impl Broker {
         &self,
         snapshot: Option<&Snapshot>,
         queue: Option<&Queue>,
-    ) -> Result<bool, Refusal> {
+    ) -> Result<bool, RequestError> {
         let Some(snapshot) = snapshot else { return Ok(true) };
         let advice = "Nothing was changed. Count the messages again.";
         if snapshot.epoch != self.serial.epoch {
-            let refusal = Refusal::new("the broker has restarted since the messages were counted", advice);
-            return Err(refusal.blaming(Blame::State));
+            let error = RequestError::new("the broker has restarted since the messages were counted", advice);
+            return Err(error.with_kind(ErrorKind::State));
         }
         let is_same = snapshot.queue == queue.map(|queue| queue.id);
         if !is_same && snapshot.queue.is_some_and(|other| self.queues.get(other).is_some()) {
-            return Err(Refusal::new("as_of is from a count of another queue", advice));
+            return Err(RequestError::new("as_of is from a count of another queue", advice));
         }
         Ok(is_same)
     }

@@ -3,12 +3,12 @@
 
 use std::sync::Arc;
 
-use super::{Chore, Progress, Work};
+use super::{AdminTask, Progress, Work};
 use crate::broker::Broker;
 use crate::broker::redelivery::{CLIENT_ID_HEADER, SUBSCRIPTION_HEADER};
 use crate::model::{
-    CAUSE_HEADER, Choice, ConnectionId, Destination, Disposal, Disposed, DurableName, Message, ORIGIN_HEADER,
-    QueueId, QueueRef, Refusal, Report, Verb,
+    CAUSE_HEADER, ConnectionId, Destination, Disposed, DurableName, Message, MessageAction, MessageFilter,
+    ORIGIN_HEADER, QueueId, QueueRef, Report, RequestError, Verb,
 };
 
 /// What dead-lettering adds.
@@ -23,7 +23,7 @@ const DEAD_LETTER_HEADERS: [&str; 6] = [
 
 pub struct Disposing {
     pub queue: QueueId,
-    disposal: Disposal,
+    action: MessageAction,
     tally: Disposed,
 }
 
@@ -32,42 +32,42 @@ impl Broker {
         &mut self,
         id: ConnectionId,
         queue: &QueueRef,
-        choice: Choice,
-        disposal: Disposal,
-    ) -> Result<Progress, Refusal> {
+        selection: MessageFilter,
+        action: MessageAction,
+    ) -> Result<Progress, RequestError> {
         let found = self.find_queue(id, queue)?;
-        let was_counted = self.is_snapshot_of(choice.as_of.as_ref(), found)?;
+        let was_counted = self.is_snapshot_of(selection.as_of.as_ref(), found)?;
         let found = found.filter(|_| was_counted).map(|queue| queue.id);
         let Some(queue) = found.and_then(|queue| self.queues.touch(queue)) else {
             // A crash could undo its deletion.
             self.wait_for_open_batch(id);
             return Ok(Progress::Answered(Report::Disposed(Disposed::default())));
         };
-        queue.start_search(id, choice);
+        queue.start_search(id, selection);
         Ok(Progress::Begun(Work::Disposing(Disposing {
             queue: queue.id,
-            disposal,
+            action,
             tally: Disposed::default(),
         })))
     }
 
     /// The message has left the queue that the connection searches.
     pub(in crate::broker) fn dispose_of(&mut self, id: ConnectionId, source: QueueId, message: Arc<Message>) {
-        let disposal = self.disposing(id).map(|disposing| disposing.disposal.clone());
+        let action = self.disposing(id).map(|disposing| disposing.action.clone());
         if self.queues.get(source).is_some_and(|queue| queue.is_outbox()) {
             self.write_off_credit();
-            if let None | Some(Disposal::Replay) = disposal {
+            if let None | Some(MessageAction::Replay) = action {
                 self.disposing(id).into_iter().for_each(|disposing| disposing.tally.count += 1);
                 return self.call_back(message);
             }
         }
-        let target = match &disposal {
-            Some(Disposal::Delete) => None,
-            Some(Disposal::MoveTo(name)) => Some((self.open_queue(name), name.clone())),
-            Some(Disposal::Replay) => self.origin_of(id, &message),
+        let target = match &action {
+            Some(MessageAction::Delete) => None,
+            Some(MessageAction::MoveTo(name)) => Some((self.open_queue(name), name.clone())),
+            Some(MessageAction::Replay) => self.origin_of(id, &message),
             None => None,
         };
-        let is_skipped = target.is_none() && !matches!(disposal, Some(Disposal::Delete));
+        let is_skipped = target.is_none() && !matches!(action, Some(MessageAction::Delete));
         if let Some(Disposing { tally, .. }) = self.disposing(id) {
             *(if is_skipped { &mut tally.skipped } else { &mut tally.count }) += 1;
         }
@@ -83,7 +83,7 @@ impl Broker {
                     ..Arc::unwrap_or_clone(message)
                 };
                 // A dead letter is retried without limit, which must not follow it into a working queue.
-                let is_replay = matches!(disposal, Some(Disposal::Replay));
+                let is_replay = matches!(action, Some(MessageAction::Replay));
                 let leaves_queue = is_replay || queue != source;
                 if leaves_queue && std::mem::take(&mut moved.dead_letter) && is_replay {
                     moved.headers = moved
@@ -98,7 +98,7 @@ impl Broker {
     }
 
     fn disposing(&mut self, id: ConnectionId) -> Option<&mut Disposing> {
-        if let Chore { work: Work::Disposing(disposing), .. } = self.chores.get_mut(&id)? {
+        if let AdminTask { work: Work::Disposing(disposing), .. } = self.admin_tasks.get_mut(&id)? {
             Some(disposing)
         } else {
             None
@@ -125,7 +125,7 @@ impl Broker {
     pub(in crate::broker) fn finish_disposing(&mut self, id: ConnectionId) {
         if let Some(tally) = self.disposing(id).map(|disposing| disposing.tally) {
             self.wait_for_open_batch(id);
-            self.finish_chore(id, Report::Disposed(tally));
+            self.finish_admin_task(id, Report::Disposed(tally));
         }
     }
 }

@@ -10,8 +10,8 @@ use crate::broker::Broker;
 use crate::broker::permissions::Grant;
 use crate::broker::queue::Queue;
 use crate::model::{
-    ConnectionReport, Destination, Kind, Listed, Metrics, Pattern, Query, QueueReport, Refusal, Role, Search,
-    Sort, TopicReport, parse_name,
+    ConnectionReport, Destination, Kind, Listed, Metrics, Pattern, Query, QueueReport, RequestError, Role,
+    Search, Sort, TopicReport, parse_name,
 };
 
 const LARGEST_PAGE: usize = 1000;
@@ -29,12 +29,12 @@ impl Query {
         Listed { total, items: items.into_iter().skip(self.offset).map(|(_, item)| row(item)).collect() }
     }
 
-    fn parse_topic(&self) -> Result<Option<Pattern>, Refusal> {
+    fn parse_topic(&self) -> Result<Option<Pattern>, RequestError> {
         let Some(text) = &self.topic else { return Ok(None) };
         let topic = parse_name("topic", text, Kind::Topic)?;
         match topic.0.kind {
             Kind::Topic => Ok(Some(topic)),
-            Kind::Queue => Err(Refusal::header("topic", text, "is a queue", "Give /topic/NAME.")),
+            Kind::Queue => Err(RequestError::header("topic", text, "is a queue", "Give /topic/NAME.")),
         }
     }
 }
@@ -47,7 +47,7 @@ impl Broker {
         grant: &Grant,
         query: &Query,
         subscriptions: bool,
-    ) -> Result<Listed<QueueReport>, Refusal> {
+    ) -> Result<Listed<QueueReport>, RequestError> {
         let (search, topic) = (Search::new(&query.search), query.parse_topic()?);
         let listed = self.queues.all().filter(|queue| {
             let is_of_kind = match queue.role {
@@ -148,8 +148,11 @@ impl Broker {
             .iter()
             .filter(|&(&id, connection)| connection.is_listed() && search.finds_words_in(|| describe(id)));
         let ranked = listed.map(|(&id, connection)| {
-            let weight =
-                if matches!(query.sort, Sort::Size | Sort::Trouble) { connection.tickets.len() } else { 0 };
+            let weight = if matches!(query.sort, Sort::Size | Sort::Trouble) {
+                connection.deliveries.len()
+            } else {
+                0
+            };
             ((Reverse(weight), id), id)
         });
         query.page(ranked, |id| self.connection_report(id, &in_flight))

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 
 use super::status::queue_ref;
-use super::{Chore, Progress, Work};
+use super::{AdminTask, Progress, Work};
 use crate::broker::Broker;
 use crate::broker::entry::Entry;
 use crate::broker::queue::Queue;
 use crate::broker::walk::{PAGE_BYTES, Walk};
 use crate::model::{
-    ConnectionId, Kind, Peek, Peeked, Place, Position, QueueId, QueuePage, QueueRef, Reader, Refusal, Report,
-    RetryKey, Role, parse_names,
+    ConnectionId, Kind, Peek, Peeked, Place, Position, QueueId, QueuePage, QueueRef, Reader, Report,
+    RequestError, RetryKey, Role, parse_names,
 };
 
 /// One request reads this much at most, and says where to go on. So it answers soon even if
@@ -33,14 +33,14 @@ pub struct Peeking {
 }
 
 impl Broker {
-    pub(super) fn start_peeking(&mut self, id: ConnectionId, peek: Peek) -> Result<Progress, Refusal> {
+    pub(super) fn start_peeking(&mut self, id: ConnectionId, peek: Peek) -> Result<Progress, RequestError> {
         let spans_queues = self.names_many_queues(&peek.queue);
         let queues = match spans_queues {
             true => self.matching_queues(id, &peek.queue)?,
             false => Vec::from_iter(self.find_queue(id, &peek.queue)?),
         };
         if peek.from.is_some_and(|from| from.queue.is_some() != spans_queues) {
-            return Err(Refusal::new(
+            return Err(RequestError::new(
                 format_args!("from is not a position in {}", peek.queue),
                 "Give the next of the last page.",
             ));
@@ -77,7 +77,7 @@ impl Broker {
 
     /// The queues that a pattern or composite names, oldest first. A wildcard passes over those that
     /// the user may not read, as the list of queues does.
-    fn matching_queues(&self, id: ConnectionId, names: &QueueRef) -> Result<Vec<&Queue>, Refusal> {
+    fn matching_queues(&self, id: ConnectionId, names: &QueueRef) -> Result<Vec<&Queue>, RequestError> {
         let (grant, mut found) = (self.grant(id), BTreeSet::new());
         for pattern in parse_names("queue", &names.to_string(), Kind::Queue)? {
             if pattern.0.kind == Kind::Topic {
@@ -92,7 +92,9 @@ impl Broker {
     }
 
     pub(super) fn peek_page(&mut self, id: ConnectionId, page: QueuePage) {
-        let Some(Chore { work: Work::Peeking(peeking), .. }) = self.chores.get_mut(&id) else { return };
+        let Some(AdminTask { work: Work::Peeking(peeking), .. }) = self.admin_tasks.get_mut(&id) else {
+            return;
+        };
         let Peeking { peek, walk, spans_queues, in_flight, found, read_bytes } = peeking;
         let position = |queue, place| Position { queue: spans_queues.then_some(queue), place };
         let Some((queue, _)) = walk.place() else { return };
@@ -100,7 +102,7 @@ impl Broker {
         let mut entries = walk.step(page, &self.queues, in_flight, self.now);
         *read_bytes += entries.iter().map(|entry| entry.message.size()).sum::<usize>().max(PAGE_BYTES);
         entries.retain(|entry| {
-            peek.choice.includes(entry.seq, &entry.message, entry.redelivered, entry.attempts.failures)
+            peek.selection.includes(entry.seq, &entry.message, entry.redelivered, entry.attempts.failures)
         });
         if let Some(name) = self.queues.get(queue).map(queue_ref) {
             found.extend(entries.into_iter().map(|entry| Peeked {
@@ -121,7 +123,7 @@ impl Broker {
                 let next = found.get(peek.limit).map(|excess| excess.position).or(unread);
                 found.truncate(peek.limit);
                 let report = Report::Messages(std::mem::take(found), next);
-                self.finish_chore(id, report);
+                self.finish_admin_task(id, report);
             }
         }
     }

@@ -161,7 +161,7 @@ impl Broker {
             client_id: connection.peer.client_id.as_deref().map(Into::into),
             opened: connection.opened.millis(),
             subscriptions: connection.consumers.len(),
-            unacknowledged: connection.tickets.len(),
+            unacknowledged: connection.deliveries.len(),
             redelivered_on_close: in_flight.returning_from(id),
             dropped_on_close: own_queues
                 .filter(|queue| !queue.is_browser())

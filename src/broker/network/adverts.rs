@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::links::copy_refusal;
+use super::links::copy_error;
 use crate::broker::Broker;
-use crate::model::{Advert, Change, ConnectionId, Refusal, RunId, Signal, Timestamp};
+use crate::model::{Advert, Change, ConnectionId, RequestError, RunId, Signal, Timestamp};
 
 /// An advert lists all demand, so the pause before the next grows with the broker.
 const LEAST_PAUSE: Duration = Duration::from_millis(2);
@@ -68,7 +68,7 @@ impl Broker {
     }
 
     /// Takes an advert that has come over a link, unless a later one is known.
-    pub(super) fn hear(&mut self, from: ConnectionId, advert: Arc<Advert>) -> Result<(), Refusal> {
+    pub(super) fn hear(&mut self, from: ConnectionId, advert: Arc<Advert>) -> Result<(), RequestError> {
         let (chart, known) = (&self.network.chart, self.network.chart.get(advert.broker));
         let is_own = advert.broker == chart.name;
         let is_namesake = is_own && chart.own().version == advert.version && *chart.own() != *advert;
@@ -94,7 +94,7 @@ impl Broker {
         // The two were linked before the brokers between them had heard of both. Once this link is
         // closed, its other end can reach only one of them, and refuses the other.
         if advert.run.is_some_and(|run| publishing.note_rival(run)) {
-            return Err(copy_refusal(advert.broker));
+            return Err(copy_error(advert.broker));
         }
         Ok(())
     }

@@ -11,8 +11,8 @@ use crate::broker::Broker;
 use crate::broker::connection::InLine;
 use crate::broker::consumer::ConsumerId;
 use crate::model::{
-    AckMode, Blame, BrokerName, ConnectionId, Edge, Mode, Peer, QueueId, Refusal, Reply, Role, RunId, Signal,
-    Stamp, Subscription, Terms,
+    AckMode, BrokerName, ConnectionId, Edge, ErrorKind, Mode, Peer, QueueId, Reply, RequestError, Role,
+    RunId, Signal, Stamp, Subscription, Terms,
 };
 
 /// So much may be on its way to a neighbour, unconfirmed.
@@ -33,7 +33,7 @@ impl Broker {
     pub(in crate::broker) fn open_link(&mut self, id: ConnectionId) {
         let granted = match self.terms_for(id) {
             Ok(terms) => terms,
-            Err(refusal) => return self.refuse(id, refusal, None),
+            Err(error) => return self.refuse(id, error, None),
         };
         self.join_network();
         self.network
@@ -46,11 +46,15 @@ impl Broker {
         self.line_up(id, InLine::Reply(Reply::Signal(greeting.into())));
     }
 
-    fn terms_for(&self, id: ConnectionId) -> Result<Terms, Refusal> {
+    fn terms_for(&self, id: ConnectionId) -> Result<Terms, RequestError> {
         self.grant(id).check_link().map(|()| Terms(self.connections[&id].rights.lists.clone()))
     }
 
-    pub(in crate::broker) fn take_signal(&mut self, id: ConnectionId, signal: Signal) -> Result<(), Refusal> {
+    pub(in crate::broker) fn take_signal(
+        &mut self,
+        id: ConnectionId,
+        signal: Signal,
+    ) -> Result<(), RequestError> {
         match (signal, self.neighbour_at(id)) {
             (Signal::Greeting { broker, run, terms }, Err(_)) => return self.greet(id, broker, run, terms),
             (Signal::Taken(stamps), Ok(_)) => self.start_sending(id, stamps),
@@ -61,16 +65,16 @@ impl Broker {
         Ok(())
     }
 
-    pub(super) fn neighbour_at(&self, id: ConnectionId) -> Result<BrokerName, Refusal> {
+    pub(super) fn neighbour_at(&self, id: ConnectionId) -> Result<BrokerName, RequestError> {
         let neighbour = self.network.sessions.get(&id).and_then(|session| session.neighbour);
         neighbour.map(|(name, _)| name).ok_or_else(out_of_turn)
     }
 
     /// Refuses a second broker with the name of one that is in the network now. Each would take messages
     /// that are meant for the other. After a restart, the broker gets in once its old links have timed out.
-    fn check_identity(&self, peer: BrokerName, run: Option<RunId>) -> Result<(), Refusal> {
+    fn check_identity(&self, peer: BrokerName, run: Option<RunId>) -> Result<(), RequestError> {
         if peer == self.network.chart.name {
-            return Err(Refusal::new(
+            return Err(RequestError::new(
                 format_args!("the link leads from the broker {peer} to itself, or to a copy of its data"),
                 "Take the link out, or give the other broker a store of its own.",
             ));
@@ -79,7 +83,7 @@ impl Broker {
         let direct = sessions.filter(|session| session.neighbour.is_some_and(|(name, _)| name == peer));
         let mut live_runs = direct.filter_map(|session| session.run).chain(self.network.chart.run_of(peer));
         if live_runs.any(|live| Some(live) != run) {
-            return Err(copy_refusal(peer));
+            return Err(copy_error(peer));
         }
         Ok(())
     }
@@ -90,7 +94,7 @@ impl Broker {
         peer: BrokerName,
         run: Option<RunId>,
         received: Terms,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), RequestError> {
         let granted = self.network.sessions.get(&id).ok_or_else(out_of_turn)?.granted.clone();
         self.check_identity(peer, run)?;
         let outbox_reader = Subscription {
@@ -133,7 +137,7 @@ impl Broker {
         self.line_up(id, InLine::Start(consumer));
     }
 
-    pub(in crate::broker) fn open_outbox(&mut self, peer: BrokerName) -> Result<QueueId, Refusal> {
+    pub(in crate::broker) fn open_outbox(&mut self, peer: BrokerName) -> Result<QueueId, RequestError> {
         if let Some(outbox) = self.queues.outbox(peer) {
             return Ok(outbox);
         }
@@ -170,8 +174,8 @@ impl Broker {
             self.terms_for(**id).ok().as_ref() != Some(&session.granted)
         };
         for id in Vec::from_iter(self.network.sessions.iter().filter(is_outdated).map(|(&id, _)| id)) {
-            let refusal = Refusal::new("the rights of the link's user have changed", "Connect again.");
-            self.send_away(id, refusal.blaming(Blame::Rights));
+            let error = RequestError::new("the rights of the link's user have changed", "Connect again.");
+            self.send_away(id, error.with_kind(ErrorKind::Rights));
         }
     }
 
@@ -220,12 +224,12 @@ fn address_of(peer: &Peer) -> Arc<str> {
     }
 }
 
-fn out_of_turn() -> Refusal {
-    Refusal::new("a link's greeting has to come first, and once", "Only a stompede can open a link.")
+fn out_of_turn() -> RequestError {
+    RequestError::new("a link's greeting has to come first, and once", "Only a stompede can open a link.")
 }
 
-pub fn copy_refusal(name: BrokerName) -> Refusal {
-    Refusal::new(
+pub fn copy_error(name: BrokerName) -> RequestError {
+    RequestError::new(
         format_args!(
             "the broker {name} is in the network already, and a copy of its data must not run beside it"
         ),

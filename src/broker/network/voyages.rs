@@ -11,8 +11,8 @@ use super::chart::Ways;
 use crate::broker::Broker;
 use crate::broker::journal::Journal;
 use crate::model::{
-    Blame, BrokerName, Change, ConnectionId, Destination, Kind, Marks, Message, MessageId, QueueId, Refusal,
-    Stamp, Voyage,
+    BrokerName, Change, ConnectionId, Destination, ErrorKind, Kind, Marks, Message, MessageId, QueueId,
+    RequestError, Stamp, Voyage,
 };
 
 /// A resend could be taken twice only if one outbox held messages from more runs than this.
@@ -111,11 +111,11 @@ impl Broker {
         &mut self,
         id: ConnectionId,
         mut message: Message,
-    ) -> Result<Intake, Refusal> {
+    ) -> Result<Intake, RequestError> {
         let peer = self.neighbour_at(id)?;
         let voyage = message.voyage.take().filter(|voyage| !voyage.targets.is_empty());
         let voyage = voyage.ok_or_else(|| {
-            Refusal::new("a link's message has no target", "Only a stompede can open a link.")
+            RequestError::new("a link's message has no target", "Only a stompede can open a link.")
         })?;
         self.grant(id).check_cargo(&mut message)?;
         let is_new = !voyage.stamp.is_within(self.network.arrivals.from(peer));
@@ -159,9 +159,9 @@ impl Broker {
                 Shortage::Queue(name) => self.make_room_for_queue(&name),
             };
             if room.is_ok() {
-                let refusal =
-                    Refusal::new("the broker had no room for a message, and has now", "Connect again.");
-                self.send_away(id, refusal.blaming(Blame::State));
+                let error =
+                    RequestError::new("the broker had no room for a message, and has now", "Connect again.");
+                self.send_away(id, error.with_kind(ErrorKind::State));
             }
         }
     }

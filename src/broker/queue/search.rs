@@ -4,12 +4,13 @@ use super::next::{Lull, Purpose};
 use super::view::Wish;
 use super::{Context, Fate, Queue};
 use crate::broker::entry::Entry;
-use crate::model::{Choice, ConnectionId};
+use crate::model::{ConnectionId, MessageFilter};
 
 impl Queue {
-    pub fn start_search(&mut self, operator: ConnectionId, choice: Choice) {
-        let positions = choice.positions();
-        let view = self.open_sweep(Wish::Chosen(operator, choice, self.seqs_in_use().collect()), positions);
+    pub fn start_search(&mut self, operator: ConnectionId, selection: MessageFilter) {
+        let positions = selection.positions();
+        let view =
+            self.open_sweep(Wish::Chosen(operator, selection, self.seqs_in_use().collect()), positions);
         self.searches.push((operator, view));
     }
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::lane::Lane;
 use crate::broker::entry::Entry;
 use crate::broker::timeline::Timeline;
-use crate::model::{Choice, ConnectionId, Filter, Message, Retry, Seq, Timestamp};
+use crate::model::{ConnectionId, Filter, Message, MessageFilter, Retry, Seq, Timestamp};
 
 pub type ViewId = u64;
 
@@ -25,7 +25,7 @@ pub enum Wish {
     /// For another broker, unless it has come from one and a filter of this broker's consumers matches.
     Leaving(Filter, Arc<[Filter]>),
     /// For an operator's connection, of what the queue held when the order came.
-    Chosen(ConnectionId, Choice, Vec<Range<Seq>>),
+    Chosen(ConnectionId, MessageFilter, Vec<Range<Seq>>),
     /// Notes the first expiry that is still to come as it goes.
     Expired {
         by: Timestamp,
@@ -55,9 +55,9 @@ impl Wish {
                 let accepts = |filter: &Filter| filter.accepts(message, redelivered, failures);
                 accepts(filter) && (message.voyage.is_none() || !local.iter().any(accepts))
             }
-            Self::Chosen(_, choice, held) => {
+            Self::Chosen(_, selection, held) => {
                 held.iter().any(|seqs| seqs.contains(&seq))
-                    && choice.includes(seq, message, redelivered, failures)
+                    && selection.includes(seq, message, redelivered, failures)
             }
             Self::Expired { by, next } => {
                 next.set(next.get().into_iter().chain(message.expires.filter(|expires| expires > by)).min());

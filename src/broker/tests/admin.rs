@@ -4,19 +4,19 @@ use std::time::Duration;
 
 use super::sim::Sim;
 use crate::model::{
-    Choice, Destination, Disposal, HoldUp, Order, Outcome, Query, QueueRef, QueueReport, Refusal, Report,
-    Snapshot, Sort,
+    AdminRequest, Destination, HoldUp, MessageAction, MessageFilter, Query, QueueRef, QueueReport, Report,
+    RequestError, RequestResult, Snapshot, Sort,
 };
 
 const WORKER: &str = "destination:work|ack:client-individual";
 const SECOND: u64 = 1000;
 
-fn ask(sim: &mut Sim, order: Order) -> Result<Report, Refusal> {
+fn ask(sim: &mut Sim, admin: AdminRequest) -> Result<Report, RequestError> {
     let operator = sim.connect();
-    sim.order(operator, order);
+    sim.admin(operator, admin);
     sim.settle();
     match sim.client(operator).receipts.pop() {
-        Some((_, Outcome::Report(report))) => Ok(*report),
+        Some((_, RequestResult::Report(report))) => Ok(*report),
         _ => Err(sim.client(operator).error.take().unwrap()),
     }
 }
@@ -26,7 +26,7 @@ fn work() -> QueueRef {
 }
 
 fn status(sim: &mut Sim) -> QueueReport {
-    let Ok(Report::Queue(detail)) = ask(sim, Order::Queue(work())) else { panic!("no report") };
+    let Ok(Report::Queue(detail)) = ask(sim, AdminRequest::Queue(work())) else { panic!("no report") };
     detail.report
 }
 
@@ -40,15 +40,18 @@ fn fill(sim: &mut Sim, count: usize) {
 }
 
 fn count(sim: &mut Sim) -> (u64, Snapshot) {
-    let Ok(Report::Counted(count, snapshot)) = ask(sim, Order::Count(work(), Choice::default())) else {
+    let Ok(Report::Counted(count, snapshot)) =
+        ask(sim, AdminRequest::Count(work(), MessageFilter::default()))
+    else {
         panic!("no count")
     };
     (count, snapshot)
 }
 
-fn purge(sim: &mut Sim, as_of: Snapshot) -> Result<u64, Refusal> {
-    let choice = Choice { as_of: Some(as_of), ..Choice::default() };
-    let Report::Disposed(tally) = ask(sim, Order::Dispose(work(), choice, Disposal::Delete))? else {
+fn purge(sim: &mut Sim, as_of: Snapshot) -> Result<u64, RequestError> {
+    let selection = MessageFilter { as_of: Some(as_of), ..MessageFilter::default() };
+    let Report::Disposed(tally) = ask(sim, AdminRequest::Dispose(work(), selection, MessageAction::Delete))?
+    else {
         panic!("no tally")
     };
     Ok(tally.count)
@@ -157,8 +160,8 @@ fn a_stuck_queue_ranks_above_an_empty_one_that_has_failed() {
     let message = sim.take_one(worker);
     sim.nack(worker, &message, "requeue:false");
     fill(&mut sim, 1);
-    let order = Order::Queues(Query { sort: Sort::Trouble, ..Query::default() });
-    let Ok(Report::Queues(list)) = ask(&mut sim, order) else { panic!("no list") };
+    let admin = AdminRequest::Queues(Query { sort: Sort::Trouble, ..Query::default() });
+    let Ok(Report::Queues(list)) = ask(&mut sim, admin) else { panic!("no list") };
     let names: Vec<_> = list.items.iter().map(|queue| &queue.queue).collect();
     assert_eq!(names, ["/queue/work", "/queue/failed", "/queue/ActiveMQ.DLQ"]);
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::schedule::job;
 use super::sim::{START, Sim};
 use crate::broker::Input;
-use crate::model::{ConnectionId, Outcome};
+use crate::model::{ConnectionId, RequestResult};
 
 const MINUTE: u64 = 60_000;
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -138,7 +138,7 @@ fn a_correction_of_a_jump_shows_in_the_due_times_at_once() {
     assert_eq!(sim.broker.poll_corrected(), 1);
     let window = format!("ACTION_END_TIME:{}", (START + 3 * DAY).millis() + 1);
     let remove = "destination:/topic/ActiveMQ.Scheduler.Management|AMQ_SCHEDULER_ACTION:REMOVEALL";
-    assert_eq!(sim.send(&format!("{remove}|{window}"), ""), Outcome::Jobs(1));
+    assert_eq!(sim.send(&format!("{remove}|{window}"), ""), RequestResult::Jobs(1));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! A removal that finds nothing stored may owe that to another, which a crash could undo.
 
 use super::sim::Sim;
-use crate::model::{Choice, ConnectionId, Destination, Disposal, Order, QueueRef};
+use crate::model::{AdminRequest, ConnectionId, Destination, MessageAction, MessageFilter, QueueRef};
 
 const DURABLE: &str = "destination:/topic/t|activemq.subscriptionName:d";
 
@@ -27,12 +27,12 @@ fn an_operator_who_finds_a_queue_gone_or_new_waits_for_its_deletion() {
     let mut sim = Sim::new();
     sim.send("destination:a", "stored");
     let [first, purger, second] = [(); 3].map(|()| sim.connect());
-    sim.order(first, Order::DeleteQueue(queue(), None));
-    sim.order(purger, Order::Dispose(queue(), Choice::default(), Disposal::Delete));
+    sim.admin(first, AdminRequest::DeleteQueue(queue(), None));
+    sim.admin(purger, AdminRequest::Dispose(queue(), MessageFilter::default(), MessageAction::Delete));
     assert!(sim.client(purger).receipts.is_empty());
 
     sim.submit(first, "SEND|destination:a|persistent:false", "");
-    sim.order(second, Order::DeleteQueue(queue(), None));
+    sim.admin(second, AdminRequest::DeleteQueue(queue(), None));
     assert_waits_for_the_sync(&mut sim, second);
     assert_eq!(sim.client(purger).receipts.len(), 1);
 }

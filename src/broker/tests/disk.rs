@@ -72,8 +72,8 @@ fn with_no_room_only_a_small_message_is_written_anew_and_a_large_one_returns_unc
         assert_eq!(records.len(), 1);
         ending.iter().for_each(|head| sim.submit(consumer, &head.replace("{}", &large.ack_id()), ""));
         sim.settle();
-        let refusal = sim.client(consumer).error.take().unwrap().message;
-        assert!(refusal.starts_with("the broker's disk is too full to retry"), "{refusal}");
+        let error = sim.client(consumer).error.take().unwrap().message;
+        assert!(error.starts_with("the broker's disk is too full to retry"), "{error}");
         let successor = sim.subscribe("destination:a|ack:client");
         let again = sim.take_one(successor).delivery;
         assert!(again.message == large.delivery.message && again.redelivered && again.failures == 0);

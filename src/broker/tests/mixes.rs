@@ -72,7 +72,7 @@ impl Pair {
             Step::Send(ref letter) => {
                 let sender = self.sim.connect();
                 let sent = self.write(sender, letter, "receipt:r");
-                self.expect_verdict(sender, &[sent]);
+                self.expect_answer(sender, &[sent]);
             }
             Step::Transact { seat, ref letters, commits } => self.transact(seat, letters, commits),
             Step::Subscribe(seat, interest) => self.subscribe(seat, interest),
@@ -126,7 +126,7 @@ impl Pair {
     }
 
     /// Returns whether the letters were accepted.
-    fn expect_verdict(&mut self, sender: ConnectionId, letters: &[(String, Letter)]) -> bool {
+    fn expect_answer(&mut self, sender: ConnectionId, letters: &[(String, Letter)]) -> bool {
         self.sim.settle();
         let (is_accepted, client) = (self.model.send(letters), self.sim.client(sender));
         assert_eq!(client.receipts.pop().is_some(), is_accepted, "{letters:?}: {:?}", client.error);
@@ -149,7 +149,7 @@ impl Pair {
             if commits { "COMMIT|transaction:x|receipt:r" } else { "ABORT|transaction:x" },
             "",
         );
-        let is_committed = commits && self.expect_verdict(client, &sent);
+        let is_committed = commits && self.expect_answer(client, &sent);
         match oldest {
             None => {}
             Some(oldest) if is_committed => self.model.answer(&oldest, Answer::Ack),

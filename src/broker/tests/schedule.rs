@@ -1,5 +1,5 @@
 use super::sim::{START, Sim, numbers};
-use crate::model::Outcome;
+use crate::model::RequestResult;
 
 const HOUR: u64 = 3600 * 1000;
 const MANAGE: &str = "destination:/topic/ActiveMQ.Scheduler.Management|AMQ_SCHEDULER_ACTION";
@@ -138,7 +138,7 @@ fn a_delay_counts_from_the_commit_and_the_id_from_before_it_still_finds_the_job(
     let mut sim = Sim::new();
     let client = sim.subscribe("destination:a");
     sim.request(client, "BEGIN|transaction:x", "");
-    let Outcome::Scheduled(id) =
+    let RequestResult::Scheduled(id) =
         sim.request(client, &format!("SEND|{}", job("PERIOD:1s|REPEAT:5|transaction:x")), "")
     else {
         panic!("no job id");
@@ -146,7 +146,7 @@ fn a_delay_counts_from_the_commit_and_the_id_from_before_it_still_finds_the_job(
     sim.advance(5000);
     sim.request(client, "COMMIT|transaction:x", "");
     sim.advance(1500);
-    assert_eq!(sim.send(&format!("{MANAGE}:REMOVE|scheduledJobId:{}", id.0), ""), Outcome::Jobs(1));
+    assert_eq!(sim.send(&format!("{MANAGE}:REMOVE|scheduledJobId:{}", id.0), ""), RequestResult::Jobs(1));
     sim.advance(HOUR);
     assert_eq!(sim.times(client), [6000]);
     assert!(sim.store_is_empty());
@@ -207,7 +207,7 @@ fn a_long_browse_lets_others_in_and_lists_a_job_that_fires_meanwhile_once() {
 
     sim.settle();
     assert_eq!(sim.bodies(browser), [vec!["repeating".into()], numbers(0..5000)].concat());
-    assert_eq!(sim.client(browser).receipts[0].1, Outcome::Jobs(5001));
+    assert_eq!(sim.client(browser).receipts[0].1, RequestResult::Jobs(5001));
 }
 
 #[test]
@@ -218,7 +218,7 @@ fn a_long_removal_spares_a_job_that_was_sent_after_it() {
     sim.submit(remover, &format!("SEND|{MANAGE}:REMOVEALL|receipt:r"), "");
     sim.submit(client, &format!("SEND|{}", job("DELAY:2h")), "later");
     sim.advance(2 * HOUR);
-    assert_eq!(sim.client(remover).receipts[0].1, Outcome::Jobs(5000));
+    assert_eq!(sim.client(remover).receipts[0].1, RequestResult::Jobs(5000));
     assert_eq!(sim.bodies(client), ["later"]);
 }
 
@@ -249,7 +249,7 @@ fn a_removal_ends_while_jobs_keep_arriving_ahead_of_it() {
         burst(&mut sim);
         sim.sync();
     }
-    assert_eq!(sim.client(manager).receipts, [("r".into(), Outcome::Jobs(300))]);
+    assert_eq!(sim.client(manager).receipts, [("r".into(), RequestResult::Jobs(300))]);
 }
 
 #[test]

@@ -8,8 +8,8 @@ use bytes::BytesMut;
 
 use crate::broker::{Broker, Input};
 use crate::model::{
-    Action, Batch, ConnectionId, Delivery, Limits, Order, Outcome, Peer, Protocol, Refusal, Reply, Request,
-    Rules, Serial, Timestamp, Zone,
+    Action, AdminRequest, Batch, ConnectionId, Delivery, Limits, Peer, Protocol, Reply, Request,
+    RequestError, RequestResult, Rules, Serial, Timestamp, Zone,
 };
 use crate::stomp::{Codec, Translator, Version};
 use crate::store::Database;
@@ -36,8 +36,8 @@ pub struct Sim {
 #[derive(Default)]
 pub struct Client {
     pub messages: Vec<Received>,
-    pub receipts: Vec<(Box<str>, Outcome)>,
-    pub error: Option<Refusal>,
+    pub receipts: Vec<(Box<str>, RequestResult)>,
+    pub error: Option<RequestError>,
     /// Its socket takes nothing.
     pub stalled: bool,
     unwritten: usize,
@@ -161,8 +161,8 @@ impl Sim {
     }
 
     /// As [`Self::submit`], for an operator.
-    pub fn order(&mut self, id: ConnectionId, order: Order) {
-        let request = Request { action: Action::Admin(Box::new(order)), receipt: Some("r".into()) };
+    pub fn admin(&mut self, id: ConnectionId, admin: AdminRequest) {
+        let request = Request { action: Action::Admin(Box::new(admin)), receipt: Some("r".into()) };
         self.input(Input::Requests(id, vec![request], 0));
     }
 
@@ -171,14 +171,14 @@ impl Sim {
     }
 
     /// Submits a frame that must be accepted, and returns what its receipt says.
-    pub fn request(&mut self, id: ConnectionId, head: &str, body: &str) -> Outcome {
+    pub fn request(&mut self, id: ConnectionId, head: &str, body: &str) -> RequestResult {
         self.submit(id, &format!("{}|receipt:r", head.trim_end_matches('|')), body);
         self.settle();
         let client = self.client(id);
         client.receipts.pop().unwrap_or_else(|| panic!("no receipt for {head}: {:?}", client.error)).1
     }
 
-    pub fn send(&mut self, headers: &str, body: &str) -> Outcome {
+    pub fn send(&mut self, headers: &str, body: &str) -> RequestResult {
         let sender = self.connect();
         self.request(sender, &format!("SEND|{headers}"), body)
     }
@@ -231,7 +231,7 @@ impl Sim {
     /// Whether the store holds nothing but its format version.
     pub fn store_is_empty(&mut self) -> bool {
         self.advance(10);
-        while self.database.has_chores() {
+        while self.database.has_background_work() {
             self.database.execute(Batch::default()).unwrap();
         }
         self.store.disk().data.len() == 1
@@ -282,9 +282,9 @@ impl Sim {
                     match (reply, &mut client.frames) {
                         (reply, Some(frames)) => frames.push_back(reply),
                         (Reply::Message(delivery), _) => client.messages.push(Received { delivery, at }),
-                        (Reply::Receipt(receipt, outcome), _) => client.receipts.push((receipt, outcome)),
-                        (Reply::Error(refusal, _), _) => client.error = Some(refusal),
-                        (Reply::Credit(_) | Reply::Signal(_) | Reply::Close, _) => {}
+                        (Reply::Receipt(receipt, result), _) => client.receipts.push((receipt, result)),
+                        (Reply::Error(error, _), _) => client.error = Some(error),
+                        (Reply::Processed(_) | Reply::Signal(_) | Reply::Close, _) => {}
                     }
                 }
             }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::Facts;
 use super::parcels::Home;
-use crate::simulation::history::{DeliveryId, Mode, Verdict};
+use crate::simulation::history::{DeliveryId, Mode, Outcome};
 
 pub fn shows_what_waits(Facts { history, effects, parcels }: &Facts) -> Result<()> {
     for (id, interest, began) in
@@ -22,7 +22,7 @@ pub fn shows_what_waits(Facts { history, effects, parcels }: &Facts) -> Result<(
         {
             let Some(first) = parcel.deliveries.first().map(|&id| &history.deliveries[id]) else { continue };
             if shown.contains(&(parcel.destination, &first.message_id)) {
-                let is_gone = |&id: &DeliveryId| matches!(effects.settlement[id], Some((Verdict::Ack, ack)) if ack.confirmed < began.from);
+                let is_gone = |&id: &DeliveryId| matches!(effects.settlement[id], Some((Outcome::Ack, ack)) if ack.confirmed < began.from);
                 ensure!(!parcel.deliveries.iter().any(is_gone), "browser {id} saw {parcel} after its ACK");
             } else {
                 let waited = end.is_some_and(|end| parcel.waited(history, began.from, end.step));

@@ -4,13 +4,13 @@ use anyhow::{Context, Result, ensure};
 
 use super::Facts;
 use super::parcels::{Home, Parcel};
-use crate::model::{Contents, Counters, Outcome, Overview, Report};
+use crate::model::{Contents, Counters, Overview, Report, RequestResult};
 use crate::simulation::clock::Moment;
-use crate::simulation::history::{Answer, DeliveryId, Verdict};
+use crate::simulation::history::{Answer, DeliveryId, Outcome};
 
 pub fn add_up(facts: &Facts) -> Result<()> {
     let audits = facts.history.requests.iter().filter_map(|request| match &request.answer {
-        Some((at, Answer::Receipt(Outcome::Report(report)))) => match &**report {
+        Some((at, Answer::Receipt(RequestResult::Report(report)))) => match &**report {
             Report::Overview(overview) => Some((request.sent, *at, overview)),
             _ => None,
         },
@@ -62,7 +62,7 @@ fn agrees_with_clients(facts: &Facts, asked: Moment, answered: Moment, overview:
     // An ACK counts for nothing once its subscription's queue has ended.
     let least = count(&|parcel, id| {
         matches!(parcel.home, Home::Queue(_))
-            && matches!(effects.settlement[id], Some((Verdict::Ack, ack)) if ack.confirmed < asked)
+            && matches!(effects.settlement[id], Some((Outcome::Ack, ack)) if ack.confirmed < asked)
     });
     let (most, acknowledged) =
         (count(&|_, id| effects.may_be_acknowledged(id)), overview.counters.acknowledged);

@@ -2,7 +2,7 @@
 
 use crate::simulation::clock::{Micros, Moment};
 use crate::simulation::history::{
-    Ack, Act, Answer, DeliveryId, History, Incident, Interest, LinkId, Mode, Request, RequestId, Verdict,
+    Ack, Act, Answer, DeliveryId, History, Incident, Interest, LinkId, Mode, Outcome, Request, RequestId,
 };
 
 pub type Step = u32;
@@ -39,7 +39,7 @@ pub struct Effects<'h> {
     /// For the BEGIN of a transaction or a SUBSCRIBE, the request that ends it.
     pub ending: Vec<Option<RequestId>>,
     /// For each delivery, the ACK or NACK that may have settled it.
-    pub settlement: Vec<Option<(Verdict, Effect)>>,
+    pub settlement: Vec<Option<(Outcome, Effect)>>,
     /// For each delivery, when a frame first named it, even in a transaction that came to nothing.
     pub first_named: Vec<Step>,
     /// For each link, from when the broker may have begun to close it.
@@ -67,7 +67,7 @@ impl<'h> Effects<'h> {
         effects
     }
 
-    /// A receipt also covers every earlier frame, and nothing follows a refusal.
+    /// A receipt also covers every earlier frame, and nothing follows an error.
     fn read_receipts(&mut self) {
         let History { links, requests, .. } = self.history;
         let (mut receipt, mut refused) =
@@ -157,13 +157,13 @@ impl<'h> Effects<'h> {
 
     fn find_settlements(&mut self) {
         for (id, request) in self.history.requests.iter().enumerate() {
-            let Act::Settle(covered, verdict) = &request.act else { continue };
+            let Act::Settle(covered, outcome) = &request.act else { continue };
             let rollback = || {
                 let abort = self.ending[request.transaction?].filter(|_| self.history.plan.nacks_on_abort)?;
-                let verdict = if *verdict == Verdict::Ack { Verdict::Nack { delay: None } } else { *verdict };
-                Some((verdict, self.of_request[abort]?))
+                let outcome = if *outcome == Outcome::Ack { Outcome::Nack { delay: None } } else { *outcome };
+                Some((outcome, self.of_request[abort]?))
             };
-            let settlement = self.of_request[id].map(|effect| (*verdict, effect)).or_else(rollback);
+            let settlement = self.of_request[id].map(|effect| (*outcome, effect)).or_else(rollback);
             for &delivery in covered {
                 self.settlement[delivery] = settlement;
                 self.first_named[delivery] = self.first_named[delivery].min(request.sent.step);
@@ -214,13 +214,13 @@ impl<'h> Effects<'h> {
     }
 
     pub fn may_be_acknowledged(&self, id: DeliveryId) -> bool {
-        matches!(self.settlement[id], Some((Verdict::Ack, _))) || self.written_as_auto(id).is_some()
+        matches!(self.settlement[id], Some((Outcome::Ack, _))) || self.written_as_auto(id).is_some()
     }
 
     /// Under `ack:auto`, a receipt covers what had been written when it was asked for.
     pub fn is_acknowledged(&self, id: DeliveryId) -> bool {
         let link = self.history.requests[self.history.deliveries[id].subscription].link;
-        matches!(self.settlement[id], Some((Verdict::Ack, effect)) if effect.is_confirmed())
+        matches!(self.settlement[id], Some((Outcome::Ack, effect)) if effect.is_confirmed())
             || self.written_as_auto(id).is_some_and(|written| written.step < self.last_confirmed[link])
     }
 

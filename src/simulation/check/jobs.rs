@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use super::Facts;
 use super::effects::Effect;
 use super::parcels::{Home, first_to_count};
-use crate::model::Outcome;
+use crate::model::RequestResult;
 use crate::simulation::clock::{MILLISECOND, Micros, Moment, SECOND};
 use crate::simulation::history::{Act, Answer, History, Job, LetterId, Timing};
 use crate::simulation::places::PACED;
@@ -113,7 +113,7 @@ pub fn endless_ones_last(facts: &Facts) -> Result<()> {
         if let [(_, removal, first), others @ ..] = &ends[..]
             && it.sent.is_before(*first)
             && others.iter().all(|&(.., other)| first.is_before(other))
-            && let Some((_, Answer::Receipt(Outcome::Jobs(count)))) = removal.answer
+            && let Some((_, Answer::Receipt(RequestResult::Jobs(count)))) = removal.answer
         {
             ensure!(count > 0, "letter {} was gone before its removal", it.id);
         }

@@ -7,7 +7,7 @@ use super::order::keeps_ahead_of;
 use super::parcels::{Home, Parcel, destinations};
 use crate::model::Overflow;
 use crate::simulation::clock::Moment;
-use crate::simulation::history::{Act, Interest, Mode, RequestId, Verdict};
+use crate::simulation::history::{Act, Interest, Mode, Outcome, RequestId};
 use crate::simulation::places::SHORT;
 use crate::simulation::plan::Feature;
 
@@ -88,7 +88,7 @@ pub fn commits_shown_by_their_acks(facts: &Facts) -> Vec<(RequestId, Moment)> {
     let Facts { history, effects, parcels } = facts;
     let doubtful = effects.possible().filter(|(.., effect)| !effect.is_confirmed());
     let proofs = doubtful.filter_map(|(_, request, _)| {
-        let (commit, Act::Settle(covered, Verdict::Ack)) = (effects.commit_of(request)?, &request.act) else {
+        let (commit, Act::Settle(covered, Outcome::Ack)) = (effects.commit_of(request)?, &request.act) else {
             return None;
         };
         let mut gone =

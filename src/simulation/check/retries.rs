@@ -6,7 +6,7 @@ use itertools::Itertools;
 use super::Facts;
 use super::parcels::Home;
 use crate::model::Overflow;
-use crate::simulation::history::Verdict;
+use crate::simulation::history::Outcome;
 use crate::simulation::places::SHORT;
 use crate::simulation::plan::RETRY_DELAY;
 
@@ -24,13 +24,13 @@ pub fn are_marked_and_wait(Facts { history, effects, parcels }: &Facts) -> Resul
             ensure!(again.count <= before.count + 1, "{parcel} was charged twice before {next}");
             ensure!(is_dead || again.count <= history.plan.retry_limit + 1, "{parcel} passed its limit");
 
-            let Some((verdict, nack)) = effects.settlement[id].filter(|(_, it)| it.is_confirmed()) else {
+            let Some((outcome, nack)) = effects.settlement[id].filter(|(_, it)| it.is_confirmed()) else {
                 continue;
             };
-            ensure!(is_dead || verdict != Verdict::Reject, "{parcel} came back after requeue:false");
+            ensure!(is_dead || outcome != Outcome::Reject, "{parcel} came back after requeue:false");
             ensure!(again.count == before.count + 1, "{parcel} forgot the NACK of {id}");
-            let delay = match verdict {
-                Verdict::Nack { delay: Some(delay) } => delay,
+            let delay = match outcome {
+                Outcome::Nack { delay: Some(delay) } => delay,
                 _ if before.count == 1 => RETRY_DELAY,
                 _ => 0,
             };
@@ -51,7 +51,7 @@ pub fn dead_letters_have_reasons(Facts { history, effects, parcels }: &Facts) ->
             parcel.home == Home::Queue(SHORT) && history.plan.overflow() == Some(Overflow::DeadLetterOldest);
         let has_failed = parcel.deliveries.last().is_some_and(|&last| {
             history.deliveries[last].count > history.plan.retry_limit
-                || matches!(effects.settlement[last], Some((Verdict::Reject, _)))
+                || matches!(effects.settlement[last], Some((Outcome::Reject, _)))
         });
         ensure!(has_expired || has_overflowed || has_failed, "{parcel} was dead-lettered for nothing");
     }

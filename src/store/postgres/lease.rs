@@ -43,7 +43,7 @@ pub struct Lease {
 pub struct Candidate {
     server: Server,
     session: Option<Session>,
-    /// After that a refusal, such as of the login, may pass.
+    /// After that an error, such as of the login, may pass.
     has_been_let_in: bool,
     has_warned_of_upgrade: bool,
 }

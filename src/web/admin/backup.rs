@@ -13,10 +13,10 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::archive;
-use crate::model::{Blame, Order, Refusal};
+use crate::model::{AdminRequest, ErrorKind, RequestError};
 use crate::store::{self, Backup, Database};
 use crate::web::failure::Problem;
-use crate::web::visit::Visitor;
+use crate::web::session::HttpClient;
 use crate::web::{App, Failure};
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -32,12 +32,13 @@ pub fn routes() -> OpenApiRouter<App> {
     get, path = "/export", tag = "backup",
     responses((status = OK, body = String, content_type = "application/jsonl"), (status = "4XX", body = Problem)),
 )]
-async fn export(visitor: Visitor) -> Result<impl IntoResponse, Failure> {
-    visitor.act("export", &(), Order::PermitBackup).await?;
-    let app = visitor.app;
+async fn export(client: HttpClient) -> Result<impl IntoResponse, Failure> {
+    client.act("export", &(), AdminRequest::PermitBackup).await?;
+    let app = client.app;
     let turn = app.backup.clone().try_lock_owned();
     let turn = turn.map_err(|_| {
-        Refusal::new("another export is under way", "Try again when it has ended.").blaming(Blame::State)
+        RequestError::new("another export is under way", "Try again when it has ended.")
+            .with_kind(ErrorKind::State)
     })?;
     let (reader, writer) = tokio::io::duplex(BUFFER_BYTES);
     let (mut writer, (copied, is_copied)) =

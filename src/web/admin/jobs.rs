@@ -10,11 +10,11 @@ use utoipa_axum::routes;
 
 use super::{Content, DEFAULT_BODY_BYTES, as_of, instant, report};
 use crate::model::{
-    Blame, Count, Job, JobChange, JobFilter, JobId, JobKey, JobsChanged, Kind, Order, Refusal, Report,
-    Search, Serial, Timestamp, parse_name,
+    AdminRequest, Count, ErrorKind, Job, JobChange, JobFilter, JobId, JobKey, JobsChanged, Kind, Report,
+    RequestError, Search, Serial, Timestamp, parse_name,
 };
 use crate::web::failure::{Params, Payload, Problem};
-use crate::web::visit::Visitor;
+use crate::web::session::HttpClient;
 use crate::web::{App, Failure};
 
 const LARGEST_PAGE: usize = 1000;
@@ -54,7 +54,7 @@ fn filter(
     destination: Option<&str>,
     start: Option<&str>,
     end: Option<&str>,
-) -> Result<JobFilter, Refusal> {
+) -> Result<JobFilter, RequestError> {
     Ok(JobFilter {
         id: id.map(|id| JobId(id.into())),
         due: start.map_or(Ok(Timestamp::ZERO), |text| instant("start", text))?
@@ -127,13 +127,13 @@ impl JobView {
 
 /// List jobs
 #[utoipa::path(get, path = "/jobs", tag = "jobs", params(Listing), responses((status = OK, body = JobPage), (status = "4XX", body = Problem)))]
-async fn list(visitor: Visitor, Params(request): Params<Listing>) -> Result<Json<JobPage>, Failure> {
+async fn list(client: HttpClient, Params(request): Params<Listing>) -> Result<Json<JobPage>, Failure> {
     let key = |text: &str| {
         JobKey::parse(text).ok_or_else(|| {
-            Refusal::header("from", text, "is not a cursor", "Give the next of the last page.")
+            RequestError::header("from", text, "is not a cursor", "Give the next of the last page.")
         })
     };
-    let order = Order::ListJobs {
+    let admin = AdminRequest::ListJobs {
         filter: filter(
             request.id.as_deref(),
             request.destination.as_deref(),
@@ -144,7 +144,7 @@ async fn list(visitor: Visitor, Params(request): Params<Listing>) -> Result<Json
         after: request.from.as_deref().map(key).transpose()?,
         limit: request.limit.unwrap_or(50).clamp(1, LARGEST_PAGE),
     };
-    let (jobs, next) = report!(visitor.order(order).await?, Report::Jobs(jobs, next) => (jobs, next));
+    let (jobs, next) = report!(client.admin(admin).await?, Report::Jobs(jobs, next) => (jobs, next));
     let items =
         jobs.iter().map(|job| JobView::of(job, request.body_bytes.unwrap_or(DEFAULT_BODY_BYTES))).collect();
     Ok(Json(JobPage { items, next: next.map(|key| key.to_string()) }))
@@ -190,7 +190,7 @@ impl From<JobsChanged> for Affected {
 /// Cancel jobs
 #[utoipa::path(post, path = "/jobs/cancel", tag = "jobs", responses((status = OK, body = Affected), (status = "4XX", body = Problem)))]
 async fn cancel(
-    visitor: Visitor,
+    client: HttpClient,
     Payload(request): Payload<Cancellation>,
 ) -> Result<Json<Affected>, Failure> {
     let filter = filter(
@@ -201,17 +201,17 @@ async fn cancel(
     )?;
     let search = Search::new(request.search.as_deref().unwrap_or_default());
     if filter == JobFilter::default() && search == Search::default() && !request.all {
-        return Err(Refusal::new(
+        return Err(RequestError::new(
             "the request does not say which jobs",
             "Give an id, a search, a destination, a start or an end, or \"all\": true.",
         )
         .into());
     }
     let as_of = as_of(request.as_of.as_deref(), Serial::parse)?;
-    let order = |change| Order::ChangeJobs { filter, search, as_of, change };
+    let admin = |change| AdminRequest::ChangeJobs { filter, search, as_of, change };
     let outcome = match request.dry_run {
-        true => visitor.order(order(JobChange::None)).await?,
-        false => visitor.act("cancel jobs", &request, order(JobChange::Cancel)).await?,
+        true => client.admin(admin(JobChange::None)).await?,
+        false => client.act("cancel jobs", &request, admin(JobChange::Cancel)).await?,
     };
     let result = report!(outcome, Report::JobsChanged(result) => result);
     request.id.iter().try_for_each(|id| check_found(id, result))?;
@@ -228,8 +228,8 @@ struct OneJob {
 ///
 /// If that was to be its last firing, the job ends. Any other keeps its schedule.
 #[utoipa::path(post, path = "/jobs/run", tag = "jobs", responses((status = OK, body = Affected), (status = "4XX", body = Problem)))]
-async fn run(visitor: Visitor, Payload(job): Payload<OneJob>) -> Result<Json<Affected>, Failure> {
-    change_one(&visitor, "run a job", &job, &job.id, JobChange::Run).await
+async fn run(client: HttpClient, Payload(job): Payload<OneJob>) -> Result<Json<Affected>, Failure> {
+    change_one(&client, "run a job", &job, &job.id, JobChange::Run).await
 }
 
 #[derive(Deserialize, Serialize, ToSchema)]
@@ -244,41 +244,41 @@ struct NewTime {
 ///
 /// Its repeats follow from then, and a cron job goes on with its first match after that. A time that has passed makes it fire at once.
 #[utoipa::path(post, path = "/jobs/reschedule", tag = "jobs", responses((status = OK, body = Affected), (status = "4XX", body = Problem)))]
-async fn reschedule(visitor: Visitor, Payload(job): Payload<NewTime>) -> Result<Json<Affected>, Failure> {
-    change_one(&visitor, "reschedule a job", &job, &job.id, JobChange::Reschedule(instant("due", &job.due)?))
+async fn reschedule(client: HttpClient, Payload(job): Payload<NewTime>) -> Result<Json<Affected>, Failure> {
+    change_one(&client, "reschedule a job", &job, &job.id, JobChange::Reschedule(instant("due", &job.due)?))
         .await
 }
 
 /// `action` and `request` are for the log.
 async fn change_one(
-    visitor: &Visitor,
+    client: &HttpClient,
     action: &str,
     request: &impl Serialize,
     id: &str,
     change: JobChange,
 ) -> Result<Json<Affected>, Failure> {
     let filter = JobFilter { id: Some(JobId(id.into())), ..JobFilter::default() };
-    let order = Order::ChangeJobs { filter, search: Search::default(), as_of: None, change };
-    let result = report!(visitor.act(action, request, order).await?, Report::JobsChanged(result) => result);
+    let admin = AdminRequest::ChangeJobs { filter, search: Search::default(), as_of: None, change };
+    let result = report!(client.act(action, request, admin).await?, Report::JobsChanged(result) => result);
     check_found(id, result)?;
     Ok(Json(result.into()))
 }
 
 /// Refuses a request for one job that has changed nothing. A job that the user may not see gets the
 /// same answer as a missing one, so that its id cannot be probed.
-fn check_found(id: &str, result: JobsChanged) -> Result<(), Refusal> {
-    let (problem, advice, blame) = match result {
+fn check_found(id: &str, result: JobsChanged) -> Result<(), RequestError> {
+    let (problem, advice, kind) = match result {
         JobsChanged { count: 1.., .. } => return Ok(()),
         JobsChanged { forbidden: 1.., .. } => (
             "is for a destination that this user may not send to",
             "Changing a job needs its destinations in the user's send list in the broker's configuration.",
-            Blame::Rights,
+            ErrorKind::Rights,
         ),
         _ => (
             "does not exist, or is hidden from this user",
             "It may have fired for the last time.",
-            Blame::Missing,
+            ErrorKind::Missing,
         ),
     };
-    Err(Refusal::header("job", id, problem, advice).blaming(blame))
+    Err(RequestError::header("job", id, problem, advice).with_kind(kind))
 }

@@ -9,11 +9,11 @@ use utoipa_axum::routes;
 
 use super::{as_of, queue_ref, report};
 use crate::model::{
-    Blame, ConnectionId, ConnectionReport, LinkReport, Listed, Order, Overview, Query, QueueDetail,
-    QueueReport, Refusal, Report, Serial, Snapshot, TopicReport,
+    AdminRequest, ConnectionId, ConnectionReport, ErrorKind, LinkReport, Listed, Overview, Query,
+    QueueDetail, QueueReport, Report, RequestError, Serial, Snapshot, TopicReport,
 };
 use crate::web::failure::{Params, Problem, Segment};
-use crate::web::visit::Visitor;
+use crate::web::session::HttpClient;
 use crate::web::{App, Failure, Role};
 
 pub fn routes() -> OpenApiRouter<App> {
@@ -65,58 +65,61 @@ struct Status {
 
 /// Totals, counters, memory and disk
 #[utoipa::path(get, path = "/overview", tag = "status", responses((status = OK, body = Status), (status = "4XX", body = Problem)))]
-async fn overview(visitor: Visitor) -> Result<Json<Status>, Failure> {
-    let overview = report!(visitor.order(Order::Overview).await?, Report::Overview(overview) => overview);
-    let user = visitor.peer.user.as_deref().map(Into::into);
+async fn overview(client: HttpClient) -> Result<Json<Status>, Failure> {
+    let overview =
+        report!(client.admin(AdminRequest::Overview).await?, Report::Overview(overview) => overview);
+    let user = client.peer.user.as_deref().map(Into::into);
     Ok(Json(Status {
         version: env!("CARGO_PKG_VERSION"),
-        role: if matches!(visitor.app.role, Role::Single) { "single" } else { "active" },
+        role: if matches!(client.app.role, Role::Single) { "single" } else { "active" },
         user,
         overview,
-        resources: Resources::now(&visitor.app),
+        resources: Resources::now(&client.app),
     }))
 }
 
 /// List queues
 #[utoipa::path(get, path = "/queues", tag = "status", params(Query), responses((status = OK, body = Listed<QueueReport>), (status = "4XX", body = Problem)))]
 async fn queues(
-    visitor: Visitor,
+    client: HttpClient,
     Params(query): Params<Query>,
 ) -> Result<Json<Listed<QueueReport>>, Failure> {
-    Ok(report!(visitor.order(Order::Queues(query)).await?, Report::Queues(list) => Json(list)))
+    Ok(report!(client.admin(AdminRequest::Queues(query)).await?, Report::Queues(list) => Json(list)))
 }
 
 /// List the queues behind topic subscriptions
 #[utoipa::path(get, path = "/subscriptions", tag = "status", params(Query), responses((status = OK, body = Listed<QueueReport>), (status = "4XX", body = Problem)))]
 async fn subscriptions(
-    visitor: Visitor,
+    client: HttpClient,
     Params(query): Params<Query>,
 ) -> Result<Json<Listed<QueueReport>>, Failure> {
-    Ok(report!(visitor.order(Order::Subscriptions(query)).await?, Report::Queues(list) => Json(list)))
+    Ok(report!(client.admin(AdminRequest::Subscriptions(query)).await?, Report::Queues(list) => Json(list)))
 }
 
 /// List the topics and patterns that are subscribed to
 #[utoipa::path(get, path = "/topics", tag = "status", params(Query), responses((status = OK, body = Listed<TopicReport>), (status = "4XX", body = Problem)))]
 async fn topics(
-    visitor: Visitor,
+    client: HttpClient,
     Params(query): Params<Query>,
 ) -> Result<Json<Listed<TopicReport>>, Failure> {
-    Ok(report!(visitor.order(Order::Topics(query)).await?, Report::Topics(list) => Json(list)))
+    Ok(report!(client.admin(AdminRequest::Topics(query)).await?, Report::Topics(list) => Json(list)))
 }
 
 /// List connections
 #[utoipa::path(get, path = "/connections", tag = "status", params(Query), responses((status = OK, body = Listed<ConnectionReport>), (status = "4XX", body = Problem)))]
 async fn connections(
-    visitor: Visitor,
+    client: HttpClient,
     Params(query): Params<Query>,
 ) -> Result<Json<Listed<ConnectionReport>>, Failure> {
-    Ok(report!(visitor.order(Order::Connections(query)).await?, Report::Connections(list) => Json(list)))
+    Ok(
+        report!(client.admin(AdminRequest::Connections(query)).await?, Report::Connections(list) => Json(list)),
+    )
 }
 
 /// List links and bridges
 #[utoipa::path(get, path = "/links", tag = "status", responses((status = OK, body = Vec<LinkReport>), (status = "4XX", body = Problem)))]
-async fn links(visitor: Visitor) -> Result<Json<Vec<LinkReport>>, Failure> {
-    Ok(report!(visitor.order(Order::Links).await?, Report::Links(list) => Json(list)))
+async fn links(client: HttpClient) -> Result<Json<Vec<LinkReport>>, Failure> {
+    Ok(report!(client.admin(AdminRequest::Links).await?, Report::Links(list) => Json(list)))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -129,9 +132,9 @@ struct Which {
 
 /// One queue or subscription, with its consumers
 #[utoipa::path(get, path = "/queue", tag = "status", params(Which), responses((status = OK, body = QueueDetail), (status = "4XX", body = Problem)))]
-async fn queue(visitor: Visitor, Params(which): Params<Which>) -> Result<Json<QueueDetail>, Failure> {
+async fn queue(client: HttpClient, Params(which): Params<Which>) -> Result<Json<QueueDetail>, Failure> {
     Ok(
-        report!(visitor.order(Order::Queue(queue_ref(&which.queue)?)).await?, Report::Queue(detail) => Json(detail)),
+        report!(client.admin(AdminRequest::Queue(queue_ref(&which.queue)?)).await?, Report::Queue(detail) => Json(detail)),
     )
 }
 
@@ -147,10 +150,12 @@ struct Deletion {
 
 /// Delete a queue or subscription that has no consumer, with its messages
 #[utoipa::path(delete, path = "/queue", tag = "status", params(Deletion), responses((status = NO_CONTENT), (status = "4XX", body = Problem)))]
-async fn delete_queue(visitor: Visitor, Params(request): Params<Deletion>) -> Result<StatusCode, Failure> {
-    let order =
-        Order::DeleteQueue(queue_ref(&request.queue)?, as_of(request.as_of.as_deref(), Snapshot::parse)?);
-    visitor.act("delete a queue", &request, order).await?;
+async fn delete_queue(client: HttpClient, Params(request): Params<Deletion>) -> Result<StatusCode, Failure> {
+    let admin = AdminRequest::DeleteQueue(
+        queue_ref(&request.queue)?,
+        as_of(request.as_of.as_deref(), Snapshot::parse)?,
+    );
+    client.act("delete a queue", &request, admin).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -158,16 +163,16 @@ async fn delete_queue(visitor: Visitor, Params(request): Params<Deletion>) -> Re
 ///
 /// What it has not acknowledged returns to its queues, and is charged no attempt. The messages of its temporary queues, and of its topic subscriptions that are not durable, are dropped.
 #[utoipa::path(delete, path = "/connections/{id}", tag = "status", params(("id" = String, Path)), responses((status = NO_CONTENT), (status = "4XX", body = Problem)))]
-async fn close_connection(visitor: Visitor, Segment(id): Segment) -> Result<StatusCode, Failure> {
+async fn close_connection(client: HttpClient, Segment(id): Segment) -> Result<StatusCode, Failure> {
     let unknown = || {
-        Refusal::header("connection", &id, "does not exist", "Give an id from the list.")
-            .blaming(Blame::Missing)
+        RequestError::header("connection", &id, "does not exist", "Give an id from the list.")
+            .with_kind(ErrorKind::Missing)
     };
-    visitor
+    client
         .act(
             "close a connection",
             &id,
-            Order::CloseConnection(ConnectionId(Serial::parse(&id).ok_or_else(unknown)?)),
+            AdminRequest::CloseConnection(ConnectionId(Serial::parse(&id).ok_or_else(unknown)?)),
         )
         .await?;
     Ok(StatusCode::NO_CONTENT)

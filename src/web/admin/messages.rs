@@ -12,13 +12,13 @@ use utoipa_axum::routes;
 
 use super::{Content, DEFAULT_BODY_BYTES, origin, queue_ref, report, selector};
 use crate::model::{
-    Action, CAUSE_HEADER, Choice, ORIGIN_HEADER, Order, Outcome, Peek, Peeked, Place, Position, Protocol,
-    Refusal, Report, Step, check_prefix, join,
+    Action, AdminRequest, CAUSE_HEADER, MessageFilter, ORIGIN_HEADER, Peek, Peeked, Place, Position,
+    Protocol, Report, RequestError, RequestResult, Step, check_prefix, join,
 };
 use crate::stomp::{Command, Frame};
 use crate::web::failure::{Params, Payload, Problem};
 use crate::web::form::{Parameters, check_body};
-use crate::web::visit::Visitor;
+use crate::web::session::HttpClient;
 use crate::web::{App, Failure};
 
 const LARGEST_PAGE: usize = 1000;
@@ -53,15 +53,19 @@ struct Browsing {
 }
 
 impl Browsing {
-    async fn peek(self, visitor: &Visitor, limit: usize) -> Result<(Vec<Peeked>, Option<String>), Refusal> {
+    async fn peek(
+        self,
+        client: &HttpClient,
+        limit: usize,
+    ) -> Result<(Vec<Peeked>, Option<String>), RequestError> {
         let position = |text: &str| {
             Position::parse(text).ok_or_else(|| {
-                Refusal::header("from", text, "is not a position", "Give the next of the last page.")
+                RequestError::header("from", text, "is not a position", "Give the next of the last page.")
             })
         };
         let peek = Peek {
             queue: queue_ref(&self.queue)?,
-            choice: Choice {
+            selection: MessageFilter {
                 ids: None,
                 selector: selector(self.selector.as_deref().filter(|text| !text.trim().is_empty()))?,
                 origin: origin(self.origin.as_deref(), self.exact_origin)?,
@@ -73,7 +77,7 @@ impl Browsing {
             limit,
         };
         Ok(
-            report!(visitor.order(Order::Peek(peek)).await?, Report::Messages(found, next) => (found, next.map(|next| next.to_string()))),
+            report!(client.admin(AdminRequest::Peek(peek)).await?, Report::Messages(found, next) => (found, next.map(|next| next.to_string()))),
         )
     }
 }
@@ -110,12 +114,12 @@ struct MessageView {
 ///
 /// Retries come first, by due time, and then the rest in the order of delivery. Messages that are out with a consumer are among them, and are marked. A pattern or composite gives one queue after another.
 #[utoipa::path(get, path = "/messages", tag = "messages", params(Browsing), responses((status = OK, body = MessagePage), (status = "4XX", body = Problem)))]
-async fn browse(visitor: Visitor, Params(request): Params<Browsing>) -> Result<Json<MessagePage>, Failure> {
+async fn browse(client: HttpClient, Params(request): Params<Browsing>) -> Result<Json<MessagePage>, Failure> {
     let (limit, body_bytes) = (
         request.limit.unwrap_or(50).clamp(1, LARGEST_PAGE),
         request.body_bytes.unwrap_or(DEFAULT_BODY_BYTES),
     );
-    let (found, next) = request.peek(&visitor, limit).await?;
+    let (found, next) = request.peek(&client, limit).await?;
     let items =
         found.iter().map(|Peeked { queue, position, seq, in_flight, message, failures }| MessageView {
             id: message.id.0.to_string(),
@@ -153,10 +157,10 @@ struct Group {
 /// Count a queue's dead letters by origin and cause
 #[utoipa::path(get, path = "/dead-letters", tag = "messages", params(Browsing), responses((status = OK, body = GroupPage), (status = "4XX", body = Problem)))]
 async fn dead_letters(
-    visitor: Visitor,
+    client: HttpClient,
     Params(request): Params<Browsing>,
 ) -> Result<Json<GroupPage>, Failure> {
-    let (found, next) = request.peek(&visitor, usize::MAX).await?;
+    let (found, next) = request.peek(&client, usize::MAX).await?;
     let mut groups: BTreeMap<_, (u64, u64)> = BTreeMap::new();
     for letter in found.iter().map(|peeked| &peeked.message).filter(|message| message.dead_letter) {
         let (count, newest) = groups
@@ -203,13 +207,16 @@ struct Sent {
 
 /// Send a message
 #[utoipa::path(post, path = "/messages", operation_id = "send_as_admin", tag = "messages", responses((status = OK, body = Sent), (status = "4XX", body = Problem)))]
-async fn send(visitor: Visitor, Payload(message): Payload<NewMessage>) -> Result<Json<Sent>, Failure> {
-    visitor.act("send a message", &message.destination, Order::Permit).await?;
+async fn send(client: HttpClient, Payload(message): Payload<NewMessage>) -> Result<Json<Sent>, Failure> {
+    client.act("send a message", &message.destination, AdminRequest::Permit).await?;
     check_prefix("destination", &message.destination)?;
-    let (limits, mut headers) = (visitor.app.context.limits, Parameters::default());
+    let (limits, mut headers) = (client.app.context.limits, Parameters::default());
     let body = match message.base64 {
         true => BASE64_STANDARD.decode(&message.body).map_err(|error| {
-            Refusal::new(format_args!("the body is not base64: {error}"), "Leave out base64 to send text.")
+            RequestError::new(
+                format_args!("the body is not base64: {error}"),
+                "Leave out base64 to send text.",
+            )
         })?,
         false => message.body.into_bytes(),
     };
@@ -221,20 +228,20 @@ async fn send(visitor: Visitor, Payload(message): Payload<NewMessage>) -> Result
         .try_for_each(|(name, value)| headers.push(name.into_bytes(), value.into_bytes(), limits))?;
     let mut frame = Frame { body: body.into(), ..Frame::new(Command::Send) };
     headers.add_to(&mut frame.headers);
-    let mut visit = visitor.visit(Protocol::Internal, None);
-    let action = visit.translate(frame);
+    let mut session = client.session(Protocol::Internal, None);
+    let action = session.translate(frame);
     let destination = match &action {
         Action::Step(Step::Send(message), _) => Some(join(message.destinations())),
         Action::Step(Step::Schedule(job), _) => Some(join(job.message.destinations())),
         _ => None,
     };
-    let (outcome, duplicate) = match visit.request(action).await? {
-        Outcome::Duplicates(_, rest) => (*rest, true),
+    let (outcome, duplicate) = match session.request(action).await? {
+        RequestResult::Duplicates(_, rest) => (*rest, true),
         outcome => (outcome, false),
     };
     let (id, job_id) = match outcome {
-        Outcome::Sent(id) => (Some(id.0.to_string()), None),
-        Outcome::Scheduled(job) => (None, Some(job.0.to_string())),
+        RequestResult::Sent(id) => (Some(id.0.to_string()), None),
+        RequestResult::Scheduled(job) => (None, Some(job.0.to_string())),
         _ => (None, None),
     };
     Ok(Json(Sent { id, job_id, destination, duplicate }))

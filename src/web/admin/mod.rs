@@ -1,4 +1,4 @@
-//! The admin API. Each request is one order to the broker.
+//! The admin API. Each request is one request to the broker.
 
 mod backup;
 mod jobs;
@@ -17,10 +17,10 @@ use utoipa_axum::router::OpenApiRouter;
 
 pub use self::lists::Resources;
 use super::App;
-use super::visit::Visitor;
+use super::session::HttpClient;
 use crate::model::{
-    Destination, Kind, Message, Order, Origin, Outcome, QueueId, QueueRef, Refusal, Serial, Timestamp,
-    check_prefix,
+    AdminRequest, Destination, Kind, Message, Origin, QueueId, QueueRef, RequestError, RequestResult, Serial,
+    Timestamp, check_prefix,
 };
 use crate::selector::Selector;
 
@@ -33,11 +33,11 @@ pub fn routes() -> OpenApiRouter<App> {
         .merge(backup::routes())
 }
 
-/// Gives an order, and matches the report that answers it.
+/// Gives an admin request, and matches the report that answers it.
 macro_rules! report {
     ($outcome:expr, $pattern:pat => $value:expr) => {
         match $outcome {
-            $crate::model::Outcome::Report(report) => match *report {
+            $crate::model::RequestResult::Report(report) => match *report {
                 $pattern => $value,
                 _ => unreachable!("a report is of the kind that was ordered"),
             },
@@ -47,15 +47,20 @@ macro_rules! report {
 }
 pub(super) use report;
 
-impl Visitor {
-    /// For an order that changes something. It is logged before it is given, since a part of it may
+impl HttpClient {
+    /// For an admin request that changes something. It is logged before it is given, since a part of it may
     /// take effect even if the client then leaves.
-    async fn act(&self, action: &str, request: &impl Serialize, order: Order) -> Result<Outcome, Refusal> {
+    async fn act(
+        &self,
+        action: &str,
+        request: &impl Serialize,
+        admin: AdminRequest,
+    ) -> Result<RequestResult, RequestError> {
         let user = self.peer.user.as_deref();
         info!(user, action, request = %printable_json(request), "admin action");
-        self.order(order)
+        self.admin(admin)
             .await
-            .inspect_err(|refusal| info!(user, action, reason = &*refusal.message, "refused an admin action"))
+            .inspect_err(|error| info!(user, action, reason = &*error.message, "refused an admin action"))
     }
 }
 
@@ -65,9 +70,9 @@ fn printable_json(value: &impl Serialize) -> String {
     serde_json::json!(value).to_string().chars().map(escape).collect()
 }
 
-fn queue_ref(text: &str) -> Result<QueueRef, Refusal> {
+fn queue_ref(text: &str) -> Result<QueueRef, RequestError> {
     let refuse = |problem: &dyn std::fmt::Display| {
-        Refusal::header(
+        RequestError::header(
             "queue",
             text,
             problem,
@@ -87,9 +92,9 @@ fn queue_ref(text: &str) -> Result<QueueRef, Refusal> {
 }
 
 /// Reads the `as_of` of a request with `parse`.
-fn as_of<T>(text: Option<&str>, parse: fn(&str) -> Option<T>) -> Result<Option<T>, Refusal> {
+fn as_of<T>(text: Option<&str>, parse: fn(&str) -> Option<T>) -> Result<Option<T>, RequestError> {
     let refuse = |text| {
-        Refusal::header(
+        RequestError::header(
             "as_of",
             text,
             "is not from a dry run",
@@ -99,18 +104,18 @@ fn as_of<T>(text: Option<&str>, parse: fn(&str) -> Option<T>) -> Result<Option<T
     text.map(|text| parse(text).ok_or_else(|| refuse(text))).transpose()
 }
 
-fn selector(text: Option<&str>) -> Result<Option<std::sync::Arc<Selector>>, Refusal> {
+fn selector(text: Option<&str>) -> Result<Option<std::sync::Arc<Selector>>, RequestError> {
     let parse = |text| {
         Selector::parse(text).map(Into::into).map_err(|error| {
-            Refusal::header("selector", text, error, "Write a condition such as: colour = 'red'")
+            RequestError::header("selector", text, error, "Write a condition such as: colour = 'red'")
         })
     };
     text.map(parse).transpose()
 }
 
-fn instant(name: &str, text: &str) -> Result<Timestamp, Refusal> {
+fn instant(name: &str, text: &str) -> Result<Timestamp, RequestError> {
     let advice = "Give a date, a time and an offset, such as 2030-01-31T09:00:00Z, or epoch milliseconds.";
-    Timestamp::parse(text).map_err(|problem| Refusal::header(name, text, problem, advice))
+    Timestamp::parse(text).map_err(|problem| RequestError::header(name, text, problem, advice))
 }
 
 const DEFAULT_BODY_BYTES: usize = 1024;
@@ -152,6 +157,6 @@ impl Content {
     }
 }
 
-fn origin(text: Option<&str>, is_exact: bool) -> Result<Option<Origin>, Refusal> {
+fn origin(text: Option<&str>, is_exact: bool) -> Result<Option<Origin>, RequestError> {
     text.map(|text| if is_exact { Ok(Origin::exact(text)) } else { Origin::parse(text) }).transpose()
 }

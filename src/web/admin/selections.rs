@@ -8,11 +8,11 @@ use utoipa_axum::routes;
 
 use super::{as_of, origin, queue_ref, report, selector};
 use crate::model::{
-    Choice, Destination, Disposal, Disposed, MessageId, Order, Refusal, Report, Serial, Snapshot,
-    check_prefix,
+    AdminRequest, Destination, Disposed, MessageAction, MessageFilter, MessageId, Report, RequestError,
+    Serial, Snapshot, check_prefix,
 };
 use crate::web::failure::{Payload, Problem};
-use crate::web::visit::Visitor;
+use crate::web::session::HttpClient;
 use crate::web::{App, Failure};
 
 pub fn routes() -> OpenApiRouter<App> {
@@ -60,43 +60,45 @@ struct SelectionResult {
 impl Selection {
     async fn dispose(
         self,
-        visitor: &Visitor,
+        client: &HttpClient,
         action: &str,
-        disposal: Disposal,
+        disposal: MessageAction,
     ) -> Result<Json<SelectionResult>, Failure> {
         let id = |text: &String| {
             let (id, seq) = text.split_once('@').map_or((text.as_str(), None), |(id, seq)| (id, Some(seq)));
             let parsed = Serial::parse(id).map(MessageId).zip(seq.map(str::parse).transpose().ok());
             parsed.ok_or_else(|| {
-                Refusal::header("id", text, "is no message's id or key", "Give one that browsing shows.")
+                RequestError::header("id", text, "is no message's id or key", "Give one that browsing shows.")
             })
         };
-        let mut choice = Choice {
+        let mut filter = MessageFilter {
             ids: self.ids.as_ref().map(|ids| ids.iter().map(id).collect()).transpose()?,
             selector: selector(self.selector.as_deref())?,
             origin: origin(self.origin.as_deref(), self.exact_origin)?,
             cause: self.cause.clone(),
             as_of: None,
         };
-        if choice == Choice::default() && !self.all {
-            return Err(Refusal::new(
+        if filter == MessageFilter::default() && !self.all {
+            return Err(RequestError::new(
                 "the request does not say which messages",
                 "Give ids, a selector, an origin or a cause, or \"all\": true.",
             )
             .into());
         }
-        if self.to.is_some() && !matches!(disposal, Disposal::MoveTo(_)) {
-            return Err(
-                Refusal::new("only a move takes \"to\"", "Leave it out, or post to messages/move.").into()
-            );
+        if self.to.is_some() && !matches!(disposal, MessageAction::MoveTo(_)) {
+            return Err(RequestError::new(
+                "only a move takes \"to\"",
+                "Leave it out, or post to messages/move.",
+            )
+            .into());
         }
-        choice.as_of = as_of(self.as_of.as_deref(), Snapshot::parse)?;
+        filter.as_of = as_of(self.as_of.as_deref(), Snapshot::parse)?;
         let queue = queue_ref(&self.queue)?;
-        let to = if let Disposal::MoveTo(target) = &disposal { Some(target.to_string()) } else { None };
+        let to = if let MessageAction::MoveTo(target) = &disposal { Some(target.to_string()) } else { None };
         let (tally, as_of) = if self.dry_run {
-            report!(visitor.order(Order::Count(queue, choice)).await?, Report::Counted(count, snapshot) => (Disposed { count, skipped: 0 }, self.as_of.or(Some(snapshot.to_string()))))
+            report!(client.admin(AdminRequest::Count(queue, filter)).await?, Report::Counted(count, snapshot) => (Disposed { count, skipped: 0 }, self.as_of.or(Some(snapshot.to_string()))))
         } else {
-            report!(visitor.act(action, &self, Order::Dispose(queue, choice, disposal)).await?, Report::Disposed(tally) => (tally, None))
+            report!(client.act(action, &self, AdminRequest::Dispose(queue, filter, disposal)).await?, Report::Disposed(tally) => (tally, None))
         };
         Ok(Json(SelectionResult { tally, as_of, to }))
     }
@@ -105,10 +107,10 @@ impl Selection {
 /// Delete messages, or with `all` purge a queue
 #[utoipa::path(post, path = "/messages/delete", tag = "messages", responses((status = OK, body = SelectionResult), (status = "4XX", body = Problem)))]
 async fn delete(
-    visitor: Visitor,
+    client: HttpClient,
     Payload(selection): Payload<Selection>,
 ) -> Result<Json<SelectionResult>, Failure> {
-    selection.dispose(&visitor, "delete messages", Disposal::Delete).await
+    selection.dispose(&client, "delete messages", MessageAction::Delete).await
 }
 
 /// Move messages to the end of a queue
@@ -116,7 +118,7 @@ async fn delete(
 /// Each move is atomic. Routes and limits do not apply, and attempts count from zero again. A dead letter that leaves its queue becomes an ordinary message.
 #[utoipa::path(post, path = "/messages/move", tag = "messages", responses((status = OK, body = SelectionResult), (status = "4XX", body = Problem)))]
 async fn move_to(
-    visitor: Visitor,
+    client: HttpClient,
     Payload(selection): Payload<Selection>,
 ) -> Result<Json<SelectionResult>, Failure> {
     let text = selection.to.as_deref().unwrap_or_default();
@@ -125,9 +127,10 @@ async fn move_to(
         target.is_stored_queue() && target.check_target().is_ok() && !target.name.contains([',', '?', '\0'])
     };
     let target = Destination::parse(text, None).ok().filter(is_fit);
-    let target = target
-        .ok_or_else(|| Refusal::header("to", text, "is not a single lasting queue", "Give /queue/NAME."))?;
-    selection.dispose(&visitor, "move messages", Disposal::MoveTo(target)).await
+    let target = target.ok_or_else(|| {
+        RequestError::header("to", text, "is not a single lasting queue", "Give /queue/NAME.")
+    })?;
+    selection.dispose(&client, "move messages", MessageAction::MoveTo(target)).await
 }
 
 /// Move dead letters back to the queue or durable subscription where they failed
@@ -135,8 +138,8 @@ async fn move_to(
 /// Each move is atomic.
 #[utoipa::path(post, path = "/messages/replay", tag = "messages", responses((status = OK, body = SelectionResult), (status = "4XX", body = Problem)))]
 async fn replay(
-    visitor: Visitor,
+    client: HttpClient,
     Payload(selection): Payload<Selection>,
 ) -> Result<Json<SelectionResult>, Failure> {
-    selection.dispose(&visitor, "replay dead letters", Disposal::Replay).await
+    selection.dispose(&client, "replay dead letters", MessageAction::Replay).await
 }

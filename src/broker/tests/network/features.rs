@@ -27,10 +27,10 @@ fn a_virtual_topics_queue_with_a_consumer_elsewhere_waits_for_room_and_cannot_be
     assert_eq!(mesh[0].broker.queues.named_count(), 2);
     assert!(mesh[0].broker.links()[0].error.as_ref().unwrap().contains("limits.queues"));
 
-    obey(&mut mesh[0], Order::DeleteQueue(QueueRef::Name(Destination::queue("full")), None));
+    administer(&mut mesh[0], AdminRequest::DeleteQueue(QueueRef::Name(Destination::queue("full")), None));
     assert_eq!(mesh[0].broker.links()[0].error, None);
     let operator = mesh[0].connect();
-    mesh[0].order(operator, Order::DeleteQueue(QueueRef::Name(Destination::queue(VIRTUAL)), None));
+    mesh[0].admin(operator, AdminRequest::DeleteQueue(QueueRef::Name(Destination::queue(VIRTUAL)), None));
     send(&mut mesh, 0, "/topic/VirtualTopic.t", 3);
     assert!(mesh[0].client(operator).error.take().unwrap().message.ends_with("has a consumer"));
     assert_eq!(mesh[1].bodies(reader), numbers(0..3));
@@ -86,10 +86,10 @@ fn a_length_limit_spares_what_has_come_for_a_consumer() {
 #[test]
 fn credit_returns_when_what_has_come_for_it_expires_or_is_deleted() {
     let queue = || QueueRef::Name(Destination::queue("a"));
-    for order in [
+    for admin in [
         None,
-        Some(Order::Dispose(queue(), Choice::default(), Disposal::Delete)),
-        Some(Order::DeleteQueue(queue(), None)),
+        Some(AdminRequest::Dispose(queue(), MessageFilter::default(), MessageAction::Delete)),
+        Some(AdminRequest::DeleteQueue(queue(), None)),
     ] {
         let mut mesh = Mesh::new(&[]);
         mesh[1] = Sim::numbered(9, "policy = [{ match = 'a', max_rate = 0.0001 }]");
@@ -101,8 +101,8 @@ fn credit_returns_when_what_has_come_for_it_expires_or_is_deleted() {
         mesh[0].send_numbered(0..2, |_| "destination:a|expiration:60000".into());
         send(&mut mesh, 0, "b", 1);
         assert_eq!(mesh.held(), [1, 2]);
-        match order {
-            Some(order) => obey(&mut mesh[1], order),
+        match admin {
+            Some(admin) => administer(&mut mesh[1], admin),
             None => mesh.pass(61_000),
         }
         mesh.settle();
@@ -127,7 +127,7 @@ fn a_last_value_that_is_called_back_gives_way_to_a_newer_one() {
     let mut mesh = with_a_value_in_doubt();
     mesh[0].send("destination:a|_AMQ_LVQ_NAME:k", "new");
     let outbox = outbox_of(&mesh[0]);
-    obey(&mut mesh[0], Order::Dispose(outbox, Choice::default(), Disposal::Replay));
+    administer(&mut mesh[0], AdminRequest::Dispose(outbox, MessageFilter::default(), MessageAction::Replay));
     let worker = mesh[0].subscribe("destination:a");
     assert_eq!(mesh[0].bodies(worker), ["new"]);
 }

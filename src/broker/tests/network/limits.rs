@@ -41,7 +41,7 @@ fn signal(sim: &mut Sim, link: ConnectionId, signal: Signal) -> Option<String> {
     sim.input(Input::Requests(link, vec![request], 0));
     sim.settle();
     sim.client(link).frames.as_mut()?.drain(..).find_map(|reply| match reply {
-        Reply::Error(refusal, _) => Some(refusal.message.into()),
+        Reply::Error(error, _) => Some(error.message.into()),
         _ => None,
     })
 }

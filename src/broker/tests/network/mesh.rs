@@ -179,7 +179,7 @@ fn read(reply: Reply) -> Option<Request> {
         Reply::Signal(signal) => send("signal", serde_json::to_vec(&signal).unwrap()),
         Reply::Receipt(id, _) => Frame::new(Command::Receipt).with("receipt-id", &id),
         Reply::Close => Frame::new(Command::Error),
-        Reply::Error(..) | Reply::Credit(_) => return None,
+        Reply::Error(..) | Reply::Processed(_) => return None,
     };
     let request = LinkDialect::default().read(frame.command, Fields::new(&frame.headers), frame.body, START);
     assert!(!matches!(request.action, Action::Refuse(_)), "{request:?}");

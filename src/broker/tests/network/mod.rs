@@ -9,7 +9,9 @@ mod storm;
 use self::mesh::Mesh;
 use super::sim::{Sim, numbers};
 use crate::broker::Input;
-use crate::model::{Choice, Destination, Disposal, Lists, Order, Pattern, QueueRef, Rights};
+use crate::model::{
+    AdminRequest, Destination, Lists, MessageAction, MessageFilter, Pattern, QueueRef, Rights,
+};
 
 const PAIR: &[[usize; 2]] = &[[0, 1]];
 const CHAIN: &[[usize; 2]] = &[[0, 1], [1, 2]];
@@ -34,9 +36,9 @@ fn outbox_of(sim: &Sim) -> QueueRef {
     QueueRef::Subscription(queues.outbox(queues.neighbours().next().unwrap()).unwrap())
 }
 
-fn obey(sim: &mut Sim, order: Order) {
+fn administer(sim: &mut Sim, admin: AdminRequest) {
     let operator = sim.connect();
-    sim.order(operator, order);
+    sim.admin(operator, admin);
     sim.settle();
     assert_eq!(sim.client(operator).receipts.len(), 1, "{:?}", sim.client(operator).error);
 }
@@ -284,9 +286,12 @@ fn an_operator_calls_back_what_waits_for_a_broker_that_is_gone_and_then_forgets_
     let (worker, outbox) = (mesh[0].subscribe("destination:a"), outbox_of(&mesh[0]));
     assert!(mesh[0].take(worker).is_empty());
 
-    obey(&mut mesh[0], Order::Dispose(outbox.clone(), Choice::default(), Disposal::Replay));
+    administer(
+        &mut mesh[0],
+        AdminRequest::Dispose(outbox.clone(), MessageFilter::default(), MessageAction::Replay),
+    );
     assert_eq!(mesh[0].bodies(worker), numbers(0..2));
-    obey(&mut mesh[0], Order::DeleteQueue(outbox, None));
+    administer(&mut mesh[0], AdminRequest::DeleteQueue(outbox, None));
     mesh.take_down(0, Sim::restart);
     send(&mut mesh, 0, "/topic/t", 1);
     assert_eq!((mesh.held()[0], mesh[0].broker.links()), (0, vec![]));

@@ -12,18 +12,20 @@ use tracing::warn;
 
 use super::{App, Failure};
 use crate::auth::{Credentials, Denied};
-use crate::engine::{self, Line};
-use crate::model::{Action, Blame, Delivery, Order, Outcome, Peer, Protocol, Refusal, Reply, Request};
+use crate::engine::{self, ConnectionHandle};
+use crate::model::{
+    Action, AdminRequest, Delivery, ErrorKind, Peer, Protocol, Reply, Request, RequestError, RequestResult,
+};
 use crate::stomp::{Fields, Frame, Translator};
 use crate::transport::Caller;
 
 /// Extracting it checks the login, so it must come before the body among a handler's arguments.
-pub struct Visitor {
+pub struct HttpClient {
     pub app: App,
     pub peer: Peer,
 }
 
-impl FromRequestParts<App> for Visitor {
+impl FromRequestParts<App> for HttpClient {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Failure> {
@@ -42,9 +44,9 @@ impl FromRequestParts<App> for Visitor {
         let (login, passcode) = offered.as_deref().and_then(|text| text.split_once(':')).unwrap_or_default();
         let credentials = Credentials { address: caller.address.ip(), certificate, login, passcode };
         let user = access.users.identify(credentials).await.map_err(|Denied| {
-            let refusal = Refusal::header("login", login, "is unknown, or its password is wrong", "");
-            warn!(reason = &*refusal.message, "refused an HTTP request");
-            Failure::unknown_user(&refusal.message, challenges)
+            let error = RequestError::header("login", login, "is unknown, or its password is wrong", "");
+            warn!(reason = &*error.message, "refused an HTTP request");
+            Failure::unknown_user(&error.message, challenges)
         })?;
         Ok(Self {
             app: app.clone(),
@@ -58,35 +60,35 @@ fn basic_credentials(header: &str) -> Option<String> {
     String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()
 }
 
-impl Visitor {
-    pub fn visit(&self, protocol: Protocol, client_id: Option<Arc<str>>) -> Visit {
+impl HttpClient {
+    pub fn session(&self, protocol: Protocol, client_id: Option<Arc<str>>) -> HttpSession {
         let context = &self.app.context;
         let line =
             context.engine.connect(Peer { protocol, client_id: client_id.clone(), ..self.peer.clone() });
         let translator =
             Translator { connection: line.id, client_id, max_rate: None, zone: context.zone.clone() };
-        Visit { line, translator, replies: VecDeque::new() }
+        HttpSession { line, translator, replies: VecDeque::new() }
     }
 
-    pub async fn order(&self, order: Order) -> Result<Outcome, Refusal> {
-        self.visit(Protocol::Internal, None).request(Action::Admin(Box::new(order))).await
+    pub async fn admin(&self, admin: AdminRequest) -> Result<RequestResult, RequestError> {
+        self.session(Protocol::Internal, None).request(Action::Admin(Box::new(admin))).await
     }
 }
 
 /// Dropping it is a lost connection.
-pub struct Visit {
-    line: Line,
+pub struct HttpSession {
+    line: ConnectionHandle,
     translator: Translator,
     replies: VecDeque<Reply>,
 }
 
-impl Visit {
+impl HttpSession {
     pub fn translate(&self, frame: Frame) -> Action {
         self.translator.request(frame.command, Fields::new(&frame.headers), frame.body, engine::now()).action
     }
 
     /// Returns once what it has changed is synced.
-    pub async fn request(&mut self, action: Action) -> Result<Outcome, Refusal> {
+    pub async fn request(&mut self, action: Action) -> Result<RequestResult, RequestError> {
         self.line.submit(vec![Request { action, receipt: Some("".into()) }], 0);
         loop {
             if let Reply::Receipt(_, outcome) = self.reply().await? {
@@ -100,7 +102,7 @@ impl Visit {
     }
 
     /// Cancelling it loses nothing.
-    pub async fn message(&mut self) -> Result<Delivery, Refusal> {
+    pub async fn message(&mut self) -> Result<Delivery, RequestError> {
         loop {
             if let Reply::Message(delivery) = self.reply().await? {
                 return Ok(delivery);
@@ -110,7 +112,7 @@ impl Visit {
 
     /// Waits until the broker has looked through all that its subscription can take, and returns the
     /// message that it has found.
-    pub async fn drain(&mut self) -> Result<Option<Delivery>, Refusal> {
+    pub async fn drain(&mut self) -> Result<Option<Delivery>, RequestError> {
         self.line.submit(vec![Request { action: Action::Drain, receipt: Some("".into()) }], 0);
         let mut found = None;
         loop {
@@ -122,15 +124,15 @@ impl Visit {
         }
     }
 
-    async fn reply(&mut self) -> Result<Reply, Refusal> {
+    async fn reply(&mut self) -> Result<Reply, RequestError> {
         if self.replies.is_empty() {
             self.replies.extend(self.line.replies().await.unwrap_or_default());
         }
         match self.replies.pop_front() {
-            Some(Reply::Error(refusal, _)) => Err(refusal),
+            Some(Reply::Error(error, _)) => Err(error),
             None | Some(Reply::Close) => {
-                Err(Refusal::new("the broker has stopped", "Try again when it is back.")
-                    .blaming(Blame::Broker))
+                Err(RequestError::new("the broker has stopped", "Try again when it is back.")
+                    .with_kind(ErrorKind::Broker))
             }
             Some(reply) => Ok(reply),
         }
