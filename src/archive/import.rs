@@ -200,10 +200,13 @@ impl Importer {
 
         let is_outbox = matches!(record.role, Some(Role::Outbox(_)));
         if is_outbox {
-            let voyage =
-                message.voyage.as_ref().filter(|voyage| !voyage.targets.is_empty() && retry.is_none());
-            let stamp =
-                voyage.ok_or("a message in an outbox needs a voyage with targets, and has no retry")?.stamp;
+            let forwarding = message
+                .forwarding
+                .as_ref()
+                .filter(|forwarding| !forwarding.targets.is_empty() && retry.is_none());
+            let stamp = forwarding
+                .ok_or("a message in an outbox needs a voyage with targets, and has no retry")?
+                .stamp;
             if stamps.insert(stamp.run, stamp.number).is_some_and(|last| last >= stamp.number) {
                 return Err(
                     "the stamps in an outbox have to rise, or its broker would take this for a resend".into(),

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{
     self, BrokerName, ConnectionId, Count, Cron, DeadLetterQueue, Destination, DurableName, Epoch, Filter,
-    Headers, JobId, Keeper, Kind, Marks, Membership, MessageId, Pattern, Persistence, Recurrence, Role,
-    Serial, Timestamp, Timetable, Voyage, Zone,
+    ForwardingHeader, Headers, JobId, Keeper, Kind, Membership, MessageId, Pattern, Persistence,
+    ReceivedStamps, Recurrence, Role, Serial, Timestamp, Timetable, Zone,
 };
 use crate::selector::Selector;
 
@@ -46,7 +46,7 @@ pub enum Line {
         job: Option<String>,
     },
     Network(Membership),
-    Received(Marks),
+    Received(ReceivedStamps),
     End {},
 }
 
@@ -81,7 +81,8 @@ pub struct Message {
     group: Option<String>,
     last_value: Option<String>,
     redelivery: Option<Redelivery>,
-    voyage: Option<Arc<Voyage>>,
+    /// The forwarding header.
+    voyage: Option<Arc<ForwardingHeader>>,
     pub redelivered: Option<bool>,
     pub retry: Option<Retry>,
     #[serde(default)]
@@ -280,7 +281,7 @@ impl From<&model::Message> for Message {
                 dead_letter: settings.dead_letter.as_ref().map(|queue| format!("/queue/{}", queue.0)),
             }),
             headers: pairs(&message.headers),
-            voyage: message.voyage.clone(),
+            voyage: message.forwarding.clone(),
             body: text.map(Into::into),
             body_base64: text.is_none().then(|| BASE64_STANDARD.encode(&message.body)),
             ..Self::default()
@@ -321,7 +322,7 @@ impl TryFrom<Message> for model::Message {
             group: line.group.as_deref().map(name).transpose()?,
             last_value: line.last_value.as_deref().map(key).transpose()?,
             redelivery: line.redelivery.map(|settings| settings.read().map(Arc::new)).transpose()?,
-            voyage: line.voyage,
+            forwarding: line.voyage,
             headers: headers(&line.headers)?,
             body: body.into(),
             ..Self::new(first.clone(), instant(line.timestamp_us))

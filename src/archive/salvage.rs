@@ -19,7 +19,7 @@ pub fn salvage(store: &dyn Store, epoch: Epoch, mut out: impl Write) -> Result<(
             Finding::Job(job) => Some(Line::Job((&job).into())),
             Finding::Sighting(key, seen) => Some(Line::of_sighting(&key, &seen)),
             Finding::Membership(membership) => Some(Line::Network(membership)),
-            Finding::Marks(marks) => Some(Line::Received(marks)),
+            Finding::ReceivedStamps(marks) => Some(Line::Received(marks)),
             Finding::Discrepancy(_) => None,
         };
         line.map_or(Ok(()), |line| write(&mut out, &line))

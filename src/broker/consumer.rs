@@ -160,7 +160,7 @@ impl Broker {
         let may_join = match self.consumers[&id].duty.as_deref() {
             Some(&Duty::Proxy { broker, skips_virtual_queues, .. }) => {
                 !(skips_virtual_queues && self.queues.get(queue).is_some_and(|queue| queue.is_pinned))
-                    && self.has_open_way(queue, broker)
+                    && self.has_open_route(queue, broker)
             }
             _ => by_name || self.may_match(self.consumers[&id].connection, queue),
         };

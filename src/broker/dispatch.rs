@@ -202,7 +202,7 @@ impl Run<'_> {
             }
             Some(Duty::Link { edge, taken }) if !edge.carries(&entry.message.destination) => {
                 let sent = queue.as_sent(&entry.message);
-                if sent.voyage.as_ref().is_some_and(|voyage| voyage.stamp.is_within(taken)) {
+                if sent.forwarding.as_ref().is_some_and(|forwarding| forwarding.stamp.is_within(taken)) {
                     queue.remove(entry, self.context.journal);
                 } else {
                     queue.remove_as(Fate::Barred, entry, self.context.journal);

@@ -33,8 +33,9 @@ pub enum Hold {
 impl Entry {
     pub fn new(seq: Seq, message: Arc<Message>) -> Self {
         let past = message.arrival();
-        let attempts = Attempts { failures: past.map_or(0, |voyage| voyage.failures), ..Attempts::default() };
-        let redelivered = past.is_some_and(|voyage| voyage.redelivered);
+        let attempts =
+            Attempts { failures: past.map_or(0, |forwarding| forwarding.failures), ..Attempts::default() };
+        let redelivered = past.is_some_and(|forwarding| forwarding.redelivered);
         Self {
             seq,
             message,

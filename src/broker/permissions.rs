@@ -64,7 +64,7 @@ impl Grant {
 
     /// A dead-letter queue that is closed to the link is left to the policy, since an error would
     /// hold up all that follows.
-    pub fn check_cargo(&self, message: &mut Message) -> Result<(), RequestError> {
+    pub fn check_forwarded(&self, message: &mut Message) -> Result<(), RequestError> {
         if let Some(redelivery) = &mut message.redelivery {
             self.drop_forbidden_dead_letter_queue(Arc::make_mut(redelivery));
         }
@@ -165,7 +165,7 @@ impl Grant {
             | Action::Commit(_)
             | Action::Abort(_)
             | Action::Signal(_)
-            | Action::Cargo(_)
+            | Action::Forwarded(_)
             | Action::Disconnect
             | Action::Refuse(_)
             | Action::Hangup => {}

@@ -225,7 +225,7 @@ impl Broker {
 
     fn dead_letter(&mut self, source: QueueId, message: &Message, destination: Destination, cause: &str) {
         // Or a linked broker could make any number of queues, by naming another in each message.
-        let destination = if message.voyage.is_some() && self.make_room_for_queue(&destination).is_err() {
+        let destination = if message.forwarding.is_some() && self.make_room_for_queue(&destination).is_err() {
             let of_policy = self.rules.policies.of(&message.destination).redelivery.dead_letter;
             of_policy.unwrap_or_default().for_origin(&message.destination)
         } else {
@@ -237,7 +237,7 @@ impl Broker {
             persistence: Persistence::Requested,
             dead_letter: true,
             last_value: None,
-            voyage: None,
+            forwarding: None,
             entered: self.now,
             ..message.clone()
         };

@@ -136,7 +136,7 @@ impl Broker {
                 return Some(Pause::Drain);
             }
             // Each can write messages anew.
-            Action::Step(Step::Settle(..), None) | Action::Abort(_) | Action::Cargo(_) => {}
+            Action::Step(Step::Settle(..), None) | Action::Abort(_) | Action::Forwarded(_) => {}
             Action::Step(step, None) => questions.add_step(step),
             Action::Commit(name) => connection.transactions.ask(name, &mut questions),
             // Each can make a message for every queue there is.
@@ -225,7 +225,7 @@ impl Broker {
             }
             Action::Admin(admin) => return self.administer(id, *admin, receipt),
             Action::Signal(signal) => self.take_signal(id, *signal).map(done),
-            Action::Cargo(message) => match self.take_cargo(id, *message) {
+            Action::Forwarded(message) => match self.take_forwarded(id, *message) {
                 Ok(Intake::Declined) => return,
                 taken => taken.map(|_| RequestResult::Done),
             },

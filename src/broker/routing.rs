@@ -53,10 +53,10 @@ impl Broker {
     }
 
     pub(super) fn enqueue(&mut self, message: Arc<Message>, after: BatchNumber) {
-        let is_wanted_abroad = self.network.is_joined && self.send_abroad(&message);
+        let is_forwarded = self.network.is_joined && self.forward(&message);
         let mut takers = std::mem::take(&mut self.spare_takers);
         self.find_takers(message, &mut takers);
-        self.counters.unrouted += u64::from(takers.is_empty() && !is_wanted_abroad);
+        self.counters.unrouted += u64::from(takers.is_empty() && !is_forwarded);
         takers.drain(..).for_each(|(queue, copy)| self.push(queue, copy, after));
         self.spare_takers = takers;
     }

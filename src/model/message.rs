@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{ConnectionId, Destination, Headers, MessageId, ORIGIN_HEADER, Redelivery, Timestamp, Voyage};
+use super::{
+    ConnectionId, Destination, ForwardingHeader, Headers, MessageId, ORIGIN_HEADER, Redelivery, Timestamp,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
@@ -38,7 +40,7 @@ pub struct Message {
     /// SEND is not refused. This is not stored.
     pub dead_letter_queue_is_optional: bool,
     /// If it is on its way to another broker, or has come from one.
-    pub voyage: Option<Arc<Voyage>>,
+    pub forwarding: Option<Arc<ForwardingHeader>>,
     /// What passes through to the consumer.
     pub headers: Headers,
     pub body: Bytes,
@@ -101,7 +103,7 @@ impl Message {
             is_surely_new: false,
             redelivery: None,
             dead_letter_queue_is_optional: false,
-            voyage: None,
+            forwarding: None,
             headers: Headers::default(),
             body: Bytes::new(),
         }

@@ -56,7 +56,7 @@ pub enum Signal {
         broker: BrokerName,
         /// Tells the broker from a copy of its data that runs beside it.
         run: Option<RunId>,
-        terms: Terms,
+        terms: LinkPermissions,
     },
     /// The answer to a greeting: the highest stamps that have come from the other end. Messages follow it.
     Taken(Vec<Stamp>),
@@ -66,9 +66,9 @@ pub enum Signal {
 
 /// What one end of a link may send to the other, and get from it. The default is everything.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Terms(pub Option<Lists>);
+pub struct LinkPermissions(pub Option<Lists>);
 
-impl Terms {
+impl LinkPermissions {
     pub fn allow(&self, verb: Verb, destination: &Destination) -> bool {
         self.0.as_ref().is_none_or(|lists| lists.allow(verb, &Pattern(destination.clone()), false))
     }
@@ -87,7 +87,7 @@ pub struct Advert {
     pub turn: u64,
     pub links: Vec<Edge>,
     pub topics: Vec<Interest>,
-    pub queues: Vec<Want>,
+    pub queues: Vec<QueueDemand>,
 }
 
 impl Advert {
@@ -142,8 +142,8 @@ pub struct Edge {
     /// The URL that it dials, or the host that the peer comes from.
     pub address: Arc<str>,
     pub is_up: bool,
-    pub granted: Terms,
-    pub received: Terms,
+    pub granted: LinkPermissions,
+    pub received: LinkPermissions,
 }
 
 impl Edge {
@@ -163,8 +163,8 @@ pub struct Interest {
 
 /// What one or more consumers of queues ask for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Want {
-    pub id: WantId,
+pub struct QueueDemand {
+    pub id: DemandId,
     pub queue: Pattern,
     pub selector: Option<Arc<Selector>>,
     /// It is a wildcard, whose user may lack the right to some.
@@ -172,35 +172,35 @@ pub struct Want {
     pub skips_virtual_queues: bool,
 }
 
-pub type WantId = u64;
+pub type DemandId = u64;
 
-/// The consumers of a want have room for so many more messages from one broker.
+/// The consumers of a demand have room for so many more messages from one broker.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Credit {
     pub from: BrokerName,
     pub to: BrokerName,
-    pub account: Account,
+    pub account: CreditId,
     pub count: u64,
     pub hops: u8,
 }
 
 /// A new round voids all earlier credit, some of which a broken link may have swallowed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Account {
-    pub want: WantId,
+pub struct CreditId {
+    pub want: DemandId,
     pub round: u64,
 }
 
 /// The way of a message that has entered the network.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Voyage {
+pub struct ForwardingHeader {
     pub origin: BrokerName,
-    /// The brokers that this copy is for. No other copy has any of them. Empty once it has landed.
+    /// The brokers that this copy is for. No other copy has any of them. Empty once it has arrived.
     pub targets: Vec<BrokerName>,
     pub stamp: Stamp,
     pub hops: u8,
     /// The credit that a queue's message has used.
-    pub account: Option<Account>,
+    pub account: Option<CreditId>,
     /// This and `failures` are from the queue that it left.
     pub redelivered: bool,
     pub failures: u32,
@@ -230,7 +230,7 @@ pub struct Membership {
 
 /// The highest stamp that has come from each of a neighbour's last runs, oldest first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Marks {
+pub struct ReceivedStamps {
     pub peer: BrokerName,
     pub stamps: Vec<Stamp>,
 }
@@ -242,14 +242,14 @@ impl ConnectionId {
 
 impl Destination {
     /// What other brokers call a temporary destination of the broker `home`.
-    pub fn seen_from_abroad(&self, home: BrokerName) -> Option<Self> {
+    pub fn network_name(&self, home: BrokerName) -> Option<Self> {
         let owner = self.owner.filter(|&owner| owner != ConnectionId::NETWORK)?;
         let name = format!("{home}.{}.{}", owner.0, self.name).into();
         Some(Self { kind: self.kind, owner: Some(ConnectionId::NETWORK), name })
     }
 
-    /// Undoes [`Self::seen_from_abroad`].
-    pub fn at_home(&self) -> Option<(BrokerName, Self)> {
+    /// Undoes [`Self::network_name`].
+    pub fn local_name(&self) -> Option<(BrokerName, Self)> {
         self.owner.filter(|&owner| owner == ConnectionId::NETWORK)?;
         let (home, rest) = self.name.split_once('.')?;
         let (owner, name) = rest.split_once('.')?;
@@ -265,7 +265,7 @@ impl Message {
     }
 
     /// If it has come from another broker to stay.
-    pub fn arrival(&self) -> Option<&Voyage> {
-        self.voyage.as_deref().filter(|voyage| voyage.targets.is_empty())
+    pub fn arrival(&self) -> Option<&ForwardingHeader> {
+        self.forwarding.as_deref().filter(|forwarding| forwarding.targets.is_empty())
     }
 }

@@ -33,7 +33,7 @@ pub enum Action {
     Admin(Box<AdminRequest>),
     /// This and the next come from a linked broker.
     Signal(Box<Signal>),
-    Cargo(Box<Message>),
+    Forwarded(Box<Message>),
     Disconnect,
     /// The client sent something unusable. The ERROR follows the replies to what came before.
     Refuse(RequestError),

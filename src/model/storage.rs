@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    ConnectionId, Destination, Epoch, Job, JobId, JobKey, JobSummary, Marks, Membership, Message, QueueId,
-    Role, RunId, Seq, Serial, Timestamp,
+    ConnectionId, Destination, Epoch, Job, JobId, JobKey, JobSummary, Membership, Message, QueueId,
+    ReceivedStamps, Role, RunId, Seq, Serial, Timestamp,
 };
 
 /// The store commits the changes as one, syncs, and then answers the reads.
@@ -38,7 +38,7 @@ pub enum Change {
     DeleteJob(JobId, JobKey),
     PutMembership(Arc<Membership>),
     /// With no stamps, it forgets the neighbour.
-    PutMarks(Marks),
+    PutMarks(ReceivedStamps),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -242,7 +242,7 @@ pub struct Recovered {
     pub epoch: Epoch,
     pub run: RunId,
     pub membership: Option<Membership>,
-    pub marks: Vec<Marks>,
+    pub marks: Vec<ReceivedStamps>,
     pub queues: Vec<RecoveredQueue>,
     pub jobs: u64,
     pub has_sightings: bool,

@@ -8,8 +8,8 @@ use super::key::{self, Fields};
 use super::pack::Unpacker;
 use super::{Error, Key, Store, chunk, jobs, record, sighting};
 use crate::model::{
-    Destination, DuplicateKey, Job, Keeper, Marks, Membership, Message, QueueId, QueueRecord, Retry, Role,
-    Seq, Sighting, lane_of,
+    Destination, DuplicateKey, Job, Keeper, Membership, Message, QueueId, QueueRecord, ReceivedStamps, Retry,
+    Role, Seq, Sighting, lane_of,
 };
 
 pub enum Finding {
@@ -23,7 +23,7 @@ pub enum Finding {
     Job(Job),
     Sighting(DuplicateKey, Sighting),
     Membership(Membership),
-    Marks(Marks),
+    ReceivedStamps(ReceivedStamps),
     /// A sentence about something that is not as it was stored.
     Discrepancy(String),
 }
@@ -235,7 +235,7 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Census<'_, V> {
         for key in [self.keys(key::MEMBERSHIP)?, self.keys(key::MARKS)?].concat() {
             let finding = match key == key::MEMBERSHIP {
                 true => self.decode(&key, record::decode_json)?.map(Finding::Membership),
-                false => self.decode(&key, record::decode_json)?.map(Finding::Marks),
+                false => self.decode(&key, record::decode_json)?.map(Finding::ReceivedStamps),
             };
             (self.visit)(finding.unwrap_or(Finding::Discrepancy("a record of the network is lost".into())))?;
         }

@@ -14,10 +14,10 @@ use serde::{Deserialize, Serialize};
 use super::pack::Packed;
 use super::{Result, damaged};
 use crate::model::{
-    self, Account, Attempts, BrokerName, ConnectionId, Count, Cron, DeadLetterQueue, Destination,
-    DurableName, Filter, Headers, Job, JobId, Keeper, Kind, Message, MessageId, Pattern, Persistence,
-    QueueId, Recurrence, Redelivery, Retry, RetryKey, Serial, Series, Stamp, Timestamp, Timetable, Voyage,
-    Zone,
+    self, Attempts, BrokerName, ConnectionId, Count, CreditId, Cron, DeadLetterQueue, Destination,
+    DurableName, Filter, ForwardingHeader, Headers, Job, JobId, Keeper, Kind, Message, MessageId, Pattern,
+    Persistence, QueueId, Recurrence, Redelivery, Retry, RetryKey, Serial, Series, Stamp, Timestamp,
+    Timetable, Zone,
 };
 use crate::selector::Selector;
 
@@ -106,11 +106,11 @@ enum Attribute<'a> {
     Entered(u64),
     /// The pack's serial, and the body's offset in it.
     Packed(u32, u64, usize),
-    Voyage(VoyageRecord),
+    ForwardingHeader(ForwardingRecord),
 }
 
 #[derive(Serialize, Deserialize)]
-struct VoyageRecord {
+struct ForwardingRecord {
     origin: u64,
     targets: Vec<u64>,
     stamp: (u64, u64),
@@ -120,8 +120,10 @@ struct VoyageRecord {
     failures: u32,
 }
 
-impl From<&Voyage> for VoyageRecord {
-    fn from(&Voyage { origin, ref targets, stamp, hops, account, redelivered, failures }: &Voyage) -> Self {
+impl From<&ForwardingHeader> for ForwardingRecord {
+    fn from(
+        &ForwardingHeader { origin, ref targets, stamp, hops, account, redelivered, failures }: &ForwardingHeader,
+    ) -> Self {
         let targets = targets.iter().map(|target| target.0).collect();
         let account = account.map(|account| (account.want, account.round));
         Self {
@@ -136,12 +138,12 @@ impl From<&Voyage> for VoyageRecord {
     }
 }
 
-impl From<VoyageRecord> for Voyage {
-    fn from(record: VoyageRecord) -> Self {
-        let VoyageRecord { origin, targets, stamp: (run, number), hops, account, redelivered, failures } =
+impl From<ForwardingRecord> for ForwardingHeader {
+    fn from(record: ForwardingRecord) -> Self {
+        let ForwardingRecord { origin, targets, stamp: (run, number), hops, account, redelivered, failures } =
             record;
         let targets = targets.into_iter().map(BrokerName).collect();
-        let account = account.map(|(want, round)| Account { want, round });
+        let account = account.map(|(want, round)| CreditId { want, round });
         Self {
             origin: BrokerName(origin),
             targets,
@@ -186,7 +188,7 @@ fn put_head(message: &Message, packed: Option<Packed>, out: &mut Vec<u8>) {
         message.sender.map(|ConnectionId(sender)| Attribute::Sender(sender.epoch, sender.number)),
         message.last_value.as_deref().map(Attribute::LastValue),
         message.also_to.as_ref().map(|more| Attribute::AlsoTo(more.iter().map(Into::into).collect())),
-        message.voyage.as_deref().map(|voyage| Attribute::Voyage(voyage.into())),
+        message.forwarding.as_deref().map(|forwarding| Attribute::ForwardingHeader(forwarding.into())),
         packed.map(|Packed { pack, offset, .. }| Attribute::Packed(pack.epoch, pack.number, offset)),
     ];
     let redelivery = message.redelivery.iter().flat_map(|settings| {
@@ -264,7 +266,9 @@ impl<'a> MessageRecord<'a> {
                 }
                 Attribute::Entered(instant) => message.entered = Timestamp(instant),
                 Attribute::Packed(..) => {}
-                Attribute::Voyage(voyage) => message.voyage = Some(Arc::new(voyage.into())),
+                Attribute::ForwardingHeader(forwarding) => {
+                    message.forwarding = Some(Arc::new(forwarding.into()))
+                }
                 Attribute::Delay(delay) => settings.delay = Some(Duration::from_micros(delay)),
                 Attribute::Multiplier(multiplier) => settings.multiplier = Some(multiplier),
                 Attribute::MaxDelay(delay) => settings.max_delay = Some(Duration::from_micros(delay)),

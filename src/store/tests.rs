@@ -134,7 +134,7 @@ fn elaborate() -> Arc<Message> {
         also_to: Some([Destination::queue("b")].into()),
         sender: Some(ConnectionId(Serial { epoch: 5, number: 6 })),
         last_value: Some("v".into()),
-        voyage: None,
+        forwarding: None,
         duplicate_id: None,
         is_surely_new: false,
         dead_letter_queue_is_optional: false,

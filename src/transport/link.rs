@@ -36,7 +36,7 @@ impl Dialect for LinkDialect {
         let receipt = fields.exact("receipt").map(|field| field.value.into());
         let action = match (command, fields.exact("destination").map(|field| field.value)) {
             (Command::Send, Some("message")) => {
-                read_message(body).map(|message| Action::Cargo(message.into()))
+                read_message(body).map(|message| Action::Forwarded(message.into()))
             }
             (Command::Send, Some("signal")) => serde_json::from_slice::<Box<Signal>>(&body)
                 .map(Action::Signal)

@@ -79,7 +79,7 @@ impl Broker {
                     destination,
                     entered: self.now,
                     last_value: None,
-                    voyage: None,
+                    forwarding: None,
                     ..Arc::unwrap_or_clone(message)
                 };
                 // A dead letter is retried without limit, which must not follow it into a working queue.

@@ -54,7 +54,7 @@ impl Broker {
     /// Tells the network of this broker's links and demand, if they have changed.
     pub(super) fn advertise(&mut self) {
         let (links, topics, queues) = (self.edges(), self.interests(), self.wants());
-        let (old, publishing) = (self.network.chart.own(), &mut self.network.publishing);
+        let (old, publishing) = (self.network.topology.own(), &mut self.network.publishing);
         let items = u32::try_from(self.queues.count() + self.consumers.len()).unwrap_or(u32::MAX);
         (publishing.is_stale, publishing.not_before) =
             (false, self.now + (LEAST_PAUSE + PAUSE_PER_ITEM * items));
@@ -63,25 +63,29 @@ impl Broker {
             let version = publishing.next_version(self.now);
             let turn = if turns { version } else { old.turn };
             let (broker, run) = (old.broker, Some(self.network.run));
-            self.adopt(Arc::new(Advert { broker, run, version, turn, links, topics, queues }), None);
+            self.apply_advert(Arc::new(Advert { broker, run, version, turn, links, topics, queues }), None);
         }
     }
 
     /// Takes an advert that has come over a link, unless a later one is known.
-    pub(super) fn hear(&mut self, from: ConnectionId, advert: Arc<Advert>) -> Result<(), RequestError> {
-        let (chart, known) = (&self.network.chart, self.network.chart.get(advert.broker));
-        let is_own = advert.broker == chart.name;
-        let is_namesake = is_own && chart.own().version == advert.version && *chart.own() != *advert;
+    pub(super) fn receive_advert(
+        &mut self,
+        from: ConnectionId,
+        advert: Arc<Advert>,
+    ) -> Result<(), RequestError> {
+        let (topology, known) = (&self.network.topology, self.network.topology.get(advert.broker));
+        let is_own = advert.broker == topology.name;
+        let is_namesake = is_own && topology.own().version == advert.version && *topology.own() != *advert;
         if known.is_some_and(|known| known.version >= advert.version) && !is_namesake {
             return Ok(());
         }
         if !is_own {
-            let room = chart.check_room_for(&advert, self.rules.limits.network);
+            let room = topology.check_room_for(&advert, self.rules.limits.network);
             match room {
-                Ok(()) => self.adopt(advert, Some(from)),
+                Ok(()) => self.apply_advert(advert, Some(from)),
                 Err(_) => {
                     // Adverts of brokers that no link leads to must not keep real ones out.
-                    self.network.chart.prune();
+                    self.network.topology.prune();
                     self.store_membership();
                 }
             }
@@ -100,14 +104,14 @@ impl Broker {
     }
 
     /// It is passed on before any credit that rests on it.
-    fn adopt(&mut self, advert: Arc<Advert>, from: Option<ConnectionId>) {
+    fn apply_advert(&mut self, advert: Arc<Advert>, from: Option<ConnectionId>) {
         for link in self.greeted().into_iter().filter(|&link| Some(link) != from) {
             self.signal(link, Signal::Advert(advert.clone()));
         }
-        let old = self.network.chart.insert(advert.clone(), self.now);
+        let old = self.network.topology.insert(advert.clone(), self.now);
         let old = old.unwrap_or_else(|| Advert::blank(advert.broker).into());
         if old.links.iter().any(|edge| advert.edge_to(edge.peer).is_none()) {
-            self.network.chart.prune();
+            self.network.topology.prune();
             // Another broker may have forgotten this one too, before it heard of a further link to it.
             self.network.publishing.turn_soon();
         }
@@ -125,6 +129,6 @@ impl Broker {
     }
 
     pub(super) fn store_membership(&mut self) {
-        self.journal.write(Change::PutMembership(self.network.chart.membership().into()));
+        self.journal.write(Change::PutMembership(self.network.topology.membership().into()));
     }
 }

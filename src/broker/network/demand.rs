@@ -8,36 +8,36 @@ use foldhash::HashMap;
 use crate::broker::Broker;
 use crate::broker::consumer::{Consumer, ConsumerId, Standing};
 use crate::model::{
-    Account, BrokerName, Credit, Interest, Keeper, Pattern, Role, RunId, Signal, Want, WantId,
+    BrokerName, Credit, CreditId, DemandId, Interest, Keeper, Pattern, QueueDemand, Role, RunId, Signal,
 };
 use crate::selector::Selector;
 
-/// From each other broker, for one want.
+/// From each other broker, for one demand.
 const MOST_CREDIT: u64 = 10_000;
 /// A consumer with a rate gets this part of a second's messages at a time.
 const PACED_SHARE: f64 = 0.1;
 
 #[derive(Default)]
-pub struct Demand {
-    ledgers: BTreeMap<WantId, Ledger>,
-    by_consumer: HashMap<ConsumerId, Vec<WantId>>,
+pub struct LocalDemand {
+    granted: BTreeMap<DemandId, DemandCredit>,
+    by_consumer: HashMap<ConsumerId, Vec<DemandId>>,
     /// These may have room that no credit has been given for.
-    stirred: BTreeSet<WantId>,
+    stirred: BTreeSet<DemandId>,
     round: u64,
-    /// It counts on from the run's random id, so that no want is taken for one from before a restart.
-    last_want: WantId,
+    /// It counts on from the run's random id, so that no demand is taken for one from before a restart.
+    last_demand: DemandId,
 }
 
 #[derive(Default)]
-struct Ledger {
+struct DemandCredit {
     consumers: Vec<ConsumerId>,
     /// The credit of this round whose message has yet to come, or to go out to a consumer.
     unspent: BTreeMap<BrokerName, u64>,
 }
 
-impl Demand {
+impl LocalDemand {
     pub fn new(run: RunId) -> Self {
-        Self { last_want: run, ..Self::default() }
+        Self { last_demand: run, ..Self::default() }
     }
 
     pub fn stir(&mut self, consumer: ConsumerId) {
@@ -46,13 +46,13 @@ impl Demand {
 
     pub fn start_round(&mut self) {
         self.round += 1;
-        self.ledgers.values_mut().for_each(|ledger| ledger.unspent.clear());
-        self.stirred.extend(self.ledgers.keys());
+        self.granted.values_mut().for_each(|entry| entry.unspent.clear());
+        self.stirred.extend(self.granted.keys());
     }
 
-    pub fn note_spent(&mut self, origin: BrokerName, account: Account) {
-        let ledger = self.ledgers.get_mut(&account.want).filter(|_| account.round == self.round);
-        if let Some(unspent) = ledger.and_then(|ledger| ledger.unspent.get_mut(&origin)) {
+    pub fn note_spent(&mut self, origin: BrokerName, account: CreditId) {
+        let entry = self.granted.get_mut(&account.want).filter(|_| account.round == self.round);
+        if let Some(unspent) = entry.and_then(|entry| entry.unspent.get_mut(&origin)) {
             *unspent = unspent.saturating_sub(1);
             self.stirred.insert(account.want);
         }
@@ -66,7 +66,7 @@ fn key<'a>(pattern: &'a Pattern, selector: &'a Option<Arc<Selector>>) -> (&'a st
 
 impl Consumer {
     /// How many messages it could take now.
-    fn appetite(&self) -> u64 {
+    fn free_slots(&self) -> u64 {
         if self.standing != Standing::Ready {
             return 0;
         }
@@ -78,7 +78,7 @@ impl Consumer {
 }
 
 impl Broker {
-    /// A virtual topic's queue is not among them. It has a want, and is filled where the message is sent.
+    /// A virtual topic's queue is not among them. It has a demand, and is filled where the message is sent.
     pub(super) fn interests(&self) -> Vec<Interest> {
         let mut interests = BTreeMap::new();
         for queue in self.queues.all() {
@@ -96,10 +96,10 @@ impl Broker {
         interests.into_values().collect()
     }
 
-    /// Also brings the ledgers up to date. A want keeps its id for as long as it has a consumer.
-    pub(super) fn wants(&mut self) -> Vec<Want> {
+    /// Also brings the ledgers up to date. A demand keeps its id for as long as it has a consumer.
+    pub(super) fn wants(&mut self) -> Vec<QueueDemand> {
         let network = &mut self.network;
-        let known = network.chart.own().queues.iter();
+        let known = network.topology.own().queues.iter();
         let ids: HashMap<_, _> = known
             .map(|want| ((key(&want.queue, &want.selector), want.skips_virtual_queues), want.id))
             .collect();
@@ -116,38 +116,40 @@ impl Broker {
                     .push(*id);
             }
         }
-        let Demand { ledgers, by_consumer, stirred, last_want, .. } = &mut network.demand;
-        let mut old = std::mem::take(ledgers);
+        let LocalDemand { granted, by_consumer, stirred, last_demand, .. } = &mut network.demand;
+        let mut old = std::mem::take(granted);
         by_consumer.clear();
         let want = |(key, (queue, selector, consumers)): ((_, bool), (&Pattern, &Option<_>, Vec<_>))| {
             let id = ids.get(&key).copied().unwrap_or_else(|| {
-                *last_want += 1;
-                *last_want
+                *last_demand += 1;
+                *last_demand
             });
             consumers.iter().for_each(|&consumer| by_consumer.entry(consumer).or_default().push(id));
-            ledgers.insert(id, Ledger { consumers, ..old.remove(&id).unwrap_or_default() });
+            granted.insert(id, DemandCredit { consumers, ..old.remove(&id).unwrap_or_default() });
             stirred.insert(id);
-            Want { id, queue: queue.clone(), selector: selector.clone(), skips_virtual_queues: key.1 }
+            QueueDemand { id, queue: queue.clone(), selector: selector.clone(), skips_virtual_queues: key.1 }
         };
         found.into_iter().map(want).collect()
     }
 
     /// Lets each other broker send as many messages as the consumers have room for.
     pub(super) fn give_credit(&mut self) {
-        let (Demand { ledgers, stirred, round, .. }, chart) = (&mut self.network.demand, &self.network.chart);
+        let (LocalDemand { granted, stirred, round, .. }, topology) =
+            (&mut self.network.demand, &self.network.topology);
         let mut credits = Vec::new();
         for want in std::mem::take(stirred) {
-            let Some(Ledger { consumers, unspent }) = ledgers.get_mut(&want) else { continue };
-            let appetites = consumers.iter().filter_map(|id| self.consumers.get(id)).map(Consumer::appetite);
+            let Some(DemandCredit { consumers, unspent }) = granted.get_mut(&want) else { continue };
+            let appetites =
+                consumers.iter().filter_map(|id| self.consumers.get(id)).map(Consumer::free_slots);
             let room = appetites.sum::<u64>().min(MOST_CREDIT);
-            for &to in chart.reachable().keys() {
+            for &to in topology.reachable().keys() {
                 let unspent = unspent.entry(to).or_default();
                 if room > *unspent {
                     let count = room - std::mem::replace(unspent, room);
                     credits.push(Credit {
-                        from: chart.name,
+                        from: topology.name,
                         to,
-                        account: Account { want, round: *round },
+                        account: CreditId { want, round: *round },
                         count,
                         hops: 0,
                     });
@@ -159,10 +161,10 @@ impl Broker {
 
     /// One that finds no way is dropped. A link has then changed, so a new round follows.
     pub(super) fn pass_on_credit(&mut self, credit: Credit) {
-        if credit.to == self.network.chart.name {
+        if credit.to == self.network.topology.name {
             return self.credit_proxy(credit);
         }
-        let link = self.network.chart.reachable().get(&credit.to).and_then(|&step| self.link_to(step));
+        let link = self.network.topology.reachable().get(&credit.to).and_then(|&step| self.link_to(step));
         if let Some(((link, _), hops)) = link.zip(credit.hops.checked_add(1)) {
             self.signal(link, Signal::Credit(Credit { hops, ..credit }));
         }

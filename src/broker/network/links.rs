@@ -6,13 +6,13 @@
 use std::sync::Arc;
 
 use super::Duty;
-use super::voyages::Shortage;
+use super::forwarding::Shortage;
 use crate::broker::Broker;
 use crate::broker::connection::InLine;
 use crate::broker::consumer::ConsumerId;
 use crate::model::{
-    AckMode, BrokerName, ConnectionId, Edge, ErrorKind, Mode, Peer, QueueId, Reply, RequestError, Role,
-    RunId, Signal, Stamp, Subscription, Terms,
+    AckMode, BrokerName, ConnectionId, Edge, ErrorKind, LinkPermissions, Mode, Peer, QueueId, Reply,
+    RequestError, Role, RunId, Signal, Stamp, Subscription,
 };
 
 /// So much may be on its way to a neighbour, unconfirmed.
@@ -20,7 +20,7 @@ const WINDOW: usize = 10_000;
 const WINDOW_BYTES: usize = 8 << 20;
 
 pub struct Session {
-    pub granted: Terms,
+    pub granted: LinkPermissions,
     /// Once it has greeted: its name, and the consumer of its outbox.
     pub neighbour: Option<(BrokerName, ConsumerId)>,
     /// The run that the neighbour has named in its greeting.
@@ -31,7 +31,7 @@ pub struct Session {
 
 impl Broker {
     pub(in crate::broker) fn open_link(&mut self, id: ConnectionId) {
-        let granted = match self.terms_for(id) {
+        let granted = match self.link_permissions(id) {
             Ok(terms) => terms,
             Err(error) => return self.refuse(id, error, None),
         };
@@ -41,13 +41,13 @@ impl Broker {
             .insert(id, Session { granted: granted.clone(), neighbour: None, run: None, declined: None });
         // Nobody hears of a name that a crash could change.
         self.wait_for_open_batch(id);
-        let (broker, run) = (self.network.chart.name, Some(self.network.run));
+        let (broker, run) = (self.network.topology.name, Some(self.network.run));
         let greeting = Signal::Greeting { broker, run, terms: granted };
         self.line_up(id, InLine::Reply(Reply::Signal(greeting.into())));
     }
 
-    fn terms_for(&self, id: ConnectionId) -> Result<Terms, RequestError> {
-        self.grant(id).check_link().map(|()| Terms(self.connections[&id].rights.lists.clone()))
+    fn link_permissions(&self, id: ConnectionId) -> Result<LinkPermissions, RequestError> {
+        self.grant(id).check_link().map(|()| LinkPermissions(self.connections[&id].rights.lists.clone()))
     }
 
     pub(in crate::broker) fn take_signal(
@@ -58,7 +58,7 @@ impl Broker {
         match (signal, self.neighbour_at(id)) {
             (Signal::Greeting { broker, run, terms }, Err(_)) => return self.greet(id, broker, run, terms),
             (Signal::Taken(stamps), Ok(_)) => self.start_sending(id, stamps),
-            (Signal::Advert(advert), Ok(_)) => return self.hear(id, advert),
+            (Signal::Advert(advert), Ok(_)) => return self.receive_advert(id, advert),
             (Signal::Credit(credit), Ok(_)) => self.pass_on_credit(credit),
             _ => return Err(out_of_turn()),
         }
@@ -73,7 +73,7 @@ impl Broker {
     /// Refuses a second broker with the name of one that is in the network now. Each would take messages
     /// that are meant for the other. After a restart, the broker gets in once its old links have timed out.
     fn check_identity(&self, peer: BrokerName, run: Option<RunId>) -> Result<(), RequestError> {
-        if peer == self.network.chart.name {
+        if peer == self.network.topology.name {
             return Err(RequestError::new(
                 format_args!("the link leads from the broker {peer} to itself, or to a copy of its data"),
                 "Take the link out, or give the other broker a store of its own.",
@@ -81,7 +81,8 @@ impl Broker {
         }
         let sessions = self.network.sessions.values();
         let direct = sessions.filter(|session| session.neighbour.is_some_and(|(name, _)| name == peer));
-        let mut live_runs = direct.filter_map(|session| session.run).chain(self.network.chart.run_of(peer));
+        let mut live_runs =
+            direct.filter_map(|session| session.run).chain(self.network.topology.run_of(peer));
         if live_runs.any(|live| Some(live) != run) {
             return Err(copy_error(peer));
         }
@@ -93,7 +94,7 @@ impl Broker {
         id: ConnectionId,
         peer: BrokerName,
         run: Option<RunId>,
-        received: Terms,
+        received: LinkPermissions,
     ) -> Result<(), RequestError> {
         let granted = self.network.sessions.get(&id).ok_or_else(out_of_turn)?.granted.clone();
         self.check_identity(peer, run)?;
@@ -115,8 +116,10 @@ impl Broker {
             .entry(id)
             .and_modify(|session| (session.neighbour, session.run) = (Some((peer, consumer)), run));
 
-        let chart = &self.network.chart;
-        for advert in Vec::from_iter(chart.adverts().filter(|advert| advert.broker != chart.name).cloned()) {
+        let topology = &self.network.topology;
+        for advert in
+            Vec::from_iter(topology.adverts().filter(|advert| advert.broker != topology.name).cloned())
+        {
             self.signal(id, Signal::Advert(advert));
         }
         self.network.publishing.turn_soon();
@@ -171,7 +174,7 @@ impl Broker {
     pub(in crate::broker) fn review_links(&mut self) {
         self.network.note_demand();
         let is_outdated = |(id, session): &(&ConnectionId, &Session)| {
-            self.terms_for(**id).ok().as_ref() != Some(&session.granted)
+            self.link_permissions(**id).ok().as_ref() != Some(&session.granted)
         };
         for id in Vec::from_iter(self.network.sessions.iter().filter(is_outdated).map(|(&id, _)| id)) {
             let error = RequestError::new("the rights of the link's user have changed", "Connect again.");
@@ -201,15 +204,15 @@ impl Broker {
 
     /// One for each outbox. A link that is down keeps its last terms.
     pub(super) fn edges(&self) -> Vec<Edge> {
-        let edge = |peer| match (self.link_to(peer), self.network.chart.own().edge_to(peer)) {
+        let edge = |peer| match (self.link_to(peer), self.network.topology.own().edge_to(peer)) {
             (Some((_, edge)), _) => edge.clone(),
             (None, Some(last)) => Edge { is_up: false, ..last.clone() },
             (None, None) => Edge {
                 peer,
                 address: "".into(),
                 is_up: false,
-                granted: Terms::default(),
-                received: Terms::default(),
+                granted: LinkPermissions::default(),
+                received: LinkPermissions::default(),
             },
         };
         self.queues.neighbours().map(edge).collect()

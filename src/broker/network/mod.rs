@@ -1,17 +1,17 @@
 //! A network of brokers. `docs/architecture.md` says why it is built this way.
 //!
-//! Each broker floods an advert of its links and consumers (`adverts`), so all have one `chart`.
-//! A message is addressed to the brokers that want it, and passes from outbox to outbox (`voyages`).
+//! Each broker floods an advert of its links and consumers (`adverts`), so all have one `topology`.
+//! A message is addressed to the brokers that want it, and passes from outbox to outbox (`forwarding`).
 //! A topic's message leaves when it is sent. A queue's is taken by a stand-in for another broker's
 //! consumers (`proxies`), as those have room for it (`demand`).
 
 mod adverts;
-mod chart;
 mod demand;
+mod forwarding;
 mod links;
 mod proxies;
 mod report;
-mod voyages;
+mod topology;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -19,34 +19,34 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use self::adverts::Publishing;
-use self::chart::Chart;
-use self::demand::Demand;
+use self::demand::LocalDemand;
+pub use self::forwarding::Intake;
+use self::forwarding::Received;
 use self::links::Session;
 pub use self::proxies::Departure;
-use self::voyages::Arrivals;
-pub use self::voyages::Intake;
+use self::topology::Topology;
 use super::Broker;
 use super::connection::Connection;
 use super::consumer::ConsumerId;
 use super::journal::Journal;
 use crate::model::{
-    Account, BrokerName, ConnectionId, Edge, Marks, Membership, Peer, Protocol, Rights, RunId, Stamp,
-    Timestamp, WantId,
+    BrokerName, ConnectionId, CreditId, DemandId, Edge, Membership, Peer, Protocol, ReceivedStamps, Rights,
+    RunId, Stamp, Timestamp,
 };
 
 pub struct Network {
     /// The broker has or has had a link, and is not stopping. Until then the network costs nothing.
     pub is_joined: bool,
     run: RunId,
-    chart: Chart,
+    topology: Topology,
     publishing: Publishing,
-    demand: Demand,
+    demand: LocalDemand,
     sessions: BTreeMap<ConnectionId, Session>,
-    proxies: BTreeMap<(BrokerName, WantId), ConsumerId>,
+    proxies: BTreeMap<(BrokerName, DemandId), ConsumerId>,
     /// The proxies for a virtual topic's queue that `limits.queues` has had no room for.
     proxies_without_queue: BTreeSet<(BrokerName, ConsumerId)>,
     last_stamp: Stamp,
-    arrivals: Arrivals,
+    arrivals: Received,
     /// Why each link or bridge that this broker dials last failed, by its URL.
     pub failures: HashMap<Arc<str>, Box<str>>,
 }
@@ -54,26 +54,26 @@ pub struct Network {
 /// What a consumer does for the network.
 pub enum Duty {
     /// It stands for consumers of that broker.
-    Proxy { broker: BrokerName, account: Account, skips_virtual_queues: bool },
+    Proxy { broker: BrokerName, account: CreditId, skips_virtual_queues: bool },
     /// It takes an outbox's messages over this link. The neighbour had `taken` those up to these stamps by its start.
     Link { edge: Edge, taken: Vec<Stamp> },
 }
 
 impl Network {
-    pub fn recover(run: RunId, membership: Option<Membership>, marks: Vec<Marks>) -> Self {
+    pub fn recover(run: RunId, membership: Option<Membership>, marks: Vec<ReceivedStamps>) -> Self {
         Self {
             is_joined: false,
             run,
-            chart: Chart::new(
+            topology: Topology::new(
                 membership.unwrap_or(Membership { name: BrokerName(run), adverts: Vec::new() }),
             ),
             publishing: Publishing::default(),
-            demand: Demand::new(run),
+            demand: LocalDemand::new(run),
             sessions: BTreeMap::new(),
             proxies: BTreeMap::new(),
             proxies_without_queue: BTreeSet::new(),
             last_stamp: Stamp { run, number: 0 },
-            arrivals: Arrivals::recover(marks),
+            arrivals: Received::recover(marks),
             failures: HashMap::default(),
         }
     }
@@ -90,7 +90,7 @@ impl Network {
         }
     }
 
-    pub fn note_spent(&mut self, (origin, account): (BrokerName, Account)) {
+    pub fn note_spent(&mut self, (origin, account): (BrokerName, CreditId)) {
         self.demand.note_spent(origin, account);
     }
 

@@ -8,8 +8,8 @@ use super::Duty;
 use crate::broker::Broker;
 use crate::broker::consumer::{Consumer, ConsumerId};
 use crate::model::{
-    Account, BrokerName, ConnectionId, Credit, Filter, Message, Mode, QueueId, Role, Stamp, Subscription,
-    Voyage, Want,
+    BrokerName, ConnectionId, Credit, CreditId, Filter, ForwardingHeader, Message, Mode, QueueDemand,
+    QueueId, Role, Stamp, Subscription,
 };
 
 /// On a full disk, proxies go on while the open links have less than this to send. Or a backlog that
@@ -20,17 +20,17 @@ const OUTGOING_ON_A_FULL_DISK: u64 = 1 << 20;
 #[derive(Clone, Copy)]
 pub struct Departure {
     pub target: BrokerName,
-    pub account: Account,
+    pub account: CreditId,
     pub redelivered: bool,
     pub failures: u32,
 }
 
 impl Broker {
-    /// Sees to it that there is one for each want of each broker in reach.
+    /// Sees to it that there is one for each demand of each broker in reach.
     pub(super) fn match_proxies(&mut self) {
-        let chart = &self.network.chart;
+        let topology = &self.network.topology;
         let adverts: Vec<_> =
-            chart.reachable().keys().filter_map(|&broker| chart.get(broker)).cloned().collect();
+            topology.reachable().keys().filter_map(|&broker| topology.get(broker)).cloned().collect();
         let wants: BTreeMap<_, _> = adverts
             .iter()
             .flat_map(|advert| advert.queues.iter().map(|want| ((advert.broker, want.id), want)))
@@ -46,7 +46,7 @@ impl Broker {
         }
     }
 
-    fn start_proxy(&mut self, broker: BrokerName, want: &Want) -> ConsumerId {
+    fn start_proxy(&mut self, broker: BrokerName, want: &QueueDemand) -> ConsumerId {
         let subscription = Subscription {
             id: Some(format!("broker {broker}, {}", want.queue.0).into()),
             filter: Filter { selector: want.selector.clone(), ..Filter::default() },
@@ -57,7 +57,7 @@ impl Broker {
         self.tag += 1;
         let id = ConsumerId(self.tag);
         let mut consumer = Consumer::new(id, ConnectionId::NETWORK, Arc::new(subscription));
-        let account = Account { want: want.id, round: 0 };
+        let account = CreditId { want: want.id, round: 0 };
         consumer.duty =
             Some(Duty::Proxy { broker, account, skips_virtual_queues: want.skips_virtual_queues }.into());
         self.consumers.insert(id, consumer);
@@ -75,7 +75,8 @@ impl Broker {
         if pattern.0.virtual_topic().is_none() {
             return self.queues.matching(&pattern).into_iter().for_each(|queue| self.join(id, queue, false));
         }
-        if !self.network.chart.ways(&pattern.0).get(&broker).is_some_and(|way| way.is_open) {
+        if !self.network.topology.next_hops(&pattern.0).get(&broker).is_some_and(|next_hop| next_hop.is_open)
+        {
             return;
         }
         if self.make_room_for_queue(&pattern.0).is_ok() {
@@ -110,7 +111,7 @@ impl Broker {
     pub(super) fn reroute_proxies(&mut self) {
         for ((broker, _), id) in self.network.proxies.clone() {
             for queue in self.consumers[&id].queues.clone() {
-                if !self.has_open_way(queue, broker) {
+                if !self.has_open_route(queue, broker) {
                     if let Some(queue) = self.queues.touch(queue) {
                         queue.remove_member(id);
                         queue.members.clear_seat_of(id);
@@ -122,9 +123,9 @@ impl Broker {
         }
     }
 
-    pub(in crate::broker) fn has_open_way(&mut self, queue: QueueId, broker: BrokerName) -> bool {
+    pub(in crate::broker) fn has_open_route(&mut self, queue: QueueId, broker: BrokerName) -> bool {
         let Some(Role::Named(name)) = self.queues.get(queue).map(|queue| &queue.role) else { return false };
-        self.network.chart.ways(name).get(&broker).is_some_and(|way| way.is_open)
+        self.network.topology.next_hops(name).get(&broker).is_some_and(|next_hop| next_hop.is_open)
     }
 
     pub(super) fn credit_proxy(&mut self, Credit { from, account, count, .. }: Credit) {
@@ -155,9 +156,9 @@ impl Broker {
 
     pub(in crate::broker) fn depart(&mut self, message: Arc<Message>, departure: Departure) {
         let Departure { target, account, redelivered, failures } = departure;
-        let (origin, stamp) = (self.network.chart.name, Stamp::default());
+        let (origin, stamp) = (self.network.topology.name, Stamp::default());
         self.counters.acknowledged += 1;
-        let voyage = Voyage {
+        let forwarding = ForwardingHeader {
             origin,
             targets: vec![target],
             stamp,
@@ -166,6 +167,6 @@ impl Broker {
             redelivered,
             failures,
         };
-        self.embark(Arc::unwrap_or_clone(message), voyage);
+        self.enter_network(Arc::unwrap_or_clone(message), forwarding);
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::voyages::Shortage;
+use super::forwarding::Shortage;
 use crate::broker::Broker;
 use crate::model::{
     BrokerName, ConnectionId, Edge, LinkReport, Mode, Protocol, QueueRef, Role, Subscription,
@@ -74,7 +74,7 @@ impl Broker {
 
     /// How many messages wait in queues whose only known consumers are cut off behind this link.
     fn waiting_in_queues_for(&self, edge: &Edge) -> u64 {
-        let wants = self.network.chart.cut_off_behind(edge.peer).flat_map(|advert| &advert.queues);
+        let wants = self.network.topology.cut_off_behind(edge.peer).flat_map(|advert| &advert.queues);
         let patterns = wants.map(|want| &want.queue).unique();
         let wanted: BTreeSet<_> = patterns.flat_map(|pattern| self.queues.matching(pattern)).collect();
         let stranded = wanted.into_iter().filter_map(|id| self.queues.get(id)).filter(|queue| {
@@ -88,7 +88,7 @@ impl Broker {
         let declined = sessions.iter().find_map(|id| self.network.sessions[id].declined.clone());
         let missing_queue = || {
             let (reachable, mut proxies) =
-                (self.network.chart.reachable(), self.network.proxies_without_queue.iter());
+                (self.network.topology.reachable(), self.network.proxies_without_queue.iter());
             let (_, proxy) = proxies.find(|(broker, _)| reachable.get(broker) == Some(&neighbour))?;
             Some(Shortage::Queue(self.consumers[proxy].subscription.sources[0].0.clone()))
         };
@@ -104,6 +104,6 @@ impl Broker {
     }
 
     pub(in crate::broker) fn name_in_network(&self) -> Option<String> {
-        self.network.is_joined.then(|| self.network.chart.name.to_string())
+        self.network.is_joined.then(|| self.network.topology.name.to_string())
     }
 }

@@ -4,13 +4,13 @@
 //! This file has how messages enter and leave, with the store kept in step. `next` decides which
 //! goes out next, and `upkeep` does what needs no consumer.
 
-mod border;
 mod groups;
 mod lane;
 mod last_value;
 mod mark;
 mod members;
 mod next;
+mod remote;
 mod search;
 mod status;
 mod suspects;
@@ -23,13 +23,13 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use self::border::Border;
 use self::groups::Groups;
 use self::lane::Lane;
 use self::mark::Outlook;
 pub use self::members::Member;
 use self::members::Members;
 pub use self::next::Offer;
+use self::remote::RemoteConsumers;
 use self::suspects::Suspects;
 use self::upkeep::Expiry;
 use self::view::{ViewId, Views, Wish};
@@ -80,7 +80,7 @@ pub struct Queue {
     newly_holding: Vec<Seq>,
     views: Views,
     /// Once it has had to do with another broker.
-    border: Option<Box<Border>>,
+    remote: Option<Box<RemoteConsumers>>,
     /// Once a message has been suspected of crashing its consumers.
     suspects: Option<Box<Suspects>>,
     /// Retries that have been taken but are still stored, and must not be read a second time.
@@ -184,7 +184,7 @@ impl Queue {
             front_bytes: 0,
             newly_holding: Vec::new(),
             views: Views::new(false),
-            border: None,
+            remote: None,
             suspects: None,
             retries_out: HashSet::default(),
             groups: Groups::default(),
@@ -281,7 +281,7 @@ impl Queue {
     pub fn copy_of(&self, message: &Arc<Message>, now: Timestamp) -> Option<Arc<Message>> {
         match &self.role {
             // The broker that took the SEND has filled its own queue of this name.
-            Role::Named(_) if message.voyage.is_some() => None,
+            Role::Named(_) if message.forwarding.is_some() => None,
             Role::Named(name) => {
                 let expires = message.expires.or(self.policy.lifetime.map(|lifetime| now + lifetime));
                 Some(Arc::new(Message { expires, ..message.redirected(name) }))
@@ -339,7 +339,7 @@ impl Queue {
 
     /// Nobody sees the message before batch `after` is synced.
     pub fn push(&mut self, message: Arc<Message>, after: BatchNumber, context: &mut Context) {
-        self.note_landed(&message);
+        self.note_arrival(&message);
         if message.is_expired(context.now) && !self.is_outbox() {
             self.spend_credit(&message);
             self.tally.expired += 1;

@@ -53,7 +53,7 @@ impl Wish {
             Self::Matching(filter) => filter.accepts(message, redelivered, failures),
             Self::Leaving(filter, local) => {
                 let accepts = |filter: &Filter| filter.accepts(message, redelivered, failures);
-                accepts(filter) && (message.voyage.is_none() || !local.iter().any(accepts))
+                accepts(filter) && (message.forwarding.is_none() || !local.iter().any(accepts))
             }
             Self::Chosen(_, selection, held) => {
                 held.iter().any(|seqs| seqs.contains(&seq))

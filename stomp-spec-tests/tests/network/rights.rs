@@ -89,7 +89,7 @@ fn greeting() -> Frame {
 }
 
 /// An empty message from broker 1, in postcard's encoding, where a number under 128 is one byte.
-fn cargo(queue: &str, priority: u8, targets: &[u8]) -> Frame {
+fn forwarded(queue: &str, priority: u8, targets: &[u8]) -> Frame {
     let voyage = [&[20, 1, targets.len() as u8], targets, &[1, 1, 1, 0, 0, 0]].concat();
     let parts: [&[u8]; 5] =
         [&[1, 1, 0, 0, queue.len() as u8], queue.as_bytes(), &[1, 2, 5, priority], &voyage, &[0, 0]];
@@ -101,15 +101,15 @@ fn a_frame_that_no_broker_would_send_ends_only_that_link() {
     let broker =
         Broker::with_config(&(user("app", "") + &user("branch", "link = true\nsend = ['/queue/work']")));
     for (frames, words) in [
-        (vec![cargo("work", 4, &[2])], "greeting"),
+        (vec![forwarded("work", 4, &[2])], "greeting"),
         (vec![greeting(), greeting()], "greeting"),
         (vec![Frame::subscribe(QUEUE)], "SUBSCRIBE"),
         (vec![Frame::send("signal", "{")], "unreadable"),
         (vec![greeting(), Frame::send("message", "text")], "no message"),
-        (vec![greeting(), cargo("work", 4, &[])], "no target"),
-        (vec![greeting(), cargo("", 4, &[2])], "destination"),
-        (vec![greeting(), cargo("work", 10, &[2])], "priority"),
-        (vec![greeting(), cargo("other", 4, &[2])], "may not send"),
+        (vec![greeting(), forwarded("work", 4, &[])], "no target"),
+        (vec![greeting(), forwarded("", 4, &[2])], "destination"),
+        (vec![greeting(), forwarded("work", 10, &[2])], "priority"),
+        (vec![greeting(), forwarded("other", 4, &[2])], "may not send"),
     ] {
         let mut link = open_link(&broker, &[("login", "branch"), ("passcode", PASSWORD)]);
         link.write_all(frames);

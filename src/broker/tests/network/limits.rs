@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::*;
 use crate::model::{
-    Action, Advert, BrokerName, ConnectionId, Interest, Peer, Protocol, Reply, Request, Signal, Terms,
+    Action, Advert, BrokerName, ConnectionId, Interest, LinkPermissions, Peer, Protocol, Reply, Request,
+    Signal,
 };
 
 #[test]
@@ -29,7 +30,11 @@ fn a_message_that_needs_a_queue_past_the_limit_waits_with_the_neighbour() {
 fn open_link(sim: &mut Sim) -> ConnectionId {
     let link = sim.connect_as(Peer { protocol: Protocol::Link, ..Peer::default() });
     assert_eq!(
-        signal(sim, link, Signal::Greeting { broker: BrokerName(1), run: None, terms: Terms(None) }),
+        signal(
+            sim,
+            link,
+            Signal::Greeting { broker: BrokerName(1), run: None, terms: LinkPermissions(None) }
+        ),
         None
     );
     link

@@ -83,7 +83,7 @@ impl Mesh {
         let (broker, frames) =
             (end.broker, Vec::from_iter(end.arriving.drain(..most.min(end.arriving.len()))));
         let Some(id) = end.connection.filter(|_| !frames.is_empty()) else { return false };
-        self.crossings += frames.iter().filter(|frame| matches!(frame.action, Action::Cargo(_))).count();
+        self.crossings += frames.iter().filter(|frame| matches!(frame.action, Action::Forwarded(_))).count();
         self[broker].input(Input::Requests(id, frames, 0));
         true
     }

@@ -7,10 +7,10 @@ use foldhash::{HashMap, HashSet};
 use super::Queue;
 use super::view::{ViewId, Wish};
 use crate::broker::consumer::ConsumerId;
-use crate::model::{Account, BrokerName, Filter, Message, MessageId, Role, Stamp, Voyage};
+use crate::model::{BrokerName, CreditId, Filter, ForwardingHeader, Message, MessageId, Role, Stamp};
 
 #[derive(Default)]
-pub struct Border {
+pub struct RemoteConsumers {
     proxies: HashMap<ConsumerId, (Filter, ViewId)>,
     /// Those of this broker's consumers, as of the last review.
     local_filters: Arc<[Filter]>,
@@ -18,10 +18,10 @@ pub struct Border {
     awaited: HashSet<MessageId>,
     awaited_bytes: u64,
     /// The credit of those that have gone out, or gone.
-    spent: Vec<(BrokerName, Account)>,
+    spent: Vec<(BrokerName, CreditId)>,
 }
 
-impl Border {
+impl RemoteConsumers {
     /// A message that has come from another broker stays while a consumer here would take it. Or two
     /// brokers with busy consumers would pass it to and fro.
     fn wish(&self, filter: &Filter) -> Wish {
@@ -32,13 +32,13 @@ impl Border {
     }
 }
 
-fn credit_of(message: &Message) -> Option<(BrokerName, Account)> {
-    message.arrival().and_then(|voyage| Some((voyage.origin, voyage.account?)))
+fn credit_of(message: &Message) -> Option<(BrokerName, CreditId)> {
+    message.arrival().and_then(|forwarding| Some((forwarding.origin, forwarding.account?)))
 }
 
 impl Queue {
     pub(super) fn open_view_for_proxy(&mut self, proxy: ConsumerId, filter: &Filter) -> ViewId {
-        if self.border.get_or_insert_default().proxies.is_empty() {
+        if self.remote.get_or_insert_default().proxies.is_empty() {
             self.gather_local_filters();
         }
         self.register_proxy(proxy, filter.clone())
@@ -46,14 +46,14 @@ impl Queue {
 
     /// For any member that has joined or left.
     pub(super) fn review_proxies(&mut self, member: ConsumerId) {
-        let Some(Border { proxies, .. }) = self.border.as_deref_mut() else { return };
+        let Some(RemoteConsumers { proxies, .. }) = self.remote.as_deref_mut() else { return };
         if proxies.contains_key(&member) {
             if !self.members.has(member) {
                 proxies.remove(&member);
             }
         } else if !proxies.is_empty() && self.gather_local_filters() {
-            let border = self.border.get_or_insert_default();
-            let mut proxies = Vec::from_iter(border.proxies.drain());
+            let remote = self.remote.get_or_insert_default();
+            let mut proxies = Vec::from_iter(remote.proxies.drain());
             proxies.sort_unstable_by_key(|&(proxy, _)| proxy);
             for (proxy, (filter, old)) in proxies {
                 self.views.close(old);
@@ -65,43 +65,43 @@ impl Queue {
     }
 
     fn register_proxy(&mut self, proxy: ConsumerId, filter: Filter) -> ViewId {
-        let border = self.border.get_or_insert_default();
-        let view = self.views.open(border.wish(&filter), &self.front, self.stored_retries > 0);
-        border.proxies.insert(proxy, (filter, view));
+        let remote = self.remote.get_or_insert_default();
+        let view = self.views.open(remote.wish(&filter), &self.front, self.stored_retries > 0);
+        remote.proxies.insert(proxy, (filter, view));
         view
     }
 
     /// Returns whether they have changed.
     fn gather_local_filters(&mut self) -> bool {
-        let border = self.border.get_or_insert_default();
+        let remote = self.remote.get_or_insert_default();
         let mut foreign_users = HashMap::<_, usize>::default();
-        border.proxies.values().for_each(|&(_, view)| *foreign_users.entry(view).or_default() += 1);
+        remote.proxies.values().for_each(|&(_, view)| *foreign_users.entry(view).or_default() += 1);
         let local =
             self.views.iter_mut().filter(|(id, view)| view.users > foreign_users.get(id).map_or(0, |&it| it));
         let mut filters = Vec::from_iter(local.filter_map(|(_, view)| view.wish.filter()));
         // The whole view comes first, and makes the others beside the point.
         filters.truncate(if filters.first() == Some(&Filter::default()) { 1 } else { usize::MAX });
         let filters = Arc::from(filters);
-        std::mem::replace(&mut border.local_filters, Arc::clone(&filters)) != filters
+        std::mem::replace(&mut remote.local_filters, Arc::clone(&filters)) != filters
     }
 
     #[inline]
-    pub(super) fn note_landed(&mut self, message: &Message) {
+    pub(super) fn note_arrival(&mut self, message: &Message) {
         if credit_of(message).is_some() && matches!(self.role, Role::Named(_)) {
-            let border = self.border.get_or_insert_default();
-            border.awaited.insert(message.id);
-            border.awaited_bytes += message.size() as u64;
+            let remote = self.remote.get_or_insert_default();
+            remote.awaited.insert(message.id);
+            remote.awaited_bytes += message.size() as u64;
         }
     }
 
     /// The message goes out to a consumer, or leaves the queue.
     #[inline]
     pub fn spend_credit(&mut self, message: &Message) {
-        if let Some((border, credit)) = self.border.as_mut().zip(credit_of(message))
-            && border.awaited.remove(&message.id)
+        if let Some((remote, credit)) = self.remote.as_mut().zip(credit_of(message))
+            && remote.awaited.remove(&message.id)
         {
-            border.awaited_bytes -= message.size() as u64;
-            border.spent.push(credit);
+            remote.awaited_bytes -= message.size() as u64;
+            remote.spent.push(credit);
         }
     }
 
@@ -111,26 +111,27 @@ impl Queue {
     /// back and sent later ones, so that the neighbour would drop it as a resend. It is therefore stamped
     /// as from a run of its own, which the outbox's id makes different for each import.
     pub fn as_sent(&self, message: &Arc<Message>) -> Arc<Message> {
-        let Some(voyage) = message.voyage.as_deref().filter(|_| message.id.0.epoch < self.id.0.epoch) else {
+        let Some(forwarding) = message.forwarding.as_deref().filter(|_| message.id.0.epoch < self.id.0.epoch)
+        else {
             return message.clone();
         };
-        let stamp = Stamp { run: voyage.stamp.run ^ self.id.0.number, ..voyage.stamp };
-        let voyage = Voyage { stamp, redelivered: true, ..voyage.clone() };
-        Arc::new(Message { voyage: Some(voyage.into()), ..Message::clone(message) })
+        let stamp = Stamp { run: forwarding.stamp.run ^ self.id.0.number, ..forwarding.stamp };
+        let forwarding = ForwardingHeader { stamp, redelivered: true, ..forwarding.clone() };
+        Arc::new(Message { forwarding: Some(forwarding.into()), ..Message::clone(message) })
     }
 
-    pub fn take_spent_credit(&mut self) -> Vec<(BrokerName, Account)> {
-        self.border.as_mut().map(|border| std::mem::take(&mut border.spent)).unwrap_or_default()
+    pub fn take_spent_credit(&mut self) -> Vec<(BrokerName, CreditId)> {
+        self.remote.as_mut().map(|remote| std::mem::take(&mut remote.spent)).unwrap_or_default()
     }
 
     pub fn holds_credit(&self) -> bool {
-        self.border.as_ref().is_some_and(|border| !border.awaited.is_empty() || !border.spent.is_empty())
+        self.remote.as_ref().is_some_and(|remote| !remote.awaited.is_empty() || !remote.spent.is_empty())
     }
 
     /// The messages and bytes that count against the policy's limits.
     pub fn length(&self) -> (u64, u64) {
         let (count, bytes) =
-            self.border.as_ref().map_or((0, 0), |it| (it.awaited.len() as u64, it.awaited_bytes));
+            self.remote.as_ref().map_or((0, 0), |it| (it.awaited.len() as u64, it.awaited_bytes));
         (self.tally.waiting() - count, self.tally.waiting_bytes() - bytes)
     }
 }

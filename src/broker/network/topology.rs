@@ -18,7 +18,7 @@ const CACHED_DESTINATIONS: usize = 4096;
 /// The size of a network. Each cached destination has a way to each broker, so this bounds that cache.
 const MAX_BROKERS: usize = 256;
 
-pub struct Chart {
+pub struct Topology {
     pub name: BrokerName,
     adverts: BTreeMap<BrokerName, Arc<Advert>>,
     /// The sum of [`Advert::size`] over the other brokers.
@@ -29,34 +29,34 @@ pub struct Chart {
     reachable: BTreeMap<BrokerName, BrokerName>,
     /// When each of the others was last in reach.
     lost: HashMap<BrokerName, Timestamp>,
-    ways: HashMap<Destination, Arc<Ways>>,
+    next_hops: HashMap<Destination, Arc<NextHops>>,
 }
 
 /// For each broker that a destination's messages may go to.
-pub type Ways = BTreeMap<BrokerName, Way>;
+pub type NextHops = BTreeMap<BrokerName, NextHop>;
 
 #[derive(Clone, Copy)]
-pub struct Way {
-    pub first_step: BrokerName,
+pub struct NextHop {
+    pub neighbour: BrokerName,
     /// If not, it is the shortest way there is when all links are up.
     pub is_open: bool,
 }
 
-impl Chart {
+impl Topology {
     pub fn new(Membership { name, adverts }: Membership) -> Self {
-        let mut chart = Self {
+        let mut topology = Self {
             name,
             adverts: BTreeMap::new(),
             size: 0,
             interests: PatternIndex::default(),
             reachable: BTreeMap::new(),
             lost: HashMap::default(),
-            ways: HashMap::default(),
+            next_hops: HashMap::default(),
         };
         for advert in [Advert::blank(name)].into_iter().chain(adverts) {
-            chart.insert(advert.into(), Timestamp::ZERO);
+            topology.insert(advert.into(), Timestamp::ZERO);
         }
-        chart
+        topology
     }
 
     pub fn membership(&self) -> Membership {
@@ -125,7 +125,7 @@ impl Chart {
             self.lost.extend(self.reachable.keys().map(|&broker| (broker, now)));
             self.reachable = self.explore(|from, edge| self.is_up(from, edge));
             self.lost.retain(|broker, _| !self.reachable.contains_key(broker));
-            self.ways.clear();
+            self.next_hops.clear();
         }
         old
     }
@@ -154,20 +154,21 @@ impl Chart {
         }
     }
 
-    pub fn ways(&mut self, destination: &Destination) -> Arc<Ways> {
-        if let Some(ways) = self.ways.get(destination) {
-            return ways.clone();
+    pub fn next_hops(&mut self, destination: &Destination) -> Arc<NextHops> {
+        if let Some(next_hops) = self.next_hops.get(destination) {
+            return next_hops.clone();
         }
         let any = self.explore(|_, edge| edge.carries(destination));
         let open = self.explore(|from, edge| edge.carries(destination) && self.is_up(from, edge));
-        let way = |is_open| move |(broker, first_step)| (broker, Way { first_step, is_open });
-        let ways =
-            Arc::new(Ways::from_iter(any.into_iter().map(way(false)).chain(open.into_iter().map(way(true)))));
-        if self.ways.len() == CACHED_DESTINATIONS {
-            self.ways.clear();
+        let next_hop = |is_open| move |(broker, neighbour)| (broker, NextHop { neighbour, is_open });
+        let next_hops = Arc::new(NextHops::from_iter(
+            any.into_iter().map(next_hop(false)).chain(open.into_iter().map(next_hop(true))),
+        ));
+        if self.next_hops.len() == CACHED_DESTINATIONS {
+            self.next_hops.clear();
         }
-        self.ways.insert(destination.clone(), ways.clone());
-        ways
+        self.next_hops.insert(destination.clone(), next_hops.clone());
+        next_hops
     }
 
     /// The other brokers that have a subscription for a topic's message, and may get it.
@@ -186,7 +187,10 @@ impl Chart {
                 brokers.insert(broker);
             }
         }
-        brokers.into_iter().filter(|broker| self.ways(&message.destination).contains_key(broker)).collect()
+        brokers
+            .into_iter()
+            .filter(|broker| self.next_hops(&message.destination).contains_key(broker))
+            .collect()
     }
 
     /// It takes both ends' word, since the last advert of a broker that has died says that its links are up.
@@ -196,16 +200,15 @@ impl Chart {
 
     /// The first step of a shortest way to each broker.
     fn explore(&self, is_passable: impl Fn(BrokerName, &Edge) -> bool) -> BTreeMap<BrokerName, BrokerName> {
-        let (mut first_steps, mut frontier) = (BTreeMap::new(), VecDeque::from([self.name]));
+        let (mut neighbours, mut frontier) = (BTreeMap::new(), VecDeque::from([self.name]));
         while let Some(here) = frontier.pop_front() {
             for edge in self.get(here).into_iter().flat_map(|advert| &advert.links) {
-                if edge.peer != self.name && !first_steps.contains_key(&edge.peer) && is_passable(here, edge)
-                {
-                    first_steps.insert(edge.peer, first_steps.get(&here).copied().unwrap_or(edge.peer));
+                if edge.peer != self.name && !neighbours.contains_key(&edge.peer) && is_passable(here, edge) {
+                    neighbours.insert(edge.peer, neighbours.get(&here).copied().unwrap_or(edge.peer));
                     frontier.push_back(edge.peer);
                 }
             }
         }
-        first_steps
+        neighbours
     }
 }
