@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::model::Recovered;
 use crate::secret;
-use crate::store::{self, Database, Remains, SledStore, Store};
+use crate::store::{self, Database, SalvageReader, SledStore, Store};
 
 /// Holds messages and a password, so only its owner may look in.
 const PRIVATE: u32 = 0o700;
@@ -48,15 +48,15 @@ impl DataDir {
     }
 
     /// Reads what can be read, and changes none of it.
-    pub fn remains(&self) -> Result<Remains, store::Error> {
+    pub fn salvage(&self) -> Result<SalvageReader, store::Error> {
         if self.0.join(FORMAT_1_STORE).try_exists()? {
             return Err(io::Error::other("it has format 1; start the broker once to upgrade it").into());
         }
         if !self.0.join(STORE).try_exists()? {
             return Err(io::Error::other("it holds no store").into());
         }
-        let remains = Remains::open(&self.0.join(STORE))?;
-        Database::check_format(&remains).map(|_| remains)
+        let salvage = SalvageReader::open(&self.0.join(STORE))?;
+        Database::check_format(&salvage).map(|_| salvage)
     }
 
     /// Puts in place the store that `fill` makes, whole or not at all. One that is there must be empty.

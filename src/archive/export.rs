@@ -6,8 +6,8 @@ use std::io::Write;
 use super::Error;
 use super::lines::{self, Line, VERSION, micros};
 use crate::model::{
-    Batch, DuplicateKey, JobKey, JobReader, LaneRecord, Message, Page, QueueId, QueuePage, Read, Reader,
-    Recovered, RecoveredQueue, Retry, RetryKey, Role, Seq, Sighting, lane_of,
+    Batch, DedupEntry, DuplicateKey, JobKey, JobReader, LaneRecord, Message, Page, QueueId, QueuePage, Read,
+    Reader, Recovered, RecoveredQueue, Retry, RetryKey, Role, Seq, lane_of,
 };
 use crate::store::Database;
 
@@ -25,7 +25,7 @@ pub fn export(database: Database, recovered: Recovered, out: impl Write) -> Resu
     recovered.queues.iter().try_for_each(|queue| exporter.queue(queue))?;
     exporter.jobs()?;
     let Exporter { database, mut out } = exporter;
-    database.each_sighting(|key, seen| write(&mut out, &Line::of_sighting(&key, &seen)))?;
+    database.each_dedup_entry(|key, seen| write(&mut out, &Line::of_dedup_entry(&key, &seen)))?;
     let network = recovered.membership.map(Line::Network).into_iter();
     network
         .chain(recovered.marks.into_iter().map(Line::Received))
@@ -57,7 +57,7 @@ impl Line {
         Self::Message(line)
     }
 
-    pub(super) fn of_sighting(DuplicateKey(destination, id): &DuplicateKey, seen: &Sighting) -> Self {
+    pub(super) fn of_dedup_entry(DuplicateKey(destination, id): &DuplicateKey, seen: &DedupEntry) -> Self {
         let job = seen.job.as_ref().map(|job| job.0.to_string());
         Self::DuplicateId {
             destination: destination.to_string(),

@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 use super::Error;
 use super::lines::{self, Fault, Line, VERSION};
 use crate::model::{
-    Attempts, Batch, Change, DuplicateId, DuplicateKey, JobId, Keeper, LaneRecord, LastValue, Message,
-    MessageId, QueueId, QueueRecord, Retry, RetryKey, Role, RunId, Seq, Serial, Sighting, Timestamp,
+    Attempts, Batch, Change, DedupEntry, DuplicateId, DuplicateKey, JobId, Keeper, LaneRecord, LastValue,
+    Message, MessageId, QueueId, QueueRecord, Retry, RetryKey, Role, RunId, Seq, Serial, Timestamp,
     lane_of_priority,
 };
 use crate::store::{Database, Store};
@@ -143,16 +143,16 @@ impl Importer {
                 self.changes.push(Change::PutJob(Arc::new(job)));
             }
             Line::DuplicateId { destination, id, until_us, job } => {
-                let sighting = Sighting {
+                let dedup_entry = DedupEntry {
                     until: lines::deadline("until_us", until_us)?,
                     job: job.as_deref().map(lines::key).transpose()?.map(JobId),
                 };
-                self.changes.push(Change::PutSighting(
+                self.changes.push(Change::PutDedupEntry(
                     DuplicateKey(
                         lines::destination(&destination)?,
                         lines::key_of_up_to(DuplicateId::MAX_KEY_BYTES, &id)?,
                     ),
-                    sighting,
+                    dedup_entry,
                 ));
             }
             Line::End {} => self.has_ended = true,

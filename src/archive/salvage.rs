@@ -6,18 +6,18 @@ use super::Error;
 use super::export::write;
 use super::lines::{Line, VERSION};
 use crate::model::Epoch;
-use crate::store::{Finding, Store, take_census};
+use crate::store::{Finding, Store, audit_store};
 
 /// No id in the store may have a later `epoch`.
 pub fn salvage(store: &dyn Store, epoch: Epoch, mut out: impl Write) -> Result<(), Error> {
     write(&mut out, &Line::Stompede { export: VERSION, epoch })?;
-    take_census(store, |finding| {
+    audit_store(store, |finding| {
         let line = match finding {
             Finding::Queue(role) => Line::of_role(&role),
             Finding::Message { message, redelivered } => Some(Line::of_message(&message, redelivered)),
             Finding::Retry(retry) => Some(Line::of_retry(&retry)),
             Finding::Job(job) => Some(Line::Job((&job).into())),
-            Finding::Sighting(key, seen) => Some(Line::of_sighting(&key, &seen)),
+            Finding::DedupEntry(key, seen) => Some(Line::of_dedup_entry(&key, &seen)),
             Finding::Membership(membership) => Some(Line::Network(membership)),
             Finding::ReceivedStamps(marks) => Some(Line::Received(marks)),
             Finding::Discrepancy(_) => None,

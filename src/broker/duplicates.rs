@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::lookups::duplicate_keys;
 use super::{Broker, Timer};
-use crate::model::{Change, DuplicateKey, JobId, Message, Sighting};
+use crate::model::{Change, DedupEntry, DuplicateKey, JobId, Message};
 
 const DEFAULT_WINDOW: Duration = Duration::from_secs(10 * 60);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
@@ -28,7 +28,11 @@ impl Broker {
         let (mut unseen, mut first_job) = (Vec::new(), None);
         for (key, former_key) in duplicate_keys(message) {
             let stored = self.unexpired(&key).or_else(|| self.stored_before_this_start(&former_key?));
-            match stored.map(|sighting| &sighting.job).or(new.get(&key)).filter(|_| !message.is_surely_new) {
+            match stored
+                .map(|dedup_entry| &dedup_entry.job)
+                .or(new.get(&key))
+                .filter(|_| !message.is_surely_new)
+            {
                 Some(earlier) => first_job.clone_from(earlier),
                 None => {
                     unseen.push(key.0.clone());
@@ -41,13 +45,13 @@ impl Broker {
         Ok(())
     }
 
-    fn unexpired(&self, key: &DuplicateKey) -> Option<&Sighting> {
-        self.journal.lookups.sighting(key).filter(|sighting| sighting.until > self.now)
+    fn unexpired(&self, key: &DuplicateKey) -> Option<&DedupEntry> {
+        self.journal.lookups.dedup_entry(key).filter(|dedup_entry| dedup_entry.until > self.now)
     }
 
     /// Only an entry from before this start can have been stored by an earlier release.
-    fn stored_before_this_start(&self, key: &DuplicateKey) -> Option<&Sighting> {
-        self.unexpired(key).filter(|sighting| sighting.until < self.schedule.started + self.window(key))
+    fn stored_before_this_start(&self, key: &DuplicateKey) -> Option<&DedupEntry> {
+        self.unexpired(key).filter(|dedup_entry| dedup_entry.until < self.schedule.started + self.window(key))
     }
 
     fn window(&self, DuplicateKey(destination, _): &DuplicateKey) -> Duration {
@@ -57,8 +61,8 @@ impl Broker {
     pub(super) fn remember(&mut self, ids: NewIds) {
         for (key, job) in ids {
             let until = self.now + self.window(&key);
-            self.journal.write(Change::PutSighting(key, Sighting { until, job }));
-            if !std::mem::replace(&mut self.has_sightings, true) {
+            self.journal.write(Change::PutDedupEntry(key, DedupEntry { until, job }));
+            if !std::mem::replace(&mut self.has_dedup_entries, true) {
                 self.prune_later();
             }
         }

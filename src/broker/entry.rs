@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::journal::BatchNumber;
-use crate::model::{Attempts, Message, Place, Retry, Seq};
+use crate::model::{Attempts, Location, Message, Retry, Seq};
 
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub seq: Seq,
     pub message: Arc<Message>,
     /// `None` while it is in memory only.
-    pub place: Option<Place>,
+    pub location: Option<Location>,
     /// Nobody sees it until this batch is synced, if a crash could otherwise make it come twice.
     pub visible_after: BatchNumber,
     pub redelivered: bool,
@@ -39,7 +39,7 @@ impl Entry {
         Self {
             seq,
             message,
-            place: None,
+            location: None,
             visible_after: 0,
             redelivered,
             attempts,
@@ -52,7 +52,7 @@ impl Entry {
 impl From<Retry> for Entry {
     fn from(Retry { key, message, attempts, holds_group }: Retry) -> Self {
         Self {
-            place: Some(Place::Retry(key)),
+            location: Some(Location::Retry(key)),
             redelivered: true,
             attempts,
             hold: if holds_group { Hold::Order } else { Hold::None },

@@ -6,18 +6,18 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::model::{Change, DuplicateKey, JobId, JobSummary, Message, Read, Serial, Sighting, Step};
+use crate::model::{Change, DedupEntry, DuplicateKey, JobId, JobSummary, Message, Read, Serial, Step};
 
 #[derive(Default)]
 pub struct Lookups {
     pub jobs: HashMap<JobId, Option<JobSummary>>,
-    pub sightings: HashMap<DuplicateKey, Option<Sighting>>,
+    pub dedup_entries: HashMap<DuplicateKey, Option<DedupEntry>>,
 }
 
 #[derive(Default)]
 pub struct Questions {
     jobs: Vec<JobId>,
-    sightings: Vec<DuplicateKey>,
+    dedup_entries: Vec<DuplicateKey>,
 }
 
 impl Questions {
@@ -33,7 +33,7 @@ impl Questions {
     pub fn into_reads(mut self) -> impl Iterator<Item = Read> {
         self.jobs.sort();
         self.jobs.dedup();
-        [Read::JobSummaries(self.jobs), Read::Sightings(self.sightings)].into_iter()
+        [Read::JobSummaries(self.jobs), Read::DedupEntries(self.dedup_entries)].into_iter()
     }
 
     /// `job` is one that a step may replace or remove.
@@ -42,7 +42,7 @@ impl Questions {
             self.jobs.push(job.clone());
         }
         if let Some(message) = message.filter(|message| message.duplicate_id.is_some()) {
-            self.sightings
+            self.dedup_entries
                 .extend(duplicate_keys(message).flat_map(|(key, former)| former.into_iter().chain([key])));
         }
     }
@@ -65,20 +65,20 @@ pub fn duplicate_keys(message: &Message) -> impl Iterator<Item = (DuplicateKey, 
 
 impl Lookups {
     pub fn is_empty(&self) -> bool {
-        self.jobs.is_empty() && self.sightings.is_empty()
+        self.jobs.is_empty() && self.dedup_entries.is_empty()
     }
 
     pub fn answers(&self, questions: &Questions) -> bool {
         questions.jobs.iter().all(|id| self.jobs.contains_key(id))
-            && questions.sightings.iter().all(|key| self.sightings.contains_key(key))
+            && questions.dedup_entries.iter().all(|key| self.dedup_entries.contains_key(key))
     }
 
     pub fn job(&self, id: &JobId) -> Option<&JobSummary> {
         self.jobs.get(id)?.as_ref()
     }
 
-    pub fn sighting(&self, key: &DuplicateKey) -> Option<&Sighting> {
-        self.sightings.get(key)?.as_ref()
+    pub fn dedup_entry(&self, key: &DuplicateKey) -> Option<&DedupEntry> {
+        self.dedup_entries.get(key)?.as_ref()
     }
 
     /// Keeps the answers true.
@@ -86,7 +86,7 @@ impl Lookups {
         match change {
             Change::PutJob(job) => correct(&mut self.jobs, &job.id, || Some(job.summary())),
             Change::DeleteJob(id, _) => correct(&mut self.jobs, id, || None),
-            Change::PutSighting(key, seen) => correct(&mut self.sightings, key, || Some(seen.clone())),
+            Change::PutDedupEntry(key, seen) => correct(&mut self.dedup_entries, key, || Some(seen.clone())),
             _ => {}
         }
     }

@@ -147,14 +147,14 @@ pub struct Broker {
     spare_takers: Vec<(QueueId, Arc<Message>)>,
     replies: Replies,
     counters: Counters,
-    has_sightings: bool,
+    has_dedup_entries: bool,
     stopping: bool,
 }
 
 impl Broker {
     pub fn new(recovered: Recovered, rules: Rules, now: Timestamp) -> Self {
         let serial = recovered.first_serial();
-        let Recovered { epoch, run, membership, marks, queues, jobs, has_sightings } = recovered;
+        let Recovered { epoch, run, membership, marks, queues, jobs, has_dedup_entries } = recovered;
         let is_member = membership.is_some();
         let mut broker = Self {
             now,
@@ -184,11 +184,11 @@ impl Broker {
             spare_takers: Vec::new(),
             replies: Replies::default(),
             counters: Counters::default(),
-            has_sightings,
+            has_dedup_entries,
             stopping: false,
             rules,
         };
-        if has_sightings {
+        if has_dedup_entries {
             broker.prune_later();
         }
         if is_member {
@@ -328,7 +328,7 @@ impl Broker {
             }
             Timer::Bridge(id) => self.awaiting_room.push_back(id),
             Timer::Prune => {
-                self.journal.write(Change::PruneSightings(self.now));
+                self.journal.write(Change::PruneDedupEntries(self.now));
                 self.prune_later();
             }
         }
@@ -341,7 +341,7 @@ impl Broker {
             Page::Jobs { reader: JobReader::ClockCorrection, span } => self.correct_jobs(span),
             Page::Job { reader, job } => self.scan_one(reader, job),
             Page::JobSummaries(summaries) => self.journal.lookups.jobs.extend(summaries),
-            Page::Sightings(sightings) => self.journal.lookups.sightings.extend(sightings),
+            Page::DedupEntries(dedup_entries) => self.journal.lookups.dedup_entries.extend(dedup_entries),
             Page::Queue(_, Reader::Browser(browser), page) => self.browse_page(browser, page),
             Page::Queue(_, Reader::Operator(id), page) => self.admin_page(id, page),
             Page::Queue(id, Reader::ClockCorrection, QueuePage::Retries(span)) => {

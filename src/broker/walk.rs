@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::entry::Entry;
 use super::queue::Queue;
 use super::queues::Queues;
-use crate::model::{Place, QueueId, QueuePage, Read, Reader, RetryKey, Seq, Timestamp};
+use crate::model::{Location, QueueId, QueuePage, Read, Reader, RetryKey, Seq, Timestamp};
 
 pub const PAGE_BYTES: usize = 256 << 10;
 
@@ -32,10 +32,10 @@ impl Walk {
     }
 
     /// The queue and the place where the next page starts.
-    pub fn place(&self) -> Option<(QueueId, Place)> {
+    pub fn location(&self) -> Option<(QueueId, Location)> {
         self.0.front().map(|(queue, part)| match part {
-            Part::Retries { from, .. } => (*queue, Place::Retry(*from)),
-            Part::Lane(seqs) => (*queue, Place::Backlog(seqs.start)),
+            Part::Retries { from, .. } => (*queue, Location::Retry(*from)),
+            Part::Lane(seqs) => (*queue, Location::Backlog(seqs.start)),
         })
     }
 
@@ -72,7 +72,7 @@ impl Walk {
                 let stored = messages.into_iter().map(|(seq, message)| Entry::new(seq, message));
                 let unstored = queue
                     .unstored()
-                    .chain(in_flight.iter().filter(|entry| entry.place.is_none()))
+                    .chain(in_flight.iter().filter(|entry| entry.location.is_none()))
                     .filter(|entry| (seqs.start..end).contains(&entry.seq))
                     .cloned();
                 let in_order: BTreeMap<_, _> =

@@ -12,7 +12,7 @@ use crate::archive;
 use crate::config::DEFAULT_DATA_DIR;
 use crate::data_dir::DataDir;
 use crate::model::Epoch;
-use crate::store::{self, Finding, Remains, take_census};
+use crate::store::{self, Finding, SalvageReader, audit_store};
 
 #[derive(clap::Args)]
 pub struct Check {
@@ -39,9 +39,9 @@ impl Check {
     pub fn run(self) -> Result<()> {
         let directory = self.data_dir.display();
         let remains =
-            DataDir(self.data_dir.clone()).remains().with_context(|| format!("cannot check {directory}"))?;
+            DataDir(self.data_dir.clone()).salvage().with_context(|| format!("cannot check {directory}"))?;
         let mut tally = Tally { last_epoch: remains.epoch(), ..Tally::default() };
-        take_census(&remains, |finding| {
+        audit_store(&remains, |finding| {
             tally.add(finding);
             Ok::<_, store::Error>(())
         })?;
@@ -67,7 +67,7 @@ impl Check {
     }
 }
 
-fn salvage(remains: &Remains, epoch: Epoch, path: &Path) -> Result<()> {
+fn salvage(remains: &SalvageReader, epoch: Epoch, path: &Path) -> Result<()> {
     let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
     archive::salvage(remains, epoch, BufWriter::new(output::bytes_so_far("Salvaging").wrap_write(&file)))?;
     Ok(file.sync_all()?)
@@ -80,7 +80,7 @@ impl Tally {
             Finding::Message { message, .. } => (&mut self.messages, message.id.0.epoch),
             Finding::Retry(retry) => (&mut self.messages, retry.message.id.0.epoch),
             Finding::Job(job) => (&mut self.jobs, job.serial.epoch),
-            Finding::Sighting(..) => (&mut self.duplicate_ids, 0),
+            Finding::DedupEntry(..) => (&mut self.duplicate_ids, 0),
             Finding::Membership(_) | Finding::ReceivedStamps(_) => return,
             Finding::Discrepancy(text) => return self.discrepancies.push(text),
         };

@@ -42,9 +42,9 @@ fn delete_jobs(store: &MemoryStore) -> Result<()> {
 
 fn discard_the_rest(store: &MemoryStore) -> Result<()> {
     let (mut database, recovered) = Database::open(Box::new(store.clone()))?;
-    let lookup = Read::Sightings(vec![DuplicateKey(Destination::queue("a"), "id".into())]);
+    let lookup = Read::DedupEntries(vec![DuplicateKey(Destination::queue("a"), "id".into())]);
     let queues = recovered.queues.iter().map(|queue| Change::DiscardQueue(queue.record.id));
-    let changes = queues.chain([Change::PruneSightings(Timestamp::MAX)]).collect();
+    let changes = queues.chain([Change::PruneDedupEntries(Timestamp::MAX)]).collect();
     database.execute(Batch { changes, reads: vec![lookup] })?;
     while database.has_background_work() {
         database.execute(Batch::default())?;

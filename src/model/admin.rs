@@ -7,8 +7,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::{
-    ConnectionId, Destination, JobFilter, JobKey, Message, MessageId, Origin, Place, QueueId, RequestError,
-    Search, Seq, Serial, Snapshot, Timestamp,
+    ConnectionId, Destination, JobFilter, JobKey, Location, Message, MessageId, Origin, QueueId,
+    RequestError, Search, Seq, Serial, Snapshot, Timestamp,
 };
 use crate::selector::Selector;
 
@@ -131,22 +131,22 @@ impl fmt::Display for QueueRef {
 pub struct Position {
     /// Only when several queues are browsed together.
     pub queue: Option<QueueId>,
-    pub place: Place,
+    pub location: Location,
 }
 
 impl Position {
     pub fn parse(text: &str) -> Option<Self> {
-        let (place, queue) = match text.split_once('@') {
-            Some((place, queue)) => (place, Some(QueueId(Serial::parse(queue)?))),
+        let (location, queue) = match text.split_once('@') {
+            Some((location, queue)) => (location, Some(QueueId(Serial::parse(queue)?))),
             None => (text, None),
         };
-        Some(Self { queue, place: Place::parse(place)? })
+        Some(Self { queue, location: Location::parse(location)? })
     }
 }
 
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.place.fmt(f)?;
+        self.location.fmt(f)?;
         self.queue.iter().try_for_each(|queue| write!(f, "@{}", queue.0))
     }
 }

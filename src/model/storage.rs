@@ -31,9 +31,9 @@ pub enum Change {
     PutRetry(QueueId, Retry),
     DeleteRetry(QueueId, RetryKey),
     SetLastValue(QueueId, Arc<str>, Option<LastValue>),
-    PutSighting(DuplicateKey, Sighting),
-    /// Allows the store to forget sightings whose window has ended by then.
-    PruneSightings(Timestamp),
+    PutDedupEntry(DuplicateKey, DedupEntry),
+    /// Allows the store to forget deduplication entries whose window has ended by then.
+    PruneDedupEntries(Timestamp),
     PutJob(Arc<Job>),
     DeleteJob(JobId, JobKey),
     PutMembership(Arc<Membership>),
@@ -84,7 +84,7 @@ pub struct LastValue {
 pub struct DuplicateKey(pub Destination, pub Arc<str>);
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Sighting {
+pub struct DedupEntry {
     /// The end of the window in which another SEND is a duplicate.
     pub until: Timestamp,
     /// The job that the first SEND made.
@@ -126,12 +126,12 @@ pub type Group = Option<Arc<str>>;
 
 /// Where in its queue a message is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum Location {
     Backlog(Seq),
     Retry(RetryKey),
 }
 
-impl Place {
+impl Location {
     pub fn parse(text: &str) -> Option<Self> {
         match text.split_once('-') {
             Some((due, seq)) => {
@@ -142,7 +142,7 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Backlog(seq) => seq.fmt(f),
@@ -169,7 +169,7 @@ pub enum Read {
     /// Messages that were set aside because their group had to wait.
     Parked {
         queue: QueueId,
-        places: Vec<Place>,
+        locations: Vec<Location>,
         bytes: usize,
     },
     Jobs {
@@ -182,7 +182,7 @@ pub enum Read {
         id: JobId,
     },
     JobSummaries(Vec<JobId>),
-    Sightings(Vec<DuplicateKey>),
+    DedupEntries(Vec<DuplicateKey>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -212,7 +212,7 @@ pub enum Page {
     Jobs { reader: JobReader, span: Span<JobKey, Arc<Job>> },
     Job { reader: ConnectionId, job: Option<Arc<Job>> },
     JobSummaries(Vec<(JobId, Option<JobSummary>)>),
-    Sightings(Vec<(DuplicateKey, Option<Sighting>)>),
+    DedupEntries(Vec<(DuplicateKey, Option<DedupEntry>)>),
 }
 
 #[derive(Debug)]
@@ -245,7 +245,7 @@ pub struct Recovered {
     pub marks: Vec<ReceivedStamps>,
     pub queues: Vec<RecoveredQueue>,
     pub jobs: u64,
-    pub has_sightings: bool,
+    pub has_dedup_entries: bool,
 }
 
 impl Recovered {

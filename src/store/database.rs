@@ -5,14 +5,14 @@ use std::ops::ControlFlow;
 use itertools::{Either, EitherOrBoth, Itertools};
 
 use super::chunk::{self, Chunks};
+use super::dedup::DedupEntries;
 use super::jobs::Jobs;
 use super::key::{self, Fields};
 use super::pack::{Released, Unpacker};
-use super::sighting::Sightings;
 use super::{Backup, Error, Key, Result, Store, Writes, damaged, read, record};
 use crate::model::{
-    Batch, Change, DuplicateKey, Epoch, LastValue, Page, QueueId, QueueRecord, Recovered, RecoveredQueue,
-    Role, Serial, Sighting, Timestamp,
+    Batch, Change, DedupEntry, DuplicateKey, Epoch, LastValue, Page, QueueId, QueueRecord, Recovered,
+    RecoveredQueue, Role, Serial, Timestamp,
 };
 
 /// Raise it with any change that an older stompede would misread, and migrate in [`Database::open`].
@@ -25,12 +25,12 @@ pub struct Database {
     /// The last number given to a key that only has to be unique.
     serial: Serial,
     chunks: Chunks,
-    sightings: Sightings,
+    dedup_entries: DedupEntries,
     jobs: Jobs,
     backup: Option<Backup>,
     /// Ended queues, whose contents are deleted a little with each commit, from these keys on.
     discarded: Vec<(QueueId, Key)>,
-    /// So are the sightings that have ended by this time.
+    /// So are the deduplication entries that have ended by this time.
     prune_by: Option<Timestamp>,
 }
 
@@ -52,7 +52,7 @@ impl Database {
         let (kept, garbage): (Vec<_>, Vec<_>) = records.into_iter().partition(|record| record.role.is_some());
         kept.iter().flat_map(|record| &record.role).for_each(Role::warn_of_selector_mistake);
         let queues = kept.into_iter().map(|record| recover(&*store, record)).collect::<Result<_>>()?;
-        let sightings = Sightings::recover(&*store)?;
+        let dedup_entries = DedupEntries::recover(&*store)?;
         let jobs = Jobs::recover(&*store)?;
         let recovered = Recovered {
             epoch,
@@ -61,14 +61,14 @@ impl Database {
             marks: collect(&*store, key::MARKS, |_, value| record::decode_json(value))?,
             queues,
             jobs: jobs.count,
-            has_sightings: !sightings.is_empty(),
+            has_dedup_entries: !dedup_entries.is_empty(),
         };
         let discarded = garbage.iter().map(|record| (record.id, key::queue(record.id))).collect();
         let database = Self {
             store,
             serial: Serial { epoch, number: 0 },
             chunks: Chunks::default(),
-            sightings,
+            dedup_entries,
             jobs,
             backup: None,
             discarded,
@@ -96,7 +96,7 @@ impl Database {
         if batch.reads.is_empty() { self.store.commit(writes) } else { self.store.begin_commit(writes) }?;
         let (store, mut unpacker) = (&*self.store, Unpacker::default());
         let answer = |request| {
-            read::answer(store, &mut self.chunks, &self.jobs, &self.sightings, request, &mut unpacker)
+            read::answer(store, &mut self.chunks, &self.jobs, &self.dedup_entries, request, &mut unpacker)
         };
         let pages = batch.reads.into_iter().map(answer).collect::<Result<_>>()?;
         self.store.end_commit()?;
@@ -128,11 +128,11 @@ impl Database {
         self.backup = Some(backup);
     }
 
-    pub fn each_sighting<E: From<Error>>(
+    pub fn each_dedup_entry<E: From<Error>>(
         &self,
-        visit: impl FnMut(DuplicateKey, Sighting) -> std::result::Result<(), E>,
+        visit: impl FnMut(DuplicateKey, DedupEntry) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
-        self.sightings.each(&*self.store, visit)
+        self.dedup_entries.each(&*self.store, visit)
     }
 
     fn sweep(&mut self, released: &mut Released, writes: &mut Writes) -> Result<()> {
@@ -155,7 +155,7 @@ impl Database {
             }
         }
         if let Some(now) = self.prune_by
-            && self.sightings.prune(&*self.store, now, writes)?
+            && self.dedup_entries.prune(&*self.store, now, writes)?
         {
             self.prune_by = None;
         }
@@ -199,8 +199,10 @@ impl Database {
                         value.map(|value| record::encode(&(value.seq, value.waiting))),
                     );
                 }
-                Change::PutSighting(id, seen) => self.sightings.put(&id, seen, &mut self.serial, writes),
-                Change::PruneSightings(now) => self.prune_by = Some(now),
+                Change::PutDedupEntry(id, seen) => {
+                    self.dedup_entries.put(&id, seen, &mut self.serial, writes)
+                }
+                Change::PruneDedupEntries(now) => self.prune_by = Some(now),
                 Change::PutJob(job) => self.jobs.put(&job, writes),
                 Change::DeleteJob(id, job) => self.jobs.delete(&*self.store, &id, job, writes)?,
                 Change::PutMembership(membership) => {
@@ -213,7 +215,7 @@ impl Database {
             }
         }
         self.jobs.write(&*self.store, writes)?;
-        self.sightings.write(writes);
+        self.dedup_entries.write(writes);
         added.sort_by_key(|(place, _)| *place);
         removed.sort();
         // A message that comes and goes within the batch is never written.

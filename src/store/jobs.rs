@@ -30,17 +30,17 @@ pub struct Jobs {
     fresh: Records,
     fresh_bytes: usize,
     /// By the greatest serial that each may hold.
-    runs: BTreeMap<Serial, Run>,
+    runs: BTreeMap<Serial, SortedRun>,
     /// What this batch deletes from runs.
     doomed: BTreeSet<(Serial, JobKey)>,
 }
 
-struct Run {
+struct SortedRun {
     blocks: u64,
     due: RangeInclusive<Timestamp>,
 }
 
-impl Run {
+impl SortedRun {
     fn encode(&self) -> Vec<u8> {
         record::encode(&(self.blocks, self.due.start().0, self.due.end().0))
     }
@@ -51,7 +51,7 @@ impl Jobs {
         let mut runs = BTreeMap::new();
         store.scan(key::under(key::JOB_RUNS), &mut |key, mut value| {
             let (blocks, first, last) = record::take(&mut value)?;
-            runs.insert(Fields(key).serial()?, Run { blocks, due: Timestamp(first)..=Timestamp(last) });
+            runs.insert(Fields(key).serial()?, SortedRun { blocks, due: Timestamp(first)..=Timestamp(last) });
             Ok(ControlFlow::Continue(()))
         })?;
         let count = store.get(key::JOB_COUNT)?.map_or(Ok(0), |value| record::take(&mut &*value))?;
@@ -110,9 +110,9 @@ impl Jobs {
         let run = self
             .runs
             .remove(&id)
-            .map(|run| Run { blocks: run.blocks.saturating_sub(1), ..run })
+            .map(|run| SortedRun { blocks: run.blocks.saturating_sub(1), ..run })
             .filter(|run| run.blocks > 0);
-        writes.insert(key::job_run(id), run.as_ref().map(Run::encode));
+        writes.insert(key::job_run(id), run.as_ref().map(SortedRun::encode));
         self.runs.extend(run.map(|run| (id, run)));
     }
 
@@ -123,14 +123,14 @@ impl Jobs {
             return;
         };
         let (mut run, mut block, mut jobs) =
-            (Run { blocks: 0, due: first.due..=first.due }, Vec::new(), fresh.iter().peekable());
+            (SortedRun { blocks: 0, due: first.due..=first.due }, Vec::new(), fresh.iter().peekable());
         while let Some((&key, value)) = jobs.next() {
             writes.insert(key::job(key), None);
             append(key, value, &mut block);
             // Leaves room for the next one's key, so that a block is seldom more than one part.
             if jobs.peek().is_none_or(|(_, next)| block.len() + next.len() + 30 > PART_BYTES) {
                 writes.insert(key::job_block(id, key), Some(std::mem::take(&mut block)));
-                run = Run { blocks: run.blocks + 1, due: first.due..=key.due };
+                run = SortedRun { blocks: run.blocks + 1, due: first.due..=key.due };
             }
         }
         writes.insert(key::job_run(id), Some(run.encode()));

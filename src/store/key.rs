@@ -36,8 +36,8 @@ pub const MARKS: &[u8] = b"O";
 pub const MEMBERSHIP: &[u8] = b"N";
 pub const QUEUE_CONTENTS: &[u8] = b"q";
 pub const QUEUE_RECORDS: &[u8] = b"Q";
-pub const SIGHTING_RUNS: &[u8] = b"d";
-pub const SIGHTING_LOG: &[u8] = b"e";
+pub const DEDUP_RUNS: &[u8] = b"d";
+pub const DEDUP_LOG: &[u8] = b"e";
 
 pub const HOLDS: u8 = b'h';
 pub const MESSAGES: u8 = b'm';
@@ -88,16 +88,16 @@ pub fn pack(pack: Serial) -> Key {
 }
 
 /// Sorts no later than the block that would hold `name`, and after the blocks before that.
-pub fn sighting_block(run: Serial, name: &str) -> Key {
-    [SIGHTING_RUNS, &serial(run), name.as_bytes()].concat()
+pub fn dedup_block(run: Serial, name: &str) -> Key {
+    [DEDUP_RUNS, &serial(run), name.as_bytes()].concat()
 }
 
-pub fn sighting_run_of(block: &[u8]) -> Result<Serial> {
-    Fields(block.get(..sighting_block(Serial::MAX, "").len()).unwrap_or_default()).serial()
+pub fn dedup_run_of(block: &[u8]) -> Result<Serial> {
+    Fields(block.get(..dedup_block(Serial::MAX, "").len()).unwrap_or_default()).serial()
 }
 
-pub fn sighting_log(record: Serial) -> Key {
-    [SIGHTING_LOG, &serial(record)].concat()
+pub fn dedup_log(record: Serial) -> Key {
+    [DEDUP_LOG, &serial(record)].concat()
 }
 
 pub fn job(key: JobKey) -> Key {

@@ -3,10 +3,11 @@
 //! A [`Store`] is an ordered map of bytes with atomic, synced commits. [`Database`] lays the
 //! broker's queues and jobs out in one.
 
+mod audit;
 mod backup;
-mod census;
 mod chunk;
 mod database;
+mod dedup;
 mod jobs;
 mod key;
 #[cfg(any(test, fuzzing))]
@@ -15,7 +16,6 @@ mod pack;
 pub mod postgres;
 mod read;
 mod record;
-mod sighting;
 mod sled;
 #[cfg(test)]
 mod tests;
@@ -24,11 +24,11 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::{ControlFlow, Range};
 
+pub use self::audit::{Finding, audit_store};
 pub use self::backup::Backup;
-pub use self::census::{Finding, take_census};
 pub use self::database::Database;
 pub use self::record::{decode_message, put_message_head};
-pub use self::sled::{Remains, SledStore};
+pub use self::sled::{SalvageReader, SledStore};
 use crate::model::{Epoch, Recovered};
 
 /// Begins with a letter. Other first bytes are left to each store's own use.

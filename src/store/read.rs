@@ -5,18 +5,18 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::chunk::{self, Chunks};
+use super::dedup::DedupEntries;
 use super::jobs::Jobs;
 use super::key::{self, Fields};
 use super::pack::Unpacker;
-use super::sighting::Sightings;
 use super::{Result, Store, record};
-use crate::model::{JobId, Page, Place, QueueId, QueuePage, Read, Retry, RetryKey, Span};
+use crate::model::{JobId, Location, Page, QueueId, QueuePage, Read, Retry, RetryKey, Span};
 
 pub fn answer(
     store: &dyn Store,
     chunks: &mut Chunks,
     jobs: &Jobs,
-    sightings: &Sightings,
+    dedup_entries: &DedupEntries,
     read: Read,
     unpacker: &mut Unpacker,
 ) -> Result<Page> {
@@ -32,12 +32,12 @@ pub fn answer(
         Read::Retries { queue, reader, from, bytes } => {
             Page::Queue(queue, reader, QueuePage::Retries(retries(store, queue, from, bytes)?))
         }
-        Read::Parked { queue, places, bytes } => parked(store, queue, places, bytes, unpacker)?,
+        Read::Parked { queue, locations, bytes } => parked(store, queue, locations, bytes, unpacker)?,
         Read::Jobs { reader, keys, bytes } => Page::Jobs { reader, span: jobs.span(store, keys, bytes)? },
         Read::Job { reader, id } => Page::Job { reader, job: jobs.get(store, &id)?.map(Arc::new) },
-        Read::Sightings(keys) => {
-            let find = |key| sightings.get(store, &key).map(|found| (key, found));
-            Page::Sightings(keys.into_iter().map(find).collect::<Result<_>>()?)
+        Read::DedupEntries(keys) => {
+            let find = |key| dedup_entries.get(store, &key).map(|found| (key, found));
+            Page::DedupEntries(keys.into_iter().map(find).collect::<Result<_>>()?)
         }
         Read::JobSummaries(ids) => {
             let summarise = |id: JobId| jobs.get(store, &id).map(|job| (id, job.map(|job| job.summary())));
@@ -65,15 +65,15 @@ fn retries(store: &dyn Store, queue: QueueId, from: RetryKey, bytes: usize) -> R
 fn parked(
     store: &dyn Store,
     queue: QueueId,
-    places: Vec<Place>,
+    locations: Vec<Location>,
     bytes: usize,
     unpacker: &mut Unpacker,
 ) -> Result<Page> {
     let (mut messages, mut retries, mut total) = (Vec::new(), Vec::new(), 0);
-    for place in places {
-        total += match place {
-            Place::Backlog(seq) => messages.push_mut(chunk::get(store, queue, seq, unpacker)?).1.size(),
-            Place::Retry(key) => {
+    for location in locations {
+        total += match location {
+            Location::Backlog(seq) => messages.push_mut(chunk::get(store, queue, seq, unpacker)?).1.size(),
+            Location::Retry(key) => {
                 let value = store.get(&key::retry(queue, key))?.ok_or_else(chunk::lost)?;
                 retries.push_mut(record::decode_retry(key, &value)?).message.size()
             }

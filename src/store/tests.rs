@@ -154,7 +154,7 @@ struct Sample {
     messages: Vec<(Seq, Arc<Message>)>,
     retry: Retry,
     job: Arc<Job>,
-    sighting: (DuplicateKey, Sighting),
+    dedup_entry: (DuplicateKey, DedupEntry),
 }
 
 fn sample() -> Sample {
@@ -220,9 +220,9 @@ fn sample() -> Sample {
             message: plain("job"),
             headers: [("AMQ_SCHEDULED_REPEAT", "3")].into_iter().collect(),
         }),
-        sighting: (
+        dedup_entry: (
             DuplicateKey(Destination::queue("a"), "id".into()),
-            Sighting { until: NOW, job: Some(JobId("mine".into())) },
+            DedupEntry { until: NOW, job: Some(JobId("mine".into())) },
         ),
     }
 }
@@ -232,7 +232,7 @@ fn commit(database: &mut Database, changes: impl IntoIterator<Item = Change>) {
 }
 
 fn write_sample(store: Box<dyn Store>) -> Database {
-    let Sample { queues, messages, retry, job, sighting } = sample();
+    let Sample { queues, messages, retry, job, dedup_entry } = sample();
     let (mut database, _) = Database::open(store).unwrap();
     let copy = Change::PutMessage(DURABLE, 9, messages[1].1.clone());
     let messages = messages.into_iter().chain([(8, plain("gone"))]);
@@ -246,7 +246,7 @@ fn write_sample(store: Box<dyn Store>) -> Database {
         Change::PutRetry(QUEUE, retry),
         Change::PutJob(job),
         Change::SetLastValue(QUEUE, name, Some(value)),
-        Change::PutSighting(sighting.0, sighting.1),
+        Change::PutDedupEntry(dedup_entry.0, dedup_entry.1),
     ];
     commit(
         &mut database,
@@ -260,13 +260,13 @@ fn backlog(queue: QueueId) -> Read {
 }
 
 fn assert_holds_sample(database: &mut Database) {
-    let Sample { messages, retry, job, sighting, .. } = sample();
+    let Sample { messages, retry, job, dedup_entry, .. } = sample();
     let reads = vec![
         backlog(QUEUE),
         backlog(DURABLE),
         Read::Retries { queue: QUEUE, reader: READER, from: RetryKey::default(), bytes: 1 << 20 },
         Read::Job { reader: ConnectionId(Serial::default()), id: job.id.clone() },
-        Read::Sightings(vec![sighting.0.clone()]),
+        Read::DedupEntries(vec![dedup_entry.0.clone()]),
     ];
     match &database.execute(Batch { changes: vec![], reads }).unwrap()[..] {
         [
@@ -274,13 +274,13 @@ fn assert_holds_sample(database: &mut Database) {
             Page::Queue(.., QueuePage::Backlog { messages: copies, .. }),
             Page::Queue(.., QueuePage::Retries(retries)),
             Page::Job { job: found, .. },
-            Page::Sightings(sightings),
+            Page::DedupEntries(dedup_entries),
         ] => {
             assert_eq!((&backlog[..], &copies[..]), (&messages[..], &messages[1..]));
             assert_eq!(backlog[1].1.body.as_ptr(), copies[0].1.body.as_ptr(), "a shared body is read once");
             assert_eq!(Vec::from_iter(retries.items.values()), [&retry]);
             assert_eq!(*found, Some(job));
-            assert_eq!(*sightings, [(sighting.0, Some(sighting.1))]);
+            assert_eq!(*dedup_entries, [(dedup_entry.0, Some(dedup_entry.1))]);
         }
         other => panic!("{other:?}"),
     }
@@ -308,7 +308,7 @@ fn a_chunk_is_removed_bit_by_bit_whether_or_not_it_has_been_read(store: Box<dyn 
 fn a_queue_can_be_read_in_the_batch_that_fills_and_discards_it(store: Box<dyn Store>) {
     let (mut database, _) = Database::open(store).unwrap();
     let changes = vec![Change::PutMessage(QUEUE, 1, plain("brief")), Change::DiscardQueue(QUEUE)];
-    let parked = Read::Parked { queue: QUEUE, places: vec![Place::Backlog(1)], bytes: 1 };
+    let parked = Read::Parked { queue: QUEUE, locations: vec![Location::Backlog(1)], bytes: 1 };
     assert_eq!(database.execute(Batch { changes, reads: vec![backlog(QUEUE), parked] }).unwrap().len(), 2);
 }
 
@@ -323,7 +323,7 @@ fn what_is_discarded_or_pruned_leaves_nothing_behind() {
             Change::DiscardQueue(QUEUE),
             Change::DeleteJob(job.id.clone(), job.key()),
             Change::DiscardQueue(DURABLE),
-            Change::PruneSightings(NOW),
+            Change::PruneDedupEntries(NOW),
         ],
     );
     while database.has_background_work() {
@@ -348,7 +348,7 @@ fn open_fixture(lines: &str) -> (Database, Recovered) {
 #[test]
 fn what_format_1_stored_opens_whole() {
     let (mut database, recovered) = open_fixture(include_str!("fixtures/format-1.hex"));
-    assert_eq!((recovered.queues, recovered.jobs, recovered.has_sightings), (sample().queues, 1, true));
+    assert_eq!((recovered.queues, recovered.jobs, recovered.has_dedup_entries), (sample().queues, 1, true));
     assert_holds_sample(&mut database);
 }
 
@@ -360,7 +360,7 @@ fn run_of_jobs() -> Vec<Arc<Job>> {
 #[test]
 fn what_format_2_stored_opens_whole() {
     let (mut database, recovered) = open_fixture(include_str!("fixtures/format-2.hex"));
-    assert_eq!((recovered.queues, recovered.jobs, recovered.has_sightings), (sample().queues, 6, true));
+    assert_eq!((recovered.queues, recovered.jobs, recovered.has_dedup_entries), (sample().queues, 6, true));
     assert_holds_sample(&mut database);
     assert_eq!(
         jobs_among(&mut database, JobKey::default()..=JobKey::MAX, 1),
@@ -474,11 +474,11 @@ fn duplicate_ids_are_found_in_the_log_and_in_runs_until_they_are_pruned() {
     let key = |number: u64| {
         DuplicateKey(Destination::queue("a"), format!("{:0>200}", number * 7919 % 20_011).into())
     };
-    let seen = |number| Sighting { until: Timestamp(number + 1), job: None };
+    let seen = |number| DedupEntry { until: Timestamp(number + 1), job: None };
     let find = |database: &mut Database, number| {
-        let reads = vec![Read::Sightings(vec![key(number)])];
+        let reads = vec![Read::DedupEntries(vec![key(number)])];
         match database.execute(Batch { changes: vec![], reads }).unwrap().pop() {
-            Some(Page::Sightings(mut found)) => found.pop().unwrap().1,
+            Some(Page::DedupEntries(mut found)) => found.pop().unwrap().1,
             other => panic!("{other:?}"),
         }
     };
@@ -487,18 +487,18 @@ fn duplicate_ids_are_found_in_the_log_and_in_runs_until_they_are_pruned() {
         for first in (start..start + 4000).step_by(5) {
             commit(
                 &mut database,
-                (first..first + 5).map(|number| Change::PutSighting(key(number), seen(number))),
+                (first..first + 5).map(|number| Change::PutDedupEntry(key(number), seen(number))),
             );
         }
     }
     let mut database = open();
-    commit(&mut database, [Change::PutSighting(key(0), seen(50_000))]);
+    commit(&mut database, [Change::PutDedupEntry(key(0), seen(50_000))]);
     assert_eq!(find(&mut database, 0), Some(seen(50_000)));
     assert!((1..12_000).all(|number| find(&mut database, number) == Some(seen(number))));
     assert!((12_000..20_000).all(|number| find(&mut database, number).is_none()));
 
     let mut prune = |by| {
-        commit(&mut database, [Change::PruneSightings(Timestamp(by))]);
+        commit(&mut database, [Change::PruneDedupEntries(Timestamp(by))]);
         (0..3).for_each(|_| commit(&mut database, []));
         [1, 7000, 11_999].map(|number| find(&mut database, number).is_some())
     };

@@ -11,7 +11,7 @@ use crate::broker::entry::Entry;
 use crate::broker::queue::Queue;
 use crate::broker::walk::{PAGE_BYTES, Walk};
 use crate::model::{
-    ConnectionId, Kind, Peek, Peeked, Place, Position, QueueId, QueuePage, QueueRef, Reader, Report,
+    ConnectionId, Kind, Location, Peek, Peeked, Position, QueueId, QueuePage, QueueRef, Reader, Report,
     RequestError, RetryKey, Role, parse_names,
 };
 
@@ -54,9 +54,9 @@ impl Broker {
         for queue in queues.take(QUEUES_PER_PEEK) {
             let from = peek.from.filter(|from| from.queue.is_none_or(|first| first == queue.id));
             let mut first_seq = 0;
-            match from.map_or(Place::Retry(RetryKey::default()), |from| from.place) {
-                Place::Retry(from) => walk.add_retries(queue, from),
-                Place::Backlog(from) => first_seq = from,
+            match from.map_or(Location::Retry(RetryKey::default()), |from| from.location) {
+                Location::Retry(from) => walk.add_retries(queue, from),
+                Location::Backlog(from) => first_seq = from,
             }
             if !peek.only_retries {
                 walk.add_lanes(queue, first_seq);
@@ -96,8 +96,8 @@ impl Broker {
             return;
         };
         let Peeking { peek, walk, spans_queues, in_flight, found, read_bytes } = peeking;
-        let position = |queue, place| Position { queue: spans_queues.then_some(queue), place };
-        let Some((queue, _)) = walk.place() else { return };
+        let position = |queue, location| Position { queue: spans_queues.then_some(queue), location };
+        let Some((queue, _)) = walk.location() else { return };
         let in_flight = &in_flight[&queue];
         let mut entries = walk.step(page, &self.queues, in_flight, self.now);
         *read_bytes += entries.iter().map(|entry| entry.message.size()).sum::<usize>().max(PAGE_BYTES);
@@ -107,7 +107,7 @@ impl Broker {
         if let Some(name) = self.queues.get(queue).map(queue_ref) {
             found.extend(entries.into_iter().map(|entry| Peeked {
                 queue: name.clone(),
-                position: position(queue, entry.place.unwrap_or(Place::Backlog(entry.seq))),
+                position: position(queue, entry.location.unwrap_or(Location::Backlog(entry.seq))),
                 seq: entry.seq,
                 in_flight: in_flight.binary_search_by_key(&entry.seq, |out| out.seq).is_ok(),
                 message: entry.message,
@@ -119,7 +119,7 @@ impl Broker {
                 self.journal.read(read)
             }
             _ => {
-                let unread = walk.place().map(|(queue, place)| position(queue, place));
+                let unread = walk.location().map(|(queue, location)| position(queue, location));
                 let next = found.get(peek.limit).map(|excess| excess.position).or(unread);
                 found.truncate(peek.limit);
                 let report = Report::Messages(std::mem::take(found), next);

@@ -7,12 +7,12 @@ use foldhash::HashMap;
 
 use super::next::Lull;
 use crate::broker::entry::{Entry, Hold};
-use crate::model::{Group, Place, Seq, Timestamp};
+use crate::model::{Group, Location, Seq, Timestamp};
 
 /// Past these a queue looks no further for a free group, and waits for one of those that it has.
 const MAX_PARKED: usize = 1 << 20;
 const MAX_HELD_GROUPS: usize = 100_000;
-const PLACES_PER_READ: usize = 256;
+const LOCATIONS_PER_READ: usize = 256;
 
 #[derive(Default)]
 pub struct Groups {
@@ -37,12 +37,12 @@ struct Held {
 
 enum Parked {
     Resident(Box<Entry>),
-    Stored(Place),
+    Stored(Location),
 }
 
 impl Parked {
-    fn unread_place(&self) -> Option<Place> {
-        if let Self::Stored(place) = self { Some(*place) } else { None }
+    fn unread_location(&self) -> Option<Location> {
+        if let Self::Stored(location) = self { Some(*location) } else { None }
     }
 }
 
@@ -110,13 +110,13 @@ impl Groups {
     }
 
     /// Keeps only the place if there is one, and else the entry. Returns as [`Self::set_hold`] does.
-    pub fn park(&mut self, mut entry: Entry, place: Option<Place>) -> Option<Entry> {
+    pub fn park(&mut self, mut entry: Entry, location: Option<Location>) -> Option<Entry> {
         let (group, had_turn) = (entry.message.group.clone(), entry.hold == Hold::Turn);
         let line = &mut self.swap_hold(&mut entry, Hold::None).parked;
         line.insert(line.partition_point(|&other| other < entry.seq), entry.seq);
-        self.resident_bytes += if place.is_none() { entry.message.size() } else { 0 };
+        self.resident_bytes += if location.is_none() { entry.message.size() } else { 0 };
         self.parked
-            .insert(entry.seq, place.map_or_else(|| Parked::Resident(Box::new(entry)), Parked::Stored));
+            .insert(entry.seq, location.map_or_else(|| Parked::Resident(Box::new(entry)), Parked::Stored));
         if had_turn { self.promote(&group) } else { None }
     }
 
@@ -142,9 +142,9 @@ impl Groups {
                 .held
                 .get(&entry.message.group)
                 .is_some_and(|held| held.parked.front() == Some(&seq) && held.is_free());
-            if let Some(place) = entry.place.filter(|_| self.resident_bytes > room && !is_next) {
+            if let Some(location) = entry.location.filter(|_| self.resident_bytes > room && !is_next) {
                 self.resident_bytes -= entry.message.size();
-                *parked = Parked::Stored(place);
+                *parked = Parked::Stored(location);
             }
         }
         *from = Seq::MAX;
@@ -170,7 +170,7 @@ impl Groups {
     }
 
     /// What to read, most wanted first, if it is time to.
-    pub fn start_loading(&mut self, read_ahead: bool) -> Option<Vec<Place>> {
+    pub fn start_loading(&mut self, read_ahead: bool) -> Option<Vec<Location>> {
         if self.loading || self.unread.is_empty() && self.sought.is_none() {
             return None;
         }
@@ -179,17 +179,17 @@ impl Groups {
             return Some(
                 self.parked
                     .range(from..)
-                    .take(PLACES_PER_READ)
-                    .filter_map(|(_, parked)| parked.unread_place())
+                    .take(LOCATIONS_PER_READ)
+                    .filter_map(|(_, parked)| parked.unread_location())
                     .collect(),
             );
         }
         let groups: Vec<_> =
-            self.unread.iter().take(PLACES_PER_READ).filter_map(|group| self.held.get(group)).collect();
-        let depth = if read_ahead { PLACES_PER_READ / groups.len().max(1) } else { 1 };
+            self.unread.iter().take(LOCATIONS_PER_READ).filter_map(|group| self.held.get(group)).collect();
+        let depth = if read_ahead { LOCATIONS_PER_READ / groups.len().max(1) } else { 1 };
         let rounds =
             (0..depth).flat_map(|index| groups.iter().filter_map(move |held| held.parked.get(index)));
-        Some(rounds.filter_map(|seq| self.parked.get(seq)?.unread_place()).collect())
+        Some(rounds.filter_map(|seq| self.parked.get(seq)?.unread_location()).collect())
     }
 
     /// Returns the messages whose turn it is.
@@ -201,7 +201,7 @@ impl Groups {
                 *parked = Parked::Resident(Box::new(entry));
             }
         }
-        let asked: Vec<_> = self.unread.drain(..self.unread.len().min(PLACES_PER_READ)).collect();
+        let asked: Vec<_> = self.unread.drain(..self.unread.len().min(LOCATIONS_PER_READ)).collect();
         asked.iter().filter_map(|group| self.promote(group)).collect()
     }
 

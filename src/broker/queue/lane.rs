@@ -12,7 +12,7 @@ use crate::broker::elastic::Elastic;
 use crate::broker::entry::Entry;
 use crate::broker::journal::{BatchNumber, Journal};
 use crate::broker::memory::Allowance;
-use crate::model::{LaneRecord, Message, Place, Seq, Timestamp, lane_of};
+use crate::model::{LaneRecord, Location, Message, Seq, Timestamp, lane_of};
 
 pub struct Lane {
     pub next_seq: Seq,
@@ -169,7 +169,7 @@ impl Lane {
     }
 
     pub fn entry(&self, (seq, message): (Seq, Arc<Message>)) -> Entry {
-        let entry = Entry { place: Some(Place::Backlog(seq)), ..Entry::new(seq, message) };
+        let entry = Entry { location: Some(Location::Backlog(seq)), ..Entry::new(seq, message) };
         Entry { redelivered: entry.redelivered || self.mark.may_have_delivered(seq), ..entry }
     }
 

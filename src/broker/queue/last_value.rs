@@ -6,7 +6,7 @@
 use super::Queue;
 use crate::broker::entry::Entry;
 use crate::broker::journal::Journal;
-use crate::model::{Change, LastValue, Message, Place, Role, Seq};
+use crate::model::{Change, LastValue, Location, Message, Role, Seq};
 
 impl Queue {
     pub fn last_value_name<'a>(&self, message: &'a Message) -> Option<&'a std::sync::Arc<str>> {
@@ -38,7 +38,7 @@ impl Queue {
         journal.write(Change::SetLastValue(self.id, name.clone(), Some(value)));
         if let Some(LastValue { seq, waiting: Some(size) }) = self.last_values.insert(name.clone(), value) {
             self.withdraw(seq);
-            self.forget(seq, Some(Place::Backlog(seq)), size, journal);
+            self.forget(seq, Some(Location::Backlog(seq)), size, journal);
             self.replaced += 1;
         }
         true

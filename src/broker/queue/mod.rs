@@ -40,8 +40,8 @@ use super::memory::Allowance;
 use super::network::Departure;
 use super::rate::Pace;
 use crate::model::{
-    Change, ConnectionId, LastValue, Message, Mode, Pattern, Place, Policies, Policy, QueueId, QueueRecord,
-    RecoveredQueue, Redelivery, Retry, RetryKey, Role, Seq, Subscription, Timestamp, lane_of,
+    Change, ConnectionId, LastValue, Location, Message, Mode, Pattern, Policies, Policy, QueueId,
+    QueueRecord, RecoveredQueue, Redelivery, Retry, RetryKey, Role, Seq, Subscription, Timestamp, lane_of,
     lane_of_priority,
 };
 
@@ -434,7 +434,7 @@ impl Queue {
 
     pub fn retry_at(&mut self, due: Timestamp, mut entry: Entry, context: &mut Context) {
         self.recall(&mut entry);
-        self.unstore(entry.seq, entry.place, entry.message.size(), context.journal);
+        self.unstore(entry.seq, entry.location, entry.message.size(), context.journal);
         self.note_last_value_retried(&entry, context.journal);
         self.expiry.note(entry.message.expires);
         let Entry { seq, message, attempts, hold, .. } = entry;
@@ -466,7 +466,7 @@ impl Queue {
         self.set_hold(&mut entry, Hold::None);
         self.forget_last_value(&entry, journal);
         self.spend_credit(&entry.message);
-        self.forget(entry.seq, entry.place, entry.message.size(), journal);
+        self.forget(entry.seq, entry.location, entry.message.size(), journal);
         entry.message
     }
 
@@ -477,8 +477,8 @@ impl Queue {
         self.casualties.push((fate, message));
     }
 
-    fn forget(&mut self, seq: Seq, place: Option<Place>, size: usize, journal: &mut Journal) {
-        self.unstore(seq, place, size, journal);
+    fn forget(&mut self, seq: Seq, location: Option<Location>, size: usize, journal: &mut Journal) {
+        self.unstore(seq, location, size, journal);
         self.forget_suspect(seq);
         self.tally.held -= 1;
         self.tally.held_bytes -= size as u64;
@@ -495,23 +495,23 @@ impl Queue {
         }
     }
 
-    fn store(&mut self, entry: &mut Entry, journal: &mut Journal) -> Place {
+    fn store(&mut self, entry: &mut Entry, journal: &mut Journal) -> Location {
         self.lane(entry.seq).stored += 1;
         self.stored_bytes += entry.message.size() as u64;
         self.changed = true;
         journal.write(Change::PutMessage(self.id, entry.seq, entry.message.clone()));
-        *entry.place.insert(Place::Backlog(entry.seq))
+        *entry.location.insert(Location::Backlog(entry.seq))
     }
 
-    fn unstore(&mut self, seq: Seq, place: Option<Place>, size: usize, journal: &mut Journal) {
+    fn unstore(&mut self, seq: Seq, location: Option<Location>, size: usize, journal: &mut Journal) {
         self.lane(seq).mark.forget(seq);
-        match place {
+        match location {
             None => return,
-            Some(Place::Backlog(_)) => {
+            Some(Location::Backlog(_)) => {
                 self.lane(seq).note_deleted(seq, journal);
                 journal.write(Change::DeleteMessage(self.id, seq));
             }
-            Some(Place::Retry(key)) => {
+            Some(Location::Retry(key)) => {
                 self.stored_retries -= 1;
                 self.retries_out.remove(&key);
                 journal.write(Change::DeleteRetry(self.id, key));

@@ -101,9 +101,9 @@ impl Queue {
     fn park(&mut self, mut entry: Entry, context: &mut Context) {
         self.expiry.note(entry.message.expires);
         let has_room = self.groups.bytes() + entry.message.size() <= context.allowance.0;
-        let place =
-            (!has_room).then(|| entry.place.unwrap_or_else(|| self.store(&mut entry, context.journal)));
-        if let Some(next) = self.groups.park(entry, place) {
+        let location =
+            (!has_room).then(|| entry.location.unwrap_or_else(|| self.store(&mut entry, context.journal)));
+        if let Some(next) = self.groups.park(entry, location) {
             self.put_in_front(next);
         }
     }
@@ -209,7 +209,7 @@ impl Queue {
             if is_crowded || seq >= lane.groups_below && self.groups.blocks(entry) {
                 continue;
             }
-            if is_stored && entry.place.is_some() && !lane.mark.allows(seq) {
+            if is_stored && entry.location.is_some() && !lane.mark.allows(seq) {
                 if lane.mark.ask_for(seq) {
                     self.changed = true;
                     context.journal.hurry();
@@ -257,8 +257,8 @@ impl Queue {
                 }
             }
         }
-        if let Some(places) = self.groups.start_loading(self.groups.bytes() < 2 * context.allowance.0) {
-            context.journal.read(Read::Parked { queue, places, bytes });
+        if let Some(locations) = self.groups.start_loading(self.groups.bytes() < 2 * context.allowance.0) {
+            context.journal.read(Read::Parked { queue, locations, bytes });
         }
     }
 
@@ -298,6 +298,6 @@ impl Queue {
         let heads = self.lanes.iter().flat_map(|lane| lane.head());
         let resident =
             heads.chain(self.front.values()).chain(self.groups.resident()).chain(self.members.in_inboxes());
-        resident.filter(|entry| entry.place.is_none())
+        resident.filter(|entry| entry.location.is_none())
     }
 }

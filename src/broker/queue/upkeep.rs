@@ -9,7 +9,7 @@ use super::view::{ViewId, WHOLE, Wish};
 use super::{Context, Fate, Queue};
 use crate::broker::entry::Hold;
 use crate::broker::journal::Journal;
-use crate::model::{Change, Message, Overflow, Persistence, Place, Retry, Seq, Timestamp};
+use crate::model::{Change, Location, Message, Overflow, Persistence, Retry, Seq, Timestamp};
 
 const LEAST_SWEEP_PAUSE: Duration = Duration::from_secs(1);
 /// A jump of the clock during a sweep would otherwise count as the time that it took.
@@ -123,7 +123,7 @@ impl Queue {
                     .filter(|entry| entry.hold == Hold::Turn || entry.attempts.failures == 0)
             {
                 // Or a restart would give it the group again, beside whichever has that by then.
-                if let (Hold::Order, Some(Place::Retry(key))) = (entry.hold, entry.place) {
+                if let (Hold::Order, Some(Location::Retry(key))) = (entry.hold, entry.location) {
                     let retry = Retry {
                         key,
                         message: entry.message.clone(),

@@ -139,9 +139,9 @@ impl<'h> Effects<'h> {
                 commits[letter] = self.commit_of(request);
             }
         }
-        let sightings =
+        let dedup_entries =
             deliveries.iter().filter_map(|delivery| Some((commits[delivery.letter?]?, delivery.at)));
-        for (commit, at) in sightings.chain(proofs.iter().copied()) {
+        for (commit, at) in dedup_entries.chain(proofs.iter().copied()) {
             self.of_request[commit] = self.of_request[commit].map(|effect| effect.shown_at(at));
         }
         for (id, request) in requests.iter().enumerate().filter(|(_, request)| request.transaction.is_some())

@@ -76,10 +76,10 @@ pub fn follow<'h>(history: &'h History, effects: &Effects<'h>) -> Result<Vec<Par
             sends[letter].push((effect, (request.link, effects.commit_of(request).unwrap_or(id), id)));
         }
     }
-    let (mut sightings, homes) = (sightings(history)?, Homes::of(effects));
+    let (mut dedup_entries, homes) = (dedup_entries(history)?, Homes::of(effects));
     let mut parcels = Vec::new();
     for (id, (letter, sends)) in history.letters.iter().zip(sends).enumerate() {
-        let seen = std::mem::take(&mut sightings[id]);
+        let seen = std::mem::take(&mut dedup_entries[id]);
         ensure!(letter.job.is_some() || seen.len() <= 1, "letter {id} came as {:?}", seen.keys());
         let Some(sent) = first_to_count(sends.iter().map(|&(effect, _)| effect)) else {
             ensure!(seen.is_empty(), "letter {id} came, though it was refused or never committed");
@@ -108,8 +108,8 @@ pub fn first_to_count(sends: impl Iterator<Item = Effect>) -> Option<Effect> {
 }
 
 /// For each letter, the deliveries to consumers by their `message-id`.
-fn sightings(history: &History) -> Result<Vec<BTreeMap<&str, Vec<DeliveryId>>>> {
-    let (mut sightings, mut owners) =
+fn dedup_entries(history: &History) -> Result<Vec<BTreeMap<&str, Vec<DeliveryId>>>> {
+    let (mut dedup_entries, mut owners) =
         (vec![BTreeMap::<_, Vec<_>>::new(); history.letters.len()], BTreeMap::new());
     for (id, delivery) in history.deliveries.iter().enumerate() {
         let (interest, message_id) = (history.interest(delivery.subscription), &*delivery.message_id);
@@ -122,10 +122,10 @@ fn sightings(history: &History) -> Result<Vec<BTreeMap<&str, Vec<DeliveryId>>>> 
         let is_wanted = interest.hears(&delivery.destination) && interest.selects(&history.letters[letter]);
         ensure!(is_wanted, "delivery {id} is not what its subscription asked for");
         if interest.mode != Mode::Browse {
-            sightings[letter].entry(message_id).or_default().push(id);
+            dedup_entries[letter].entry(message_id).or_default().push(id);
         }
     }
-    Ok(sightings)
+    Ok(dedup_entries)
 }
 
 /// A delivery narrows down when a message arrived, and may show that it is stored.

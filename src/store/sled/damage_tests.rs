@@ -94,14 +94,14 @@ fn harm() -> impl Strategy<Value = Harm> {
 /// Returns how many keys are whole, unless the store opens with all of them.
 fn open_damaged(files: &Files) -> Option<usize> {
     let (directory, expected) = (directory_with(files), &SAMPLE.1);
-    let remains = Remains::open(directory.path()).unwrap();
-    let keys = remains.keys(crate::store::key::all(), usize::MAX).unwrap();
-    // A key whose page is lost may get a prefix of another length, by which the census knows it.
+    let salvage = SalvageReader::open(directory.path()).unwrap();
+    let keys = salvage.keys(crate::store::key::all(), usize::MAX).unwrap();
+    // A key whose page is lost may get a prefix of another length, by which the audit knows it.
     let found =
-        keys.iter().filter(|key| key.len() == 6).filter_map(|key| Some((key, remains.get(key).ok()??)));
+        keys.iter().filter(|key| key.len() == 6).filter_map(|key| Some((key, salvage.get(key).ok()??)));
     let whole = found.inspect(|(key, value)| assert!(value[1..] == value_of(key), "a wrong value")).count();
-    let is_reported = !remains.faults.is_empty();
-    drop(remains);
+    let is_reported = !salvage.faults.is_empty();
+    drop(salvage);
     match SledStore::open(directory.path()) {
         Ok(store) => assert!(everything(&store) == *expected && !is_reported && whole == expected.len()),
         Err(error) => {
@@ -136,7 +136,7 @@ proptest! {
     }
 }
 
-/// The reason for `survey`.
+/// The reason for `scan`.
 #[test]
 fn sled_alone_serves_an_old_value_in_place_of_a_damaged_one() {
     let directory = tempfile::tempdir().unwrap();

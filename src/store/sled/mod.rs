@@ -9,13 +9,13 @@ mod checkpoint;
 mod damage_tests;
 mod log;
 mod recover;
-mod remains;
+mod salvage;
+mod scan;
 mod seal;
 mod sealer;
 mod segments;
 mod shrink;
 mod space;
-mod survey;
 mod syncer;
 #[cfg(test)]
 mod tests;
@@ -32,7 +32,7 @@ use itertools::{EitherOrBoth, Itertools};
 
 use self::checkpoint::{Checkpoints, weight};
 use self::log::Log;
-pub use self::remains::Remains;
+pub use self::salvage::SalvageReader;
 use self::space::Space;
 use self::syncer::Syncer;
 pub use self::tree::PART_BYTES;

@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use tracing::warn;
 
+use super::scan::{Extent, SegmentScan};
 use super::seal::Seal;
 use super::space::Space;
-use super::survey::{Extent, Survey};
 use super::tree::{self, Tree};
 use super::{OPENING_BYTES, log, segments};
 use crate::store::{Result, damaged};
@@ -26,7 +26,7 @@ pub struct Examined {
     pub seal: Seal,
     directory: PathBuf,
     file: File,
-    survey: Survey,
+    scan: SegmentScan,
 }
 
 fn trees(store: &Path) -> io::Result<Vec<PathBuf>> {
@@ -85,18 +85,18 @@ pub fn examine(store: &Path) -> Result<Examined> {
     })?;
     // sled's threads let go of its lock some time after it has been dropped.
     file.lock()?;
-    let survey = Survey::of(&file)?;
-    let seal = survey.confirmed_seal().ok_or_else(|| damaged(complaint(&path, &survey)))?;
-    Ok(Examined { seal, directory, file, survey })
+    let scan = SegmentScan::of(&file)?;
+    let seal = scan.confirmed_seal().ok_or_else(|| damaged(complaint(&path, &scan)))?;
+    Ok(Examined { seal, directory, file, scan })
 }
 
 /// About a file that does not match its seal, or has faults.
-pub fn complaint(path: &Path, survey: &Survey) -> String {
-    let mut places = survey.faults.iter().sorted().take(FAULTS_NAMED).join(", ");
-    if survey.faults.len() > FAULTS_NAMED {
-        places += &format!(" and {} more", survey.faults.len() - FAULTS_NAMED);
+pub fn complaint(path: &Path, scan: &SegmentScan) -> String {
+    let mut places = scan.faults.iter().sorted().take(FAULTS_NAMED).join(", ");
+    if scan.faults.len() > FAULTS_NAMED {
+        places += &format!(" and {} more", scan.faults.len() - FAULTS_NAMED);
     }
-    match survey.faults.len() {
+    match scan.faults.len() {
         0 => format!("{} lacks data that was synced to it", path.display()),
         _ => format!("{} has a bad record at byte {places}", path.display()),
     }
@@ -110,7 +110,7 @@ impl Examined {
         };
         let others = trees(store)?.into_iter().filter(|tree| *tree != self.directory);
         others.filter(is_leftover).try_for_each(fs::remove_dir_all)?;
-        let Survey { faults, spent, .. } = &self.survey;
+        let SegmentScan { faults, spent, .. } = &self.scan;
         let is_spent = |fault: &u64| spent.iter().any(|segment| segment.holds(*fault));
         let copy_bytes = self.seal.summary.bytes + self.seal.summary.bytes / 4;
         // A fault may hide a page of sled's own, which only a copy makes up for. Most are a crash's debris.
@@ -122,25 +122,25 @@ impl Examined {
     }
 
     fn roll_back(self) -> Result<Tree> {
-        let Self { seal, directory, file, survey } = self;
+        let Self { seal, directory, file, scan } = self;
         // sled makes these again. Its snapshot would hide damage, and may be ahead of the seal.
         remove_files(&directory, |name| name == "conf" || name.starts_with("snap."))?;
-        survey.unsealed.iter().try_for_each(|segment| segment.rewrite(&file, segment.start))?;
+        scan.unsealed.iter().try_for_each(|segment| segment.rewrite(&file, segment.start))?;
         // After a failed sync Linux shows bytes that are not on the disk, and never tries again.
-        let ends = survey.seal.map(|(_, end)| end).into_iter().chain([u64::MAX]);
-        survey.newest.iter().zip(ends).try_for_each(|(segment, end)| segment.rewrite(&file, end))?;
+        let ends = scan.seal.map(|(_, end)| end).into_iter().chain([u64::MAX]);
+        scan.newest.iter().zip(ends).try_for_each(|(segment, end)| segment.rewrite(&file, end))?;
         file.sync_data()?;
-        segments::pack(&file, &survey.needed)?;
-        drop((file, survey));
+        segments::pack(&file, &scan.needed)?;
+        drop((file, scan));
         Tree::open(&directory, Some(seal))
     }
 
     /// The faults have hit no key, but sled would lose what follows them.
     fn rebuild(self, store: &Path) -> Result<Tree> {
-        let Self { seal, directory, file, survey } = self;
-        warn!(reason = complaint(&directory.join("db"), &survey), "no data is lost; rebuilding the store");
+        let Self { seal, directory, file, scan } = self;
+        warn!(reason = complaint(&directory.join("db"), &scan), "no data is lost; rebuilding the store");
         let copy = successor(&directory)?;
-        for (key, spot) in Survey::with_entries(&file, Extent::ToSeal)?.into_entries() {
+        for (key, spot) in SegmentScan::with_entries(&file, Extent::ToSeal)?.into_entries() {
             copy.restore(&key, &spot.read(&file)?)?;
         }
         copy.finish(seal.next_log)?;

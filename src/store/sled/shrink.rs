@@ -12,9 +12,9 @@ use tracing::{debug, warn};
 
 use super::checkpoint::{SharedTree, read, write};
 use super::recover::{self, RETIRED};
+use super::scan::SegmentScan;
 use super::sealer;
 use super::space::Space;
-use super::survey::Survey;
 use super::tree::Tree;
 use super::{SCARCE_ROOM, Writes};
 use crate::store::{Error, Key, Result, damaged, key};
@@ -26,7 +26,7 @@ const SLACK: u64 = 8 << 20;
 const REST: Duration = Duration::from_secs(5);
 const PAGE_BYTES: usize = 1 << 20;
 /// Finding spent segments takes a pass over the file, so it waits for this share to be unused.
-const WORTH_A_SURVEY: u64 = 64;
+const WORTH_A_SCAN: u64 = 64;
 /// Checkpoints wait meanwhile.
 const MOVES_AT_A_TIME: usize = 8192;
 
@@ -81,7 +81,7 @@ impl Shrinker {
             tree.disk_bytes().map(|bytes| bytes.saturating_sub(tree.live_bytes()))
         };
         self.unfreeable = self.unfreeable.min(unused()?);
-        let is_worthwhile = unused()? > self.unfreeable + read(shared).live_bytes() / WORTH_A_SURVEY;
+        let is_worthwhile = unused()? > self.unfreeable + read(shared).live_bytes() / WORTH_A_SCAN;
         if !is_worthwhile || self.copy.is_some() || self.space.room(0)? >= SCARCE_ROOM {
             return Ok(());
         }
@@ -138,16 +138,14 @@ impl Shrinker {
 
 /// Returns how many records keep further segments from being spent.
 fn punch_spent(shared: &SharedTree) -> Result<usize> {
-    let survey = Survey::of(&read(shared).file)?;
+    let scan = SegmentScan::of(&read(shared).file)?;
     // Even a read can make sled write, and so take a spent segment into use.
     let tree = write(shared);
-    survey
-        .confirmed_seal()
-        .ok_or_else(|| damaged(recover::complaint(&tree.directory.join("db"), &survey)))?;
-    if let Err(error) = tree.punch(&survey.spent) {
+    scan.confirmed_seal().ok_or_else(|| damaged(recover::complaint(&tree.directory.join("db"), &scan)))?;
+    if let Err(error) = tree.punch(&scan.spent) {
         warn!(%error, "cannot give disk space back now");
     }
-    Ok(survey.stragglers)
+    Ok(scan.stragglers)
 }
 
 /// It opens no file that it cannot do without, since clients may have taken every descriptor.

@@ -291,11 +291,11 @@ fn mostly_spent(directory: &Path) -> (File, Model) {
 fn opening_takes_no_space_for_segments_that_are_spent() {
     let directory = tempfile::tempdir().unwrap();
     let (file, expected) = mostly_spent(directory.path());
-    let survey = survey::Survey::of(&file).unwrap();
-    assert!(survey.spent.len() >= 3);
+    let scan = scan::SegmentScan::of(&file).unwrap();
+    assert!(scan.spent.len() >= 3);
 
     assert!(everything(&SledStore::open(directory.path()).unwrap()) == expected);
-    assert!(file.metadata().unwrap().len() <= ((survey.needed.len() + 1) * SEGMENT_BYTES) as u64);
+    assert!(file.metadata().unwrap().len() <= ((scan.needed.len() + 1) * SEGMENT_BYTES) as u64);
 }
 
 #[test]
@@ -303,9 +303,9 @@ fn the_move_of_a_segment_may_be_torn_anywhere() {
     for written in [0..SEGMENT_BYTES, 0..4096, 4096..SEGMENT_BYTES, 40_960..45_056] {
         let directory = tempfile::tempdir().unwrap();
         let (file, expected) = mostly_spent(directory.path());
-        let survey = survey::Survey::of(&file).unwrap();
-        let last = survey.needed.iter().max_by_key(|segment| segment.start).unwrap();
-        let gap = survey.spent.iter().map(|segment| segment.start).min().unwrap();
+        let scan = scan::SegmentScan::of(&file).unwrap();
+        let last = scan.needed.iter().max_by_key(|segment| segment.start).unwrap();
+        let gap = scan.spent.iter().map(|segment| segment.start).min().unwrap();
         let bytes = &last.read(&file).unwrap()[written.clone()];
         file.write_all_at(bytes, gap + written.start as u64).unwrap();
         assert!(everything(&SledStore::open(directory.path()).unwrap()) == expected, "{written:?}");

@@ -12,7 +12,7 @@ use utoipa_axum::routes;
 
 use super::{Content, DEFAULT_BODY_BYTES, origin, queue_ref, report, selector};
 use crate::model::{
-    Action, AdminRequest, CAUSE_HEADER, MessageFilter, ORIGIN_HEADER, Peek, Peeked, Place, Position,
+    Action, AdminRequest, CAUSE_HEADER, Location, MessageFilter, ORIGIN_HEADER, Peek, Peeked, Position,
     Protocol, Report, RequestError, RequestResult, Step, check_prefix, join,
 };
 use crate::stomp::{Command, Frame};
@@ -129,7 +129,7 @@ async fn browse(client: HttpClient, Params(request): Params<Browsing>) -> Result
             in_flight: *in_flight,
             entered: message.entered.millis(),
             failures: *failures,
-            due: if let Place::Retry(key) = position.place { Some(key.due.millis()) } else { None },
+            due: if let Location::Retry(key) = position.location { Some(key.due.millis()) } else { None },
             dead_letter: message.dead_letter,
             content: Content::of(message, body_bytes),
         });

@@ -73,7 +73,7 @@ pub struct Model {
     topic_subscriptions: BTreeMap<Holder, Interest>,
     jobs: Vec<Job>,
     /// Until when a destination knows a duplicate id.
-    sightings: BTreeMap<(&'static str, u8), u64>,
+    dedup_entries: BTreeMap<(&'static str, u8), u64>,
     arrivals_at_short: usize,
     /// The messages that have their last attempt alone.
     suspects: BTreeSet<(Holder, Label)>,
@@ -94,7 +94,7 @@ impl Model {
 
     /// Takes all or none, and returns which.
     pub fn send(&mut self, letters: &[(String, Letter)]) -> bool {
-        self.sightings.retain(|_, until| *until > self.now);
+        self.dedup_entries.retain(|_, until| *until > self.now);
         if self.is_repeat(letters) {
             return true;
         }
@@ -118,13 +118,13 @@ impl Model {
     fn is_repeat(&self, letters: &[(String, Letter)]) -> bool {
         let marked = letters.iter().filter_map(|(_, letter)| Some((letter.to, letter.duplicate_id?)));
         let keys: Vec<_> = marked.flat_map(|(to, id)| to.split(',').map(move |to| (to, id))).collect();
-        !keys.is_empty() && keys.iter().all(|key| self.sightings.contains_key(key))
+        !keys.is_empty() && keys.iter().all(|key| self.dedup_entries.contains_key(key))
     }
 
     fn is_new_to(&mut self, destination: &'static str, letter: &Letter) -> bool {
         let Some(id) = letter.duplicate_id else { return true };
-        let is_new = !self.sightings.contains_key(&(destination, id));
-        self.sightings.entry((destination, id)).or_insert(self.now + DUPLICATE_WINDOW);
+        let is_new = !self.dedup_entries.contains_key(&(destination, id));
+        self.dedup_entries.entry((destination, id)).or_insert(self.now + DUPLICATE_WINDOW);
         is_new
     }
 

@@ -14,7 +14,7 @@ use fastbloom::BloomFilter;
 use super::key;
 use super::sled::PART_BYTES;
 use super::{Error, Key, Result, Store, Writes, damaged, record};
-use crate::model::{Destination, DuplicateKey, JobId, Serial, Sighting, Timestamp};
+use crate::model::{DedupEntry, Destination, DuplicateKey, JobId, Serial, Timestamp};
 
 const RUN_BYTES: usize = 1 << 20;
 /// The log's last record is written again with each id, until it has this size.
@@ -22,49 +22,49 @@ const LOG_RECORD_BYTES: usize = 2000;
 const FILTER_BITS_PER_ID: usize = 16;
 
 /// Destination and id, the end of the window, and the job.
-type SightingRecord<'a> = (&'a str, u64, Option<&'a str>);
+type DedupRecord<'a> = (&'a str, u64, Option<&'a str>);
 
 #[derive(Default)]
-pub struct Sightings {
-    recent: BTreeMap<Box<str>, Sighting>,
+pub struct DedupEntries {
+    recent: BTreeMap<Box<str>, DedupEntry>,
     log_bytes: usize,
     log_keys: Vec<Key>,
     /// The value of the last of `log_keys`, if that has room.
     log_tail: Vec<u8>,
     is_tail_written: bool,
     /// Oldest first.
-    runs: Vec<Run>,
+    runs: Vec<SortedRun>,
 }
 
-struct Run {
+struct SortedRun {
     id: Serial,
     names: BloomFilter,
     until: Timestamp,
 }
 
-impl Run {
-    fn new(id: Serial, sightings: &BTreeMap<Box<str>, Sighting>) -> Self {
-        let mut names = BloomFilter::with_num_bits(sightings.len().max(4) * FILTER_BITS_PER_ID)
-            .expected_items(sightings.len().max(1));
-        sightings.keys().for_each(|name| _ = names.insert_hash(fingerprint(name)));
-        Self { id, names, until: last_end(sightings) }
+impl SortedRun {
+    fn new(id: Serial, dedup_entries: &BTreeMap<Box<str>, DedupEntry>) -> Self {
+        let mut names = BloomFilter::with_num_bits(dedup_entries.len().max(4) * FILTER_BITS_PER_ID)
+            .expected_items(dedup_entries.len().max(1));
+        dedup_entries.keys().for_each(|name| _ = names.insert_hash(fingerprint(name)));
+        Self { id, names, until: last_end(dedup_entries) }
     }
 }
 
-impl Sightings {
+impl DedupEntries {
     pub fn recover(store: &dyn Store) -> Result<Self> {
-        let mut sightings = Self::default();
-        let mut from = key::SIGHTING_RUNS.to_vec();
-        while let Some(first) = store.keys(from..key::under(key::SIGHTING_RUNS).end, 1)?.pop() {
-            let id = key::sighting_run_of(&first)?;
-            let blocks = key::under(&key::sighting_block(id, ""));
+        let mut dedup_entries = Self::default();
+        let mut from = key::DEDUP_RUNS.to_vec();
+        while let Some(first) = store.keys(from..key::under(key::DEDUP_RUNS).end, 1)?.pop() {
+            let id = key::dedup_run_of(&first)?;
+            let blocks = key::under(&key::dedup_block(id, ""));
             from = blocks.end.clone();
-            sightings.runs.push(Run::new(id, &read_all(store, blocks)?));
+            dedup_entries.runs.push(SortedRun::new(id, &read_all(store, blocks)?));
         }
-        sightings.log_keys = store.keys(key::under(key::SIGHTING_LOG), usize::MAX)?;
-        sightings.recent = read_all(store, key::under(key::SIGHTING_LOG))?;
-        sightings.log_bytes = sightings.recent.keys().map(|name| name.len()).sum();
-        Ok(sightings)
+        dedup_entries.log_keys = store.keys(key::under(key::DEDUP_LOG), usize::MAX)?;
+        dedup_entries.recent = read_all(store, key::under(key::DEDUP_LOG))?;
+        dedup_entries.log_bytes = dedup_entries.recent.keys().map(|name| name.len()).sum();
+        Ok(dedup_entries)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -72,7 +72,7 @@ impl Sightings {
     }
 
     /// The latest, whether or not its window has ended.
-    pub fn get(&self, store: &dyn Store, key: &DuplicateKey) -> Result<Option<Sighting>> {
+    pub fn get(&self, store: &dyn Store, key: &DuplicateKey) -> Result<Option<DedupEntry>> {
         let name = name(key);
         let mut found = self.recent.get(&*name).cloned();
         let fingerprint = fingerprint(&name);
@@ -80,12 +80,12 @@ impl Sightings {
             if found.is_some() {
                 break;
             }
-            let blocks = key::sighting_block(run.id, &name)..key::under(&key::sighting_block(run.id, "")).end;
+            let blocks = key::dedup_block(run.id, &name)..key::under(&key::dedup_block(run.id, "")).end;
             store.scan(blocks, &mut |_, block| {
                 found = records(block)
                     .find(|record| !matches!(record, Ok((other, ..)) if *other != &*name))
                     .transpose()?
-                    .map(sighting);
+                    .map(dedup_entry);
                 Ok(ControlFlow::Break(()))
             })?;
         }
@@ -96,11 +96,11 @@ impl Sightings {
     pub fn each<E: From<Error>>(
         &self,
         store: &dyn Store,
-        mut visit: impl FnMut(DuplicateKey, Sighting) -> std::result::Result<(), E>,
+        mut visit: impl FnMut(DuplicateKey, DedupEntry) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
-        let runs = self.runs.iter().map(|run| read_all(store, key::under(&key::sighting_block(run.id, ""))));
-        for sightings in runs.chain([Ok(self.recent.clone())]) {
-            for (name, seen) in sightings? {
+        let runs = self.runs.iter().map(|run| read_all(store, key::under(&key::dedup_block(run.id, ""))));
+        for dedup_entries in runs.chain([Ok(self.recent.clone())]) {
+            for (name, seen) in dedup_entries? {
                 visit(parse_name(&name)?, seen)?;
             }
         }
@@ -108,9 +108,9 @@ impl Sightings {
     }
 
     /// [`Self::write`] has to follow.
-    pub fn put(&mut self, key: &DuplicateKey, seen: Sighting, serial: &mut Serial, writes: &mut Writes) {
+    pub fn put(&mut self, key: &DuplicateKey, seen: DedupEntry, serial: &mut Serial, writes: &mut Writes) {
         if self.log_tail.is_empty() {
-            self.log_keys.push(key::sighting_log(serial.advance()));
+            self.log_keys.push(key::dedup_log(serial.advance()));
         }
         let (name, before) = (name(key), self.log_tail.len());
         append(&name, &seen, &mut self.log_tail);
@@ -137,10 +137,10 @@ impl Sightings {
         for (index, (name, seen)) in self.recent.iter().enumerate() {
             append(name, seen, &mut block);
             if block.len() >= PART_BYTES / 2 || index + 1 == self.recent.len() {
-                writes.insert(key::sighting_block(id, name), Some(std::mem::take(&mut block)));
+                writes.insert(key::dedup_block(id, name), Some(std::mem::take(&mut block)));
             }
         }
-        self.runs.push(Run::new(id, &self.recent));
+        self.runs.push(SortedRun::new(id, &self.recent));
         self.clear_log(writes);
     }
 
@@ -155,7 +155,7 @@ impl Sightings {
             self.clear_log(writes);
         }
         let Some(index) = self.runs.iter().position(|run| run.until <= now) else { return Ok(true) };
-        let blocks = key::under(&key::sighting_block(self.runs.remove(index).id, ""));
+        let blocks = key::under(&key::dedup_block(self.runs.remove(index).id, ""));
         writes.extend(store.keys(blocks, usize::MAX)?.into_iter().map(|key| (key, None)));
         Ok(false)
     }
@@ -171,9 +171,9 @@ fn parse_name(name: &str) -> Result<DuplicateKey> {
     Ok(DuplicateKey(Destination::parse(destination, None).map_err(damaged)?, id.into()))
 }
 
-pub fn in_block(block: &[u8]) -> Result<Vec<(DuplicateKey, Sighting)>> {
+pub fn in_block(block: &[u8]) -> Result<Vec<(DuplicateKey, DedupEntry)>> {
     records(block)
-        .map(|record| record.and_then(|record| Ok((parse_name(record.0)?, sighting(record)))))
+        .map(|record| record.and_then(|record| Ok((parse_name(record.0)?, dedup_entry(record)))))
         .collect()
 }
 
@@ -183,30 +183,30 @@ fn fingerprint(name: &str) -> u64 {
     HASHER.hash_one(name)
 }
 
-fn last_end(sightings: &BTreeMap<Box<str>, Sighting>) -> Timestamp {
-    sightings.values().map(|seen| seen.until).max().unwrap_or_default()
+fn last_end(dedup_entries: &BTreeMap<Box<str>, DedupEntry>) -> Timestamp {
+    dedup_entries.values().map(|seen| seen.until).max().unwrap_or_default()
 }
 
-fn append(name: &str, Sighting { until, job }: &Sighting, out: &mut Vec<u8>) {
-    let record: SightingRecord = (name, until.0, job.as_ref().map(|job| &*job.0));
+fn append(name: &str, DedupEntry { until, job }: &DedupEntry, out: &mut Vec<u8>) {
+    let record: DedupRecord = (name, until.0, job.as_ref().map(|job| &*job.0));
     record::append(&record, out);
 }
 
-fn records(mut value: &[u8]) -> impl Iterator<Item = Result<SightingRecord<'_>>> {
+fn records(mut value: &[u8]) -> impl Iterator<Item = Result<DedupRecord<'_>>> {
     std::iter::from_fn(move || (!value.is_empty()).then(|| record::take(&mut value)))
 }
 
-fn sighting((_, until, job): SightingRecord) -> Sighting {
-    Sighting { until: Timestamp(until), job: job.map(|job| JobId(job.into())) }
+fn dedup_entry((_, until, job): DedupRecord) -> DedupEntry {
+    DedupEntry { until: Timestamp(until), job: job.map(|job| JobId(job.into())) }
 }
 
 /// Of two with one name, the later counts.
-fn read_all(store: &dyn Store, range: std::ops::Range<Key>) -> Result<BTreeMap<Box<str>, Sighting>> {
+fn read_all(store: &dyn Store, range: std::ops::Range<Key>) -> Result<BTreeMap<Box<str>, DedupEntry>> {
     let mut all = BTreeMap::new();
     store.scan(range, &mut |_, value| {
         for record in records(value) {
             let record = record?;
-            all.insert(record.0.into(), sighting(record));
+            all.insert(record.0.into(), dedup_entry(record));
         }
         Ok(ControlFlow::Continue(()))
     })?;

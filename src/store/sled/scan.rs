@@ -21,7 +21,7 @@ pub enum Extent {
 }
 
 #[derive(Default)]
-pub struct Survey {
+pub struct SegmentScan {
     /// The last one, and where in the file it ends.
     pub seal: Option<(Seal, u64)>,
     /// Newest first, as are the segments.
@@ -71,7 +71,7 @@ impl Spot {
     }
 }
 
-impl Survey {
+impl SegmentScan {
     /// Takes memory for each page, but not for each key.
     pub fn of(file: &File) -> io::Result<Self> {
         Self::default().read(file, Extent::ToSeal)

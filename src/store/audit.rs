@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use super::key::{self, Fields};
 use super::pack::Unpacker;
-use super::{Error, Key, Store, chunk, jobs, record, sighting};
+use super::{Error, Key, Store, chunk, dedup, jobs, record};
 use crate::model::{
-    Destination, DuplicateKey, Job, Keeper, Membership, Message, QueueId, QueueRecord, ReceivedStamps, Retry,
-    Role, Seq, Sighting, lane_of,
+    DedupEntry, Destination, DuplicateKey, Job, Keeper, Membership, Message, QueueId, QueueRecord,
+    ReceivedStamps, Retry, Role, Seq, lane_of,
 };
 
 pub enum Finding {
@@ -21,29 +21,29 @@ pub enum Finding {
     },
     Retry(Retry),
     Job(Job),
-    Sighting(DuplicateKey, Sighting),
+    DedupEntry(DuplicateKey, DedupEntry),
     Membership(Membership),
     ReceivedStamps(ReceivedStamps),
     /// A sentence about something that is not as it was stored.
     Discrepancy(String),
 }
 
-struct Census<'a, V> {
+struct Audit<'a, V> {
     store: &'a dyn Store,
     visit: V,
     /// In the queue at hand. An import takes each name once.
     last_values: HashSet<Arc<str>>,
 }
 
-pub fn take_census<E: From<Error>>(
+pub fn audit_store<E: From<Error>>(
     store: &dyn Store,
     visit: impl FnMut(Finding) -> Result<(), E>,
 ) -> Result<(), E> {
-    let mut census = Census { store, visit, last_values: HashSet::new() };
-    census.queues()?;
-    census.jobs()?;
-    census.sightings()?;
-    census.network()
+    let mut audit = Audit { store, visit, last_values: HashSet::new() };
+    audit.queues()?;
+    audit.jobs()?;
+    audit.dedup_entries()?;
+    audit.network()
 }
 
 /// Damage is no reason to stop, as a failure to read is.
@@ -63,7 +63,7 @@ fn title(role: &Role) -> String {
     }
 }
 
-impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Census<'_, V> {
+impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
     fn keys(&self, prefix: &[u8]) -> super::Result<Vec<Key>> {
         self.store.keys(key::under(prefix), usize::MAX)
     }
@@ -206,8 +206,8 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Census<'_, V> {
     fn jobs(&mut self) -> Result<(), E> {
         // A job that is both loose and in a run has left the run.
         let loose = self.keys(key::LOOSE_JOBS)?;
-        let read_loose = |census: &Self, key: &Key| {
-            census.decode(key, |value| record::decode_job(Fields(key).serial()?, value))
+        let read_loose = |audit: &Self, key: &Key| {
+            audit.decode(key, |value| record::decode_job(Fields(key).serial()?, value))
         };
         let mut loose_ids = HashSet::new();
         for key in &loose {
@@ -242,12 +242,12 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Census<'_, V> {
         Ok(())
     }
 
-    fn sightings(&mut self) -> Result<(), E> {
-        for key in [self.keys(key::SIGHTING_RUNS)?, self.keys(key::SIGHTING_LOG)?].concat() {
-            match self.decode(&key, sighting::in_block)? {
-                Some(block) => {
-                    block.into_iter().try_for_each(|(id, seen)| (self.visit)(Finding::Sighting(id, seen)))?
-                }
+    fn dedup_entries(&mut self) -> Result<(), E> {
+        for key in [self.keys(key::DEDUP_RUNS)?, self.keys(key::DEDUP_LOG)?].concat() {
+            match self.decode(&key, dedup::in_block)? {
+                Some(block) => block
+                    .into_iter()
+                    .try_for_each(|(id, seen)| (self.visit)(Finding::DedupEntry(id, seen)))?,
                 None => (self.visit)(Finding::Discrepancy("a block of duplicate ids is lost".into()))?,
             }
         }
@@ -309,7 +309,7 @@ mod tests {
             });
             Ok::<_, Error>(())
         };
-        take_census(store, note).unwrap();
+        audit_store(store, note).unwrap();
         lines
     }
 

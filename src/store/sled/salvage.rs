@@ -6,12 +6,12 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::log::{Content, Tag};
-use super::survey::{Extent, Spot, Survey};
+use super::scan::{Extent, SegmentScan, Spot};
 use super::{EPOCH_KEY, lock, recover, tree};
 use crate::model::Epoch;
 use crate::store::{Key, Result, Store, Visitor, damaged};
 
-pub struct Remains {
+pub struct SalvageReader {
     /// Each of these keeps a broker from starting.
     pub faults: Vec<String>,
     /// A fault that has hit no data.
@@ -27,9 +27,9 @@ enum Value {
     Logged(Vec<u8>),
 }
 
-impl Remains {
+impl SalvageReader {
     pub fn open(store: &Path) -> Result<Self> {
-        let mut remains = Self {
+        let mut salvage = Self {
             faults: Vec::new(),
             blemish: None,
             file: None,
@@ -40,31 +40,31 @@ impl Remains {
         let directory = recover::current(store)?.unwrap_or_else(|| store.join("sled.0"));
         let path = directory.join("db");
         if !path.try_exists()? {
-            remains.faults.push(format!("{} is missing", path.display()));
-            return remains.replay(store, None).map(|()| remains);
+            salvage.faults.push(format!("{} is missing", path.display()));
+            return salvage.replay(store, None).map(|()| salvage);
         }
         let file = File::open(&path)?;
-        let mut survey = Survey::with_entries(&file, Extent::ToSeal)?;
-        let seal = survey.confirmed_seal();
+        let mut scan = SegmentScan::with_entries(&file, Extent::ToSeal)?;
+        let seal = scan.confirmed_seal();
         let are_logs_next = |next: Tag| -> Result<bool> {
             Ok(Content::read_both(store, Some(next))?.iter().all(|log| !log.is_ahead))
         };
-        remains.is_confirmed = seal.map_or(Ok(false), |seal| are_logs_next(seal.next_log))?;
-        if remains.is_confirmed {
-            remains.blemish = (!survey.faults.is_empty()).then(|| recover::complaint(&path, &survey));
+        salvage.is_confirmed = seal.map_or(Ok(false), |seal| are_logs_next(seal.next_log))?;
+        if salvage.is_confirmed {
+            salvage.blemish = (!scan.faults.is_empty()).then(|| recover::complaint(&path, &scan));
         } else {
-            survey = Survey::with_entries(&file, Extent::Everything)?;
-            if tree::is_sealed(&directory)? || !survey.faults.is_empty() {
-                remains.faults.push(recover::complaint(&path, &survey));
+            scan = SegmentScan::with_entries(&file, Extent::Everything)?;
+            if tree::is_sealed(&directory)? || !scan.faults.is_empty() {
+                salvage.faults.push(recover::complaint(&path, &scan));
             }
         }
         let entries =
-            if remains.faults.is_empty() { survey.into_entries() } else { survey.into_entries_of_any_leaf() };
-        remains.values = entries.into_iter().map(|(key, spot)| (key, Value::Stored(spot))).collect();
-        remains.file = Some(file);
+            if salvage.faults.is_empty() { scan.into_entries() } else { scan.into_entries_of_any_leaf() };
+        salvage.values = entries.into_iter().map(|(key, spot)| (key, Value::Stored(spot))).collect();
+        salvage.file = Some(file);
         let noted =
-            remains.raw(tree::NEXT_LOG_KEY)?.and_then(|bytes| bytes.try_into().ok()).map(Tag::from_be_bytes);
-        remains.replay(store, noted).map(|()| remains)
+            salvage.raw(tree::NEXT_LOG_KEY)?.and_then(|bytes| bytes.try_into().ok()).map(Tag::from_be_bytes);
+        salvage.replay(store, noted).map(|()| salvage)
     }
 
     fn replay(&mut self, store: &Path, next: Option<Tag>) -> Result<()> {
@@ -97,7 +97,7 @@ impl Remains {
     }
 }
 
-impl Store for Remains {
+impl Store for SalvageReader {
     fn acquire(&mut self, _: Epoch) -> Result<Epoch> {
         Err(damaged("it can only be read"))
     }
