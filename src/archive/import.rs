@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 use super::Error;
 use super::lines::{self, Fault, Line, VERSION};
 use crate::model::{
-    Attempts, Batch, Change, DedupEntry, DuplicateId, DuplicateKey, JobId, Keeper, LaneRecord, LastValue,
-    Message, MessageId, QueueId, QueueRecord, Retry, RetryKey, Role, RunId, Seq, Serial, Timestamp,
+    Attempts, Batch, Change, DedupEntry, DuplicateId, DuplicateKey, JobId, LaneRecord, LastValue, Message,
+    MessageId, QueueId, QueueRecord, Retry, RetryKey, Role, RunId, Seq, Serial, Subscriber, Timestamp,
     lane_of_priority,
 };
 use crate::store::{Database, Store};
@@ -124,7 +124,7 @@ impl Importer {
             Line::Subscription(subscription) => {
                 let role = subscription.into_role()?;
                 role.warn_of_selector_mistake();
-                let Role::Subscription { keeper: Keeper::Durable { name, .. }, .. } = &role else {
+                let Role::Subscription { subscriber: Subscriber::Durable { name, .. }, .. } = &role else {
                     unreachable!("it is durable")
                 };
                 self.start_queue(name.to_string(), role)?;

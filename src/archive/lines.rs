@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{
     self, BrokerName, ConnectionId, Count, Cron, DeadLetterQueue, Destination, DurableName, Epoch, Filter,
-    ForwardingHeader, Headers, JobId, Keeper, Kind, Membership, MessageId, Pattern, Persistence,
-    ReceivedStamps, Recurrence, Role, Serial, Timestamp, Timetable, Zone,
+    ForwardingHeader, Headers, JobId, Kind, Membership, MessageId, Pattern, Persistence, ReceivedStamps,
+    Recurrence, Role, Serial, Subscriber, Timestamp, Timetable, Zone,
 };
 use crate::selector::Selector;
 
@@ -213,7 +213,7 @@ impl Line {
     pub fn of_role(role: &Role) -> Option<Self> {
         match role {
             Role::Named(name) => Some(Self::Queue { name: name.to_string() }),
-            Role::Subscription { topics, filter, keeper: Keeper::Durable { name, user } } => {
+            Role::Subscription { topics, filter, subscriber: Subscriber::Durable { name, user } } => {
                 Some(Self::Subscription(Subscription {
                     name: name.name.to_string(),
                     client_id: name.client_id.as_deref().map(Into::into),
@@ -249,7 +249,7 @@ impl Subscription {
         Ok(Role::Subscription {
             topics,
             filter: Filter { selector, not_from: None, hides_advisories: self.hides_advisories },
-            keeper: Keeper::Durable { name: durable, user: self.user.map(Into::into) },
+            subscriber: Subscriber::Durable { name: durable, user: self.user.map(Into::into) },
         })
     }
 }

@@ -58,9 +58,9 @@ impl Broker {
             } else {
                 0
             };
-            let mut takers = Vec::new();
-            self.find_takers(advisory, &mut takers);
-            takers.into_iter().for_each(|(queue, copy)| self.push(queue, copy, after));
+            let mut targets = Vec::new();
+            self.find_targets(advisory, &mut targets);
+            targets.into_iter().for_each(|(queue, copy)| self.push(queue, copy, after));
         }
     }
 

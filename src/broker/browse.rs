@@ -36,7 +36,7 @@ impl Broker {
     /// Asks for the next page if the browser has room for it, or else marks the end.
     pub(super) fn browse_on(&mut self, browser: QueueId) {
         let has_room =
-            self.queues.get(browser).is_some_and(|queue| queue.tally.waiting_bytes() < PAGE_BYTES as u64);
+            self.queues.get(browser).is_some_and(|queue| queue.counts.waiting_bytes() < PAGE_BYTES as u64);
         let Some(browse) = self.browses.get_mut(&browser).filter(|browse| has_room && !browse.is_reading)
         else {
             return;

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::Broker;
 use super::advisories::Event;
 use super::consumer::ConsumerId;
-use super::elastic::Elastic;
+use super::deque::ShrinkingDeque;
 use super::entry::Entry;
 use super::isolation::Isolation;
 use super::journal::BatchNumber;
@@ -45,12 +45,12 @@ pub struct Connection {
     /// Runs while messages are on their way to the socket. Under `ack:auto`, a write is progress.
     pub stall_timer: StallTimer,
     pub isolation: Option<Box<Isolation>>,
-    line: VecDeque<(BatchNumber, InLine)>,
-    unwritten: Elastic<Unwritten>,
+    line: VecDeque<(BatchNumber, PendingReply)>,
+    unwritten: ShrinkingDeque<Unwritten>,
     unwritten_bytes: usize,
 }
 
-pub enum InLine {
+pub enum PendingReply {
     Reply(Reply),
     /// A consumer starts behind the receipt of its SUBSCRIBE.
     Start(ConsumerId),
@@ -88,7 +88,7 @@ impl Connection {
             stall_timer: StallTimer::default(),
             isolation: None,
             line: VecDeque::new(),
-            unwritten: Elastic::default(),
+            unwritten: ShrinkingDeque::default(),
             unwritten_bytes: 0,
         }
     }
@@ -120,9 +120,9 @@ impl Connection {
 
 impl Broker {
     /// Puts something in line, behind all that the connection has changed so far.
-    pub(super) fn line_up(&mut self, id: ConnectionId, item: InLine) {
+    pub(super) fn queue_reply(&mut self, id: ConnectionId, item: PendingReply) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
-        if !matches!(item, InLine::Reply(Reply::Processed(_))) {
+        if !matches!(item, PendingReply::Reply(Reply::Processed(_))) {
             self.journal.wait_for(connection.needs);
         }
         connection.line.push_back((connection.needs, item));
@@ -133,10 +133,10 @@ impl Broker {
 
     /// Sends a signal over a link. It passes the receipts that wait for a sync, but no other signal.
     pub(super) fn signal(&mut self, link: ConnectionId, signal: Signal) {
-        let is_signal = |(_, item): &(_, InLine)| matches!(item, InLine::Reply(Reply::Signal(_)));
+        let is_signal = |(_, item): &(_, PendingReply)| matches!(item, PendingReply::Reply(Reply::Signal(_)));
         let reply = Reply::Signal(signal.into());
         if self.connections[&link].line.iter().any(is_signal) {
-            self.line_up(link, InLine::Reply(reply));
+            self.queue_reply(link, PendingReply::Reply(reply));
         } else {
             self.replies.entry(link).or_default().push(reply);
         }
@@ -146,8 +146,8 @@ impl Broker {
     pub(super) fn release_replies(&mut self, id: ConnectionId) {
         while let Some(connection) = self.connections.get_mut(&id) {
             match connection.line.pop_front_if(|(batch, _)| self.journal.is_durable(*batch)) {
-                Some((_, InLine::Reply(reply))) => self.replies.entry(id).or_default().push(reply),
-                Some((_, InLine::Start(consumer))) => self.wake(consumer),
+                Some((_, PendingReply::Reply(reply))) => self.replies.entry(id).or_default().push(reply),
+                Some((_, PendingReply::Start(consumer))) => self.wake(consumer),
                 None => {
                     return self
                         .awaiting_store
@@ -243,7 +243,9 @@ impl Broker {
         if was_listed {
             self.advise(Event::Disconnected(id));
         }
-        last.into_iter().chain([Reply::Close]).for_each(|reply| self.line_up(id, InLine::Reply(reply)));
+        last.into_iter()
+            .chain([Reply::Close])
+            .for_each(|reply| self.queue_reply(id, PendingReply::Reply(reply)));
     }
 
     pub(super) fn closed(&mut self, id: ConnectionId) {

@@ -9,7 +9,7 @@ use super::connection::Connection;
 use super::entry::Entry;
 use super::isolation::Stage;
 use super::network::Duty;
-use super::rate::Pace;
+use super::rate::RateLimiter;
 use super::stall::StallTimer;
 use crate::model::{
     AckMode, ConnectionId, DeliveryRef, DeliveryTag, Limits, QueueId, Subscription, Timestamp,
@@ -22,14 +22,14 @@ pub struct Consumer {
     pub id: ConsumerId,
     pub connection: ConnectionId,
     pub subscription: Arc<Subscription>,
-    pub standing: Standing,
-    pub pace: Option<Pace>,
+    pub state: ConsumerState,
+    pub rate_limiter: Option<RateLimiter>,
     pub delivered: u64,
     /// It gets no more once `delivered` has reached this.
     pub quota: Option<u64>,
     pub duty: Option<Box<Duty>>,
     pub queues: BTreeSet<QueueId>,
-    /// The queues whose rotation it has left. It returns to them in this order, so none starves.
+    /// The queues whose ready list it has left. It returns to them in this order, so none starves.
     pub resting: VecDeque<QueueId>,
     /// Runs while it has unacknowledged messages. An ACK or NACK is progress.
     pub stall_timer: StallTimer,
@@ -37,9 +37,9 @@ pub struct Consumer {
     unacknowledged_body_bytes: usize,
 }
 
-/// A consumer that is not ready leaves its queues' rotations, so it holds nothing back.
+/// A consumer that is not ready leaves its queues' ready lists, so it holds nothing back.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
+pub enum ConsumerState {
     Ready,
     /// The receipt of its SUBSCRIBE has to go first.
     Starting,
@@ -47,7 +47,7 @@ pub enum Standing {
     /// Its connection has too many bytes unwritten or unacknowledged.
     Congested,
     /// Its rate allows the next message at this time.
-    Paced(Timestamp),
+    RateLimited(Timestamp),
     /// A suspect has its last attempt on the connection, alone until this time at the latest.
     Isolating(Timestamp),
 }
@@ -72,8 +72,8 @@ impl Consumer {
         Self {
             id,
             connection,
-            standing: Standing::Starting,
-            pace: subscription.max_rate.map(Pace::new),
+            state: ConsumerState::Starting,
+            rate_limiter: subscription.max_rate.map(RateLimiter::new),
             quota: subscription.quota,
             duty: None,
             subscription,
@@ -86,12 +86,17 @@ impl Consumer {
         }
     }
 
-    pub fn standing_at(&mut self, now: Timestamp, connection: &mut Connection, limits: &Limits) -> Standing {
+    pub fn state_at(
+        &mut self,
+        now: Timestamp,
+        connection: &mut Connection,
+        limits: &Limits,
+    ) -> ConsumerState {
         if self.unacknowledged.len() >= self.subscription.prefetch
             || self.unacknowledged_body_bytes >= self.subscription.prefetch_bytes
             || Some(self.delivered) == self.quota
         {
-            return Standing::PrefetchFull;
+            return ConsumerState::PrefetchFull;
         }
         // Under `ack:auto` nothing returns after a crash, and the suspect's work may need such a reply.
         if let Some(isolation) = &mut connection.isolation
@@ -99,12 +104,12 @@ impl Consumer {
             && isolation.stage != Stage::Admitting(self.id)
             && self.subscription.ack != AckMode::Auto
         {
-            return Standing::Isolating(end);
+            return ConsumerState::Isolating(end);
         }
-        match self.pace.as_mut().map(|pace| pace.not_before(now)) {
-            Some(next) if next > now => Standing::Paced(next),
-            _ if connection.has_room(limits) => Standing::Ready,
-            _ => Standing::Congested,
+        match self.rate_limiter.as_mut().map(|rate_limiter| rate_limiter.not_before(now)) {
+            Some(next) if next > now => ConsumerState::RateLimited(next),
+            _ if connection.has_room(limits) => ConsumerState::Ready,
+            _ => ConsumerState::Congested,
         }
     }
 
@@ -171,32 +176,32 @@ impl Broker {
         {
             queue.add_member(id, &consumer.subscription, by_name);
             consumer.resting.push_back(queue.id);
-            self.seat(id);
+            self.mark_ready(id);
         }
     }
 
     /// What the consumer waited for has come. Its next queue looks at its standing afresh.
     pub(super) fn wake(&mut self, id: ConsumerId) {
         if let Some(consumer) = self.consumers.get_mut(&id) {
-            consumer.standing = Standing::Ready;
+            consumer.state = ConsumerState::Ready;
             self.network.note_room(id);
-            self.seat(id);
+            self.mark_ready(id);
         }
     }
 
-    /// Returns a ready consumer to one rotation. The others follow only if it has room left after
+    /// Returns a ready consumer to one ready list. The others follow only if it has room left after
     /// that, so an ACK costs the same however many queues it reads.
-    pub(super) fn seat(&mut self, id: ConsumerId) {
+    pub(super) fn mark_ready(&mut self, id: ConsumerId) {
         let Some(consumer) =
-            self.consumers.get_mut(&id).filter(|consumer| consumer.standing == Standing::Ready)
+            self.consumers.get_mut(&id).filter(|consumer| consumer.state == ConsumerState::Ready)
         else {
             return;
         };
         if let Some(queue) = consumer.resting.pop_front().and_then(|queue| self.queues.touch(queue)) {
-            queue.members.seat(id);
+            queue.members.mark_ready(id);
         }
         if !consumer.resting.is_empty() {
-            self.half_seated.push_back(id);
+            self.partly_ready.push_back(id);
         }
     }
 
@@ -204,7 +209,7 @@ impl Broker {
     pub(super) fn is_reading_for(&self, id: ConsumerId) -> bool {
         let consumer = &self.consumers[&id];
         let mut queues = consumer.queues.iter().filter_map(|&queue| self.queues.get(queue));
-        consumer.standing == Standing::Ready
+        consumer.state == ConsumerState::Ready
             && queues.any(|queue| queue.is_reading_for(id) || self.browses.contains_key(&queue.id))
     }
 
@@ -233,9 +238,9 @@ impl Broker {
         let is_isolated = connection.isolation.is_some();
         connection.isolation.iter_mut().for_each(|isolation| isolation.extend(self.now));
         self.network.note_room(consumer.id);
-        if consumer.standing == Standing::PrefetchFull {
+        if consumer.state == ConsumerState::PrefetchFull {
             // The room that it has made on the connection goes first to those who have waited.
-            consumer.standing = Standing::Congested;
+            consumer.state = ConsumerState::Congested;
             connection.congested.push_back(consumer.id);
         }
         if is_isolated {
@@ -266,7 +271,7 @@ impl Broker {
     pub(super) fn acknowledge(&mut self, queue: QueueId, entry: Entry) {
         if let Some(queue) = self.queues.touch(queue) {
             queue.remove(entry, &mut self.journal);
-            queue.tally.acknowledged += 1;
+            queue.counts.acknowledged += 1;
             self.counters.acknowledged += u64::from(!queue.is_browser());
         }
     }

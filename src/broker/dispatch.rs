@@ -3,15 +3,15 @@
 use foldhash::HashMap;
 
 use super::connection::Connection;
-use super::consumer::{Consumer, ConsumerId, Standing};
+use super::consumer::{Consumer, ConsumerId, ConsumerState};
 use super::entry::{Entry, Hold};
 use super::isolation::{Isolation, Stage};
 use super::network::{Departure, Duty};
-use super::queue::{Context, Fate, Member, Offer, Queue};
+use super::queue::{Context, Member, Offer, Queue, RemovalReason};
 use super::redelivery::Settings;
 use super::{Broker, Replies, Timer, Timers};
 use crate::model::{
-    AckMode, ConnectionId, Delivery, DeliveryTag, Keeper, Limits, QueueId, Reply, RequestError, Role,
+    AckMode, ConnectionId, Delivery, DeliveryTag, Limits, QueueId, Reply, RequestError, Role, Subscriber,
 };
 
 /// The run of one queue, with the parts of the broker that it needs.
@@ -26,7 +26,7 @@ struct Run<'a> {
 }
 
 /// What a run leaves for the broker, because it concerns more than the one queue.
-enum Sequel {
+enum FollowUp {
     None,
     Browse,
     Lapsed,
@@ -39,8 +39,8 @@ impl Broker {
         loop {
             if let Some(queue) = self.queues.next_runnable() {
                 self.run_queue(queue);
-            } else if let Some(consumer) = self.half_seated.pop_front() {
-                self.seat(consumer);
+            } else if let Some(consumer) = self.partly_ready.pop_front() {
+                self.mark_ready(consumer);
             } else if let Some(connection) = self.half_relieved.pop_front() {
                 self.end_admission(connection);
                 self.relieve(connection);
@@ -73,35 +73,34 @@ impl Broker {
             let mut run =
                 Run { context, limits: &rules.limits, consumers, connections, timers, replies, tag };
             // Upkeep of a deep queue would hold up a shutdown.
-            let sequel = if *stopping { Sequel::None } else { run.queue(queue) };
+            let follow_up = if *stopping { FollowUp::None } else { run.queue(queue) };
             queue.take_spent_credit().into_iter().for_each(|credit| network.note_spent(credit));
             counters.replaced += std::mem::take(&mut queue.replaced);
-            let (casualties, holders) =
-                (std::mem::take(&mut queue.casualties), queue.take_released_holders());
-            (casualties, holders, std::mem::take(&mut queue.finished_searches), sequel)
+            let (removed, holders) = (std::mem::take(&mut queue.removed), queue.take_released_holders());
+            (removed, holders, std::mem::take(&mut queue.finished_searches), follow_up)
         });
-        let Some((casualties, holders, operators, sequel)) = outcome else { return };
+        let Some((removed, holders, operators, follow_up)) = outcome else { return };
         holders.into_iter().for_each(|(holder, seq)| self.end_isolation(holder, (id, seq)));
-        casualties.into_iter().for_each(|(fate, message)| self.account_for(id, fate, message));
+        removed.into_iter().for_each(|(reason, message)| self.account_for(id, reason, message));
         operators.into_iter().for_each(|operator| self.finish_disposing(operator));
-        match sequel {
-            Sequel::None => {}
-            Sequel::Browse => self.browse_on(id),
-            Sequel::Lapsed => self.discard_queue(id),
-            Sequel::Overrun(subscriber, error) => self.refuse(subscriber, error, None),
+        match follow_up {
+            FollowUp::None => {}
+            FollowUp::Browse => self.browse_on(id),
+            FollowUp::Lapsed => self.discard_queue(id),
+            FollowUp::Overrun(subscriber, error) => self.refuse(subscriber, error, None),
         }
     }
 }
 
 impl Run<'_> {
-    fn queue(&mut self, queue: &mut Queue) -> Sequel {
+    fn queue(&mut self, queue: &mut Queue) -> FollowUp {
         let alarm = loop {
             if queue.finish_trimming(&mut self.context) {
                 self.deliver(queue);
             }
-            queue.stirred = false;
+            queue.has_new_offers = false;
             let alarm = queue.keep_up(&mut self.context);
-            if !queue.stirred {
+            if !queue.has_new_offers {
                 break alarm;
             }
         };
@@ -114,37 +113,37 @@ impl Run<'_> {
 
         let limit = self.limits.subscriber_backlog;
         match queue.role {
-            Role::Browser(_) => Sequel::Browse,
-            Role::Subscription { keeper: Keeper::Connection(subscriber), .. }
+            Role::Browser(_) => FollowUp::Browse,
+            Role::Subscription { subscriber: Subscriber::Connection(subscriber), .. }
                 if queue.stored_bytes() > limit as u64 =>
             {
                 let what = format!("the unread backlog of {} is", queue.role);
-                Sequel::Overrun(
+                FollowUp::Overrun(
                     subscriber,
                     RequestError::limit(&what, "subscriber_backlog", format_args!("{limit} bytes")),
                 )
             }
-            _ if queue.lapses_at().is_some_and(|end| end <= self.context.now) => Sequel::Lapsed,
-            _ => Sequel::None,
+            _ if queue.idle_deadline().is_some_and(|end| end <= self.context.now) => FollowUp::Lapsed,
+            _ => FollowUp::None,
         }
     }
 
-    /// Goes round the rotation until nobody in it can take anything.
+    /// Goes round the ready list until nobody in it can take anything.
     fn deliver(&mut self, queue: &mut Queue) {
         // The members before this seat have found nothing, and keep their turn.
-        let mut seat = 0;
-        while let Some(member) = queue.members.seated(seat)
-            && queue.paced_until(self.context.now).is_none()
+        let mut index = 0;
+        while let Some(member) = queue.members.ready_at(index)
+            && queue.rate_limited_until(self.context.now).is_none()
         {
             match self.offer(queue, member) {
-                Turn::Taken => queue.members.end_turn(seat),
+                Turn::Taken => queue.members.end_turn(index),
                 Turn::Again => {}
-                Turn::Absent => queue.members.unseat(seat),
+                Turn::Absent => queue.members.remove_ready_at(index),
                 Turn::Nothing if queue.is_same_for_all() => return,
-                Turn::Nothing | Turn::ShutOut => seat += 1,
+                Turn::Nothing | Turn::ShutOut => index += 1,
             }
-            if std::mem::take(&mut queue.stirred) {
-                seat = 0;
+            if std::mem::take(&mut queue.has_new_offers) {
+                index = 0;
             }
         }
     }
@@ -156,17 +155,17 @@ impl Run<'_> {
             return Turn::ShutOut;
         }
         let connection = self.connections.get_mut(&consumer.connection).expect("it outlives its consumers");
-        if consumer.standing == Standing::Ready {
-            consumer.standing = consumer.standing_at(now, connection, self.limits);
-            match consumer.standing {
-                Standing::Congested => connection.congested.push_back(id),
-                Standing::Paced(until) | Standing::Isolating(until) => {
+        if consumer.state == ConsumerState::Ready {
+            consumer.state = consumer.state_at(now, connection, self.limits);
+            match consumer.state {
+                ConsumerState::Congested => connection.congested.push_back(id),
+                ConsumerState::RateLimited(until) | ConsumerState::Isolating(until) => {
                     self.timers.insert((until, Timer::Consumer(id)));
                 }
-                Standing::Ready | Standing::Starting | Standing::PrefetchFull => {}
+                ConsumerState::Ready | ConsumerState::Starting | ConsumerState::PrefetchFull => {}
             }
         }
-        if consumer.standing != Standing::Ready {
+        if consumer.state != ConsumerState::Ready {
             consumer.resting.push_back(queue.id);
             return Turn::Absent;
         }
@@ -197,7 +196,7 @@ impl Run<'_> {
                 consumer.delivered += 1;
                 connection.add_unwritten(entry.message.size(), None);
                 let departure = Departure { target, account, redelivered, failures };
-                queue.remove_as(Fate::Departed(departure), entry, self.context.journal);
+                queue.remove_as(RemovalReason::Departed(departure), entry, self.context.journal);
                 return Turn::Taken;
             }
             Some(Duty::Link { edge, taken }) if !edge.carries(&entry.message.destination) => {
@@ -205,20 +204,20 @@ impl Run<'_> {
                 if sent.forwarding.as_ref().is_some_and(|forwarding| forwarding.stamp.is_within(taken)) {
                     queue.remove(entry, self.context.journal);
                 } else {
-                    queue.remove_as(Fate::Barred, entry, self.context.journal);
+                    queue.remove_as(RemovalReason::Barred, entry, self.context.journal);
                 }
                 return Turn::Again;
             }
             _ => queue.spend_credit(&entry.message),
         }
-        if let Some(pace) = &mut consumer.pace {
-            pace.record(now);
+        if let Some(rate_limiter) = &mut consumer.rate_limiter {
+            rate_limiter.record(now);
         }
         let policy = queue.redelivery_policy(&entry.message, self.context.policies);
         // A retry keeps the hold that its NACK asked for.
         let is_ordered = entry.hold == Hold::Order && entry.attempts.failures > 0
             || Settings::of(&entry.message, Some(&consumer.subscription), &policy).is_ordered()
-                && !queue.is_conduit();
+                && !queue.is_pass_through();
         queue.set_hold(&mut entry, if is_ordered { Hold::Order } else { Hold::None });
         consumer.delivered += 1;
         *self.tag += 1;

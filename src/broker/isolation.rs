@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::consumer::{ConsumerId, Standing};
+use super::consumer::{ConsumerId, ConsumerState};
 use super::{Broker, Timer};
 use crate::model::{ConnectionId, QueueId, Seq, Timestamp};
 
@@ -89,7 +89,7 @@ impl Broker {
     }
 
     fn wake_if_isolating(&mut self, id: ConsumerId) {
-        if let Some(Standing::Isolating(end)) = self.consumers.get(&id).map(|consumer| consumer.standing) {
+        if let Some(ConsumerState::Isolating(end)) = self.consumers.get(&id).map(|consumer| consumer.state) {
             self.timers.remove(&(end, Timer::Consumer(id)));
             self.wake(id);
         }

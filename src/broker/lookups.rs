@@ -15,12 +15,12 @@ pub struct Lookups {
 }
 
 #[derive(Default)]
-pub struct Questions {
+pub struct LookupKeys {
     jobs: Vec<JobId>,
     dedup_entries: Vec<DuplicateKey>,
 }
 
-impl Questions {
+impl LookupKeys {
     pub fn add_step(&mut self, step: &Step) {
         match step {
             Step::Send(message) => self.add(None, Some(message)),
@@ -68,9 +68,9 @@ impl Lookups {
         self.jobs.is_empty() && self.dedup_entries.is_empty()
     }
 
-    pub fn answers(&self, questions: &Questions) -> bool {
-        questions.jobs.iter().all(|id| self.jobs.contains_key(id))
-            && questions.dedup_entries.iter().all(|key| self.dedup_entries.contains_key(key))
+    pub fn answers(&self, keys: &LookupKeys) -> bool {
+        keys.jobs.iter().all(|id| self.jobs.contains_key(id))
+            && keys.dedup_entries.iter().all(|key| self.dedup_entries.contains_key(key))
     }
 
     pub fn job(&self, id: &JobId) -> Option<&JobSummary> {

@@ -11,10 +11,10 @@ mod capacity;
 mod clock;
 mod connection;
 mod consumer;
+mod deque;
 mod disk;
 mod dispatch;
 mod duplicates;
-mod elastic;
 mod entry;
 mod isolation;
 mod journal;
@@ -139,12 +139,12 @@ pub struct Broker {
     awaiting_room: VecDeque<ConnectionId>,
     /// Paused connections that try again after the next sync.
     awaiting_sync: VecDeque<ConnectionId>,
-    /// Consumers that have further rotations to return to.
-    half_seated: VecDeque<ConsumerId>,
+    /// Consumers that have further ready lists to return to.
+    partly_ready: VecDeque<ConsumerId>,
     /// Connections that have further consumers to wake.
     half_relieved: VecDeque<ConnectionId>,
     /// Saves each message an allocation.
-    spare_takers: Vec<(QueueId, Arc<Message>)>,
+    spare_targets: Vec<(QueueId, Arc<Message>)>,
     replies: Replies,
     counters: Counters,
     has_dedup_entries: bool,
@@ -179,9 +179,9 @@ impl Broker {
             awaiting_store: BTreeSet::new(),
             awaiting_room: VecDeque::new(),
             awaiting_sync: VecDeque::new(),
-            half_seated: VecDeque::new(),
+            partly_ready: VecDeque::new(),
             half_relieved: VecDeque::new(),
-            spare_takers: Vec::new(),
+            spare_targets: Vec::new(),
             replies: Replies::default(),
             counters: Counters::default(),
             has_dedup_entries,

@@ -4,19 +4,19 @@ use std::sync::Arc;
 
 use super::Broker;
 use crate::model::{
-    ADVISORY_PREFIX, Action, AdminRequest, ConnectionId, Destination, ErrorKind, JobFilter, Keeper, Message,
+    ADVISORY_PREFIX, Action, AdminRequest, ConnectionId, Destination, ErrorKind, JobFilter, Message,
     MessageAction, Outcome, Pattern, Permit, QueueId, Redelivery, RequestError, Rights, Role, Rules,
-    STATISTICS_PREFIX, Step, Subscription, Verb,
+    STATISTICS_PREFIX, Step, Subscriber, Subscription, Verb,
 };
 
 /// A connection's user and rights.
-pub struct Grant {
+pub struct Permissions {
     connection: ConnectionId,
     user: Option<Arc<str>>,
     rights: Arc<Rights>,
 }
 
-impl Grant {
+impl Permissions {
     pub fn allows(&self, verb: Verb, destination: &Destination) -> bool {
         self.rights.allow(verb, &Pattern(destination.clone()))
     }
@@ -175,9 +175,9 @@ impl Grant {
 }
 
 impl Broker {
-    pub(super) fn grant(&self, id: ConnectionId) -> Grant {
+    pub(super) fn grant(&self, id: ConnectionId) -> Permissions {
         let connection = &self.connections[&id];
-        Grant { connection: id, user: connection.peer.user.clone(), rights: connection.rights.clone() }
+        Permissions { connection: id, user: connection.peer.user.clone(), rights: connection.rights.clone() }
     }
 
     /// Also narrows the action to what the user may see.
@@ -199,7 +199,8 @@ impl Broker {
     /// gone is open to whoever may read its topics.
     pub(super) fn permit_durable(&self, id: ConnectionId, queue: QueueId) -> Result<(), RequestError> {
         let (Some(queue), grant) = (self.queues.get(queue), self.grant(id)) else { return Ok(()) };
-        if let Role::Subscription { keeper: Keeper::Durable { name, user: Some(owner) }, .. } = &queue.role
+        if let Role::Subscription { subscriber: Subscriber::Durable { name, user: Some(owner) }, .. } =
+            &queue.role
             && self.rules.users.contains_key(owner)
             && grant.user.as_ref() != Some(owner)
         {

@@ -9,8 +9,8 @@ use super::memory::{Allowance, Memory};
 use super::patterns::PatternIndex;
 use super::queue::Queue;
 use crate::model::{
-    BrokerName, ConnectionId, Destination, DurableName, Epoch, Keeper, Pattern, Policies, QueueId,
-    RecoveredQueue, Role, Rules, Serial,
+    BrokerName, ConnectionId, Destination, DurableName, Epoch, Pattern, Policies, QueueId, RecoveredQueue,
+    Role, Rules, Serial, Subscriber,
 };
 
 /// So many unused queues are kept, so that one which is empty for a moment keeps its counts and
@@ -186,7 +186,7 @@ impl Queues {
         match role {
             Role::Named(name) => _ = self.named.insert(name.clone(), id),
             Role::Outbox(peer) => _ = self.outboxes.insert(*peer, id),
-            Role::Subscription { keeper: Keeper::Durable { name, .. }, .. } => {
+            Role::Subscription { subscriber: Subscriber::Durable { name, .. }, .. } => {
                 _ = self.durable.insert(name.clone(), id)
             }
             _ => {}
@@ -202,7 +202,9 @@ impl Queues {
         match role {
             Role::Named(name) => _ = self.named.remove(name),
             Role::Outbox(peer) => _ = self.outboxes.remove(peer),
-            Role::Subscription { keeper: Keeper::Durable { name, .. }, .. } => _ = self.durable.remove(name),
+            Role::Subscription { subscriber: Subscriber::Durable { name, .. }, .. } => {
+                _ = self.durable.remove(name)
+            }
             _ => {}
         }
         if let Some(owner) = role.owner() {

@@ -11,7 +11,7 @@ const SECOND: Duration = Duration::from_millis(1005);
 /// Timers are this coarse. Lateness up to it is made up for, and anything longer is a pause.
 const SLACK: Duration = Duration::from_millis(5);
 
-pub struct Pace {
+pub struct RateLimiter {
     gap: Duration,
     per_second: u64,
     next: Timestamp,
@@ -21,7 +21,7 @@ pub struct Pace {
     recent_total: u64,
 }
 
-impl Pace {
+impl RateLimiter {
     pub fn new(rate: f64) -> Self {
         Self {
             gap: Duration::try_from_secs_f64(SECOND.as_secs_f64() / rate).unwrap_or(Duration::MAX),

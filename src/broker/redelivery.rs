@@ -9,10 +9,10 @@ use super::advisories::Event;
 use super::consumer::{Claim, ConsumerId};
 use super::entry::{Entry, Hold};
 use super::isolation::Isolation;
-use super::queue::Fate;
+use super::queue::RemovalReason;
 use crate::model::{
-    CAUSE_HEADER, ConnectionId, Count, Destination, Keeper, Message, Nack, ORIGIN_HEADER, Overflow,
-    Persistence, QueueId, Redelivery, Role, Subscription, Timestamp,
+    CAUSE_HEADER, ConnectionId, Count, Destination, Message, Nack, ORIGIN_HEADER, Overflow, Persistence,
+    QueueId, Redelivery, Role, Subscriber, Subscription, Timestamp,
 };
 
 /// On the dead letter of a durable subscription, so that it can be replayed to that one alone.
@@ -177,8 +177,8 @@ impl Broker {
     fn count_failure(&mut self, queue: QueueId, entry: &mut Entry) {
         if let Some(queue) = self.queues.touch(queue) {
             entry.attempts.failures = entry.attempts.failures.saturating_add(1);
-            queue.tally.failed += 1;
-            queue.tally.last_failure = Some(self.now);
+            queue.counts.failed += 1;
+            queue.counts.last_failure = Some(self.now);
             self.counters.failed += 1;
         }
     }
@@ -192,30 +192,30 @@ impl Broker {
     }
 
     /// Counts or dead-letters a message that a queue has removed by itself.
-    pub(super) fn account_for(&mut self, id: QueueId, fate: Fate, message: Arc<Message>) {
+    pub(super) fn account_for(&mut self, id: QueueId, reason: RemovalReason, message: Arc<Message>) {
         let Some(queue) = self.queues.get(id) else { return };
-        let cause = match fate {
-            Fate::Expired if queue.dead_letters_on_expiry(&message) => {
+        let cause = match reason {
+            RemovalReason::Expired if queue.dead_letters_on_expiry(&message) => {
                 Some(format!("Message Expired. Expiration:{}", message.expires.map_or(0, Timestamp::millis)))
             }
-            Fate::Overflowed(key) if queue.policy.overflow == Some(Overflow::DeadLetterOldest) => {
+            RemovalReason::Overflowed(key) if queue.policy.overflow == Some(Overflow::DeadLetterOldest) => {
                 Some(format!("It was the oldest message of a queue that had passed its policy's {key}"))
             }
             _ => None,
         };
-        match (cause, fate) {
+        match (cause, reason) {
             (Some(cause), _) => {
                 let policy = queue.redelivery_policy(&message, &self.rules.policies);
                 let target = Settings::of(&message, None, &policy).dead_letter_queue(&message.destination);
                 self.dead_letter(id, &message, target, &cause);
             }
-            (None, Fate::Chosen(operator)) => return self.dispose_of(operator, id, message),
-            (None, Fate::Departed(departure)) => return self.depart(message, departure),
-            (None, Fate::Barred) => return self.call_back(message),
-            (None, Fate::Expired) => self.counters.expired += 1,
-            (None, Fate::Overflowed(_)) => self.counters.dropped += 1,
+            (None, RemovalReason::Chosen(operator)) => return self.dispose_of(operator, id, message),
+            (None, RemovalReason::Departed(departure)) => return self.depart(message, departure),
+            (None, RemovalReason::Barred) => return self.call_back(message),
+            (None, RemovalReason::Expired) => self.counters.expired += 1,
+            (None, RemovalReason::Overflowed(_)) => self.counters.dropped += 1,
         }
-        if matches!(fate, Fate::Expired) {
+        if matches!(reason, RemovalReason::Expired) {
             if self.queues.get(id).is_some_and(|queue| queue.is_outbox()) {
                 self.write_off_credit();
             }
@@ -249,9 +249,9 @@ impl Broker {
             .filter(|(name, _)| ![SUBSCRIPTION_HEADER, CLIENT_ID_HEADER].contains(name))
             .collect();
         if let Some(queue) = self.queues.touch(source) {
-            queue.tally.dead_lettered += 1;
-            queue.tally.last_failure = Some(self.now);
-            if let Role::Subscription { keeper: Keeper::Durable { name, .. }, .. } = &queue.role {
+            queue.counts.dead_lettered += 1;
+            queue.counts.last_failure = Some(self.now);
+            if let Role::Subscription { subscriber: Subscriber::Durable { name, .. }, .. } = &queue.role {
                 letter.headers.push(SUBSCRIPTION_HEADER, &name.name);
                 name.client_id.iter().for_each(|id| letter.headers.push(CLIENT_ID_HEADER, id));
             }

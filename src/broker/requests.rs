@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::connection::{Ending, InLine};
+use super::connection::{Ending, PendingReply};
 use super::journal::BatchNumber;
-use super::lookups::Questions;
+use super::lookups::LookupKeys;
 use super::management::ScanAction;
 use super::network::Intake;
 use super::{Broker, Timer};
@@ -107,7 +107,9 @@ impl Broker {
                 .map_or(0, |size| burst + size);
             match items.pop_front_if(|_| pause.is_none()) {
                 Some(Item::Request(request)) => self.perform(id, request),
-                Some(Item::Processed(bytes)) => self.line_up(id, InLine::Reply(Reply::Processed(bytes))),
+                Some(Item::Processed(bytes)) => {
+                    self.queue_reply(id, PendingReply::Reply(Reply::Processed(bytes)))
+                }
                 None => {
                     items.shrink_to(items.len().max(2));
                     return self.run_queues();
@@ -128,7 +130,7 @@ impl Broker {
         }
         let connection = self.connections.get(&id)?;
         let Item::Request(next) = connection.inbox.items.front()? else { return None };
-        let mut questions = Questions::default();
+        let mut keys = LookupKeys::default();
         match &next.action {
             Action::Step(Step::Settle(_, Outcome::Ack), _) => return None,
             Action::Drain if connection.consumers.values().any(|&consumer| self.is_reading_for(consumer)) => {
@@ -137,8 +139,8 @@ impl Broker {
             }
             // Each can write messages anew.
             Action::Step(Step::Settle(..), None) | Action::Abort(_) | Action::Forwarded(_) => {}
-            Action::Step(step, None) => questions.add_step(step),
-            Action::Commit(name) => connection.transactions.ask(name, &mut questions),
+            Action::Step(step, None) => keys.add_step(step),
+            Action::Commit(name) => connection.transactions.ask(name, &mut keys),
             // Each can make a message for every queue there is.
             Action::Statistics(_) | Action::Subscribe(_) => {}
             _ => return None,
@@ -147,16 +149,16 @@ impl Broker {
             self.awaiting_room.push_back(id);
             return Some(Pause::Room);
         }
-        if self.journal.lookups.answers(&questions) {
+        if self.journal.lookups.answers(&keys) {
             return self.wait_for_room(id).or_else(|| self.hold_back_bridge(id));
         }
         // One read serves the requests behind this one too.
         for item in connection.inbox.items.iter().skip(1) {
             if let Item::Request(Request { action: Action::Step(step, _), .. }) = item {
-                questions.add_step(step);
+                keys.add_step(step);
             }
         }
-        questions.into_reads().for_each(|read| self.journal.read(read));
+        keys.into_reads().for_each(|read| self.journal.read(read));
         self.awaiting_store.insert((self.journal.open(), id));
         Some(Pause::Lookup(self.journal.open()))
     }
@@ -263,7 +265,7 @@ impl Broker {
             (Err(error), receipt) => self.refuse(id, error, receipt),
             (Ok(consumer), Some(receipt)) => {
                 self.confirm(id, receipt, RequestResult::Done);
-                self.line_up(id, InLine::Start(consumer));
+                self.queue_reply(id, PendingReply::Start(consumer));
             }
             (Ok(consumer), None) => self.wake(consumer),
         }
@@ -274,6 +276,6 @@ impl Broker {
             // "There is no such job" may rest on another connection's change, which a crash could undo.
             self.wait_for_open_batch(id);
         }
-        self.line_up(id, InLine::Reply(Reply::Receipt(receipt, result)));
+        self.queue_reply(id, PendingReply::Reply(Reply::Receipt(receipt, result)));
     }
 }

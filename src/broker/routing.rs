@@ -54,31 +54,31 @@ impl Broker {
 
     pub(super) fn enqueue(&mut self, message: Arc<Message>, after: BatchNumber) {
         let is_forwarded = self.network.is_joined && self.forward(&message);
-        let mut takers = std::mem::take(&mut self.spare_takers);
-        self.find_takers(message, &mut takers);
-        self.counters.unrouted += u64::from(takers.is_empty() && !is_forwarded);
-        takers.drain(..).for_each(|(queue, copy)| self.push(queue, copy, after));
-        self.spare_takers = takers;
+        let mut targets = std::mem::take(&mut self.spare_targets);
+        self.find_targets(message, &mut targets);
+        self.counters.unrouted += u64::from(targets.is_empty() && !is_forwarded);
+        targets.drain(..).for_each(|(queue, copy)| self.push(queue, copy, after));
+        self.spare_targets = targets;
     }
 
     pub(super) fn push(&mut self, id: QueueId, message: Arc<Message>, after: BatchNumber) {
         if let Some((queue, mut context)) = self.work_on(id) {
             queue.push(message, after, &mut context);
-            let casualties = std::mem::take(&mut queue.casualties);
+            let removed = std::mem::take(&mut queue.removed);
             self.counters.enqueued += u64::from(!queue.is_browser());
             // At once, so that the sender's receipt covers the dead letter of an expired message.
-            casualties.into_iter().for_each(|(fate, message)| self.account_for(id, fate, message));
+            removed.into_iter().for_each(|(reason, message)| self.account_for(id, reason, message));
         }
     }
 
     /// Adds each queue that takes the message, with its copy.
-    pub(super) fn find_takers(&mut self, message: Arc<Message>, takers: &mut Vec<(QueueId, Arc<Message>)>) {
+    pub(super) fn find_targets(&mut self, message: Arc<Message>, targets: &mut Vec<(QueueId, Arc<Message>)>) {
         match message.destination.kind {
             _ if self.has_gone(&message.destination) => {}
-            Kind::Queue => takers.push((self.open_queue(&message.destination), message)),
+            Kind::Queue => targets.push((self.open_queue(&message.destination), message)),
             Kind::Topic => {
                 let queues = self.queues.filled_by(&message.destination);
-                takers
+                targets
                     .extend(queues.filter_map(|queue| Some((queue.id, queue.copy_of(&message, self.now)?))));
             }
         }
@@ -95,13 +95,13 @@ impl Broker {
         if !self.rules.policies.limits_any_queue() {
             return Ok(());
         }
-        let mut takers = Vec::new();
+        let mut targets = Vec::new();
         for message in messages {
             let (copies, _) = self.rules.routes.follow(message);
-            copies.into_iter().for_each(|copy| self.find_takers(Arc::new(copy), &mut takers));
+            copies.into_iter().for_each(|copy| self.find_targets(Arc::new(copy), &mut targets));
         }
         let (mut totals, mut last_values) = (HashMap::default(), HashMap::default());
-        for (id, message) in &takers {
+        for (id, message) in &targets {
             // A plain topic subscriber never holds up a sender.
             let Some(queue) = self.queues.get(*id).filter(|queue| queue.is_stored()) else { continue };
             if let Some((key, limit)) = queue.policy.limit_passed_by(1, message.size() as u64) {
@@ -176,7 +176,7 @@ impl Broker {
         if queue.holds_credit() {
             self.network.void_credit();
         }
-        self.counters.discarded += if queue.is_browser() { 0 } else { queue.tally.held };
+        self.counters.discarded += if queue.is_browser() { 0 } else { queue.counts.held };
         let operators: Vec<_> = queue.searchers().collect();
         queue.discard(&mut self.journal);
         operators.into_iter().for_each(|operator| self.finish_disposing(operator));

@@ -29,7 +29,7 @@ pub struct Schedule {
 }
 
 /// A job that is not yet in the schedule.
-pub struct Draft {
+pub struct PendingJob {
     pub job: Job,
     timing: Timing,
     /// The sender chose its id.
@@ -70,21 +70,21 @@ impl Broker {
     pub(super) fn draft(
         &mut self,
         NewJob { id, timing, message, headers }: NewJob,
-    ) -> Result<Draft, RequestError> {
+    ) -> Result<PendingJob, RequestError> {
         let timetable = Timetable::new(&timing, self.now).ok_or_else(|| {
             RequestError::new("AMQ_SCHEDULED_CRON never matches", "Check that the day exists in that month.")
         })?;
         let serial = self.serial.advance();
         let may_replace = id.is_some();
         let id = id.unwrap_or_else(|| JobId::generate(JobKey { due: timetable.due(), serial }));
-        Ok(Draft {
+        Ok(PendingJob {
             job: Job { id, serial, timetable, message: Arc::new(message), headers },
             timing,
             may_replace,
         })
     }
 
-    pub(super) fn schedule_job(&mut self, Draft { mut job, timing, .. }: Draft) -> JobId {
+    pub(super) fn schedule_job(&mut self, PendingJob { mut job, timing, .. }: PendingJob) -> JobId {
         // A delay counts from the COMMIT.
         job.timetable = Timetable::new(&timing, self.now).unwrap_or(job.timetable);
         job.set_wait_began(Some(self.now).filter(|_| !matches!(timing.start, Start::At(_))));

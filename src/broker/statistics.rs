@@ -60,9 +60,9 @@ fn destination_report(name: &str, queues: &[&Queue]) -> Value {
         "bytes": contents.bytes,
         "inflightCount": contents.in_flight,
         "consumerCount": sum(|queue| queue.members.count() as u64),
-        "enqueueCount": sum(|queue| queue.tally.enqueued),
-        "dequeueCount": sum(|queue| queue.tally.acknowledged),
-        "expiredCount": sum(|queue| queue.tally.expired),
+        "enqueueCount": sum(|queue| queue.counts.enqueued),
+        "dequeueCount": sum(|queue| queue.counts.acknowledged),
+        "expiredCount": sum(|queue| queue.counts.expired),
     })
 }
 

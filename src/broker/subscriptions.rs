@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::advisories::Event;
-use super::consumer::{Consumer, ConsumerId, Standing};
+use super::consumer::{Consumer, ConsumerId, ConsumerState};
 use super::{Broker, Timer};
 use crate::model::{
-    ConnectionId, DeliveryTag, DurableName, ErrorKind, Keeper, Kind, Mode, Pattern, QueueId, RequestError,
-    Role, Subscription, SubscriptionName, Unsubscribe, join,
+    ConnectionId, DeliveryTag, DurableName, ErrorKind, Kind, Mode, Pattern, QueueId, RequestError, Role,
+    Subscriber, Subscription, SubscriptionName, Unsubscribe, join,
 };
 
 impl Broker {
@@ -79,7 +79,7 @@ impl Broker {
         self.make_room_for(&named.clone().collect())?;
         let mut queues: Vec<_> = named.map(|name| self.open_queue(name)).collect();
         if subscription.sources.iter().any(|source| source.0.kind == Kind::Topic) {
-            queues.push(self.start_collecting(subscription, Keeper::Connection(id)));
+            queues.push(self.start_collecting(subscription, Subscriber::Connection(id)));
         }
         Ok(queues)
     }
@@ -90,11 +90,12 @@ impl Broker {
         name: &DurableName,
         subscription: &Subscription,
     ) -> Result<QueueId, RequestError> {
-        let keeper = Keeper::Durable { name: name.clone(), user: self.connections[&id].peer.user.clone() };
+        let subscriber =
+            Subscriber::Durable { name: name.clone(), user: self.connections[&id].peer.user.clone() };
         let Some(queue) = self.queues.durable(self.stored_name(name, subscription.alias.as_ref())) else {
             check_new_selector(subscription)?;
             self.make_room_for_one(name)?;
-            return Ok(self.start_collecting(subscription, keeper));
+            return Ok(self.start_collecting(subscription, subscriber));
         };
         self.permit_durable(id, queue)?;
         let has_same_selector = |role: &Role| matches!(role, Role::Subscription { filter, .. } if filter.selector == subscription.filter.selector);
@@ -114,7 +115,7 @@ impl Broker {
             }
             self.evict(holder, name, "taken over");
         }
-        self.queues.change_role(queue, subscription.collector(keeper), &self.rules.policies);
+        self.queues.change_role(queue, subscription.collector(subscriber), &self.rules.policies);
         Ok(queue)
     }
 
@@ -124,8 +125,8 @@ impl Broker {
     }
 
     /// Makes the queue behind a topic subscription, with whatever it is owed from before.
-    fn start_collecting(&mut self, subscription: &Subscription, keeper: Keeper) -> QueueId {
-        let role = subscription.collector(keeper);
+    fn start_collecting(&mut self, subscription: &Subscription, subscriber: Subscriber) -> QueueId {
+        let role = subscription.collector(subscriber);
         let (topics, queue) = (role.topics(), self.queues.create(role, &self.rules.policies));
         let mut earlier = self.advisories_so_far(&topics);
         if subscription.retroactive {
@@ -238,7 +239,7 @@ impl Broker {
         }
         let claims = consumer.claim(0..=DeliveryTag::MAX, connection);
         self.relieve(consumer.connection);
-        if let Standing::Paced(until) | Standing::Isolating(until) = consumer.standing {
+        if let ConsumerState::RateLimited(until) | ConsumerState::Isolating(until) = consumer.state {
             self.timers.remove(&(until, Timer::Consumer(id)));
         }
         consumer

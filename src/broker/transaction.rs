@@ -8,8 +8,8 @@ use super::Broker;
 use super::consumer::Claim;
 use super::duplicates::{Duplicate, NewIds};
 use super::journal::BatchNumber;
-use super::lookups::Questions;
-use super::schedule::Draft;
+use super::lookups::LookupKeys;
+use super::schedule::PendingJob;
 use crate::model::{
     ConnectionId, JobFilter, JobId, Message, Nack, Outcome, RequestError, RequestResult, Step,
     TransactionName,
@@ -32,7 +32,7 @@ struct Transaction {
 
 enum Prepared {
     Send(Arc<Message>),
-    Schedule(Box<Draft>),
+    Schedule(Box<PendingJob>),
     RemoveJob(JobId, Box<JobFilter>),
     /// The transaction owns the deliveries, so that it is whole even if their subscription ends.
     Settle(Vec<Claim>, Outcome),
@@ -94,14 +94,14 @@ impl Transactions {
     }
 
     /// Adds what has to be looked up before the transaction can commit.
-    pub fn ask(&self, name: &str, questions: &mut Questions) {
+    pub fn ask(&self, name: &str, keys: &mut LookupKeys) {
         for step in self.open.get(name).into_iter().flat_map(|transaction| &transaction.steps) {
             match step {
-                Prepared::Send(message) => questions.add(None, Some(message)),
+                Prepared::Send(message) => keys.add(None, Some(message)),
                 Prepared::Schedule(draft) => {
-                    questions.add(draft.may_replace.then_some(&draft.job.id), Some(&draft.job.message))
+                    keys.add(draft.may_replace.then_some(&draft.job.id), Some(&draft.job.message))
                 }
-                Prepared::RemoveJob(id, _) => questions.add(Some(id), None),
+                Prepared::RemoveJob(id, _) => keys.add(Some(id), None),
                 Prepared::Settle(..) | Prepared::Duplicate(_) => {}
             }
         }

@@ -84,7 +84,8 @@ impl Walk {
         if let Some(rest) = rest {
             self.0.push_front((queue.id, rest));
         }
-        entries.retain(|entry| !entry.message.is_expired(now) && !queue.is_stale(entry.seq, &entry.message));
+        entries
+            .retain(|entry| !entry.message.is_expired(now) && !queue.is_replaced(entry.seq, &entry.message));
         entries
     }
 }

@@ -12,7 +12,7 @@ pub enum Role {
     Subscription {
         topics: Vec<Pattern>,
         filter: Filter,
-        keeper: Keeper,
+        subscriber: Subscriber,
     },
     /// Holds copies on their way to a queue browser.
     Browser(ConnectionId),
@@ -21,7 +21,7 @@ pub enum Role {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Keeper {
+pub enum Subscriber {
     Connection(ConnectionId),
     /// With the user that it belongs to.
     Durable {
@@ -35,7 +35,7 @@ impl Role {
     pub fn owner(&self) -> Option<ConnectionId> {
         match self {
             Self::Named(destination) => destination.owner,
-            Self::Subscription { keeper: Keeper::Connection(owner), .. } | Self::Browser(owner) => {
+            Self::Subscription { subscriber: Subscriber::Connection(owner), .. } | Self::Browser(owner) => {
                 Some(*owner)
             }
             Self::Subscription { .. } | Self::Outbox(_) => None,

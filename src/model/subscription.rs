@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{BrokerName, ConnectionId, Keeper, Kind, Message, Pattern, Redelivery, Role};
+use super::{BrokerName, ConnectionId, Kind, Message, Pattern, Redelivery, Role, Subscriber};
 use crate::selector::Selector;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -69,9 +69,9 @@ impl Subscription {
     }
 
     /// The role of the queue that collects its topics.
-    pub fn collector(&self, keeper: Keeper) -> Role {
+    pub fn collector(&self, subscriber: Subscriber) -> Role {
         let topics = self.sources.iter().filter(|source| source.0.kind == Kind::Topic).cloned().collect();
-        Role::Subscription { topics, filter: self.filter.clone(), keeper }
+        Role::Subscription { topics, filter: self.filter.clone(), subscriber }
     }
 
     pub fn name(&self) -> SubscriptionName {
@@ -141,7 +141,7 @@ impl Filter {
 impl Role {
     /// Logs the mistake in a durable subscription's selector, if it has one.
     pub fn warn_of_selector_mistake(&self) {
-        if let Self::Subscription { filter, keeper: Keeper::Durable { name, .. }, .. } = self {
+        if let Self::Subscription { filter, subscriber: Subscriber::Durable { name, .. }, .. } = self {
             filter.selector.iter().for_each(|selector| selector.warn_of_mistake(name));
         }
     }

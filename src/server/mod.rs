@@ -150,7 +150,10 @@ impl Server<'_> {
             engine,
             access: RwLock::new(self.access.clone()),
             limits,
-            seats: transport::Seats::new(limits.connections, rlimit::Resource::NOFILE.get_soft()?),
+            permits: transport::ConnectionPermits::new(
+                limits.connections,
+                rlimit::Resource::NOFILE.get_soft()?,
+            ),
             zone: self.config.timezone.clone(),
             stopping: Default::default(),
             connections: Default::default(),

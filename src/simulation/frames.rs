@@ -8,7 +8,7 @@ use fastrand::Rng;
 
 use super::clock::{MILLISECOND, Moment};
 use super::history::{
-    Ack, Act, Delivery, History, Interest, Job, Letter, LetterId, Mode, Outcome, RequestId, Timing,
+    Ack, Act, Delivery, History, Interest, Job, Mode, Outcome, RequestId, TestMessage, TestMessageId, Timing,
 };
 use super::places::{DEAD_PREFIX, is_topic};
 use super::plan::destination;
@@ -23,7 +23,7 @@ pub const LARGEST_BODY: usize = 1 << 20;
 const MANAGEMENT: &str = "/topic/ActiveMQ.Scheduler.Management";
 
 /// Each letter has a stretch of its own of the same noise.
-fn body(id: LetterId, letter: &Letter) -> Bytes {
+fn body(id: TestMessageId, letter: &TestMessage) -> Bytes {
     static NOISE: LazyLock<Bytes> = LazyLock::new(|| {
         let mut noise = vec![0; 2 * LARGEST_BODY];
         Rng::with_seed(0).fill(&mut noise);
@@ -45,7 +45,7 @@ impl Head {
         value.into_iter().fold(self, |head, value| head.put(name, value))
     }
 
-    fn letter(&mut self, id: LetterId, letter: &Letter) -> &mut Self {
+    fn letter(&mut self, id: TestMessageId, letter: &TestMessage) -> &mut Self {
         self.put("destination", letter.to.join(","))
             .put("letter", id)
             .put("colour", letter.colour)

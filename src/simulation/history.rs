@@ -10,7 +10,7 @@ use super::plan::Plan;
 use crate::model::RequestResult;
 
 /// Positions in the lists of a [`History`]. A subscription or transaction goes by the request that began it.
-pub type LetterId = usize;
+pub type TestMessageId = usize;
 pub type RequestId = usize;
 pub type DeliveryId = usize;
 pub type LinkId = usize;
@@ -19,7 +19,7 @@ pub type LinkId = usize;
 pub struct History {
     pub plan: Plan,
     pub links: Vec<Link>,
-    pub letters: Vec<Letter>,
+    pub letters: Vec<TestMessage>,
     pub requests: Vec<Request>,
     /// In the order in which the engine gave them out.
     pub deliveries: Vec<Delivery>,
@@ -41,7 +41,7 @@ pub struct Link {
 
 /// What a SEND carries.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Letter {
+pub struct TestMessage {
     pub to: Vec<Name>,
     /// `None` leaves out the header.
     pub persistent: Option<bool>,
@@ -111,7 +111,7 @@ pub enum Outcome {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Act {
-    Send(LetterId),
+    Send(TestMessageId),
     Subscribe(Interest),
     Unsubscribe(RequestId),
     /// The frame names the last of the deliveries that it covers.
@@ -150,7 +150,7 @@ pub struct Delivery {
     pub at: Moment,
     pub subscription: RequestId,
     /// `None` marks the end of a browse.
-    pub letter: Option<LetterId>,
+    pub letter: Option<TestMessageId>,
     pub is_intact: bool,
     pub destination: String,
     pub message_id: String,
@@ -177,7 +177,7 @@ pub enum Incident {
     },
 }
 
-impl Letter {
+impl TestMessage {
     pub fn is_persistent(&self) -> bool {
         self.persistent != Some(false)
     }
@@ -201,7 +201,7 @@ impl Interest {
         self.sources.iter().any(|source| covers(source, destination))
     }
 
-    pub fn selects(&self, letter: &Letter) -> bool {
+    pub fn selects(&self, letter: &TestMessage) -> bool {
         self.shunned != Some(letter.colour)
     }
 }

@@ -3,7 +3,7 @@
 use super::client::Client;
 use super::clock::{MILLISECOND, Micros};
 use super::frames::LARGEST_BODY;
-use super::history::{Ack, Act, Interest, Job, Letter, LinkId, Mode, Outcome, RequestId, Timing};
+use super::history::{Ack, Act, Interest, Job, LinkId, Mode, Outcome, RequestId, TestMessage, Timing};
 use super::places::*;
 use super::plan::Feature::{self, *};
 use super::plan::{Dice, LONGEST_RETRY_DELAY};
@@ -114,7 +114,7 @@ impl World {
         ])
     }
 
-    fn draw_letter(&mut self) -> Letter {
+    fn draw_letter(&mut self) -> TestMessage {
         let mut to = vec![self.draw_target()];
         if self.uses(Composites, 4) {
             to.push(self.draw_target());
@@ -127,7 +127,7 @@ impl World {
             () if self.uses(LargeBodies, 12) => self.dice.pick(&[3000, 12_000, 33_000]),
             () => self.dice.pick(&[0, 10, 200]),
         };
-        Letter {
+        TestMessage {
             to,
             persistent: if self.uses(Transient, 3) { Some(false) } else { self.dice.bool().then_some(true) },
             // A group has one colour, since a selector may otherwise split it.
@@ -142,7 +142,7 @@ impl World {
         }
     }
 
-    fn draw_job(&mut self) -> Letter {
+    fn draw_job(&mut self) -> TestMessage {
         let name = self.dice.bool().then(|| self.dice.u8(..JOB_NAMES));
         let may_be_endless = name.is_some_and(|name| ENDLESS_JOB_NAMES.contains(&name));
         let (delay, period) = (self.millis(LONGEST_JOB / 4), self.millis(LONGEST_JOB / 4));
@@ -158,7 +158,7 @@ impl World {
             () => Timing::Once { delay },
         };
         let letter = self.draw_letter();
-        Letter {
+        TestMessage {
             // A job keeps its destination when it is replaced. The queue is where its firings are counted.
             to: if name.is_none() && letter.to.contains(&PACED) { letter.to.clone() } else { vec![PACED] },
             persistent: None,

@@ -8,8 +8,8 @@ use super::key::{self, Fields};
 use super::pack::Unpacker;
 use super::{Error, Key, Store, chunk, dedup, jobs, record};
 use crate::model::{
-    DedupEntry, Destination, DuplicateKey, Job, Keeper, Membership, Message, QueueId, QueueRecord,
-    ReceivedStamps, Retry, Role, Seq, lane_of,
+    DedupEntry, Destination, DuplicateKey, Job, Membership, Message, QueueId, QueueRecord, ReceivedStamps,
+    Retry, Role, Seq, Subscriber, lane_of,
 };
 
 pub enum Finding {
@@ -56,7 +56,7 @@ fn unless_damaged<T>(result: super::Result<T>) -> super::Result<Option<T>> {
 
 fn title(role: &Role) -> String {
     match role {
-        Role::Subscription { keeper: Keeper::Durable { name, .. }, .. } => {
+        Role::Subscription { subscriber: Subscriber::Durable { name, .. }, .. } => {
             format!("the durable subscription {name}")
         }
         other => other.to_string(),

@@ -15,9 +15,9 @@ use super::pack::Packed;
 use super::{Result, damaged};
 use crate::model::{
     self, Attempts, BrokerName, ConnectionId, Count, CreditId, Cron, DeadLetterQueue, Destination,
-    DurableName, Filter, ForwardingHeader, Headers, Job, JobId, Keeper, Kind, Message, MessageId, Pattern,
-    Persistence, QueueId, Recurrence, Redelivery, Retry, RetryKey, Serial, Series, Stamp, Timestamp,
-    Timetable, Zone,
+    DurableName, Filter, ForwardingHeader, Headers, Job, JobId, Kind, Message, MessageId, Pattern,
+    Persistence, QueueId, Recurrence, Redelivery, Retry, RetryKey, Serial, Series, Stamp, Subscriber,
+    Timestamp, Timetable, Zone,
 };
 use crate::selector::Selector;
 
@@ -340,7 +340,7 @@ pub fn encode_queue(queue: &model::QueueRecord) -> Vec<u8> {
         Some(model::Role::Subscription {
             topics,
             filter,
-            keeper: Keeper::Durable { name: durable, user },
+            subscriber: Subscriber::Durable { name: durable, user },
         }) => Role::Durable {
             client_id: durable.client_id.as_deref(),
             name: &durable.name,
@@ -387,7 +387,7 @@ pub fn decode_queue(id: QueueId, mut value: &[u8]) -> Result<model::QueueRecord>
                     not_from: None,
                     hides_advisories,
                 },
-                keeper: Keeper::Durable {
+                subscriber: Subscriber::Durable {
                     name: DurableName { client_id: client_id.map(Into::into), name: name.into() },
                     user: user.map(Into::into),
                 },

@@ -193,7 +193,7 @@ fn sample() -> Sample {
             not_from: None,
             hides_advisories: true,
         },
-        keeper: Keeper::Durable {
+        subscriber: Subscriber::Durable {
             name: DurableName { client_id: Some("app".into()), name: "mine".into() },
             user: Some("ann".into()),
         },

@@ -58,7 +58,7 @@ async fn shake_hands<S: Stream>(
         }
         return Ok(None);
     }
-    if let Some(error) = &caller.place.error {
+    if let Some(error) = &caller.permit.error {
         return Err(error_frame(error, hello.receipt.as_deref()));
     }
     let credentials = Credentials {

@@ -8,8 +8,8 @@ mod heartbeat;
 mod link;
 mod login;
 mod output;
+mod permits;
 mod retire;
-mod seats;
 mod session;
 pub mod websocket;
 mod wire;
@@ -32,8 +32,8 @@ pub use self::dialect::Dialect;
 pub use self::health::{check_health, check_standby};
 use self::heartbeat::Heartbeat;
 pub use self::link::LinkDialect;
-pub(crate) use self::seats::Seats;
-use self::seats::{DOORWAY_PATIENCE, Place};
+pub(crate) use self::permits::ConnectionPermits;
+use self::permits::{ConnectionPermit, OVERFLOW_TIMEOUT};
 pub(crate) use self::wire::{Stream, Wire, out_of_patience};
 use crate::auth::Users;
 use crate::engine::Handle;
@@ -52,7 +52,7 @@ pub(crate) struct Context {
     pub engine: Handle,
     pub access: RwLock<Arc<Access>>,
     pub limits: Limits,
-    pub seats: Seats,
+    pub permits: ConnectionPermits,
     pub zone: Zone,
     pub stopping: CancellationToken,
     pub connections: TaskTracker,
@@ -79,7 +79,7 @@ pub(crate) struct Caller {
     /// The common name of its verified certificate.
     pub certificate: Option<Arc<str>>,
     /// Shared, since a WebSocket outlives the HTTP connection that it began as.
-    pub place: Arc<Place>,
+    pub permit: Arc<ConnectionPermit>,
 }
 
 pub(crate) type Socket = Box<dyn Stream + Send + Unpin>;
@@ -94,10 +94,10 @@ pub(crate) async fn listen<F: Future<Output = ()> + Send>(
     while let Some(accepted) = context.stopping.run_until_cancelled(listener.accept()).await {
         match accepted {
             Ok((socket, peer)) => {
-                let place = context.seats.take().await;
-                let (shared, serve, is_seated) = (context.clone(), serve.clone(), place.error.is_none());
+                let permit = context.permits.take().await;
+                let (shared, serve, is_seated) = (context.clone(), serve.clone(), permit.error.is_none());
                 let connection = async move {
-                    let greeting = Box::pin(greet(socket, peer, place, is_secure, &shared));
+                    let greeting = Box::pin(greet(socket, peer, permit, is_secure, &shared));
                     if let Some((socket, caller)) = greeting.await {
                         serve(socket, caller, shared).await;
                     }
@@ -106,7 +106,7 @@ pub(crate) async fn listen<F: Future<Output = ()> + Send>(
                 if is_seated {
                     context.connections.spawn(connection);
                 } else {
-                    context.connections.spawn(tokio::time::timeout(DOORWAY_PATIENCE, connection));
+                    context.connections.spawn(tokio::time::timeout(OVERFLOW_TIMEOUT, connection));
                 }
             }
             Err(error) => {
@@ -120,7 +120,7 @@ pub(crate) async fn listen<F: Future<Output = ()> + Send>(
 async fn greet(
     socket: TcpStream,
     address: SocketAddr,
-    place: Place,
+    permit: ConnectionPermit,
     is_secure: bool,
     context: &Context,
 ) -> Option<(Socket, Caller)> {
@@ -130,7 +130,7 @@ async fn greet(
         debug!(%error, "cannot set socket options");
     }
     let came_to_loopback = socket.local_addr().ok()?.ip().to_canonical().is_loopback();
-    let caller = Caller { address, came_to_loopback, certificate: None, place: place.into() };
+    let caller = Caller { address, came_to_loopback, certificate: None, permit: permit.into() };
     if !is_secure {
         return Some((Box::new(socket), caller));
     }

@@ -18,8 +18,8 @@ use crate::transport::Caller;
 const ADVICE: &str =
     "If that site is yours, add its origin to allowed_origins in the broker's configuration.";
 
-pub async fn check_seat(Extension(caller): Extension<Caller>, request: Request, next: Next) -> Response {
-    let Some(error) = caller.place.error.clone() else { return next.run(request).await };
+pub async fn check_permit(Extension(caller): Extension<Caller>, request: Request, next: Next) -> Response {
+    let Some(error) = caller.permit.error.clone() else { return next.run(request).await };
     warn!(reason = &*error.message, "refused an HTTP request");
     ([(header::CONNECTION, "close")], Failure::from(error)).into_response()
 }

@@ -108,7 +108,7 @@ impl Site {
             router
                 .layer(middleware::from_fn_with_state(app.clone(), guard::check_started))
                 .layer(middleware::from_fn_with_state(app.clone(), guard::check_origin))
-                .layer(middleware::from_fn(guard::check_seat))
+                .layer(middleware::from_fn(guard::check_permit))
         };
         let websockets = guards(Router::new().fallback(upgrade::to_websocket).layer(check_role.clone()))
             .layer(middleware::map_response(guard::harden))

@@ -29,7 +29,7 @@ impl Broker {
         let (snapshot, mut walk) = (self.snapshot(queue), Walk::default());
         if let Some(queue) = queue {
             if selection == MessageFilter::default() {
-                return Ok(Progress::Answered(Report::Counted(queue.tally.waiting(), snapshot)));
+                return Ok(Progress::Answered(Report::Counted(queue.counts.waiting(), snapshot)));
             }
             walk.add_retries(queue, RetryKey::default());
             walk.add_lanes(queue, 0);

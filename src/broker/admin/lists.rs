@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::in_flight::InFlight;
 use super::status::{queue_ref, subscription_report};
 use crate::broker::Broker;
-use crate::broker::permissions::Grant;
+use crate::broker::permissions::Permissions;
 use crate::broker::queue::Queue;
 use crate::model::{
     ConnectionReport, Destination, Kind, Listed, Metrics, Pattern, Query, QueueReport, RequestError, Role,
@@ -44,7 +44,7 @@ impl Broker {
     /// virtual topic's queues that it fills.
     pub(super) fn list_queues(
         &self,
-        grant: &Grant,
+        grant: &Permissions,
         query: &Query,
         subscriptions: bool,
     ) -> Result<Listed<QueueReport>, RequestError> {
@@ -68,7 +68,7 @@ impl Broker {
     /// among the fullest, since each would add a series for good. An outbox has its link's.
     pub(super) fn metrics(&self, limit: usize) -> Metrics {
         let (query, in_flight) = (Query { limit, sort: Sort::Size, ..Query::default() }, self.in_flight());
-        let queues = || self.queues.all().filter(|queue| !queue.is_conduit());
+        let queues = || self.queues.all().filter(|queue| !queue.is_pass_through());
         let stalled = queues().filter(|queue| in_flight.has_stall(queue.id));
         Metrics {
             overview: self.overview(),
@@ -88,7 +88,7 @@ impl Broker {
             let age = || self.oldest_age(queue, in_flight).map_or(0, |age| age + 1);
             let weight = match query.sort {
                 Sort::Name => (0, 0),
-                Sort::Size => (0, queue.tally.held),
+                Sort::Size => (0, queue.counts.held),
                 Sort::Age => (0, age()),
                 Sort::Trouble => (self.severity(queue, in_flight), age()),
             };
@@ -102,7 +102,7 @@ impl Broker {
         query.page(ranked, |queue| self.queue_report(queue, in_flight))
     }
 
-    pub(super) fn list_topics(&self, grant: &Grant, query: &Query) -> Listed<TopicReport> {
+    pub(super) fn list_topics(&self, grant: &Permissions, query: &Query) -> Listed<TopicReport> {
         let (search, in_flight) = (Search::new(&query.search), self.in_flight());
         let is_found =
             |topic: &Pattern| search.finds_words_in(|| topic.to_string()) || search.matches(&topic.0);
@@ -112,7 +112,7 @@ impl Broker {
                 let report = topics.entry(topic.0).or_default();
                 report.subscriptions += 1;
                 report.consumers += queue.members.count();
-                report.enqueued += queue.tally.enqueued;
+                report.enqueued += queue.counts.enqueued;
                 report.oldest_age_ms = report.oldest_age_ms.max(self.oldest_age(queue, &in_flight));
                 queue.add_contents_to(&mut report.contents);
             }

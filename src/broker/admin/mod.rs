@@ -168,7 +168,7 @@ impl Broker {
         as_of: Option<Snapshot>,
     ) -> Result<Progress, RequestError> {
         let queue = self.find_queue(id, name)?.ok_or_else(|| missing(name))?;
-        if queue.members.has_any_by_name() || queue.tally.out > 0 {
+        if queue.members.has_any_by_name() || queue.counts.out > 0 {
             let error = RequestError::new(
                 format_args!("{name} has a consumer"),
                 "Close its consumers' connections first, or purge it.",
@@ -176,7 +176,7 @@ impl Broker {
             return Err(error.with_kind(ErrorKind::State));
         }
         self.is_snapshot_of(as_of.as_ref(), Some(queue))?;
-        if queue.tally.held > 0 && as_of.is_some_and(|counted| counted != self.snapshot(Some(queue))) {
+        if queue.counts.held > 0 && as_of.is_some_and(|counted| counted != self.snapshot(Some(queue))) {
             let error = RequestError::new(
                 format_args!("messages have come to {name} since it was counted"),
                 "Nothing was deleted. Count them again.",

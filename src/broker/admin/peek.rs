@@ -48,7 +48,7 @@ impl Broker {
         let first_queue = peek.from.and_then(|from| from.queue);
         let queues = queues.into_iter().filter(|queue| {
             Some(queue.id) >= first_queue
-                && 0 < if peek.only_retries { queue.stored_retries } else { queue.tally.held }
+                && 0 < if peek.only_retries { queue.stored_retries } else { queue.counts.held }
         });
         let (mut walk, mut in_flight) = (Walk::default(), HashMap::<_, Vec<Entry>>::default());
         for queue in queues.take(QUEUES_PER_PEEK) {

@@ -7,11 +7,11 @@ use itertools::Itertools;
 
 use super::in_flight::InFlight;
 use crate::broker::Broker;
-use crate::broker::consumer::{Consumer, Standing};
+use crate::broker::consumer::{Consumer, ConsumerState};
 use crate::broker::queue::Queue;
 use crate::model::{
-    ConnectionId, ConnectionReport, ConsumerReport, HoldUp, Keeper, Overview, QueueDetail, QueueRef,
-    QueueReport, Role, StalledConsumer, SubscriptionReport, join,
+    ConnectionId, ConnectionReport, ConsumerReport, HoldUp, Overview, QueueDetail, QueueRef, QueueReport,
+    Role, StalledConsumer, Subscriber, SubscriptionReport, join,
 };
 
 /// So many of a queue's consumers are looked at.
@@ -42,7 +42,7 @@ impl Broker {
                 Role::Browser(_) => continue,
             }
             queue.add_contents_to(&mut overview.contents);
-            overview.dead_letters += if queue.holds_dead_letters { queue.tally.held } else { 0 };
+            overview.dead_letters += if queue.holds_dead_letters { queue.counts.held } else { 0 };
         }
         overview
     }
@@ -68,11 +68,11 @@ impl Broker {
             stalled_consumers: stalled_consumers.collect(),
             holds_dead_letters: queue.holds_dead_letters,
             failed_lately: queue.has_failed_lately(self.now),
-            enqueued: queue.tally.enqueued,
-            acknowledged: queue.tally.acknowledged,
-            failed: queue.tally.failed,
-            dead_lettered: queue.tally.dead_lettered,
-            expired: queue.tally.expired,
+            enqueued: queue.counts.enqueued,
+            acknowledged: queue.counts.acknowledged,
+            failed: queue.counts.failed,
+            dead_lettered: queue.counts.dead_lettered,
+            expired: queue.counts.expired,
             ..QueueReport::default()
         };
         queue.add_contents_to(&mut report.contents);
@@ -110,7 +110,7 @@ impl Broker {
         if in_flight.has_stall(queue.id) {
             return Some(HoldUp::StalledConsumer);
         }
-        if queue.tally.waiting() == 0 {
+        if queue.counts.waiting() == 0 {
             return None;
         }
         let consumers = queue.members.active().take(SAMPLE).map(|id| self.consumers[&id].hold_up());
@@ -165,7 +165,7 @@ impl Broker {
             redelivered_on_close: in_flight.returning_from(id),
             dropped_on_close: own_queues
                 .filter(|queue| !queue.is_browser())
-                .map(|queue| queue.tally.held)
+                .map(|queue| queue.counts.held)
                 .sum1(),
         }
     }
@@ -173,12 +173,12 @@ impl Broker {
 
 impl Consumer {
     fn hold_up(&self) -> Option<HoldUp> {
-        match self.standing {
-            Standing::Ready | Standing::Starting => None,
-            Standing::PrefetchFull => Some(HoldUp::PrefetchFull),
-            Standing::Congested => Some(HoldUp::SlowConnection),
-            Standing::Paced(_) => Some(HoldUp::Rate),
-            Standing::Isolating(_) => Some(HoldUp::LastAttempt),
+        match self.state {
+            ConsumerState::Ready | ConsumerState::Starting => None,
+            ConsumerState::PrefetchFull => Some(HoldUp::PrefetchFull),
+            ConsumerState::Congested => Some(HoldUp::SlowConnection),
+            ConsumerState::RateLimited(_) => Some(HoldUp::Rate),
+            ConsumerState::Isolating(_) => Some(HoldUp::LastAttempt),
         }
     }
 }
@@ -202,10 +202,10 @@ pub(super) fn subscription_report(role: &Role) -> Option<SubscriptionReport> {
             user: None,
         });
     }
-    let Role::Subscription { topics, filter, keeper } = role else { return None };
-    let (durable, user) = match keeper {
-        Keeper::Durable { name, user } => (Some(name), user.as_deref()),
-        Keeper::Connection(_) => (None, None),
+    let Role::Subscription { topics, filter, subscriber } = role else { return None };
+    let (durable, user) = match subscriber {
+        Subscriber::Durable { name, user } => (Some(name), user.as_deref()),
+        Subscriber::Connection(_) => (None, None),
     };
     Some(SubscriptionReport {
         topics: join(topics.iter().map(|topic| &topic.0)),

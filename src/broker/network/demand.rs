@@ -6,9 +6,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::broker::Broker;
-use crate::broker::consumer::{Consumer, ConsumerId, Standing};
+use crate::broker::consumer::{Consumer, ConsumerId, ConsumerState};
 use crate::model::{
-    BrokerName, Credit, CreditId, DemandId, Interest, Keeper, Pattern, QueueDemand, Role, RunId, Signal,
+    BrokerName, Credit, CreditId, DemandId, Interest, Pattern, QueueDemand, Role, RunId, Signal, Subscriber,
 };
 use crate::selector::Selector;
 
@@ -22,7 +22,7 @@ pub struct LocalDemand {
     granted: BTreeMap<DemandId, DemandCredit>,
     by_consumer: HashMap<ConsumerId, Vec<DemandId>>,
     /// These may have room that no credit has been given for.
-    stirred: BTreeSet<DemandId>,
+    changed: BTreeSet<DemandId>,
     round: u64,
     /// It counts on from the run's random id, so that no demand is taken for one from before a restart.
     last_demand: DemandId,
@@ -41,20 +41,20 @@ impl LocalDemand {
     }
 
     pub fn stir(&mut self, consumer: ConsumerId) {
-        self.stirred.extend(self.by_consumer.get(&consumer).into_iter().flatten());
+        self.changed.extend(self.by_consumer.get(&consumer).into_iter().flatten());
     }
 
     pub fn start_round(&mut self) {
         self.round += 1;
         self.granted.values_mut().for_each(|entry| entry.unspent.clear());
-        self.stirred.extend(self.granted.keys());
+        self.changed.extend(self.granted.keys());
     }
 
     pub fn note_spent(&mut self, origin: BrokerName, account: CreditId) {
         let entry = self.granted.get_mut(&account.want).filter(|_| account.round == self.round);
         if let Some(unspent) = entry.and_then(|entry| entry.unspent.get_mut(&origin)) {
             *unspent = unspent.saturating_sub(1);
-            self.stirred.insert(account.want);
+            self.changed.insert(account.want);
         }
     }
 }
@@ -67,7 +67,7 @@ fn key<'a>(pattern: &'a Pattern, selector: &'a Option<Arc<Selector>>) -> (&'a st
 impl Consumer {
     /// How many messages it could take now.
     fn free_slots(&self) -> u64 {
-        if self.standing != Standing::Ready {
+        if self.state != ConsumerState::Ready {
             return 0;
         }
         let slots = self.subscription.prefetch.saturating_sub(self.unacknowledged_count()) as u64;
@@ -82,7 +82,7 @@ impl Broker {
     pub(super) fn interests(&self) -> Vec<Interest> {
         let mut interests = BTreeMap::new();
         for queue in self.queues.all() {
-            let Role::Subscription { topics, filter, keeper } = &queue.role else { continue };
+            let Role::Subscription { topics, filter, subscriber } = &queue.role else { continue };
             for topic in topics.iter().filter(|topic| topic.0.owner.is_none() && !topic.0.is_advisory()) {
                 let new = || Interest {
                     topic: topic.clone(),
@@ -90,7 +90,7 @@ impl Broker {
                     is_durable: false,
                 };
                 interests.entry(key(topic, &filter.selector)).or_insert_with(new).is_durable |=
-                    matches!(keeper, Keeper::Durable { .. });
+                    matches!(subscriber, Subscriber::Durable { .. });
             }
         }
         interests.into_values().collect()
@@ -116,7 +116,7 @@ impl Broker {
                     .push(*id);
             }
         }
-        let LocalDemand { granted, by_consumer, stirred, last_demand, .. } = &mut network.demand;
+        let LocalDemand { granted, by_consumer, changed, last_demand, .. } = &mut network.demand;
         let mut old = std::mem::take(granted);
         by_consumer.clear();
         let want = |(key, (queue, selector, consumers)): ((_, bool), (&Pattern, &Option<_>, Vec<_>))| {
@@ -126,7 +126,7 @@ impl Broker {
             });
             consumers.iter().for_each(|&consumer| by_consumer.entry(consumer).or_default().push(id));
             granted.insert(id, DemandCredit { consumers, ..old.remove(&id).unwrap_or_default() });
-            stirred.insert(id);
+            changed.insert(id);
             QueueDemand { id, queue: queue.clone(), selector: selector.clone(), skips_virtual_queues: key.1 }
         };
         found.into_iter().map(want).collect()
@@ -134,10 +134,10 @@ impl Broker {
 
     /// Lets each other broker send as many messages as the consumers have room for.
     pub(super) fn give_credit(&mut self) {
-        let (LocalDemand { granted, stirred, round, .. }, topology) =
+        let (LocalDemand { granted, changed, round, .. }, topology) =
             (&mut self.network.demand, &self.network.topology);
         let mut credits = Vec::new();
-        for want in std::mem::take(stirred) {
+        for want in std::mem::take(changed) {
             let Some(DemandCredit { consumers, unspent }) = granted.get_mut(&want) else { continue };
             let appetites =
                 consumers.iter().filter_map(|id| self.consumers.get(id)).map(Consumer::free_slots);

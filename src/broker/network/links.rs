@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::Duty;
 use super::forwarding::Shortage;
 use crate::broker::Broker;
-use crate::broker::connection::InLine;
+use crate::broker::connection::PendingReply;
 use crate::broker::consumer::ConsumerId;
 use crate::model::{
     AckMode, BrokerName, ConnectionId, Edge, ErrorKind, LinkPermissions, Mode, Peer, QueueId, Reply,
@@ -43,7 +43,7 @@ impl Broker {
         self.wait_for_open_batch(id);
         let (broker, run) = (self.network.topology.name, Some(self.network.run));
         let greeting = Signal::Greeting { broker, run, terms: granted };
-        self.line_up(id, InLine::Reply(Reply::Signal(greeting.into())));
+        self.queue_reply(id, PendingReply::Reply(Reply::Signal(greeting.into())));
     }
 
     fn link_permissions(&self, id: ConnectionId) -> Result<LinkPermissions, RequestError> {
@@ -126,7 +126,7 @@ impl Broker {
         self.advertise();
         self.wait_for_open_batch(id);
         let taken = Signal::Taken(self.network.arrivals.from(peer).to_vec());
-        self.line_up(id, InLine::Reply(Reply::Signal(taken.into())));
+        self.queue_reply(id, PendingReply::Reply(Reply::Signal(taken.into())));
         Ok(())
     }
 
@@ -137,7 +137,7 @@ impl Broker {
         {
             *taken = stamps;
         }
-        self.line_up(id, InLine::Start(consumer));
+        self.queue_reply(id, PendingReply::Start(consumer));
     }
 
     pub(in crate::broker) fn open_outbox(&mut self, peer: BrokerName) -> Result<QueueId, RequestError> {

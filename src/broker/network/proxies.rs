@@ -114,7 +114,7 @@ impl Broker {
                 if !self.has_open_route(queue, broker) {
                     if let Some(queue) = self.queues.touch(queue) {
                         queue.remove_member(id);
-                        queue.members.clear_seat_of(id);
+                        queue.members.remove_ready(id);
                     }
                     self.consumers.entry(id).and_modify(|consumer| consumer.leave(queue));
                 }
@@ -147,7 +147,7 @@ impl Broker {
         let outgoing = || -> u64 {
             let outboxes =
                 self.queues.neighbours().filter_map(|peer| self.queues.get(self.queues.outbox(peer)?));
-            outboxes.filter(|outbox| outbox.members.count() > 0).map(|outbox| outbox.tally.held_bytes).sum()
+            outboxes.filter(|outbox| outbox.members.count() > 0).map(|outbox| outbox.counts.held_bytes).sum()
         };
         if !self.journal.is_full() && (self.journal.fits_on_disk(1) || outgoing() < OUTGOING_ON_A_FULL_DISK) {
             self.written(ConnectionId::NETWORK, self.connections[&ConnectionId::NETWORK].unwritten_count());

@@ -42,7 +42,7 @@ impl Broker {
         Some(LinkReport {
             broker: Some(edge.peer.to_string()),
             outbox: Some(QueueRef::Subscription(outbox.id).to_string()),
-            waiting: outbox.tally.held + self.waiting_in_queues_for(edge),
+            waiting: outbox.counts.held + self.waiting_in_queues_for(edge),
             error: report.error.clone().or_else(|| self.shortage_of(edge.peer, &sessions)),
             ..report
         })
@@ -69,7 +69,7 @@ impl Broker {
             Mode::Durable(name) => self.queues.durable(name),
             _ => self.queues.named(&pushed.sources.first()?.0),
         };
-        Some(self.queues.get(queue?)?.tally.held)
+        Some(self.queues.get(queue?)?.counts.held)
     }
 
     /// How many messages wait in queues whose only known consumers are cut off behind this link.
@@ -80,7 +80,7 @@ impl Broker {
         let stranded = wanted.into_iter().filter_map(|id| self.queues.get(id)).filter(|queue| {
             queue.members.count() == 0 && matches!(&queue.role, Role::Named(name) if edge.carries(name))
         });
-        stranded.map(|queue| queue.tally.held).sum()
+        stranded.map(|queue| queue.counts.held).sum()
     }
 
     /// Says what this broker has no room for, if that keeps it from serving a neighbour.

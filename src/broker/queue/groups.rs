@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use foldhash::HashMap;
 
-use super::next::Lull;
+use super::next::NotReady;
 use crate::broker::entry::{Entry, Hold};
 use crate::model::{Group, Location, Seq, Timestamp};
 
@@ -127,15 +127,15 @@ impl Groups {
         from: &mut Seq,
         room: usize,
         is_wanted: impl Fn(&Entry) -> bool,
-    ) -> Result<Entry, Lull> {
+    ) -> Result<Entry, NotReady> {
         for (&seq, parked) in self.parked.range_mut(*from..) {
             *from = seq;
             let Parked::Resident(entry) = parked else {
                 self.sought = Some(seq);
-                return Err(Lull::Waiting);
+                return Err(NotReady::Waiting);
             };
             if is_wanted(entry) {
-                return self.unpark(seq).ok_or(Lull::Empty);
+                return self.unpark(seq).ok_or(NotReady::Empty);
             }
             // A group's next message stays, or two searches and its turn could chase each other.
             let is_next = self
@@ -148,7 +148,7 @@ impl Groups {
             }
         }
         *from = Seq::MAX;
-        Err(Lull::Empty)
+        Err(NotReady::Empty)
     }
 
     /// `None` if it is in the store only.

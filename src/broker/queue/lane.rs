@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::mark::{Mark, Outlook};
-use crate::broker::elastic::Elastic;
+use super::mark::{DeliveryMark, Outlook};
+use crate::broker::deque::ShrinkingDeque;
 use crate::broker::entry::Entry;
 use crate::broker::journal::{BatchNumber, Journal};
 use crate::broker::memory::Allowance;
@@ -22,8 +22,8 @@ pub struct Lane {
     pub groups_below: Seq,
     /// The messages below this are from before the start.
     pub recovered_below: Seq,
-    pub mark: Mark,
-    head: Elastic<Entry>,
+    pub mark: DeliveryMark,
+    head: ShrinkingDeque<Entry>,
     head_bytes: usize,
     /// How many messages follow the head. They are in the store only.
     paged: u64,
@@ -53,8 +53,8 @@ impl Lane {
             stored: 0,
             groups_below: start,
             recovered_below: start,
-            mark: Mark::new(start),
-            head: Elastic::default(),
+            mark: DeliveryMark::new(start),
+            head: ShrinkingDeque::default(),
             head_bytes: 0,
             paged: 0,
             paged_from: start,
@@ -67,7 +67,7 @@ impl Lane {
 
     pub fn recover(record: &LaneRecord) -> Self {
         let LaneRecord { next_seq, messages, groups_below, .. } = *record;
-        let mark = Mark::recover(record);
+        let mark = DeliveryMark::recover(record);
         Self {
             next_seq,
             stored: messages,

@@ -21,7 +21,7 @@ impl Queue {
         self.last_values.contains_key(name)
     }
 
-    pub fn is_stale(&self, seq: Seq, message: &Message) -> bool {
+    pub fn is_replaced(&self, seq: Seq, message: &Message) -> bool {
         self.last_value_name(message)
             .is_some_and(|name| self.last_values.get(name).is_none_or(|last| last.seq != seq))
     }

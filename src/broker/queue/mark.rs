@@ -10,7 +10,7 @@ use crate::model::{LaneRecord, Seq};
 const LEAD: Seq = 2048;
 const MAX_LISTED: usize = 100_000;
 
-pub struct Mark {
+pub struct DeliveryMark {
     /// Nothing at or above this has been delivered.
     reached: Seq,
     /// A consumer waits for the messages below this.
@@ -32,7 +32,7 @@ pub enum Outlook {
     Shutdown,
 }
 
-impl Mark {
+impl DeliveryMark {
     pub fn new(start: Seq) -> Self {
         Self {
             reached: start,

@@ -28,7 +28,7 @@ pub struct Members {
     all: HashMap<ConsumerId, Member>,
     by_name: usize,
     /// Those that may be able to take a message: by priority, and then next first.
-    rotation: VecDeque<Member>,
+    ready_list: VecDeque<Member>,
     /// The oldest of them holds the queue.
     exclusive: BTreeSet<ConsumerId>,
     /// By the hash of the group's id, which may be long.
@@ -98,8 +98,8 @@ impl Members {
         let member = self.all.remove(&id)?;
         self.by_name -= usize::from(member.by_name);
         // Most seats are cleared as their turn comes, or ending many consumers would take quadratic time.
-        if self.rotation.len() > 2 * self.all.len() {
-            self.rotation.retain(|other| self.all.contains_key(&other.consumer));
+        if self.ready_list.len() > 2 * self.all.len() {
+            self.ready_list.retain(|other| self.all.contains_key(&other.consumer));
         }
         self.exclusive.remove(&id);
         Some((member, std::iter::from_fn(|| self.pop_inbox(id)).collect()))
@@ -107,46 +107,48 @@ impl Members {
 
     pub fn change_view(&mut self, id: ConsumerId, view: ViewId) {
         if self.all.get_mut(&id).is_some_and(|member| std::mem::replace(&mut member.view, view) != view) {
-            self.rotation
+            self.ready_list
                 .iter_mut()
                 .filter(|member| member.consumer == id)
                 .for_each(|member| member.view = view);
         }
     }
 
-    /// Puts a member in the rotation, behind those of its priority.
-    pub fn seat(&mut self, id: ConsumerId) {
+    /// Puts a member in the ready list, behind those of its priority.
+    pub fn mark_ready(&mut self, id: ConsumerId) {
         if let Some(&member) = self.all.get(&id) {
             self.insert(member);
         }
     }
 
     fn insert(&mut self, member: Member) {
-        match self.rotation.back() {
+        match self.ready_list.back() {
             Some(last) if last.priority < member.priority => {
-                self.rotation
-                    .insert(self.rotation.partition_point(|other| other.priority >= member.priority), member);
+                self.ready_list.insert(
+                    self.ready_list.partition_point(|other| other.priority >= member.priority),
+                    member,
+                );
             }
-            _ => self.rotation.push_back(member),
+            _ => self.ready_list.push_back(member),
         }
     }
 
-    pub fn seated(&self, index: usize) -> Option<Member> {
-        self.rotation.get(index).copied()
+    pub fn ready_at(&self, index: usize) -> Option<Member> {
+        self.ready_list.get(index).copied()
     }
 
-    pub fn unseat(&mut self, index: usize) {
-        self.rotation.remove(index);
+    pub fn remove_ready_at(&mut self, index: usize) {
+        self.ready_list.remove(index);
     }
 
     /// For a consumer that leaves and lives on, whose seat would not be cleared as its turn comes.
-    pub fn clear_seat_of(&mut self, id: ConsumerId) {
-        self.rotation.retain(|member| member.consumer != id);
+    pub fn remove_ready(&mut self, id: ConsumerId) {
+        self.ready_list.retain(|member| member.consumer != id);
     }
 
     pub fn end_turn(&mut self, index: usize) {
-        if index + 1 < self.rotation.len()
-            && let Some(member) = self.rotation.remove(index)
+        if index + 1 < self.ready_list.len()
+            && let Some(member) = self.ready_list.remove(index)
         {
             self.insert(member);
         }

@@ -32,13 +32,13 @@ pub use self::next::Offer;
 use self::remote::RemoteConsumers;
 use self::suspects::Suspects;
 use self::upkeep::Expiry;
-use self::view::{ViewId, Views, Wish};
+use self::view::{ViewFilter, ViewId, Views};
 use super::consumer::ConsumerId;
 use super::entry::{Entry, Hold};
 use super::journal::{BatchNumber, Journal};
 use super::memory::Allowance;
 use super::network::Departure;
-use super::rate::Pace;
+use super::rate::RateLimiter;
 use crate::model::{
     Change, ConnectionId, LastValue, Location, Message, Mode, Pattern, Policies, Policy, QueueId,
     QueueRecord, RecoveredQueue, Redelivery, Retry, RetryKey, Role, Seq, Subscription, Timestamp, lane_of,
@@ -50,9 +50,9 @@ pub struct Queue {
     pub role: Role,
     pub policy: Policy,
     pub members: Members,
-    pub tally: Tally,
+    pub counts: QueueCounts,
     /// Messages that it has removed by itself, for the broker to count or dead-letter.
-    pub casualties: Vec<(Fate, Arc<Message>)>,
+    pub removed: Vec<(RemovalReason, Arc<Message>)>,
     /// How many it has removed for a newer one with their last-value name, for the broker to count.
     pub replaced: u64,
     /// The operators whose searches have found all that they will.
@@ -64,7 +64,7 @@ pub struct Queue {
     /// It has to run again when the store has answered.
     pub awaits_sync: bool,
     /// A consumer that has found nothing might find something now.
-    pub stirred: bool,
+    pub has_new_offers: bool,
     /// Topics or the network fill it with or without a consumer, so it exists even while it is empty.
     pub is_pinned: bool,
     /// Some of its messages may be dead letters, which have nowhere further to go.
@@ -74,9 +74,9 @@ pub struct Queue {
     /// Highest priority first.
     lanes: Vec<Lane>,
     /// Ahead of the lanes: what consumers gave back, and what has waited for its group.
-    front: BTreeMap<Seq, Entry>,
-    front_bytes: usize,
-    /// Messages in the front that hold their group, and may be of use to no consumer.
+    requeued: BTreeMap<Seq, Entry>,
+    requeued_bytes: usize,
+    /// Messages in the requeued messages that hold their group, and may be of use to no consumer.
     newly_holding: Vec<Seq>,
     views: Views,
     /// Once it has had to do with another broker.
@@ -87,7 +87,7 @@ pub struct Queue {
     retries_out: HashSet<RetryKey>,
     groups: Groups,
     last_values: HashMap<Arc<str>, LastValue>,
-    pace: Option<Box<Pace>>,
+    rate_limiter: Option<Box<RateLimiter>>,
     expiry: Expiry,
     searches: Vec<(ConnectionId, ViewId)>,
     /// It is over its limit, and waits for a page to see which messages are the oldest.
@@ -100,7 +100,7 @@ pub struct Queue {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
+pub struct QueueCounts {
     /// Every message that the queue is responsible for, whether waiting or out with a consumer.
     pub held: u64,
     pub held_bytes: u64,
@@ -116,7 +116,7 @@ pub struct Tally {
     pub last_failure: Option<Timestamp>,
 }
 
-impl Tally {
+impl QueueCounts {
     pub fn waiting(&self) -> u64 {
         self.held - self.out
     }
@@ -127,7 +127,7 @@ impl Tally {
 }
 
 #[derive(Clone, Copy)]
-pub enum Fate {
+pub enum RemovalReason {
     Expired,
     /// With the policy's key.
     Overflowed(&'static str),
@@ -167,21 +167,21 @@ impl Queue {
                 Role::Named(_) | Role::Browser(_) => false,
             },
             role,
-            pace: policy.max_rate.map(|rate| Box::new(Pace::new(rate))),
+            rate_limiter: policy.max_rate.map(|rate| Box::new(RateLimiter::new(rate))),
             policy,
             members: Members::default(),
-            tally: Tally::default(),
-            casualties: Vec::new(),
+            counts: QueueCounts::default(),
+            removed: Vec::new(),
             replaced: 0,
             finished_searches: Vec::new(),
             searches: Vec::new(),
             alarm: None,
             changed: is_pinned,
             awaits_sync: false,
-            stirred: false,
+            has_new_offers: false,
             lanes: Vec::new(),
-            front: BTreeMap::new(),
-            front_bytes: 0,
+            requeued: BTreeMap::new(),
+            requeued_bytes: 0,
             newly_holding: Vec::new(),
             views: Views::new(false),
             remote: None,
@@ -203,7 +203,7 @@ impl Queue {
     pub fn recover(&mut self, RecoveredQueue { record, held_groups, last_values }: RecoveredQueue) {
         self.lanes = record.lanes.iter().map(Lane::recover).collect();
         (self.stored_retries, self.stored_bytes) = (record.retries, record.bytes);
-        self.tally = Tally { held: self.stored(), held_bytes: record.bytes, ..Tally::default() };
+        self.counts = QueueCounts { held: self.stored(), held_bytes: record.bytes, ..QueueCounts::default() };
         self.views = Views::new(record.retries > 0);
         self.last_values = last_values.into_iter().collect();
         (self.idle_since, self.holds_dead_letters) = (record.idle_since, record.holds_dead_letters);
@@ -223,10 +223,10 @@ impl Queue {
     }
 
     pub fn apply(&mut self, policies: &Policies) {
-        let Self { policy, pace, has_many_destinations, .. } =
+        let Self { policy, rate_limiter, has_many_destinations, .. } =
             Self::new(self.id, self.role.clone(), policies);
         if policy.max_rate != self.policy.max_rate {
-            self.pace = pace;
+            self.rate_limiter = rate_limiter;
         }
         (self.policy, self.has_many_destinations) = (policy, has_many_destinations);
     }
@@ -250,13 +250,13 @@ impl Queue {
     }
 
     /// It passes messages on in the order that they came, whatever their priority or group, and expired ones too.
-    pub fn is_conduit(&self) -> bool {
+    pub fn is_pass_through(&self) -> bool {
         self.is_browser() || self.is_outbox()
     }
 
     /// Nothing would be lost if it were removed, and made again when it is next named.
     pub fn is_unused(&self) -> bool {
-        self.tally.held == 0
+        self.counts.held == 0
             && !self.members.has_any_by_name()
             && !self.changed
             && !self.is_pinned
@@ -274,7 +274,7 @@ impl Queue {
 
     pub fn resident_bytes(&self) -> usize {
         let lanes: usize = self.lanes.iter().map(Lane::bytes).sum();
-        lanes + self.front_bytes + self.views.bytes() + self.groups.bytes() + self.members.inbox_bytes()
+        lanes + self.requeued_bytes + self.views.bytes() + self.groups.bytes() + self.members.inbox_bytes()
     }
 
     /// What it gets of a message on one of its topics.
@@ -302,17 +302,17 @@ impl Queue {
 
     pub fn add_member(&mut self, consumer: ConsumerId, subscription: &Subscription, by_name: bool) {
         // A subscription's own queue has been filtered on the way in.
-        let wish =
-            if matches!(self.role, Role::Named(_)) { Wish::of(&subscription.filter) } else { Wish::All };
+        let filter = if matches!(self.role, Role::Named(_)) {
+            ViewFilter::of(&subscription.filter)
+        } else {
+            ViewFilter::All
+        };
         let view = match subscription.mode {
             Mode::Proxy => self.open_view_for_proxy(consumer, &subscription.filter),
-            _ => self.views.open(wish, &self.front, self.stored_retries > 0),
+            _ => self.views.open(filter, &self.requeued, self.stored_retries > 0),
         };
         let member = Member { consumer, view, priority: subscription.priority, by_name };
-        self.members
-            .add(member, subscription.exclusive)
-            .into_iter()
-            .for_each(|entry| self.put_in_front(entry));
+        self.members.add(member, subscription.exclusive).into_iter().for_each(|entry| self.requeue(entry));
         self.review_proxies(consumer);
         if self.members.count() == 1 {
             self.recheck_holds();
@@ -327,14 +327,14 @@ impl Queue {
         if self.views.get_mut(member.view).is_none_or(|view| view.users == 0) {
             self.recheck_holds();
         }
-        kept.into_iter().for_each(|entry| self.put_in_front(entry));
+        kept.into_iter().for_each(|entry| self.requeue(entry));
         // With nobody to deliver to, the delivery mark needs no lead.
         self.changed |= self.members.count() == 0 && self.has_record;
     }
 
     fn recheck_holds(&mut self) {
         self.newly_holding =
-            self.front.values().filter(|entry| entry.hold != Hold::None).map(|entry| entry.seq).collect();
+            self.requeued.values().filter(|entry| entry.hold != Hold::None).map(|entry| entry.seq).collect();
     }
 
     /// Nobody sees the message before batch `after` is synced.
@@ -342,16 +342,16 @@ impl Queue {
         self.note_arrival(&message);
         if message.is_expired(context.now) && !self.is_outbox() {
             self.spend_credit(&message);
-            self.tally.expired += 1;
-            return self.casualties.push((Fate::Expired, message));
+            self.counts.expired += 1;
+            return self.removed.push((RemovalReason::Expired, message));
         }
         let size = message.size();
-        let priority = if self.is_conduit() { Message::DEFAULT_PRIORITY } else { message.priority };
+        let priority = if self.is_pass_through() { Message::DEFAULT_PRIORITY } else { message.priority };
         let index = self.lane_index(lane_of_priority(priority).start);
         let mut entry = Entry { visible_after: after, ..Entry::new(self.lanes[index].next_seq, message) };
-        self.tally.held += 1;
-        self.tally.held_bytes += size as u64;
-        self.tally.enqueued += 1;
+        self.counts.held += 1;
+        self.counts.held_bytes += size as u64;
+        self.counts.enqueued += 1;
         self.holds_dead_letters |= entry.message.dead_letter && !self.is_outbox();
         self.expiry.note(entry.message.expires);
         let is_last_value = self.replace_last_value(&entry, context.journal);
@@ -400,21 +400,21 @@ impl Queue {
     }
 
     pub fn set_hold(&mut self, entry: &mut Entry, hold: Hold) {
-        self.stirred |= entry.hold == Hold::Order && hold != Hold::Order;
+        self.has_new_offers |= entry.hold == Hold::Order && hold != Hold::Order;
         if let Some(next) = self.groups.set_hold(entry, hold) {
-            self.put_in_front(next);
+            self.requeue(next);
         }
     }
 
-    fn put_in_front(&mut self, entry: Entry) {
-        for (_, view) in self.views.iter_mut().filter(|(_, view)| view.wish.admits_entry(&entry)) {
-            view.front.insert(entry.seq);
+    fn requeue(&mut self, entry: Entry) {
+        for (_, view) in self.views.iter_mut().filter(|(_, view)| view.filter.admits_entry(&entry)) {
+            view.requeued.insert(entry.seq);
         }
         self.expiry.note(entry.message.expires);
         self.newly_holding.extend((entry.hold != Hold::None).then_some(entry.seq));
-        self.front_bytes += entry.message.size();
-        self.front.insert(entry.seq, entry);
-        self.stirred = true;
+        self.requeued_bytes += entry.message.size();
+        self.requeued.insert(entry.seq, entry);
+        self.has_new_offers = true;
     }
 
     /// Puts a message that was out ahead of the lanes, in its old order.
@@ -423,13 +423,13 @@ impl Queue {
         // On a full disk it stays in the memory that it has had while it was out. So does an
         // outbox's, since an export puts retries first, and the neighbour relies on the order.
         let may_page = context.journal.fits_on_disk(size) && !self.is_outbox();
-        if self.front_bytes + size > context.allowance.or_reserve() && may_page {
+        if self.requeued_bytes + size > context.allowance.or_reserve() && may_page {
             // A retry that is due has the same place in the order, and can be paged.
             return self.retry_at(Timestamp::ZERO, entry, context);
         }
         self.recall(&mut entry);
         self.lane(entry.seq).mark.note_returned(entry.seq);
-        self.put_in_front(Entry { redelivered: true, ..entry });
+        self.requeue(Entry { redelivered: true, ..entry });
     }
 
     pub fn retry_at(&mut self, due: Timestamp, mut entry: Entry, context: &mut Context) {
@@ -455,7 +455,7 @@ impl Queue {
     }
 
     fn put_retry(&mut self, retry: Retry, context: &mut Context) {
-        for (_, view) in self.views.iter_mut().filter(|(_, view)| view.wish.admits_retry(&retry)) {
+        for (_, view) in self.views.iter_mut().filter(|(_, view)| view.filter.admits_retry(&retry)) {
             view.retries.insert(retry.key, retry.clone(), context.allowance.0);
         }
         context.journal.write(Change::PutRetry(self.id, retry));
@@ -470,26 +470,26 @@ impl Queue {
         entry.message
     }
 
-    pub fn remove_as(&mut self, fate: Fate, entry: Entry, journal: &mut Journal) {
-        self.tally.acknowledged += u64::from(matches!(fate, Fate::Departed(_)));
-        self.tally.expired += u64::from(matches!(fate, Fate::Expired));
+    pub fn remove_as(&mut self, reason: RemovalReason, entry: Entry, journal: &mut Journal) {
+        self.counts.acknowledged += u64::from(matches!(reason, RemovalReason::Departed(_)));
+        self.counts.expired += u64::from(matches!(reason, RemovalReason::Expired));
         let message = self.remove(entry, journal);
-        self.casualties.push((fate, message));
+        self.removed.push((reason, message));
     }
 
     fn forget(&mut self, seq: Seq, location: Option<Location>, size: usize, journal: &mut Journal) {
         self.unstore(seq, location, size, journal);
         self.forget_suspect(seq);
-        self.tally.held -= 1;
-        self.tally.held_bytes -= size as u64;
-        self.holds_dead_letters &= self.tally.held > 0;
+        self.counts.held -= 1;
+        self.counts.held_bytes -= size as u64;
+        self.holds_dead_letters &= self.counts.held > 0;
     }
 
     /// The message is no longer with a consumer, if it was.
     fn recall(&mut self, entry: &mut Entry) {
         if std::mem::take(&mut entry.is_out) {
-            self.tally.out -= 1;
-            self.tally.out_bytes -= entry.message.size() as u64;
+            self.counts.out -= 1;
+            self.counts.out_bytes -= entry.message.size() as u64;
             self.members.note_back(entry);
             self.release_holder(entry.seq);
         }

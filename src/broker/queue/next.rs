@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::view::{Finding, ViewId, WHOLE};
-use super::{Context, Fate, Member, Queue};
+use super::{Context, Member, Queue, RemovalReason};
 use crate::broker::consumer::ConsumerId;
 use crate::broker::entry::{Entry, Hold};
 use crate::broker::journal::Journal;
@@ -30,7 +30,7 @@ pub(super) enum Purpose {
 
 /// Why a view has no message to give.
 #[derive(PartialEq)]
-pub(super) enum Lull {
+pub(super) enum NotReady {
     Empty,
     /// There may be one once the store has answered.
     Waiting,
@@ -43,8 +43,8 @@ impl Queue {
     }
 
     /// When the queue's own rate allows the next delivery, if that is later.
-    pub fn paced_until(&mut self, now: Timestamp) -> Option<Timestamp> {
-        self.pace.as_mut().map(|pace| pace.not_before(now)).filter(|&next| next > now)
+    pub fn rate_limited_until(&mut self, now: Timestamp) -> Option<Timestamp> {
+        self.rate_limiter.as_mut().map(|rate_limiter| rate_limiter.not_before(now)).filter(|&next| next > now)
     }
 
     /// Whether a member that has found nothing may find a message when the store has answered.
@@ -58,35 +58,35 @@ impl Queue {
             let kept = self.members.pop_inbox(member.consumer);
             let mut entry = match kept.map_or_else(|| self.take(member.view, Purpose::Deliver, context), Ok) {
                 Ok(entry) => entry,
-                Err(lull) => {
+                Err(not_ready) => {
                     if let Some(view) = self.views.get_mut(member.view) {
-                        (view.is_awaited, view.is_reading) = (true, lull == Lull::Waiting);
+                        (view.is_awaited, view.is_reading) = (true, not_ready == NotReady::Waiting);
                     }
                     return Offer::Nothing;
                 }
             };
-            if self.is_stale(entry.seq, &entry.message) {
+            if self.is_replaced(entry.seq, &entry.message) {
                 self.remove(entry, context.journal);
                 self.replaced += 1;
-            } else if entry.message.is_expired(context.now) && !self.is_conduit() {
-                self.remove_as(Fate::Expired, entry, context.journal);
+            } else if entry.message.is_expired(context.now) && !self.is_pass_through() {
+                self.remove_as(RemovalReason::Expired, entry, context.journal);
             } else if self.groups.blocks(&entry) {
                 self.park(entry, context);
             } else if let Some(operator) = self.chooser_of(&entry) {
-                self.remove_as(Fate::Chosen(operator), entry, context.journal);
+                self.remove_as(RemovalReason::Chosen(operator), entry, context.journal);
             } else if let Some(owner) = self.other_owner(&entry, member) {
                 if entry.hold == Hold::None {
                     self.set_hold(&mut entry, Hold::Turn);
                 }
                 self.expiry.note(entry.message.expires);
                 self.members.push_inbox(owner.consumer, entry);
-                self.stirred = true;
+                self.has_new_offers = true;
                 return Offer::Passed;
             } else {
-                self.tally.out += 1;
-                self.tally.out_bytes += entry.message.size() as u64;
+                self.counts.out += 1;
+                self.counts.out_bytes += entry.message.size() as u64;
                 self.members.note_out(&entry, member.consumer);
-                self.pace.iter_mut().for_each(|pace| pace.record(context.now));
+                self.rate_limiter.iter_mut().for_each(|rate_limiter| rate_limiter.record(context.now));
                 return Offer::Message(Entry { is_out: true, ..entry });
             }
         }
@@ -95,7 +95,7 @@ impl Queue {
     /// An owner whose selector rejects the message loses the group, or the message would be stuck.
     fn other_owner(&mut self, entry: &Entry, asking: Member) -> Option<Member> {
         let owner = self.members.owner_of(entry).filter(|owner| owner.consumer != asking.consumer)?;
-        self.views.get_mut(owner.view)?.wish.admits_entry(entry).then_some(owner)
+        self.views.get_mut(owner.view)?.filter.admits_entry(entry).then_some(owner)
     }
 
     fn park(&mut self, mut entry: Entry, context: &mut Context) {
@@ -104,7 +104,7 @@ impl Queue {
         let location =
             (!has_room).then(|| entry.location.unwrap_or_else(|| self.store(&mut entry, context.journal)));
         if let Some(next) = self.groups.park(entry, location) {
-            self.put_in_front(next);
+            self.requeue(next);
         }
     }
 
@@ -114,20 +114,20 @@ impl Queue {
         id: ViewId,
         purpose: Purpose,
         context: &mut Context,
-    ) -> Result<Entry, Lull> {
-        let view = self.views.get_mut(id).ok_or(Lull::Empty)?;
+    ) -> Result<Entry, NotReady> {
+        let view = self.views.get_mut(id).ok_or(NotReady::Empty)?;
         let due_by = if purpose == Purpose::Deliver { context.now } else { Timestamp::MAX };
         if view.retries.is_behind(due_by) {
-            return Err(Lull::Waiting);
+            return Err(NotReady::Waiting);
         }
         let retry = view.retries.first_due(due_by);
-        if let Some(&seq) = view.front.first().filter(|&&seq| retry.is_none_or(|retry| seq < retry.seq)) {
-            self.views.iter_mut().for_each(|(_, view)| _ = view.front.remove(&seq));
+        if let Some(&seq) = view.requeued.first().filter(|&&seq| retry.is_none_or(|retry| seq < retry.seq)) {
+            self.views.iter_mut().for_each(|(_, view)| _ = view.requeued.remove(&seq));
             return self
-                .front
+                .requeued
                 .remove(&seq)
-                .inspect(|entry| self.front_bytes -= entry.message.size())
-                .ok_or(Lull::Empty);
+                .inspect(|entry| self.requeued_bytes -= entry.message.size())
+                .ok_or(NotReady::Empty);
         }
         if let Some(key) = retry {
             // A restart puts returned messages back in their lanes, and those that were paged keep that order.
@@ -135,16 +135,16 @@ impl Queue {
             if purpose == Purpose::Deliver && !has_failed && key.seq < self.lane(key.seq).recovered_below {
                 match self.choose_from_lanes(id, purpose, context) {
                     Ok(seq) if seq < key.seq => return self.take_from_lane(seq, purpose),
-                    Err(Lull::Waiting) => return Err(Lull::Waiting),
-                    Err(Lull::Empty) if self.members.are_inboxes_full(context.allowance) => {
-                        return Err(Lull::Empty);
+                    Err(NotReady::Waiting) => return Err(NotReady::Waiting),
+                    Err(NotReady::Empty) if self.members.are_inboxes_full(context.allowance) => {
+                        return Err(NotReady::Empty);
                     }
-                    Ok(_) | Err(Lull::Empty) => {}
+                    Ok(_) | Err(NotReady::Empty) => {}
                 }
             }
             self.retries_out.insert(key);
             let copies = self.views.iter_mut().filter_map(|(_, view)| view.retries.remove(key));
-            return copies.last().map(Entry::from).ok_or(Lull::Empty);
+            return copies.last().map(Entry::from).ok_or(NotReady::Empty);
         }
         // What has been set aside for its group is older than what is in the lanes.
         if purpose == Purpose::Evict {
@@ -153,28 +153,29 @@ impl Queue {
                 .pop_any_inbox()
                 .map_or_else(|| self.groups.search(&mut 0, usize::MAX, |_| true), Ok)
             {
-                Err(Lull::Empty) => {}
+                Err(NotReady::Empty) => {}
                 found => return found,
             }
         }
         let seq = match self.choose_from_lanes(id, purpose, context) {
-            Err(Lull::Empty) if purpose == Purpose::Sweep => return self.take_parked(id, context),
+            Err(NotReady::Empty) if purpose == Purpose::Sweep => return self.take_parked(id, context),
             chosen => chosen?,
         };
         self.take_from_lane(seq, purpose)
     }
 
     #[inline]
-    fn take_from_lane(&mut self, seq: Seq, purpose: Purpose) -> Result<Entry, Lull> {
+    fn take_from_lane(&mut self, seq: Seq, purpose: Purpose) -> Result<Entry, NotReady> {
         if purpose == Purpose::Deliver {
             self.lane(seq).mark.reach(seq);
         }
-        self.withdraw(seq).inspect(|entry| self.note_last_value_taken(entry)).ok_or(Lull::Empty)
+        self.withdraw(seq).inspect(|entry| self.note_last_value_taken(entry)).ok_or(NotReady::Empty)
     }
 
-    fn take_parked(&mut self, id: ViewId, context: &Context) -> Result<Entry, Lull> {
-        let view = self.views.get_mut(id).ok_or(Lull::Empty)?;
-        self.groups.search(&mut view.parked_from, context.allowance.0, |entry| view.wish.admits_entry(entry))
+    fn take_parked(&mut self, id: ViewId, context: &Context) -> Result<Entry, NotReady> {
+        let view = self.views.get_mut(id).ok_or(NotReady::Empty)?;
+        self.groups
+            .search(&mut view.parked_from, context.allowance.0, |entry| view.filter.admits_entry(entry))
     }
 
     fn choose_from_lanes(
@@ -182,14 +183,14 @@ impl Queue {
         id: ViewId,
         purpose: Purpose,
         context: &mut Context,
-    ) -> Result<Seq, Lull> {
+    ) -> Result<Seq, NotReady> {
         let is_stored = self.is_stored();
-        let view = self.views.get_mut(id).ok_or(Lull::Empty)?;
+        let view = self.views.get_mut(id).ok_or(NotReady::Empty)?;
         let mut oldest = None;
         for lane in &mut self.lanes {
             let entry = match view.find(lane) {
                 Finding::Nothing => continue,
-                Finding::Unread => return Err(Lull::Waiting),
+                Finding::Unread => return Err(NotReady::Waiting),
                 Finding::Next(entry) if purpose == Purpose::Sweep => return Ok(entry.seq),
                 Finding::Next(entry) => entry,
             };
@@ -215,11 +216,11 @@ impl Queue {
                     context.journal.hurry();
                 }
                 self.awaits_sync = true;
-                return Err(Lull::Waiting);
+                return Err(NotReady::Waiting);
             }
             return Ok(seq);
         }
-        oldest.map(|(_, seq)| seq).ok_or(Lull::Empty)
+        oldest.map(|(_, seq)| seq).ok_or(NotReady::Empty)
     }
 
     /// Takes a waiting message out of its lane. Returns it if it is in memory.
@@ -275,7 +276,7 @@ impl Queue {
                 journal.update_retries(self.id, &mut span);
                 if let Some(view) = self.views.get_mut(id) {
                     span.items.retain(|key, retry| {
-                        !self.retries_out.contains(key) && view.wish.admits_retry(retry)
+                        !self.retries_out.contains(key) && view.filter.admits_retry(retry)
                     });
                     view.retries.load(span);
                 }
@@ -286,7 +287,7 @@ impl Queue {
     pub fn load_parked(&mut self, messages: Vec<(Seq, Arc<Message>)>, retries: Vec<Retry>) {
         let messages: Vec<_> = messages.into_iter().map(|stored| self.lane(stored.0).entry(stored)).collect();
         let promoted = self.groups.load(messages.into_iter().chain(retries.into_iter().map(Entry::from)));
-        promoted.into_iter().for_each(|entry| self.put_in_front(entry));
+        promoted.into_iter().for_each(|entry| self.requeue(entry));
     }
 
     pub fn seqs_in_use(&self) -> impl Iterator<Item = Range<Seq>> {
@@ -296,8 +297,10 @@ impl Queue {
     /// The waiting messages that the store does not have.
     pub fn unstored(&self) -> impl Iterator<Item = &Entry> {
         let heads = self.lanes.iter().flat_map(|lane| lane.head());
-        let resident =
-            heads.chain(self.front.values()).chain(self.groups.resident()).chain(self.members.in_inboxes());
+        let resident = heads
+            .chain(self.requeued.values())
+            .chain(self.groups.resident())
+            .chain(self.members.in_inboxes());
         resident.filter(|entry| entry.location.is_none())
     }
 }

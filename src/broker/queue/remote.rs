@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::Queue;
-use super::view::{ViewId, Wish};
+use super::view::{ViewFilter, ViewId};
 use crate::broker::consumer::ConsumerId;
 use crate::model::{BrokerName, CreditId, Filter, ForwardingHeader, Message, MessageId, Role, Stamp};
 
@@ -24,10 +24,10 @@ pub struct RemoteConsumers {
 impl RemoteConsumers {
     /// A message that has come from another broker stays while a consumer here would take it. Or two
     /// brokers with busy consumers would pass it to and fro.
-    fn wish(&self, filter: &Filter) -> Wish {
+    fn filter(&self, filter: &Filter) -> ViewFilter {
         match *self.local_filters {
-            [] => Wish::of(filter),
-            _ => Wish::Leaving(filter.clone(), self.local_filters.clone()),
+            [] => ViewFilter::of(filter),
+            _ => ViewFilter::Leaving(filter.clone(), self.local_filters.clone()),
         }
     }
 }
@@ -66,7 +66,7 @@ impl Queue {
 
     fn register_proxy(&mut self, proxy: ConsumerId, filter: Filter) -> ViewId {
         let remote = self.remote.get_or_insert_default();
-        let view = self.views.open(remote.wish(&filter), &self.front, self.stored_retries > 0);
+        let view = self.views.open(remote.filter(&filter), &self.requeued, self.stored_retries > 0);
         remote.proxies.insert(proxy, (filter, view));
         view
     }
@@ -78,7 +78,7 @@ impl Queue {
         remote.proxies.values().for_each(|&(_, view)| *foreign_users.entry(view).or_default() += 1);
         let local =
             self.views.iter_mut().filter(|(id, view)| view.users > foreign_users.get(id).map_or(0, |&it| it));
-        let mut filters = Vec::from_iter(local.filter_map(|(_, view)| view.wish.filter()));
+        let mut filters = Vec::from_iter(local.filter_map(|(_, view)| view.filter.filter()));
         // The whole view comes first, and makes the others beside the point.
         filters.truncate(if filters.first() == Some(&Filter::default()) { 1 } else { usize::MAX });
         let filters = Arc::from(filters);
@@ -132,6 +132,6 @@ impl Queue {
     pub fn length(&self) -> (u64, u64) {
         let (count, bytes) =
             self.remote.as_ref().map_or((0, 0), |it| (it.awaited.len() as u64, it.awaited_bytes));
-        (self.tally.waiting() - count, self.tally.waiting_bytes() - bytes)
+        (self.counts.waiting() - count, self.counts.waiting_bytes() - bytes)
     }
 }

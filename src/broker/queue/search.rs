@@ -1,8 +1,8 @@
 //! Takes out the waiting messages that an operator has chosen, a page at a time.
 
-use super::next::{Lull, Purpose};
-use super::view::Wish;
-use super::{Context, Fate, Queue};
+use super::next::{NotReady, Purpose};
+use super::view::ViewFilter;
+use super::{Context, Queue, RemovalReason};
 use crate::broker::entry::Entry;
 use crate::model::{ConnectionId, MessageFilter};
 
@@ -10,7 +10,7 @@ impl Queue {
     pub fn start_search(&mut self, operator: ConnectionId, selection: MessageFilter) {
         let positions = selection.positions();
         let view =
-            self.open_sweep(Wish::Chosen(operator, selection, self.seqs_in_use().collect()), positions);
+            self.open_sweep(ViewFilter::Chosen(operator, selection, self.seqs_in_use().collect()), positions);
         self.searches.push((operator, view));
     }
 
@@ -29,7 +29,7 @@ impl Queue {
     pub(super) fn chooser_of(&mut self, entry: &Entry) -> Option<ConnectionId> {
         let mut searches = self.searches.iter();
         let search = searches
-            .find(|(_, view)| self.views.get_mut(*view).is_some_and(|view| view.wish.admits_entry(entry)));
+            .find(|(_, view)| self.views.get_mut(*view).is_some_and(|view| view.filter.admits_entry(entry)));
         search.map(|&(operator, _)| operator)
     }
 
@@ -37,13 +37,13 @@ impl Queue {
         for (operator, view) in self.searches.clone() {
             loop {
                 match self.take(view, Purpose::Sweep, context) {
-                    Ok(entry) if self.is_stale(entry.seq, &entry.message) => {
+                    Ok(entry) if self.is_replaced(entry.seq, &entry.message) => {
                         self.remove(entry, context.journal);
                         self.replaced += 1;
                     }
-                    Ok(entry) => self.remove_as(Fate::Chosen(operator), entry, context.journal),
-                    Err(Lull::Waiting) => break,
-                    Err(Lull::Empty) => break self.finished_searches.push(operator),
+                    Ok(entry) => self.remove_as(RemovalReason::Chosen(operator), entry, context.journal),
+                    Err(NotReady::Waiting) => break,
+                    Err(NotReady::Empty) => break self.finished_searches.push(operator),
                 }
             }
         }

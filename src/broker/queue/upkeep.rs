@@ -4,9 +4,9 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use super::next::{Lull, Purpose};
-use super::view::{ViewId, WHOLE, Wish};
-use super::{Context, Fate, Queue};
+use super::next::{NotReady, Purpose};
+use super::view::{ViewFilter, ViewId, WHOLE};
+use super::{Context, Queue, RemovalReason};
 use crate::broker::entry::Hold;
 use crate::broker::journal::Journal;
 use crate::model::{Change, Location, Message, Overflow, Persistence, Retry, Seq, Timestamp};
@@ -73,7 +73,7 @@ impl Queue {
         });
         // One that is due already waits for its lane, and an alarm would only spin.
         let retry = awaited.filter_map(|view| view.retries.next_due()).filter(|&due| due > context.now).min();
-        [retry, self.paced_until(context.now), self.next_sweep(), self.lapses_at()]
+        [retry, self.rate_limited_until(context.now), self.next_sweep(), self.idle_deadline()]
             .into_iter()
             .flatten()
             .min()
@@ -83,12 +83,12 @@ impl Queue {
     fn rewind(&mut self, now: Timestamp) {
         self.changed |= self.idle_since.is_some_and(|since| since > now);
         let noted =
-            [self.idle_since.as_mut(), self.tally.last_failure.as_mut(), Some(&mut self.expiry.rest.0)];
+            [self.idle_since.as_mut(), self.counts.last_failure.as_mut(), Some(&mut self.expiry.rest.0)];
         noted.into_iter().flatten().for_each(|instant| *instant = now.min(*instant));
     }
 
     /// When it is to be removed for want of a consumer.
-    pub fn lapses_at(&self) -> Option<Timestamp> {
+    pub fn idle_deadline(&self) -> Option<Timestamp> {
         Some(self.idle_since? + self.policy.idle_timeout?)
     }
 
@@ -104,8 +104,8 @@ impl Queue {
             && let Some((key, _)) = self.policy.limit_passed_by(length, bytes)
         {
             match self.take(WHOLE, Purpose::Evict, context) {
-                Ok(entry) => self.remove_as(Fate::Overflowed(key), entry, context.journal),
-                Err(lull) => return self.is_trimming = lull == Lull::Waiting,
+                Ok(entry) => self.remove_as(RemovalReason::Overflowed(key), entry, context.journal),
+                Err(not_ready) => return self.is_trimming = not_ready == NotReady::Waiting,
             }
         }
     }
@@ -114,11 +114,11 @@ impl Queue {
     fn release_unwanted(&mut self, journal: &mut Journal) {
         while let Some(seq) = self.newly_holding.pop() {
             let is_wanted =
-                self.views.iter_mut().any(|(_, view)| view.users > 0 && view.front.contains(&seq));
+                self.views.iter_mut().any(|(_, view)| view.users > 0 && view.requeued.contains(&seq));
             if !is_wanted
                 && self.members.count() > 0
                 && let Some(entry) = self
-                    .front
+                    .requeued
                     .get_mut(&seq)
                     .filter(|entry| entry.hold == Hold::Turn || entry.attempts.failures == 0)
             {
@@ -133,17 +133,17 @@ impl Queue {
                     journal.write(Change::DeleteRetry(self.id, key));
                     journal.write(Change::PutRetry(self.id, retry));
                 }
-                self.groups.set_hold(entry, Hold::None).into_iter().for_each(|next| self.put_in_front(next));
-                self.stirred = true;
+                self.groups.set_hold(entry, Hold::None).into_iter().for_each(|next| self.requeue(next));
+                self.has_new_offers = true;
             }
         }
     }
 
     /// A view of what waits now, for taking it all out.
-    pub(super) fn open_sweep(&mut self, wish: Wish, positions: Option<Vec<Seq>>) -> ViewId {
-        // Only the front is searched. Those that stay go back to their inboxes from there.
-        self.members.empty_inboxes().into_iter().for_each(|entry| self.put_in_front(entry));
-        let id = self.views.open(wish, &self.front, self.stored_retries > 0);
+    pub(super) fn open_sweep(&mut self, filter: ViewFilter, positions: Option<Vec<Seq>>) -> ViewId {
+        // Only the requeued messages is searched. Those that stay go back to their inboxes from there.
+        self.members.empty_inboxes().into_iter().for_each(|entry| self.requeue(entry));
+        let id = self.views.open(filter, &self.requeued, self.stored_retries > 0);
         self.views.get_mut(id).into_iter().for_each(|view| view.bound(&self.lanes, positions.clone()));
         id
     }
@@ -151,7 +151,7 @@ impl Queue {
     fn next_sweep(&self) -> Option<Timestamp> {
         // While its link is up, an outbox leaves expiry to the broker that the messages are for.
         let is_exempt = self.is_browser() || self.is_outbox() && self.members.count() > 0;
-        let is_worthwhile = self.tally.waiting() > 0 && self.expiry.sweep.is_none() && !is_exempt;
+        let is_worthwhile = self.counts.waiting() > 0 && self.expiry.sweep.is_none() && !is_exempt;
         self.expiry
             .next
             .filter(|_| is_worthwhile)
@@ -161,8 +161,8 @@ impl Queue {
     fn sweep(&mut self, context: &mut Context) {
         let now = context.now;
         if self.next_sweep().is_some_and(|due| due <= now) {
-            let wish = Wish::Expired { by: now, next: Cell::new(None) };
-            self.expiry.sweep = Some((self.open_sweep(wish, None), now));
+            let filter = ViewFilter::Expired { by: now, next: Cell::new(None) };
+            self.expiry.sweep = Some((self.open_sweep(filter, None), now));
             self.expiry.next = None;
         }
         let mut moved = 0;
@@ -178,19 +178,19 @@ impl Queue {
                     if self.dead_letters_on_expiry(&entry.message) {
                         moved += *self.expiry.dead_letter_size.insert(entry.message.size());
                     }
-                    self.remove_as(Fate::Expired, entry, context.journal);
+                    self.remove_as(RemovalReason::Expired, entry, context.journal);
                 }
-                Err(Lull::Waiting) => return,
-                Err(Lull::Empty) => self.end_sweep(view, began, now),
+                Err(NotReady::Waiting) => return,
+                Err(NotReady::Empty) => self.end_sweep(view, began, now),
             }
         }
-        if self.tally.held == 0 {
+        if self.counts.held == 0 {
             (self.expiry.is_possible, self.expiry.next, self.expiry.dead_letter_size) = (false, None, None);
         }
     }
 
     fn end_sweep(&mut self, view: ViewId, began: Timestamp, now: Timestamp) {
-        if let Some(Wish::Expired { next, .. }) = self.views.close(view).map(|view| view.wish) {
+        if let Some(ViewFilter::Expired { next, .. }) = self.views.close(view).map(|view| view.filter) {
             self.expiry.note(next.get());
         }
         self.expiry.sweep = None;

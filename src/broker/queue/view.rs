@@ -19,7 +19,7 @@ pub type ViewId = u64;
 pub const WHOLE: ViewId = 0;
 
 #[derive(PartialEq)]
-pub enum Wish {
+pub enum ViewFilter {
     All,
     Matching(Filter),
     /// For another broker, unless it has come from one and a filter of this broker's consumers matches.
@@ -33,7 +33,7 @@ pub enum Wish {
     },
 }
 
-impl Wish {
+impl ViewFilter {
     pub fn of(filter: &Filter) -> Self {
         if *filter == Filter::default() { Self::All } else { Self::Matching(filter.clone()) }
     }
@@ -76,14 +76,14 @@ impl Wish {
 }
 
 pub struct View {
-    pub wish: Wish,
+    pub filter: ViewFilter,
     pub users: usize,
     /// A consumer has found nothing in it, and wants to be woken when a retry falls due.
     pub is_awaited: bool,
     /// In the queue's last run, a consumer has had to wait for the store to find its next message.
     pub is_reading: bool,
     /// Its part of the queue's front.
-    pub front: BTreeSet<Seq>,
+    pub requeued: BTreeSet<Seq>,
     pub retries: Timeline<Retry>,
     cursors: Vec<Cursor>,
     /// For a sweep, which has to come to an end: the parts of the lanes that it covers.
@@ -111,14 +111,15 @@ pub enum Finding<'a> {
 }
 
 impl View {
-    pub fn new(wish: Wish, front: &BTreeMap<Seq, Entry>, has_stored_retries: bool) -> Self {
-        let front = front.values().filter(|entry| wish.admits_entry(entry)).map(|entry| entry.seq).collect();
+    pub fn new(filter: ViewFilter, requeued: &BTreeMap<Seq, Entry>, has_stored_retries: bool) -> Self {
+        let requeued =
+            requeued.values().filter(|entry| filter.admits_entry(entry)).map(|entry| entry.seq).collect();
         Self {
-            wish,
+            filter,
             users: 0,
             is_awaited: false,
             is_reading: false,
-            front,
+            requeued,
             retries: Timeline::new(has_stored_retries),
             cursors: Vec::new(),
             bounds: None,
@@ -155,7 +156,7 @@ impl View {
         bounds.iter().find(|part| seqs.contains(&part.start)).cloned().unwrap_or(seqs.start..seqs.start)
     }
 
-    fn cursor(&mut self, lane: &Lane) -> (&mut Cursor, &Wish) {
+    fn cursor(&mut self, lane: &Lane) -> (&mut Cursor, &ViewFilter) {
         let seqs = lane.seqs();
         let index = self.cursors.iter().position(|cursor| seqs.contains(&cursor.next)).unwrap_or_else(|| {
             self.cursors.reserve_exact(1);
@@ -167,19 +168,20 @@ impl View {
             });
             self.cursors.len() - 1
         });
-        (&mut self.cursors[index], &self.wish)
+        (&mut self.cursors[index], &self.filter)
     }
 
     pub fn find<'a>(&'a mut self, lane: &'a Lane) -> Finding<'a> {
         let end = self.part_of(lane).end;
-        let (cursor, wish) = self.cursor(lane);
+        let (cursor, filter) = self.cursor(lane);
         if let Some(first) = cursor.found.front().filter(|first| first.seq < lane.head_end()) {
             // The head has caught up with the copies, and others may have taken from it.
             (cursor.next, cursor.found_bytes) = (first.seq, 0);
             cursor.found.clear();
         }
         if cursor.next < lane.head_end().min(end) {
-            let next = lane.head().range(lane.position(cursor.next)..).find(|entry| wish.admits_entry(entry));
+            let next =
+                lane.head().range(lane.position(cursor.next)..).find(|entry| filter.admits_entry(entry));
             cursor.next = next.map_or(lane.head_end(), |entry| entry.seq);
             if let Some(entry) = next.filter(|entry| entry.seq < end) {
                 return Finding::Next(entry);
@@ -202,9 +204,9 @@ impl View {
 
     /// Looks at a message on its way to the store, which saves a view that is up to date a read.
     pub fn preview(&mut self, lane: &Lane, entry: &Entry, room: usize) {
-        let (cursor, wish) = self.cursor(lane);
-        if *wish != Wish::All && cursor.next == entry.seq && cursor.found_bytes < room {
-            cursor.pass(entry.clone(), wish);
+        let (cursor, filter) = self.cursor(lane);
+        if *filter != ViewFilter::All && cursor.next == entry.seq && cursor.found_bytes < room {
+            cursor.pass(entry.clone(), filter);
         }
     }
 
@@ -220,7 +222,7 @@ impl View {
     }
 
     pub fn load(&mut self, lane: &Lane, from: Seq, page: Vec<(Seq, Arc<Message>)>) {
-        let (cursor, wish) = self.cursor(lane);
+        let (cursor, filter) = self.cursor(lane);
         // If the cursor or the head has moved meanwhile, the page does not join on.
         let Some((_, end)) = cursor.loading.take().filter(|_| cursor.next == from && from >= lane.head_end())
         else {
@@ -229,15 +231,15 @@ impl View {
         let end = page.last().map_or(end, |(seq, _)| seq + 1);
         page.into_iter()
             .filter(|(seq, _)| lane.is_still_paged(*seq))
-            .for_each(|stored| cursor.pass(lane.entry(stored), wish));
+            .for_each(|stored| cursor.pass(lane.entry(stored), filter));
         cursor.next = end;
     }
 }
 
 impl Cursor {
-    fn pass(&mut self, entry: Entry, wish: &Wish) {
+    fn pass(&mut self, entry: Entry, filter: &ViewFilter) {
         self.next = entry.seq + 1;
-        if wish.admits_entry(&entry) {
+        if filter.admits_entry(&entry) {
             self.found_bytes += entry.message.size();
             self.found.push_back(entry);
         }
@@ -253,7 +255,7 @@ pub struct Views {
 impl Views {
     pub fn new(has_stored_retries: bool) -> Self {
         Self {
-            whole: View::new(Wish::All, &BTreeMap::new(), has_stored_retries),
+            whole: View::new(ViewFilter::All, &BTreeMap::new(), has_stored_retries),
             others: BTreeMap::new(),
             last_id: WHOLE,
         }
@@ -272,14 +274,21 @@ impl Views {
     }
 
     /// Consumers with equal filters share a view.
-    pub fn open(&mut self, wish: Wish, front: &BTreeMap<Seq, Entry>, has_stored_retries: bool) -> ViewId {
-        if let Some((id, view)) = self.iter_mut().find(|(_, view)| view.wish == wish) {
+    pub fn open(
+        &mut self,
+        filter: ViewFilter,
+        requeued: &BTreeMap<Seq, Entry>,
+        has_stored_retries: bool,
+    ) -> ViewId {
+        if let Some((id, view)) = self.iter_mut().find(|(_, view)| view.filter == filter) {
             view.users += 1;
             return id;
         }
         self.last_id += 1;
-        self.others
-            .insert(self.last_id, Box::new(View { users: 1, ..View::new(wish, front, has_stored_retries) }));
+        self.others.insert(
+            self.last_id,
+            Box::new(View { users: 1, ..View::new(filter, requeued, has_stored_retries) }),
+        );
         self.last_id
     }
 

@@ -12,7 +12,7 @@ use proptest::sample::select;
 use self::model::{DUPLICATE_WINDOW, Holder, MAX_LENGTH, Model, RETRY_LIMIT, ROUND, SECOND, retry_millis};
 use self::queue::{Item, State};
 use self::steps::{
-    Answer, DURABLE_NAMES, Interest, Letter, ROUTED, SEATS, SHORT, Selector, Step, VIRTUAL_QUEUE, steps,
+    Answer, DURABLE_NAMES, Interest, ROUTED, SHORT, SLOTS, Selector, Step, TestMessage, VIRTUAL_QUEUE, steps,
 };
 use super::header;
 use super::sim::{Received, Sim};
@@ -21,7 +21,7 @@ use crate::seeded;
 
 const DEAD_LETTERS: &str = "destination:/queue/ActiveMQ.DLQ";
 /// One more than the steps use.
-const VISITOR: usize = SEATS;
+const VISITOR: usize = SLOTS;
 /// Nothing in memory, a few messages of each queue, some more, and all.
 const MEMORIES: [usize; 4] = [1, 8000, 30_000, 1 << 24];
 const OVERFLOWS: [&str; 3] = ["refuse", "drop", "dead-letter"];
@@ -55,29 +55,35 @@ fn selector_header(selector: Selector) -> String {
 struct Pair {
     sim: Sim,
     model: Model,
-    seats: BTreeMap<usize, ConnectionId>,
-    undertaker: ConnectionId,
-    letters_written: usize,
+    slots: BTreeMap<usize, ConnectionId>,
+    dead_letter_reader: ConnectionId,
+    messages_written: usize,
 }
 
 impl Pair {
     fn new(memory: usize, overflow: &'static str) -> Self {
         let mut sim = Sim::with_config(&config(memory, overflow));
-        let undertaker = sim.subscribe(DEAD_LETTERS);
-        Self { sim, model: Model::new(overflow), seats: BTreeMap::new(), undertaker, letters_written: 0 }
+        let dead_letter_reader = sim.subscribe(DEAD_LETTERS);
+        Self {
+            sim,
+            model: Model::new(overflow),
+            slots: BTreeMap::new(),
+            dead_letter_reader,
+            messages_written: 0,
+        }
     }
 
     fn perform(&mut self, step: &Step) {
         match *step {
-            Step::Send(ref letter) => {
+            Step::Send(ref message) => {
                 let sender = self.sim.connect();
-                let sent = self.write(sender, letter, "receipt:r");
+                let sent = self.write(sender, message, "receipt:r");
                 self.expect_answer(sender, &[sent]);
             }
-            Step::Transact { seat, ref letters, commits } => self.transact(seat, letters, commits),
-            Step::Subscribe(seat, interest) => self.subscribe(seat, interest),
-            Step::Answer { seat, which, answer } => self.answer(seat, which, answer),
-            Step::Leave { seat, lost } => self.leave(seat, lost),
+            Step::Transact { slot, ref messages, commits } => self.transact(slot, messages, commits),
+            Step::Subscribe(slot, interest) => self.subscribe(slot, interest),
+            Step::Answer { slot, which, answer } => self.answer(slot, which, answer),
+            Step::Leave { slot, lost } => self.leave(slot, lost),
             Step::DeleteDurable(name) if !self.model.queues.contains_key(&Holder::Durable(name)) => {}
             Step::DeleteDurable(name) => {
                 let client = self.sim.connect();
@@ -98,47 +104,53 @@ impl Pair {
                     self.sim.crash(0)
                 }
                 self.model.restart(clean);
-                self.seats.clear();
-                self.undertaker = self.sim.subscribe(DEAD_LETTERS);
+                self.slots.clear();
+                self.dead_letter_reader = self.sim.subscribe(DEAD_LETTERS);
             }
         }
         self.compare_deliveries();
     }
 
     /// Submits a SEND, and returns it with its body.
-    fn write(&mut self, sender: ConnectionId, letter: &Letter, last_header: &str) -> (String, Letter) {
-        let Letter { to, colour, priority, .. } = letter;
-        let expires = letter.lifetime_millis().map(|lifetime| self.sim.now.millis() + lifetime);
+    fn write(
+        &mut self,
+        sender: ConnectionId,
+        message: &TestMessage,
+        last_header: &str,
+    ) -> (String, TestMessage) {
+        let TestMessage { to, colour, priority, .. } = message;
+        let expires = message.lifetime_millis().map(|lifetime| self.sim.now.millis() + lifetime);
         let options = [
-            header("persistent", letter.persistent),
-            header("_AMQ_LVQ_NAME", letter.last_value),
-            header("_AMQ_DUPL_ID", letter.duplicate_id),
-            header("AMQ_SCHEDULED_DELAY", letter.delay_millis()),
+            header("persistent", message.persistent),
+            header("_AMQ_LVQ_NAME", message.last_value),
+            header("_AMQ_DUPL_ID", message.duplicate_id),
+            header("AMQ_SCHEDULED_DELAY", message.delay_millis()),
             header("expires", expires),
         ]
         .concat();
-        self.letters_written += 1;
-        let body = self.letters_written.to_string();
+        self.messages_written += 1;
+        let body = self.messages_written.to_string();
         let head =
             format!("SEND|destination:{to}|colour:{colour}|priority:{priority}{options}|{last_header}");
         self.sim.submit(sender, &head, &body);
-        (body, letter.clone())
+        (body, message.clone())
     }
 
     /// Returns whether the letters were accepted.
-    fn expect_answer(&mut self, sender: ConnectionId, letters: &[(String, Letter)]) -> bool {
+    fn expect_answer(&mut self, sender: ConnectionId, messages: &[(String, TestMessage)]) -> bool {
         self.sim.settle();
-        let (is_accepted, client) = (self.model.send(letters), self.sim.client(sender));
-        assert_eq!(client.receipts.pop().is_some(), is_accepted, "{letters:?}: {:?}", client.error);
+        let (is_accepted, client) = (self.model.send(messages), self.sim.client(sender));
+        assert_eq!(client.receipts.pop().is_some(), is_accepted, "{messages:?}: {:?}", client.error);
         assert_eq!(client.error.is_none(), is_accepted);
         is_accepted
     }
 
-    fn transact(&mut self, seat: usize, letters: &[Letter], commits: bool) {
-        let oldest = self.has_messages(seat).then(|| self.model.out(seat).remove(0));
-        let client = if oldest.is_some() { self.seats[&seat] } else { self.sim.connect() };
+    fn transact(&mut self, slot: usize, messages: &[TestMessage], commits: bool) {
+        let oldest = self.has_messages(slot).then(|| self.model.out(slot).remove(0));
+        let client = if oldest.is_some() { self.slots[&slot] } else { self.sim.connect() };
         self.sim.submit(client, "BEGIN|transaction:x", "");
-        let sent: Vec<_> = letters.iter().map(|letter| self.write(client, letter, "transaction:x")).collect();
+        let sent: Vec<_> =
+            messages.iter().map(|message| self.write(client, message, "transaction:x")).collect();
         if let Some(oldest) = &oldest {
             self.sim.submit(client, &format!("ACK|id:{}|transaction:x", oldest.ack_id), "");
         }
@@ -154,53 +166,53 @@ impl Pair {
             None => {}
             Some(oldest) if is_committed => self.model.answer(&oldest, Answer::Ack),
             Some(oldest) => {
-                self.model.out(seat).insert(0, oldest);
+                self.model.out(slot).insert(0, oldest);
                 if commits {
                     // The refusal has closed the connection.
-                    self.model.leave(seat, true);
+                    self.model.leave(slot, true);
                 }
             }
         }
     }
 
-    fn has_messages(&self, seat: usize) -> bool {
-        self.model.consumers.get(&seat).is_some_and(|consumer| !consumer.out.is_empty())
+    fn has_messages(&self, slot: usize) -> bool {
+        self.model.consumers.get(&slot).is_some_and(|consumer| !consumer.out.is_empty())
     }
 
-    fn subscribe(&mut self, seat: usize, interest: Interest) {
-        self.leave(seat, false);
+    fn subscribe(&mut self, slot: usize, interest: Interest) {
+        self.leave(slot, false);
         let Interest { from, selector, durable, prefetch } = interest;
         let options = selector_header(selector) + &header("activemq.subscriptionName", durable);
         let client = self.sim.subscribe(&format!(
             "destination:{from}|ack:client-individual|prefetch-count:{prefetch}|redelivery-limit:{RETRY_LIMIT}{options}"
         ));
-        self.seats.insert(seat, client);
-        self.model.subscribe(seat, interest);
+        self.slots.insert(slot, client);
+        self.model.subscribe(slot, interest);
         self.compare_deliveries();
     }
 
-    fn answer(&mut self, seat: usize, which: usize, answer: Answer) {
-        if !self.has_messages(seat) {
+    fn answer(&mut self, slot: usize, which: usize, answer: Answer) {
+        if !self.has_messages(slot) {
             return;
         }
-        let out = self.model.out(seat);
+        let out = self.model.out(slot);
         let delivered = out.remove(which % out.len());
         let head = match answer {
             Answer::Ack => "ACK".into(),
             Answer::Nack { rounds } => format!("NACK|redelivery-delay:{}", retry_millis(rounds)),
         };
-        self.sim.request(self.seats[&seat], &format!("{head}|id:{}", delivered.ack_id), "");
+        self.sim.request(self.slots[&slot], &format!("{head}|id:{}", delivered.ack_id), "");
         self.model.answer(&delivered, answer);
         self.compare_deliveries();
     }
 
-    fn leave(&mut self, seat: usize, lost: bool) {
-        match self.seats.remove(&seat) {
+    fn leave(&mut self, slot: usize, lost: bool) {
+        match self.slots.remove(&slot) {
             Some(client) if lost => self.sim.hang_up(client),
             Some(client) => self.sim.submit(client, "DISCONNECT", ""),
             None => {}
         }
-        self.model.leave(seat, lost);
+        self.model.leave(slot, lost);
         self.compare_deliveries();
     }
 
@@ -213,7 +225,7 @@ impl Pair {
         let listing = queue.map(|queue| queue.listing(selector, self.model.now)).unwrap_or_default();
         let mut shown: Vec<_> = shown.iter().map(Received::body).collect();
         // A transient message that is with a consumer shows only if it has been paged.
-        let is_optional = |item: &Item| item.state == State::Out && item.letter.persistent == Some(false);
+        let is_optional = |item: &Item| item.state == State::Out && item.message.persistent == Some(false);
         let (optional, certain): (Vec<_>, Vec<_>) = listing.into_iter().partition(|item| is_optional(item));
         shown.retain(|body| optional.iter().all(|item| item.label.0 != *body));
         assert_eq!(shown, Vec::from_iter(certain.iter().map(|item| &*item.label.0)), "browsing {name}");
@@ -223,22 +235,22 @@ impl Pair {
         self.sim.settle();
         self.model.keep_up();
         let mut deliveries = Vec::new();
-        for (&seat, &client) in &self.seats {
-            deliveries.extend(self.sim.take(client).into_iter().map(|message| (seat, message)));
+        for (&slot, &client) in &self.slots {
+            deliveries.extend(self.sim.take(client).into_iter().map(|message| (slot, message)));
         }
         deliveries.sort_by_key(|(_, message)| message.delivery.tag);
-        for (seat, message) in deliveries {
+        for (slot, message) in deliveries {
             let (body, destination) = (message.body(), message.delivery.message.destination.to_string());
-            let Some(item) = self.model.deliver(seat, (&body, &destination), message.ack_id()) else {
-                let offers: Vec<_> = self.model.offers(seat).collect();
-                panic!("seat {seat} got {body} from {destination}, and not one of {offers:?}");
+            let Some(item) = self.model.deliver(slot, (&body, &destination), message.ack_id()) else {
+                let offers: Vec<_> = self.model.offers(slot).collect();
+                panic!("seat {slot} got {body} from {destination}, and not one of {offers:?}");
             };
             assert_eq!(message.delivery.failures, item.failures, "{item:?}");
             assert_ne!(Some(!message.delivery.redelivered), item.redelivered, "{item:?}");
         }
-        for seat in Vec::from_iter(self.model.consumers.keys().copied()) {
-            let missed: Vec<_> = self.model.offers(seat).collect();
-            assert!(missed.is_empty(), "seat {seat} did not get {missed:?}");
+        for slot in Vec::from_iter(self.model.consumers.keys().copied()) {
+            let missed: Vec<_> = self.model.offers(slot).collect();
+            assert!(missed.is_empty(), "seat {slot} did not get {missed:?}");
         }
     }
 
@@ -248,9 +260,9 @@ impl Pair {
             self.model.now += SECOND;
             self.compare_deliveries();
         }
-        let letters = self.sim.take(self.undertaker);
+        let messages = self.sim.take(self.dead_letter_reader);
         let mut dead: Vec<_> =
-            letters.iter().map(|it| (it.body(), it.header("original-destination"))).collect();
+            messages.iter().map(|it| (it.body(), it.header("original-destination"))).collect();
         dead.sort();
         self.model.dead.sort();
         assert_eq!(dead, std::mem::take(&mut self.model.dead), "dead letters");
@@ -265,13 +277,13 @@ impl Pair {
         let queues = ["/queue/q.>", VIRTUAL_QUEUE, SHORT].map(|from| Interest { from, ..everything });
         let durables =
             DURABLE_NAMES.map(|name| Interest { from: "/topic/t.>", durable: Some(name), ..everything });
-        for (seat, interest) in queues.into_iter().chain(durables).enumerate() {
-            self.subscribe(seat, interest);
+        for (slot, interest) in queues.into_iter().chain(durables).enumerate() {
+            self.subscribe(slot, interest);
         }
         while self.model.queues.values().any(|queue| !queue.items.is_empty()) {
-            for seat in 0..=VISITOR {
-                while self.has_messages(seat) {
-                    self.answer(seat, 0, Answer::Ack);
+            for slot in 0..=VISITOR {
+                while self.has_messages(slot) {
+                    self.answer(slot, 0, Answer::Ack);
                 }
             }
             self.finish_round();

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 
 use super::Facts;
-use super::parcels::Home;
+use super::tracked_messages::Home;
 use crate::simulation::history::{DeliveryId, Mode, Outcome};
 
-pub fn shows_what_waits(Facts { history, effects, parcels }: &Facts) -> Result<()> {
+pub fn shows_what_waits(Facts { history, effects, tracked_messages }: &Facts) -> Result<()> {
     for (id, interest, began) in
         effects.subscriptions().filter(|(_, interest, _)| interest.mode == Mode::Browse)
     {
@@ -17,18 +17,19 @@ pub fn shows_what_waits(Facts { history, effects, parcels }: &Facts) -> Result<(
         let shown: BTreeSet<_> = frames.map(|it| (&*it.destination, &*it.message_id)).collect();
         ensure!(end.is_some() || !effects.survived(id), "browser {id} never came to its end");
 
-        for parcel in
-            parcels.iter().filter(|parcel| matches!(parcel.home, Home::Queue(name) if interest.hears(name)))
+        for tracked in tracked_messages
+            .iter()
+            .filter(|tracked| matches!(tracked.home, Home::Queue(name) if interest.hears(name)))
         {
-            let Some(first) = parcel.deliveries.first().map(|&id| &history.deliveries[id]) else { continue };
-            if shown.contains(&(parcel.destination, &first.message_id)) {
+            let Some(first) = tracked.deliveries.first().map(|&id| &history.deliveries[id]) else { continue };
+            if shown.contains(&(tracked.destination, &first.message_id)) {
                 let is_gone = |&id: &DeliveryId| matches!(effects.settlement[id], Some((Outcome::Ack, ack)) if ack.confirmed < began.from);
-                ensure!(!parcel.deliveries.iter().any(is_gone), "browser {id} saw {parcel} after its ACK");
+                ensure!(!tracked.deliveries.iter().any(is_gone), "browser {id} saw {tracked} after its ACK");
             } else {
-                let waited = end.is_some_and(|end| parcel.waited(history, began.from, end.step));
+                let waited = end.is_some_and(|end| tracked.waited(history, began.from, end.step));
                 // With the clock set back, it may have been expired for a while.
-                let is_due = interest.selects(parcel.letter) && parcel.letter.expires.is_none();
-                ensure!(!(waited && is_due), "browser {id} missed {parcel}");
+                let is_due = interest.selects(tracked.letter) && tracked.letter.expires.is_none();
+                ensure!(!(waited && is_due), "browser {id} missed {tracked}");
             }
         }
     }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::Facts;
-use super::parcels::{Home, Parcel};
+use super::tracked_messages::{Home, TrackedMessage};
 use crate::model::{Contents, Counters, Overview, Report, RequestResult};
 use crate::simulation::clock::Moment;
 use crate::simulation::history::{Answer, DeliveryId, Outcome};
@@ -51,17 +51,19 @@ fn recovered(overview: &Overview) -> i64 {
 }
 
 fn agrees_with_clients(facts: &Facts, asked: Moment, answered: Moment, overview: &Overview) -> Result<()> {
-    let Facts { history, effects, parcels } = facts;
-    let count = |counts: &dyn Fn(&Parcel, DeliveryId) -> bool| {
-        let all = parcels.iter().flat_map(|parcel| parcel.deliveries.iter().map(move |&id| (parcel, id)));
+    let Facts { history, effects, tracked_messages } = facts;
+    let count = |counts: &dyn Fn(&TrackedMessage, DeliveryId) -> bool| {
+        let all = tracked_messages
+            .iter()
+            .flat_map(|tracked| tracked.deliveries.iter().map(move |&id| (tracked, id)));
         let so_far = all.filter(|&(_, id)| {
             history.deliveries[id].at.run == asked.run && history.deliveries[id].at <= answered
         });
-        so_far.filter(|&(parcel, id)| counts(parcel, id)).count() as u64
+        so_far.filter(|&(tracked, id)| counts(tracked, id)).count() as u64
     };
     // An ACK counts for nothing once its subscription's queue has ended.
-    let least = count(&|parcel, id| {
-        matches!(parcel.home, Home::Queue(_))
+    let least = count(&|tracked, id| {
+        matches!(tracked.home, Home::Queue(_))
             && matches!(effects.settlement[id], Some((Outcome::Ack, ack)) if ack.confirmed < asked)
     });
     let (most, acknowledged) =
@@ -74,7 +76,7 @@ fn agrees_with_clients(facts: &Facts, asked: Moment, answered: Moment, overview:
     let out = count(&|_, id| history.deliveries[id].at < asked && answered.step < effects.out_until(id));
     ensure!(overview.contents.in_flight >= out, "{} were in flight, not {out}", overview.contents.in_flight);
 
-    let waiting = parcels.iter().filter(|parcel| parcel.waited(history, asked, answered.step));
+    let waiting = tracked_messages.iter().filter(|tracked| tracked.waited(history, asked, answered.step));
     let held = waiting.count() as u64 + out;
     ensure!(overview.contents.size >= held, "{} were held, not {held}", overview.contents.size);
     Ok(())

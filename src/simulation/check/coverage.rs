@@ -4,22 +4,23 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::Facts;
-use super::parcels::{Home, Parcel};
+use super::tracked_messages::{Home, TrackedMessage};
 use crate::simulation::history::{Act, Answer, Incident, Mode, Request};
 
 #[derive(Default)]
 pub struct Coverage(BTreeMap<&'static str, usize>);
 
 impl Coverage {
-    pub(super) fn add(&mut self, Facts { history, effects, parcels }: &Facts) {
+    pub(super) fn add(&mut self, Facts { history, effects, tracked_messages }: &Facts) {
         let incidents = |is: fn(Incident) -> bool| {
             history.incidents.iter().filter(|(at, it)| *at < history.calm && is(*it)).count()
         };
         let confirmed = |is: fn(&Request) -> bool| {
             effects.possible().filter(|(_, it, effect)| is(it) && effect.is_confirmed()).count()
         };
-        let delivered =
-            |is: fn(&Parcel) -> bool| parcels.iter().filter(|it| is(it) && !it.deliveries.is_empty()).count();
+        let delivered = |is: fn(&TrackedMessage) -> bool| {
+            tracked_messages.iter().filter(|it| is(it) && !it.deliveries.is_empty()).count()
+        };
         let deliveries = || history.deliveries.iter();
         let in_doubt = effects
             .possible()

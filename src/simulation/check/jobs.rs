@@ -4,17 +4,17 @@ use anyhow::{Result, ensure};
 
 use super::Facts;
 use super::effects::Effect;
-use super::parcels::{Home, first_to_count};
+use super::tracked_messages::{Home, first_to_count};
 use crate::model::RequestResult;
 use crate::simulation::clock::{MILLISECOND, Micros, Moment, SECOND};
-use crate::simulation::history::{Act, Answer, History, Job, LetterId, Timing};
+use crate::simulation::history::{Act, Answer, History, Job, TestMessageId, Timing};
 use crate::simulation::places::PACED;
 
 /// With no fault, a job has fired this long after it was due.
 const LATENESS: Micros = 100 * MILLISECOND;
 
 struct Scheduled {
-    id: LetterId,
+    id: TestMessageId,
     job: Job,
     sent: Effect,
     /// When each firing was first seen, soonest first.
@@ -48,13 +48,16 @@ impl Scheduled {
     }
 }
 
-fn scheduled<'f>(Facts { history, effects, parcels }: &'f Facts) -> impl Iterator<Item = Scheduled> + 'f {
+fn scheduled<'f>(
+    Facts { history, effects, tracked_messages }: &'f Facts,
+) -> impl Iterator<Item = Scheduled> + 'f {
     history.letters.iter().enumerate().filter_map(|(id, letter)| {
         let job = letter.job?;
         let sends = effects.possible().filter(|(_, request, _)| request.act == Act::Send(id));
         let sent = first_to_count(sends.map(|(.., effect)| effect))?;
-        let copies = parcels.iter().filter(|parcel| parcel.id == id && parcel.home == Home::Queue(PACED));
-        let mut firings: Vec<_> = copies.map(|parcel| parcel.arrival.confirmed).collect();
+        let copies =
+            tracked_messages.iter().filter(|tracked| tracked.id == id && tracked.home == Home::Queue(PACED));
+        let mut firings: Vec<_> = copies.map(|tracked| tracked.arrival.confirmed).collect();
         firings.sort();
         Some(Scheduled {
             id,

@@ -1,7 +1,7 @@
 //! Holds a history against the manual. Nothing here calls the broker or copies its logic.
 //!
 //! A request with no receipt may or may not have taken effect, so each check claims only what is certain.
-//! `effects` works out what is, and `parcels` follows each copy of each message.
+//! `effects` works out what is, and `tracked_messages` follows each copy of each message.
 
 mod answers;
 mod browsing;
@@ -12,24 +12,24 @@ mod jobs;
 mod limits;
 mod loss;
 mod order;
-mod parcels;
 mod rates;
 mod removals;
 mod retries;
 mod sharing;
+mod tracked_messages;
 
 use anyhow::{Context, Result};
 
 pub use self::coverage::Coverage;
 use self::effects::Effects;
-use self::parcels::Parcel;
+use self::tracked_messages::TrackedMessage;
 use super::history::History;
 
 /// A history, and what follows from it.
 struct Facts<'h> {
     history: &'h History,
     effects: Effects<'h>,
-    parcels: Vec<Parcel<'h>>,
+    tracked_messages: Vec<TrackedMessage<'h>>,
 }
 
 type Check = fn(&Facts) -> Result<()>;
@@ -69,7 +69,11 @@ impl<'h> Facts<'h> {
     fn of(history: &'h History) -> Result<Self> {
         let given = |proofs: &[_]| {
             let effects = Effects::of(history, proofs);
-            parcels::follow(history, &effects).map(|parcels| Self { history, effects, parcels })
+            tracked_messages::follow(history, &effects).map(|tracked_messages| Self {
+                history,
+                effects,
+                tracked_messages,
+            })
         };
         let facts = given(&[])?;
         let proofs = loss::commits_shown_by_their_acks(&facts);

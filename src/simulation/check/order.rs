@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::Facts;
 use super::effects::Step;
-use super::parcels::{Home, Parcel};
+use super::tracked_messages::{Home, TrackedMessage};
 use crate::simulation::history::{DeliveryId, RequestId};
 use crate::simulation::plan::{Feature, Plan};
 
@@ -19,18 +19,19 @@ enum Line {
 }
 
 /// Groups may pass each other, since each waits for its own consumer.
-pub fn keeps_ahead_of(plan: &Plan, first: &Parcel, second: &Parcel) -> bool {
+pub fn keeps_ahead_of(plan: &Plan, first: &TrackedMessage, second: &TrackedMessage) -> bool {
     // In the ordered mode, what a selector has picked out stays next, even for another consumer.
     let may_be_picked =
         plan.is_ordered && plan.has(Feature::Selectors) && first.letter.colour != second.letter.colour;
-    let kind = |parcel: &Parcel| (parcel.letter.priority, parcel.letter.group);
+    let kind = |tracked: &TrackedMessage| (tracked.letter.priority, tracked.letter.group);
     kind(first) == kind(second) && !may_be_picked && first.is_before(second)
 }
 
 pub fn holds(facts: &Facts) -> Result<()> {
     let history = facts.history;
-    let mut waited: Vec<_> = facts.parcels.iter().flat_map(|parcel| lines(facts, parcel)).collect();
-    waited.sort_by_key(|&(line, id, parcel)| (parcel.home, line, id));
+    let mut waited: Vec<_> =
+        facts.tracked_messages.iter().flat_map(|tracked| lines(facts, tracked)).collect();
+    waited.sort_by_key(|&(line, id, tracked)| (tracked.home, line, id));
     for same in waited.chunk_by(|one, other| (one.0, one.2.home) == (other.0, other.2.home)) {
         for (index, &(_, id, sooner)) in same.iter().enumerate() {
             let (at, interest) =
@@ -54,11 +55,11 @@ pub fn holds(facts: &Facts) -> Result<()> {
 
 fn lines<'p, 'h>(
     facts: &'p Facts,
-    parcel: &'p Parcel<'h>,
-) -> impl Iterator<Item = (Line, DeliveryId, &'p Parcel<'h>)> {
+    tracked: &'p TrackedMessage<'h>,
+) -> impl Iterator<Item = (Line, DeliveryId, &'p TrackedMessage<'h>)> {
     let deliveries = &facts.history.deliveries;
-    let before = [None].into_iter().chain(parcel.deliveries.iter().copied().map(Some));
-    parcel.deliveries.iter().zip(before).filter(|_| parcel.home != Home::DeadLetters).filter_map(
+    let before = [None].into_iter().chain(tracked.deliveries.iter().copied().map(Some));
+    tracked.deliveries.iter().zip(before).filter(|_| tracked.home != Home::DeadLetters).filter_map(
         move |(&id, before)| {
             let run = deliveries[id].at.run;
             let line = match before.filter(|&before| deliveries[before].at.run == run) {
@@ -68,27 +69,29 @@ fn lines<'p, 'h>(
                 }
                 _ => return None,
             };
-            Some((line, id, parcel))
+            Some((line, id, tracked))
         },
     )
 }
 
 pub fn nothing_passes_a_retry(facts: &Facts) -> Result<()> {
-    let Facts { history, parcels, .. } = facts;
-    for parcel in parcels.iter().filter(|parcel| history.plan.is_ordered && parcel.home != Home::DeadLetters)
+    let Facts { history, tracked_messages, .. } = facts;
+    for tracked in
+        tracked_messages.iter().filter(|tracked| history.plan.is_ordered && tracked.home != Home::DeadLetters)
     {
-        for (&failed, &retry) in parcel.deliveries.iter().tuple_windows() {
-            let group =
-                parcels.iter().filter(|it| (it.home, it.letter.group) == (parcel.home, parcel.letter.group));
+        for (&failed, &retry) in tracked.deliveries.iter().tuple_windows() {
+            let group = tracked_messages
+                .iter()
+                .filter(|it| (it.home, it.letter.group) == (tracked.home, tracked.letter.group));
             let passed = group.flat_map(|other| &other.deliveries).find(|&&id| failed < id && id < retry);
             let Some(&passed) = passed else { continue };
             let [failed, between, retry] = [failed, passed, retry].map(|id| &history.deliveries[id]);
             // A crash may have undone its removal.
             let may_have_left = between.at.run < retry.at.run
-                && (facts.may_overflow(parcel)
-                    || parcel.letter.expires.is_some()
-                    || facts.may_be_removed(parcel));
-            ensure!(retry.count <= failed.count || may_have_left, "delivery {passed} passed {parcel}");
+                && (facts.may_overflow(tracked)
+                    || tracked.letter.expires.is_some()
+                    || facts.may_be_removed(tracked));
+            ensure!(retry.count <= failed.count || may_have_left, "delivery {passed} passed {tracked}");
         }
     }
     Ok(())

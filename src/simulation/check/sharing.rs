@@ -3,16 +3,16 @@
 use anyhow::{Result, ensure};
 
 use super::Facts;
-use super::parcels::{Home, Parcel};
+use super::tracked_messages::{Home, TrackedMessage};
 use crate::simulation::history::{Ack, DeliveryId, Mode};
 use crate::simulation::plan::Feature;
 
-pub fn what_is_out_is_allowed(Facts { history, effects, parcels }: &Facts) -> Result<()> {
+pub fn what_is_out_is_allowed(Facts { history, effects, tracked_messages }: &Facts) -> Result<()> {
     let mut all: Vec<_> =
-        parcels.iter().flat_map(|it| it.deliveries.iter().map(move |&id| (id, it))).collect();
+        tracked_messages.iter().flat_map(|it| it.deliveries.iter().map(move |&id| (id, it))).collect();
     all.sort_by_key(|&(id, _)| id);
-    let mut out: Vec<(DeliveryId, &Parcel)> = Vec::new();
-    for (id, parcel) in all {
+    let mut out: Vec<(DeliveryId, &TrackedMessage)> = Vec::new();
+    for (id, tracked) in all {
         let (step, subscription) = (history.deliveries[id].at.step, history.deliveries[id].subscription);
         let is_own = |other: DeliveryId| history.deliveries[other].subscription == subscription;
         out.retain(|&(other, _)| step < effects.out_until(other));
@@ -26,14 +26,14 @@ pub fn what_is_out_is_allowed(Facts { history, effects, parcels }: &Facts) -> Re
         );
 
         let group =
-            out.iter().filter(|(_, it)| (it.home, it.letter.group) == (parcel.home, parcel.letter.group));
-        for &(other, _) in group.filter(|_| parcel.home != Home::DeadLetters) {
+            out.iter().filter(|(_, it)| (it.home, it.letter.group) == (tracked.home, tracked.letter.group));
+        for &(other, _) in group.filter(|_| tracked.home != Home::DeadLetters) {
             ensure!(!history.plan.is_ordered, "{id} and {other} were out together in the ordered mode");
             // An exclusive consumer does not wait for the groups that others have.
-            let may_split = parcel.letter.group.is_none() || history.plan.has(Feature::Exclusive);
+            let may_split = tracked.letter.group.is_none() || history.plan.has(Feature::Exclusive);
             ensure!(may_split || is_own(other), "{id} and {other} split a group");
         }
-        out.push((id, parcel));
+        out.push((id, tracked));
     }
     Ok(())
 }

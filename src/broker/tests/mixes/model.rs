@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::queue::{Item, Label, Queue, State};
-use super::steps::{Answer, Interest, Letter, ROUTED, SHORT, Selector, VIRTUAL_QUEUE, VIRTUAL_TOPIC};
+use super::steps::{Answer, Interest, ROUTED, SHORT, Selector, TestMessage, VIRTUAL_QUEUE, VIRTUAL_TOPIC};
 
 pub const RETRY_LIMIT: u32 = 2;
 pub const MAX_LENGTH: usize = 5;
@@ -17,7 +17,7 @@ pub const SECOND: u64 = 1000;
 pub const ROUND: u64 = 4 * SECOND;
 pub const DUPLICATE_WINDOW: u64 = 12 * ROUND;
 
-impl Letter {
+impl TestMessage {
     pub fn delay_millis(&self) -> Option<u64> {
         self.delay.map(|rounds| rounds * ROUND + SECOND)
     }
@@ -36,7 +36,7 @@ pub fn retry_millis(rounds: u64) -> u64 {
 pub enum Holder {
     Named(&'static str),
     Durable(&'static str),
-    Seat(usize),
+    Slot(usize),
 }
 
 #[derive(Clone)]
@@ -59,7 +59,7 @@ pub struct Delivered {
 struct Job {
     due: u64,
     body: String,
-    letter: Letter,
+    message: TestMessage,
     destinations: Vec<&'static str>,
 }
 
@@ -93,16 +93,17 @@ impl Model {
     }
 
     /// Takes all or none, and returns which.
-    pub fn send(&mut self, letters: &[(String, Letter)]) -> bool {
+    pub fn send(&mut self, messages: &[(String, TestMessage)]) -> bool {
         self.dedup_entries.retain(|_, until| *until > self.now);
-        if self.is_repeat(letters) {
+        if self.is_repeat(messages) {
             return true;
         }
         let before = self.clone();
-        for (body, letter) in letters {
-            let destinations: Vec<_> = letter.to.split(',').filter(|to| self.is_new_to(to, letter)).collect();
-            let due = self.now + letter.delay_millis().unwrap_or(0);
-            let job = Job { due, body: body.clone(), letter: letter.clone(), destinations };
+        for (body, message) in messages {
+            let destinations: Vec<_> =
+                message.to.split(',').filter(|to| self.is_new_to(to, message)).collect();
+            let due = self.now + message.delay_millis().unwrap_or(0);
+            let job = Job { due, body: body.clone(), message: message.clone(), destinations };
             if due > self.now { self.jobs.push(job) } else { self.publish(job) }
         }
         let is_refused = self.overflow == "refuse"
@@ -115,22 +116,22 @@ impl Model {
     }
 
     /// They have duplicate ids, and none is new. Then those without one are dropped too.
-    fn is_repeat(&self, letters: &[(String, Letter)]) -> bool {
-        let marked = letters.iter().filter_map(|(_, letter)| Some((letter.to, letter.duplicate_id?)));
+    fn is_repeat(&self, messages: &[(String, TestMessage)]) -> bool {
+        let marked = messages.iter().filter_map(|(_, message)| Some((message.to, message.duplicate_id?)));
         let keys: Vec<_> = marked.flat_map(|(to, id)| to.split(',').map(move |to| (to, id))).collect();
         !keys.is_empty() && keys.iter().all(|key| self.dedup_entries.contains_key(key))
     }
 
-    fn is_new_to(&mut self, destination: &'static str, letter: &Letter) -> bool {
-        let Some(id) = letter.duplicate_id else { return true };
+    fn is_new_to(&mut self, destination: &'static str, message: &TestMessage) -> bool {
+        let Some(id) = message.duplicate_id else { return true };
         let is_new = !self.dedup_entries.contains_key(&(destination, id));
         self.dedup_entries.entry((destination, id)).or_insert(self.now + DUPLICATE_WINDOW);
         is_new
     }
 
-    fn publish(&mut self, Job { body, letter, destinations, .. }: Job) {
+    fn publish(&mut self, Job { body, message, destinations, .. }: Job) {
         let routed = destinations.into_iter().flat_map(|destination| match destination {
-            ROUTED if letter.colour == "red" => vec![SHORT, "/queue/q.b", "/topic/t.b"],
+            ROUTED if message.colour == "red" => vec![SHORT, "/queue/q.b", "/topic/t.b"],
             ROUTED => vec!["/queue/q.b", "/topic/t.b"],
             VIRTUAL_TOPIC if self.queues.contains_key(&Holder::Named(VIRTUAL_QUEUE)) => {
                 vec![VIRTUAL_TOPIC, VIRTUAL_QUEUE]
@@ -138,10 +139,10 @@ impl Model {
             other => vec![other],
         });
         let routed: Vec<_> = routed.collect();
-        let expires = letter.lifetime_millis().map(|lifetime| self.now + lifetime);
+        let expires = message.lifetime_millis().map(|lifetime| self.now + lifetime);
         for (index, &destination) in routed.iter().enumerate() {
             if !routed[..index].contains(&destination) {
-                self.arrive(Item::new((body.clone(), destination), letter.clone(), expires));
+                self.arrive(Item::new((body.clone(), destination), message.clone(), expires));
             }
         }
     }
@@ -175,7 +176,7 @@ impl Model {
             for item in
                 queue.items.extract_if(.., |item| item.state != State::Out && item.is_expired(self.now))
             {
-                let is_kept = item.letter.persistent == Some(true) && !matches!(holder, Holder::Seat(_));
+                let is_kept = item.message.persistent == Some(true) && !matches!(holder, Holder::Slot(_));
                 self.dead.extend(is_kept.then_some(item.label));
             }
         }
@@ -185,26 +186,26 @@ impl Model {
         !self.jobs.is_empty()
     }
 
-    pub fn subscribe(&mut self, seat: usize, interest: Interest) {
+    pub fn subscribe(&mut self, slot: usize, interest: Interest) {
         if let Some(name) = interest.durable {
             self.detach(name);
         }
-        let own = interest.durable.map_or(Holder::Seat(seat), Holder::Durable);
+        let own = interest.durable.map_or(Holder::Slot(slot), Holder::Durable);
         self.topic_subscriptions.insert(own, interest);
         self.queue(if interest.from == VIRTUAL_QUEUE { Holder::Named(VIRTUAL_QUEUE) } else { own });
-        self.consumers.insert(seat, Consumer { interest, out: Vec::new(), suspect: None });
+        self.consumers.insert(slot, Consumer { interest, out: Vec::new(), suspect: None });
     }
 
-    pub fn leave(&mut self, seat: usize, lost: bool) {
-        let Some(Consumer { out, .. }) = self.consumers.remove(&seat) else { return };
+    pub fn leave(&mut self, slot: usize, lost: bool) {
+        let Some(Consumer { out, .. }) = self.consumers.remove(&slot) else { return };
         for (index, delivered) in out.iter().enumerate() {
             match delivered.holder {
-                Holder::Seat(_) => {}
+                Holder::Slot(_) => {}
                 _ if lost && index == 0 => self.charge(delivered, out.len() == 1),
                 _ => self.item(delivered).state = State::Returned,
             }
         }
-        self.discard(Holder::Seat(seat));
+        self.discard(Holder::Slot(slot));
     }
 
     fn charge(&mut self, oldest: &Delivered, was_alone: bool) {
@@ -221,8 +222,8 @@ impl Model {
 
     pub fn detach(&mut self, name: &str) {
         let attached = self.consumers.iter().find(|(_, consumer)| consumer.interest.durable == Some(name));
-        if let Some((&seat, _)) = attached {
-            self.leave(seat, false);
+        if let Some((&slot, _)) = attached {
+            self.leave(slot, false);
         }
     }
 
@@ -232,8 +233,8 @@ impl Model {
     }
 
     pub fn restart(&mut self, clean: bool) {
-        while let Some((&seat, _)) = self.consumers.first_key_value() {
-            self.leave(seat, false);
+        while let Some((&slot, _)) = self.consumers.first_key_value() {
+            self.leave(slot, false);
         }
         self.suspects.clear();
         for item in self.queues.values_mut().flat_map(|queue| &mut queue.items) {
@@ -242,8 +243,8 @@ impl Model {
         }
     }
 
-    pub fn out(&mut self, seat: usize) -> &mut Vec<Delivered> {
-        &mut self.consumers.get_mut(&seat).expect("the seat is taken").out
+    pub fn out(&mut self, slot: usize) -> &mut Vec<Delivered> {
+        &mut self.consumers.get_mut(&slot).expect("the seat is taken").out
     }
 
     pub fn answer(&mut self, delivered: &Delivered, answer: Answer) {
@@ -278,15 +279,15 @@ impl Model {
     }
 
     /// What the seat may get now: the next message of each of its queues.
-    pub fn offers(&mut self, seat: usize) -> impl Iterator<Item = (Holder, &mut Item)> {
-        let Consumer { interest, out, suspect } = &self.consumers[&seat];
+    pub fn offers(&mut self, slot: usize) -> impl Iterator<Item = (Holder, &mut Item)> {
+        let Consumer { interest, out, suspect } = &self.consumers[&slot];
         let (has_room, now) = (out.len() < interest.prefetch && suspect.is_none(), self.now);
         self.queues.iter_mut().filter(move |_| has_room).filter_map(move |(&holder, queue)| {
             let selector = match holder {
                 Holder::Named(name) if covers(interest.from, name) => interest.selector,
                 // A topic's messages have passed the selector on their way in.
                 Holder::Durable(name) if interest.durable == Some(name) => Selector::Any,
-                Holder::Seat(owner) if owner == seat => Selector::Any,
+                Holder::Slot(owner) if owner == slot => Selector::Any,
                 _ => return None,
             };
             Some((holder, queue.next(selector, now)?))
@@ -294,13 +295,13 @@ impl Model {
     }
 
     /// Returns the message as it was on offer, or `None` if it was not.
-    pub fn deliver(&mut self, seat: usize, label: (&str, &str), ack_id: String) -> Option<Item> {
-        let (holder, item) = self.offers(seat).find(|(_, item)| (&*item.label.0, item.label.1) == label)?;
+    pub fn deliver(&mut self, slot: usize, label: (&str, &str), ack_id: String) -> Option<Item> {
+        let (holder, item) = self.offers(slot).find(|(_, item)| (&*item.label.0, item.label.1) == label)?;
         let offered = item.clone();
         (item.state, item.redelivered) = (State::Out, Some(true));
-        self.out(seat).push(Delivered { holder, label: offered.label.clone(), ack_id });
+        self.out(slot).push(Delivered { holder, label: offered.label.clone(), ack_id });
         let suspect = self.suspects.get(&(holder, offered.label.clone())).cloned();
-        self.consumers.entry(seat).and_modify(|consumer| consumer.suspect = suspect);
+        self.consumers.entry(slot).and_modify(|consumer| consumer.suspect = suspect);
         Some(offered)
     }
 }

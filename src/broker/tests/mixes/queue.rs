@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::steps::{Letter, Selector};
+use super::steps::{Selector, TestMessage};
 
 /// Tells a queue's messages apart: the body, and the destination.
 pub type Label = (String, &'static str);
@@ -10,14 +10,14 @@ pub type Label = (String, &'static str);
 #[derive(Clone, Debug)]
 pub struct Item {
     pub label: Label,
-    pub letter: Letter,
+    pub message: TestMessage,
     pub expires: Option<u64>,
     pub state: State,
     pub failures: u32,
     /// Of its last retry.
     pub due: Option<u64>,
     /// A newer last value came after it had left the backlog. It goes when it is next in line.
-    pub is_stale: bool,
+    pub is_replaced: bool,
     /// `None` if a crash has left that open.
     pub redelivered: Option<bool>,
 }
@@ -31,9 +31,9 @@ pub enum State {
 }
 
 impl Item {
-    pub fn new(label: Label, letter: Letter, expires: Option<u64>) -> Self {
+    pub fn new(label: Label, message: TestMessage, expires: Option<u64>) -> Self {
         let (state, redelivered) = (State::Backlog, Some(false));
-        Self { label, letter, expires, state, failures: 0, due: None, is_stale: false, redelivered }
+        Self { label, message, expires, state, failures: 0, due: None, is_replaced: false, redelivered }
     }
 
     pub fn is_expired(&self, now: u64) -> bool {
@@ -43,8 +43,8 @@ impl Item {
     pub fn matches(&self, selector: Selector) -> bool {
         match selector {
             Selector::Any => true,
-            Selector::Colour(colour) => self.letter.colour == colour,
-            Selector::Urgent => self.letter.priority > 4,
+            Selector::Colour(colour) => self.message.colour == colour,
+            Selector::Urgent => self.message.priority > 4,
         }
     }
 }
@@ -57,9 +57,9 @@ pub struct Queue {
 impl Queue {
     pub fn push_replacing(&mut self, new: Item) {
         let has_same_name =
-            |old: &Item| old.letter.last_value.is_some_and(|name| Some(name) == new.letter.last_value);
-        self.items.retain(|old| !(has_same_name(old) && old.state == State::Backlog && !old.is_stale));
-        self.items.iter_mut().for_each(|old| old.is_stale |= has_same_name(old));
+            |old: &Item| old.message.last_value.is_some_and(|name| Some(name) == new.message.last_value);
+        self.items.retain(|old| !(has_same_name(old) && old.state == State::Backlog && !old.is_replaced));
+        self.items.iter_mut().for_each(|old| old.is_replaced |= has_same_name(old));
         self.items.push(new);
     }
 
@@ -75,7 +75,7 @@ impl Queue {
         loop {
             let backlog = self.all(State::Backlog, selector).min_by_key(|&index| self.rank(index));
             let index = self.first_ahead_of_backlog(selector, now).or(backlog)?;
-            if !self.items[index].is_stale {
+            if !self.items[index].is_replaced {
                 return Some(&mut self.items[index]);
             }
             self.items.remove(index);
@@ -93,7 +93,7 @@ impl Queue {
         let mut order = Vec::from_iter(0..self.items.len());
         order.sort_by_key(|&index| (self.items[index].due.unwrap_or(u64::MAX), self.rank(index)));
         let items = order.into_iter().map(|index| &self.items[index]);
-        items.filter(|item| item.matches(selector) && !item.is_stale && !item.is_expired(now)).collect()
+        items.filter(|item| item.matches(selector) && !item.is_replaced && !item.is_expired(now)).collect()
     }
 
     fn first_ahead_of_backlog(&self, selector: Selector, due_by: u64) -> Option<usize> {
@@ -110,6 +110,6 @@ impl Queue {
     }
 
     fn rank(&self, index: usize) -> (Reverse<u8>, usize) {
-        (Reverse(self.items[index].letter.priority), index)
+        (Reverse(self.items[index].message.priority), index)
     }
 }

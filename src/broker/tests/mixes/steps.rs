@@ -4,7 +4,7 @@ use proptest::option::weighted;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-pub const SEATS: usize = 4;
+pub const SLOTS: usize = 4;
 
 /// The queue with a `max_length`.
 pub const SHORT: &str = "/queue/short";
@@ -41,7 +41,7 @@ const DURABLE_SOURCES: [&str; 3] = ["/topic/t.a", "/topic/t.*", "/topic/t.b,/top
 pub const DURABLE_NAMES: [&str; 2] = ["first", "second"];
 
 #[derive(Clone, Debug)]
-pub struct Letter {
+pub struct TestMessage {
     pub to: &'static str,
     pub colour: &'static str,
     pub priority: u8,
@@ -77,22 +77,22 @@ pub enum Answer {
 
 #[derive(Clone, Debug)]
 pub enum Step {
-    Send(Letter),
+    Send(TestMessage),
     /// Also acknowledges the seat's oldest message, if it has one.
     Transact {
-        seat: usize,
-        letters: Vec<Letter>,
+        slot: usize,
+        messages: Vec<TestMessage>,
         commits: bool,
     },
     /// Whoever had the seat leaves first.
     Subscribe(usize, Interest),
     Answer {
-        seat: usize,
+        slot: usize,
         which: usize,
         answer: Answer,
     },
     Leave {
-        seat: usize,
+        slot: usize,
         lost: bool,
     },
     DeleteDurable(&'static str),
@@ -118,7 +118,7 @@ fn answer() -> impl Strategy<Value = Answer> {
 }
 
 prop_compose! {
-    fn letter(may_be_transient: bool)(
+    fn message(may_be_transient: bool)(
         to in select(&TARGETS),
         colour in colour(),
         priority in select(&[0, 4, 4, 4, 7, 9]),
@@ -127,10 +127,10 @@ prop_compose! {
         duplicate_id in weighted(0.2, 0..3_u8),
         lifetime in weighted(0.25, 0..20_u64),
         delay in weighted(0.15, 0..8_u64),
-    ) -> Letter {
+    ) -> TestMessage {
         // One that is both replaced and expired could be dead-lettered or not.
         let persistent = persistent.filter(|&asked| !(asked && last_value.is_some()));
-        Letter { to, colour, priority, persistent, last_value, duplicate_id, lifetime, delay }
+        TestMessage { to, colour, priority, persistent, last_value, duplicate_id, lifetime, delay }
     }
 }
 
@@ -149,13 +149,13 @@ pub fn steps(restarts: bool) -> impl Strategy<Value = Vec<Step>> {
 
     let browsed = select(&["/queue/q.a", "/queue/q.b", SHORT, VIRTUAL_QUEUE]);
     let step = prop_oneof![
-        16 => letter(!restarts).prop_map(Step::Send),
-        4 => (0..SEATS, vec(letter(!restarts), 0..8), prop::bool::weighted(0.8))
-            .prop_map(|(seat, letters, commits)| Step::Transact { seat, letters, commits }),
-        8 => (0..SEATS, interest()).prop_map(|(seat, interest)| Step::Subscribe(seat, interest)),
-        24 => (0..SEATS, 0..12_usize, answer())
-            .prop_map(|(seat, which, answer)| Step::Answer { seat, which, answer }),
-        2 => (0..SEATS, any::<bool>()).prop_map(|(seat, lost)| Step::Leave { seat, lost }),
+        16 => message(!restarts).prop_map(Step::Send),
+        4 => (0..SLOTS, vec(message(!restarts), 0..8), prop::bool::weighted(0.8))
+            .prop_map(|(slot, messages, commits)| Step::Transact { slot, messages, commits }),
+        8 => (0..SLOTS, interest()).prop_map(|(slot, interest)| Step::Subscribe(slot, interest)),
+        24 => (0..SLOTS, 0..12_usize, answer())
+            .prop_map(|(slot, which, answer)| Step::Answer { slot, which, answer }),
+        2 => (0..SLOTS, any::<bool>()).prop_map(|(slot, lost)| Step::Leave { slot, lost }),
         1 => select(&DURABLE_NAMES).prop_map(Step::DeleteDurable),
         2 => vec(answer(), 0..4).prop_map(Step::Visit),
         3 => (browsed, selector()).prop_map(|(queue, selector)| Step::Browse(queue, selector)),

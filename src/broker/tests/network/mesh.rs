@@ -162,7 +162,7 @@ impl Mesh {
 
     /// The messages in all the queues of each broker.
     pub fn held(&self) -> Vec<u64> {
-        self.sims.iter().map(|sim| sim.broker.queues.all().map(|queue| queue.tally.held).sum()).collect()
+        self.sims.iter().map(|sim| sim.broker.queues.all().map(|queue| queue.counts.held).sum()).collect()
     }
 }
 

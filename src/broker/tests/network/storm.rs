@@ -132,13 +132,13 @@ impl Storm {
     fn send(&mut self, broker: usize) {
         let known = self.clients.iter().find(|client| client.broker == broker && client.taker.is_none());
         let id = known.map(|client| client.id).unwrap_or_else(|| self.connect(broker, None));
-        let (destination, takers) = match QUEUES.get(self.rng.usize(..3)) {
+        let (destination, targets) = match QUEUES.get(self.rng.usize(..3)) {
             Some(&queue) => (queue, vec![Taker::Queue(queue)]),
             None => ("/topic/t", self.brokers().map(Taker::Durable).collect()),
         };
         let number = self.sent.len();
         let head = format!("SEND|destination:{destination}|odd:{}|receipt:{number}", number % 2);
-        self.sent.push((broker, takers));
+        self.sent.push((broker, targets));
         self.mesh[broker].submit(id, &head, &number.to_string());
     }
 

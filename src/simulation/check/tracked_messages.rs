@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use super::effects::{Effect, Effects, Step};
 use crate::simulation::clock::Moment;
 use crate::simulation::history::{
-    Act, Delivery, DeliveryId, History, Interest, Letter, LetterId, LinkId, Mode, RequestId,
+    Act, Delivery, DeliveryId, History, Interest, LinkId, Mode, RequestId, TestMessage, TestMessageId,
 };
 use crate::simulation::places::*;
 
@@ -24,9 +24,9 @@ pub enum Home {
 
 /// One copy of a message, or of one firing of a job.
 #[derive(Clone)]
-pub struct Parcel<'h> {
-    pub id: LetterId,
-    pub letter: &'h Letter,
+pub struct TrackedMessage<'h> {
+    pub id: TestMessageId,
+    pub letter: &'h TestMessage,
     pub home: Home,
     pub destination: Name,
     pub arrival: Effect,
@@ -35,11 +35,11 @@ pub struct Parcel<'h> {
     /// Its home was there to take it.
     pub had_home: bool,
     pub deliveries: Vec<DeliveryId>,
-    /// The first delivery of its dead letter, which is a parcel of its own.
+    /// The first delivery of its dead letter, which is a tracked message of its own.
     pub dead_letter: Option<DeliveryId>,
 }
 
-impl Parcel<'_> {
+impl TrackedMessage<'_> {
     pub fn is_before(&self, other: &Self) -> bool {
         self.arrival.is_before(other.arrival)
             || self.position.zip(other.position).is_some_and(|(own, other)| own.0 == other.0 && own < other)
@@ -62,14 +62,14 @@ impl Parcel<'_> {
     }
 }
 
-impl fmt::Display for Parcel<'_> {
+impl fmt::Display for TrackedMessage<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "letter {} in {:?} (deliveries {:?})", self.id, self.home, self.deliveries)
     }
 }
 
 /// Fails if a delivery is of nothing that was sent there, or if a message came under two ids.
-pub fn follow<'h>(history: &'h History, effects: &Effects<'h>) -> Result<Vec<Parcel<'h>>> {
+pub fn follow<'h>(history: &'h History, effects: &Effects<'h>) -> Result<Vec<TrackedMessage<'h>>> {
     let mut sends = vec![Vec::new(); history.letters.len()];
     for (id, request, effect) in effects.possible() {
         if let Act::Send(letter) = request.act {
@@ -77,7 +77,7 @@ pub fn follow<'h>(history: &'h History, effects: &Effects<'h>) -> Result<Vec<Par
         }
     }
     let (mut dedup_entries, homes) = (dedup_entries(history)?, Homes::of(effects));
-    let mut parcels = Vec::new();
+    let mut tracked_messages = Vec::new();
     for (id, (letter, sends)) in history.letters.iter().zip(sends).enumerate() {
         let seen = std::mem::take(&mut dedup_entries[id]);
         ensure!(letter.job.is_some() || seen.len() <= 1, "letter {id} came as {:?}", seen.keys());
@@ -91,10 +91,10 @@ pub fn follow<'h>(history: &'h History, effects: &Effects<'h>) -> Result<Vec<Par
             let arrival = arrival(history, letter, sent, &deliveries);
             let mut copies = homes.copies(id, letter, arrival, position);
             deliveries.into_iter().try_for_each(|delivery| assign(history, delivery, &mut copies))?;
-            parcels.append(&mut copies);
+            tracked_messages.append(&mut copies);
         }
     }
-    Ok(parcels)
+    Ok(tracked_messages)
 }
 
 /// Of the SENDs with one duplicate id.
@@ -129,7 +129,7 @@ fn dedup_entries(history: &History) -> Result<Vec<BTreeMap<&str, Vec<DeliveryId>
 }
 
 /// A delivery narrows down when a message arrived, and may show that it is stored.
-fn arrival(history: &History, letter: &Letter, sent: Effect, deliveries: &[DeliveryId]) -> Effect {
+fn arrival(history: &History, letter: &TestMessage, sent: Effect, deliveries: &[DeliveryId]) -> Effect {
     let mut moments = deliveries.iter().map(|&id| history.deliveries[id].at);
     let first = moments.clone().next().unwrap_or(Moment::NEVER);
     if letter.job.is_some() {
@@ -145,7 +145,7 @@ fn arrival(history: &History, letter: &Letter, sent: Effect, deliveries: &[Deliv
 }
 
 /// The routes of the plan, and one copy for a destination that is reached twice.
-pub fn destinations(letter: &Letter) -> Vec<Name> {
+pub fn destinations(letter: &TestMessage) -> Vec<Name> {
     let routed = [&[NEWS][..], &[NEWS, PACED], &[NEWS, SHORT]][usize::from(letter.colour)];
     let ends =
         letter.to.iter().flat_map(|name| if *name == ROUTED { routed } else { std::slice::from_ref(name) });
@@ -172,15 +172,15 @@ impl<'h> Homes<'h> {
     /// One for each home that may have taken the message.
     fn copies(
         &self,
-        id: LetterId,
-        letter: &'h Letter,
+        id: TestMessageId,
+        letter: &'h TestMessage,
         arrival: Effect,
         position: Option<(LinkId, RequestId, RequestId)>,
-    ) -> Vec<Parcel<'h>> {
+    ) -> Vec<TrackedMessage<'h>> {
         let mut copies = Vec::new();
         let mut add = |home, destination, had_home| {
             let (deliveries, dead_letter) = (Vec::new(), None);
-            copies.push(Parcel {
+            copies.push(TrackedMessage {
                 id,
                 letter,
                 home,
@@ -227,7 +227,7 @@ impl<'h> Homes<'h> {
     }
 }
 
-fn assign(history: &History, id: DeliveryId, copies: &mut Vec<Parcel>) -> Result<()> {
+fn assign(history: &History, id: DeliveryId, copies: &mut Vec<TrackedMessage>) -> Result<()> {
     let Delivery { subscription, destination, original_destination, original_durable, at, .. } =
         &history.deliveries[id];
     let dead_queue = destination.strip_prefix(DEAD_PREFIX);
@@ -237,7 +237,7 @@ fn assign(history: &History, id: DeliveryId, copies: &mut Vec<Parcel>) -> Result
         (None, _) => (Some(destination), None, is_topic(destination).then_some(*subscription)),
     };
     let topical = durable.map(Home::Durable).or(private.map(Home::Private));
-    let is_source = |copy: &&mut Parcel| {
+    let is_source = |copy: &&mut TrackedMessage| {
         destination.is_some_and(|name| name == copy.destination)
             && copy.home == topical.unwrap_or(Home::Queue(copy.destination))
     };
@@ -247,7 +247,14 @@ fn assign(history: &History, id: DeliveryId, copies: &mut Vec<Parcel>) -> Result
         (Some(_), None) => {
             let arrival = Effect { from: source.arrival.from, until: at.step, confirmed: *at };
             let (home, deliveries) = (Home::DeadLetters, vec![id]);
-            let dead = Parcel { home, arrival, position: None, had_home: true, deliveries, ..source.clone() };
+            let dead = TrackedMessage {
+                home,
+                arrival,
+                position: None,
+                had_home: true,
+                deliveries,
+                ..source.clone()
+            };
             source.dead_letter = Some(id);
             copies.push(dead);
         }

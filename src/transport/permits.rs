@@ -7,29 +7,29 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::model::{ErrorKind, RequestError};
 
-/// Descriptors that seated connections leave for the store, an export, the listeners and the doorway.
+/// Descriptors that seated connections leave for the store, an export, the listeners and the overflow.
 const RESERVED_FILES: u64 = 64;
 
 /// So many further connections may be open, to be told that there is no seat or to check the health.
-const DOORWAY: usize = 16;
+const OVERFLOW: usize = 16;
 
 /// How long one of those may take.
-pub const DOORWAY_PATIENCE: Duration = Duration::from_secs(2);
+pub const OVERFLOW_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Seats {
-    seats: Arc<Semaphore>,
-    doorway: Arc<Semaphore>,
+pub struct ConnectionPermits {
+    permits: Arc<Semaphore>,
+    overflow: Arc<Semaphore>,
     error: RequestError,
 }
 
 /// A connection's place, which is free again once this is dropped.
-pub struct Place {
+pub struct ConnectionPermit {
     _permit: OwnedSemaphorePermit,
-    /// What to answer, if it is only in the doorway.
+    /// What to answer, if it is only in the overflow.
     pub error: Option<RequestError>,
 }
 
-impl Seats {
+impl ConnectionPermits {
     pub fn new(connections: usize, open_files: u64) -> Self {
         let possible =
             open_files.saturating_sub(RESERVED_FILES).clamp(1, Semaphore::MAX_PERMITS as u64) as usize;
@@ -42,19 +42,19 @@ impl Seats {
             )
         };
         Self {
-            seats: Semaphore::new(connections.min(possible)).into(),
-            doorway: Semaphore::new(DOORWAY).into(),
+            permits: Semaphore::new(connections.min(possible)).into(),
+            overflow: Semaphore::new(OVERFLOW).into(),
             error: error.with_kind(ErrorKind::Broker),
         }
     }
 
-    /// Waits only if the doorway is full too.
-    pub async fn take(&self) -> Place {
+    /// Waits only if the overflow is full too.
+    pub async fn take(&self) -> ConnectionPermit {
         let (permit, error) = tokio::select! {
             biased;
-            seat = self.seats.clone().acquire_owned() => (seat, None),
-            spot = self.doorway.clone().acquire_owned() => (spot, Some(self.error.clone())),
+            permit = self.permits.clone().acquire_owned() => (permit, None),
+            spot = self.overflow.clone().acquire_owned() => (spot, Some(self.error.clone())),
         };
-        Place { _permit: permit.expect("it is never closed"), error }
+        ConnectionPermit { _permit: permit.expect("it is never closed"), error }
     }
 }

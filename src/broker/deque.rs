@@ -10,19 +10,19 @@ const LARGEST_STEP: usize = 2048;
 
 /// It gives its memory back whenever it is empty, so that idle queues and connections cost little.
 /// It then grows in one step to what the last burst needed, which saves copying the items again and again.
-pub struct Elastic<T> {
+pub struct ShrinkingDeque<T> {
     items: VecDeque<T>,
     peak: usize,
     last_peak: usize,
 }
 
-impl<T> Default for Elastic<T> {
+impl<T> Default for ShrinkingDeque<T> {
     fn default() -> Self {
         Self { items: VecDeque::new(), peak: 0, last_peak: 0 }
     }
 }
 
-impl<T> Elastic<T> {
+impl<T> ShrinkingDeque<T> {
     #[inline]
     pub fn push_back(&mut self, item: T) {
         if self.items.len() == AT_REST {
@@ -47,7 +47,7 @@ impl<T> Elastic<T> {
     }
 }
 
-impl<T> Deref for Elastic<T> {
+impl<T> Deref for ShrinkingDeque<T> {
     type Target = VecDeque<T>;
 
     fn deref(&self) -> &VecDeque<T> {
