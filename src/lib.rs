@@ -1,8 +1,8 @@
 //! The inside of the `stompede` program. It is no stable interface: the protocol is.
 //!
 //! ```text
-//! socket - transport - stomp -> engine -> broker -> batch -> store thread -> sync
-//! socket <- transport - stomp <- engine <- deliveries, receipts <- "the batch is durable"
+//! socket - net - protocol -> engine -> broker -> batch -> store thread -> sync
+//! socket <- net - protocol <- engine <- deliveries, receipts <- "the batch is durable"
 //! ```
 //!
 //! Start reading at `broker`, which holds the rules. `docs/architecture.md` has the reasons.
@@ -20,15 +20,15 @@ mod engine;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod model;
+mod net;
+mod protocol;
 mod secret;
 mod selector;
 mod server;
 #[cfg(test)]
 mod simulation;
-mod stomp;
 mod store;
 mod tls;
-mod transport;
 mod web;
 
 #[cfg(not(fuzzing))]

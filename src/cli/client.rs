@@ -21,12 +21,12 @@ use tokio_tungstenite::tungstenite::protocol::Role;
 use crate::config::DEFAULT_DATA_DIR;
 use crate::data_dir::DataDir;
 use crate::model::Limits;
+use crate::net::websocket::{self, WebSocket};
+use crate::net::{Socket, Wire};
+use crate::protocol::stomp::{Command, DecodeError, Frame, Version};
 use crate::secret::Login;
 use crate::server::GENERATED_USER;
-use crate::stomp::{Command, DecodeError, Frame, Version};
 use crate::tls::{self, Identity};
-use crate::transport::websocket::{self, WebSocket};
-use crate::transport::{Socket, Wire};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Broker")]

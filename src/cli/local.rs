@@ -10,7 +10,7 @@ use tracing_subscriber::prelude::*;
 use super::output::say;
 use crate::config::{self, Config, LogFormat, Options};
 use crate::data_dir::DataDir;
-use crate::{auth, secret, server, transport};
+use crate::{auth, net, secret, server};
 
 fn load(options: Options) -> Result<Config, config::Error> {
     Config::load(options, secret::environment)
@@ -59,9 +59,9 @@ pub fn check_config(options: Options) -> Result<()> {
 pub async fn health(options: Options) -> Result<()> {
     let config = load(options)?;
     let address = reachable(config.listen);
-    let outcome = match (transport::check_health(address).await, config.store.and(config.http)) {
+    let outcome = match (net::check_health(address).await, config.store.and(config.http)) {
         (Err(error), Some(http)) if error.kind() == io::ErrorKind::ConnectionRefused => {
-            transport::check_standby(reachable(http)).await.map(|()| "healthy, and standing by")
+            net::check_standby(reachable(http)).await.map(|()| "healthy, and standing by")
         }
         (outcome, _) => outcome.map(|()| "healthy"),
     };

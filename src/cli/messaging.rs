@@ -13,7 +13,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use super::client::{Remote, Session};
 use super::output::{self, say};
 use crate::model::{check_prefix, parse_duration};
-use crate::stomp::{Command, Frame};
+use crate::protocol::stomp::{Command, Frame};
 
 /// So many SENDs may be without their receipt.
 const WINDOW: u64 = 256;

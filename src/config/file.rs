@@ -15,9 +15,9 @@ use super::route::{self, RouteTable};
 use super::user::{self, User, UserTable};
 use super::value::{Origin, Switchable, Text};
 use crate::model::{Policies, Routes, Zone};
+use crate::net::Call;
 use crate::secret::{self, Variables};
 use crate::store::postgres::Url;
-use crate::transport::Call;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

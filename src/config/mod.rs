@@ -25,10 +25,10 @@ pub use self::options::{LogFormat, Options};
 pub use self::tests::rules_of;
 use crate::auth::Password;
 use crate::model::{Limits, Rights, Rules, Zone};
+use crate::net::Call;
 use crate::secret::{self, Variables};
 use crate::store::postgres::{self, Url};
 use crate::tls::{self, Identity};
-use crate::transport::Call;
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 pub const DEFAULT_DATA_DIR: &str = "stompede-data";

@@ -12,9 +12,9 @@ use toml::Spanned;
 use super::file::Fault;
 use super::value::Text;
 use crate::model::{Destination, Lists, Pattern, Protocol, Remote, Rights};
+use crate::net::{Bridge, Call, CallTls, Direction};
 use crate::secret;
 use crate::tls::Identity;
-use crate::transport::{Bridge, Call, CallTls, Direction};
 
 type Patterns = Option<Vec<Text<Pattern>>>;
 

@@ -8,8 +8,8 @@ use toml::Spanned;
 use super::file::Fault;
 use super::value::Text;
 use crate::model::{Cycle, Destination, Pattern, Route, Routes};
+use crate::protocol::stomp::has_meaning_on_send;
 use crate::selector::Selector;
-use crate::stomp::has_meaning_on_send;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -5,7 +5,7 @@ use tokio_util::codec::Decoder;
 
 use super::assert_one_short_line;
 use crate::model::{ConnectionId, Limits, RequestError, Serial};
-use crate::stomp::{Codec, DecodeError, Frame, Hello, Version};
+use crate::protocol::stomp::{Codec, DecodeError, Frame, Hello, Version};
 
 /// The refusal that ended a stream, and the receipt that its frame asked for.
 type End = Option<(RequestError, Option<Box<str>>)>;

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::rig::Rig;
 use crate::archive::{self, Error};
 use crate::model::Timestamp;
-use crate::stomp::{Command, Frame};
+use crate::protocol::stomp::{Command, Frame};
 use crate::store::Database;
 use crate::store::memory::MemoryStore;
 

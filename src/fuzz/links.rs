@@ -7,7 +7,7 @@ use memchr::memmem;
 
 use super::import::assert_restorable;
 use super::rig::Rig;
-use crate::stomp::{Command, Frame};
+use crate::protocol::stomp::{Command, Frame};
 use crate::store::memory::MemoryStore;
 
 pub fn links(input: &[u8]) {

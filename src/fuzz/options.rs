@@ -6,7 +6,7 @@ use super::frames::{codec, decode};
 use super::import::assert_restorable;
 use super::rig::Rig;
 use crate::model::Limits;
-use crate::stomp::Version;
+use crate::protocol::stomp::Version;
 use crate::store::memory::MemoryStore;
 
 pub fn options(input: &[u8]) {

@@ -8,10 +8,10 @@ use super::frames::only_frame;
 use super::{NOW, assert_one_short_line};
 use crate::broker::{Broker, Input};
 use crate::model::{ConnectionId, Delivery, Peer, Protocol, Reply, Rules, Serial, Timestamp, Zone};
-use crate::stomp::{FRAME_END, Fields, Frame, MessageWriter, Translator, Version};
+use crate::net::{Dialect, LinkDialect};
+use crate::protocol::stomp::{FRAME_END, Fields, Frame, MessageWriter, Translator, Version};
 use crate::store::Database;
 use crate::store::memory::MemoryStore;
-use crate::transport::{Dialect, LinkDialect};
 
 /// A job may repeat for ever.
 const MOST_TURNS: usize = 12;

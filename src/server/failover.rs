@@ -11,9 +11,9 @@ use super::{Error, Server, finish};
 use crate::config::SharedStore;
 use crate::engine::Handle;
 use crate::model::Counters;
+use crate::net::Context;
 use crate::store::postgres::{Candidate, Lease, PostgresStore};
 use crate::store::{self, Database};
-use crate::transport::Context;
 use crate::web::Role;
 
 /// After a turn that has failed, another broker gets the first try.

@@ -11,7 +11,7 @@ use tracing::{info, warn};
 use super::Error;
 use crate::config::{Config, DEFAULT_HTTP};
 use crate::data_dir::DataDir;
-use crate::transport::{self, Context};
+use crate::net::{self, Context};
 use crate::web::{Role, Site};
 
 /// After a restart every client connects at once.
@@ -46,7 +46,7 @@ impl Listeners {
         }
         for (listener, is_secure) in stomp {
             info!(address = %listener.local_addr()?, "listening for STOMP{}", if is_secure { " over TLS" } else { "" });
-            self.tasks.spawn(transport::listen(listener, is_secure, context.clone(), transport::serve_stomp));
+            self.tasks.spawn(net::listen(listener, is_secure, context.clone(), net::serve_stomp));
         }
         let site = Site::new(context.clone(), data_dir.clone(), role);
         let serve_http = move |socket, caller, _| site.clone().serve(socket, caller);
@@ -54,7 +54,7 @@ impl Listeners {
             if is_first {
                 info!(address = %listener.local_addr()?, "listening for {}", if is_secure { "HTTPS" } else { "HTTP" });
             }
-            self.tasks.spawn(transport::listen(listener, is_secure, context.clone(), serve_http.clone()));
+            self.tasks.spawn(net::listen(listener, is_secure, context.clone(), serve_http.clone()));
         }
         if is_first && config.is_http_implied && self.http.iter().flatten().all(|(_, is_secure)| *is_secure) {
             warn!("there is no console, since {DEFAULT_HTTP} is taken; choose another address with --http");

@@ -18,9 +18,9 @@ use crate::config::{self, Config, SharedStore};
 use crate::data_dir::DataDir;
 use crate::engine::{Engine, Handle};
 use crate::model::{Counters, Recovered, Rules};
+use crate::net::{self, Access, Calls, Context};
 use crate::store::{self, Database};
 use crate::tls;
-use crate::transport::{self, Access, Calls, Context};
 use crate::web::Role;
 
 pub const GENERATED_USER: &str = "stompede";
@@ -150,10 +150,7 @@ impl Server<'_> {
             engine,
             access: RwLock::new(self.access.clone()),
             limits,
-            permits: transport::ConnectionPermits::new(
-                limits.connections,
-                rlimit::Resource::NOFILE.get_soft()?,
-            ),
+            permits: net::ConnectionPermits::new(limits.connections, rlimit::Resource::NOFILE.get_soft()?),
             zone: self.config.timezone.clone(),
             stopping: Default::default(),
             connections: Default::default(),

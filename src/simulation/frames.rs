@@ -16,7 +16,7 @@ use crate::model::{
     self, Action, AdminRequest, ConnectionId, Headers, MessageAction, MessageFilter, QueueRef, Serial,
     Timestamp,
 };
-use crate::stomp::{Command, Fields, MessageWriter, Translator, Version};
+use crate::protocol::stomp::{Command, Fields, MessageWriter, Translator, Version};
 
 pub const LARGEST_BODY: usize = 1 << 20;
 

@@ -11,7 +11,7 @@ use super::world::World;
 use crate::broker::Input;
 use crate::engine::turn::Event;
 use crate::model::{self, Action, Reply, Zone};
-use crate::stomp::Translator;
+use crate::protocol::stomp::Translator;
 
 pub struct Socket {
     translator: Translator,

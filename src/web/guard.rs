@@ -13,7 +13,7 @@ use tracing::warn;
 
 use super::{App, Failure, Role, upgrade};
 use crate::model::{ErrorKind, RequestError};
-use crate::transport::Caller;
+use crate::net::Caller;
 
 const ADVICE: &str =
     "If that site is yours, add its origin to allowed_origins in the broker's configuration.";

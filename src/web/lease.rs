@@ -16,7 +16,7 @@ use super::form::Parameters;
 use super::session::{HttpClient, HttpSession};
 use super::{App, Failure};
 use crate::model::{Action, Delivery, ErrorKind, Limits, Protocol, RequestError};
-use crate::stomp::{Command, Frame};
+use crate::protocol::stomp::{Command, Frame};
 
 #[derive(Default)]
 pub struct Leases(Mutex<HashMap<String, Lease>>);

@@ -34,8 +34,8 @@ use utoipa_axum::router::OpenApiRouter;
 use self::failure::{Failure, SEE_API};
 use self::lease::Leases;
 use crate::data_dir::DataDir;
+use crate::net::{Caller, Context, Stream, out_of_patience};
 use crate::store::postgres::Usage;
-use crate::transport::{Caller, Context, Stream, out_of_patience};
 
 /// hyper takes no smaller buffer.
 const LEAST_HEAD_BYTES: usize = 8192;

@@ -22,7 +22,7 @@ use crate::model::{
     Action, Delivery, DeliveryRef, Mode, Outcome, Protocol, RequestError, RequestResult, Step, Timestamp,
     parse_number,
 };
-use crate::stomp::{Command, Frame, LONGEST_NAME, parse_boolean};
+use crate::protocol::stomp::{Command, Frame, LONGEST_NAME, parse_boolean};
 
 const DEFAULT_READ_TIMEOUT: Duration = Duration::from_secs(20);
 /// A message that waits on a linked broker needs a moment to cross.

@@ -16,8 +16,8 @@ use crate::engine::{self, ConnectionHandle};
 use crate::model::{
     Action, AdminRequest, Delivery, ErrorKind, Peer, Protocol, Reply, Request, RequestError, RequestResult,
 };
-use crate::stomp::{Fields, Frame, Translator};
-use crate::transport::Caller;
+use crate::net::Caller;
+use crate::protocol::stomp::{Fields, Frame, Translator};
 
 /// Extracting it checks the login, so it must come before the body among a handler's arguments.
 pub struct HttpClient {

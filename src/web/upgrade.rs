@@ -11,7 +11,7 @@ use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tracing::Instrument;
 
 use super::{App, Failure};
-use crate::transport::{Caller, websocket};
+use crate::net::{Caller, websocket};
 
 /// The version of RFC 6455, which is the only one in use.
 const VERSION: &str = "13";

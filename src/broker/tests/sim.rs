@@ -11,7 +11,7 @@ use crate::model::{
     Action, AdminRequest, Batch, ConnectionId, Delivery, Limits, Peer, Protocol, Reply, Request,
     RequestError, RequestResult, Rules, Serial, Timestamp, Zone,
 };
-use crate::stomp::{Codec, Translator, Version};
+use crate::protocol::stomp::{Codec, Translator, Version};
 use crate::store::Database;
 use crate::store::memory::MemoryStore;
 

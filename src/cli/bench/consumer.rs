@@ -8,7 +8,7 @@ use super::options::AckMode;
 use super::run::Run;
 use super::stamp::Stamp;
 use super::tally::Tally;
-use crate::stomp::{Command, Frame};
+use crate::protocol::stomp::{Command, Frame};
 
 pub struct Consumer {
     index: usize,

@@ -11,8 +11,8 @@ use humantime::format_duration;
 use super::frame::RawFrame;
 use super::options::LARGEST_BODY;
 use crate::model::Limits;
+use crate::protocol::stomp::{Codec, Command, Frame, Version};
 use crate::secret::Login;
-use crate::stomp::{Codec, Command, Frame, Version};
 
 /// How long a thread may wait before it looks whether the run is over.
 pub const LONGEST_NAP: Duration = Duration::from_millis(50);

@@ -10,7 +10,7 @@ use foldhash::quality::FixedState;
 use super::link::encode;
 use super::run::Run;
 use super::stamp::Stamp;
-use crate::stomp::{Command, FRAME_END, Frame};
+use crate::protocol::stomp::{Command, FRAME_END, Frame};
 
 /// Bodies are cut from this much random text, so that a store gains little by compressing them.
 const VARIETY: usize = 1 << 20;

@@ -15,7 +15,7 @@ use crate::model::{
     Action, AdminRequest, CAUSE_HEADER, Location, MessageFilter, ORIGIN_HEADER, Peek, Peeked, Position,
     Protocol, Report, RequestError, RequestResult, Step, check_prefix, join,
 };
-use crate::stomp::{Command, Frame};
+use crate::protocol::stomp::{Command, Frame};
 use crate::web::failure::{Params, Payload, Problem};
 use crate::web::form::{Parameters, check_body};
 use crate::web::session::HttpClient;

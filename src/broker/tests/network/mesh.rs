@@ -8,9 +8,9 @@ use std::time::Duration;
 use crate::broker::Input;
 use crate::broker::tests::sim::{START, Sim};
 use crate::model::{Action, ConnectionId, Peer, Protocol, Remote, Reply, Request, Rights};
-use crate::stomp::{Command, Fields, Frame};
+use crate::net::{Dialect, LinkDialect};
+use crate::protocol::stomp::{Command, Fields, Frame};
 use crate::store::put_message_head;
-use crate::transport::{Dialect, LinkDialect};
 
 pub struct Mesh {
     pub sims: Vec<Sim>,

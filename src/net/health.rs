@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 
 use super::wire::Wire;
 use crate::model::Limits;
-use crate::stomp::{Command, Frame, HEALTH_CHECK};
+use crate::protocol::stomp::{Command, Frame, HEALTH_CHECK};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::output::Output;
 use crate::model::{Limits, RequestError, RequestResult};
-use crate::stomp::{Codec, Command, DecodeError, Fields, Frame, write_receipt};
+use crate::protocol::stomp::{Codec, Command, DecodeError, Fields, Frame, write_receipt};
 
 const SMALLEST_READ: usize = 512;
 const LARGEST_READ: usize = 64 << 10;

@@ -7,7 +7,7 @@ use super::wire::{Stream, Wire};
 use super::{Caller, Context};
 use crate::auth::{Credentials, Denied};
 use crate::model::{Peer, Protocol, RequestError, RequestResult};
-use crate::stomp::{DecodeError, Frame, HEALTH_CHECK, Hello, error_frame};
+use crate::protocol::stomp::{DecodeError, Frame, HEALTH_CHECK, Hello, error_frame};
 
 /// `None` if the connection is to close, once any frame that this has pushed is written.
 pub async fn log_in<S: Stream>(

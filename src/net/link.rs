@@ -14,7 +14,7 @@ use crate::model::{
     Action, DeadLetterQueue, Delivery, Destination, JobId, Message, Redelivery, Reply, Request, RequestError,
     RequestResult, Signal, Timestamp,
 };
-use crate::stomp::{
+use crate::protocol::stomp::{
     Codec, Command, FRAME_END, Fields, HeadWriter, confirmed_by, error_frame, reason_of, write_receipt,
 };
 use crate::store::{decode_message, put_message_head};

@@ -16,11 +16,11 @@ use crate::model::{
     Message, Mode, ORIGIN_HEADER, Outcome, Pattern, Persistence, Redelivery, Reply, Request, RequestError,
     Step, Subscription, Timestamp,
 };
-use crate::selector::Selector;
-use crate::stomp::{
+use crate::protocol::stomp::{
     Codec, Command, FRAME_END, Fields, Frame, HeadWriter, Translator, Version, Welcome, confirmed_by,
     delivery_ref_in, reason_of, write_foreign_headers,
 };
+use crate::selector::Selector;
 
 const PREFETCH: usize = 1000;
 /// After a failure, so many messages cross one at a time. One that keeps ending the connection then

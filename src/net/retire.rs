@@ -20,7 +20,7 @@ use crate::model::{
     Action, AdminRequest, Destination, Peer, Protocol, Query, QueueId, QueueRef, QueueReport, Remote, Reply,
     Report, Request, RequestResult, Rights, Serial, SubscriptionReport, Timestamp, Unsubscribe,
 };
-use crate::stomp::{Command, DecodeError, Fields, Frame, reason_of};
+use crate::protocol::stomp::{Command, DecodeError, Fields, Frame, reason_of};
 
 /// The id of each receipt that the other broker is asked for.
 pub const RECEIPT: &str = "retiring";

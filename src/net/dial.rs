@@ -19,7 +19,7 @@ use super::link::{self, LinkDialect};
 use super::{Context, KEEPALIVE, Socket, Wire, retire, session};
 use crate::engine;
 use crate::model::{Kind, Peer, Remote, Request, Timestamp};
-use crate::stomp::{Command, DecodeError, Fields, Frame, LINK, Translator, Welcome, reason_of};
+use crate::protocol::stomp::{Command, DecodeError, Fields, Frame, LINK, Translator, Welcome, reason_of};
 use crate::tls::{self, Identity};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);

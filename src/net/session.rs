@@ -12,7 +12,7 @@ use super::heartbeat::Heartbeat;
 use super::wire::{Stream, Wire, out_of_patience, write_some};
 use crate::engine::{self, ConnectionHandle};
 use crate::model::{Action, Message, Reply, Request, RequestError};
-use crate::stomp::DecodeError;
+use crate::protocol::stomp::DecodeError;
 
 /// Reading pauses for a client that leaves this many bytes of receipts unread. MESSAGEs cannot
 /// cause that, since the broker bounds them far lower: a sender never waits for a consumer.

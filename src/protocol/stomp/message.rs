@@ -113,7 +113,7 @@ mod tests {
 
     use super::*;
     use crate::model::{Action, Headers, Message, Persistence, Serial, Subscription, Zone};
-    use crate::stomp::{Fields, Translator};
+    use crate::protocol::stomp::{Fields, Translator};
 
     const READER: ConnectionId = ConnectionId(Serial { epoch: 1, number: 1 });
 

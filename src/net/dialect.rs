@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::output::Output;
 use crate::model::{Reply, Request, Timestamp};
-use crate::stomp::{
+use crate::protocol::stomp::{
     Codec, Command, FRAME_END, Fields, MessageWriter, Translator, error_frame, write_receipt,
 };
 

@@ -1,0 +1,3 @@
+//! The wire protocols. Each turns bytes into requests and replies into bytes, and touches no socket.
+
+pub mod stomp;
