@@ -531,3 +531,29 @@ fn a_backup_is_the_store_as_it_is_when_the_backup_ends() {
     }
     assert!(rounds > 2 && store.disk().data == copy.disk().data);
 }
+
+/// The checksum is of what the first release of format 4 wrote for the same changes.
+#[test]
+fn sorted_runs_are_stored_as_format_4_has_them() {
+    let store = MemoryStore::default();
+    let (mut database, _) = Database::open(Box::new(store.clone())).unwrap();
+    let jobs = Vec::from_iter(
+        (0..600).map(|number| job(number, number * 37 % 101, number as usize * 13, number % 3 == 0)),
+    );
+    for batch in jobs.chunks(200) {
+        commit(&mut database, batch.iter().cloned().map(Change::PutJob));
+    }
+    commit(&mut database, jobs.iter().step_by(7).map(|job| Change::DeleteJob(job.id.clone(), job.key())));
+    let entries = (0..20_000_u64).map(|number| {
+        let id = format!("{:0>width$}", number * 7919 % 20_011, width = number as usize % 250);
+        let entry =
+            DedupEntry { until: Timestamp(number), job: (number % 5 == 0).then(|| JobId("j".into())) };
+        Change::PutDedupEntry(DuplicateKey(Destination::queue("a"), id.into()), entry)
+    });
+    commit(&mut database, entries);
+
+    let (disk, mut checksum) = (store.disk(), crc32fast::Hasher::new());
+    disk.data.iter().for_each(|(key, value)| checksum.update(&[&key[..], value].concat()));
+    let blocks = [key::JOB_BLOCKS, key::DEDUP_RUNS].map(|prefix| disk.data.range(key::under(prefix)).count());
+    assert_eq!((blocks, checksum.finalize()), ([336, 514], 603_112_545));
+}
