@@ -1,4 +1,4 @@
-//! Real time, which only goes on, and a wall clock that may be set.
+//! The simulated clocks: real time, which is monotonic, and a wall clock that can jump.
 
 use crate::model::Timestamp;
 
@@ -14,15 +14,16 @@ const START: Micros = 1_800_000_000 * SECOND;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment {
     pub step: u32,
-    /// How often the broker has ended before.
-    pub run: u32,
+    /// How many times the broker's process has ended before this step.
+    pub incarnation: u32,
     pub wall: Micros,
-    /// Real time, and the jumps forward, which the broker cannot tell from it.
+    /// Real time plus the wall clock's forward jumps, which the broker cannot tell from real time.
     pub elapsed: Micros,
 }
 
 impl Moment {
-    pub const NEVER: Self = Self { step: u32::MAX, run: u32::MAX, wall: Micros::MAX, elapsed: Micros::MAX };
+    pub const NEVER: Self =
+        Self { step: u32::MAX, incarnation: u32::MAX, wall: Micros::MAX, elapsed: Micros::MAX };
 }
 
 pub struct Clock {
@@ -34,14 +35,14 @@ pub struct Clock {
 
 impl Clock {
     pub fn new() -> Self {
-        Self { real: 0, now: Moment { step: 0, run: 0, wall: START, elapsed: 0 }, peak: START }
+        Self { real: 0, now: Moment { step: 0, incarnation: 0, wall: START, elapsed: 0 }, peak: START }
     }
 
     pub fn timestamp(&self) -> Timestamp {
         Timestamp(self.now.wall)
     }
 
-    /// Starts the next step, at this real time if that is still to come.
+    /// Starts the next step, and advances the clocks to the real time `real` if that is still ahead.
     pub fn step_to(&mut self, real: Micros) {
         let passed = real.saturating_sub(self.real);
         self.real += passed;

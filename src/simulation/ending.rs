@@ -1,96 +1,98 @@
-//! Once the faults have stopped, everything has to drain.
+//! The last phase of a simulation, which has no faults, and in which every queue has to drain.
 
 use super::client::Client;
 use super::clock::{Micros, SECOND};
-use super::history::{Act, DeliveryId, Incident, Interest, LinkId, Mode, Outcome};
-use super::places::{DEAD_LETTERS, DURABLES, QUEUES, VIRTUAL_QUEUE};
+use super::destinations::{DEAD_LETTERS, DURABLES, QUEUES, VIRTUAL_QUEUE};
+use super::history::{ConnectionIndex, DeliveryId, Incident, Mode, Operation, Outcome, Subscription};
 use super::workload::{ENDLESS_JOB_NAMES, LONGEST_JOB};
 use super::world::World;
 
-/// Longer than any sync, stall, retry or job, or the gap of any rate.
-const PATIENCE: Micros = 3 * SECOND + LONGEST_JOB;
+/// How long it takes until nothing more can happen: longer than any sync, stall, retry delay or job, or
+/// the interval of any rate.
+const SETTLE_TIME: Micros = 3 * SECOND + LONGEST_JOB;
 const HOUR: Micros = 3600 * SECOND;
 
 impl World {
     pub fn end(&mut self) {
-        self.calm_down();
-        self.history.calm = self.clock.now;
-        self.sweep_up();
-        self.visit(Act::Audit);
+        self.quiesce();
+        self.history.quiesced = self.clock.now;
+        self.consume_the_rest();
+        self.request_once(Operation::Overview);
         self.drain();
         self.check_that_the_disk_empties();
     }
 
-    /// The clients that are left finish what they have begun, and take what they may.
-    fn calm_down(&mut self) {
+    /// Has the remaining clients commit their transactions and consume all that they can get.
+    fn quiesce(&mut self) {
         self.clear_the_disk();
-        for link in self.links() {
-            while let Some(&begin) = self.client(link).transactions.keys().next() {
-                self.perform(link, Act::Commit(begin), None);
+        for connection in self.connections() {
+            while let Some(&begin) = self.client(connection).transactions.keys().next() {
+                self.perform(connection, Operation::Commit(begin), None);
             }
-            self.flush(link);
+            self.flush(connection);
         }
-        // Long enough for a stop, and for whatever waits for a time that the clock has shown before.
-        self.wait(self.clock.peak - self.clock.now.wall + PATIENCE);
+        // Wait for a stop to finish, and for the timers that were set before the clock went back.
+        self.wait(self.clock.peak - self.clock.now.wall + SETTLE_TIME);
         assert!(!self.is_stopping && !self.disk.disk().failing, "the broker did not stop");
-        ENDLESS_JOB_NAMES.for_each(|name| self.visit(Act::RemoveJobs(Some(name))));
+        ENDLESS_JOB_NAMES.for_each(|name| self.request_once(Operation::RemoveJobs(Some(name))));
         self.drain();
     }
 
-    /// A new client takes their place, and all that is left.
-    fn sweep_up(&mut self) {
-        self.links().into_iter().for_each(|link| self.disconnect(link));
-        self.wait(PATIENCE);
-        let link = self.connect(Client::default());
-        let durables = DURABLES.iter().enumerate().map(|(name, &(topics, shunned))| Interest {
+    /// Replaces the clients with a new one, which consumes everything that is left.
+    fn consume_the_rest(&mut self) {
+        self.connections().into_iter().for_each(|connection| self.disconnect(connection));
+        self.wait(SETTLE_TIME);
+        let connection = self.connect(Client::default());
+        let durables = DURABLES.iter().enumerate().map(|(name, &(topics, excluded_colour))| Subscription {
             mode: Mode::Durable(name),
-            shunned,
-            ..Interest::plain(topics)
+            excluded_colour,
+            ..Subscription::plain(topics)
         });
-        for interest in durables.chain([QUEUES, VIRTUAL_QUEUE, DEAD_LETTERS].map(Interest::plain)) {
-            self.perform(link, Act::Subscribe(interest), None);
+        for options in durables.chain([QUEUES, VIRTUAL_QUEUE, DEAD_LETTERS].map(Subscription::plain)) {
+            self.perform(connection, Operation::Subscribe(options), None);
         }
-        self.flush(link);
+        self.flush(connection);
         self.drain();
     }
 
-    /// Acknowledges all that comes, until nothing has for a while.
+    /// Acknowledges every delivery, until none has come for a while.
     fn drain(&mut self) {
-        let mut last_news = self.clock.real;
+        let mut last_delivery = self.clock.real;
         loop {
             let before = self.history.deliveries.len();
-            self.dismiss_visitors();
-            while let Some((link, id)) = self.any_held() {
-                self.settle(link, id, Outcome::Ack, None);
-                if self.client(link).held.is_empty() {
-                    self.flush(link);
+            self.close_one_shots();
+            while let Some((connection, id)) = self.any_held() {
+                self.settle(connection, id, Outcome::Ack, None);
+                if self.client(connection).held.is_empty() {
+                    self.flush(connection);
                 }
             }
-            if !self.step_before(last_news + PATIENCE) {
-                return self.clock.step_to(last_news + PATIENCE);
+            if !self.step_before(last_delivery + SETTLE_TIME) {
+                return self.clock.step_to(last_delivery + SETTLE_TIME);
             }
             if self.history.deliveries.len() > before {
-                last_news = self.clock.real;
+                last_delivery = self.clock.real;
             }
         }
     }
 
-    /// The one check that clients could not make: nothing is left behind but three empty queues.
+    /// Checks that the store holds only its format version and three empty queues. This is the one check
+    /// that clients could not make.
     fn check_that_the_disk_empties(&mut self) {
         let from = self.clock.now.wall;
         self.clock.set_forward(HOUR);
         self.note(Incident::ClockSet { from });
-        self.wait(PATIENCE);
+        self.wait(SETTLE_TIME);
         let keys: Vec<_> = self.disk.disk().data.keys().map(|key| key.escape_ascii().to_string()).collect();
         let (format_version, queues) = (1, DURABLES.len() + 1);
         assert_eq!(keys.len(), format_version + queues, "the store still holds {keys:?}");
     }
 
-    fn any_held(&self) -> Option<(LinkId, DeliveryId)> {
-        self.clients().find_map(|(link, client)| Some((link, *client.held.last()?)))
+    fn any_held(&self) -> Option<(ConnectionIndex, DeliveryId)> {
+        self.clients().find_map(|(connection, client)| Some((connection, *client.held.last()?)))
     }
 
-    fn links(&self) -> Vec<LinkId> {
-        self.clients().map(|(link, _)| link).collect()
+    fn connections(&self) -> Vec<ConnectionIndex> {
+        self.clients().map(|(connection, _)| connection).collect()
     }
 }

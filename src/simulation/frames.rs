@@ -1,4 +1,4 @@
-//! What clients do as STOMP frames, and what they read from a MESSAGE.
+//! Turns the clients' operations into STOMP frames, and reads the MESSAGE frames that they get.
 
 use std::fmt::Display;
 use std::sync::LazyLock;
@@ -7,10 +7,11 @@ use bytes::{Bytes, BytesMut};
 use fastrand::Rng;
 
 use super::clock::{MILLISECOND, Moment};
+use super::destinations::{DEAD_PREFIX, is_topic};
 use super::history::{
-    Ack, Act, Delivery, History, Interest, Job, Mode, Outcome, RequestId, TestMessage, TestMessageId, Timing,
+    Ack, Delivery, History, Job, Mode, Operation, Outcome, RequestId, Subscription, TestMessage,
+    TestMessageId, Timing,
 };
-use super::places::{DEAD_PREFIX, is_topic};
 use super::plan::destination;
 use crate::model::{
     self, Action, AdminRequest, ConnectionId, Headers, MessageAction, MessageFilter, QueueRef, Serial,
@@ -22,20 +23,21 @@ pub const LARGEST_BODY: usize = 1 << 20;
 
 const MANAGEMENT: &str = "/topic/ActiveMQ.Scheduler.Management";
 
-/// Each letter has a stretch of its own of the same noise.
-fn body(id: TestMessageId, letter: &TestMessage) -> Bytes {
+/// The body of a test message: a slice of shared random bytes, at an offset that depends on its id.
+fn body(id: TestMessageId, message: &TestMessage) -> Bytes {
     static NOISE: LazyLock<Bytes> = LazyLock::new(|| {
         let mut noise = vec![0; 2 * LARGEST_BODY];
         Rng::with_seed(0).fill(&mut noise);
         noise.into()
     });
-    NOISE.slice(id..id + letter.size)
+    NOISE.slice(id..id + message.size)
 }
 
+/// Builds the headers of a frame.
 #[derive(Default)]
-struct Head(Headers);
+struct HeaderBuilder(Headers);
 
-impl Head {
+impl HeaderBuilder {
     fn put(&mut self, name: &str, value: impl Display) -> &mut Self {
         self.0.push(name, &value.to_string());
         self
@@ -45,17 +47,17 @@ impl Head {
         value.into_iter().fold(self, |head, value| head.put(name, value))
     }
 
-    fn letter(&mut self, id: TestMessageId, letter: &TestMessage) -> &mut Self {
-        self.put("destination", letter.to.join(","))
-            .put("letter", id)
-            .put("colour", letter.colour)
-            .put("priority", letter.priority)
-            .put_some("persistent", letter.persistent)
-            .put_some("JMSXGroupID", letter.group)
-            .put_some("_AMQ_LVQ_NAME", letter.last_value)
-            .put_some("_AMQ_DUPL_ID", letter.has_duplicate_id.then_some(id))
-            .put_some("expires", letter.expires.map(|expires| expires / MILLISECOND));
-        letter.job.into_iter().fold(self, Self::job)
+    fn message(&mut self, id: TestMessageId, message: &TestMessage) -> &mut Self {
+        self.put("destination", message.to.join(","))
+            .put("number", id)
+            .put("colour", message.colour)
+            .put("priority", message.priority)
+            .put_some("persistent", message.persistent)
+            .put_some("JMSXGroupID", message.group)
+            .put_some("_AMQ_LVQ_NAME", message.last_value)
+            .put_some("_AMQ_DUPL_ID", message.has_duplicate_id.then_some(id))
+            .put_some("expires", message.expires.map(|expires| expires / MILLISECOND));
+        message.job.into_iter().fold(self, Self::job)
     }
 
     fn job(&mut self, Job { name, timing }: Job) -> &mut Self {
@@ -71,48 +73,48 @@ impl Head {
         .put_some("schedule-id", name)
     }
 
-    fn interest(&mut self, id: RequestId, interest: &Interest) -> &mut Self {
-        let ack = match interest.ack {
+    fn subscription(&mut self, id: RequestId, options: &Subscription) -> &mut Self {
+        let ack = match options.ack {
             Ack::Auto => "auto",
             Ack::Cumulative => "client",
             Ack::Individual => "client-individual",
         };
-        match interest.mode {
+        match options.mode {
             Mode::Durable(name) => self.put("activemq.subscriptionName", name),
             Mode::Browse => self.put("browser", true),
-            // Nothing else would tell whose dead letter it is.
-            Mode::Consume if is_topic(interest.sources[0]) => {
+            // Only a queue of its own tells which subscription a dead letter came from.
+            Mode::Consume if is_topic(options.sources[0]) => {
                 self.put("dead-letter-to", format_args!("{DEAD_PREFIX}{id}"))
             }
             Mode::Consume => self,
         }
         .put("id", id)
-        .put("destination", interest.sources.join(","))
+        .put("destination", options.sources.join(","))
         .put("ack", ack)
-        .put("prefetch-count", interest.prefetch)
-        .put("activemq.exclusive", interest.is_exclusive)
-        .put_some("consumerMaxRate", interest.rate)
-        .put_some("selector", interest.shunned.map(|colour| format!("colour <> {colour}")))
+        .put("prefetch-count", options.prefetch)
+        .put("activemq.exclusive", options.is_exclusive)
+        .put_some("consumerMaxRate", options.rate)
+        .put_some("selector", options.excluded_colour.map(|colour| format!("colour <> {colour}")))
     }
 }
 
-/// The request as the broker's front ends would pass it on.
+/// Translates a recorded request as the broker's front ends would.
 pub fn translate(history: &History, id: RequestId, translator: &Translator) -> model::Request {
-    let (request, mut head, mut content) = (&history.requests[id], Head::default(), Bytes::new());
-    let order = |order| model::Request {
-        action: Action::Admin(Box::new(order)),
+    let (request, mut head, mut content) = (&history.requests[id], HeaderBuilder::default(), Bytes::new());
+    let admin = |request| model::Request {
+        action: Action::Admin(Box::new(request)),
         receipt: Some(id.to_string().into()),
     };
     head.put_some("receipt", request.wants_receipt.then_some(id))
         .put_some("transaction", request.transaction);
-    let (command, head) = match &request.act {
-        &Act::Send(letter) => {
-            content = body(letter, &history.letters[letter]);
-            (Command::Send, head.letter(letter, &history.letters[letter]))
+    let (command, head) = match &request.operation {
+        &Operation::Send(message) => {
+            content = body(message, &history.messages[message]);
+            (Command::Send, head.message(message, &history.messages[message]))
         }
-        Act::Subscribe(interest) => (Command::Subscribe, head.interest(id, interest)),
-        Act::Unsubscribe(subscription) => (Command::Unsubscribe, head.put("id", subscription)),
-        Act::Settle(covered, outcome) => {
+        Operation::Subscribe(options) => (Command::Subscribe, head.subscription(id, options)),
+        Operation::Unsubscribe(subscription) => (Command::Unsubscribe, head.put("id", subscription)),
+        Operation::Settle(covered, outcome) => {
             head.put_some("id", covered.last().map(|&last| &history.deliveries[last].ack_id));
             match outcome {
                 Outcome::Ack => (Command::Ack, &mut head),
@@ -122,43 +124,43 @@ pub fn translate(history: &History, id: RequestId, translator: &Translator) -> m
                 Outcome::Reject => (Command::Nack, head.put("requeue", false)),
             }
         }
-        Act::Begin => (Command::Begin, head.put("transaction", id)),
-        Act::Commit(begin) => (Command::Commit, head.put("transaction", begin)),
-        Act::Abort(begin) => (Command::Abort, head.put("transaction", begin)),
-        Act::RemoveJobs(name) => {
+        Operation::Begin => (Command::Begin, head.put("transaction", id)),
+        Operation::Commit(begin) => (Command::Commit, head.put("transaction", begin)),
+        Operation::Abort(begin) => (Command::Abort, head.put("transaction", begin)),
+        Operation::RemoveJobs(name) => {
             head.put("AMQ_SCHEDULER_ACTION", if name.is_some() { "REMOVE" } else { "REMOVEALL" });
             (Command::Send, head.put("destination", MANAGEMENT).put_some("scheduledJobId", *name))
         }
-        Act::DeleteDurable(name) => (Command::Unsubscribe, head.put("activemq.subscriptionName", name)),
-        Act::Disconnect => (Command::Disconnect, &mut head),
-        Act::Purge(queue) => {
-            return order(AdminRequest::Dispose(
+        Operation::DeleteDurable(name) => (Command::Unsubscribe, head.put("activemq.subscriptionName", name)),
+        Operation::Disconnect => (Command::Disconnect, &mut head),
+        Operation::Purge(queue) => {
+            return admin(AdminRequest::Dispose(
                 QueueRef::Name(destination(queue)),
                 MessageFilter::default(),
                 MessageAction::Delete,
             ));
         }
-        Act::Audit => return order(AdminRequest::Overview),
+        Operation::Overview => return admin(AdminRequest::Overview),
     };
     translator.request(command, Fields::new(&head.0), content, Timestamp(request.sent.wall))
 }
 
 /// Reads a MESSAGE from the bytes that go to the socket.
-pub fn read(history: &History, message: &model::Delivery, at: Moment) -> Delivery {
+pub fn read(history: &History, delivery: &model::Delivery, at: Moment) -> Delivery {
     let mut bytes = BytesMut::with_capacity(512);
-    MessageWriter::new(ConnectionId(Serial::default()), Version::V1_2).write_head(message, &mut bytes);
+    MessageWriter::new(ConnectionId(Serial::default()), Version::V1_2).write_head(delivery, &mut bytes);
     let headers: Vec<_> =
         str::from_utf8(&bytes).unwrap().lines().filter_map(|line| line.split_once(':')).collect();
     let text = |wanted: &str| headers.iter().find(|(name, _)| *name == wanted).map(|&(_, value)| value);
     let number = |name| text(name).map(|value| value.parse::<usize>().unwrap());
-    let letter = number("letter");
+    let message = number("number");
     Delivery {
         at,
         subscription: number("subscription").unwrap(),
-        letter,
-        is_intact: letter.map_or(text("browser") == Some("end"), |id| {
-            let sent = &history.letters[id];
-            message.message.body == body(id, sent)
+        message,
+        is_intact: message.map_or(text("browser") == Some("end"), |id| {
+            let sent = &history.messages[id];
+            delivery.message.body == body(id, sent)
                 && number("priority") == Some(sent.priority.into())
                 && number("colour") == Some(sent.colour.into())
                 && number("JMSXGroupID") == sent.group.map(usize::from)

@@ -1,41 +1,47 @@
-//! All that passed between the clients and the broker. It is all that the checks get to see.
+//! The record of what passed between the clients and the broker. The checks see nothing else.
 //!
 //! A frame from the broker counts from when the engine gave it out, since a client may see it then.
 
 use std::fmt;
 
 use super::clock::{Micros, Moment};
-use super::places::{Colour, Name, covers};
+use super::destinations::{Colour, Name, covers};
 use super::plan::Plan;
 use crate::model::RequestResult;
 
-/// Positions in the lists of a [`History`]. A subscription or transaction goes by the request that began it.
+/// An index into [`History::messages`].
 pub type TestMessageId = usize;
+/// An index into [`History::requests`]. A subscription or transaction is identified by the request that
+/// began it.
 pub type RequestId = usize;
+/// An index into [`History::deliveries`].
 pub type DeliveryId = usize;
-pub type LinkId = usize;
+/// An index into [`History::connections`].
+pub type ConnectionIndex = usize;
 
+/// What happened in the simulation of one seed.
 #[derive(PartialEq)]
 pub struct History {
     pub plan: Plan,
-    pub links: Vec<Link>,
-    pub letters: Vec<TestMessage>,
+    pub connections: Vec<Connection>,
+    pub messages: Vec<TestMessage>,
     pub requests: Vec<Request>,
-    /// In the order in which the engine gave them out.
+    /// Every MESSAGE frame, in the order in which the engine produced them.
     pub deliveries: Vec<Delivery>,
     pub incidents: Vec<(Moment, Incident)>,
-    /// By then the consumers that lived through the faults had taken all that they would.
-    pub calm: Moment,
+    /// When the faults had ended, and the consumers that survived them had taken all that they would.
+    pub quiesced: Moment,
 }
 
-/// A connection.
+/// When a client's connection began and ended.
 #[derive(Debug, PartialEq)]
-pub struct Link {
+pub struct Connection {
     pub opened: Moment,
     /// When the client sent DISCONNECT or went away.
     pub left: Moment,
+    /// The text of the ERROR frame that it got, if any.
     pub error: Option<String>,
-    /// When the broker closed it, or ended.
+    /// When the broker closed the connection, or the broker's process ended.
     pub closed: Moment,
 }
 
@@ -43,7 +49,7 @@ pub struct Link {
 #[derive(Clone, Debug, PartialEq)]
 pub struct TestMessage {
     pub to: Vec<Name>,
-    /// `None` leaves out the header.
+    /// The `persistent` header, or `None` to leave it out.
     pub persistent: Option<bool>,
     pub colour: Colour,
     pub priority: u8,
@@ -55,6 +61,7 @@ pub struct TestMessage {
     pub size: usize,
 }
 
+/// How a SEND is scheduled. The name is its `schedule-id`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Job {
     pub name: Option<u8>,
@@ -67,7 +74,7 @@ pub enum Timing {
         delay: Micros,
     },
     At(Micros),
-    /// With no `repeat`, for ever.
+    /// Fires after `delay` and then each `period`: `repeat` more times, or for ever if that is `None`.
     Periodic {
         delay: Micros,
         period: Micros,
@@ -78,11 +85,12 @@ pub enum Timing {
 
 /// What a SUBSCRIBE asks for.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Interest {
+pub struct Subscription {
     pub sources: Vec<Name>,
     pub mode: Mode,
     pub ack: Ack,
-    pub shunned: Option<Colour>,
+    /// The colour that the subscription's selector leaves out.
+    pub excluded_colour: Option<Colour>,
     pub prefetch: usize,
     pub rate: Option<u32>,
     pub is_exclusive: bool,
@@ -109,29 +117,31 @@ pub enum Outcome {
     Reject,
 }
 
+/// What a client asks the broker to do.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Act {
+pub enum Operation {
     Send(TestMessageId),
-    Subscribe(Interest),
+    Subscribe(Subscription),
     Unsubscribe(RequestId),
-    /// The frame names the last of the deliveries that it covers.
+    /// An ACK or NACK that covers these deliveries. The frame names the last of them.
     Settle(Vec<DeliveryId>, Outcome),
     Begin,
     Commit(RequestId),
     Abort(RequestId),
-    /// With no name, all of them.
+    /// Removes the job with this name, or all jobs if there is no name.
     RemoveJobs(Option<u8>),
     DeleteDurable(usize),
     Purge(Name),
     /// Asks for the broker's counts.
-    Audit,
+    Overview,
     Disconnect,
 }
 
+/// An operation that a client sent, and the broker's answer.
 #[derive(Debug, PartialEq)]
 pub struct Request {
-    pub link: LinkId,
-    pub act: Act,
+    pub connection: ConnectionIndex,
+    pub operation: Operation,
     pub transaction: Option<RequestId>,
     pub wants_receipt: bool,
     pub sent: Moment,
@@ -144,13 +154,14 @@ pub enum Answer {
     Error,
 }
 
-/// A MESSAGE.
+/// A MESSAGE frame.
 #[derive(Debug, PartialEq)]
 pub struct Delivery {
     pub at: Moment,
     pub subscription: RequestId,
-    /// `None` marks the end of a browse.
-    pub letter: Option<TestMessageId>,
+    /// The message that it carries, or `None` for the frame that ends a browse.
+    pub message: Option<TestMessageId>,
+    /// Whether its body and headers are those that were sent.
     pub is_intact: bool,
     pub destination: String,
     pub message_id: String,
@@ -160,9 +171,11 @@ pub struct Delivery {
     pub count: u32,
     pub original_destination: Option<String>,
     pub original_durable: Option<usize>,
+    /// When it was written to the socket.
     pub written: Option<Moment>,
 }
 
+/// A fault, or a stop of the broker.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Incident {
     Crash,
@@ -171,7 +184,7 @@ pub enum Incident {
     FullDisk,
     StopAsked,
     Stopped,
-    /// The incident's own moment has the new time.
+    /// The wall clock jumped. The incident's moment has the new time, and `from` the old one.
     ClockSet {
         from: Micros,
     },
@@ -183,71 +196,86 @@ impl TestMessage {
     }
 }
 
-impl Interest {
-    /// Takes all of one source, and acknowledges each message by itself.
+impl Subscription {
+    /// A subscription to one source with no selector, which acknowledges each message individually.
     pub fn plain(source: Name) -> Self {
         Self {
             sources: vec![source],
             mode: Mode::Consume,
             ack: Ack::Individual,
-            shunned: None,
+            excluded_colour: None,
             prefetch: 1000,
             rate: None,
             is_exclusive: false,
         }
     }
 
-    pub fn hears(&self, destination: &str) -> bool {
+    /// Whether one of the subscription's sources matches `destination`.
+    pub fn covers(&self, destination: &str) -> bool {
         self.sources.iter().any(|source| covers(source, destination))
     }
 
-    pub fn selects(&self, letter: &TestMessage) -> bool {
-        self.shunned != Some(letter.colour)
+    pub fn selects(&self, message: &TestMessage) -> bool {
+        self.excluded_colour != Some(message.colour)
     }
 }
 
 impl History {
     pub fn new(plan: Plan) -> Self {
-        let (links, letters, requests, deliveries, incidents) = Default::default();
-        Self { plan, links, letters, requests, deliveries, incidents, calm: Moment::NEVER }
+        let (connections, messages, requests, deliveries, incidents) = Default::default();
+        Self { plan, connections, messages, requests, deliveries, incidents, quiesced: Moment::NEVER }
     }
 
-    pub fn interest(&self, subscription: RequestId) -> &Interest {
-        match &self.requests[subscription].act {
-            Act::Subscribe(interest) => interest,
+    pub fn subscription(&self, subscription: RequestId) -> &Subscription {
+        match &self.requests[subscription].operation {
+            Operation::Subscribe(options) => options,
             other => panic!("{other:?} is no subscription"),
         }
     }
 }
 
-/// A line for each thing that happened, in order.
+/// Prints a line for each thing that happened, in order.
 impl fmt::Display for History {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut lines = vec![(self.calm, "calm".to_owned())];
+        let mut lines = vec![(self.quiesced, "quiesced".to_owned())];
         lines.extend(self.incidents.iter().map(|(at, incident)| (*at, format!("{incident:?}"))));
-        for (id, Link { left, error, closed, .. }) in self.links.iter().enumerate() {
+        for (id, Connection { left, error, closed, .. }) in self.connections.iter().enumerate() {
             lines.extend([
-                (*left, format!("link {id} leaves")),
-                (*closed, format!("link {id} closed {error:?}")),
+                (*left, format!("connection {id} leaves")),
+                (*closed, format!("connection {id} closed {error:?}")),
             ]);
         }
-        for (id, Request { link, act, transaction, sent, answer, .. }) in self.requests.iter().enumerate() {
-            let letter = if let Act::Send(letter) = act { Some(&self.letters[*letter]) } else { None };
-            let letter = letter.map(|letter| format!(" {letter:?}")).unwrap_or_default();
+        for (id, Request { connection, operation, transaction, sent, answer, .. }) in
+            self.requests.iter().enumerate()
+        {
+            let message =
+                if let Operation::Send(message) = operation { Some(&self.messages[*message]) } else { None };
+            let message = message.map(|message| format!(" {message:?}")).unwrap_or_default();
             let transaction = transaction.map(|begin| format!(" in {begin}")).unwrap_or_default();
-            lines.push((*sent, format!("link {link} request {id}{transaction}: {act:?}{letter}")));
+            lines.push((
+                *sent,
+                format!("connection {connection} request {id}{transaction}: {operation:?}{message}"),
+            ));
             lines.extend(
-                answer.iter().map(|(at, answer)| (*at, format!("link {link} answer {id}: {answer:?}"))),
+                answer
+                    .iter()
+                    .map(|(at, answer)| (*at, format!("connection {connection} answer {id}: {answer:?}"))),
             );
         }
         for (id, delivery) in self.deliveries.iter().enumerate() {
-            let Delivery { subscription, letter, destination, message_id, count, is_redelivered, .. } =
+            let Delivery { subscription, message, destination, message_id, count, is_redelivered, .. } =
                 delivery;
-            let (link, again) =
-                (self.requests[*subscription].link, if *is_redelivered { " again" } else { "" });
-            let what = format!("letter {letter:?} as {message_id} from {destination}, count {count}{again}");
-            lines.push((delivery.at, format!("link {link} delivery {id} to {subscription}: {what}")));
-            lines.extend(delivery.written.map(|at| (at, format!("link {link} delivery {id} written"))));
+            let (connection, again) =
+                (self.requests[*subscription].connection, if *is_redelivered { " again" } else { "" });
+            let what =
+                format!("message {message:?} as {message_id} from {destination}, count {count}{again}");
+            lines.push((
+                delivery.at,
+                format!("connection {connection} delivery {id} to {subscription}: {what}"),
+            ));
+            lines.extend(
+                delivery.written.map(|at| (at, format!("connection {connection} delivery {id} written"))),
+            );
         }
         lines.retain(|(at, _)| *at != Moment::NEVER);
         lines.sort_by_key(|(at, _)| at.step);

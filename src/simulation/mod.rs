@@ -1,8 +1,8 @@
 //! The engine, the broker and the store's layout, run from a seed against a simulated clock, disk and
 //! clients, with faults.
 //!
-//! A seed draws a `plan`, the `world` plays it and keeps a `history` of what passed between clients
-//! and broker, and `check` holds that history against the manual.
+//! A seed draws a `plan`. The `world` plays it and records a `history` of what passed between the clients
+//! and the broker, and `check` compares that history with what the manual promises.
 //!
 //! `SIMULATION_SEEDS` is one seed, which also prints its history, or a range:
 //!
@@ -13,12 +13,12 @@
 mod check;
 mod client;
 mod clock;
+mod destinations;
 mod ending;
 mod faults;
 mod frames;
 mod history;
 mod node;
-mod places;
 mod plan;
 mod socket;
 mod workload;
@@ -33,14 +33,14 @@ use self::check::Coverage;
 use self::history::History;
 use self::world::World;
 
-/// The program's own, which is also the faster.
+/// The allocator that the program uses, which is also faster than the system's.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const QUICK_SEEDS: Range<u64> = 0..300;
 const SEEDS_THAT_HAVE_FAILED: [u64; 1] = [8057];
 const REPLAYED_SEEDS: Range<u64> = 0..20;
-const MOST_FAILURES: usize = 10;
+const MAX_FAILURES: usize = 10;
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("SIMULATION_SEEDS") else { return QUICK_SEEDS };
@@ -51,7 +51,7 @@ fn seeds() -> Range<u64> {
     }
 }
 
-/// Also returns whether it came to its end. If not, the panic has said why.
+/// Plays a seed, and returns its history and whether it finished. If not, a panic has printed why.
 fn play(seed: u64) -> (History, bool) {
     let mut world = World::new(seed);
     let has_ended = catch_unwind(AssertUnwindSafe(|| world.play())).is_ok();
@@ -69,9 +69,9 @@ fn every_promise_holds() {
         }
         let outcome =
             if has_ended { check::all(&history, &mut coverage) } else { Err(anyhow!("it panicked")) };
-        outcome.err().map(|breach| format!("SIMULATION_SEEDS={seed}: {breach:#}"))
+        outcome.err().map(|violation| format!("SIMULATION_SEEDS={seed}: {violation:#}"))
     });
-    let failures: Vec<_> = failures.take(MOST_FAILURES).collect();
+    let failures: Vec<_> = failures.take(MAX_FAILURES).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n"));
     println!("seeds {seeds:?}\n{coverage}");
     if seeds.end - seeds.start >= QUICK_SEEDS.end {
@@ -79,7 +79,7 @@ fn every_promise_holds() {
     }
 }
 
-/// Each hash map has a random seed of its own, so this fails if the order of one shows.
+/// Each hash map has a random seed of its own, so this fails if behaviour depends on a map's order.
 #[test]
 fn a_seed_plays_the_same_each_time() {
     for seed in if seeds() == QUICK_SEEDS { REPLAYED_SEEDS } else { seeds() } {

@@ -1,12 +1,12 @@
-//! What one seed switches on. Most leave much out, because a few features together reach states that
-//! all of them together seldom do.
+//! The features, faults and settings that one seed switches on. Most seeds leave much out, because a few
+//! features together reach states that all of them together seldom do.
 
 use std::time::Duration;
 
 use fastrand::Rng;
 
 use super::clock::{MILLISECOND, Micros};
-use super::places::{DEAD_PREFIX, NEWS, PACED, ROUTED, SHORT};
+use super::destinations::{DEAD_PREFIX, NEWS, PACED, ROUTED, SHORT};
 use crate::model::{
     Count, DeadLetterQueue, Destination, Headers, Limits, Overflow, Pattern, Policies, Policy, Redelivery,
     Route, Routes, Rules,
@@ -39,6 +39,7 @@ features! {
 pub const RETRY_DELAY: Micros = 10 * MILLISECOND;
 pub const LONGEST_RETRY_DELAY: Micros = 80 * MILLISECOND;
 
+/// The parameters of one simulation.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
     features: Vec<Feature>,
@@ -46,28 +47,29 @@ pub struct Plan {
     pub actions: u32,
     /// The longest pause between two actions.
     pub pause: Micros,
-    /// The most that an ordinary sync takes.
+    /// The longest time that an ordinary sync takes.
     pub sync: Micros,
-    /// Bodies that fill a batch or a socket's share, which are too slow for every seed.
+    /// Whether some bodies are large enough to fill a batch or a socket's buffer. That is too slow to do
+    /// for every seed.
     pub has_huge_bodies: bool,
     pub queue_memory: usize,
     pub unacknowledged: usize,
     pub retry_limit: u32,
     pub is_ordered: bool,
     pub nacks_on_abort: bool,
-    /// Of [`PACED`].
+    /// The delivery rate of [`PACED`], in messages a second.
     pub queue_rate: Option<u32>,
-    /// Of [`SHORT`].
+    /// The length limit of [`SHORT`], and what happens when it is reached.
     pub length_limit: Option<(u64, Overflow)>,
 }
 
-/// Ways to draw that [`Rng`] lacks.
-pub trait Dice {
+/// Random choices that [`Rng`] lacks.
+pub trait RngExt {
     fn one_in(&mut self, chances: u32) -> bool;
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T;
 }
 
-impl Dice for Rng {
+impl RngExt for Rng {
     fn one_in(&mut self, chances: u32) -> bool {
         self.u32(..chances) == 0
     }
@@ -78,23 +80,23 @@ impl Dice for Rng {
 }
 
 impl Plan {
-    pub fn draw(dice: &mut Rng) -> Self {
-        let share = dice.pick(&[0.25, 0.5, 0.5, 0.75, 1.0]);
+    pub fn draw(rng: &mut Rng) -> Self {
+        let share = rng.pick(&[0.25, 0.5, 0.5, 0.75, 1.0]);
         let overflows = [Overflow::Refuse, Overflow::DropOldest, Overflow::DeadLetterOldest];
         Self {
-            features: FEATURES.iter().copied().filter(|_| dice.f64() < share).collect(),
-            clients: dice.usize(2..=5),
-            actions: dice.pick(&[40, 40, 80, 80, 80, 160, 160, 400]),
-            pause: dice.pick(&[200, 2000, 2000, 20_000]),
-            sync: dice.pick(&[100, 2000, 10_000]),
-            has_huge_bodies: dice.one_in(200),
-            queue_memory: dice.pick(&[1, 8000, 30_000, 1 << 24]),
-            unacknowledged: if dice.one_in(8) { 2000 } else { 1 << 28 },
-            retry_limit: dice.pick(&[0, 1, 2, 6]),
-            is_ordered: dice.one_in(4),
-            nacks_on_abort: dice.one_in(4),
-            queue_rate: dice.one_in(5).then(|| dice.pick(&[20, 200])),
-            length_limit: dice.one_in(4).then(|| (dice.u64(2..12), dice.pick(&overflows))),
+            features: FEATURES.iter().copied().filter(|_| rng.f64() < share).collect(),
+            clients: rng.usize(2..=5),
+            actions: rng.pick(&[40, 40, 80, 80, 80, 160, 160, 400]),
+            pause: rng.pick(&[200, 2000, 2000, 20_000]),
+            sync: rng.pick(&[100, 2000, 10_000]),
+            has_huge_bodies: rng.one_in(200),
+            queue_memory: rng.pick(&[1, 8000, 30_000, 1 << 24]),
+            unacknowledged: if rng.one_in(8) { 2000 } else { 1 << 28 },
+            retry_limit: rng.pick(&[0, 1, 2, 6]),
+            is_ordered: rng.one_in(4),
+            nacks_on_abort: rng.one_in(4),
+            queue_rate: rng.one_in(5).then(|| rng.pick(&[20, 200])),
+            length_limit: rng.one_in(4).then(|| (rng.u64(2..12), rng.pick(&overflows))),
         }
     }
 

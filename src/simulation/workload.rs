@@ -1,102 +1,108 @@
-//! What the clients do next.
+//! The workload: draws the requests that clients send.
 
 use super::client::Client;
 use super::clock::{MILLISECOND, Micros};
+use super::destinations::*;
 use super::frames::LARGEST_BODY;
-use super::history::{Ack, Act, Interest, Job, LinkId, Mode, Outcome, RequestId, TestMessage, Timing};
-use super::places::*;
+use super::history::{
+    Ack, ConnectionIndex, Job, Mode, Operation, Outcome, RequestId, Subscription, TestMessage, Timing,
+};
 use super::plan::Feature::{self, *};
-use super::plan::{Dice, LONGEST_RETRY_DELAY};
+use super::plan::{LONGEST_RETRY_DELAY, RngExt};
 use super::world::World;
 
-const MOST_SUBSCRIPTIONS: usize = 3;
-const MOST_TRANSACTIONS: usize = 2;
+const MAX_SUBSCRIPTIONS: usize = 3;
+const MAX_TRANSACTIONS: usize = 2;
 const JOB_NAMES: u8 = 4;
 /// Only jobs with these names may go on for ever.
 pub const ENDLESS_JOB_NAMES: std::ops::Range<u8> = 0..2;
-/// No other job is due later than this after it is sent, unless the broker was held up.
+/// The longest time from a SEND to the last firing of a job that ends, unless the broker is held up.
 pub const LONGEST_JOB: Micros = 600 * MILLISECOND;
 
 impl World {
-    /// One client writes a frame or a few.
-    pub fn act(&mut self) {
-        self.dismiss_visitors();
-        let regulars = self.clients().map(|(link, _)| link).filter(|link| !self.visitors.contains_key(link));
-        let regulars: Vec<_> = regulars.collect();
-        let seat = self.dice.usize(..self.history.plan.clients);
-        let link = regulars.get(seat).copied().unwrap_or_else(|| self.connect(Client::default()));
-        for _ in 0..self.dice.pick(&[1, 1, 1, 1, 2, 5]) {
-            self.write_any(link);
+    /// Has one random client send one or a few frames.
+    pub fn send_requests(&mut self) {
+        self.close_one_shots();
+        let long_lived = self
+            .clients()
+            .map(|(connection, _)| connection)
+            .filter(|connection| !self.one_shots.contains_key(connection));
+        let long_lived: Vec<_> = long_lived.collect();
+        let index = self.rng.usize(..self.history.plan.clients);
+        let connection = long_lived.get(index).copied().unwrap_or_else(|| self.connect(Client::default()));
+        for _ in 0..self.rng.pick(&[1, 1, 1, 1, 2, 5]) {
+            self.write_any(connection);
         }
-        if self.dice.one_in(60) { self.disconnect(link) } else { self.flush(link) }
+        if self.rng.one_in(60) { self.disconnect(connection) } else { self.flush(connection) }
     }
 
-    fn write_any(&mut self, link: LinkId) {
-        let subscriptions = self.client(link).subscriptions.len();
-        match self.dice.u32(..100) {
-            0..12 if subscriptions == 0 => self.subscribe(link),
-            0..2 if subscriptions < MOST_SUBSCRIPTIONS => self.subscribe(link),
-            2..4 => self.unsubscribe(link),
-            12..20 if self.history.plan.has(Transactions) => self.begin_or_end(link),
-            20..23 if self.history.plan.has(DuplicateIds) => self.resend(link),
-            23..27 => self.manage(link),
-            27..70 if !self.client(link).held.is_empty() => self.settle_any(link),
+    fn write_any(&mut self, connection: ConnectionIndex) {
+        let subscriptions = self.client(connection).subscriptions.len();
+        match self.rng.u32(..100) {
+            0..12 if subscriptions == 0 => self.subscribe(connection),
+            0..2 if subscriptions < MAX_SUBSCRIPTIONS => self.subscribe(connection),
+            2..4 => self.unsubscribe(connection),
+            12..20 if self.history.plan.has(Transactions) => self.begin_or_end(connection),
+            20..23 if self.history.plan.has(DuplicateIds) => self.resend(connection),
+            23..27 => self.manage(connection),
+            27..70 if !self.client(connection).held.is_empty() => self.settle_any(connection),
             27..50 => {}
-            _ => self.send(link),
+            _ => self.send(connection),
         }
     }
 
-    /// If the plan has the feature, one time in so many.
+    /// Returns true one time in `chances` if the plan has the feature, and otherwise never.
     fn uses(&mut self, feature: Feature, chances: u32) -> bool {
-        self.history.plan.has(feature) && self.dice.one_in(chances)
+        self.history.plan.has(feature) && self.rng.one_in(chances)
     }
 
-    /// One of the names that the plan has the features for.
+    /// Draws one of the destinations whose required features are all in the plan.
     fn pick_name(&mut self, names: &[(Name, &[Feature])]) -> Name {
         let is_on = |needs: &[Feature]| needs.iter().all(|&feature| self.history.plan.has(feature));
         let names: Vec<_> = names.iter().filter(|(_, needs)| is_on(needs)).map(|&(name, _)| name).collect();
-        self.dice.pick(&names)
+        self.rng.pick(&names)
     }
 
     fn millis(&mut self, most: Micros) -> Micros {
-        self.dice.u64(1..=most / MILLISECOND) * MILLISECOND
+        self.rng.u64(1..=most / MILLISECOND) * MILLISECOND
     }
 
-    /// Within so long from now, or just past.
+    /// Draws a wall-clock time that is up to `most` ahead, or has just passed.
     fn instant(&mut self, most: Micros) -> Micros {
         (self.clock.now.wall / MILLISECOND - 2) * MILLISECOND + self.millis(most)
     }
 
-    fn any_transaction(&mut self, link: LinkId) -> Option<RequestId> {
-        let open: Vec<_> = self.client(link).transactions.keys().copied().collect();
-        self.dice.choice(open).filter(|_| !self.dice.one_in(4))
+    fn any_transaction(&mut self, connection: ConnectionIndex) -> Option<RequestId> {
+        let open: Vec<_> = self.client(connection).transactions.keys().copied().collect();
+        self.rng.choice(open).filter(|_| !self.rng.one_in(4))
     }
 
-    fn begin_or_end(&mut self, link: LinkId) {
-        let act = match self.any_transaction(link) {
-            Some(begin) if self.dice.one_in(4) => Act::Abort(begin),
-            Some(begin) => Act::Commit(begin),
-            None if self.client(link).transactions.len() < MOST_TRANSACTIONS => Act::Begin,
+    fn begin_or_end(&mut self, connection: ConnectionIndex) {
+        let operation = match self.any_transaction(connection) {
+            Some(begin) if self.rng.one_in(4) => Operation::Abort(begin),
+            Some(begin) => Operation::Commit(begin),
+            None if self.client(connection).transactions.len() < MAX_TRANSACTIONS => Operation::Begin,
             None => return,
         };
-        self.perform(link, act, None);
+        self.perform(connection, operation, None);
     }
 
-    fn send(&mut self, link: LinkId) {
-        let letter = if self.uses(Jobs, 6) { self.draw_job() } else { self.draw_letter() };
-        // A transaction whose ids are all old drops its other messages too, so those are sent outside.
-        let transaction = self.any_transaction(link).filter(|_| !letter.has_duplicate_id);
-        self.history.letters.push(letter);
-        self.perform(link, Act::Send(self.history.letters.len() - 1), transaction);
+    fn send(&mut self, connection: ConnectionIndex) {
+        let message = if self.uses(Jobs, 6) { self.draw_job() } else { self.draw_message() };
+        // A transaction whose duplicate ids have all been seen drops its other messages too, so a message
+        // with a duplicate id is sent outside transactions.
+        let transaction = self.any_transaction(connection).filter(|_| !message.has_duplicate_id);
+        self.history.messages.push(message);
+        self.perform(connection, Operation::Send(self.history.messages.len() - 1), transaction);
     }
 
-    /// Whether or not it had a receipt.
-    fn resend(&mut self, link: LinkId) {
+    /// Sends a recent message with a duplicate id again, whether or not it had a receipt.
+    fn resend(&mut self, connection: ConnectionIndex) {
         let marked =
-            self.history.letters.iter().enumerate().rev().filter(|(_, letter)| letter.has_duplicate_id);
+            self.history.messages.iter().enumerate().rev().filter(|(_, message)| message.has_duplicate_id);
         let recent: Vec<_> = marked.map(|(id, _)| id).take(4).collect();
-        if let Some(letter) = self.dice.choice(recent) {
-            self.perform(link, Act::Send(letter), None);
+        if let Some(message) = self.rng.choice(recent) {
+            self.perform(connection, Operation::Send(message), None);
         }
     }
 
@@ -114,27 +120,27 @@ impl World {
         ])
     }
 
-    fn draw_letter(&mut self) -> TestMessage {
+    fn draw_message(&mut self) -> TestMessage {
         let mut to = vec![self.draw_target()];
         if self.uses(Composites, 4) {
             to.push(self.draw_target());
             to.dedup();
         }
-        let group = self.uses(Groups, 2).then(|| self.dice.u8(..4));
+        let group = self.uses(Groups, 2).then(|| self.rng.u8(..4));
         let size = match () {
-            () if self.history.plan.has_huge_bodies && self.dice.one_in(8) => LARGEST_BODY,
-            // More than a queue that is short of memory keeps of what consumers give back.
-            () if self.uses(LargeBodies, 12) => self.dice.pick(&[3000, 12_000, 33_000]),
-            () => self.dice.pick(&[0, 10, 200]),
+            () if self.history.plan.has_huge_bodies && self.rng.one_in(8) => LARGEST_BODY,
+            // These exceed what a queue that is short of memory keeps of its requeued messages.
+            () if self.uses(LargeBodies, 12) => self.rng.pick(&[3000, 12_000, 33_000]),
+            () => self.rng.pick(&[0, 10, 200]),
         };
         TestMessage {
             to,
-            persistent: if self.uses(Transient, 3) { Some(false) } else { self.dice.bool().then_some(true) },
+            persistent: if self.uses(Transient, 3) { Some(false) } else { self.rng.bool().then_some(true) },
             // A group has one colour, since a selector may otherwise split it.
-            colour: group.map_or(self.dice.u8(..COLOURS), |group| group % COLOURS),
-            priority: if self.uses(Priorities, 3) { self.dice.pick(&[1, 9]) } else { 4 },
+            colour: group.map_or(self.rng.u8(..COLOURS), |group| group % COLOURS),
+            priority: if self.uses(Priorities, 3) { self.rng.pick(&[1, 9]) } else { 4 },
             group,
-            last_value: self.uses(LastValues, 5).then(|| self.dice.u8(..2)),
+            last_value: self.uses(LastValues, 5).then(|| self.rng.u8(..2)),
             expires: self.uses(Expiry, 5).then(|| self.instant(200 * MILLISECOND)),
             has_duplicate_id: self.uses(DuplicateIds, 4),
             job: None,
@@ -143,7 +149,7 @@ impl World {
     }
 
     fn draw_job(&mut self) -> TestMessage {
-        let name = self.dice.bool().then(|| self.dice.u8(..JOB_NAMES));
+        let name = self.rng.bool().then(|| self.rng.u8(..JOB_NAMES));
         let may_be_endless = name.is_some_and(|name| ENDLESS_JOB_NAMES.contains(&name));
         let (delay, period) = (self.millis(LONGEST_JOB / 4), self.millis(LONGEST_JOB / 4));
         let timing = match () {
@@ -152,58 +158,60 @@ impl World {
                 Timing::Periodic { delay, period: period + 100 * MILLISECOND, repeat: None }
             }
             () if self.uses(RepeatingJobs, 3) => {
-                Timing::Periodic { delay, period, repeat: Some(self.dice.u64(1..=3)) }
+                Timing::Periodic { delay, period, repeat: Some(self.rng.u64(1..=3)) }
             }
-            () if self.dice.one_in(3) => Timing::At(self.instant(LONGEST_JOB)),
+            () if self.rng.one_in(3) => Timing::At(self.instant(LONGEST_JOB)),
             () => Timing::Once { delay },
         };
-        let letter = self.draw_letter();
+        let message = self.draw_message();
         TestMessage {
-            // A job keeps its destination when it is replaced. The queue is where its firings are counted.
-            to: if name.is_none() && letter.to.contains(&PACED) { letter.to.clone() } else { vec![PACED] },
+            // A job keeps its destination when it is replaced, so all named jobs have the same one. Every
+            // job goes to `PACED`, because the checks count its firings there.
+            to: if name.is_none() && message.to.contains(&PACED) { message.to.clone() } else { vec![PACED] },
             persistent: None,
             last_value: None,
             expires: None,
-            has_duplicate_id: letter.has_duplicate_id && name.is_none(),
+            has_duplicate_id: message.has_duplicate_id && name.is_none(),
             job: Some(Job { name, timing }),
-            size: letter.size.min(33_000),
-            ..letter
+            size: message.size.min(33_000),
+            ..message
         }
     }
 
-    fn subscribe(&mut self, link: LinkId) {
-        let durable = self.dice.usize(..DURABLES.len());
-        let is_attached =
-            self.clients().any(|(other, it)| other == link && it.is_attached_to(durable, &self.history));
-        let shunned = self.uses(Selectors, 2).then(|| self.dice.u8(..COLOURS));
-        let (sources, mode, shunned) = match () {
+    fn subscribe(&mut self, connection: ConnectionIndex) {
+        let durable = self.rng.usize(..DURABLES.len());
+        let is_attached = self
+            .clients()
+            .any(|(other, it)| other == connection && it.is_attached_to(durable, &self.history));
+        let excluded_colour = self.uses(Selectors, 2).then(|| self.rng.u8(..COLOURS));
+        let (sources, mode, excluded_colour) = match () {
             () if !is_attached && self.uses(Durables, 4) => {
                 (vec![DURABLES[durable].0], Mode::Durable(durable), DURABLES[durable].1)
             }
             () if self.uses(Topics, 4) => {
-                (vec![self.pick_name(&[(NEWS, &[]), (TOPICS, &[Wildcards])])], Mode::Consume, shunned)
+                (vec![self.pick_name(&[(NEWS, &[]), (TOPICS, &[Wildcards])])], Mode::Consume, excluded_colour)
             }
             () if self.uses(Browsing, 5) => {
-                (vec![self.dice.pick(&[PACED, PACED, QUEUES])], Mode::Browse, shunned)
+                (vec![self.rng.pick(&[PACED, PACED, QUEUES])], Mode::Browse, excluded_colour)
             }
-            () if self.uses(Composites, 6) => (vec![PACED, SHORT], Mode::Consume, shunned),
-            () => (vec![self.draw_queue()], Mode::Consume, shunned),
+            () if self.uses(Composites, 6) => (vec![PACED, SHORT], Mode::Consume, excluded_colour),
+            () => (vec![self.draw_queue()], Mode::Consume, excluded_colour),
         };
         let ack = match () {
             () if self.uses(AutoAck, 4) => Ack::Auto,
             () if self.uses(CumulativeAck, 3) => Ack::Cumulative,
             () => Ack::Individual,
         };
-        let interest = Interest {
+        let options = Subscription {
             sources,
             mode,
             ack,
-            shunned,
-            prefetch: self.dice.pick(&[1, 2, 5, 1000]),
-            rate: self.uses(ConsumerRates, 3).then(|| self.dice.pick(&[5, 50, 500])),
+            excluded_colour,
+            prefetch: self.rng.pick(&[1, 2, 5, 1000]),
+            rate: self.uses(ConsumerRates, 3).then(|| self.rng.pick(&[5, 50, 500])),
             is_exclusive: mode == Mode::Consume && self.uses(Exclusive, 5),
         };
-        self.perform(link, Act::Subscribe(interest), None);
+        self.perform(connection, Operation::Subscribe(options), None);
     }
 
     fn draw_queue(&mut self) -> Name {
@@ -217,40 +225,41 @@ impl World {
         ])
     }
 
-    fn unsubscribe(&mut self, link: LinkId) {
-        let own: Vec<_> = self.client(link).subscriptions.iter().copied().collect();
-        if let Some(subscription) = self.dice.choice(own) {
-            self.perform(link, Act::Unsubscribe(subscription), None);
+    fn unsubscribe(&mut self, connection: ConnectionIndex) {
+        let own: Vec<_> = self.client(connection).subscriptions.iter().copied().collect();
+        if let Some(subscription) = self.rng.choice(own) {
+            self.perform(connection, Operation::Unsubscribe(subscription), None);
         }
     }
 
-    fn settle_any(&mut self, link: LinkId) {
-        let held: Vec<_> = self.client(link).held.iter().copied().take(4).collect();
+    fn settle_any(&mut self, connection: ConnectionIndex) {
+        let held: Vec<_> = self.client(connection).held.iter().copied().take(4).collect();
         let outcome = match () {
             () if !self.uses(Nacks, 3) => Outcome::Ack,
-            () if self.dice.one_in(6) => Outcome::Reject,
+            () if self.rng.one_in(6) => Outcome::Reject,
             () => Outcome::Nack {
-                delay: self.dice.bool().then(|| self.millis(LONGEST_RETRY_DELAY) - MILLISECOND),
+                delay: self.rng.bool().then(|| self.millis(LONGEST_RETRY_DELAY) - MILLISECOND),
             },
         };
-        let (delivery, transaction) = (self.dice.pick(&held), self.any_transaction(link));
-        self.settle(link, delivery, outcome, transaction);
+        let (delivery, transaction) = (self.rng.pick(&held), self.any_transaction(connection));
+        self.settle(connection, delivery, outcome, transaction);
     }
 
-    fn manage(&mut self, link: LinkId) {
+    /// Sends a management or admin request.
+    fn manage(&mut self, connection: ConnectionIndex) {
         if self.uses(JobRemoval, 3) {
-            let (name, transaction) = (self.dice.u8(..JOB_NAMES), self.any_transaction(link));
-            self.perform(link, Act::RemoveJobs(Some(name)), transaction);
+            let (name, transaction) = (self.rng.u8(..JOB_NAMES), self.any_transaction(connection));
+            self.perform(connection, Operation::RemoveJobs(Some(name)), transaction);
         } else if self.uses(JobRemoval, 12) {
-            self.perform(link, Act::RemoveJobs(None), None);
+            self.perform(connection, Operation::RemoveJobs(None), None);
         } else if self.uses(Purges, 8) {
-            let queue = self.dice.pick(&[PACED, SHORT, VIRTUAL_QUEUE]);
-            self.visit(Act::Purge(queue));
+            let queue = self.rng.pick(&[PACED, SHORT, VIRTUAL_QUEUE]);
+            self.request_once(Operation::Purge(queue));
         } else if self.uses(DurableDeletion, 8) {
-            let durable = self.dice.usize(..DURABLES.len());
-            self.visit(Act::DeleteDurable(durable));
-        } else if self.dice.bool() {
-            self.visit(Act::Audit);
+            let durable = self.rng.usize(..DURABLES.len());
+            self.request_once(Operation::DeleteDurable(durable));
+        } else if self.rng.bool() {
+            self.request_once(Operation::Overview);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! RECEIPTs and ERRORs.
+//! Checks that requests are answered in order, and that each ERROR has a cause.
 
 use anyhow::{Result, ensure};
 
@@ -9,34 +9,38 @@ use crate::simulation::history::Incident;
 use crate::simulation::plan::Feature;
 
 pub fn come_in_order(Facts { history, .. }: &Facts) -> Result<()> {
-    let mut last = vec![0; history.links.len()];
+    let mut last = vec![0; history.connections.len()];
     for (id, request) in history.requests.iter().enumerate().filter(|(_, request)| request.wants_receipt) {
-        let link = &history.links[request.link];
+        let connection = &history.connections[request.connection];
         let answered = request.answer.as_ref().map_or(Moment::NEVER, |(at, _)| *at);
-        ensure!(answered.step >= last[request.link], "request {id} was answered before an earlier one");
-        let was_cut_short = link.left.min(link.closed) < history.calm;
+        ensure!(answered.step >= last[request.connection], "request {id} was answered before an earlier one");
+        let was_cut_short = connection.left.min(connection.closed) < history.quiesced;
         ensure!(answered != Moment::NEVER || was_cut_short, "request {id} was never answered");
-        last[request.link] = answered.step;
+        last[request.connection] = answered.step;
     }
     Ok(())
 }
 
 pub fn errors_have_reasons(Facts { history, .. }: &Facts) -> Result<()> {
-    for (id, link) in history.links.iter().enumerate() {
-        let Some(error) = &link.error else { continue };
-        let befell =
-            |wanted| history.incidents.iter().any(|&(at, it)| it == wanted && at.run == link.opened.run);
+    for (id, connection) in history.connections.iter().enumerate() {
+        let Some(error) = &connection.error else { continue };
+        let occurred = |wanted| {
+            history
+                .incidents
+                .iter()
+                .any(|&(at, it)| it == wanted && at.incarnation == connection.opened.incarnation)
+        };
         let reasons = [
-            ("is shutting down", befell(Incident::StopAsked)),
+            ("is shutting down", occurred(Incident::StopAsked)),
             ("has max_length", history.plan.overflow() == Some(Overflow::Refuse)),
-            ("broker's disk is", befell(Incident::FullDisk)),
+            ("broker's disk is", occurred(Incident::FullDisk)),
             ("was taken over", history.plan.has(Feature::Durables)),
             ("was deleted", history.plan.has(Feature::DurableDeletion)),
             ("does not exist", history.plan.has(Feature::DurableDeletion)),
         ];
         ensure!(
             reasons.iter().any(|&(words, holds)| holds && error.contains(words)),
-            "link {id} was told: {error}"
+            "connection {id} was told: {error}"
         );
     }
     Ok(())

@@ -1,39 +1,39 @@
-//! What the broker tells an operator, against itself and against what the clients did.
+//! Checks that the counts which the broker reports agree with each other and with what the clients did.
 
 use anyhow::{Context, Result, ensure};
 
 use super::Facts;
-use super::tracked_messages::{Home, TrackedMessage};
+use super::tracked_messages::{Target, TrackedMessage};
 use crate::model::{Contents, Counters, Overview, Report, RequestResult};
 use crate::simulation::clock::Moment;
 use crate::simulation::history::{Answer, DeliveryId, Outcome};
 
 pub fn add_up(facts: &Facts) -> Result<()> {
-    let audits = facts.history.requests.iter().filter_map(|request| match &request.answer {
+    let overviews = facts.history.requests.iter().filter_map(|request| match &request.answer {
         Some((at, Answer::Receipt(RequestResult::Report(report)))) => match &**report {
             Report::Overview(overview) => Some((request.sent, *at, overview)),
             _ => None,
         },
         _ => None,
     });
-    let audits: Vec<_> = audits.collect();
-    for run in audits.chunk_by(|one, other| one.0.run == other.0.run) {
-        let at_start = if run[0].0.run == 0 { 0 } else { recovered(run[0].2).max(0) };
-        for &(asked, answered, overview) in run {
+    let overviews: Vec<_> = overviews.collect();
+    for same_start in overviews.chunk_by(|one, other| one.0.incarnation == other.0.incarnation) {
+        let at_start = if same_start[0].0.incarnation == 0 { 0 } else { recovered(same_start[0].2).max(0) };
+        for &(asked, answered, overview) in same_start {
             ensure!(
                 recovered(overview) == at_start,
-                "the run began with {at_start}, and then had {overview:?}"
+                "the broker started with {at_start}, and then had {overview:?}"
             );
             agrees_with_clients(facts, asked, answered, overview)
                 .with_context(|| format!("in step {}", asked.step))?;
         }
     }
-    let (.., last) = audits.last().context("there was no audit")?;
+    let (.., last) = overviews.last().context("no overview was answered")?;
     ensure!((last.contents, last.jobs) == (Contents::default(), 0), "the end left {last:?}");
     Ok(())
 }
 
-/// How many messages the run must have begun with.
+/// How many messages the broker must have recovered when it started, going by its counters.
 fn recovered(overview: &Overview) -> i64 {
     let Counters {
         enqueued,
@@ -57,13 +57,14 @@ fn agrees_with_clients(facts: &Facts, asked: Moment, answered: Moment, overview:
             .iter()
             .flat_map(|tracked| tracked.deliveries.iter().map(move |&id| (tracked, id)));
         let so_far = all.filter(|&(_, id)| {
-            history.deliveries[id].at.run == asked.run && history.deliveries[id].at <= answered
+            history.deliveries[id].at.incarnation == asked.incarnation
+                && history.deliveries[id].at <= answered
         });
         so_far.filter(|&(tracked, id)| counts(tracked, id)).count() as u64
     };
     // An ACK counts for nothing once its subscription's queue has ended.
     let least = count(&|tracked, id| {
-        matches!(tracked.home, Home::Queue(_))
+        matches!(tracked.target, Target::Queue(_))
             && matches!(effects.settlement[id], Some((Outcome::Ack, ack)) if ack.confirmed < asked)
     });
     let (most, acknowledged) =
@@ -73,7 +74,8 @@ fn agrees_with_clients(facts: &Facts, asked: Moment, answered: Moment, overview:
         "{acknowledged} were acknowledged, not {least} to {most}"
     );
 
-    let out = count(&|_, id| history.deliveries[id].at < asked && answered.step < effects.out_until(id));
+    let out =
+        count(&|_, id| history.deliveries[id].at < asked && answered.step < effects.in_flight_until(id));
     ensure!(overview.contents.in_flight >= out, "{} were in flight, not {out}", overview.contents.in_flight);
 
     let waiting = tracked_messages.iter().filter(|tracked| tracked.waited(history, asked, answered.step));

@@ -1,11 +1,12 @@
-//! How often the histories came to what the checks are about, so that none passes for want of a case.
+//! Counts how often the histories reached each checked situation, so that no check passes only because
+//! its situation never arose.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use super::Facts;
-use super::tracked_messages::{Home, TrackedMessage};
-use crate::simulation::history::{Act, Answer, Incident, Mode, Request};
+use super::tracked_messages::{Target, TrackedMessage};
+use crate::simulation::history::{Answer, Incident, Mode, Operation, Request};
 
 #[derive(Default)]
 pub struct Coverage(BTreeMap<&'static str, usize>);
@@ -13,7 +14,7 @@ pub struct Coverage(BTreeMap<&'static str, usize>);
 impl Coverage {
     pub(super) fn add(&mut self, Facts { history, effects, tracked_messages }: &Facts) {
         let incidents = |is: fn(Incident) -> bool| {
-            history.incidents.iter().filter(|(at, it)| *at < history.calm && is(*it)).count()
+            history.incidents.iter().filter(|(at, it)| *at < history.quiesced && is(*it)).count()
         };
         let confirmed = |is: fn(&Request) -> bool| {
             effects.possible().filter(|(_, it, effect)| is(it) && effect.is_confirmed()).count()
@@ -24,7 +25,7 @@ impl Coverage {
         let deliveries = || history.deliveries.iter();
         let in_doubt = effects
             .possible()
-            .filter(|(_, it, effect)| matches!(it.act, Act::Commit(_)) && !effect.is_confirmed());
+            .filter(|(_, it, effect)| matches!(it.operation, Operation::Commit(_)) && !effect.is_confirmed());
         let counts = [
             ("crashes", incidents(|it| it == Incident::Crash)),
             ("failed syncs", incidents(|it| it == Incident::FailedSync)),
@@ -32,35 +33,36 @@ impl Coverage {
             ("full disks", incidents(|it| it == Incident::FullDisk)),
             ("clean restarts", incidents(|it| it == Incident::Stopped)),
             ("clock jumps", incidents(|it| matches!(it, Incident::ClockSet { .. }))),
-            ("connections", history.links.len()),
+            ("connections", history.connections.len()),
             ("requests", history.requests.len()),
             (
                 "requests refused",
                 history.requests.iter().filter(|it| matches!(it.answer, Some((_, Answer::Error)))).count(),
             ),
-            ("confirmed sends", confirmed(|it| matches!(it.act, Act::Send(_)))),
-            ("confirmed ACKs and NACKs", confirmed(|it| matches!(it.act, Act::Settle(..)))),
-            ("confirmed commits", confirmed(|it| matches!(it.act, Act::Commit(_)))),
-            ("confirmed purges", confirmed(|it| matches!(it.act, Act::Purge(_)))),
+            ("confirmed sends", confirmed(|it| matches!(it.operation, Operation::Send(_)))),
+            ("confirmed ACKs and NACKs", confirmed(|it| matches!(it.operation, Operation::Settle(..)))),
+            ("confirmed commits", confirmed(|it| matches!(it.operation, Operation::Commit(_)))),
+            ("confirmed purges", confirmed(|it| matches!(it.operation, Operation::Purge(_)))),
             ("commits left in doubt", in_doubt.count()),
             ("deliveries", history.deliveries.len()),
             ("deliveries of retries", deliveries().filter(|it| it.count > 1).count()),
             (
                 "deliveries at a rate",
-                deliveries().filter(|it| history.interest(it.subscription).rate.is_some()).count(),
+                deliveries().filter(|it| history.subscription(it.subscription).rate.is_some()).count(),
             ),
             (
                 "deliveries to browsers",
-                deliveries().filter(|it| history.interest(it.subscription).mode == Mode::Browse).count(),
+                deliveries().filter(|it| history.subscription(it.subscription).mode == Mode::Browse).count(),
             ),
-            ("dead letters", delivered(|it| it.home == Home::DeadLetters)),
-            ("copies of firings", delivered(|it| it.letter.job.is_some())),
-            ("copies for durable subscriptions", delivered(|it| matches!(it.home, Home::Durable(_)))),
-            ("copies for plain subscriptions", delivered(|it| matches!(it.home, Home::Private(_)))),
+            ("dead letters", delivered(|it| it.target == Target::DeadLetters)),
+            ("copies of firings", delivered(|it| it.message.job.is_some())),
+            ("copies for durable subscriptions", delivered(|it| matches!(it.target, Target::Durable(_)))),
+            ("copies for plain subscriptions", delivered(|it| matches!(it.target, Target::Private(_)))),
         ];
         counts.into_iter().for_each(|(name, count)| *self.0.entry(name).or_default() += count);
     }
 
+    /// The situations that no history has reached.
     pub fn gaps(&self) -> Vec<&str> {
         self.0.iter().filter(|(_, count)| **count == 0).map(|(name, _)| *name).collect()
     }

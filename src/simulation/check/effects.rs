@@ -1,20 +1,21 @@
-//! When each request took effect, as far as its client can tell.
+//! Works out when each request took effect, as far as its client can tell.
 
 use crate::simulation::clock::{Micros, Moment};
 use crate::simulation::history::{
-    Ack, Act, Answer, DeliveryId, History, Incident, Interest, LinkId, Mode, Outcome, Request, RequestId,
+    Ack, Answer, ConnectionIndex, DeliveryId, History, Incident, Mode, Operation, Outcome, Request,
+    RequestId, Subscription,
 };
 
 pub type Step = u32;
 
-/// Something that may have happened.
+/// The interval in which something happened, if it happened at all.
 #[derive(Clone, Copy, Debug)]
 pub struct Effect {
-    /// Not before this.
+    /// The earliest moment at which it can have happened.
     pub from: Moment,
-    /// Not after this.
+    /// The latest step in which it can have happened.
     pub until: Step,
-    /// From when it is certain. [`Moment::NEVER`] if it stays in doubt.
+    /// The moment from which it is certain to have happened, or [`Moment::NEVER`] if it stays in doubt.
     pub confirmed: Moment,
 }
 
@@ -27,14 +28,17 @@ impl Effect {
         self.until < other.from.step
     }
 
+    /// Narrows the effect, given proof that it had happened by `moment`.
     pub fn shown_at(self, moment: Moment) -> Self {
         Self { until: self.until.min(moment.step), confirmed: self.confirmed.min(moment), ..self }
     }
 }
 
+/// The effects of all the requests in a history.
 pub struct Effects<'h> {
     history: &'h History,
-    /// `None` for a request that was refused, or whose transaction never came to its COMMIT.
+    /// For each request, its effect. It is `None` if the request was refused, or its transaction was
+    /// never committed.
     pub of_request: Vec<Option<Effect>>,
     /// For the BEGIN of a transaction or a SUBSCRIBE, the request that ends it.
     pub ending: Vec<Option<RequestId>>,
@@ -42,14 +46,15 @@ pub struct Effects<'h> {
     pub settlement: Vec<Option<(Outcome, Effect)>>,
     /// For each delivery, when a frame first named it, even in a transaction that came to nothing.
     pub first_named: Vec<Step>,
-    /// For each link, from when the broker may have begun to close it.
-    pub doubt: Vec<Step>,
-    /// For each link, when it sent the last request that had a receipt.
+    /// For each connection, the step from which the broker may have begun to close it.
+    pub closing_from: Vec<Step>,
+    /// For each connection, when it sent the last request that had a receipt.
     pub last_confirmed: Vec<Step>,
 }
 
 impl<'h> Effects<'h> {
-    /// `proofs` are COMMITs that must have happened, with a moment by which they had.
+    /// Works out the effects. `proofs` are COMMITs that must have happened, each with a moment by which
+    /// it had.
     pub fn of(history: &'h History, proofs: &[(RequestId, Moment)]) -> Self {
         let mut effects = Self {
             history,
@@ -57,91 +62,105 @@ impl<'h> Effects<'h> {
             ending: vec![None; history.requests.len()],
             settlement: vec![None; history.deliveries.len()],
             first_named: vec![Step::MAX; history.deliveries.len()],
-            doubt: history.links.iter().map(|link| link.left.min(link.closed).step).collect(),
-            last_confirmed: vec![0; history.links.len()],
+            closing_from: history
+                .connections
+                .iter()
+                .map(|connection| connection.left.min(connection.closed).step)
+                .collect(),
+            last_confirmed: vec![0; history.connections.len()],
         };
         effects.read_receipts();
-        effects.find_doubts();
+        effects.find_closings();
         effects.apply_transactions(proofs);
         effects.find_settlements();
         effects
     }
 
-    /// A receipt also covers every earlier frame, and nothing follows an error.
+    /// Derives each request's effect from the answers. A receipt also confirms every earlier frame of its
+    /// connection, and no frame after an error takes effect.
     fn read_receipts(&mut self) {
-        let History { links, requests, .. } = self.history;
+        let History { connections, requests, .. } = self.history;
         let (mut receipt, mut refused) =
-            (vec![Moment::NEVER; links.len()], vec![RequestId::MAX; links.len()]);
-        for (id, Request { link, act, sent, answer, .. }) in requests.iter().enumerate().rev() {
+            (vec![Moment::NEVER; connections.len()], vec![RequestId::MAX; connections.len()]);
+        for (id, Request { connection, operation, sent, answer, .. }) in requests.iter().enumerate().rev() {
             match answer {
                 Some((at, Answer::Receipt(_))) => {
-                    receipt[*link] = *at;
-                    self.last_confirmed[*link] = self.last_confirmed[*link].max(sent.step);
+                    receipt[*connection] = *at;
+                    self.last_confirmed[*connection] = self.last_confirmed[*connection].max(sent.step);
                 }
-                Some((_, Answer::Error)) => refused[*link] = id,
+                Some((_, Answer::Error)) => refused[*connection] = id,
                 None => {}
             }
-            if let Act::Unsubscribe(begun) | Act::Commit(begun) | Act::Abort(begun) = act {
+            if let Operation::Unsubscribe(begun) | Operation::Commit(begun) | Operation::Abort(begun) =
+                operation
+            {
                 self.ending[*begun] = Some(id);
             }
-            let confirmed = receipt[*link];
+            let confirmed = receipt[*connection];
             self.of_request.push(Some(Effect {
                 from: *sent,
-                until: confirmed.min(links[*link].closed).step,
+                until: confirmed.min(connections[*connection].closed).step,
                 confirmed,
             }));
         }
         self.of_request.reverse();
-        for (id, _) in requests.iter().enumerate().filter(|(id, request)| *id >= refused[request.link]) {
+        for (id, _) in requests.iter().enumerate().filter(|(id, request)| *id >= refused[request.connection])
+        {
             self.of_request[id] = None;
         }
     }
 
-    /// An ERROR waits for a sync, but what the link held goes to others at once.
-    fn find_doubts(&mut self) {
+    /// Finds when each connection may have begun to close. That can be before its ERROR, which waits for
+    /// a sync, whereas its unacknowledged messages go to other consumers at once.
+    fn find_closings(&mut self) {
         let history = self.history;
-        for (id, Request { link, act, sent, .. }) in history.requests.iter().enumerate() {
-            let doubt = match act {
-                Act::Send(_) | Act::Commit(_) if history.plan.may_refuse_sends() => {
+        for (id, Request { connection, operation, sent, .. }) in history.requests.iter().enumerate() {
+            let closing_from = match operation {
+                Operation::Send(_) | Operation::Commit(_) if history.plan.may_refuse_sends() => {
                     self.confirmed(id).is_none().then_some(sent.step)
                 }
-                Act::Subscribe(Interest { mode: Mode::Durable(name), .. }) => {
-                    self.first_rival(*name, *link, *sent)
+                Operation::Subscribe(Subscription { mode: Mode::Durable(name), .. }) => {
+                    self.first_takeover(*name, *connection, *sent)
                 }
                 _ => None,
             };
-            self.doubt[*link] = self.doubt[*link].min(doubt.unwrap_or(Step::MAX));
+            self.closing_from[*connection] =
+                self.closing_from[*connection].min(closing_from.unwrap_or(Step::MAX));
         }
         for (at, _) in history.incidents.iter().filter(|(_, incident)| *incident == Incident::StopAsked) {
-            let open =
-                self.doubt.iter_mut().zip(&history.links).filter(|(_, link)| link.opened.run == at.run);
-            open.for_each(|(doubt, _)| *doubt = at.step.min(*doubt));
+            let open = self
+                .closing_from
+                .iter_mut()
+                .zip(&history.connections)
+                .filter(|(_, connection)| connection.opened.incarnation == at.incarnation);
+            open.for_each(|(closing_from, _)| *closing_from = at.step.min(*closing_from));
         }
     }
 
-    /// When another link first asked to take over or delete the durable subscription.
-    fn first_rival(&self, name: usize, holder: LinkId, attached: Moment) -> Option<Step> {
-        let mut rivals = self.possible().filter(|(_, request, effect)| {
-            request.link != holder
+    /// When another connection first asked to take over or delete the durable subscription.
+    fn first_takeover(&self, name: usize, holder: ConnectionIndex, attached: Moment) -> Option<Step> {
+        let mut takeovers = self.possible().filter(|(_, request, effect)| {
+            request.connection != holder
                 && effect.until >= attached.step
-                && matches!(request.act, Act::Subscribe(Interest { mode: Mode::Durable(other), .. })
-                    | Act::DeleteDurable(other) if other == name)
+                && matches!(request.operation, Operation::Subscribe(Subscription { mode: Mode::Durable(other), .. })
+                    | Operation::DeleteDurable(other) if other == name)
         });
-        rivals.next().map(|(_, request, _)| request.sent.step)
+        takeovers.next().map(|(_, request, _)| request.sent.step)
     }
 
-    /// What is part of a transaction takes effect with its COMMIT. No message is seen before that is synced.
+    /// Gives the requests in a transaction the effect of its COMMIT. A delivery of one of its messages
+    /// proves the COMMIT, because none is delivered before that is synced.
     fn apply_transactions(&mut self, proofs: &[(RequestId, Moment)]) {
-        let History { requests, deliveries, letters, .. } = self.history;
-        let mut commits = vec![None; letters.len()];
+        let History { requests, deliveries, messages, .. } = self.history;
+        let mut commits = vec![None; messages.len()];
         for request in requests {
-            if let Act::Send(letter) = request.act {
-                commits[letter] = self.commit_of(request);
+            if let Operation::Send(message) = request.operation {
+                commits[message] = self.commit_of(request);
             }
         }
-        let dedup_entries =
-            deliveries.iter().filter_map(|delivery| Some((commits[delivery.letter?]?, delivery.at)));
-        for (commit, at) in dedup_entries.chain(proofs.iter().copied()) {
+        let delivered =
+            deliveries.iter().filter_map(|delivery| Some((commits[delivery.message?]?, delivery.at)));
+        for (commit, at) in delivered.chain(proofs.iter().copied()) {
             self.of_request[commit] = self.of_request[commit].map(|effect| effect.shown_at(at));
         }
         for (id, request) in requests.iter().enumerate().filter(|(_, request)| request.transaction.is_some())
@@ -152,12 +171,12 @@ impl<'h> Effects<'h> {
 
     pub fn commit_of(&self, request: &Request) -> Option<RequestId> {
         self.ending[request.transaction?]
-            .filter(|&end| matches!(self.history.requests[end].act, Act::Commit(_)))
+            .filter(|&end| matches!(self.history.requests[end].operation, Operation::Commit(_)))
     }
 
     fn find_settlements(&mut self) {
         for (id, request) in self.history.requests.iter().enumerate() {
-            let Act::Settle(covered, outcome) = &request.act else { continue };
+            let Operation::Settle(covered, outcome) = &request.operation else { continue };
             let rollback = || {
                 let abort = self.ending[request.transaction?].filter(|_| self.history.plan.nacks_on_abort)?;
                 let outcome = if *outcome == Outcome::Ack { Outcome::Nack { delay: None } } else { *outcome };
@@ -177,9 +196,9 @@ impl<'h> Effects<'h> {
         all.filter_map(|(id, (request, effect))| Some((id, request, (*effect)?)))
     }
 
-    pub fn subscriptions(&self) -> impl Iterator<Item = (RequestId, &'h Interest, Effect)> {
-        self.possible().filter_map(|(id, request, effect)| match &request.act {
-            Act::Subscribe(interest) => Some((id, interest, effect)),
+    pub fn subscriptions(&self) -> impl Iterator<Item = (RequestId, &'h Subscription, Effect)> {
+        self.possible().filter_map(|(id, request, effect)| match &request.operation {
+            Operation::Subscribe(options) => Some((id, options, effect)),
             _ => None,
         })
     }
@@ -192,36 +211,40 @@ impl<'h> Effects<'h> {
     pub fn alive_until(&self, subscription: RequestId) -> Step {
         let requests = &self.history.requests;
         let ended = self.ending[subscription].map_or(Step::MAX, |end| requests[end].sent.step);
-        ended.min(self.doubt[requests[subscription].link])
+        ended.min(self.closing_from[requests[subscription].connection])
     }
 
-    /// Whether the subscription was still there when all had become calm.
+    /// Whether the subscription still existed at [`History::quiesced`].
     pub fn survived(&self, subscription: RequestId) -> bool {
-        let History { requests, links, calm, .. } = self.history;
-        let (request, link) = (&requests[subscription], &links[requests[subscription].link]);
-        request.sent < *calm && link.left.min(link.closed) >= *calm && self.ending[subscription].is_none()
+        let History { requests, connections, quiesced, .. } = self.history;
+        let (request, connection) =
+            (&requests[subscription], &connections[requests[subscription].connection]);
+        request.sent < *quiesced
+            && connection.left.min(connection.closed) >= *quiesced
+            && self.ending[subscription].is_none()
     }
 
     /// Until when a delivery is certainly with its consumer.
-    pub fn out_until(&self, id: DeliveryId) -> Step {
+    pub fn in_flight_until(&self, id: DeliveryId) -> Step {
         let settled = self.settlement[id].map(|(_, effect)| effect.from).or(self.written_as_auto(id));
         self.alive_until(self.history.deliveries[id].subscription).min(settled.unwrap_or(Moment::NEVER).step)
     }
 
     fn written_as_auto(&self, id: DeliveryId) -> Option<Moment> {
         let delivery = &self.history.deliveries[id];
-        delivery.written.filter(|_| self.history.interest(delivery.subscription).ack == Ack::Auto)
+        delivery.written.filter(|_| self.history.subscription(delivery.subscription).ack == Ack::Auto)
     }
 
     pub fn may_be_acknowledged(&self, id: DeliveryId) -> bool {
         matches!(self.settlement[id], Some((Outcome::Ack, _))) || self.written_as_auto(id).is_some()
     }
 
-    /// Under `ack:auto`, a receipt covers what had been written when it was asked for.
+    /// Whether the delivery's acknowledgement is certain. Under `ack:auto`, a receipt confirms the
+    /// deliveries that had been written when it was asked for.
     pub fn is_acknowledged(&self, id: DeliveryId) -> bool {
-        let link = self.history.requests[self.history.deliveries[id].subscription].link;
+        let connection = self.history.requests[self.history.deliveries[id].subscription].connection;
         matches!(self.settlement[id], Some((Outcome::Ack, effect)) if effect.is_confirmed())
-            || self.written_as_auto(id).is_some_and(|written| written.step < self.last_confirmed[link])
+            || self.written_as_auto(id).is_some_and(|written| written.step < self.last_confirmed[connection])
     }
 
     /// The earliest time that the clock showed while something may have taken effect.

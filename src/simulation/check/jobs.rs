@@ -1,18 +1,19 @@
-//! How often a job fires, and when.
+//! Checks how often each job fires, and when.
 
 use anyhow::{Result, ensure};
 
 use super::Facts;
 use super::effects::Effect;
-use super::tracked_messages::{Home, first_to_count};
+use super::tracked_messages::{Target, first_to_count};
 use crate::model::RequestResult;
 use crate::simulation::clock::{MILLISECOND, Micros, Moment, SECOND};
-use crate::simulation::history::{Act, Answer, History, Job, TestMessageId, Timing};
-use crate::simulation::places::PACED;
+use crate::simulation::destinations::PACED;
+use crate::simulation::history::{Answer, History, Job, Operation, TestMessageId, Timing};
 
-/// With no fault, a job has fired this long after it was due.
+/// Without faults, a job has fired by this long after its due time.
 const LATENESS: Micros = 100 * MILLISECOND;
 
+/// A job that may have been scheduled, and the firings that consumers saw.
 struct Scheduled {
     id: TestMessageId,
     job: Job,
@@ -33,11 +34,11 @@ impl Scheduled {
         (0..=repeat.unwrap_or(u64::MAX)).map(move |index| first + index * period)
     }
 
-    fn is_ended_by(&self, act: &Act, history: &History) -> bool {
-        match *act {
-            Act::RemoveJobs(name) => name.is_none() || name == self.job.name,
-            Act::Send(other) if other != self.id && self.job.name.is_some() => {
-                history.letters[other].job.is_some_and(|other| other.name == self.job.name)
+    fn is_ended_by(&self, operation: &Operation, history: &History) -> bool {
+        match *operation {
+            Operation::RemoveJobs(name) => name.is_none() || name == self.job.name,
+            Operation::Send(other) if other != self.id && self.job.name.is_some() => {
+                history.messages[other].job.is_some_and(|other| other.name == self.job.name)
             }
             _ => false,
         }
@@ -51,12 +52,13 @@ impl Scheduled {
 fn scheduled<'f>(
     Facts { history, effects, tracked_messages }: &'f Facts,
 ) -> impl Iterator<Item = Scheduled> + 'f {
-    history.letters.iter().enumerate().filter_map(|(id, letter)| {
-        let job = letter.job?;
-        let sends = effects.possible().filter(|(_, request, _)| request.act == Act::Send(id));
+    history.messages.iter().enumerate().filter_map(|(id, message)| {
+        let job = message.job?;
+        let sends = effects.possible().filter(|(_, request, _)| request.operation == Operation::Send(id));
         let sent = first_to_count(sends.map(|(.., effect)| effect))?;
-        let copies =
-            tracked_messages.iter().filter(|tracked| tracked.id == id && tracked.home == Home::Queue(PACED));
+        let copies = tracked_messages
+            .iter()
+            .filter(|tracked| tracked.id == id && tracked.target == Target::Queue(PACED));
         let mut firings: Vec<_> = copies.map(|tracked| tracked.arrival.confirmed).collect();
         firings.sort();
         Some(Scheduled {
@@ -72,7 +74,7 @@ pub fn are_never_early(facts: &Facts) -> Result<()> {
     for it in scheduled(facts) {
         for (due, &seen) in it.due_times(facts.effects.earliest_time(it.sent)).zip(&it.firings) {
             let latest = facts.effects.latest_time(it.sent.from, seen);
-            ensure!(latest >= due, "letter {} came in step {}, before {due}", it.id, seen.step);
+            ensure!(latest >= due, "message {} came in step {}, before {due}", it.id, seen.step);
         }
     }
     Ok(())
@@ -80,37 +82,43 @@ pub fn are_never_early(facts: &Facts) -> Result<()> {
 
 pub fn fire_as_often_as_asked(facts: &Facts) -> Result<()> {
     let Facts { history, effects, .. } = facts;
-    let is_steady = history.incidents.iter().all(|(at, _)| *at > history.calm);
+    let is_steady = history.incidents.iter().all(|(at, _)| *at > history.quiesced);
     for it in scheduled(facts) {
         let (id, fired, start) = (it.id, it.firings.len(), effects.earliest_time(it.sent));
-        let later = |wanted: &dyn Fn(&Act) -> bool| -> Vec<_> {
-            let requests = effects.possible().filter(|(_, request, _)| wanted(&request.act));
+        let later = |wanted: &dyn Fn(&Operation) -> bool| -> Vec<_> {
+            let requests = effects.possible().filter(|(_, request, _)| wanted(&request.operation));
             requests.map(|(.., effect)| effect).filter(|effect| !effect.is_before(it.sent)).collect()
         };
-        let ends = later(&|act| it.is_ended_by(act, history));
+        let ends = later(&|operation| it.is_ended_by(operation, history));
 
         let ended = ends.iter().filter(|&&end| it.sent.is_before(end)).map(|end| end.confirmed);
-        let most = it.due_by(start, effects.latest_time(it.sent.from, ended.fold(history.calm, Moment::min)));
-        ensure!(fired <= most, "letter {id} fired {fired} times, and was due {most} times");
+        let most =
+            it.due_by(start, effects.latest_time(it.sent.from, ended.fold(history.quiesced, Moment::min)));
+        ensure!(fired <= most, "message {id} fired {fired} times, and was due {most} times");
 
         let least = match ends.iter().map(|end| end.from).min() {
-            _ if !it.sent.is_confirmed() || !later(&|act| *act == Act::Purge(PACED)).is_empty() => 0,
+            _ if !it.sent.is_confirmed()
+                || !later(&|operation| *operation == Operation::Purge(PACED)).is_empty() =>
+            {
+                0
+            }
             None => most,
             Some(end) if is_steady => it.due_by(it.sent.confirmed.wall, end.wall - LATENESS),
             Some(_) => 0,
         };
-        ensure!(fired >= least, "letter {id} fired {fired} times, and was due {least} times");
+        ensure!(fired >= least, "message {id} fired {fired} times, and was due {least} times");
     }
     Ok(())
 }
 
-/// Faults may cost such a job firings, so only its removal shows that it has lasted.
+/// Checks that an endless job exists until it is removed. Faults may make it skip firings, so only the
+/// answer to its removal shows that.
 pub fn endless_ones_last(facts: &Facts) -> Result<()> {
     let is_endless =
         |job: Job| matches!(job.timing, Timing::EachSecond | Timing::Periodic { repeat: None, .. });
     for it in scheduled(facts).filter(|it| it.sent.is_confirmed() && is_endless(it.job)) {
         let ends = facts.effects.possible().filter(|(_, request, effect)| {
-            it.is_ended_by(&request.act, facts.history) && !effect.is_before(it.sent)
+            it.is_ended_by(&request.operation, facts.history) && !effect.is_before(it.sent)
         });
         let ends: Vec<_> = ends.collect();
         if let [(_, removal, first), others @ ..] = &ends[..]
@@ -118,7 +126,7 @@ pub fn endless_ones_last(facts: &Facts) -> Result<()> {
             && others.iter().all(|&(.., other)| first.is_before(other))
             && let Some((_, Answer::Receipt(RequestResult::Jobs(count)))) = removal.answer
         {
-            ensure!(count > 0, "letter {} was gone before its removal", it.id);
+            ensure!(count > 0, "message {} was gone before its removal", it.id);
         }
     }
     Ok(())

@@ -1,7 +1,7 @@
-//! Holds a history against the manual. Nothing here calls the broker or copies its logic.
+//! Checks a history against what the manual promises. Nothing here calls the broker or copies its logic.
 //!
 //! A request with no receipt may or may not have taken effect, so each check claims only what is certain.
-//! `effects` works out what is, and `tracked_messages` follows each copy of each message.
+//! `effects` works out what is certain, and `tracked_messages` follows each copy of each message.
 
 mod answers;
 mod browsing;
@@ -46,7 +46,7 @@ const CHECKS: [(&str, Check); 20] = [
     ("a dead letter has a reason", retries::dead_letters_have_reasons),
     ("order holds", order::holds),
     ("nothing passes an ordered retry", order::nothing_passes_a_retry),
-    ("prefetch, groups and order bound what is out", sharing::what_is_out_is_allowed),
+    ("prefetch, groups and order bound what is in flight", sharing::in_flight_is_allowed),
     ("an exclusive consumer is alone", sharing::exclusive_consumers_are_alone),
     ("jobs are never early", jobs::are_never_early),
     ("jobs fire once", jobs::fire_as_often_as_asked),
@@ -57,6 +57,7 @@ const CHECKS: [(&str, Check); 20] = [
     ("counts add up", counts::add_up),
 ];
 
+/// Applies every check, and returns the first broken promise as an error.
 pub fn all(history: &History, coverage: &mut Coverage) -> Result<()> {
     let facts = Facts::of(history).context("only what was sent is delivered, once")?;
     coverage.add(&facts);
@@ -64,8 +65,8 @@ pub fn all(history: &History, coverage: &mut Coverage) -> Result<()> {
 }
 
 impl<'h> Facts<'h> {
-    /// A transaction is whole. So if any part is seen to have happened, its COMMIT counts as confirmed,
-    /// and the checks demand the rest.
+    /// Analyses a history. A transaction is atomic, so if any part of it is seen to have happened, its
+    /// COMMIT counts as confirmed and the checks demand the rest.
     fn of(history: &'h History) -> Result<Self> {
         let given = |proofs: &[_]| {
             let effects = Effects::of(history, proofs);

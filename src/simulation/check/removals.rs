@@ -1,10 +1,10 @@
-//! What has gone stays gone.
+//! Checks that no message is delivered after it was acknowledged, expired, replaced or purged.
 
 use anyhow::{Result, ensure};
 
 use super::Facts;
-use super::tracked_messages::{Home, TrackedMessage};
-use crate::simulation::history::Act;
+use super::tracked_messages::{Target, TrackedMessage};
+use crate::simulation::history::Operation;
 
 pub fn acknowledged_stay_gone(Facts { effects, tracked_messages, .. }: &Facts) -> Result<()> {
     for tracked in tracked_messages {
@@ -22,34 +22,35 @@ pub fn acknowledged_stay_gone(Facts { effects, tracked_messages, .. }: &Facts) -
 }
 
 pub fn removed_stay_gone(Facts { history, effects, tracked_messages }: &Facts) -> Result<()> {
-    let purges = effects.possible().filter_map(|(_, request, effect)| match request.act {
-        Act::Purge(queue) => Some((Home::Queue(queue), effect)),
-        Act::DeleteDurable(name) => Some((Home::Durable(name), effect)),
+    let purges = effects.possible().filter_map(|(_, request, effect)| match request.operation {
+        Operation::Purge(queue) => Some((Target::Queue(queue), effect)),
+        Operation::DeleteDurable(name) => Some((Target::Durable(name), effect)),
         _ => None,
     });
     let purges: Vec<_> = purges.collect();
-    for tracked in tracked_messages.iter().filter(|tracked| tracked.home != Home::DeadLetters) {
+    for tracked in tracked_messages.iter().filter(|tracked| tracked.target != Target::DeadLetters) {
         let moments = || tracked.deliveries.iter().map(|&id| history.deliveries[id].at);
         let (Some(first), Some(last)) = (moments().next(), moments().next_back()) else { continue };
-        let is_fresh = tracked.letter.expires.is_none_or(|expires| moments().all(|at| at.wall < expires));
+        let is_fresh = tracked.message.expires.is_none_or(|expires| moments().all(|at| at.wall < expires));
         ensure!(is_fresh, "{tracked} had expired");
 
-        for &(_, purge) in
-            purges.iter().filter(|&&(home, purge)| home == tracked.home && tracked.arrival.is_before(purge))
+        for &(_, purge) in purges
+            .iter()
+            .filter(|&&(target, purge)| target == tracked.target && tracked.arrival.is_before(purge))
         {
-            // A purge spares what is out with a consumer, and a deletion does not.
-            let seen = if matches!(tracked.home, Home::Queue(_)) { first } else { last };
+            // A purge spares the messages in flight, but deleting a subscription does not.
+            let seen = if matches!(tracked.target, Target::Queue(_)) { first } else { last };
             ensure!(seen <= purge.confirmed, "{tracked} came after it was purged");
         }
 
         let has_replaced = |newer: &TrackedMessage| {
-            (newer.home, newer.letter.last_value) == (tracked.home, tracked.letter.last_value)
-                && newer.had_home
-                && newer.letter.expires.is_none()
+            (newer.target, newer.message.last_value) == (tracked.target, tracked.message.last_value)
+                && newer.target_existed
+                && newer.message.expires.is_none()
                 && newer.arrival.confirmed < last
                 && tracked.is_before(newer)
         };
-        let has_name = tracked.letter.last_value.is_some() && matches!(tracked.home, Home::Queue(_));
+        let has_name = tracked.message.last_value.is_some() && matches!(tracked.target, Target::Queue(_));
         ensure!(
             !has_name || !tracked_messages.iter().any(has_replaced),
             "{tracked} came after a newer last value"

@@ -1,27 +1,33 @@
-//! When a message may come again, and when it may become a dead letter.
+//! Checks when a message is redelivered, and when it becomes a dead letter.
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use super::Facts;
-use super::tracked_messages::Home;
+use super::tracked_messages::Target;
 use crate::model::Overflow;
+use crate::simulation::destinations::SHORT;
 use crate::simulation::history::Outcome;
-use crate::simulation::places::SHORT;
 use crate::simulation::plan::RETRY_DELAY;
 
 pub fn are_marked_and_wait(Facts { history, effects, tracked_messages }: &Facts) -> Result<()> {
     for tracked in tracked_messages {
-        let is_dead = tracked.home == Home::DeadLetters;
+        let is_dead = tracked.target == Target::DeadLetters;
         let first = tracked.deliveries.first().map(|&id| &history.deliveries[id]);
         ensure!(first.is_none_or(|first| first.count == 1), "{tracked} had failed before it first came");
         for (&id, &next) in tracked.deliveries.iter().tuple_windows() {
             let (before, again) = (&history.deliveries[id], &history.deliveries[next]);
-            let is_same_run = before.at.run == again.at.run;
+            let is_same_incarnation = before.at.incarnation == again.at.incarnation;
             ensure!(again.is_redelivered, "{tracked} was not marked in {next}");
-            ensure!(again.at.step >= effects.out_until(id), "{tracked} was out twice with {next}");
-            ensure!(again.count >= before.count || !is_same_run, "{tracked} forgot a failure in {next}");
-            ensure!(again.count <= before.count + 1, "{tracked} was charged twice before {next}");
+            ensure!(
+                again.at.step >= effects.in_flight_until(id),
+                "{tracked} was in flight twice with {next}"
+            );
+            ensure!(
+                again.count >= before.count || !is_same_incarnation,
+                "{tracked} forgot a failure in {next}"
+            );
+            ensure!(again.count <= before.count + 1, "{tracked} had two failures counted before {next}");
             ensure!(is_dead || again.count <= history.plan.retry_limit + 1, "{tracked} passed its limit");
 
             let Some((outcome, nack)) = effects.settlement[id].filter(|(_, it)| it.is_confirmed()) else {
@@ -45,10 +51,10 @@ pub fn dead_letters_have_reasons(Facts { history, effects, tracked_messages }: &
     for tracked in tracked_messages {
         let Some(dead) = tracked.dead_letter else { continue };
         let latest = effects.latest_time(tracked.arrival.from, history.deliveries[dead].at);
-        let has_expired =
-            tracked.letter.persistent == Some(true) && tracked.letter.expires.is_some_and(|at| at <= latest);
-        let has_overflowed =
-            tracked.home == Home::Queue(SHORT) && history.plan.overflow() == Some(Overflow::DeadLetterOldest);
+        let has_expired = tracked.message.persistent == Some(true)
+            && tracked.message.expires.is_some_and(|at| at <= latest);
+        let has_overflowed = tracked.target == Target::Queue(SHORT)
+            && history.plan.overflow() == Some(Overflow::DeadLetterOldest);
         let has_failed = tracked.deliveries.last().is_some_and(|&last| {
             history.deliveries[last].count > history.plan.retry_limit
                 || matches!(effects.settlement[last], Some((Outcome::Reject, _)))

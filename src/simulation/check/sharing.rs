@@ -1,13 +1,13 @@
-//! Which consumer of a queue may have which messages at once.
+//! Checks which messages may be in flight together, by prefetch, groups, order and exclusive consumers.
 
 use anyhow::{Result, ensure};
 
 use super::Facts;
-use super::tracked_messages::{Home, TrackedMessage};
+use super::tracked_messages::{Target, TrackedMessage};
 use crate::simulation::history::{Ack, DeliveryId, Mode};
 use crate::simulation::plan::Feature;
 
-pub fn what_is_out_is_allowed(Facts { history, effects, tracked_messages }: &Facts) -> Result<()> {
+pub fn in_flight_is_allowed(Facts { history, effects, tracked_messages }: &Facts) -> Result<()> {
     let mut all: Vec<_> =
         tracked_messages.iter().flat_map(|it| it.deliveries.iter().map(move |&id| (id, it))).collect();
     all.sort_by_key(|&(id, _)| id);
@@ -15,22 +15,23 @@ pub fn what_is_out_is_allowed(Facts { history, effects, tracked_messages }: &Fac
     for (id, tracked) in all {
         let (step, subscription) = (history.deliveries[id].at.step, history.deliveries[id].subscription);
         let is_own = |other: DeliveryId| history.deliveries[other].subscription == subscription;
-        out.retain(|&(other, _)| step < effects.out_until(other));
+        out.retain(|&(other, _)| step < effects.in_flight_until(other));
 
-        let (interest, prefetched) =
-            (history.interest(subscription), out.iter().filter(|&&(other, _)| is_own(other)));
+        let (options, prefetched) =
+            (history.subscription(subscription), out.iter().filter(|&&(other, _)| is_own(other)));
         let prefetched = prefetched.filter(|&&(other, _)| step < effects.first_named[other]).count();
         ensure!(
-            interest.ack == Ack::Auto || prefetched < interest.prefetch,
+            options.ack == Ack::Auto || prefetched < options.prefetch,
             "delivery {id} passed the prefetch"
         );
 
-        let group =
-            out.iter().filter(|(_, it)| (it.home, it.letter.group) == (tracked.home, tracked.letter.group));
-        for &(other, _) in group.filter(|_| tracked.home != Home::DeadLetters) {
-            ensure!(!history.plan.is_ordered, "{id} and {other} were out together in the ordered mode");
+        let group = out
+            .iter()
+            .filter(|(_, it)| (it.target, it.message.group) == (tracked.target, tracked.message.group));
+        for &(other, _) in group.filter(|_| tracked.target != Target::DeadLetters) {
+            ensure!(!history.plan.is_ordered, "{id} and {other} were in flight together in the ordered mode");
             // An exclusive consumer does not wait for the groups that others have.
-            let may_split = tracked.letter.group.is_none() || history.plan.has(Feature::Exclusive);
+            let may_split = tracked.message.group.is_none() || history.plan.has(Feature::Exclusive);
             ensure!(may_split || is_own(other), "{id} and {other} split a group");
         }
         out.push((id, tracked));
@@ -39,14 +40,15 @@ pub fn what_is_out_is_allowed(Facts { history, effects, tracked_messages }: &Fac
 }
 
 pub fn exclusive_consumers_are_alone(Facts { history, effects, .. }: &Facts) -> Result<()> {
-    for (holder, claim, made) in effects.subscriptions().filter(|(_, interest, _)| interest.is_exclusive) {
+    for (holder, claim, made) in effects.subscriptions().filter(|(_, options, _)| options.is_exclusive) {
         let held = made.confirmed.step.saturating_add(1)..effects.alive_until(holder);
         for (id, delivery) in
             history.deliveries.iter().enumerate().filter(|(_, it)| held.contains(&it.at.step))
         {
-            let other = history.interest(delivery.subscription);
+            let other = history.subscription(delivery.subscription);
             let is_shut_out = other.mode == Mode::Consume && !other.is_exclusive;
-            let is_shared = delivery.destination.starts_with("/queue/") && claim.hears(&delivery.destination);
+            let is_shared =
+                delivery.destination.starts_with("/queue/") && claim.covers(&delivery.destination);
             ensure!(!(is_shut_out && is_shared), "delivery {id} passed the exclusive subscription {holder}");
         }
     }
