@@ -13,7 +13,9 @@ const SETTLE_TIME: Micros = 3 * SECOND + LONGEST_JOB;
 const HOUR: Micros = 3600 * SECOND;
 
 impl World {
+    /// Stops the faults, drains every queue, and checks that the store is left empty.
     pub fn end(&mut self) {
+        self.has_faults = false;
         self.quiesce();
         self.history.quiesced = self.clock.now;
         self.consume_the_rest();

@@ -4,18 +4,13 @@
 use super::clock::{MILLISECOND, Micros, SECOND};
 use super::history::Incident;
 use super::node::Node;
-use super::plan::Feature::{self, *};
+use super::plan::Feature::*;
 use super::plan::RngExt;
 use super::world::World;
 use crate::broker::Input;
 use crate::engine::turn::Event;
 
 impl World {
-    /// Returns true one time in `chances` if the plan has the fault and faults are still injected.
-    pub fn fault_occurs(&mut self, fault: Feature, chances: u32) -> bool {
-        self.has_faults && self.rng.one_in(chances) && self.history.plan.has(fault)
-    }
-
     /// Injects at most one fault. It is called after every step.
     pub fn inject_fault(&mut self) {
         if self.fault_occurs(Crashes, 150) {

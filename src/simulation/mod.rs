@@ -13,6 +13,7 @@
 mod check;
 mod client;
 mod clock;
+mod connections;
 mod destinations;
 mod ending;
 mod faults;
@@ -20,6 +21,8 @@ mod frames;
 mod history;
 mod node;
 mod plan;
+mod requests;
+mod scheduler;
 mod socket;
 mod workload;
 mod world;
@@ -54,7 +57,11 @@ fn seeds() -> Range<u64> {
 /// Plays a seed, and returns its history and whether it finished. If not, a panic has printed why.
 fn play(seed: u64) -> (History, bool) {
     let mut world = World::new(seed);
-    let has_ended = catch_unwind(AssertUnwindSafe(|| world.play())).is_ok();
+    let has_ended = catch_unwind(AssertUnwindSafe(|| {
+        world.play_workload();
+        world.end();
+    }))
+    .is_ok();
     (world.history, has_ended)
 }
 

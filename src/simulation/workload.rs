@@ -20,8 +20,19 @@ pub const ENDLESS_JOB_NAMES: std::ops::Range<u8> = 0..2;
 pub const LONGEST_JOB: Micros = 600 * MILLISECOND;
 
 impl World {
+    /// Plays the plan's workload, with a random pause before each client's turn.
+    pub fn play_workload(&mut self) {
+        for _ in 0..self.history.plan.actions {
+            // A few pauses are long enough for an expiry sweep, a cron match or a second of a rate limit.
+            let longest = if self.rng.one_in(150) { 1_500_000 } else { self.history.plan.pause };
+            let pause = self.rng.u64(..longest);
+            self.wait(pause);
+            self.send_requests();
+        }
+    }
+
     /// Has one random client send one or a few frames.
-    pub fn send_requests(&mut self) {
+    fn send_requests(&mut self) {
         self.close_one_shots();
         let long_lived = self
             .clients()

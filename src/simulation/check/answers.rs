@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::Facts;
+use super::facts::Facts;
 use crate::model::Overflow;
 use crate::simulation::clock::Moment;
 use crate::simulation::history::Incident;

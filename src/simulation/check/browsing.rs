@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 
-use super::Facts;
+use super::facts::Facts;
 use super::tracked_messages::Target;
 use crate::simulation::history::{DeliveryId, Mode, Outcome};
 

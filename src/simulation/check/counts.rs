@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::Facts;
+use super::facts::Facts;
 use super::tracked_messages::{Target, TrackedMessage};
 use crate::model::{Contents, Counters, Overview, Report, RequestResult};
 use crate::simulation::clock::Moment;

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::Facts;
+use super::facts::Facts;
 use super::tracked_messages::{Target, TrackedMessage};
 use crate::simulation::history::{Answer, Incident, Mode, Operation, Request};
 

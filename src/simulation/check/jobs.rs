@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use super::Facts;
 use super::effects::Effect;
+use super::facts::Facts;
 use super::tracked_messages::{Target, first_to_count};
 use crate::model::RequestResult;
 use crate::simulation::clock::{MILLISECOND, Micros, Moment, SECOND};

@@ -8,6 +8,7 @@ mod browsing;
 mod counts;
 mod coverage;
 mod effects;
+mod facts;
 mod jobs;
 mod limits;
 mod loss;
@@ -21,16 +22,8 @@ mod tracked_messages;
 use anyhow::{Context, Result};
 
 pub use self::coverage::Coverage;
-use self::effects::Effects;
-use self::tracked_messages::TrackedMessage;
+use self::facts::Facts;
 use super::history::History;
-
-/// A history, and what follows from it.
-struct Facts<'h> {
-    history: &'h History,
-    effects: Effects<'h>,
-    tracked_messages: Vec<TrackedMessage<'h>>,
-}
 
 type Check = fn(&Facts) -> Result<()>;
 
@@ -62,22 +55,4 @@ pub fn all(history: &History, coverage: &mut Coverage) -> Result<()> {
     let facts = Facts::of(history).context("only what was sent is delivered, once")?;
     coverage.add(&facts);
     CHECKS.iter().try_for_each(|&(promise, check)| check(&facts).context(promise))
-}
-
-impl<'h> Facts<'h> {
-    /// Analyses a history. A transaction is atomic, so if any part of it is seen to have happened, its
-    /// COMMIT counts as confirmed and the checks demand the rest.
-    fn of(history: &'h History) -> Result<Self> {
-        let given = |proofs: &[_]| {
-            let effects = Effects::of(history, proofs);
-            tracked_messages::follow(history, &effects).map(|tracked_messages| Self {
-                history,
-                effects,
-                tracked_messages,
-            })
-        };
-        let facts = given(&[])?;
-        let proofs = loss::commits_shown_by_their_acks(&facts);
-        if proofs.is_empty() { Ok(facts) } else { given(&proofs) }
-    }
 }

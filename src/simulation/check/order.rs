@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
-use super::Facts;
 use super::effects::Step;
+use super::facts::Facts;
 use super::tracked_messages::{Target, TrackedMessage};
 use crate::simulation::history::{DeliveryId, RequestId};
 use crate::simulation::plan::{Feature, Plan};

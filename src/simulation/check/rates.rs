@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::Facts;
+use super::facts::Facts;
 use crate::simulation::clock::{MILLISECOND, Micros, Moment, SECOND};
 use crate::simulation::destinations::PACED;
 use crate::simulation::history::Mode;

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::Facts;
+use super::facts::Facts;
 use super::tracked_messages::{Target, TrackedMessage};
 use crate::simulation::history::Operation;
 

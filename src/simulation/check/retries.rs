@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
-use super::Facts;
+use super::facts::Facts;
 use super::tracked_messages::Target;
 use crate::model::Overflow;
 use crate::simulation::destinations::SHORT;

@@ -1,0 +1,175 @@
+//! Simulates the task that serves a connection. It passes requests to the engine, and writes replies when
+//! the socket takes them.
+
+use std::collections::VecDeque;
+
+use super::client::Client;
+use super::clock::Moment;
+use super::frames;
+use super::history::{Answer, Connection, ConnectionIndex, Operation, Request, RequestId};
+use super::plan::{Feature, RngExt};
+use super::socket::Socket;
+use super::world::World;
+use crate::broker::Input;
+use crate::engine::turn::Event;
+use crate::model::{self, Action, Reply, Zone};
+use crate::protocol::stomp::Translator;
+
+impl World {
+    pub fn connect(&mut self, client: Client) -> ConnectionIndex {
+        let (connection, id) = (self.history.connections.len(), self.node.next_connection());
+        let (left, closed) = (Moment::NEVER, Moment::NEVER);
+        self.history.connections.push(Connection { opened: self.clock.now, left, error: None, closed });
+        let socket = Socket {
+            translator: Translator {
+                connection: id,
+                client_id: Some("all".into()),
+                max_rate: None,
+                zone: Zone::UTC,
+            },
+            client: Some(client),
+            unread: Vec::new(),
+            unwritten: VecDeque::new(),
+            has_hung_up: false,
+            is_closing: false,
+            due: None,
+        };
+        self.sockets.insert(connection, socket);
+        self.post(Event::Opened(id, Box::default(), connection));
+        connection
+    }
+
+    fn socket(&mut self, connection: ConnectionIndex) -> &mut Socket {
+        self.sockets.get_mut(&connection).expect("the connection is open")
+    }
+
+    pub fn client(&mut self, connection: ConnectionIndex) -> &mut Client {
+        self.socket(connection).client.as_mut().expect("it has not left")
+    }
+
+    /// The connections whose clients have not left.
+    pub fn clients(&self) -> impl Iterator<Item = (ConnectionIndex, &Client)> {
+        self.sockets.iter().filter_map(|(&connection, socket)| Some((connection, socket.client.as_ref()?)))
+    }
+
+    /// Records a request and buffers it. The engine gets it with the next [`Self::flush`].
+    pub fn write(
+        &mut self,
+        connection: ConnectionIndex,
+        operation: Operation,
+        transaction: Option<RequestId>,
+    ) -> RequestId {
+        let is_optional = matches!(
+            operation,
+            Operation::Send(_) | Operation::Settle(..) | Operation::Begin | Operation::Subscribe(_)
+        );
+        let (id, wants_receipt) = (self.history.requests.len(), !is_optional || self.rng.bool());
+        let sent = self.clock.now;
+        self.history.requests.push(Request {
+            connection,
+            operation,
+            transaction,
+            wants_receipt,
+            sent,
+            answer: None,
+        });
+        let request = frames::translate(&self.history, id, &self.sockets[&connection].translator);
+        self.socket(connection).unread.push(request);
+        id
+    }
+
+    pub fn flush(&mut self, connection: ConnectionIndex) {
+        let Socket { translator, unread, .. } = self.socket(connection);
+        if !unread.is_empty() {
+            let input = Input::Requests(translator.connection, std::mem::take(unread), 0);
+            self.post(Event::Input(input));
+        }
+    }
+
+    pub fn disconnect(&mut self, connection: ConnectionIndex) {
+        self.write(connection, Operation::Disconnect, None);
+        self.leave(connection);
+    }
+
+    /// Half-closes the connection. The broker reads the end of the stream, but may go on writing.
+    pub fn hang_up(&mut self, connection: ConnectionIndex) {
+        let socket = self.socket(connection);
+        socket.has_hung_up = true;
+        socket.unread.push(model::Request { action: Action::Hangup, receipt: None });
+        self.leave(connection);
+    }
+
+    /// Breaks the connection, so that the broker can write nothing more to it.
+    pub fn cut(&mut self, connection: ConnectionIndex) {
+        self.leave(connection);
+        self.close_socket(connection);
+    }
+
+    fn leave(&mut self, connection: ConnectionIndex) {
+        self.flush(connection);
+        self.socket(connection).client = None;
+        self.history.connections[connection].left = self.clock.now;
+    }
+
+    fn close_socket(&mut self, connection: ConnectionIndex) {
+        let id = self.socket(connection).translator.connection;
+        self.post(Event::Input(Input::Closed(id)));
+        self.sockets.remove(&connection);
+    }
+
+    /// Records a reply of the engine, and queues it for the socket.
+    pub fn receive(&mut self, connection: ConnectionIndex, reply: Reply) {
+        let (now, socket) = (self.clock.now, self.sockets.get_mut(&connection));
+        match reply {
+            Reply::Message(message) => {
+                let id = self.history.deliveries.len();
+                self.history.deliveries.push(frames::read(&self.history, &message, now));
+                socket.into_iter().filter(|it| !it.has_hung_up).for_each(|it| it.unwritten.push_back(id));
+            }
+            Reply::Receipt(id, result) => self.note_answer(&id, Answer::Receipt(result)),
+            Reply::Error(error, id) => {
+                self.history.connections[connection].error = Some(error.message.into());
+                id.into_iter().for_each(|id| self.note_answer(&id, Answer::Error));
+            }
+            Reply::Processed(_) | Reply::Signal(_) => {}
+            Reply::Close => {
+                self.history.connections[connection].closed = now;
+                socket.into_iter().for_each(|socket| (socket.is_closing, socket.client) = (true, None));
+            }
+        }
+        self.await_socket(connection);
+    }
+
+    fn note_answer(&mut self, receipt: &str, answer: Answer) {
+        let id: RequestId = receipt.parse().unwrap();
+        let earlier = self.history.requests[id].answer.replace((self.clock.now, answer));
+        assert_eq!(earlier, None, "request {id} was answered twice");
+    }
+
+    fn await_socket(&mut self, connection: ConnectionIndex) {
+        let is_stalled = self.fault_occurs(Feature::StalledSockets, 20);
+        let due = self.clock.real + self.rng.u64(..if is_stalled { 200_000 } else { 300 });
+        if let Some(socket) =
+            self.sockets.get_mut(&connection).filter(|it| it.is_closing || !it.unwritten.is_empty())
+        {
+            socket.due.get_or_insert(due);
+        }
+    }
+
+    /// Writes some of the deliveries that wait for the socket.
+    pub fn run_socket(&mut self, connection: ConnectionIndex) {
+        let most = self.rng.pick(&[1, 3, usize::MAX, usize::MAX]);
+        let socket = self.sockets.get_mut(&connection).expect("it was due");
+        let (id, count) = (socket.translator.connection, most.min(socket.unwritten.len()));
+        socket.due = None;
+        for id in socket.unwritten.drain(..count) {
+            self.history.deliveries[id].written = Some(self.clock.now);
+            socket.client.iter_mut().for_each(|client| client.receive(id, &self.history));
+        }
+        let is_done = socket.is_closing && socket.unwritten.is_empty();
+        if count > 0 {
+            self.post(Event::Input(Input::Written(id, count)));
+        }
+        if is_done { self.close_socket(connection) } else { self.await_socket(connection) }
+    }
+}
