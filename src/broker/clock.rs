@@ -8,11 +8,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Broker;
+use super::context::Context;
+use super::queues::Queues;
+use super::scheduler::{SMALLEST_CLOCK_STEP, Scheduler};
 use crate::model::{Job, JobKey, JobReader, QueueId, Read, Reader, Retry, RetryKey, Serial, Span, Timestamp};
 
-/// A smaller step back only delays what waits. Correcting it could fire a cron match twice in a row.
-pub const SMALLEST_STEP: Duration = Duration::from_secs(60);
 const PAGE_BYTES: usize = 256 << 10;
 /// While the clock may be wrong now, a due time is moved only this long before it would come.
 const LOOKAHEAD: Duration = Duration::from_secs(1);
@@ -57,8 +57,8 @@ impl ClockCorrection {
 
     pub fn note_step_back(&mut self, from: Timestamp, to: Timestamp) {
         let size = from.since(to);
-        if size >= SMALLEST_STEP {
-            self.restart(StepBack { from, to, undoes_jump: size < self.lead + SMALLEST_STEP });
+        if size >= SMALLEST_CLOCK_STEP {
+            self.restart(StepBack { from, to, undoes_jump: size < self.lead + SMALLEST_CLOCK_STEP });
         }
         self.lead = self.lead.saturating_sub(size);
     }
@@ -66,7 +66,7 @@ impl ClockCorrection {
     pub fn note_jump_forward(&mut self, size: Duration, now: Timestamp) {
         self.lead += size;
         // The size of the last step back no longer says how much of each wait is left.
-        if size >= SMALLEST_STEP && (self.next_scan.is_some() || self.is_scanning()) {
+        if size >= SMALLEST_CLOCK_STEP && (self.next_scan.is_some() || self.is_scanning()) {
             self.restart(StepBack { from: now, to: now, undoes_jump: false });
         }
     }
@@ -92,7 +92,7 @@ impl ClockCorrection {
 
     /// A wait that began after this began before the clock was set back.
     fn future(&self, now: Timestamp) -> Timestamp {
-        now.max(self.step.to + SMALLEST_STEP)
+        now.max(self.step.to + SMALLEST_CLOCK_STEP)
     }
 
     /// How much sooner a wait has to end that began at `began`. If the size of the step is not known,
@@ -122,60 +122,65 @@ impl ClockCorrection {
             self.next_scan = self.next_scan.map(|next| next.max(rested));
         }
     }
-}
 
-impl Broker {
     /// Begins a scan if one is due, and asks the store for its next page.
-    pub(super) fn correct_due_times(&mut self) {
-        let clock = &mut self.clock;
-        if clock.deadline().is_some_and(|due| due <= self.now) {
-            let due = clock.future(self.now);
-            let mut queues =
-                Vec::from_iter(self.queues.all().filter(|it| it.stored_retries > 0).map(|it| it.id));
-            queues.sort();
-            let jobs =
-                (self.schedule.count > 0).then(|| read_jobs(JobKey { due, serial: Serial::default() }));
-            let retries = queues.into_iter().map(|queue| read_retries(queue, RetryKey { due, seq: 0 }));
-            clock.reads = jobs.into_iter().chain(retries).collect();
-            (clock.scan_began, clock.next_scan) = (self.now, None);
+    pub fn advance(&mut self, scheduler: &Scheduler, queues: &Queues, cx: &mut Context) {
+        if self.deadline().is_some_and(|due| due <= cx.now) {
+            let due = self.future(cx.now);
+            let mut ids = Vec::from_iter(queues.all().filter(|it| it.stored_retries() > 0).map(|it| it.id()));
+            ids.sort();
+            let jobs = (scheduler.count() > 0).then(|| read_jobs(JobKey { due, serial: Serial::default() }));
+            let retries = ids.into_iter().map(|queue| read_retries(queue, RetryKey { due, seq: 0 }));
+            self.reads = jobs.into_iter().chain(retries).collect();
+            (self.scan_began, self.next_scan) = (cx.now, None);
         }
-        if let Some(read) = clock.reads.pop_front_if(|_| !clock.is_reading) {
-            clock.is_reading = true;
-            self.journal.read(read);
+        if let Some(read) = self.reads.pop_front_if(|_| !self.is_reading) {
+            self.is_reading = true;
+            cx.journal.read(read);
         }
     }
 
-    pub(super) fn correct_jobs(&mut self, mut span: Span<JobKey, Arc<Job>>) {
-        self.journal.update_jobs(&mut span);
+    /// Moves up the jobs of a page whose wait began before the clock was set back.
+    pub fn correct_jobs(
+        &mut self,
+        mut span: Span<JobKey, Arc<Job>>,
+        scheduler: &mut Scheduler,
+        cx: &mut Context,
+    ) {
+        cx.journal.update_jobs(&mut span);
         for job in span.items.into_values() {
-            let Some(began) = job.wait_began().filter(|&began| began > self.clock.future(self.now)) else {
-                continue;
-            };
-            let timetable = job.timetable.clone().set_back(self.clock.shift(began), self.clock.step.to);
-            let fits_on_disk = self.can_rewrite(job.message.size());
-            if timetable != job.timetable && self.clock.admits_move(timetable.due(), fits_on_disk, self.now) {
-                self.move_job(&job, timetable, Some(self.now));
+            let Some(began) = job.wait_began().filter(|&began| began > self.future(cx.now)) else { continue };
+            let timetable = job.timetable.clone().set_back(self.shift(began), self.step.to);
+            let fits_on_disk = cx.journal.can_rewrite(job.message.size());
+            if timetable != job.timetable && self.admits_move(timetable.due(), fits_on_disk, cx.now) {
+                scheduler.move_job(&job, timetable, Some(cx.now), cx);
             }
         }
-        self.clock.finish_page(span.next.map(read_jobs), self.now);
+        self.finish_page(span.next.map(read_jobs), cx.now);
     }
 
-    pub(super) fn correct_retries(&mut self, queue: QueueId, mut span: Span<RetryKey, Retry>) {
-        self.journal.update_retries(queue, &mut span);
+    /// As [`Self::correct_jobs`], for a page of a queue's retries.
+    pub fn correct_retries(
+        &mut self,
+        id: QueueId,
+        mut span: Span<RetryKey, Retry>,
+        queues: &mut Queues,
+        cx: &mut Context,
+    ) {
+        cx.journal.update_retries(id, &mut span);
         for retry in span.items.into_values() {
-            if retry.earliest_failure() <= self.clock.future(self.now) {
+            if retry.earliest_failure() <= self.future(cx.now) {
                 continue;
             }
             let began = retry.key.due.saturating_sub(retry.attempts.last_wait);
-            let due = retry.key.due.saturating_sub(self.clock.shift(began));
-            let fits_on_disk = self.can_rewrite(retry.message.size());
-            if self.clock.admits_move(due, fits_on_disk, self.now)
-                && let Some((queue, mut context)) = self.work_on(queue)
+            let due = retry.key.due.saturating_sub(self.shift(began));
+            if self.admits_move(due, cx.journal.can_rewrite(retry.message.size()), cx.now)
+                && let Some(queue) = queues.touch(id)
             {
-                queue.move_retry(retry, due, &mut context);
+                queue.move_retry(retry, due, cx);
             }
         }
-        self.clock.finish_page(span.next.map(|from| read_retries(queue, from)), self.now);
+        self.finish_page(span.next.map(|from| read_retries(id, from)), cx.now);
     }
 }
 

@@ -1,15 +1,15 @@
-//! Keeps what fills the disk from taking the room that emptying it needs.
+//! Decides what the disk has room for. Whatever fills it has to leave the room that emptying it needs.
 
 use std::time::Duration;
 
-use super::Broker;
+use super::journal::Journal;
 use crate::model::{ErrorKind, RequestError, Timestamp};
 
 /// Senders leave this much room, so that jobs can fire on a disk that is full of jobs.
 const KEPT_FOR_JOBS: usize = 2 << 20;
-/// So much may be written anew with no room left, or one failing message would hold up its consumer.
+/// A message up to this size may be retried with no room left, or it would hold up its consumer.
 const SMALL_REWRITE: usize = 1 << 20;
-/// But only this far below no room, since the old copies give back less space than the new ones take.
+/// How far below no room such retries may go. The old copies free less space than the new ones take.
 const OVERDRAFT: i64 = 3 << 20;
 /// The disk is called full when it has no room for a message of this size.
 const SMALL_MESSAGE: usize = 1 << 20;
@@ -18,31 +18,31 @@ const REFUSAL_MEMORY: Duration = Duration::from_secs(10 * 60);
 /// A full disk gains a few megabytes at each checkpoint, which senders use up at once. That is no recovery.
 const RECOVERY_MARGIN: usize = 16 << 20;
 
-/// The last SEND or COMMIT for which the disk had no room.
-pub struct RefusedSend {
-    bytes: usize,
-    time: Timestamp,
+/// Tells operators whether senders are refused for lack of disk. It remembers the last refusal, since
+/// large messages are refused while small ones still fit.
+#[derive(Default)]
+pub struct DiskAlarm {
+    last_refusal: Option<(usize, Timestamp)>,
 }
 
-impl Broker {
-    /// Whether senders are refused for lack of disk. Large messages meet that while small ones still fit.
-    pub(super) fn is_disk_full(&self) -> bool {
-        let recent = self.refused_send.as_ref().filter(|send| self.now.since(send.time) < REFUSAL_MEMORY);
-        self.check_disk(recent.map_or(SMALL_MESSAGE, |send| send.bytes + RECOVERY_MARGIN)).is_err()
+impl DiskAlarm {
+    pub fn record_refusal(&mut self, bytes: usize, now: Timestamp) {
+        self.last_refusal = Some((bytes, now));
     }
 
-    /// As [`Self::check_disk`], and remembers an error for [`Self::is_disk_full`].
-    pub(super) fn check_disk_for_sender(&mut self, bytes: usize) -> Result<(), RequestError> {
-        self.check_disk(bytes)
-            .inspect_err(|_| self.refused_send = Some(RefusedSend { bytes, time: self.now }))
+    pub fn is_on(&self, journal: &Journal, now: Timestamp) -> bool {
+        let recent = self.last_refusal.filter(|&(_, time)| now.since(time) < REFUSAL_MEMORY);
+        journal.check_disk(recent.map_or(SMALL_MESSAGE, |(bytes, _)| bytes + RECOVERY_MARGIN)).is_err()
     }
+}
 
-    /// For messages and jobs of this size. A transient one counts too, since it may be paged.
-    pub(super) fn check_disk(&self, bytes: usize) -> Result<(), RequestError> {
-        if bytes == 0 || self.journal.fits_on_disk(bytes + KEPT_FOR_JOBS) {
+impl Journal {
+    /// Refuses new messages and jobs of this size if they do not fit. Transient ones count, as they may be paged.
+    pub fn check_disk(&self, bytes: usize) -> Result<(), RequestError> {
+        if bytes == 0 || self.fits_on_disk(bytes + KEPT_FOR_JOBS) {
             return Ok(());
         }
-        let problem = match self.journal.fits_on_disk(KEPT_FOR_JOBS + SMALL_MESSAGE) {
+        let problem = match self.fits_on_disk(KEPT_FOR_JOBS + SMALL_MESSAGE) {
             true => format!("the broker's disk is too full for {bytes} more bytes"),
             false => "the broker's disk is full".into(),
         };
@@ -50,26 +50,26 @@ impl Broker {
         Err(RequestError::new(problem, advice).with_kind(ErrorKind::State))
     }
 
-    /// A list of jobs is paged to disk if nobody reads it.
-    pub(super) fn check_disk_for_replies(&self) -> Result<(), RequestError> {
-        if self.journal.fits_on_disk(1) {
+    /// Refuses a listing of jobs on a full disk, since its replies are paged there if nobody reads them.
+    pub fn check_disk_for_replies(&self) -> Result<(), RequestError> {
+        if self.fits_on_disk(1) {
             return Ok(());
         }
         let advice = "List the jobs with `stompede jobs`, or make room on the disk.";
         Err(RequestError::new("the broker's disk is full", advice).with_kind(ErrorKind::State))
     }
 
-    pub(super) fn can_fire_jobs(&self) -> bool {
-        !self.journal.is_full() && self.journal.fits_on_disk(1)
+    pub fn can_fire_jobs(&self) -> bool {
+        !self.is_full() && self.fits_on_disk(1)
     }
 
-    /// A message is written anew when it is retried or dead-lettered.
-    pub(super) fn can_rewrite(&self, bytes: usize) -> bool {
-        self.journal.fits_on_disk(bytes)
-            || bytes <= SMALL_REWRITE && self.journal.fits_with_overdraft(bytes, OVERDRAFT)
+    /// Whether there is room to write a message again, as a retry or a dead letter.
+    pub fn can_rewrite(&self, bytes: usize) -> bool {
+        self.fits_on_disk(bytes) || bytes <= SMALL_REWRITE && self.fits_with_overdraft(bytes, OVERDRAFT)
     }
 
-    pub(super) fn check_disk_for_failures(&self, bytes: usize) -> Result<(), RequestError> {
+    /// Refuses NACKs of messages of this size if there is no room to write them again.
+    pub fn check_disk_for_failures(&self, bytes: usize) -> Result<(), RequestError> {
         if bytes == 0 || self.can_rewrite(bytes) {
             return Ok(());
         }

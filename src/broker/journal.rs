@@ -11,7 +11,7 @@ use crate::model::{Batch, Change, Job, JobKey, QueueId, Read, Retry, RetryKey, S
 
 pub type BatchNumber = u64;
 
-/// How long changes that nobody waits for wait for company.
+/// How long a batch that nobody waits for stays open, so that more changes share its sync.
 const LINGER: Duration = Duration::from_millis(5);
 /// A batch of this many bytes is worth a sync of its own.
 const ENOUGH: usize = 256 << 10;
@@ -22,16 +22,17 @@ const FULL: usize = 4 << 20;
 pub struct Journal {
     open: Batch,
     bytes: usize,
-    /// Of the batch that is with the store.
+    /// The size of the batch that is with the store.
     sealed_bytes: usize,
     /// Someone waits for the open batch.
     urgent: bool,
     linger_until: Option<Timestamp>,
     sealed: BatchNumber,
     durable: BatchNumber,
+    /// The answers that have come with the last batch, kept true as the open batch changes.
     pub lookups: Lookups,
     /// How many more bytes the store can take, once it has said.
-    pub disk_room: Option<i64>,
+    disk_room: Option<i64>,
 }
 
 impl Journal {
@@ -45,7 +46,7 @@ impl Journal {
         self.open.changes.push(change);
     }
 
-    /// The answer reflects every change of the open batch, and none of a later one.
+    /// Adds a read to the open batch. The answer reflects every change of the open batch, and none of a later one.
     pub fn read(&mut self, read: Read) {
         self.open.reads.push(read);
         self.urgent = true;
@@ -56,7 +57,7 @@ impl Journal {
         self.sealed + 1
     }
 
-    /// Grows with each write, until the batch is sealed.
+    /// The changes of the open batch.
     pub fn changes(&self) -> &[Change] {
         &self.open.changes
     }
@@ -71,10 +72,16 @@ impl Journal {
         self.open()
     }
 
+    /// Sends a batch as soon as the store is free, if it is still open.
     pub fn wait_for(&mut self, batch: BatchNumber) {
         self.urgent |= batch == self.open();
     }
 
+    pub fn set_disk_room(&mut self, bytes: i64) {
+        self.disk_room = Some(bytes);
+    }
+
+    /// Whether the disk has room for this many bytes, beside the batches that are not yet synced.
     pub fn fits_on_disk(&self, bytes: usize) -> bool {
         self.fits_with_overdraft(bytes, 0)
     }
@@ -109,6 +116,7 @@ impl Journal {
         self.linger_until.filter(|_| self.sealed == self.durable)
     }
 
+    /// Takes the open batch for the store, and opens the next.
     pub fn seal(&mut self) -> Batch {
         let next = Self {
             sealed: self.sealed + 1,

@@ -3,76 +3,87 @@
 //! Its driver calls [`Broker::handle`] for each input, then [`Broker::tick`], then takes the
 //! effects with [`Broker::poll_replies`] and [`Broker::poll_batch`], and comes back by
 //! [`Broker::deadline`]. All that one call changes lies in one batch, and is therefore atomic.
+//!
+//! The state is in components. Each may use those above it in this table, which it is given as arguments,
+//! and tells the others what has happened by an [`Event`](context::Event).
+//!
+//! | Component | Owns |
+//! |---|---|
+//! | `context` | The time, the settings, the open batch (`journal`), timers and counters |
+//! | `queues`, `queue` | The waiting messages: which consumer gets which next, retries, paging |
+//! | `sessions` | Connections, consumers, what is in flight, and the replies that wait for a sync |
+//! | `routing` | Which queues get a message; retained messages; duplicate ids |
+//! | `scheduler` | Jobs |
+//! | `transactions` | Open transactions |
+//! | `inboxes` | The requests that have yet to be performed |
+//! | `federation` | Links, the topology, remote demand and outboxes |
+//! | `admin` | Operators' lists, counts and moves |
+//!
+//! [`Broker`] only passes work between them: in this file its inputs, in `requests` a connection's
+//! requests, in `steps` and `subscriptions` those that involve several components, and in `events` what
+//! follows from all that.
 
 mod admin;
 mod advisories;
-mod browse;
-mod capacity;
+mod browsers;
 mod clock;
-mod connection;
-mod consumer;
+mod context;
 mod deque;
 mod disk;
-mod dispatch;
-mod duplicates;
 mod entry;
-mod isolation;
+mod events;
+mod federation;
+mod inboxes;
 mod journal;
 mod lookups;
-mod management;
 mod memory;
-mod network;
 mod patterns;
 mod permissions;
 mod queue;
 mod queues;
 mod rate;
-mod redelivery;
 mod requests;
-mod retained;
 mod routing;
-mod schedule;
-mod stall;
-mod statistics;
+mod scheduler;
+mod sessions;
+mod steps;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
 mod timeline;
-mod transaction;
+mod transactions;
 mod walk;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
-
-use self::admin::AdminTask;
-use self::advisories::Event;
-use self::browse::Browse;
+use self::admin::{AdminTasks, Inspector};
+use self::browsers::Browsers;
 use self::clock::ClockCorrection;
-use self::connection::Connection;
-use self::consumer::{Consumer, ConsumerId};
-use self::journal::{BatchNumber, Journal};
+use self::context::{Context, Ending, Timer};
+use self::federation::{Federation, Local};
+use self::inboxes::Inboxes;
 use self::lookups::Lookups;
-use self::management::Scan;
-use self::network::Network;
-use self::patterns::PatternIndex;
 use self::queues::Queues;
-use self::retained::Retained;
-use self::schedule::Schedule;
-
+use self::routing::{Deduplication, Router};
+use self::scheduler::Scheduler;
+use self::sessions::{Replies, Sessions};
+use self::transactions::Transactions;
 use crate::model::{
-    Batch, Change, ConnectionId, Counters, ErrorKind, JobReader, Message, Page, Pattern, Peer, Protocol,
-    QueueId, QueuePage, Reader, Recovered, Reply, Request, RequestError, Rules, Serial, Timestamp,
+    Batch, ConnectionId, Counters, ErrorKind, JobReader, MessageFormat, Page, Peer, Protocol, QueuePage,
+    Reader, Recovered, Reply, Request, RequestError, Rules, Timestamp,
 };
+
+/// Bounds the work of one [`Broker::tick`].
+const FIRINGS_PER_TICK: usize = 1000;
 
 #[derive(Debug)]
 pub enum Input {
     Opened(ConnectionId, Box<Peer>),
-    /// With their size on the wire, which comes back as [`Reply::Processed`].
+    /// A connection's requests, with their size on the wire, which comes back as [`Reply::Processed`].
     Requests(ConnectionId, Vec<Request>, usize),
-    /// This many more of the connection's MESSAGEs have gone to its socket.
+    /// This many more of the connection's messages have gone to its socket.
     Written(ConnectionId, usize),
     /// The connection will write nothing more.
     Closed(ConnectionId),
@@ -86,113 +97,53 @@ pub enum Input {
     ClockJumped(Duration),
     /// Replaces the users, policies and routes. Limits change only at a restart.
     Reload(Box<Rules>),
-    /// Close every connection. [`Broker::has_stopped`] tells when all is stored.
+    /// Closes every connection. [`Broker::has_stopped`] tells when all is stored.
     Stop,
 }
 
-pub type Replies = HashMap<ConnectionId, Vec<Reply>>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Timer {
-    /// Its rate allows it the next message, or it has waited long enough for a suspect.
-    Consumer(ConsumerId),
-    /// A retry, an expiry or its rate.
-    Queue(QueueId),
-    /// It has waited for room.
-    Bridge(ConnectionId),
-    /// Time to forget old duplicate ids.
-    Prune,
-}
-
-type Timers = BTreeSet<(Timestamp, Timer)>;
-
 pub struct Broker {
-    rules: Rules,
-    now: Timestamp,
-    clock: ClockCorrection,
-    /// The last id given to a message or job.
-    serial: Serial,
-    /// The last number given to a consumer or delivery.
-    tag: u64,
-    /// What that was when the replies were last taken.
-    polled_tag: u64,
-    connections: HashMap<ConnectionId, Connection>,
-    consumers: HashMap<ConsumerId, Consumer>,
-    /// They join each new queue that their pattern matches.
-    wildcard_consumers: PatternIndex<ConsumerId>,
-    /// By the destination that they subscribed to.
-    consumer_counts: HashMap<Pattern, usize>,
+    cx: Context,
     queues: Queues,
-    /// By the browser's own queue.
-    browses: HashMap<QueueId, Browse>,
-    retained: Retained,
-    schedule: Schedule,
-    network: Network,
-    scans: BTreeMap<ConnectionId, Scan>,
-    admin_tasks: HashMap<ConnectionId, AdminTask>,
-    timers: Timers,
-    journal: Journal,
-    refused_send: Option<disk::RefusedSend>,
-    /// Connections with replies in line or a lookup under way, by the batch that they wait for.
-    awaiting_store: BTreeSet<(BatchNumber, ConnectionId)>,
-    /// Paused connections that go on as soon as the journal has room.
-    awaiting_room: VecDeque<ConnectionId>,
-    /// Paused connections that try again after the next sync.
-    awaiting_sync: VecDeque<ConnectionId>,
-    /// Consumers that have further ready lists to return to.
-    partly_ready: VecDeque<ConsumerId>,
-    /// Connections that have further consumers to wake.
-    half_relieved: VecDeque<ConnectionId>,
-    /// Saves each message an allocation.
-    spare_targets: Vec<(QueueId, Arc<Message>)>,
-    replies: Replies,
-    counters: Counters,
-    has_dedup_entries: bool,
+    browsers: Browsers,
+    sessions: Sessions,
+    router: Router,
+    deduplication: Deduplication,
+    scheduler: Scheduler,
+    clock: ClockCorrection,
+    transactions: Transactions,
+    inboxes: Inboxes,
+    federation: Federation,
+    admin: AdminTasks,
     stopping: bool,
 }
 
 impl Broker {
-    pub fn new(recovered: Recovered, rules: Rules, now: Timestamp) -> Self {
-        let serial = recovered.first_serial();
+    pub fn new(
+        recovered: Recovered,
+        rules: Rules,
+        format: &'static dyn MessageFormat,
+        now: Timestamp,
+    ) -> Self {
+        let mut cx = Context::new(rules, format, recovered.first_serial(), now);
         let Recovered { epoch, run, membership, marks, queues, jobs, has_dedup_entries } = recovered;
         let is_member = membership.is_some();
         let mut broker = Self {
-            now,
+            queues: Queues::recover(epoch, queues, &cx.rules),
+            browsers: Browsers::default(),
+            sessions: Sessions::default(),
+            router: Router::new(&cx.rules.limits),
+            deduplication: Deduplication::recover(has_dedup_entries, &mut cx),
+            scheduler: Scheduler::recover(jobs, now),
             clock: ClockCorrection::new(now),
-            serial,
-            tag: 0,
-            polled_tag: 0,
-            connections: HashMap::default(),
-            consumers: HashMap::default(),
-            wildcard_consumers: PatternIndex::default(),
-            consumer_counts: HashMap::default(),
-            queues: Queues::recover(epoch, queues, &rules),
-            browses: HashMap::default(),
-            retained: Retained::new(rules.limits.queue_memory / 4),
-            schedule: Schedule::recover(jobs, now),
-            network: Network::recover(run, membership, marks),
-            scans: BTreeMap::new(),
-            admin_tasks: HashMap::default(),
-            timers: BTreeSet::new(),
-            journal: Journal::default(),
-            refused_send: None,
-            awaiting_store: BTreeSet::new(),
-            awaiting_room: VecDeque::new(),
-            awaiting_sync: VecDeque::new(),
-            partly_ready: VecDeque::new(),
-            half_relieved: VecDeque::new(),
-            spare_targets: Vec::new(),
-            replies: Replies::default(),
-            counters: Counters::default(),
-            has_dedup_entries,
+            transactions: Transactions::default(),
+            inboxes: Inboxes::default(),
+            federation: Federation::recover(run, membership, marks),
+            admin: AdminTasks::default(),
             stopping: false,
-            rules,
+            cx,
         };
-        if has_dedup_entries {
-            broker.prune_later();
-        }
         if is_member {
-            broker.join_network();
+            broker.federate(Federation::join);
         }
         broker
     }
@@ -200,30 +151,29 @@ impl Broker {
     pub fn handle(&mut self, input: Input, now: Timestamp) {
         self.set_time(now);
         match input {
-            Input::Opened(id, peer) => {
-                let (rights, is_link) = (self.rules.rights_of(&peer), peer.protocol == Protocol::Link);
-                if self.connections.entry(id).or_insert(Connection::new(*peer, rights, now)).is_listed() {
-                    self.advise(Event::Connected(id));
-                }
-                if self.stopping {
-                    self.dismiss(id);
-                } else if is_link {
-                    self.open_link(id);
+            Input::Opened(id, peer) => self.open(id, *peer),
+            Input::Requests(id, requests, bytes) => {
+                if self.inboxes.push(id, requests, bytes) {
+                    self.work_through(id, false);
                 }
             }
-            Input::Requests(id, requests, bytes) => self.receive(id, requests, bytes),
-            Input::Written(id, messages) => self.written(id, messages),
-            Input::Closed(id) => self.closed(id),
+            Input::Written(id, messages) => {
+                self.on_behalf_of(id, |it| it.sessions.written(id, messages, &mut it.queues, &mut it.cx));
+            }
+            Input::Closed(id) => {
+                self.close(id, Ending::Lost, None);
+                self.sessions.remove(id, &mut self.queues, &mut self.cx);
+            }
             Input::Stored(pages) => self.stored(pages),
-            Input::DiskRoom(bytes) => self.journal.disk_room = Some(bytes),
-            Input::DialFailed(url, reason) => _ = self.network.failures.insert(url, reason),
+            Input::DiskRoom(bytes) => self.cx.journal.set_disk_room(bytes),
+            Input::DialFailed(url, reason) => self.federation.record_dial_failure(url, reason),
             Input::ClockJumped(size) => self.clock.note_jump_forward(size, now),
             Input::Reload(rules) => self.reload(*rules),
             Input::Stop => {
                 self.stopping = true;
-                self.leave_network();
-                let connections: BTreeSet<_> = self.connections.keys().copied().collect();
-                connections.into_iter().for_each(|id| self.dismiss(id));
+                self.federate(Federation::leave);
+                let connections: BTreeSet<_> = self.sessions.connections().map(|(id, _)| id).collect();
+                connections.into_iter().for_each(|id| self.close_for_shutdown(id));
             }
         }
         self.run_queues();
@@ -232,72 +182,59 @@ impl Broker {
     /// Does what has fallen due, up to a bound. [`Self::deadline`] is at once if more is left.
     pub fn tick(&mut self, now: Timestamp) {
         self.set_time(now);
-        while let Some(&(due, timer)) = self.timers.first()
+        while let Some(&(due, timer)) = self.cx.timers.first()
             && due <= now
         {
-            self.timers.pop_first();
-            self.ring(timer);
+            self.cx.timers.pop_first();
+            self.fire_timer(timer);
         }
         // Jobs and paused senders take turns at the room in a batch, so that neither starves the other.
-        if self.journal.open().is_multiple_of(2) {
+        if self.cx.journal.open().is_multiple_of(2) {
             self.resume_paused();
         }
         if !self.stopping {
             self.fire_due_jobs();
-            self.correct_due_times();
+            self.clock.advance(&self.scheduler, &self.queues, &mut self.cx);
         }
         self.resume_paused();
         self.run_queues();
-        self.tend_network();
+        if self.federation.is_joined() {
+            self.federate(Federation::resume);
+            self.run_queues();
+            self.federate(Federation::advertise_if_due);
+            self.run_queues();
+            self.federate(Federation::give_credit);
+        }
     }
 
-    /// About how many MESSAGEs [`Self::poll_replies`] has.
+    /// About how many messages [`Self::poll_replies`] has.
     pub fn unpolled_deliveries(&self) -> u64 {
-        self.tag - self.polled_tag
+        self.sessions.unpolled_deliveries()
     }
 
+    /// Takes what is to be sent to each connection.
     pub fn poll_replies(&mut self) -> Replies {
-        self.polled_tag = self.tag;
-        std::mem::take(&mut self.replies)
+        self.sessions.take_replies()
     }
 
-    /// The next batch for the store. There is none until [`Input::Stored`] has answered the last.
+    /// Takes the next batch for the store. There is none until [`Input::Stored`] has answered the last.
     pub fn poll_batch(&mut self) -> Option<Batch> {
-        let is_last = self.stopping && self.connections.is_empty();
+        let (is_last, journal) =
+            (self.stopping && self.sessions.connections().next().is_none(), &mut self.cx.journal);
         if is_last {
             self.queues.prepare_for_shutdown();
         }
-        let must_finish = self.stopping && !self.journal.is_empty();
+        let must_finish = self.stopping && !journal.is_empty();
         // Records are written as a batch is sealed, so they start no lingering of their own.
-        let has_only_records = self.queues.has_changed() && self.journal.is_empty();
+        let has_only_records = self.queues.has_changed() && journal.is_empty();
         if must_finish || has_only_records {
-            self.journal.hurry();
+            journal.hurry();
         }
-        self.journal.is_due(self.now).then(|| {
-            self.queues.write_records(is_last, &mut self.journal);
-            self.network.write_marks(&mut self.journal);
-            self.journal.seal()
+        journal.is_due(self.cx.now).then(|| {
+            self.queues.write_records(is_last, journal);
+            self.federation.write_received_stamps(journal);
+            journal.seal()
         })
-    }
-
-    pub fn deadline(&self) -> Option<Timestamp> {
-        let has_room = !self.journal.is_full();
-        let timer = self.timers.first().map(|&(due, _)| due);
-        let job = self.schedule.next_due().filter(|_| self.can_fire_jobs() && !self.stopping);
-        let requests = (has_room && !self.awaiting_room.is_empty()).then_some(self.now);
-        let correction = self.clock.deadline().filter(|_| !self.stopping);
-        [timer, job, requests, correction, self.network.deadline(), self.journal.deadline()]
-            .into_iter()
-            .flatten()
-            .min()
-    }
-
-    pub fn has_stopped(&self) -> bool {
-        self.stopping && self.connections.is_empty() && self.journal.is_idle() && !self.queues.has_changed()
-    }
-
-    pub fn counters(&self) -> Counters {
-        self.counters
     }
 
     /// How many jobs and retries have been moved up since the last call, because the clock had been set back.
@@ -305,87 +242,173 @@ impl Broker {
         self.clock.take_moved()
     }
 
-    fn set_time(&mut self, now: Timestamp) {
-        if now < self.now {
-            self.clock.note_step_back(self.now, now);
-            self.schedule.started = self.schedule.started.min(now);
-            // Due times follow the clock, but a rate must not wait for it to catch up.
-            self.now = now;
-            self.consumers.values_mut().for_each(|consumer| consumer.stall_timer.rewind(now));
-            self.connections.values_mut().for_each(|connection| connection.stall_timer.rewind(now));
-            std::mem::take(&mut self.timers).into_iter().for_each(|(_, timer)| self.ring(timer));
-        }
-        self.now = now;
+    /// When [`Self::tick`] has something to do, if no input comes before then.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        let journal = &self.cx.journal;
+        let timer = self.cx.timers.first().map(|&(due, _)| due);
+        let job = self.scheduler.deadline().filter(|_| journal.can_fire_jobs() && !self.stopping);
+        let requests = (!journal.is_full() && self.inboxes.has_resumable()).then_some(self.cx.now);
+        let correction = self.clock.deadline().filter(|_| !self.stopping);
+        [timer, job, requests, correction, self.federation.deadline(), journal.deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
-    fn ring(&mut self, timer: Timer) {
+    pub fn has_stopped(&self) -> bool {
+        self.stopping
+            && self.sessions.connections().next().is_none()
+            && self.cx.journal.is_idle()
+            && !self.queues.has_changed()
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.cx.counters
+    }
+
+    /// Calls the federation with the components that it works on.
+    fn federate<T>(&mut self, work: impl FnOnce(&mut Federation, &mut Local) -> T) -> T {
+        let mut local = Local { sessions: &mut self.sessions, queues: &mut self.queues, cx: &mut self.cx };
+        work(&mut self.federation, &mut local)
+    }
+
+    /// A read-only view of all components, for an operator's reports.
+    fn inspect(&self) -> Inspector<'_> {
+        let Self { cx, queues, sessions, scheduler, transactions, federation, .. } = self;
+        Inspector { cx, queues, sessions, scheduler, transactions, federation }
+    }
+
+    fn set_time(&mut self, now: Timestamp) {
+        let before = std::mem::replace(&mut self.cx.now, now);
+        if now < before {
+            self.clock.note_step_back(before, now);
+            self.scheduler.rewind(now);
+            self.sessions.rewind(now);
+            // Each is then set anew, so that a rate does not wait for the clock to catch up.
+            std::mem::take(&mut self.cx.timers).into_iter().for_each(|(_, timer)| self.fire_timer(timer));
+        }
+    }
+
+    fn fire_timer(&mut self, timer: Timer) {
         match timer {
-            Timer::Consumer(id) => self.wake(id),
-            Timer::Queue(id) => {
-                if let Some(queue) = self.queues.touch(id) {
-                    queue.alarm = None;
+            Timer::Consumer(id) => self.sessions.wake(id),
+            Timer::Queue(id) => self.queues.touch(id).into_iter().for_each(|queue| queue.timer_fired()),
+            Timer::Bridge(id) => self.inboxes.resume(id),
+            Timer::PruneDuplicateIds => self.deduplication.prune(&mut self.cx),
+        }
+    }
+
+    fn fire_due_jobs(&mut self) {
+        for _ in 0..FIRINGS_PER_TICK {
+            let has_gone = |destination: &_| self.sessions.has_gone(destination);
+            if !(self.cx.journal.can_fire_jobs() && self.scheduler.fire_next(has_gone, &mut self.cx)) {
+                break;
+            }
+            self.pass_on_events();
+        }
+        self.scheduler.read_ahead(&mut self.cx);
+    }
+
+    /// Takes the store's word that the last batch is synced. From here on it is safe to confirm what that holds.
+    fn stored(&mut self, pages: Vec<Page>) {
+        self.cx.journal.confirm();
+        pages.into_iter().for_each(|page| self.load(page));
+        self.queues.confirm_records(&self.cx.journal);
+        self.cx.journal.update_lookups();
+        self.run_queues();
+        self.sessions.release_synced(&self.cx);
+        while let Some(id) = self.inboxes.next_looked_up(&self.cx.journal) {
+            // The answer is good for this turn only, so a full batch must not hold up its request.
+            self.work_through(id, true);
+        }
+        self.cx.journal.lookups = Lookups::default();
+        self.inboxes.resume_after_sync();
+    }
+
+    /// Gives a page to the component that has asked for it.
+    fn load(&mut self, page: Page) {
+        let Self { cx, queues, scheduler, .. } = self;
+        match page {
+            Page::Jobs { reader: JobReader::Scheduler, span } => scheduler.load(span, cx),
+            Page::Jobs { reader: JobReader::ClockCorrection, span } => {
+                self.clock.correct_jobs(span, scheduler, cx)
+            }
+            Page::Jobs { reader: JobReader::Management(id), mut span } => {
+                cx.journal.update_jobs(&mut span);
+                self.advance_scan(id, span.items.into_values(), span.next);
+            }
+            Page::Job { reader, job } => {
+                let job = job.and_then(|job| cx.journal.update_job(job));
+                self.advance_scan(reader, job.into_iter(), None);
+            }
+            Page::JobSummaries(summaries) => cx.journal.lookups.jobs.extend(summaries),
+            Page::DedupEntries(entries) => cx.journal.lookups.dedup_entries.extend(entries),
+            Page::Queue(_, Reader::Browser(id), page) => self.browsers.load(id, page, queues, cx),
+            Page::Queue(_, Reader::Operator(id), page) => {
+                if let Some((receipt, result)) = self.admin.load(id, page, queues, cx) {
+                    self.conclude(id, receipt, Ok(result));
                 }
             }
-            Timer::Bridge(id) => self.awaiting_room.push_back(id),
-            Timer::Prune => {
-                self.journal.write(Change::PruneDedupEntries(self.now));
-                self.prune_later();
-            }
-        }
-    }
-
-    fn load(&mut self, page: Page) {
-        match page {
-            Page::Jobs { reader: JobReader::Scheduler, span } => self.schedule.load(span, &self.journal),
-            Page::Jobs { reader: JobReader::Management(id), span } => self.scan_page(id, span),
-            Page::Jobs { reader: JobReader::ClockCorrection, span } => self.correct_jobs(span),
-            Page::Job { reader, job } => self.scan_one(reader, job),
-            Page::JobSummaries(summaries) => self.journal.lookups.jobs.extend(summaries),
-            Page::DedupEntries(dedup_entries) => self.journal.lookups.dedup_entries.extend(dedup_entries),
-            Page::Queue(_, Reader::Browser(browser), page) => self.browse_page(browser, page),
-            Page::Queue(_, Reader::Operator(id), page) => self.admin_page(id, page),
             Page::Queue(id, Reader::ClockCorrection, QueuePage::Retries(span)) => {
-                self.correct_retries(id, span)
+                self.clock.correct_retries(id, span, queues, cx);
             }
             Page::Queue(_, Reader::ClockCorrection, _) => unreachable!("it reads only retries"),
             Page::Queue(id, Reader::View(view), page) => {
-                if let Some(queue) = self.queues.touch(id) {
-                    queue.load(view, page, &self.journal);
+                if let Some(queue) = queues.touch(id) {
+                    queue.load(view, page, &cx.journal);
                 }
             }
             Page::Parked { queue, messages, retries } => {
-                if let Some(queue) = self.queues.touch(queue) {
+                if let Some(queue) = queues.touch(queue) {
                     queue.load_parked(messages, retries);
                 }
             }
         }
     }
 
-    /// From here on it is safe to confirm what the batch holds.
-    fn stored(&mut self, pages: Vec<Page>) {
-        let durable = self.journal.confirm();
-        pages.into_iter().for_each(|page| self.load(page));
-        self.queues.confirm_records(&self.journal);
-        self.journal.update_lookups();
-        self.run_queues();
-        while let Some(&(batch, id)) = self.awaiting_store.first()
-            && batch <= durable
+    fn open(&mut self, id: ConnectionId, peer: Peer) {
+        let (rights, protocol) = (self.cx.rules.rights_of(&peer), peer.protocol);
+        self.sessions.open(id, peer, rights, &mut self.cx);
+        // A bridge waits where a client is refused, or the other broker would count the attempts.
+        self.inboxes.open(id, protocol == Protocol::Bridge);
+        if self.stopping {
+            self.close_for_shutdown(id);
+        } else if protocol == Protocol::Link
+            && let Err(error) = self.federate(|federation, local| federation.open_link(id, local))
         {
-            self.awaiting_store.pop_first();
-            self.release_replies(id);
-            self.resume_after_read(id);
+            self.conclude(id, None, Err(error));
         }
-        self.journal.lookups = Lookups::default();
-        // Rotate the waiting senders, so that the first one cannot take all the freed room each time.
-        let first = self.awaiting_sync.pop_front();
-        self.awaiting_room.extend(self.awaiting_sync.drain(..).chain(first));
     }
 
-    fn dismiss(&mut self, id: ConnectionId) {
+    /// Ends all that a connection has begun. Its replies so far still go out, and then `last`.
+    fn close(&mut self, id: ConnectionId, ending: Ending, last: Option<Reply>) {
+        if !self.inboxes.close(id) {
+            return;
+        }
+        // First, so that no message is charged for a broken link.
+        self.federate(|federation, local| federation.close_link(id, local));
+        self.scheduler.drop_scan(id);
+        self.admin.drop_task(id, &mut self.queues);
+        let claims = self.transactions.abandon(id);
+        self.on_behalf_of(id, |it| it.sessions.close(id, ending, claims, &mut it.queues, &mut it.cx));
+        last.into_iter().chain([Reply::Close]).for_each(|reply| self.sessions.reply(id, reply, &mut self.cx));
+    }
+
+    fn close_for_shutdown(&mut self, id: ConnectionId) {
         let error = RequestError::new(
             "the broker is shutting down",
             "Connect again, and resend what had no receipt.",
         );
-        self.send_away(id, error.with_kind(ErrorKind::Broker));
+        self.close(id, Ending::Orderly, Some(Reply::Error(error.with_kind(ErrorKind::Broker), None)));
+    }
+
+    /// Takes new policies, routes and users. Only a connection that has lost the right to one of its
+    /// subscriptions is closed.
+    fn reload(&mut self, rules: Rules) {
+        self.cx.rules = Rules { limits: self.cx.rules.limits, ..rules };
+        self.queues.apply(&self.cx.rules.policies);
+        self.sessions.update_rights(&self.cx);
+        self.federate(Federation::review_links);
+        self.sessions.revoked(&self.queues).into_iter().for_each(|(id, error)| self.cx.close(id, error));
     }
 }

@@ -1,12 +1,12 @@
-//! Holds each request against its user's rights, whichever front end it came by.
+//! Checks each request against its user's rights, whichever front end it came by.
 
 use std::sync::Arc;
 
-use super::Broker;
+use super::queue::Queue;
 use crate::model::{
     ADVISORY_PREFIX, Action, AdminRequest, ConnectionId, Destination, ErrorKind, JobFilter, Message,
-    MessageAction, Outcome, Pattern, Permit, QueueId, Redelivery, RequestError, Rights, Role, Rules,
-    STATISTICS_PREFIX, Step, Subscriber, Subscription, Verb,
+    MessageAction, Outcome, Pattern, Permit, Redelivery, RequestError, Rights, Role, STATISTICS_PREFIX, Step,
+    Subscriber, Subscription, Verb,
 };
 
 /// A connection's user and rights.
@@ -17,6 +17,45 @@ pub struct Permissions {
 }
 
 impl Permissions {
+    pub fn new(connection: ConnectionId, user: Option<Arc<str>>, rights: Arc<Rights>) -> Self {
+        Self { connection, user, rights }
+    }
+
+    /// Whether a wildcard may take from the queue. It passes over a virtual topic's queue that its user
+    /// has no right to.
+    pub fn may_match(&self, queue: &Queue) -> bool {
+        !queue.is_pinned() || self.may_read(queue.role())
+    }
+
+    /// Checks the right to attach to a durable subscription, or to delete it. One whose user is no longer
+    /// among those that `exist` is open to whoever may read its topics.
+    pub fn check_durable(&self, role: &Role, exists: impl Fn(&str) -> bool) -> Result<(), RequestError> {
+        if let Role::Subscription { subscriber: Subscriber::Durable { name, user: Some(owner) }, .. } = role
+            && exists(owner)
+            && self.user.as_ref() != Some(owner)
+        {
+            return Err(self.refuse(
+                format_args!("may not use {name}, which is another user's"),
+                "Choose another client-id or name.",
+            ));
+        }
+        self.check_role(role)
+    }
+
+    /// Checks a subscription that exists, and the queues that it reads, after the rights have changed.
+    pub fn recheck<'a>(
+        &self,
+        subscription: &Subscription,
+        queues: impl Iterator<Item = &'a Queue>,
+    ) -> Result<(), RequestError> {
+        self.check_subscription(subscription)?;
+        queues.filter(|queue| queue.is_pinned()).try_for_each(|queue| self.check_role(queue.role()))?;
+        if self.must_hide_advisories(subscription) && !subscription.filter.hides_advisories {
+            return Err(self.refuse("may no longer hear advisories", "Subscribe again."));
+        }
+        Ok(())
+    }
+
     pub fn allows(&self, verb: Verb, destination: &Destination) -> bool {
         self.rights.allow(verb, &Pattern(destination.clone()))
     }
@@ -26,6 +65,7 @@ impl Permissions {
         self.rights.lists.is_none() || self.check_role(role).is_ok()
     }
 
+    /// Checks the right to see the messages of a queue with this role.
     pub fn check_role(&self, role: &Role) -> Result<(), RequestError> {
         match role {
             Role::Named(name) if name.owner.is_some() && self.rights.lists.is_some() => {
@@ -62,8 +102,8 @@ impl Permissions {
         message.redelivery.iter().try_for_each(|redelivery| self.check_dead_letters(redelivery))
     }
 
-    /// A dead-letter queue that is closed to the link is left to the policy, since an error would
-    /// hold up all that follows.
+    /// Checks a message that has come over a link. A dead-letter queue that is closed to the link is left
+    /// to the policy, since an error would hold up all that follows.
     pub fn check_forwarded(&self, message: &mut Message) -> Result<(), RequestError> {
         if let Some(redelivery) = &mut message.redelivery {
             self.drop_forbidden_dead_letter_queue(Arc::make_mut(redelivery));
@@ -102,7 +142,7 @@ impl Permissions {
         self.check(Verb::Send, &Destination::queue(&format!("{STATISTICS_PREFIX}{subject}")))
     }
 
-    /// Jobs that the user has no right to are as if they did not exist.
+    /// Narrows a filter to the jobs that the user has a right to. The others are as if they did not exist.
     pub fn narrow(&self, filter: &mut JobFilter, verb: Verb) {
         filter.permit = self.rights.lists.is_some().then(|| Permit {
             rights: self.rights.clone(),
@@ -111,7 +151,7 @@ impl Permissions {
         });
     }
 
-    /// What depends on a queue or a job is checked when that has been found.
+    /// Checks an admin request. What depends on a queue or a job is checked when that has been found.
     fn check_admin_request(&self, admin: &AdminRequest) -> Result<(), RequestError> {
         match admin {
             AdminRequest::Metrics(_) => self.check_statistics(">"),
@@ -128,7 +168,8 @@ impl Permissions {
         }
     }
 
-    fn check_action(&self, action: &mut Action) -> Result<(), RequestError> {
+    /// Checks a request, and narrows it to what the user may see.
+    pub fn check_action(&self, action: &mut Action) -> Result<(), RequestError> {
         match action {
             Action::Step(Step::Send(message), _) => return self.check_message(Arc::make_mut(message)),
             Action::Step(Step::Schedule(job), _) => return self.check_message(&mut job.message),
@@ -171,74 +212,5 @@ impl Permissions {
             | Action::Hangup => {}
         }
         Ok(())
-    }
-}
-
-impl Broker {
-    pub(super) fn grant(&self, id: ConnectionId) -> Permissions {
-        let connection = &self.connections[&id];
-        Permissions { connection: id, user: connection.peer.user.clone(), rights: connection.rights.clone() }
-    }
-
-    /// Also narrows the action to what the user may see.
-    pub(super) fn permit(&self, id: ConnectionId, action: &mut Action) -> Result<(), RequestError> {
-        if self.rules.users.is_empty()
-            || self.connections[&id].rights.lists.is_none() && !matches!(action, Action::Admin(_))
-        {
-            return Ok(());
-        }
-        self.grant(id).check_action(action)
-    }
-
-    /// A wildcard passes over the queue of a virtual topic that its user has no right to.
-    pub(super) fn may_match(&self, id: ConnectionId, queue: QueueId) -> bool {
-        self.queues.get(queue).is_none_or(|queue| !queue.is_pinned || self.grant(id).may_read(&queue.role))
-    }
-
-    /// Whether the connection may attach to a durable subscription, or delete it. One whose user has
-    /// gone is open to whoever may read its topics.
-    pub(super) fn permit_durable(&self, id: ConnectionId, queue: QueueId) -> Result<(), RequestError> {
-        let (Some(queue), grant) = (self.queues.get(queue), self.grant(id)) else { return Ok(()) };
-        if let Role::Subscription { subscriber: Subscriber::Durable { name, user: Some(owner) }, .. } =
-            &queue.role
-            && self.rules.users.contains_key(owner)
-            && grant.user.as_ref() != Some(owner)
-        {
-            return Err(grant.refuse(
-                format_args!("may not use {name}, which is another user's"),
-                "Choose another client-id or name.",
-            ));
-        }
-        grant.check_role(&queue.role)
-    }
-
-    /// Takes new policies, routes and users. Only a connection that has lost the right to one of its
-    /// subscriptions is closed.
-    pub(super) fn reload(&mut self, rules: Rules) {
-        self.rules = Rules { limits: self.rules.limits, ..rules };
-        self.queues.apply(&self.rules.policies);
-        self.connections
-            .values_mut()
-            .for_each(|connection| connection.rights = self.rules.rights_of(&connection.peer));
-        self.review_links();
-        let mut revoked = Vec::new();
-        for consumer in self.consumers.values().filter(|consumer| consumer.duty.is_none()) {
-            let (grant, subscription) = (self.grant(consumer.connection), &consumer.subscription);
-            let mut pinned = consumer
-                .queues
-                .iter()
-                .filter_map(|&queue| self.queues.get(queue))
-                .filter(|queue| queue.is_pinned);
-            let checked = grant
-                .check_subscription(subscription)
-                .and_then(|()| pinned.try_for_each(|queue| grant.check_role(&queue.role)));
-            let error = checked.err().or_else(|| {
-                let leaks = grant.must_hide_advisories(subscription) && !subscription.filter.hides_advisories;
-                leaks.then(|| grant.refuse("may no longer hear advisories", "Subscribe again."))
-            });
-            revoked.extend(error.map(|error| (consumer.id, consumer.connection, error)));
-        }
-        revoked.sort_by_key(|(consumer, ..)| *consumer);
-        revoked.into_iter().for_each(|(_, connection, error)| self.send_away(connection, error));
     }
 }

@@ -1,16 +1,19 @@
 //! Which queues exist, how each is found, and which have work to do.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fmt::Display;
+use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use super::journal::Journal;
-use super::memory::{Allowance, Memory};
+use super::context::Context;
+use super::journal::{BatchNumber, Journal};
+use super::memory::Memory;
 use super::patterns::PatternIndex;
 use super::queue::Queue;
 use crate::model::{
-    BrokerName, ConnectionId, Destination, DurableName, Epoch, Pattern, Policies, QueueId, RecoveredQueue,
-    Role, Rules, Serial, Subscriber,
+    BrokerName, ConnectionId, Destination, DurableName, Epoch, ErrorKind, Message, Notice, Pattern, Policies,
+    QueueId, RecoveredQueue, RequestError, Role, Rules, Serial, Subscriber,
 };
 
 /// So many unused queues are kept, so that one which is empty for a moment keeps its counts and
@@ -27,7 +30,7 @@ pub struct Queues {
     advisory_patterns: usize,
     private: BTreeSet<(ConnectionId, QueueId)>,
     memory: Memory,
-    /// The sum over the slots.
+    /// How many last-value names all queues have.
     last_values: usize,
     serial: Serial,
     /// Something has happened to these, so they may have a message to deliver.
@@ -44,6 +47,7 @@ pub struct Queues {
 /// A queue, and which of the lists above it is in.
 struct Slot {
     queue: Queue,
+    /// The bytes that it counts for in the memory budget.
     charged: usize,
     /// How many names the queue had after its last run.
     last_values: usize,
@@ -98,7 +102,7 @@ impl Queues {
         self.slots.len()
     }
 
-    /// With the durable subscriptions and outboxes.
+    /// How many queues count against `limits.queues`: named ones, durable subscriptions and outboxes.
     pub fn named_count(&self) -> usize {
         self.named.len() + self.durable.len() + self.outboxes.len()
     }
@@ -107,7 +111,7 @@ impl Queues {
         self.last_values
     }
 
-    /// The named queues that exist now, oldest first.
+    /// The named queues that a pattern matches, oldest first.
     pub fn matching(&self, pattern: &Pattern) -> BTreeSet<QueueId> {
         if !pattern.has_wildcard() {
             return self.named(&pattern.0).into_iter().collect();
@@ -128,10 +132,12 @@ impl Queues {
         self.outboxes.keys().copied()
     }
 
+    /// The subscriptions and virtual topics' queues that a topic's messages go to.
     pub fn filled_by(&self, topic: &Destination) -> impl Iterator<Item = &Queue> {
         self.by_topic.find(topic).into_iter().filter_map(|id| self.get(id))
     }
 
+    /// Whether the queue has a message that waits only for the batch with the store.
     pub fn awaits_sync(&self, id: QueueId) -> bool {
         self.slots.get(&id).is_some_and(|slot| slot.awaiting_sync)
     }
@@ -140,6 +146,7 @@ impl Queues {
         self.advisory_patterns > 0
     }
 
+    /// The private queues that end with a connection.
     pub fn owned_by(&self, owner: ConnectionId) -> Vec<QueueId> {
         let all = (owner, QueueId(Serial::default()))..=(owner, QueueId(Serial::MAX));
         self.private.range(all).map(|&(_, id)| id).collect()
@@ -152,8 +159,8 @@ impl Queues {
     }
 
     fn insert(&mut self, queue: Queue) {
-        let id = queue.id;
-        self.index(id, &queue.role);
+        let id = queue.id();
+        self.index(id, queue.role());
         let slot = Slot {
             queue,
             charged: 0,
@@ -168,18 +175,87 @@ impl Queues {
     }
 
     pub fn change_role(&mut self, id: QueueId, role: Role, policies: &Policies) {
-        let Some(queue) = self.touch(id).filter(|queue| queue.role != role) else { return };
+        let Some(queue) = self.touch(id).filter(|queue| *queue.role() != role) else { return };
         let old = queue.change_role(role.clone(), policies);
         self.unindex(id, &old);
         self.index(id, &role);
     }
 
-    pub fn remove(&mut self, id: QueueId) -> Option<Queue> {
-        let Slot { queue, mut charged, last_values, .. } = *self.slots.remove(&id)?;
-        self.last_values -= last_values;
-        self.memory.charge(&mut charged, 0);
-        self.unindex(id, &queue.role);
-        Some(queue)
+    /// Finds a named queue, and makes it when it is first named.
+    pub fn open(&mut self, name: &Destination, cx: &mut Context) -> QueueId {
+        self.named(name).unwrap_or_else(|| {
+            cx.notify(Notice::Created(name.clone()));
+            self.create(Role::Named(name.clone()), &cx.rules.policies)
+        })
+    }
+
+    /// Adds a message to a queue, unless that has ended. Nobody sees it before batch `after` is synced.
+    #[inline]
+    pub fn push(&mut self, id: QueueId, message: Arc<Message>, after: BatchNumber, cx: &mut Context) {
+        if let Some(queue) = self.touch(id) {
+            queue.push(message, after, cx);
+        }
+    }
+
+    /// Puts a dead letter into its queue, which is made even past `limits.queues`.
+    pub fn add_dead_letter(&mut self, mut letter: Arc<Message>, original: &Message, cx: &mut Context) {
+        // A linked broker could otherwise make any number of queues, by naming another in each message.
+        if original.forwarding.is_some() && self.make_room_for_queue(&letter.destination, cx).is_err() {
+            Arc::make_mut(&mut letter).destination = cx.dead_letter_queue_of(&original.destination);
+        }
+        let queue = self.open(&letter.destination, cx);
+        // Seen before the move is synced, it could be in both places after a crash.
+        self.push(queue, letter, cx.journal.open(), cx);
+    }
+
+    /// Ends a queue, with all that it holds.
+    pub fn discard(&mut self, id: QueueId, cx: &mut Context) {
+        let Some(mut slot) = self.slots.remove(&id) else { return };
+        self.last_values -= slot.last_values;
+        self.memory.charge(&mut slot.charged, 0);
+        self.unindex(id, slot.queue.role());
+        if let Role::Named(name) = slot.queue.role() {
+            cx.notify(Notice::Removed(name.clone()));
+        }
+        slot.queue.discard(cx);
+    }
+
+    /// Discards unused queues until those of `names` that do not exist fit in `limits.queues`.
+    pub fn make_room_for(
+        &mut self,
+        names: &HashSet<&Destination>,
+        cx: &mut Context,
+    ) -> Result<(), RequestError> {
+        loop {
+            let new = names.iter().filter(|name| self.named(name).is_none());
+            let Some(first) = new.clone().map(ToString::to_string).min() else { return Ok(()) };
+            if self.named_count() + new.count() <= cx.rules.limits.queues {
+                return Ok(());
+            }
+            self.discard_one_for(&first, cx)?;
+        }
+    }
+
+    /// As [`Self::make_room_for`], for one queue.
+    pub fn make_room_for_queue(&mut self, name: &Destination, cx: &mut Context) -> Result<(), RequestError> {
+        self.named(name).map_or_else(|| self.make_room_for_one(name, cx), |_| Ok(()))
+    }
+
+    /// As [`Self::make_room_for`], for a new queue of any kind. An error calls it `name`.
+    pub fn make_room_for_one(&mut self, name: &impl Display, cx: &mut Context) -> Result<(), RequestError> {
+        while self.named_count() >= cx.rules.limits.queues {
+            self.discard_one_for(name, cx)?;
+        }
+        Ok(())
+    }
+
+    fn discard_one_for(&mut self, name: &impl Display, cx: &mut Context) -> Result<(), RequestError> {
+        let unused = self.next_unused(0).ok_or_else(|| {
+            let what = format!("a new queue for {name} is");
+            RequestError::limit(&what, "queues", cx.rules.limits.queues).with_kind(ErrorKind::State)
+        })?;
+        self.discard(unused, cx);
+        Ok(())
     }
 
     fn index(&mut self, id: QueueId, role: &Role) {
@@ -217,17 +293,14 @@ impl Queues {
     }
 
     /// Gives a queue to change, and sees to it that it is run afterwards. `None` if it has ended.
+    #[inline]
     pub fn touch(&mut self, id: QueueId) -> Option<&mut Queue> {
-        self.touch_with_allowance(id).map(|(queue, _)| queue)
-    }
-
-    pub fn touch_with_allowance(&mut self, id: QueueId) -> Option<(&mut Queue, Allowance)> {
         let slot = self.slots.get_mut(&id)?;
         if enlist(&mut slot.runnable) {
             self.runnable.push_back(id);
         }
-        let allowance = self.memory.allowance(slot.queue.is_being_read());
-        Some((&mut slot.queue, allowance))
+        slot.queue.set_allowance(self.memory.allowance(slot.queue.is_being_read()));
+        Some(&mut slot.queue)
     }
 
     pub fn next_runnable(&mut self) -> Option<QueueId> {
@@ -235,15 +308,15 @@ impl Queues {
     }
 
     /// Calls `run` on the queue, and notes what it needs afterwards.
-    pub fn run<T>(&mut self, id: QueueId, run: impl FnOnce(&mut Queue, Allowance) -> T) -> Option<T> {
-        let slot = self.slots.get_mut(&id)?;
+    pub fn run(&mut self, id: QueueId, run: impl FnOnce(&mut Queue)) {
+        let Some(slot) = self.slots.get_mut(&id) else { return };
         slot.runnable = false;
-        let allowance = self.memory.allowance(slot.queue.is_being_read());
-        let result = run(&mut slot.queue, allowance);
-        if std::mem::take(&mut slot.queue.awaits_sync) && enlist(&mut slot.awaiting_sync) {
+        slot.queue.set_allowance(self.memory.allowance(slot.queue.is_being_read()));
+        run(&mut slot.queue);
+        if slot.queue.take_awaits_sync() && enlist(&mut slot.awaiting_sync) {
             self.awaiting_sync.push(id);
         }
-        if slot.queue.changed && enlist(&mut slot.changed) {
+        if slot.queue.has_changed() && enlist(&mut slot.changed) {
             self.changed.push(id);
         }
         if slot.queue.is_unused() && enlist(&mut slot.unused) {
@@ -252,7 +325,6 @@ impl Queues {
         self.memory.charge(&mut slot.charged, slot.queue.resident_bytes());
         self.last_values -= std::mem::replace(&mut slot.last_values, slot.queue.last_value_count());
         self.last_values += slot.last_values;
-        Some(result)
     }
 
     /// An unused queue that is not worth keeping.
@@ -261,12 +333,12 @@ impl Queues {
     }
 
     /// The queue that has been unused for longest, unless it is among the last `kept`.
-    pub fn next_unused(&mut self, kept: usize) -> Option<QueueId> {
+    fn next_unused(&mut self, kept: usize) -> Option<QueueId> {
         while self.unused.len() > kept {
             if let Some(slot) = self.unused.pop_front().and_then(|id| self.slots.get_mut(&id)) {
                 slot.unused = false;
                 if slot.queue.is_unused() {
-                    return Some(slot.queue.id);
+                    return Some(slot.queue.id());
                 }
             }
         }
@@ -282,8 +354,8 @@ impl Queues {
     pub fn prepare_for_shutdown(&mut self) {
         for slot in self.slots.values_mut() {
             slot.queue.prepare_for_shutdown();
-            if slot.queue.changed && enlist(&mut slot.changed) {
-                self.changed.push(slot.queue.id);
+            if slot.queue.has_changed() && enlist(&mut slot.changed) {
+                self.changed.push(slot.queue.id());
             }
         }
     }
@@ -292,7 +364,7 @@ impl Queues {
         !self.changed.is_empty()
     }
 
-    /// `is_last` if nothing more will be delivered.
+    /// Writes the records of the queues that have changed. `is_last` if nothing more will be delivered.
     pub fn write_records(&mut self, is_last: bool, journal: &mut Journal) {
         self.sealed = std::mem::take(&mut self.changed);
         for id in &self.sealed {
@@ -303,6 +375,7 @@ impl Queues {
         }
     }
 
+    /// Call it when a batch is synced. It runs the queues that have waited for that.
     pub fn confirm_records(&mut self, journal: &Journal) {
         for id in std::mem::take(&mut self.sealed) {
             if let Some(queue) = self.touch(id) {
@@ -318,7 +391,7 @@ impl Queues {
     }
 }
 
-/// Sets the flag, and returns whether that is news.
+/// Sets the flag, and returns whether it was clear.
 fn enlist(is_listed: &mut bool) -> bool {
     !std::mem::replace(is_listed, true)
 }

@@ -1,236 +1,171 @@
-//! Works through a connection's requests in order, pausing where one has to wait for the store.
+//! Performs a connection's requests in order, pausing where one has to wait for the store.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::connection::{Ending, PendingReply};
-use super::journal::BatchNumber;
+use super::admin::Progress;
+use super::context::{Ending, Event, Timer};
+use super::inboxes::{Item, Pause};
 use super::lookups::LookupKeys;
-use super::management::ScanAction;
-use super::network::Intake;
-use super::{Broker, Timer};
+use super::scheduler::ScanAction;
+use super::sessions::ConsumerState;
+use super::{Broker, routing};
 use crate::model::{
-    Action, ConnectionId, ErrorKind, Outcome, Protocol, Reply, Request, RequestError, RequestResult, Step,
-    Subscription,
+    Action, AdminRequest, ConnectionId, ConsumerId, ErrorKind, Job, JobKey, Message, Outcome, Reply, Report,
+    Request, RequestError, RequestResult, Step,
 };
 
 /// How often a bridge looks whether a full queue or disk has room.
-const BRIDGE_PATIENCE: Duration = Duration::from_millis(50);
+const BRIDGE_RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
 /// So many bytes of a burst of SENDs go into their queues before those are run. A queue that is
 /// being read may always keep more than this in memory.
 const BURST_BYTES: usize = 16 << 10;
 
-#[derive(Default)]
-pub struct Inbox {
-    items: VecDeque<Item>,
-    pause: Option<Pause>,
-}
-
-enum Item {
-    Request(Request),
-    /// The size on the wire of the requests before it.
-    Processed(usize),
-}
-
-impl Item {
-    /// `None` unless it is a SEND for which nothing depends on when the one before was delivered.
-    fn plain_send_size(&self) -> Option<usize> {
-        let Self::Request(Request { action: Action::Step(Step::Send(message), None), receipt: None }) = self
-        else {
-            return None;
-        };
-        message.last_value.is_none().then(|| message.size())
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Pause {
-    /// For room in the journal.
-    Room,
-    /// For the jobs and duplicate ids that the next request names, which this batch reads.
-    Lookup(BatchNumber),
-    /// For a consumer to make room in a full queue.
-    FullQueue,
-    /// For the pages that the connection's consumers have yet to look through.
-    Drain,
-    /// For the end of a management request.
-    Scan,
-}
-
 impl Broker {
-    pub(super) fn receive(&mut self, id: ConnectionId, requests: Vec<Request>, bytes: usize) {
-        let Some(connection) = self.connections.get_mut(&id).filter(|connection| !connection.closing) else {
-            return;
-        };
-        connection
-            .inbox
-            .items
-            .extend(requests.into_iter().map(Item::Request).chain([Item::Processed(bytes)]));
-        if connection.inbox.pause.is_none() {
-            self.work_through(id, false);
-        }
-    }
-
+    /// Lets paused connections go on, for as long as the open batch has room.
     pub(super) fn resume_paused(&mut self) {
-        while !self.journal.is_full()
-            && let Some(id) = self.awaiting_room.pop_front()
+        while !self.cx.journal.is_full()
+            && let Some(id) = self.inboxes.next_resumable()
         {
             self.work_through(id, false);
         }
     }
 
-    pub(super) fn resume_after_read(&mut self, id: ConnectionId) {
-        if let Some(Pause::Lookup(batch)) =
-            self.connections.get(&id).and_then(|connection| connection.inbox.pause)
-            && self.journal.is_durable(batch)
-        {
-            // The answer is good for this turn only, so a full journal must not hold up its request.
-            self.work_through(id, true);
-        }
-    }
-
-    fn work_through(&mut self, id: ConnectionId, mut insist: bool) {
+    /// Performs a connection's requests until it has none or has to wait. With `insist`, the first does
+    /// not wait for room in the batch.
+    pub(super) fn work_through(&mut self, id: ConnectionId, mut insist: bool) {
         let mut burst = 0;
         loop {
-            let pause = self.reason_to_pause(id, std::mem::take(&mut insist));
-            let Some(Inbox { items, pause: paused }) = self.connections.get_mut(&id).map(|it| &mut it.inbox)
-            else {
-                return;
-            };
-            *paused = pause;
-            burst = items
-                .front()
-                .and_then(Item::plain_send_size)
-                .filter(|_| items.get(1).and_then(Item::plain_send_size).is_some())
-                .map_or(0, |size| burst + size);
-            match items.pop_front_if(|_| pause.is_none()) {
-                Some(Item::Request(request)) => self.perform(id, request),
-                Some(Item::Processed(bytes)) => {
-                    self.queue_reply(id, PendingReply::Reply(Reply::Processed(bytes)))
-                }
-                None => {
-                    items.shrink_to(items.len().max(2));
-                    return self.run_queues();
-                }
+            if let Some(pause) = self.reason_to_pause(id, std::mem::take(&mut insist)) {
+                self.inboxes.pause(id, pause);
+                break;
             }
+            let Some((item, plain_size)) = self.inboxes.pop(id) else { break };
+            match item {
+                Item::Request(request) => self.perform(id, request),
+                Item::Processed(bytes) => self.sessions.reply(id, Reply::Processed(bytes), &mut self.cx),
+            }
+            burst = plain_size.map_or(0, |size| burst + size);
             // Delivering soon keeps a burst out of the queues' memory, and so off the disk.
-            if burst == 0 || burst >= BURST_BYTES || self.rules.policies.limits_any_queue() {
+            if burst == 0 || burst >= BURST_BYTES || self.cx.rules.policies.limits_any_queue() {
                 burst = 0;
                 self.run_queues();
             }
         }
+        self.run_queues();
     }
 
-    /// If the next request cannot run yet, arranges for the connection to be resumed when it can.
+    /// Says what the next request has to wait for, and asks the store for what it has to look up.
     fn reason_to_pause(&mut self, id: ConnectionId, insist: bool) -> Option<Pause> {
-        if self.scans.contains_key(&id) {
-            return Some(Pause::Scan);
+        if self.scheduler.is_scanning_for(id) {
+            return Some(Pause::Resume);
         }
-        let connection = self.connections.get(&id)?;
-        let Item::Request(next) = connection.inbox.items.front()? else { return None };
+        let inbox = self.inboxes.get(id)?;
         let mut keys = LookupKeys::default();
-        match &next.action {
+        match &inbox.next_request()?.action {
             Action::Step(Step::Settle(_, Outcome::Ack), _) => return None,
-            Action::Drain if connection.consumers.values().any(|&consumer| self.is_reading_for(consumer)) => {
-                self.awaiting_sync.push_back(id);
-                return Some(Pause::Drain);
+            Action::Drain => {
+                let mut consumers = self.sessions.connection(id)?.consumers();
+                return consumers.any(|consumer| self.is_reading_for(consumer)).then_some(Pause::Sync);
             }
-            // Each can write messages anew.
+            // Each of these can write messages anew.
             Action::Step(Step::Settle(..), None) | Action::Abort(_) | Action::Forwarded(_) => {}
             Action::Step(step, None) => keys.add_step(step),
-            Action::Commit(name) => connection.transactions.ask(name, &mut keys),
-            // Each can make a message for every queue there is.
+            Action::Commit(name) => self.transactions.add_lookup_keys(id, name, &mut keys),
+            // Each of these can make a message for every queue there is.
             Action::Statistics(_) | Action::Subscribe(_) => {}
             _ => return None,
         }
-        if self.journal.is_full() && !insist {
-            self.awaiting_room.push_back(id);
+        if self.cx.journal.is_full() && !insist {
             return Some(Pause::Room);
         }
-        if self.journal.lookups.answers(&keys) {
-            return self.wait_for_room(id).or_else(|| self.hold_back_bridge(id));
+        if self.cx.journal.lookups.answers(&keys) {
+            let may_wait = inbox.waits_for_room || self.cx.rules.policies.limits_any_queue();
+            return if may_wait { self.wait_for_room(id) } else { None };
         }
         // One read serves the requests behind this one too.
-        for item in connection.inbox.items.iter().skip(1) {
-            if let Item::Request(Request { action: Action::Step(step, _), .. }) = item {
-                keys.add_step(step);
-            }
-        }
-        keys.into_reads().for_each(|read| self.journal.read(read));
-        self.awaiting_store.insert((self.journal.open(), id));
-        Some(Pause::Lookup(self.journal.open()))
+        inbox.later_steps().for_each(|step| keys.add_step(step));
+        keys.into_reads().for_each(|read| self.cx.journal.read(read));
+        Some(Pause::Lookup(self.cx.journal.open()))
     }
 
-    /// A bridge waits for room where a client is refused, or the other broker would count the attempts.
-    fn hold_back_bridge(&mut self, id: ConnectionId) -> Option<Pause> {
-        let bridge =
-            self.connections.get(&id).filter(|connection| connection.peer.protocol == Protocol::Bridge)?;
-        let Item::Request(Request { action: Action::Step(Step::Send(message), _), .. }) =
-            bridge.inbox.items.front()?
-        else {
-            return None;
+    /// Whether a consumer has room for a message, and may get one when the store has answered.
+    fn is_reading_for(&self, id: ConsumerId) -> bool {
+        let Some(consumer) = self.sessions.consumer(id).filter(|it| it.state == ConsumerState::Ready) else {
+            return false;
         };
-        let message = message.clone();
-        let room = self.check_disk(message.size());
-        let error =
-            room.and_then(|()| self.check_room([&message].into_iter()).map_err(|full| full.error)).err()?;
-        (error.kind == ErrorKind::State).then(|| {
-            self.timers.insert((self.now + BRIDGE_PATIENCE, Timer::Bridge(id)));
-            Pause::FullQueue
+        let mut queues = consumer.queues.iter().filter_map(|&queue| self.queues.get(queue));
+        queues.any(|queue| queue.is_reading_for(id) || self.browsers.is_browsing(queue.id()))
+    }
+
+    /// Holds back a request that sends messages, if it would be refused only for the moment: because a
+    /// queue is full of what waits for its sync, or because a bridge meets a full queue or disk.
+    fn wait_for_room(&mut self, id: ConnectionId) -> Option<Pause> {
+        let inbox = self.inboxes.get(id)?;
+        let sends: Vec<&Arc<Message>> = match &inbox.next_request()?.action {
+            Action::Step(Step::Send(message), _) => vec![message],
+            Action::Commit(name) => self.transactions.sends(id, name).collect(),
+            _ => return None,
+        };
+        let room = routing::check_room(sends.iter().copied(), &self.sessions, &mut self.queues, &mut self.cx);
+        if room.as_ref().is_err_and(|full| full.is_about_to_clear) {
+            return Some(Pause::Sync);
+        }
+        let disk = self.cx.journal.check_disk(sends.iter().map(|message| message.size()).sum());
+        let error = disk.and(room.map_err(|full| full.error)).err()?;
+        (inbox.waits_for_room && error.kind == ErrorKind::State).then(|| {
+            self.cx.timers.insert((self.cx.now + BRIDGE_RETRY_INTERVAL, Timer::Bridge(id)));
+            Pause::Resume
         })
     }
 
-    /// A queue that is full only of what waits for its sync is no reason to refuse the next request.
-    fn wait_for_room(&mut self, id: ConnectionId) -> Option<Pause> {
-        if !self.rules.policies.limits_any_queue() {
-            return None;
-        }
-        let connection = self.connections.get(&id)?;
-        let sends = match connection.inbox.items.front()? {
-            Item::Request(Request { action: Action::Step(Step::Send(message), _), .. }) => {
-                vec![message.clone()]
-            }
-            Item::Request(Request { action: Action::Commit(name), .. }) => {
-                connection.transactions.sends(name)
-            }
-            _ => return None,
-        };
-        self.check_room(sends.iter()).err().filter(|full| full.is_about_to_clear)?;
-        self.awaiting_sync.push_back(id);
-        Some(Pause::FullQueue)
-    }
-
     fn perform(&mut self, id: ConnectionId, Request { mut action, receipt }: Request) {
-        if let Err(error) = self.permit(id, &mut action) {
-            return self.refuse(id, error, receipt);
+        if let Err(error) = self.sessions.permit(id, &mut action, &self.cx) {
+            return self.conclude(id, receipt, Err(error));
         }
         let done = |()| RequestResult::Done;
         let result = match action {
             Action::Step(step, name) => self.on_behalf_of(id, |broker| broker.step(id, step, name)),
-            Action::Subscribe(subscription) => return self.start_consumer(id, subscription, receipt),
+            Action::Subscribe(subscription) => return self.subscribe(id, subscription, receipt),
             Action::Unsubscribe(request) => {
                 self.on_behalf_of(id, |broker| broker.unsubscribe(id, request)).map(done)
             }
             Action::Drain => Ok(RequestResult::Done),
-            Action::Begin(name) => self.begin(id, name).map(done),
+            Action::Begin(name) => {
+                self.transactions.begin(id, name, self.cx.rules.limits.transactions).map(done)
+            }
             Action::Commit(name) => self.on_behalf_of(id, |broker| broker.commit(id, &name)),
             Action::Abort(name) => self.on_behalf_of(id, |broker| broker.abort(id, &name)).map(done),
             Action::BrowseJobs(filter, listing) => {
-                return self.start_scan(id, *filter, ScanAction::Reply(*listing), receipt);
+                return self.scheduler.start_scan(
+                    id,
+                    *filter,
+                    ScanAction::Reply(*listing),
+                    receipt,
+                    &mut self.cx,
+                );
             }
-            Action::RemoveJobs(filter) => return self.start_scan(id, *filter, ScanAction::Remove, receipt),
+            Action::RemoveJobs(filter) => {
+                return self.scheduler.start_scan(id, *filter, ScanAction::Remove, receipt, &mut self.cx);
+            }
             Action::Statistics(request) => {
-                self.report(*request);
+                for statistics in self.inspect().statistics(request.names.as_deref()) {
+                    self.cx.emit(Event::Answer(
+                        self.cx.format.statistics(&statistics, &request, self.cx.now).into(),
+                    ));
+                }
                 Ok(RequestResult::Done)
             }
-            Action::Admin(admin) => return self.administer(id, *admin, receipt),
-            Action::Signal(signal) => self.take_signal(id, *signal).map(done),
-            Action::Forwarded(message) => match self.take_forwarded(id, *message) {
-                Ok(Intake::Declined) => return,
-                taken => taken.map(|_| RequestResult::Done),
-            },
+            Action::Admin(request) => return self.administer(id, *request, receipt),
+            Action::Signal(signal) => self.federate(|it, local| it.take_signal(id, *signal, local)).map(done),
+            Action::Forwarded(message) => {
+                match self.federate(|it, local| it.take_forwarded(id, *message, local)) {
+                    // Neither a message that is declined nor those behind it get a receipt.
+                    Ok(false) => return,
+                    taken => taken.map(|_| RequestResult::Done),
+                }
+            }
             Action::Disconnect => {
                 let last = receipt.map(|receipt| Reply::Receipt(receipt, RequestResult::Done));
                 return self.close(id, Ending::Orderly, last);
@@ -241,6 +176,7 @@ impl Broker {
         self.conclude(id, receipt, result);
     }
 
+    /// Answers a request. An error also closes the connection.
     pub(super) fn conclude(
         &mut self,
         id: ConnectionId,
@@ -248,34 +184,69 @@ impl Broker {
         result: Result<RequestResult, RequestError>,
     ) {
         match (result, receipt) {
-            (Err(error), receipt) => self.refuse(id, error, receipt),
-            (Ok(result), Some(receipt)) => self.confirm(id, receipt, result),
+            (Err(error), receipt) => self.close(id, Ending::Lost, Some(Reply::Error(error, receipt))),
+            (Ok(result), Some(receipt)) => {
+                // "There is no such job" may rest on another connection's change, which a crash could undo.
+                if is_about_jobs(&result) {
+                    self.sessions.wait_for_open_batch(id, &mut self.cx);
+                }
+                self.sessions.reply(id, Reply::Receipt(receipt, result), &mut self.cx);
+            }
             (Ok(_), None) => {}
         }
     }
 
-    /// The receipt of a SUBSCRIBE comes before its first MESSAGE.
-    fn start_consumer(
+    /// Gives a page of jobs to a connection's scan, and answers the request if that was the last.
+    pub(super) fn advance_scan(
         &mut self,
         id: ConnectionId,
-        subscription: Arc<Subscription>,
-        receipt: Option<Box<str>>,
+        jobs: impl Iterator<Item = Arc<Job>>,
+        next: Option<JobKey>,
     ) {
-        match (self.subscribe(id, subscription), receipt) {
-            (Err(error), receipt) => self.refuse(id, error, receipt),
-            (Ok(consumer), Some(receipt)) => {
-                self.confirm(id, receipt, RequestResult::Done);
-                self.queue_reply(id, PendingReply::Start(consumer));
-            }
-            (Ok(consumer), None) => self.wake(consumer),
+        let finished =
+            self.on_behalf_of(id, |broker| broker.scheduler.advance_scan(id, jobs, next, &mut broker.cx));
+        if let Some((receipt, result)) = finished {
+            self.conclude(id, receipt, result);
+            self.inboxes.resume(id);
         }
     }
 
-    fn confirm(&mut self, id: ConnectionId, receipt: Box<str>, result: RequestResult) {
-        if matches!(result, RequestResult::Jobs(_)) {
-            // "There is no such job" may rest on another connection's change, which a crash could undo.
-            self.wait_for_open_batch(id);
-        }
-        self.queue_reply(id, PendingReply::Reply(Reply::Receipt(receipt, result)));
+    fn administer(&mut self, id: ConnectionId, request: AdminRequest, receipt: Option<Box<str>>) {
+        let progress = match self.inspect().answer(id, request) {
+            Ok(progress) => progress,
+            Err(error) => return self.conclude(id, receipt, Err(error)),
+        };
+        let result = match progress {
+            Progress::Answered(result) => result,
+            Progress::AnsweredOnceSynced(report) => {
+                self.sessions.wait_for_open_batch(id, &mut self.cx);
+                RequestResult::Report(report.into())
+            }
+            Progress::DeleteQueue(queue) => {
+                self.queues.discard(queue, &mut self.cx);
+                // Even if it has nothing stored: a crash could undo the change that emptied it.
+                self.sessions.wait_for_open_batch(id, &mut self.cx);
+                RequestResult::Done
+            }
+            Progress::CloseConnection(other, error) => {
+                self.on_behalf_of(id, |broker| broker.cx.close(other, error));
+                RequestResult::Done
+            }
+            Progress::Task(work) => {
+                return self.admin.start(id, work, receipt, &mut self.queues, &mut self.cx);
+            }
+            Progress::ScanJobs(filter, action) => {
+                return self.scheduler.start_scan(id, filter, action, receipt, &mut self.cx);
+            }
+        };
+        self.conclude(id, receipt, Ok(result));
+    }
+}
+
+/// Whether a result counts the jobs that a request has found.
+fn is_about_jobs(result: &RequestResult) -> bool {
+    match result {
+        RequestResult::Report(report) => matches!(**report, Report::JobsChanged(_)),
+        result => matches!(result, RequestResult::Jobs(_)),
     }
 }

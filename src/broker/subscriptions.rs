@@ -1,19 +1,35 @@
-//! SUBSCRIBE and UNSUBSCRIBE: which queues a consumer reads, and what is left when it ends.
+//! Subscribing and unsubscribing: which queues a consumer reads, and who may have a durable subscription.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::advisories::Event;
-use super::consumer::{Consumer, ConsumerId, ConsumerState};
-use super::{Broker, Timer};
+use super::context::Ending;
+use super::sessions::PendingReply;
+use super::{Broker, advisories};
 use crate::model::{
-    ConnectionId, DeliveryTag, DurableName, ErrorKind, Kind, Mode, Pattern, QueueId, RequestError, Role,
-    Subscriber, Subscription, SubscriptionName, Unsubscribe, join,
+    ConnectionId, ConsumerId, DurableName, ErrorKind, Kind, Mode, QueueId, Reply, RequestError,
+    RequestResult, Role, Subscriber, Subscription, Unsubscribe,
 };
 
 impl Broker {
-    /// The consumer gets nothing until it is woken.
+    /// Adds a consumer. It gets its first message behind the receipt.
     pub(super) fn subscribe(
+        &mut self,
+        id: ConnectionId,
+        subscription: Arc<Subscription>,
+        receipt: Option<Box<str>>,
+    ) {
+        match (self.add_consumer(id, subscription), receipt) {
+            (Err(error), receipt) => self.conclude(id, receipt, Err(error)),
+            (Ok(consumer), None) => self.sessions.wake(consumer),
+            (Ok(consumer), receipt) => {
+                self.conclude(id, receipt, Ok(RequestResult::Done));
+                self.sessions.add_pending(id, PendingReply::Start(consumer), &mut self.cx);
+            }
+        }
+    }
+
+    fn add_consumer(
         &mut self,
         id: ConnectionId,
         mut subscription: Arc<Subscription>,
@@ -24,51 +40,24 @@ impl Broker {
         {
             Arc::make_mut(&mut subscription).mode = Mode::Durable(alias.clone());
         }
-        let (name, existing) = (subscription.name(), &self.connections[&id].consumers);
-        if existing.contains_key(&name) {
-            return Err(refuse(&name, "is already subscribed", "Give each subscription an id of its own."));
-        }
-        if existing.len() >= self.rules.limits.subscriptions {
-            return Err(RequestError::limit(
-                "this SUBSCRIBE is",
-                "subscriptions",
-                self.rules.limits.subscriptions,
-            ));
-        }
+        self.sessions.check_new_subscription(id, &subscription.name(), &self.cx)?;
         let by_name = match &subscription.mode {
-            Mode::Consume | Mode::Proxy => self.open_sources(id, &subscription)?,
+            Mode::Consume => self.open_sources(id, &subscription)?,
             Mode::Durable(name) => vec![self.open_durable(id, name, &subscription)?],
-            Mode::Browse => vec![self.start_browsing(id, &subscription)],
-            Mode::Link(peer) => vec![self.open_outbox(*peer)?],
-        };
-        self.network.note_demand();
-
-        self.tag += 1;
-        let consumer = ConsumerId(self.tag);
-        self.consumers.insert(consumer, Consumer::new(consumer, id, subscription.clone()));
-        let connection = self.connections.get_mut(&id).expect("it has sent a request");
-        connection.consumers.insert(name, consumer);
-        if by_name.iter().filter_map(|&queue| self.queues.get(queue)).any(|queue| queue.is_pinned) {
-            // The receipt promises that the queue goes on collecting after a crash.
-            connection.needs = self.journal.hurry();
-        }
-        by_name.into_iter().for_each(|queue| self.join(consumer, queue, true));
-        for pattern in subscription.queue_patterns() {
-            self.wildcard_consumers.insert(pattern, consumer);
-            self.queues.matching(pattern).into_iter().for_each(|queue| self.join(consumer, queue, false));
-        }
-        for source in subscription.consumed() {
-            let count = self.consumer_counts.entry(source.clone()).or_default();
-            *count += 1;
-            if *count == 1 && source.is_one_topic() {
-                self.advise(Event::Created(&source.0));
+            Mode::Browse => {
+                let permissions = self.sessions.permissions(id);
+                vec![self.browsers.start(id, &subscription, &permissions, &mut self.queues, &self.cx)]
             }
-            self.advise(Event::Subscribed(consumer, source));
+            Mode::Link(_) | Mode::Proxy => unreachable!("the federation adds its consumers itself"),
+        };
+        if by_name.iter().filter_map(|&queue| self.queues.get(queue)).any(|queue| queue.is_pinned()) {
+            // The receipt promises that the queue goes on collecting after a crash.
+            self.sessions.wait_for_open_batch(id, &mut self.cx);
         }
-        Ok(consumer)
+        Ok(self.sessions.add_consumer(id, subscription, &by_name, &mut self.queues, &mut self.cx))
     }
 
-    /// The queues that the subscription names, and one of its own if it has topics.
+    /// Opens the queues that a subscription names, and one of its own if it has topics.
     fn open_sources(
         &mut self,
         id: ConnectionId,
@@ -76,31 +65,32 @@ impl Broker {
     ) -> Result<Vec<QueueId>, RequestError> {
         let named =
             subscription.sources.iter().filter(|source| source.is_one_queue()).map(|source| &source.0);
-        self.make_room_for(&named.clone().collect())?;
-        let mut queues: Vec<_> = named.map(|name| self.open_queue(name)).collect();
+        self.queues.make_room_for(&named.clone().collect(), &mut self.cx)?;
+        let mut queues: Vec<_> = named.map(|name| self.queues.open(name, &mut self.cx)).collect();
         if subscription.sources.iter().any(|source| source.0.kind == Kind::Topic) {
             queues.push(self.start_collecting(subscription, Subscriber::Connection(id)));
         }
         Ok(queues)
     }
 
+    /// Finds or makes the queue of a durable subscription, and takes it over from another connection.
     fn open_durable(
         &mut self,
         id: ConnectionId,
         name: &DurableName,
         subscription: &Subscription,
     ) -> Result<QueueId, RequestError> {
-        let subscriber =
-            Subscriber::Durable { name: name.clone(), user: self.connections[&id].peer.user.clone() };
+        let user = self.sessions.connection(id).and_then(|connection| connection.peer.user.clone());
+        let subscriber = Subscriber::Durable { name: name.clone(), user };
         let Some(queue) = self.queues.durable(self.stored_name(name, subscription.alias.as_ref())) else {
             check_new_selector(subscription)?;
-            self.make_room_for_one(name)?;
+            self.queues.make_room_for_one(name, &mut self.cx)?;
             return Ok(self.start_collecting(subscription, subscriber));
         };
-        self.permit_durable(id, queue)?;
-        let has_same_selector = |role: &Role| matches!(role, Role::Subscription { filter, .. } if filter.selector == subscription.filter.selector);
+        let role = self.permit_durable(id, queue)?;
         // A subscriber is not locked out of its backlog by a selector that an earlier release stored.
-        if !self.queues.get(queue).is_some_and(|queue| has_same_selector(&queue.role)) {
+        if !matches!(role, Role::Subscription { filter, .. } if filter.selector == subscription.filter.selector)
+        {
             check_new_selector(subscription)?;
         }
         // Under RabbitMQ's spelling, workers share a subscription as they would a queue.
@@ -108,14 +98,12 @@ impl Broker {
             && let Some(&(holder, _)) = self.attached_to(queue).first()
         {
             if holder == id {
-                return Err(RequestError::new(
-                    format_args!("{name} is attached to this connection already"),
-                    "UNSUBSCRIBE first.",
-                ));
+                let problem = format!("{name} is attached to this connection already");
+                return Err(RequestError::new(problem, "UNSUBSCRIBE first."));
             }
             self.evict(holder, name, "taken over");
         }
-        self.queues.change_role(queue, subscription.collector(subscriber), &self.rules.policies);
+        self.queues.change_role(queue, subscription.collector(subscriber), &self.cx.rules.policies);
         Ok(queue)
     }
 
@@ -124,34 +112,43 @@ impl Broker {
         alias.filter(|alias| self.queues.durable(alias).is_some()).unwrap_or(name)
     }
 
-    /// Makes the queue behind a topic subscription, with whatever it is owed from before.
+    /// Checks that the connection may use a durable subscription that exists, and returns its role.
+    fn permit_durable(&self, id: ConnectionId, queue: QueueId) -> Result<&Role, RequestError> {
+        let role = self.queues.get(queue).expect("it has just been looked up").role();
+        self.sessions.permissions(id).check_durable(role, |user| self.cx.rules.users.contains_key(user))?;
+        Ok(role)
+    }
+
+    /// Makes the queue behind a topic subscription. It starts with the advisories of what exists, and
+    /// with the retained messages if it asks for those.
     fn start_collecting(&mut self, subscription: &Subscription, subscriber: Subscriber) -> QueueId {
+        // It would otherwise hear twice of the queues that its own request has made.
+        self.pass_on_events();
+        let Self { cx, queues, sessions, router, .. } = self;
         let role = subscription.collector(subscriber);
-        let (topics, queue) = (role.topics(), self.queues.create(role, &self.rules.policies));
-        let mut earlier = self.advisories_so_far(&topics);
+        let (topics, queue) = (role.topics(), queues.create(role, &cx.rules.policies));
+        let mut earlier =
+            Vec::from_iter(advisories::replay(&topics, sessions, queues, cx).into_iter().map(|it| (it, 0)));
         if subscription.retroactive {
-            let retained = self.retained.iter().filter(|(message, _)| {
-                !message.is_expired(self.now)
-                    && topics.iter().any(|topic| topic.matches(&message.destination))
-            });
-            earlier.extend(retained.cloned());
+            earlier.extend(router.retained(&topics, cx.now));
         }
         earlier.retain(|(message, _)| subscription.filter.accepts(message, false, 0));
-        earlier.into_iter().for_each(|(message, after)| self.push(queue, message, after));
+        earlier.into_iter().for_each(|(message, after)| queues.push(queue, message, after, cx));
         queue
     }
 
     fn attached_to(&self, durable: QueueId) -> BTreeSet<(ConnectionId, ConsumerId)> {
-        let members = self.queues.get(durable).into_iter().flat_map(|queue| queue.members.ids());
-        members.map(|consumer| (self.consumers[&consumer].connection, consumer)).collect()
+        let members = self.queues.get(durable).into_iter().flat_map(|queue| queue.members().ids());
+        members.filter_map(|id| Some((self.sessions.consumer(id)?.connection, id))).collect()
     }
 
-    /// The connection may be half dead, so nothing is left to wait for its socket.
+    /// Closes a connection whose durable subscription another has taken over or deleted. It may be half
+    /// dead, so no message is left to wait for its socket.
     fn evict(&mut self, id: ConnectionId, name: &DurableName, deed: &str) {
         let advice = "Check that no other client uses the same name.";
         let error = RequestError::new(format_args!("{name} was {deed} by another connection"), advice);
-        self.send_away(id, error.with_kind(ErrorKind::State));
-        self.take_back_unwritten(id);
+        self.close(id, Ending::Orderly, Some(Reply::Error(error.with_kind(ErrorKind::State), None)));
+        self.sessions.take_back_unwritten(id, &mut self.queues, &mut self.cx);
     }
 
     pub(super) fn unsubscribe(&mut self, id: ConnectionId, request: Unsubscribe) -> Result<(), RequestError> {
@@ -161,130 +158,57 @@ impl Broker {
             Unsubscribe::Delete(name) => return self.delete_durable(id, &name),
             Unsubscribe::DeleteOrEnd { name, alias, or_end } => {
                 let name = self.stored_name(&name, alias.as_ref());
-                match or_end.filter(|other| {
-                    self.queues.durable(name).is_none() && self.is_plain_subscription(id, other)
-                }) {
+                let is_plain = |other: &_| {
+                    let consumers = self.sessions.consumers_called(id, other);
+                    consumers.first().is_some_and(|it| !matches!(it.subscription.mode, Mode::Durable(_)))
+                };
+                match or_end.filter(|other| self.queues.durable(name).is_none() && is_plain(other)) {
                     Some(other) => (other, false),
                     None => return self.delete_durable(id, name),
                 }
             }
         };
-        for consumer in self.consumers_called(id, &name)? {
-            match self.consumers[&consumer].subscription.mode.clone() {
-                Mode::Durable(name) if deletes => self.delete_durable(id, &name)?,
-                _ => self.end_consumer(consumer),
+        let consumers = self.sessions.consumers_called(id, &name);
+        if consumers.is_empty() {
+            return Err(name.error("is not subscribed", "Name a subscription that this connection has made."));
+        }
+        for (consumer, subscription) in
+            Vec::from_iter(consumers.iter().map(|it| (it.id, it.subscription.clone())))
+        {
+            match &subscription.mode {
+                Mode::Durable(name) if deletes => self.delete_durable(id, name)?,
+                _ => self.sessions.end_consumer(consumer, &mut self.queues, &mut self.cx),
             }
         }
         Ok(())
-    }
-
-    /// Whether the connection has a subscription of this name that is not durable.
-    fn is_plain_subscription(&self, id: ConnectionId, name: &SubscriptionName) -> bool {
-        let consumer = self.connections[&id].consumers.get(name);
-        consumer
-            .is_some_and(|consumer| !matches!(self.consumers[consumer].subscription.mode, Mode::Durable(_)))
-    }
-
-    /// STOMP 1.0 may name a subscription by its destination even if it has an id.
-    fn consumers_called(
-        &self,
-        id: ConnectionId,
-        name: &SubscriptionName,
-    ) -> Result<Vec<ConsumerId>, RequestError> {
-        let own = &self.connections[&id].consumers;
-        let mut found = Vec::from_iter(own.get(name).copied());
-        if let (SubscriptionName::Sources(sources), []) = (name, found.as_slice()) {
-            found.extend(
-                own.values().filter(|consumer| self.consumers[consumer].subscription.sources == *sources),
-            );
-            found.sort();
-        }
-        if found.is_empty() {
-            return Err(refuse(
-                name,
-                "is not subscribed",
-                "Name a subscription that this connection has made.",
-            ));
-        }
-        Ok(found)
     }
 
     fn delete_durable(&mut self, id: ConnectionId, name: &DurableName) -> Result<(), RequestError> {
         let queue = self.queues.durable(name).ok_or_else(|| {
-            RequestError::new(
-                format_args!("{name} does not exist"),
-                "Give the client-id and the name that it was made with.",
-            )
-            .with_kind(ErrorKind::Missing)
+            let advice = "Give the client-id and the name that it was made with.";
+            RequestError::new(format_args!("{name} does not exist"), advice).with_kind(ErrorKind::Missing)
         })?;
         self.permit_durable(id, queue)?;
         let attached = self.attached_to(queue);
-        self.discard_queue(queue);
+        self.queues.discard(queue, &mut self.cx);
         // Even if it was never stored: a crash could undo the deletion of an earlier one with its name.
-        self.wait_for_open_batch(id);
+        self.sessions.wait_for_open_batch(id, &mut self.cx);
         for (holder, consumer) in attached {
-            if holder == id { self.end_consumer(consumer) } else { self.evict(holder, name, "deleted") }
+            if holder == id {
+                self.sessions.end_consumer(consumer, &mut self.queues, &mut self.cx);
+            } else {
+                self.evict(holder, name, "deleted");
+            }
         }
         Ok(())
     }
-
-    /// What the consumer had not acknowledged returns at once.
-    pub(super) fn end_consumer(&mut self, id: ConsumerId) {
-        let Some(mut consumer) = self.consumers.remove(&id) else { return };
-        self.network.note_demand();
-        let connection = self.connections.get_mut(&consumer.connection).expect("it outlives its consumers");
-        connection.consumers.remove(&consumer.subscription.name());
-        if connection.congested.len() > 2 * connection.consumers.len() {
-            connection.congested.retain(|other| self.consumers.contains_key(other));
-        }
-        let claims = consumer.claim(0..=DeliveryTag::MAX, connection);
-        self.relieve(consumer.connection);
-        if let ConsumerState::RateLimited(until) | ConsumerState::Isolating(until) = consumer.state {
-            self.timers.remove(&(until, Timer::Consumer(id)));
-        }
-        consumer
-            .subscription
-            .queue_patterns()
-            .for_each(|pattern| self.wildcard_consumers.remove(pattern, id));
-        for queue_id in consumer.queues {
-            match self.queues.touch(queue_id) {
-                Some(queue) if queue.outlives_consumers() => queue.remove_member(id),
-                _ => self.discard_queue(queue_id),
-            }
-        }
-        claims.into_iter().for_each(|claim| self.give_back(claim.queue, claim.entry));
-        consumer.subscription.consumed().for_each(|source| self.count_out(id, source));
-    }
-
-    fn count_out(&mut self, id: ConsumerId, source: &Pattern) {
-        let Some(count) = self.consumer_counts.get_mut(source) else { return };
-        *count -= 1;
-        if *count == 0 {
-            self.consumer_counts.remove(source);
-            if source.is_one_topic() {
-                self.advise(Event::Removed(&source.0));
-            }
-        }
-        self.advise(Event::Unsubscribed(id, source));
-    }
 }
 
+/// Refuses a selector that has a likely mistake, which only a stored subscription may keep.
 fn check_new_selector(subscription: &Subscription) -> Result<(), RequestError> {
     let Some(selector) = &subscription.filter.selector else { return Ok(()) };
     let advice = "Correct the selector. A subscription that exists keeps its backlog.";
     selector
         .mistake()
         .map_or(Ok(()), |mistake| Err(RequestError::header("selector", selector.text(), mistake, advice)))
-}
-
-fn refuse(name: &SubscriptionName, problem: &str, advice: &str) -> RequestError {
-    match name {
-        SubscriptionName::Id(id) => RequestError::header("id", id, problem, advice),
-        SubscriptionName::Sources(sources) => RequestError::header(
-            "destination",
-            &join(sources.iter().map(|source| &source.0)),
-            problem,
-            advice,
-        ),
-    }
 }

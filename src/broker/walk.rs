@@ -21,14 +21,14 @@ enum Part {
 
 impl Walk {
     pub fn add_retries(&mut self, queue: &Queue, from: RetryKey) {
-        let count = queue.stored_retries as usize;
-        self.0.extend((count > 0).then_some((queue.id, Part::Retries { from, count })));
+        let count = queue.stored_retries() as usize;
+        self.0.extend((count > 0).then_some((queue.id(), Part::Retries { from, count })));
     }
 
     pub fn add_lanes(&mut self, queue: &Queue, from: Seq) {
         let lanes =
             queue.seqs_in_use().map(|seqs| seqs.start.max(from)..seqs.end).filter(|seqs| !seqs.is_empty());
-        self.0.extend(lanes.map(|seqs| (queue.id, Part::Lane(seqs))));
+        self.0.extend(lanes.map(|seqs| (queue.id(), Part::Lane(seqs))));
     }
 
     /// The queue and the place where the next page starts.
@@ -82,7 +82,7 @@ impl Walk {
             _ => unreachable!("a page is of the kind that was asked for"),
         };
         if let Some(rest) = rest {
-            self.0.push_front((queue.id, rest));
+            self.0.push_front((queue.id(), rest));
         }
         entries
             .retain(|entry| !entry.message.is_expired(now) && !queue.is_replaced(entry.seq, &entry.message));

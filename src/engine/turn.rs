@@ -9,6 +9,7 @@ use tracing::warn;
 
 use crate::broker::{Broker, Input};
 use crate::model::{Batch, ConnectionId, Counters, Peer, Recovered, Reply, Rules, Timestamp};
+use crate::protocol::activemq::ActiveMq;
 use crate::store::{self, Backup, Database};
 
 /// Timers run on the monotonic clock and due times on the wall clock. Looking this often bounds how
@@ -40,7 +41,7 @@ pub struct Core<L> {
 
 impl<L> Core<L> {
     pub fn new(recovered: Recovered, rules: Rules, now: Timestamp) -> Self {
-        Self { broker: Broker::new(recovered, rules, now), lines: HashMap::default() }
+        Self { broker: Broker::new(recovered, rules, &ActiveMq, now), lines: HashMap::default() }
     }
 
     /// Breaks once a stop has taken effect. Fails as soon as the store has, and gives out nothing more.

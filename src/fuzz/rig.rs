@@ -9,6 +9,7 @@ use super::{NOW, assert_one_short_line};
 use crate::broker::{Broker, Input};
 use crate::model::{ConnectionId, Delivery, Peer, Protocol, Reply, Rules, Serial, Timestamp, Zone};
 use crate::net::{Dialect, LinkDialect};
+use crate::protocol::activemq::ActiveMq;
 use crate::protocol::stomp::{FRAME_END, Fields, Frame, MessageWriter, Translator, Version};
 use crate::store::Database;
 use crate::store::memory::MemoryStore;
@@ -30,7 +31,7 @@ impl Rig {
         // It is also the name that samples call this broker by.
         recovered.run = 1;
         let connection = ConnectionId(Serial { epoch: recovered.epoch, number: 1 });
-        let mut broker = Broker::new(recovered, Rules::default(), NOW);
+        let mut broker = Broker::new(recovered, Rules::default(), &ActiveMq, NOW);
         broker.handle(Input::Opened(connection, Box::default()), NOW);
         let client =
             Translator { connection, client_id: Some("app".into()), max_rate: None, zone: Zone::UTC };

@@ -14,6 +14,9 @@ use crate::selector::Selector;
 
 pub const ORIGIN_HEADER: &str = "original-destination";
 pub const CAUSE_HEADER: &str = "dlqDeliveryFailureCause";
+/// This and the next name the durable subscription of a dead letter, so that it can be replayed to that one alone.
+pub const SUBSCRIPTION_HEADER: &str = "original-subscription";
+pub const CLIENT_ID_HEADER: &str = "original-client-id";
 
 #[derive(Debug)]
 pub enum AdminRequest {

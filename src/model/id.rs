@@ -46,6 +46,10 @@ pub struct ConnectionId(pub Serial);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueueId(pub Serial);
 
+/// Identifies a consumer within one run of the broker. An older consumer has a lower id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConsumerId(pub u64);
+
 /// A message's position in its queue. The top byte is its lane, so that higher priorities sort first.
 pub type Seq = u64;
 

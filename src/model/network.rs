@@ -179,7 +179,8 @@ pub type DemandId = u64;
 pub struct Credit {
     pub from: BrokerName,
     pub to: BrokerName,
-    pub account: CreditId,
+    #[serde(rename = "account")]
+    pub id: CreditId,
     pub count: u64,
     pub hops: u8,
 }
@@ -187,7 +188,8 @@ pub struct Credit {
 /// A new round voids all earlier credit, some of which a broken link may have swallowed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CreditId {
-    pub want: DemandId,
+    #[serde(rename = "want")]
+    pub demand: DemandId,
     pub round: u64,
 }
 
@@ -200,7 +202,8 @@ pub struct ForwardingHeader {
     pub stamp: Stamp,
     pub hops: u8,
     /// The credit that a queue's message has used.
-    pub account: Option<CreditId>,
+    #[serde(rename = "account")]
+    pub credit: Option<CreditId>,
     /// This and `failures` are from the queue that it left.
     pub redelivered: bool,
     pub failures: u32,

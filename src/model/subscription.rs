@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{BrokerName, ConnectionId, Kind, Message, Pattern, Redelivery, Role, Subscriber};
+use super::{
+    BrokerName, ConnectionId, Kind, Message, Pattern, Redelivery, RequestError, Role, Subscriber, join,
+};
 use crate::selector::Selector;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -143,6 +145,21 @@ impl Role {
     pub fn warn_of_selector_mistake(&self) {
         if let Self::Subscription { filter, subscriber: Subscriber::Durable { name, .. }, .. } = self {
             filter.selector.iter().for_each(|selector| selector.warn_of_mistake(name));
+        }
+    }
+}
+
+impl SubscriptionName {
+    /// An error that names the subscription as the request did.
+    pub fn error(&self, problem: &str, advice: &str) -> RequestError {
+        match self {
+            Self::Id(id) => RequestError::header("id", id, problem, advice),
+            Self::Sources(sources) => RequestError::header(
+                "destination",
+                &join(sources.iter().map(|source| &source.0)),
+                problem,
+                advice,
+            ),
         }
     }
 }

@@ -115,23 +115,23 @@ struct ForwardingRecord {
     targets: Vec<u64>,
     stamp: (u64, u64),
     hops: u8,
-    account: Option<(u64, u64)>,
+    credit: Option<(u64, u64)>,
     redelivered: bool,
     failures: u32,
 }
 
 impl From<&ForwardingHeader> for ForwardingRecord {
     fn from(
-        &ForwardingHeader { origin, ref targets, stamp, hops, account, redelivered, failures }: &ForwardingHeader,
+        &ForwardingHeader { origin, ref targets, stamp, hops, credit, redelivered, failures }: &ForwardingHeader,
     ) -> Self {
         let targets = targets.iter().map(|target| target.0).collect();
-        let account = account.map(|account| (account.want, account.round));
+        let credit = credit.map(|credit| (credit.demand, credit.round));
         Self {
             origin: origin.0,
             targets,
             stamp: (stamp.run, stamp.number),
             hops,
-            account,
+            credit,
             redelivered,
             failures,
         }
@@ -140,16 +140,16 @@ impl From<&ForwardingHeader> for ForwardingRecord {
 
 impl From<ForwardingRecord> for ForwardingHeader {
     fn from(record: ForwardingRecord) -> Self {
-        let ForwardingRecord { origin, targets, stamp: (run, number), hops, account, redelivered, failures } =
+        let ForwardingRecord { origin, targets, stamp: (run, number), hops, credit, redelivered, failures } =
             record;
         let targets = targets.into_iter().map(BrokerName).collect();
-        let account = account.map(|(want, round)| CreditId { want, round });
+        let credit = credit.map(|(demand, round)| CreditId { demand, round });
         Self {
             origin: BrokerName(origin),
             targets,
             stamp: Stamp { run, number },
             hops,
-            account,
+            credit,
             redelivered,
             failures,
         }

@@ -8,12 +8,11 @@ use std::time::Duration;
 use foldhash::HashMap;
 use itertools::Itertools;
 
-use crate::broker::Broker;
-use crate::broker::consumer::{Consumer, ConsumerId};
+use super::Inspector;
 use crate::broker::entry::Entry;
 use crate::broker::queue::Queue;
-use crate::broker::stall::StallTimer;
-use crate::model::{AckMode, ConnectionId, QueueId, Snapshot, Timestamp};
+use crate::broker::sessions::{Consumer, StallTimer};
+use crate::model::{AckMode, ConnectionId, ConsumerId, QueueId, Snapshot, Timestamp};
 
 /// A message that has left its queue for a consumer, and is not yet settled.
 pub struct OpenDelivery<'a> {
@@ -73,11 +72,11 @@ impl InFlight {
     }
 }
 
-impl Broker {
+impl Inspector<'_> {
     /// What consumers have not acknowledged, what they have acknowledged in a transaction that is
     /// still open, and what is on its way to the socket of an `ack:auto` consumer.
     pub(super) fn open_deliveries(&self) -> impl Iterator<Item = OpenDelivery<'_>> {
-        let unacknowledged = self.consumers.values().flat_map(|consumer| {
+        let unacknowledged = self.sessions.consumers().flat_map(|consumer| {
             consumer.unacknowledged().map(|(queue, entry)| OpenDelivery {
                 queue,
                 entry,
@@ -86,24 +85,23 @@ impl Broker {
                 timer: Some(&consumer.stall_timer),
             })
         });
-        let others = self.connections.iter().flat_map(move |(&id, connection)| {
-            let unwritten = connection.unwritten_deliveries().map(move |(queue, entry)| OpenDelivery {
+        let unwritten = self.sessions.connections().flat_map(|(id, connection)| {
+            connection.unwritten_deliveries().map(move |(queue, entry)| OpenDelivery {
                 queue,
                 entry,
                 connection: id,
                 consumer: None,
                 timer: Some(&connection.stall_timer),
-            });
-            let uncommitted = connection.transactions.claims().map(move |claim| OpenDelivery {
-                queue: claim.queue,
-                entry: &claim.entry,
-                connection: id,
-                consumer: Some(claim.consumer),
-                timer: self.consumers.get(&claim.consumer).map(|consumer| &consumer.stall_timer),
-            });
-            unwritten.chain(uncommitted)
+            })
         });
-        unacknowledged.chain(others)
+        let uncommitted = self.transactions.claims().map(|(connection, claim)| OpenDelivery {
+            queue: claim.queue,
+            entry: &claim.entry,
+            connection,
+            consumer: Some(claim.consumer),
+            timer: self.sessions.consumer(claim.consumer).map(|consumer| &consumer.stall_timer),
+        });
+        unacknowledged.chain(unwritten).chain(uncommitted)
     }
 
     pub(super) fn in_flight(&self) -> InFlight {
@@ -118,16 +116,16 @@ impl Broker {
                     (count + 1, oldest.min(next.entry.message.entered))
                 });
             let Some(queue) = self.queues.get(first.queue) else { continue };
-            if queue.role.owner() != Some(first.connection) {
+            if queue.role().owner() != Some(first.connection) {
                 *summary.returning.entry(first.connection).or_default() += count;
             }
             let QueueInFlight { oldest, stalls } = summary
                 .queues
-                .entry(queue.id)
+                .entry(queue.id())
                 .or_insert(QueueInFlight { oldest: entered, stalls: BTreeMap::new() });
             *oldest = entered.min(*oldest);
             if let Some(duration) =
-                first.timer.and_then(|timer| timer.stalled_for(self.now, queue.policy.stall_timeout))
+                first.timer.and_then(|timer| timer.stalled_for(self.cx.now, queue.policy().stall_timeout))
             {
                 let stall = stalls.entry(first.connection).or_default();
                 stall.messages += count;
@@ -140,9 +138,14 @@ impl Broker {
 
     /// The messages that wait in the queue now.
     pub(super) fn snapshot(&self, queue: Option<&Queue>) -> Snapshot {
-        let id = queue.map(|queue| queue.id);
+        let id = queue.map(|queue| queue.id());
         let out = self.open_deliveries().filter(|delivery| Some(delivery.queue) == id);
         let used = queue.into_iter().flat_map(Queue::seqs_in_use);
-        Snapshot::new(self.serial.epoch, id, used, &out.map(|delivery| delivery.entry.seq).collect())
+        Snapshot::new(
+            self.cx.last_serial().epoch,
+            id,
+            used,
+            &out.map(|delivery| delivery.entry.seq).collect(),
+        )
     }
 }

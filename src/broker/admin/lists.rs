@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
+use super::Inspector;
 use super::in_flight::InFlight;
 use super::status::{queue_ref, subscription_report};
-use crate::broker::Broker;
 use crate::broker::permissions::Permissions;
 use crate::broker::queue::Queue;
 use crate::model::{
@@ -39,27 +39,27 @@ impl Query {
     }
 }
 
-impl Broker {
+impl Inspector<'_> {
     /// The named queues, or else those behind subscriptions. With a topic, the latter include the
     /// virtual topic's queues that it fills.
     pub(super) fn list_queues(
         &self,
-        grant: &Permissions,
+        permissions: &Permissions,
         query: &Query,
         subscriptions: bool,
     ) -> Result<Listed<QueueReport>, RequestError> {
         let (search, topic) = (Search::new(&query.search), query.parse_topic()?);
         let listed = self.queues.all().filter(|queue| {
-            let is_of_kind = match queue.role {
+            let is_of_kind = match queue.role() {
                 Role::Named(_) => !subscriptions || topic.is_some(),
                 Role::Subscription { .. } => subscriptions,
                 Role::Browser(_) | Role::Outbox(_) => false,
             };
             is_of_kind
                 && topic.as_ref().is_none_or(|topic| receives(queue, topic))
-                && (queue.holds_dead_letters || !query.dead_letters)
+                && (queue.holds_dead_letters() || !query.dead_letters)
                 && is_found(queue, &search)
-                && grant.may_read(&queue.role)
+                && permissions.may_read(queue.role())
         });
         Ok(self.page_of_queues(query, listed, &self.in_flight()))
     }
@@ -69,7 +69,7 @@ impl Broker {
     pub(super) fn metrics(&self, limit: usize) -> Metrics {
         let (query, in_flight) = (Query { limit, sort: Sort::Size, ..Query::default() }, self.in_flight());
         let queues = || self.queues.all().filter(|queue| !queue.is_pass_through());
-        let stalled = queues().filter(|queue| in_flight.has_stall(queue.id));
+        let stalled = queues().filter(|queue| in_flight.has_stall(queue.id()));
         Metrics {
             overview: self.overview(),
             fullest: self.page_of_queues(&query, queues().filter(|queue| queue.is_stored()), &in_flight),
@@ -88,31 +88,31 @@ impl Broker {
             let age = || self.oldest_age(queue, in_flight).map_or(0, |age| age + 1);
             let weight = match query.sort {
                 Sort::Name => (0, 0),
-                Sort::Size => (0, queue.counts.held),
+                Sort::Size => (0, queue.counts().held),
                 Sort::Age => (0, age()),
                 Sort::Trouble => (self.severity(queue, in_flight), age()),
             };
-            let name = match &queue.role {
+            let name = match queue.role() {
                 Role::Named(name) => &*name.name,
                 Role::Subscription { topics, .. } => topics.first().map_or("", |topic| &topic.0.name),
                 Role::Browser(_) | Role::Outbox(_) => "",
             };
-            ((Reverse(weight), name, queue.id), queue)
+            ((Reverse(weight), name, queue.id()), queue)
         });
         query.page(ranked, |queue| self.queue_report(queue, in_flight))
     }
 
-    pub(super) fn list_topics(&self, grant: &Permissions, query: &Query) -> Listed<TopicReport> {
+    pub(super) fn list_topics(&self, permissions: &Permissions, query: &Query) -> Listed<TopicReport> {
         let (search, in_flight) = (Search::new(&query.search), self.in_flight());
         let is_found =
             |topic: &Pattern| search.finds_words_in(|| topic.to_string()) || search.matches(&topic.0);
         let mut topics = HashMap::<Destination, TopicReport>::default();
-        for queue in self.queues.all().filter(|queue| grant.may_read(&queue.role)) {
-            for topic in queue.role.topics().into_iter().filter(is_found) {
+        for queue in self.queues.all().filter(|queue| permissions.may_read(queue.role())) {
+            for topic in queue.role().topics().into_iter().filter(is_found) {
                 let report = topics.entry(topic.0).or_default();
                 report.subscriptions += 1;
-                report.consumers += queue.members.count();
-                report.enqueued += queue.counts.enqueued;
+                report.consumers += queue.members().count();
+                report.enqueued += queue.counts().enqueued;
                 report.oldest_age_ms = report.oldest_age_ms.max(self.oldest_age(queue, &in_flight));
                 queue.add_contents_to(&mut report.contents);
             }
@@ -129,7 +129,7 @@ impl Broker {
             let matching = self
                 .queues
                 .filled_by(&topic.0)
-                .filter(|queue| receives(queue, &topic) && grant.may_read(&queue.role));
+                .filter(|queue| receives(queue, &topic) && permissions.may_read(queue.role()));
             TopicReport { topic: topic.to_string(), matching_subscriptions: matching.count(), ..report }
         })
     }
@@ -144,12 +144,12 @@ impl Broker {
             format!("{name} {id} {protocol:?} {} {}", address.unwrap_or_default(), user.unwrap_or_default())
         };
         let listed = self
-            .connections
-            .iter()
-            .filter(|&(&id, connection)| connection.is_listed() && search.finds_words_in(|| describe(id)));
-        let ranked = listed.map(|(&id, connection)| {
+            .sessions
+            .connections()
+            .filter(|&(id, connection)| connection.is_listed() && search.finds_words_in(|| describe(id)));
+        let ranked = listed.map(|(id, connection)| {
             let weight = if matches!(query.sort, Sort::Size | Sort::Trouble) {
-                connection.deliveries.len()
+                connection.unacknowledged_count()
             } else {
                 0
             };
@@ -161,13 +161,13 @@ impl Broker {
 
 /// Whether the queue gets what is sent to the topic, or to every topic that the pattern matches.
 fn receives(queue: &Queue, topic: &Pattern) -> bool {
-    queue.role.topics().iter().any(|own| own.0.owner == topic.0.owner && own.covers(topic))
+    queue.role().topics().iter().any(|own| own.0.owner == topic.0.owner && own.covers(topic))
 }
 
 /// Whether the search finds one of the names by which the console and the commands show the queue.
 fn is_found(queue: &Queue, search: &Search) -> bool {
     let describe = || {
-        let details = subscription_report(&queue.role).map(|it| {
+        let details = subscription_report(queue.role()).map(|it| {
             let client = it.client_id.map(|id| format!("client {id}"));
             let [name, client, selector] = [it.name, client, it.selector].map(Option::unwrap_or_default);
             format!("{} → {name} · {client} {selector}", it.topics)
@@ -175,7 +175,7 @@ fn is_found(queue: &Queue, search: &Search) -> bool {
         format!("{} {}", queue_ref(queue), details.unwrap_or_default())
     };
     search.finds_words_in(describe)
-        || match &queue.role {
+        || match queue.role() {
             Role::Named(name) => search.matches(name),
             role => role.topics().iter().any(|topic| search.matches(&topic.0)),
         }

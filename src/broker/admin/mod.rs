@@ -1,107 +1,112 @@
-//! An operator's admin requests. Each comes on a connection of its own, and its receipt carries the answer.
+//! An operator's requests. Each comes on a connection of its own, and its receipt carries the answer.
 
 mod count;
 mod dispose;
 mod in_flight;
 mod lists;
 mod peek;
+mod statistics;
 mod status;
+mod tasks;
 
-use self::count::Counting;
 use self::dispose::Disposing;
-use self::peek::Peeking;
-use super::Broker;
-use super::management::{ChangeJobs, ScanAction};
+pub use self::tasks::AdminTasks;
+use self::tasks::Work;
+use super::context::Context;
+use super::federation::Federation;
 use super::queue::Queue;
+use super::queues::Queues;
+use super::scheduler::{ChangeJobs, ScanAction, Scheduler};
+use super::sessions::Sessions;
+use super::transactions::Transactions;
 use crate::model::{
-    AdminRequest, ConnectionId, ErrorKind, JobFilter, JobsChanged, Pattern, QueuePage, QueueRef, Report,
-    RequestError, RequestResult, Role, Snapshot, Verb,
+    AdminRequest, ConnectionId, Disposed, ErrorKind, JobFilter, JobsChanged, Pattern, QueueId, QueueRef,
+    Report, RequestError, RequestResult, Role, Snapshot, Verb,
 };
 
-/// An order that takes many turns.
-pub struct AdminTask {
-    receipt: Option<Box<str>>,
-    work: Work,
+/// A read-only view of the broker's components, from which reports are made.
+pub struct Inspector<'a> {
+    pub cx: &'a Context,
+    pub queues: &'a Queues,
+    pub sessions: &'a Sessions,
+    pub scheduler: &'a Scheduler,
+    pub transactions: &'a Transactions,
+    pub federation: &'a Federation,
 }
 
-enum Work {
-    Peeking(Peeking),
-    Counting(Counting),
-    Disposing(Disposing),
+/// The answer to an admin request, or what has to be done for it.
+pub enum Progress {
+    Answered(RequestResult),
+    /// The answer rests on a change that a crash could still undo.
+    AnsweredOnceSynced(Report),
+    DeleteQueue(QueueId),
+    CloseConnection(ConnectionId, RequestError),
+    Task(Work),
+    ScanJobs(JobFilter, ScanAction),
 }
 
-/// What became of an admin request in its first turn.
-enum Progress {
-    Answered(Report),
-    Done,
-    Begun(Work),
-    Scanning(JobFilter, ScanAction),
-}
-
-impl Broker {
-    pub(super) fn administer(&mut self, id: ConnectionId, admin: AdminRequest, receipt: Option<Box<str>>) {
-        match self.on_behalf_of(id, |broker| broker.begin_admin_request(id, admin)) {
-            Ok(Progress::Answered(report)) => {
-                self.conclude(id, receipt, Ok(RequestResult::Report(Box::new(report))))
-            }
-            Ok(Progress::Done) => self.conclude(id, receipt, Ok(RequestResult::Done)),
-            Ok(Progress::Begun(work)) => _ = self.admin_tasks.insert(id, AdminTask { receipt, work }),
-            Ok(Progress::Scanning(filter, action)) => self.start_scan(id, filter, action, receipt),
-            Err(error) => self.conclude(id, receipt, Err(error)),
-        }
+impl Progress {
+    fn report(report: Report) -> Self {
+        Self::Answered(RequestResult::Report(report.into()))
     }
+}
 
-    fn begin_admin_request(
-        &mut self,
-        id: ConnectionId,
-        admin: AdminRequest,
-    ) -> Result<Progress, RequestError> {
-        let grant = self.grant(id);
+impl Inspector<'_> {
+    /// Checks a connection's request, and answers it if that needs neither the store nor a change.
+    pub fn answer(&self, id: ConnectionId, request: AdminRequest) -> Result<Progress, RequestError> {
+        let permissions = self.sessions.permissions(id);
         let narrow = |mut filter, verb| {
-            grant.narrow(&mut filter, verb);
+            permissions.narrow(&mut filter, verb);
             filter
         };
-        Ok(match admin {
-            AdminRequest::Overview => Progress::Answered(Report::Overview(self.overview())),
-            AdminRequest::Metrics(count) => Progress::Answered(Report::Metrics(self.metrics(count))),
+        Ok(match request {
+            AdminRequest::Overview => Progress::report(Report::Overview(self.overview())),
+            AdminRequest::Metrics(count) => Progress::report(Report::Metrics(self.metrics(count))),
             AdminRequest::Queues(query) => {
-                Progress::Answered(Report::Queues(self.list_queues(&grant, &query, false)?))
+                Progress::report(Report::Queues(self.list_queues(&permissions, &query, false)?))
             }
             AdminRequest::Subscriptions(query) => {
-                Progress::Answered(Report::Queues(self.list_queues(&grant, &query, true)?))
+                Progress::report(Report::Queues(self.list_queues(&permissions, &query, true)?))
             }
             AdminRequest::Topics(query) => {
-                Progress::Answered(Report::Topics(self.list_topics(&grant, &query)))
+                Progress::report(Report::Topics(self.list_topics(&permissions, &query)))
             }
             AdminRequest::Connections(query) => {
-                Progress::Answered(Report::Connections(self.list_connections(&query)))
+                Progress::report(Report::Connections(self.list_connections(&query)))
             }
-            AdminRequest::Links => Progress::Answered(Report::Links(self.links())),
-            AdminRequest::Queue(queue) => {
-                Progress::Answered(Report::Queue(self.queue_detail(self.find_queue(id, &queue)?, &queue)))
+            AdminRequest::Links => Progress::report(Report::Links(self.links())),
+            AdminRequest::Queue(name) => {
+                Progress::report(Report::Queue(self.queue_detail(self.find_queue(id, &name)?, &name)))
             }
             AdminRequest::Peek(peek) => self.start_peeking(id, peek)?,
-            AdminRequest::Count(queue, selection) => self.start_counting(id, &queue, selection)?,
-            AdminRequest::Dispose(queue, selection, action) => {
-                self.start_disposing(id, &queue, selection, action)?
+            AdminRequest::Count(name, selection) => self.start_counting(id, &name, selection)?,
+            AdminRequest::Dispose(name, selection, action) => {
+                let queue = self.find_queue(id, &name)?;
+                let (was_counted, result) =
+                    (self.is_snapshot_of(selection.as_of.as_ref(), queue)?, Disposed::default());
+                match queue.filter(|_| was_counted).map(Queue::id) {
+                    Some(queue) => {
+                        Progress::Task(Work::Disposing(Disposing { queue, selection, action, result }))
+                    }
+                    None => Progress::AnsweredOnceSynced(Report::Disposed(result)),
+                }
             }
-            AdminRequest::DeleteQueue(queue, as_of) => self.delete_queue(id, &queue, as_of)?,
+            AdminRequest::DeleteQueue(name, as_of) => {
+                Progress::DeleteQueue(self.check_deletion(id, &name, as_of)?)
+            }
             AdminRequest::CloseConnection(other)
-                if self.connections.get(&other).is_some_and(|other| other.is_listed()) =>
+                if self.sessions.connection(other).is_some_and(|it| it.is_listed()) =>
             {
-                self.send_away(
+                let advice = "Connect again, and resend what had no receipt.";
+                Progress::CloseConnection(
                     other,
-                    RequestError::new(
-                        "an operator has closed this connection",
-                        "Connect again, and resend what had no receipt.",
-                    ),
-                );
-                Progress::Done
+                    RequestError::new("an operator has closed this connection", advice),
+                )
             }
             AdminRequest::CloseConnection(other) => {
                 return Err(missing(format_args!("connection {}", other.0)));
             }
-            AdminRequest::ListJobs { filter, search, after, limit } => Progress::Scanning(
+            AdminRequest::ListJobs { filter, search, after, limit } => Progress::ScanJobs(
                 narrow(filter, Verb::Subscribe),
                 ScanAction::Collect { search, after, limit, jobs: Vec::new() },
             ),
@@ -111,21 +116,16 @@ impl Broker {
                     search,
                     writable: narrow(JobFilter::default(), Verb::Send),
                     readable: narrow(JobFilter::default(), Verb::Subscribe),
-                    result: JobsChanged { count: 0, forbidden: 0, as_of: as_of.unwrap_or(self.serial) },
+                    result: JobsChanged {
+                        count: 0,
+                        forbidden: 0,
+                        as_of: as_of.unwrap_or(self.cx.last_serial()),
+                    },
                 };
-                Progress::Scanning(filter, ScanAction::Change(Box::new(request)))
+                Progress::ScanJobs(filter, ScanAction::Change(Box::new(request)))
             }
-            AdminRequest::Permit | AdminRequest::PermitBackup => Progress::Done,
+            AdminRequest::Permit | AdminRequest::PermitBackup => Progress::Answered(RequestResult::Done),
         })
-    }
-
-    /// Takes a page of messages that was read for the connection's order.
-    pub(super) fn admin_page(&mut self, id: ConnectionId, page: QueuePage) {
-        match self.admin_tasks.get(&id).map(|task| &task.work) {
-            Some(Work::Peeking(_)) => self.peek_page(id, page),
-            Some(Work::Counting(_)) => self.count_page(id, page),
-            Some(Work::Disposing(_)) | None => {}
-        }
     }
 
     /// Whether the name is a pattern or a composite, or has options. A queue that has exactly this
@@ -136,9 +136,9 @@ impl Broker {
             && (name.name.contains([',', '?']) || Pattern(name.clone()).has_wildcard())
     }
 
-    /// `None` for a name that is not in use, which is as good as an empty queue.
+    /// Finds a queue that the user may read. `None` for a name that is not in use, which is as good as an empty queue.
     fn find_queue(&self, id: ConnectionId, queue: &QueueRef) -> Result<Option<&Queue>, RequestError> {
-        let grant = self.grant(id);
+        let permissions = self.sessions.permissions(id);
         match queue {
             QueueRef::Name(_) if self.names_many_queues(queue) => Err(RequestError::header(
                 "queue",
@@ -147,62 +147,41 @@ impl Broker {
                 "Name one queue. Only browsing takes a pattern or a composite.",
             )),
             QueueRef::Name(name) => {
-                grant.check_role(&Role::Named(name.clone()))?;
+                permissions.check_role(&Role::Named(name.clone()))?;
                 Ok(self.queues.named(name).and_then(|id| self.queues.get(id)))
             }
             QueueRef::Subscription(found) => {
                 let found = self
                     .queues
                     .get(*found)
-                    .filter(|queue| matches!(queue.role, Role::Subscription { .. } | Role::Outbox(_)));
+                    .filter(|queue| matches!(queue.role(), Role::Subscription { .. } | Role::Outbox(_)));
                 let found = found.ok_or_else(|| missing(queue))?;
-                grant.check_role(&found.role).map(|()| Some(found))
+                permissions.check_role(found.role()).map(|()| Some(found))
             }
         }
     }
 
-    fn delete_queue(
-        &mut self,
+    /// Finds a queue that may be deleted: it has no consumer, and no message that has come after `as_of`.
+    fn check_deletion(
+        &self,
         id: ConnectionId,
         name: &QueueRef,
         as_of: Option<Snapshot>,
-    ) -> Result<Progress, RequestError> {
+    ) -> Result<QueueId, RequestError> {
         let queue = self.find_queue(id, name)?.ok_or_else(|| missing(name))?;
-        if queue.members.has_any_by_name() || queue.counts.out > 0 {
-            let error = RequestError::new(
-                format_args!("{name} has a consumer"),
+        let conflict = |problem, advice| Err(RequestError::new(problem, advice).with_kind(ErrorKind::State));
+        if queue.members().has_any_by_name() || queue.counts().out > 0 {
+            return conflict(
+                format!("{name} has a consumer"),
                 "Close its consumers' connections first, or purge it.",
             );
-            return Err(error.with_kind(ErrorKind::State));
         }
         self.is_snapshot_of(as_of.as_ref(), Some(queue))?;
-        if queue.counts.held > 0 && as_of.is_some_and(|counted| counted != self.snapshot(Some(queue))) {
-            let error = RequestError::new(
-                format_args!("messages have come to {name} since it was counted"),
-                "Nothing was deleted. Count them again.",
-            );
-            return Err(error.with_kind(ErrorKind::State));
+        if queue.counts().held > 0 && as_of.is_some_and(|counted| counted != self.snapshot(Some(queue))) {
+            let problem = format!("messages have come to {name} since it was counted");
+            return conflict(problem, "Nothing was deleted. Count them again.");
         }
-        self.discard_queue(queue.id);
-        // Even if it has nothing stored: a crash could undo the change that emptied it.
-        self.wait_for_open_batch(id);
-        Ok(Progress::Done)
-    }
-
-    /// Ends the connection's task, if it has one. What it has done stays done.
-    pub(super) fn drop_admin_task(&mut self, id: ConnectionId) -> Option<Box<str>> {
-        let AdminTask { receipt, work } = self.admin_tasks.remove(&id)?;
-        if let Work::Disposing(disposing) = work
-            && let Some(queue) = self.queues.touch(disposing.queue)
-        {
-            queue.end_search(id);
-        }
-        receipt
-    }
-
-    fn finish_admin_task(&mut self, id: ConnectionId, report: Report) {
-        let receipt = self.drop_admin_task(id);
-        self.conclude(id, receipt, Ok(RequestResult::Report(Box::new(report))));
+        Ok(queue.id())
     }
 }
 

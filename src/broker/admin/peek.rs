@@ -4,15 +4,17 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
+use super::Inspector;
+use super::Progress;
 use super::status::queue_ref;
-use super::{AdminTask, Progress, Work};
-use crate::broker::Broker;
+use super::tasks::Work;
 use crate::broker::entry::Entry;
 use crate::broker::queue::Queue;
+use crate::broker::queues::Queues;
 use crate::broker::walk::{PAGE_BYTES, Walk};
 use crate::model::{
-    ConnectionId, Kind, Location, Peek, Peeked, Position, QueueId, QueuePage, QueueRef, Reader, Report,
-    RequestError, RetryKey, Role, parse_names,
+    ConnectionId, Kind, Location, Peek, Peeked, Position, QueueId, QueuePage, QueueRef, Read, Reader, Report,
+    RequestError, RetryKey, Role, Timestamp, parse_names,
 };
 
 /// One request reads this much at most, and says where to go on. So it answers soon even if
@@ -32,8 +34,8 @@ pub struct Peeking {
     read_bytes: usize,
 }
 
-impl Broker {
-    pub(super) fn start_peeking(&mut self, id: ConnectionId, peek: Peek) -> Result<Progress, RequestError> {
+impl Inspector<'_> {
+    pub(super) fn start_peeking(&self, id: ConnectionId, peek: Peek) -> Result<Progress, RequestError> {
         let spans_queues = self.names_many_queues(&peek.queue);
         let queues = match spans_queues {
             true => self.matching_queues(id, &peek.queue)?,
@@ -47,12 +49,12 @@ impl Broker {
         }
         let first_queue = peek.from.and_then(|from| from.queue);
         let queues = queues.into_iter().filter(|queue| {
-            Some(queue.id) >= first_queue
-                && 0 < if peek.only_retries { queue.stored_retries } else { queue.counts.held }
+            Some(queue.id()) >= first_queue
+                && 0 < if peek.only_retries { queue.stored_retries() } else { queue.counts().held }
         });
         let (mut walk, mut in_flight) = (Walk::default(), HashMap::<_, Vec<Entry>>::default());
         for queue in queues.take(QUEUES_PER_PEEK) {
-            let from = peek.from.filter(|from| from.queue.is_none_or(|first| first == queue.id));
+            let from = peek.from.filter(|from| from.queue.is_none_or(|first| first == queue.id()));
             let mut first_seq = 0;
             match from.map_or(Location::Retry(RetryKey::default()), |from| from.location) {
                 Location::Retry(from) => walk.add_retries(queue, from),
@@ -61,70 +63,80 @@ impl Broker {
             if !peek.only_retries {
                 walk.add_lanes(queue, first_seq);
             }
-            in_flight.insert(queue.id, Vec::new());
+            in_flight.insert(queue.id(), Vec::new());
         }
         for delivery in self.open_deliveries() {
             in_flight.entry(delivery.queue).and_modify(|entries| entries.push(delivery.entry.clone()));
         }
         in_flight.values_mut().for_each(|entries| entries.sort_by_key(|entry| entry.seq));
-        let Some(read) = walk.next_read(Reader::Operator(id)) else {
-            return Ok(Progress::Answered(Report::Messages(Vec::new(), None)));
-        };
-        self.journal.read(read);
+        if walk.location().is_none() {
+            return Ok(Progress::report(Report::Messages(Vec::new(), None)));
+        }
         let peeking = Peeking { peek, walk, spans_queues, in_flight, found: Vec::new(), read_bytes: 0 };
-        Ok(Progress::Begun(Work::Peeking(peeking)))
+        Ok(Progress::Task(Work::Peeking(peeking)))
     }
 
     /// The queues that a pattern or composite names, oldest first. A wildcard passes over those that
     /// the user may not read, as the list of queues does.
     fn matching_queues(&self, id: ConnectionId, names: &QueueRef) -> Result<Vec<&Queue>, RequestError> {
-        let (grant, mut found) = (self.grant(id), BTreeSet::new());
+        let (permissions, mut found) = (self.sessions.permissions(id), BTreeSet::new());
         for pattern in parse_names("queue", &names.to_string(), Kind::Queue)? {
             if pattern.0.kind == Kind::Topic {
                 return Err(QueueRef::refuse_topic(&pattern.to_string()));
             } else if !pattern.has_wildcard() {
-                grant.check_role(&Role::Named(pattern.0.clone()))?;
+                permissions.check_role(&Role::Named(pattern.0.clone()))?;
             }
             found.extend(self.queues.matching(&pattern));
         }
         let queues = found.into_iter().filter_map(|queue| self.queues.get(queue));
-        Ok(queues.filter(|queue| grant.may_read(&queue.role)).collect())
+        Ok(queues.filter(|queue| permissions.may_read(queue.role())).collect())
+    }
+}
+
+impl Peeking {
+    /// The read for the next page, unless it has found or read enough.
+    pub fn next_read(&self, reader: Reader) -> Option<Read> {
+        self.walk
+            .next_read(reader)
+            .filter(|_| self.found.len() <= self.peek.limit && self.read_bytes < BYTES_PER_PEEK)
     }
 
-    pub(super) fn peek_page(&mut self, id: ConnectionId, page: QueuePage) {
-        let Some(AdminTask { work: Work::Peeking(peeking), .. }) = self.admin_tasks.get_mut(&id) else {
-            return;
-        };
-        let Peeking { peek, walk, spans_queues, in_flight, found, read_bytes } = peeking;
-        let position = |queue, location| Position { queue: spans_queues.then_some(queue), location };
-        let Some((queue, _)) = walk.location() else { return };
-        let in_flight = &in_flight[&queue];
-        let mut entries = walk.step(page, &self.queues, in_flight, self.now);
-        *read_bytes += entries.iter().map(|entry| entry.message.size()).sum::<usize>().max(PAGE_BYTES);
+    /// Takes the page that answers [`Self::next_read`].
+    pub fn load(&mut self, page: QueuePage, queues: &Queues, now: Timestamp) {
+        let Some((queue, _)) = self.walk.location() else { return };
+        let in_flight = &self.in_flight[&queue];
+        let mut entries = self.walk.step(page, queues, in_flight, now);
+        self.read_bytes += entries.iter().map(|entry| entry.message.size()).sum::<usize>().max(PAGE_BYTES);
         entries.retain(|entry| {
-            peek.selection.includes(entry.seq, &entry.message, entry.redelivered, entry.attempts.failures)
+            self.peek.selection.includes(
+                entry.seq,
+                &entry.message,
+                entry.redelivered,
+                entry.attempts.failures,
+            )
         });
-        if let Some(name) = self.queues.get(queue).map(queue_ref) {
-            found.extend(entries.into_iter().map(|entry| Peeked {
+        let Some(name) = queues.get(queue).map(queue_ref) else { return };
+        for entry in entries {
+            self.found.push(Peeked {
                 queue: name.clone(),
-                position: position(queue, entry.location.unwrap_or(Location::Backlog(entry.seq))),
+                position: self.position(queue, entry.location.unwrap_or(Location::Backlog(entry.seq))),
                 seq: entry.seq,
                 in_flight: in_flight.binary_search_by_key(&entry.seq, |out| out.seq).is_ok(),
                 message: entry.message,
                 failures: entry.attempts.failures,
-            }));
+            });
         }
-        match walk.next_read(Reader::Operator(id)) {
-            Some(read) if found.len() <= peek.limit && *read_bytes < BYTES_PER_PEEK => {
-                self.journal.read(read)
-            }
-            _ => {
-                let unread = walk.location().map(|(queue, location)| position(queue, location));
-                let next = found.get(peek.limit).map(|excess| excess.position).or(unread);
-                found.truncate(peek.limit);
-                let report = Report::Messages(std::mem::take(found), next);
-                self.finish_admin_task(id, report);
-            }
-        }
+    }
+
+    /// The messages that it has found, and where the next page of them starts.
+    pub fn into_report(mut self) -> Report {
+        let unread = self.walk.location().map(|(queue, location)| self.position(queue, location));
+        let next = self.found.get(self.peek.limit).map(|excess| excess.position).or(unread);
+        self.found.truncate(self.peek.limit);
+        Report::Messages(self.found, next)
+    }
+
+    fn position(&self, queue: QueueId, location: Location) -> Position {
+        Position { queue: self.spans_queues.then_some(queue), location }
     }
 }

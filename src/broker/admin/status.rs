@@ -5,51 +5,55 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
+use super::Inspector;
 use super::in_flight::InFlight;
-use crate::broker::Broker;
-use crate::broker::consumer::{Consumer, ConsumerState};
 use crate::broker::queue::Queue;
+use crate::broker::sessions::{Consumer, ConsumerState};
 use crate::model::{
-    ConnectionId, ConnectionReport, ConsumerReport, HoldUp, Overview, QueueDetail, QueueRef, QueueReport,
-    Role, StalledConsumer, Subscriber, SubscriptionReport, join,
+    ConnectionId, ConnectionReport, ConsumerReport, HoldUp, LinkReport, Overview, QueueDetail, QueueRef,
+    QueueReport, Role, StalledConsumer, Subscriber, SubscriptionReport, join,
 };
 
-/// So many of a queue's consumers are looked at.
+/// A report looks at no more than this many of a queue's consumers.
 const SAMPLE: usize = 100;
 const LISTED_STALLS: usize = 10;
 /// A queue with a consumer is behind once a message is this old. The alert `StompedeQueueBehind` agrees.
 const BEHIND_AFTER_MS: u64 = 15 * 60 * 1000;
 
-impl Broker {
-    pub(in crate::broker) fn overview(&self) -> Overview {
+impl Inspector<'_> {
+    pub fn overview(&self) -> Overview {
         let mut overview = Overview {
-            now: self.now.millis(),
-            started: self.schedule.started.millis(),
-            name: self.name_in_network(),
+            now: self.cx.now.millis(),
+            started: self.scheduler.started().millis(),
+            name: self.federation.name(),
             links: self.links().len(),
-            connections: self.connections.values().filter(|connection| connection.is_listed()).count(),
-            consumers: self.consumers.values().filter(|consumer| consumer.duty.is_none()).count(),
-            jobs: self.schedule.count,
-            disk_full: self.is_disk_full(),
-            counters: self.counters,
+            connections: self.sessions.connections().filter(|(_, connection)| connection.is_listed()).count(),
+            consumers: self.sessions.consumers().filter(|consumer| consumer.is_client()).count(),
+            jobs: self.scheduler.count(),
+            disk_full: self.cx.disk_alarm.is_on(&self.cx.journal, self.cx.now),
+            counters: self.cx.counters,
             ..Overview::default()
         };
         for queue in self.queues.all() {
-            match queue.role {
+            match queue.role() {
                 Role::Named(_) => overview.queues += 1,
                 Role::Subscription { .. } => overview.subscriptions += 1,
                 Role::Outbox(_) => {}
                 Role::Browser(_) => continue,
             }
             queue.add_contents_to(&mut overview.contents);
-            overview.dead_letters += if queue.holds_dead_letters { queue.counts.held } else { 0 };
+            overview.dead_letters += if queue.holds_dead_letters() { queue.counts().held } else { 0 };
         }
         overview
     }
 
+    pub fn links(&self) -> Vec<LinkReport> {
+        self.federation.links(self.sessions, self.queues, self.cx)
+    }
+
     pub(super) fn queue_report(&self, queue: &Queue, in_flight: &InFlight) -> QueueReport {
         let longest = in_flight
-            .stalls(queue.id)
+            .stalls(queue.id())
             .k_smallest_by_key(LISTED_STALLS, |&(id, stall)| (Reverse(stall.duration), id));
         let stalled_consumers = longest.map(|(id, stall)| StalledConsumer {
             connection: self.connection_report(id, in_flight),
@@ -58,21 +62,21 @@ impl Broker {
         });
         let mut report = QueueReport {
             queue: queue_ref(queue).to_string(),
-            subscription: subscription_report(&queue.role),
-            consumers: queue.members.count(),
+            subscription: subscription_report(queue.role()),
+            consumers: queue.members().count(),
             oldest_age_ms: self.oldest_age(queue, in_flight),
             held_up_by: self.hold_up(queue, in_flight),
             severity: self.severity(queue, in_flight),
             behind: self.is_behind(queue, in_flight),
-            stalled_messages: in_flight.stalls(queue.id).map(|(_, stall)| stall.messages).sum(),
+            stalled_messages: in_flight.stalls(queue.id()).map(|(_, stall)| stall.messages).sum(),
             stalled_consumers: stalled_consumers.collect(),
-            holds_dead_letters: queue.holds_dead_letters,
-            failed_lately: queue.has_failed_lately(self.now),
-            enqueued: queue.counts.enqueued,
-            acknowledged: queue.counts.acknowledged,
-            failed: queue.counts.failed,
-            dead_lettered: queue.counts.dead_lettered,
-            expired: queue.counts.expired,
+            holds_dead_letters: queue.holds_dead_letters(),
+            failed_lately: queue.has_failed_lately(self.cx.now),
+            enqueued: queue.counts().enqueued,
+            acknowledged: queue.counts().acknowledged,
+            failed: queue.counts().failed,
+            dead_lettered: queue.counts().dead_lettered,
+            expired: queue.counts().expired,
             ..QueueReport::default()
         };
         queue.add_contents_to(&mut report.contents);
@@ -81,13 +85,13 @@ impl Broker {
 
     /// In milliseconds, of the oldest message that waits or is out with a consumer.
     pub(super) fn oldest_age(&self, queue: &Queue, in_flight: &InFlight) -> Option<u64> {
-        let entered = queue.waiting_since().into_iter().chain(in_flight.oldest(queue.id)).min();
-        entered.map(|entered| self.now.since(entered).as_millis() as u64)
+        let entered = queue.waiting_since().into_iter().chain(in_flight.oldest(queue.id())).min();
+        entered.map(|entered| self.cx.now.since(entered).as_millis() as u64)
     }
 
     fn is_behind(&self, queue: &Queue, in_flight: &InFlight) -> bool {
-        queue.members.count() > 0
-            && !queue.holds_dead_letters
+        queue.members().count() > 0
+            && !queue.holds_dead_letters()
             && self.oldest_age(queue, in_flight) > Some(BEHIND_AFTER_MS)
     }
 
@@ -97,27 +101,28 @@ impl Broker {
         match self.hold_up(queue, in_flight) {
             Some(HoldUp::StalledConsumer | HoldUp::OrderedRetry) => 6,
             Some(HoldUp::RetryDelay) => 5,
-            Some(HoldUp::NoConsumer) if queue.holds_dead_letters => 1,
+            Some(HoldUp::NoConsumer) if queue.holds_dead_letters() => 1,
             Some(HoldUp::NoConsumer | HoldUp::Selector) => 4,
             _ if self.is_behind(queue, in_flight) => 4,
             _ if queue.waiting_retries() > 0 => 3,
-            _ if queue.has_failed_lately(self.now) => 2,
+            _ if queue.has_failed_lately(self.cx.now) => 2,
             _ => 0,
         }
     }
 
     fn hold_up(&self, queue: &Queue, in_flight: &InFlight) -> Option<HoldUp> {
-        if in_flight.has_stall(queue.id) {
+        if in_flight.has_stall(queue.id()) {
             return Some(HoldUp::StalledConsumer);
         }
-        if queue.counts.waiting() == 0 {
+        if queue.counts().waiting() == 0 {
             return None;
         }
-        let consumers = queue.members.active().take(SAMPLE).map(|id| self.consumers[&id].hold_up());
+        let consumers =
+            queue.members().active().take(SAMPLE).filter_map(|id| self.sessions.consumer(id)).map(hold_up_of);
         match consumers.reduce(Option::and) {
             None => Some(HoldUp::NoConsumer),
             Some(consumers) => {
-                consumers.or_else(|| queue.own_hold_up(self.now, self.queues.awaits_sync(queue.id)))
+                consumers.or_else(|| queue.own_hold_up(self.cx.now, self.queues.awaits_sync(queue.id())))
             }
         }
     }
@@ -130,20 +135,21 @@ impl Broker {
             };
         };
         let in_flight = self.in_flight();
-        let consumers = BTreeSet::from_iter(queue.members.ids()).into_iter().take(SAMPLE).map(|id| {
-            let consumer @ Consumer { subscription, .. } = &self.consumers[&id];
+        let consumers = BTreeSet::from_iter(queue.members().ids()).into_iter().take(SAMPLE);
+        let consumers = consumers.filter_map(|id| self.sessions.consumer(id)).map(|consumer| {
+            let subscription = &consumer.subscription;
             ConsumerReport {
                 connection: self.connection_report(consumer.connection, &in_flight),
                 id: subscription.id.as_deref().map(Into::into),
                 selector: subscription.filter.selector.as_ref().map(|selector| selector.text().into()),
                 unacknowledged: consumer.unacknowledged_count(),
                 prefetch: Some(subscription.prefetch).filter(|&prefetch| prefetch < usize::MAX),
-                held_up_by: if in_flight.is_stalled(queue.id, consumer) {
+                held_up_by: if in_flight.is_stalled(queue.id(), consumer) {
                     Some(HoldUp::StalledConsumer)
-                } else if queue.members.shuts_out(id) {
+                } else if queue.members().shuts_out(consumer.id) {
                     Some(HoldUp::Standby)
                 } else {
-                    consumer.hold_up()
+                    hold_up_of(consumer)
                 },
             }
         });
@@ -152,7 +158,7 @@ impl Broker {
 
     pub(super) fn connection_report(&self, id: ConnectionId, in_flight: &InFlight) -> ConnectionReport {
         let own_queues = self.queues.owned_by(id).into_iter().filter_map(|queue| self.queues.get(queue));
-        let connection = &self.connections[&id];
+        let connection = self.sessions.connection(id).expect("it has just been listed");
         ConnectionReport {
             id: id.0.to_string(),
             protocol: connection.peer.protocol,
@@ -160,34 +166,33 @@ impl Broker {
             user: connection.peer.user.as_deref().map(Into::into),
             client_id: connection.peer.client_id.as_deref().map(Into::into),
             opened: connection.opened.millis(),
-            subscriptions: connection.consumers.len(),
-            unacknowledged: connection.deliveries.len(),
+            subscriptions: connection.consumers().len(),
+            unacknowledged: connection.unacknowledged_count(),
             redelivered_on_close: in_flight.returning_from(id),
             dropped_on_close: own_queues
                 .filter(|queue| !queue.is_browser())
-                .map(|queue| queue.counts.held)
+                .map(|queue| queue.counts().held)
                 .sum1(),
         }
     }
 }
 
-impl Consumer {
-    fn hold_up(&self) -> Option<HoldUp> {
-        match self.state {
-            ConsumerState::Ready | ConsumerState::Starting => None,
-            ConsumerState::PrefetchFull => Some(HoldUp::PrefetchFull),
-            ConsumerState::Congested => Some(HoldUp::SlowConnection),
-            ConsumerState::RateLimited(_) => Some(HoldUp::Rate),
-            ConsumerState::Isolating(_) => Some(HoldUp::LastAttempt),
-        }
+/// Why a consumer takes no message now.
+fn hold_up_of(consumer: &Consumer) -> Option<HoldUp> {
+    match consumer.state {
+        ConsumerState::Ready | ConsumerState::Starting => None,
+        ConsumerState::PrefetchFull => Some(HoldUp::PrefetchFull),
+        ConsumerState::Congested => Some(HoldUp::SlowConnection),
+        ConsumerState::RateLimited(_) => Some(HoldUp::Rate),
+        ConsumerState::Isolating(_) => Some(HoldUp::LastAttempt),
     }
 }
 
-/// What requests name the queue by.
+/// The name by which admin requests refer to a queue.
 pub(super) fn queue_ref(queue: &Queue) -> QueueRef {
-    match &queue.role {
+    match queue.role() {
         Role::Named(name) => QueueRef::Name(name.clone()),
-        _ => QueueRef::Subscription(queue.id),
+        _ => QueueRef::Subscription(queue.id()),
     }
 }
 

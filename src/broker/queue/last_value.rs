@@ -4,6 +4,7 @@
 //! stale, and goes when it would next be delivered.
 
 use super::Queue;
+use crate::broker::context::Context;
 use crate::broker::entry::Entry;
 use crate::broker::journal::Journal;
 use crate::model::{Change, LastValue, Location, Message, Role, Seq};
@@ -31,15 +32,15 @@ impl Queue {
         self.last_values.get(name)?.waiting
     }
 
-    /// Returns whether the new entry has a name. It must then be stored, as its name is.
-    pub(super) fn replace_last_value(&mut self, entry: &Entry, journal: &mut Journal) -> bool {
+    /// Makes a new entry the last value of its name. Returns whether it has a name, and so has to be stored.
+    pub(super) fn replace_last_value(&mut self, entry: &Entry, cx: &mut Context) -> bool {
         let Some(name) = self.last_value_name(&entry.message) else { return false };
         let value = LastValue { seq: entry.seq, waiting: Some(entry.message.size()) };
-        journal.write(Change::SetLastValue(self.id, name.clone(), Some(value)));
+        cx.journal.write(Change::SetLastValue(self.id, name.clone(), Some(value)));
         if let Some(LastValue { seq, waiting: Some(size) }) = self.last_values.insert(name.clone(), value) {
             self.withdraw(seq);
-            self.forget(seq, Some(Location::Backlog(seq)), size, journal);
-            self.replaced += 1;
+            self.forget(seq, Some(Location::Backlog(seq)), size, &mut cx.journal);
+            cx.counters.replaced += 1;
         }
         true
     }

@@ -6,9 +6,9 @@ use std::hash::BuildHasher;
 use foldhash::HashMap;
 
 use super::view::ViewId;
-use crate::broker::consumer::ConsumerId;
 use crate::broker::entry::Entry;
 use crate::broker::memory::Allowance;
+use crate::model::ConsumerId;
 
 /// A group with nothing out is forgotten once at least this many new ones have come since its last
 /// message. It may then move to another consumer, which cannot harm its order.

@@ -1,8 +1,9 @@
 //! The one kind of queue. Behind a topic subscription, a temporary queue or a browser is a private
 //! one, which uses the store only to page.
 //!
-//! This file has how messages enter and leave, with the store kept in step. `next` decides which
-//! goes out next, and `upkeep` does what needs no consumer.
+//! This file has how messages enter and leave, with the store kept in step. `run` hands them to
+//! consumers, `next` decides which goes out next, `redelivery` deals with those that fail, and `upkeep`
+//! does what needs no consumer.
 
 mod groups;
 mod lane;
@@ -10,14 +11,15 @@ mod last_value;
 mod mark;
 mod members;
 mod next;
+mod redelivery;
 mod remote;
+mod run;
 mod search;
 mod status;
 mod suspects;
 mod upkeep;
 mod view;
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -29,84 +31,88 @@ use self::mark::Outlook;
 pub use self::members::Member;
 use self::members::Members;
 pub use self::next::Offer;
+pub use self::redelivery::without_dead_letter_headers;
 use self::remote::RemoteConsumers;
+pub use self::run::Turn;
 use self::suspects::Suspects;
 use self::upkeep::Expiry;
 use self::view::{ViewFilter, ViewId, Views};
-use super::consumer::ConsumerId;
+use super::context::{Context, Event, RemovedQueue};
 use super::entry::{Entry, Hold};
 use super::journal::{BatchNumber, Journal};
 use super::memory::Allowance;
-use super::network::Departure;
 use super::rate::RateLimiter;
 use crate::model::{
-    Change, ConnectionId, LastValue, Location, Message, Mode, Pattern, Policies, Policy, QueueId,
-    QueueRecord, RecoveredQueue, Redelivery, Retry, RetryKey, Role, Seq, Subscription, Timestamp, lane_of,
+    Change, ConnectionId, ConsumerId, LastValue, Location, Message, Mode, Pattern, Policies, Policy, QueueId,
+    QueueRecord, RecoveredQueue, Retry, RetryKey, Role, Seq, Subscription, Timestamp, lane_of,
     lane_of_priority,
 };
 
 pub struct Queue {
-    pub id: QueueId,
-    pub role: Role,
-    pub policy: Policy,
-    pub members: Members,
-    pub counts: QueueCounts,
-    /// Messages that it has removed by itself, for the broker to count or dead-letter.
-    pub removed: Vec<(RemovalReason, Arc<Message>)>,
-    /// How many it has removed for a newer one with their last-value name, for the broker to count.
-    pub replaced: u64,
-    /// The operators whose searches have found all that they will.
-    pub finished_searches: Vec<ConnectionId>,
-    /// When its timer is set for.
-    pub alarm: Option<Timestamp>,
-    /// Its record in the store is out of date.
-    pub changed: bool,
-    /// It has to run again when the store has answered.
-    pub awaits_sync: bool,
-    /// A consumer that has found nothing might find something now.
-    pub has_new_offers: bool,
+    id: QueueId,
+    role: Role,
+    policy: Policy,
+    /// Its messages are for several destinations, so each follows the policy of its own.
+    has_many_destinations: bool,
     /// Topics or the network fill it with or without a consumer, so it exists even while it is empty.
-    pub is_pinned: bool,
+    is_pinned: bool,
+    counts: QueueCounts,
     /// Some of its messages may be dead letters, which have nowhere further to go.
-    pub holds_dead_letters: bool,
-    pub stored_retries: u64,
+    holds_dead_letters: bool,
 
-    /// Highest priority first.
+    /// The messages that wait for their first delivery, highest priority first.
     lanes: Vec<Lane>,
-    /// Ahead of the lanes: what consumers gave back, and what has waited for its group.
+    /// The messages that come before the lanes: those that consumers gave back, and those that have
+    /// waited for their group.
     requeued: BTreeMap<Seq, Entry>,
     requeued_bytes: usize,
-    /// Messages in the requeued messages that hold their group, and may be of use to no consumer.
+    /// Requeued messages that hold their group, and have yet to be checked for a consumer that selects them.
     newly_holding: Vec<Seq>,
-    views: Views,
-    /// Once it has had to do with another broker.
-    remote: Option<Box<RemoteConsumers>>,
-    /// Once a message has been suspected of crashing its consumers.
-    suspects: Option<Box<Suspects>>,
     /// Retries that have been taken but are still stored, and must not be read a second time.
     retries_out: HashSet<RetryKey>,
     groups: Groups,
     last_values: HashMap<Arc<str>, LastValue>,
+    /// `None` until a message is suspected of crashing its consumers.
+    suspects: Option<Box<Suspects>>,
+
+    members: Members,
+    views: Views,
+    /// `None` until a consumer of another broker reads the queue, or a message comes from one.
+    remote: Option<Box<RemoteConsumers>>,
     rate_limiter: Option<Box<RateLimiter>>,
+    /// A consumer that has found nothing in this run might find something now.
+    has_new_offers: bool,
+
     expiry: Expiry,
+    /// The operators who are taking messages out, each with the view that finds those.
     searches: Vec<(ConnectionId, ViewId)>,
     /// It is over its limit, and waits for a page to see which messages are the oldest.
     is_trimming: bool,
+    /// When its last consumer left.
     idle_since: Option<Timestamp>,
+    /// When its timer is due.
+    timer: Option<Timestamp>,
 
-    has_many_destinations: bool,
+    /// How many bytes it may keep in memory.
+    allowance: Allowance,
     has_record: bool,
+    /// Its record in the store is out of date.
+    changed: bool,
+    /// It has to run again when the store has answered.
+    awaits_sync: bool,
+    stored_retries: u64,
     stored_bytes: u64,
 }
 
+/// How many messages a queue has, and what has become of others since it was made or the broker started.
 #[derive(Clone, Copy, Default)]
 pub struct QueueCounts {
     /// Every message that the queue is responsible for, whether waiting or out with a consumer.
     pub held: u64,
     pub held_bytes: u64,
+    /// The messages that are out with a consumer.
     pub out: u64,
     pub out_bytes: u64,
-    // Since the queue was made or the broker started.
     pub enqueued: u64,
     pub acknowledged: u64,
     pub failed: u64,
@@ -126,24 +132,14 @@ impl QueueCounts {
     }
 }
 
+/// Why a queue removes a message that no consumer has settled.
 #[derive(Clone, Copy)]
-pub enum RemovalReason {
+enum RemovalReason {
     Expired,
-    /// With the policy's key.
+    /// The queue is over the limit that has this key in its policy.
     Overflowed(&'static str),
-    /// By this operator's search.
+    /// This operator's request selects it.
     Chosen(ConnectionId),
-    Departed(Departure),
-    /// From an outbox whose link no longer carries its destination.
-    Barred,
-}
-
-/// What a queue needs from outside for one piece of work.
-pub struct Context<'a> {
-    pub now: Timestamp,
-    pub allowance: Allowance,
-    pub journal: &'a mut Journal,
-    pub policies: &'a Policies,
 }
 
 impl Queue {
@@ -169,37 +165,36 @@ impl Queue {
             role,
             rate_limiter: policy.max_rate.map(|rate| Box::new(RateLimiter::new(rate))),
             policy,
-            members: Members::default(),
+            is_pinned,
             counts: QueueCounts::default(),
-            removed: Vec::new(),
-            replaced: 0,
-            finished_searches: Vec::new(),
-            searches: Vec::new(),
-            alarm: None,
-            changed: is_pinned,
-            awaits_sync: false,
-            has_new_offers: false,
+            holds_dead_letters: false,
             lanes: Vec::new(),
             requeued: BTreeMap::new(),
             requeued_bytes: 0,
             newly_holding: Vec::new(),
-            views: Views::new(false),
-            remote: None,
-            suspects: None,
             retries_out: HashSet::default(),
             groups: Groups::default(),
             last_values: HashMap::default(),
+            suspects: None,
+            members: Members::default(),
+            views: Views::new(false),
+            remote: None,
+            has_new_offers: false,
             expiry: Expiry::default(),
+            searches: Vec::new(),
             is_trimming: false,
-            holds_dead_letters: false,
             idle_since: None,
-            is_pinned,
+            timer: None,
+            allowance: Allowance(0),
             has_record: false,
+            changed: is_pinned,
+            awaits_sync: false,
             stored_retries: 0,
             stored_bytes: 0,
         }
     }
 
+    /// Fills a new queue with what the store has of it.
     pub fn recover(&mut self, RecoveredQueue { record, held_groups, last_values }: RecoveredQueue) {
         self.lanes = record.lanes.iter().map(Lane::recover).collect();
         (self.stored_retries, self.stored_bytes) = (record.retries, record.bytes);
@@ -213,8 +208,7 @@ impl Queue {
         self.expiry.note(record.may_expire.then_some(Timestamp::ZERO));
     }
 
-    /// A durable subscription keeps what it has collected when its topics or selector change.
-    /// Returns the old role.
+    /// Changes a durable subscription's topics or selector, and keeps what it has collected. Returns the old role.
     pub fn change_role(&mut self, role: Role, policies: &Policies) -> Role {
         let old = std::mem::replace(&mut self.role, role);
         self.changed = true;
@@ -222,6 +216,7 @@ impl Queue {
         old
     }
 
+    /// Takes its policy from new settings.
     pub fn apply(&mut self, policies: &Policies) {
         let Self { policy, rate_limiter, has_many_destinations, .. } =
             Self::new(self.id, self.role.clone(), policies);
@@ -231,53 +226,15 @@ impl Queue {
         (self.policy, self.has_many_destinations) = (policy, has_many_destinations);
     }
 
-    /// Whether its messages outlive the broker.
-    pub fn is_stored(&self) -> bool {
-        self.role.owner().is_none()
-    }
-
-    pub fn is_browser(&self) -> bool {
-        matches!(self.role, Role::Browser(_))
-    }
-
-    /// False for the queue of a browser or a plain topic subscriber, which ends with its consumer.
-    pub fn outlives_consumers(&self) -> bool {
-        self.is_stored() || matches!(self.role, Role::Named(_))
-    }
-
-    pub fn is_outbox(&self) -> bool {
-        matches!(self.role, Role::Outbox(_))
-    }
-
-    /// It passes messages on in the order that they came, whatever their priority or group, and expired ones too.
-    pub fn is_pass_through(&self) -> bool {
-        self.is_browser() || self.is_outbox()
-    }
-
-    /// Nothing would be lost if it were removed, and made again when it is next named.
-    pub fn is_unused(&self) -> bool {
-        self.counts.held == 0
-            && !self.members.has_any_by_name()
-            && !self.changed
-            && !self.is_pinned
-            && self.alarm.is_none()
-            && self.searches.is_empty()
+    pub fn set_allowance(&mut self, allowance: Allowance) {
+        self.allowance = allowance;
     }
 
     fn stored(&self) -> u64 {
         self.stored_retries + self.lanes.iter().map(|lane| lane.stored).sum::<u64>()
     }
 
-    pub fn stored_bytes(&self) -> u64 {
-        self.stored_bytes
-    }
-
-    pub fn resident_bytes(&self) -> usize {
-        let lanes: usize = self.lanes.iter().map(Lane::bytes).sum();
-        lanes + self.requeued_bytes + self.views.bytes() + self.groups.bytes() + self.members.inbox_bytes()
-    }
-
-    /// What it gets of a message on one of its topics.
+    /// The copy that the queue takes of a message on one of its topics, if it takes one.
     pub fn copy_of(&self, message: &Arc<Message>, now: Timestamp) -> Option<Arc<Message>> {
         match &self.role {
             // The broker that took the SEND has filled its own queue of this name.
@@ -291,15 +248,7 @@ impl Queue {
         }
     }
 
-    /// In an outbox, or a subscription to many topics, each message follows the policy of its own destination.
-    pub fn redelivery_policy(&self, message: &Message, policies: &Policies) -> Cow<'_, Redelivery> {
-        if self.has_many_destinations {
-            Cow::Owned(policies.of(&message.destination).redelivery)
-        } else {
-            Cow::Borrowed(&self.policy.redelivery)
-        }
-    }
-
+    /// Adds a consumer, which is not ready yet. `by_name` is false if only its wildcard matches the queue.
     pub fn add_member(&mut self, consumer: ConsumerId, subscription: &Subscription, by_name: bool) {
         // A subscription's own queue has been filtered on the way in.
         let filter = if matches!(self.role, Role::Named(_)) {
@@ -332,18 +281,30 @@ impl Queue {
         self.changed |= self.members.count() == 0 && self.has_record;
     }
 
+    /// Puts a member in the ready list, behind those of its priority.
+    pub fn mark_ready(&mut self, consumer: ConsumerId) {
+        self.members.mark_ready(consumer);
+    }
+
+    /// Removes a member whose consumer lives on, and could otherwise still be offered a message.
+    pub fn expel_member(&mut self, consumer: ConsumerId) {
+        self.remove_member(consumer);
+        self.members.remove_ready(consumer);
+    }
+
+    /// Has the next run look again for requeued messages that hold a group and that no consumer selects.
     fn recheck_holds(&mut self) {
         self.newly_holding =
             self.requeued.values().filter(|entry| entry.hold != Hold::None).map(|entry| entry.seq).collect();
     }
 
-    /// Nobody sees the message before batch `after` is synced.
-    pub fn push(&mut self, message: Arc<Message>, after: BatchNumber, context: &mut Context) {
+    /// Adds a message. Nobody sees it before batch `after` is synced.
+    pub fn push(&mut self, message: Arc<Message>, after: BatchNumber, cx: &mut Context) {
+        cx.counters.enqueued += u64::from(!self.is_browser());
         self.note_arrival(&message);
-        if message.is_expired(context.now) && !self.is_outbox() {
-            self.spend_credit(&message);
-            self.counts.expired += 1;
-            return self.removed.push((RemovalReason::Expired, message));
+        if message.is_expired(cx.now) && !self.is_outbox() {
+            self.spend_credit(&message, cx);
+            return self.account_for(RemovalReason::Expired, message, cx);
         }
         let size = message.size();
         let priority = if self.is_pass_through() { Message::DEFAULT_PRIORITY } else { message.priority };
@@ -354,17 +315,17 @@ impl Queue {
         self.counts.enqueued += 1;
         self.holds_dead_letters |= entry.message.dead_letter && !self.is_outbox();
         self.expiry.note(entry.message.expires);
-        let is_last_value = self.replace_last_value(&entry, context.journal);
+        let is_last_value = self.replace_last_value(&entry, cx);
 
         let lane = &self.lanes[index];
         let is_next = self.members.count() > 0 && lane.head().is_empty();
         let must_last = entry.message.is_persistent() && self.is_stored();
         // What is stored anyway needs only enough in memory for a consumer to start with.
         let is_backlog = must_last && self.members.count() == 0;
-        let room = if is_backlog { context.allowance.low_water() } else { context.allowance.0 };
+        let room = if is_backlog { self.allowance.low_water() } else { self.allowance.0 };
         let fits = !lane.is_paged() && (is_next || self.resident_bytes() + size <= room);
         if must_last || is_last_value || !fits {
-            self.store(&mut entry, context.journal);
+            self.store(&mut entry, &mut cx.journal);
         }
         let lane = &mut self.lanes[index];
         if entry.message.group.is_some() {
@@ -373,11 +334,11 @@ impl Queue {
         if fits {
             return lane.push_resident(entry);
         }
-        self.views.iter_mut().for_each(|(_, view)| view.preview(lane, &entry, context.allowance.page()));
+        self.views.iter_mut().for_each(|(_, view)| view.preview(lane, &entry, self.allowance.page()));
         lane.push_paged(entry);
     }
 
-    /// Makes the lane if it is the first message of its priority.
+    /// Finds the lane of a position, and makes it for the first message of its priority.
     #[inline]
     fn lane_index(&mut self, seq: Seq) -> usize {
         self.lanes
@@ -399,7 +360,8 @@ impl Queue {
         &mut self.lanes[index]
     }
 
-    pub fn set_hold(&mut self, entry: &mut Entry, hold: Hold) {
+    /// Changes why a message holds its group, and lets the group's next message go if it no longer does.
+    fn set_hold(&mut self, entry: &mut Entry, hold: Hold) {
         self.has_new_offers |= entry.hold == Hold::Order && hold != Hold::Order;
         if let Some(next) = self.groups.set_hold(entry, hold) {
             self.requeue(next);
@@ -418,63 +380,70 @@ impl Queue {
     }
 
     /// Puts a message that was out ahead of the lanes, in its old order.
-    pub fn give_back(&mut self, mut entry: Entry, context: &mut Context) {
+    pub fn give_back(&mut self, mut entry: Entry, cx: &mut Context) {
         let size = entry.message.size();
         // On a full disk it stays in the memory that it has had while it was out. So does an
         // outbox's, since an export puts retries first, and the neighbour relies on the order.
-        let may_page = context.journal.fits_on_disk(size) && !self.is_outbox();
-        if self.requeued_bytes + size > context.allowance.or_reserve() && may_page {
+        let may_page = cx.journal.fits_on_disk(size) && !self.is_outbox();
+        if self.requeued_bytes + size > self.allowance.or_reserve() && may_page {
             // A retry that is due has the same place in the order, and can be paged.
-            return self.retry_at(Timestamp::ZERO, entry, context);
+            return self.retry_at(Timestamp::ZERO, entry, cx);
         }
-        self.recall(&mut entry);
+        self.recall(&mut entry, cx);
         self.lane(entry.seq).mark.note_returned(entry.seq);
         self.requeue(Entry { redelivered: true, ..entry });
     }
 
-    pub fn retry_at(&mut self, due: Timestamp, mut entry: Entry, context: &mut Context) {
-        self.recall(&mut entry);
-        self.unstore(entry.seq, entry.location, entry.message.size(), context.journal);
-        self.note_last_value_retried(&entry, context.journal);
+    /// Stores a message that was out as a retry, which is delivered again from `due` on.
+    fn retry_at(&mut self, due: Timestamp, mut entry: Entry, cx: &mut Context) {
+        self.recall(&mut entry, cx);
+        self.unstore(entry.seq, entry.location, entry.message.size(), &mut cx.journal);
+        self.note_last_value_retried(&entry, &mut cx.journal);
         self.expiry.note(entry.message.expires);
         let Entry { seq, message, attempts, hold, .. } = entry;
         let retry = Retry { key: RetryKey { due, seq }, message, attempts, holds_group: hold == Hold::Order };
         self.stored_retries += 1;
         self.stored_bytes += retry.message.size() as u64;
         self.changed = true;
-        self.put_retry(retry, context);
+        self.put_retry(retry, cx);
     }
 
     /// Gives a stored retry another due time, unless it has been taken.
-    pub fn move_retry(&mut self, retry: Retry, due: Timestamp, context: &mut Context) {
+    pub fn move_retry(&mut self, retry: Retry, due: Timestamp, cx: &mut Context) {
         if !self.retries_out.contains(&retry.key) {
             self.views.iter_mut().for_each(|(_, view)| _ = view.retries.remove(retry.key));
-            context.journal.write(Change::DeleteRetry(self.id, retry.key));
-            self.put_retry(Retry { key: RetryKey { due, ..retry.key }, ..retry }, context);
+            cx.journal.write(Change::DeleteRetry(self.id, retry.key));
+            self.put_retry(Retry { key: RetryKey { due, ..retry.key }, ..retry }, cx);
         }
     }
 
-    fn put_retry(&mut self, retry: Retry, context: &mut Context) {
+    fn put_retry(&mut self, retry: Retry, cx: &mut Context) {
         for (_, view) in self.views.iter_mut().filter(|(_, view)| view.filter.admits_retry(&retry)) {
-            view.retries.insert(retry.key, retry.clone(), context.allowance.0);
+            view.retries.insert(retry.key, retry.clone(), self.allowance.0);
         }
-        context.journal.write(Change::PutRetry(self.id, retry));
+        cx.journal.write(Change::PutRetry(self.id, retry));
     }
 
-    pub fn remove(&mut self, mut entry: Entry, journal: &mut Journal) -> Arc<Message> {
-        self.recall(&mut entry);
+    /// Removes a message that its consumer has acknowledged.
+    pub fn acknowledge(&mut self, entry: Entry, cx: &mut Context) {
+        self.remove(entry, cx);
+        self.counts.acknowledged += 1;
+        cx.counters.acknowledged += u64::from(!self.is_browser());
+    }
+
+    /// Takes a message out of the queue and the store. The caller has to account for it.
+    pub fn remove(&mut self, mut entry: Entry, cx: &mut Context) -> Arc<Message> {
+        self.recall(&mut entry, cx);
         self.set_hold(&mut entry, Hold::None);
-        self.forget_last_value(&entry, journal);
-        self.spend_credit(&entry.message);
-        self.forget(entry.seq, entry.location, entry.message.size(), journal);
+        self.forget_last_value(&entry, &mut cx.journal);
+        self.spend_credit(&entry.message, cx);
+        self.forget(entry.seq, entry.location, entry.message.size(), &mut cx.journal);
         entry.message
     }
 
-    pub fn remove_as(&mut self, reason: RemovalReason, entry: Entry, journal: &mut Journal) {
-        self.counts.acknowledged += u64::from(matches!(reason, RemovalReason::Departed(_)));
-        self.counts.expired += u64::from(matches!(reason, RemovalReason::Expired));
-        let message = self.remove(entry, journal);
-        self.removed.push((reason, message));
+    fn remove_as(&mut self, reason: RemovalReason, entry: Entry, cx: &mut Context) {
+        let message = self.remove(entry, cx);
+        self.account_for(reason, message, cx);
     }
 
     fn forget(&mut self, seq: Seq, location: Option<Location>, size: usize, journal: &mut Journal) {
@@ -485,13 +454,13 @@ impl Queue {
         self.holds_dead_letters &= self.counts.held > 0;
     }
 
-    /// The message is no longer with a consumer, if it was.
-    fn recall(&mut self, entry: &mut Entry) {
+    /// Records that a message is no longer out with a consumer, if it was.
+    fn recall(&mut self, entry: &mut Entry, cx: &mut Context) {
         if std::mem::take(&mut entry.is_out) {
             self.counts.out -= 1;
             self.counts.out_bytes -= entry.message.size() as u64;
             self.members.note_back(entry);
-            self.release_holder(entry.seq);
+            self.release_holder(entry.seq, cx);
         }
     }
 
@@ -526,7 +495,7 @@ impl Queue {
         self.changed |= self.has_record && self.lanes.iter().any(|lane| lane.mark.has_moved());
     }
 
-    /// The last change of a batch that has changed the queue.
+    /// Writes the queue's record. Call it as the last change of a batch that has changed the queue.
     pub fn write_record(&mut self, is_last: bool, journal: &mut Journal) {
         let outlook = match self.members.count() {
             0 if is_last => Outlook::Shutdown,
@@ -557,9 +526,16 @@ impl Queue {
     }
 
     /// Ends the queue, with all that it holds.
-    pub fn discard(self, journal: &mut Journal) {
+    pub fn discard(mut self, cx: &mut Context) {
+        self.set_timer(None, cx);
+        cx.counters.discarded += if self.is_browser() { 0 } else { self.counts.held };
         if self.has_record || self.stored() > 0 {
-            journal.write(Change::DiscardQueue(self.id));
+            cx.journal.write(Change::DiscardQueue(self.id));
         }
+        let (consumers, held_credit) = (self.members.ids().collect(), self.holds_credit());
+        cx.emit(Event::QueueRemoved(
+            RemovedQueue { id: self.id, role: self.role, consumers, held_credit }.into(),
+        ));
+        self.searches.into_iter().for_each(|(operator, _)| cx.emit(Event::SearchFinished(operator)));
     }
 }

@@ -4,14 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::view::{Finding, ViewId, WHOLE};
-use super::{Context, Member, Queue, RemovalReason};
-use crate::broker::consumer::ConsumerId;
+use super::{Member, Queue, RemovalReason};
+use crate::broker::context::Context;
 use crate::broker::entry::{Entry, Hold};
 use crate::broker::journal::Journal;
-use crate::model::{Message, QueuePage, Read, Reader, Retry, Seq, Timestamp};
+use crate::model::{ConsumerId, Message, QueuePage, Read, Reader, Retry, Seq, Timestamp};
 
 pub enum Offer {
-    /// It stays the queue's until [`Queue::remove`].
+    /// The message is now out. It stays the queue's until [`Queue::remove`].
     Message(Entry),
     /// The next message was of another consumer's group, and is kept for that one.
     Passed,
@@ -38,12 +38,12 @@ pub(super) enum NotReady {
 
 impl Queue {
     /// Whether one consumer finding nothing means that no other will find anything.
-    pub fn is_same_for_all(&self) -> bool {
+    pub(super) fn is_same_for_all(&self) -> bool {
         self.views.is_only_whole() && self.members.inbox_bytes() == 0
     }
 
     /// When the queue's own rate allows the next delivery, if that is later.
-    pub fn rate_limited_until(&mut self, now: Timestamp) -> Option<Timestamp> {
+    pub(super) fn rate_limited_until(&mut self, now: Timestamp) -> Option<Timestamp> {
         self.rate_limiter.as_mut().map(|rate_limiter| rate_limiter.not_before(now)).filter(|&next| next > now)
     }
 
@@ -53,10 +53,11 @@ impl Queue {
         self.is_trimming || view.is_some_and(|view| view.is_reading)
     }
 
-    pub fn next_for(&mut self, member: Member, context: &mut Context) -> Offer {
+    /// Takes the next message for a consumer, and removes the expired and replaced ones that come before it.
+    pub fn next_for(&mut self, member: Member, cx: &mut Context) -> Offer {
         loop {
             let kept = self.members.pop_inbox(member.consumer);
-            let mut entry = match kept.map_or_else(|| self.take(member.view, Purpose::Deliver, context), Ok) {
+            let mut entry = match kept.map_or_else(|| self.take(member.view, Purpose::Deliver, cx), Ok) {
                 Ok(entry) => entry,
                 Err(not_ready) => {
                     if let Some(view) = self.views.get_mut(member.view) {
@@ -66,14 +67,14 @@ impl Queue {
                 }
             };
             if self.is_replaced(entry.seq, &entry.message) {
-                self.remove(entry, context.journal);
-                self.replaced += 1;
-            } else if entry.message.is_expired(context.now) && !self.is_pass_through() {
-                self.remove_as(RemovalReason::Expired, entry, context.journal);
+                self.remove(entry, cx);
+                cx.counters.replaced += 1;
+            } else if entry.message.is_expired(cx.now) && !self.is_pass_through() {
+                self.remove_as(RemovalReason::Expired, entry, cx);
             } else if self.groups.blocks(&entry) {
-                self.park(entry, context);
+                self.park(entry, cx);
             } else if let Some(operator) = self.chooser_of(&entry) {
-                self.remove_as(RemovalReason::Chosen(operator), entry, context.journal);
+                self.remove_as(RemovalReason::Chosen(operator), entry, cx);
             } else if let Some(owner) = self.other_owner(&entry, member) {
                 if entry.hold == Hold::None {
                     self.set_hold(&mut entry, Hold::Turn);
@@ -86,37 +87,32 @@ impl Queue {
                 self.counts.out += 1;
                 self.counts.out_bytes += entry.message.size() as u64;
                 self.members.note_out(&entry, member.consumer);
-                self.rate_limiter.iter_mut().for_each(|rate_limiter| rate_limiter.record(context.now));
+                self.rate_limiter.iter_mut().for_each(|rate_limiter| rate_limiter.record(cx.now));
                 return Offer::Message(Entry { is_out: true, ..entry });
             }
         }
     }
 
-    /// An owner whose selector rejects the message loses the group, or the message would be stuck.
+    /// The other consumer that has the message's group. An owner whose selector rejects the message loses the group, or the message would be stuck.
     fn other_owner(&mut self, entry: &Entry, asking: Member) -> Option<Member> {
         let owner = self.members.owner_of(entry).filter(|owner| owner.consumer != asking.consumer)?;
         self.views.get_mut(owner.view)?.filter.admits_entry(entry).then_some(owner)
     }
 
-    fn park(&mut self, mut entry: Entry, context: &mut Context) {
+    fn park(&mut self, mut entry: Entry, cx: &mut Context) {
         self.expiry.note(entry.message.expires);
-        let has_room = self.groups.bytes() + entry.message.size() <= context.allowance.0;
+        let has_room = self.groups.bytes() + entry.message.size() <= self.allowance.0;
         let location =
-            (!has_room).then(|| entry.location.unwrap_or_else(|| self.store(&mut entry, context.journal)));
+            (!has_room).then(|| entry.location.unwrap_or_else(|| self.store(&mut entry, &mut cx.journal)));
         if let Some(next) = self.groups.park(entry, location) {
             self.requeue(next);
         }
     }
 
     /// Takes a view's next message: the older of a returned one and a due retry, or else one from a lane.
-    pub(super) fn take(
-        &mut self,
-        id: ViewId,
-        purpose: Purpose,
-        context: &mut Context,
-    ) -> Result<Entry, NotReady> {
+    pub(super) fn take(&mut self, id: ViewId, purpose: Purpose, cx: &mut Context) -> Result<Entry, NotReady> {
         let view = self.views.get_mut(id).ok_or(NotReady::Empty)?;
-        let due_by = if purpose == Purpose::Deliver { context.now } else { Timestamp::MAX };
+        let due_by = if purpose == Purpose::Deliver { cx.now } else { Timestamp::MAX };
         if view.retries.is_behind(due_by) {
             return Err(NotReady::Waiting);
         }
@@ -133,10 +129,10 @@ impl Queue {
             // A restart puts returned messages back in their lanes, and those that were paged keep that order.
             let has_failed = view.retries.first().is_some_and(|retry| retry.attempts.failures > 0);
             if purpose == Purpose::Deliver && !has_failed && key.seq < self.lane(key.seq).recovered_below {
-                match self.choose_from_lanes(id, purpose, context) {
+                match self.choose_from_lanes(id, purpose, cx) {
                     Ok(seq) if seq < key.seq => return self.take_from_lane(seq, purpose),
                     Err(NotReady::Waiting) => return Err(NotReady::Waiting),
-                    Err(NotReady::Empty) if self.members.are_inboxes_full(context.allowance) => {
+                    Err(NotReady::Empty) if self.members.are_inboxes_full(self.allowance) => {
                         return Err(NotReady::Empty);
                     }
                     Ok(_) | Err(NotReady::Empty) => {}
@@ -157,8 +153,8 @@ impl Queue {
                 found => return found,
             }
         }
-        let seq = match self.choose_from_lanes(id, purpose, context) {
-            Err(NotReady::Empty) if purpose == Purpose::Sweep => return self.take_parked(id, context),
+        let seq = match self.choose_from_lanes(id, purpose, cx) {
+            Err(NotReady::Empty) if purpose == Purpose::Sweep => return self.take_parked(id),
             chosen => chosen?,
         };
         self.take_from_lane(seq, purpose)
@@ -172,18 +168,12 @@ impl Queue {
         self.withdraw(seq).inspect(|entry| self.note_last_value_taken(entry)).ok_or(NotReady::Empty)
     }
 
-    fn take_parked(&mut self, id: ViewId, context: &Context) -> Result<Entry, NotReady> {
+    fn take_parked(&mut self, id: ViewId) -> Result<Entry, NotReady> {
         let view = self.views.get_mut(id).ok_or(NotReady::Empty)?;
-        self.groups
-            .search(&mut view.parked_from, context.allowance.0, |entry| view.filter.admits_entry(entry))
+        self.groups.search(&mut view.parked_from, self.allowance.0, |entry| view.filter.admits_entry(entry))
     }
 
-    fn choose_from_lanes(
-        &mut self,
-        id: ViewId,
-        purpose: Purpose,
-        context: &mut Context,
-    ) -> Result<Seq, NotReady> {
+    fn choose_from_lanes(&mut self, id: ViewId, purpose: Purpose, cx: &mut Context) -> Result<Seq, NotReady> {
         let is_stored = self.is_stored();
         let view = self.views.get_mut(id).ok_or(NotReady::Empty)?;
         let mut oldest = None;
@@ -195,8 +185,8 @@ impl Queue {
                 Finding::Next(entry) => entry,
             };
             // Lower priorities do not wait for it, or a steady trickle would starve them.
-            if !context.journal.is_durable(entry.visible_after) {
-                context.journal.wait_for(entry.visible_after);
+            if !cx.journal.is_durable(entry.visible_after) {
+                cx.journal.wait_for(entry.visible_after);
                 self.awaits_sync = true;
                 continue;
             }
@@ -206,14 +196,14 @@ impl Queue {
                 continue;
             }
             // Looking further is of use only if another group may come, and there is room to park.
-            let is_crowded = self.groups.is_full() || self.members.are_inboxes_full(context.allowance);
+            let is_crowded = self.groups.is_full() || self.members.are_inboxes_full(self.allowance);
             if is_crowded || seq >= lane.groups_below && self.groups.blocks(entry) {
                 continue;
             }
             if is_stored && entry.location.is_some() && !lane.mark.allows(seq) {
                 if lane.mark.ask_for(seq) {
                     self.changed = true;
-                    context.journal.hurry();
+                    cx.journal.hurry();
                 }
                 self.awaits_sync = true;
                 return Err(NotReady::Waiting);
@@ -235,8 +225,8 @@ impl Queue {
     }
 
     /// Asks for the pages that will soon be needed.
-    pub(super) fn read_ahead(&mut self, context: &mut Context) {
-        let (queue, bytes) = (self.id, context.allowance.page());
+    pub(super) fn read_ahead(&mut self, cx: &mut Context) {
+        let (queue, bytes) = (self.id, self.allowance.page());
         for (id, view) in self.views.iter_mut() {
             let is_for_removal = view.is_sweep() || id == WHOLE && self.is_trimming;
             if view.users == 0 && !is_for_removal {
@@ -244,22 +234,22 @@ impl Queue {
             }
             let reader = Reader::View(id);
             if let Some(from) =
-                view.retries.start_loading(if is_for_removal { Timestamp::MAX } else { context.now }, bytes)
+                view.retries.start_loading(if is_for_removal { Timestamp::MAX } else { cx.now }, bytes)
             {
-                context.journal.read(Read::Retries { queue, reader, from, bytes });
+                cx.journal.read(Read::Retries { queue, reader, from, bytes });
             }
             for lane in self.lanes.iter_mut().filter(|lane| lane.is_paged()) {
                 if let Some(from) = if id == WHOLE {
-                    lane.start_loading(context.allowance)
+                    lane.start_loading(self.allowance)
                 } else {
                     view.start_loading(lane, bytes)
                 } {
-                    context.journal.read(Read::Backlog { queue, reader, seqs: from..lane.seqs().end, bytes });
+                    cx.journal.read(Read::Backlog { queue, reader, seqs: from..lane.seqs().end, bytes });
                 }
             }
         }
-        if let Some(locations) = self.groups.start_loading(self.groups.bytes() < 2 * context.allowance.0) {
-            context.journal.read(Read::Parked { queue, locations, bytes });
+        if let Some(locations) = self.groups.start_loading(self.groups.bytes() < 2 * self.allowance.0) {
+            cx.journal.read(Read::Parked { queue, locations, bytes });
         }
     }
 

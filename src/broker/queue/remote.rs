@@ -6,24 +6,22 @@ use foldhash::{HashMap, HashSet};
 
 use super::Queue;
 use super::view::{ViewFilter, ViewId};
-use crate::broker::consumer::ConsumerId;
-use crate::model::{BrokerName, CreditId, Filter, ForwardingHeader, Message, MessageId, Role, Stamp};
+use crate::broker::context::{Context, Event};
+use crate::model::{BrokerName, ConsumerId, CreditId, Filter, Message, MessageId, Role};
 
 #[derive(Default)]
 pub struct RemoteConsumers {
     proxies: HashMap<ConsumerId, (Filter, ViewId)>,
-    /// Those of this broker's consumers, as of the last review.
+    /// The filters of this broker's own consumers, as of the last review.
     local_filters: Arc<[Filter]>,
     /// Messages that have come on credit, and are yet to go out. They count as their consumers' already.
     awaited: HashSet<MessageId>,
     awaited_bytes: u64,
-    /// The credit of those that have gone out, or gone.
-    spent: Vec<(BrokerName, CreditId)>,
 }
 
 impl RemoteConsumers {
-    /// A message that has come from another broker stays while a consumer here would take it. Or two
-    /// brokers with busy consumers would pass it to and fro.
+    /// What a proxy with this filter may take. A message that has come from another broker stays while a
+    /// consumer here would take it, or two brokers with busy consumers would pass it to and fro.
     fn filter(&self, filter: &Filter) -> ViewFilter {
         match *self.local_filters {
             [] => ViewFilter::of(filter),
@@ -33,7 +31,7 @@ impl RemoteConsumers {
 }
 
 fn credit_of(message: &Message) -> Option<(BrokerName, CreditId)> {
-    message.arrival().and_then(|forwarding| Some((forwarding.origin, forwarding.account?)))
+    message.arrival().and_then(|forwarding| Some((forwarding.origin, forwarding.credit?)))
 }
 
 impl Queue {
@@ -44,7 +42,7 @@ impl Queue {
         self.register_proxy(proxy, filter.clone())
     }
 
-    /// For any member that has joined or left.
+    /// Call it when a member has joined or left. What proxies may take depends on the local consumers' filters.
     pub(super) fn review_proxies(&mut self, member: ConsumerId) {
         let Some(RemoteConsumers { proxies, .. }) = self.remote.as_deref_mut() else { return };
         if proxies.contains_key(&member) {
@@ -71,7 +69,7 @@ impl Queue {
         view
     }
 
-    /// Returns whether they have changed.
+    /// Collects the filters of this broker's consumers, and returns whether they have changed.
     fn gather_local_filters(&mut self) -> bool {
         let remote = self.remote.get_or_insert_default();
         let mut foreign_users = HashMap::<_, usize>::default();
@@ -94,41 +92,22 @@ impl Queue {
         }
     }
 
-    /// The message goes out to a consumer, or leaves the queue.
+    /// Call it when a message goes out to a consumer or leaves the queue. If it came on credit, that is free again.
     #[inline]
-    pub fn spend_credit(&mut self, message: &Message) {
+    pub fn spend_credit(&mut self, message: &Message, cx: &mut Context) {
         if let Some((remote, credit)) = self.remote.as_mut().zip(credit_of(message))
             && remote.awaited.remove(&message.id)
         {
             remote.awaited_bytes -= message.size() as u64;
-            remote.spent.push(credit);
+            cx.emit(Event::CreditSpent(credit.0, credit.1));
         }
     }
 
-    /// An outbox's message as its link sends it.
-    ///
-    /// A message that is older than its outbox has been imported. The original broker may have called it
-    /// back and sent later ones, so that the neighbour would drop it as a resend. It is therefore stamped
-    /// as from a run of its own, which the outbox's id makes different for each import.
-    pub fn as_sent(&self, message: &Arc<Message>) -> Arc<Message> {
-        let Some(forwarding) = message.forwarding.as_deref().filter(|_| message.id.0.epoch < self.id.0.epoch)
-        else {
-            return message.clone();
-        };
-        let stamp = Stamp { run: forwarding.stamp.run ^ self.id.0.number, ..forwarding.stamp };
-        let forwarding = ForwardingHeader { stamp, redelivered: true, ..forwarding.clone() };
-        Arc::new(Message { forwarding: Some(forwarding.into()), ..Message::clone(message) })
+    pub(super) fn holds_credit(&self) -> bool {
+        self.remote.as_ref().is_some_and(|remote| !remote.awaited.is_empty())
     }
 
-    pub fn take_spent_credit(&mut self) -> Vec<(BrokerName, CreditId)> {
-        self.remote.as_mut().map(|remote| std::mem::take(&mut remote.spent)).unwrap_or_default()
-    }
-
-    pub fn holds_credit(&self) -> bool {
-        self.remote.as_ref().is_some_and(|remote| !remote.awaited.is_empty() || !remote.spent.is_empty())
-    }
-
-    /// The messages and bytes that count against the policy's limits.
+    /// How many messages and bytes count against the policy's limits.
     pub fn length(&self) -> (u64, u64) {
         let (count, bytes) =
             self.remote.as_ref().map_or((0, 0), |it| (it.awaited.len() as u64, it.awaited_bytes));

@@ -2,7 +2,8 @@
 
 use super::next::{NotReady, Purpose};
 use super::view::ViewFilter;
-use super::{Context, Queue, RemovalReason};
+use super::{Queue, RemovalReason};
+use crate::broker::context::{Context, Event};
 use crate::broker::entry::Entry;
 use crate::model::{ConnectionId, MessageFilter};
 
@@ -20,12 +21,8 @@ impl Queue {
             .for_each(|(_, view)| _ = self.views.close(view));
     }
 
-    pub fn searchers(&self) -> impl Iterator<Item = ConnectionId> {
-        self.searches.iter().map(|&(operator, _)| operator)
-    }
-
-    /// The operator who has chosen a message that a consumer has come to first. Or a purge that takes
-    /// a failing message would let those behind it through.
+    /// The operator whose search selects a message that a consumer has reached first. It goes to the operator,
+    /// or a purge that takes a failing message would let those behind it through.
     pub(super) fn chooser_of(&mut self, entry: &Entry) -> Option<ConnectionId> {
         let mut searches = self.searches.iter();
         let search = searches
@@ -33,17 +30,17 @@ impl Queue {
         search.map(|&(operator, _)| operator)
     }
 
-    pub(super) fn search(&mut self, context: &mut Context) {
+    pub(super) fn search(&mut self, cx: &mut Context) {
         for (operator, view) in self.searches.clone() {
             loop {
-                match self.take(view, Purpose::Sweep, context) {
+                match self.take(view, Purpose::Sweep, cx) {
                     Ok(entry) if self.is_replaced(entry.seq, &entry.message) => {
-                        self.remove(entry, context.journal);
-                        self.replaced += 1;
+                        self.remove(entry, cx);
+                        cx.counters.replaced += 1;
                     }
-                    Ok(entry) => self.remove_as(RemovalReason::Chosen(operator), entry, context.journal),
+                    Ok(entry) => self.remove_as(RemovalReason::Chosen(operator), entry, cx),
                     Err(NotReady::Waiting) => break,
-                    Err(NotReady::Empty) => break self.finished_searches.push(operator),
+                    Err(NotReady::Empty) => break cx.emit(Event::SearchFinished(operator)),
                 }
             }
         }

@@ -1,14 +1,93 @@
-//! What a queue can tell an operator without reading the store.
+//! What a queue can tell of itself without reading the store.
 
 use std::time::Duration;
 
-use super::Queue;
 use super::lane::Lane;
-use crate::model::{Contents, HoldUp, Timestamp};
+use super::members::Members;
+use super::{Queue, QueueCounts};
+use crate::model::{Contents, HoldUp, Policy, QueueId, Role, Timestamp};
 
 const LATELY: Duration = Duration::from_secs(10 * 60);
 
 impl Queue {
+    pub fn id(&self) -> QueueId {
+        self.id
+    }
+
+    pub fn role(&self) -> &Role {
+        &self.role
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    pub fn members(&self) -> &Members {
+        &self.members
+    }
+
+    pub fn counts(&self) -> &QueueCounts {
+        &self.counts
+    }
+
+    /// Whether its messages outlive the broker.
+    pub fn is_stored(&self) -> bool {
+        self.role.owner().is_none()
+    }
+
+    /// False for the queue of a browser or a plain topic subscriber, which ends with its consumer.
+    pub fn outlives_consumers(&self) -> bool {
+        self.is_stored() || matches!(self.role, Role::Named(_))
+    }
+
+    /// Whether it exists even while it is empty, because topics or the network fill it.
+    pub fn is_pinned(&self) -> bool {
+        self.is_pinned
+    }
+
+    pub fn is_browser(&self) -> bool {
+        matches!(self.role, Role::Browser(_))
+    }
+
+    pub fn is_outbox(&self) -> bool {
+        matches!(self.role, Role::Outbox(_))
+    }
+
+    /// Whether it passes messages on in the order that they came, whatever their priority, group or expiry.
+    pub fn is_pass_through(&self) -> bool {
+        self.is_browser() || self.is_outbox()
+    }
+
+    /// Whether nothing would be lost if it were removed, and made again when it is next named.
+    pub fn is_unused(&self) -> bool {
+        self.counts.held == 0
+            && !self.members.has_any_by_name()
+            && !self.changed
+            && !self.is_pinned
+            && self.timer.is_none()
+            && self.searches.is_empty()
+    }
+
+    /// Whether its record in the store is out of date.
+    pub fn has_changed(&self) -> bool {
+        self.changed
+    }
+
+    pub fn holds_dead_letters(&self) -> bool {
+        self.holds_dead_letters
+    }
+
+    /// How many retries are stored, with those that are out with a consumer.
+    pub fn stored_retries(&self) -> u64 {
+        self.stored_retries
+    }
+
+    /// How many bytes of waiting messages it has in memory.
+    pub fn resident_bytes(&self) -> usize {
+        let lanes: usize = self.lanes.iter().map(Lane::bytes).sum();
+        lanes + self.requeued_bytes + self.views.bytes() + self.groups.bytes() + self.members.inbox_bytes()
+    }
+
     pub fn add_contents_to(&self, contents: &mut Contents) {
         contents.size += self.counts.held;
         contents.bytes += self.counts.held_bytes;

@@ -7,14 +7,23 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Queue;
+use crate::broker::context::{Context, Event};
 use crate::model::{ConnectionId, Seq};
 
-/// It is not stored. After a restart, the next lost connection makes the message a suspect again.
+const SHORTEST_TIME_ALONE: Duration = Duration::from_secs(10);
+const LONGEST_TIME_ALONE: Duration = Duration::from_secs(2 * 60);
+
+/// A queue's suspects. They are not stored: after a restart, the next lost connection makes a message a
+/// suspect again.
 #[derive(Default)]
 pub struct Suspects {
     by_seq: BTreeMap<Seq, Suspect>,
-    /// The connections whose suspect has been settled or has returned, for the broker to resume.
-    released: Vec<(ConnectionId, Seq)>,
+}
+
+/// How long a connection waits for a suspect: the policy's `stall_timeout`, or else twice as long as its
+/// consumer has usually taken, within bounds.
+pub fn time_alone(stall_timeout: Option<Duration>, usual_pause: Duration) -> Duration {
+    stall_timeout.unwrap_or((2 * usual_pause).clamp(SHORTEST_TIME_ALONE, LONGEST_TIME_ALONE))
 }
 
 struct Suspect {
@@ -24,7 +33,7 @@ struct Suspect {
 }
 
 impl Queue {
-    pub fn add_suspect(&mut self, seq: Seq, time_alone: Duration) {
+    pub(super) fn add_suspect(&mut self, seq: Seq, time_alone: Duration) {
         self.suspects.get_or_insert_default().by_seq.insert(seq, Suspect { time_alone, holder: None });
     }
 
@@ -34,7 +43,7 @@ impl Queue {
         Some(self.suspects.as_ref()?.by_seq.get(&seq)?.time_alone)
     }
 
-    /// Call it when a suspect goes out.
+    /// Records the connection that a suspect has gone out on.
     pub fn set_holder(&mut self, seq: Seq, holder: ConnectionId) {
         if let Some(suspect) = self.suspects.as_mut().and_then(|suspects| suspects.by_seq.get_mut(&seq)) {
             suspect.holder = Some(holder);
@@ -43,11 +52,10 @@ impl Queue {
 
     /// Call it when a message is no longer with its consumer.
     #[inline]
-    pub(super) fn release_holder(&mut self, seq: Seq) {
-        if let Some(Suspects { by_seq, released }) = self.suspects.as_deref_mut()
-            && let Some(holder) = by_seq.get_mut(&seq).and_then(|suspect| suspect.holder.take())
-        {
-            released.push((holder, seq));
+    pub(super) fn release_holder(&mut self, seq: Seq, cx: &mut Context) {
+        let suspect = self.suspects.as_mut().and_then(|suspects| suspects.by_seq.get_mut(&seq));
+        if let Some(holder) = suspect.and_then(|suspect| suspect.holder.take()) {
+            cx.emit(Event::SuspectReturned(holder, (self.id, seq)));
         }
     }
 
@@ -55,9 +63,5 @@ impl Queue {
     #[inline]
     pub(super) fn forget_suspect(&mut self, seq: Seq) {
         self.suspects.iter_mut().for_each(|suspects| _ = suspects.by_seq.remove(&seq));
-    }
-
-    pub fn take_released_holders(&mut self) -> Vec<(ConnectionId, Seq)> {
-        self.suspects.as_mut().map(|suspects| std::mem::take(&mut suspects.released)).unwrap_or_default()
     }
 }

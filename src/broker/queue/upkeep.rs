@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use super::next::{NotReady, Purpose};
 use super::view::{ViewFilter, ViewId, WHOLE};
-use super::{Context, Queue, RemovalReason};
+use super::{Queue, RemovalReason};
+use crate::broker::context::Context;
 use crate::broker::entry::Hold;
 use crate::broker::journal::Journal;
 use crate::model::{Change, Location, Message, Overflow, Persistence, Retry, Seq, Timestamp};
@@ -48,32 +49,32 @@ impl Queue {
             || !self.searches.is_empty()
     }
 
-    /// Returns false while it has yet to find the oldest messages, which consumers must not get first.
-    pub fn finish_trimming(&mut self, context: &mut Context) -> bool {
+    /// Goes on removing what is over its limit. Returns false while it has yet to find the oldest messages, which consumers must not get first.
+    pub(super) fn finish_trimming(&mut self, cx: &mut Context) -> bool {
         if self.is_trimming {
-            self.trim(context);
+            self.trim(cx);
         }
         !self.is_trimming
     }
 
-    /// Ends a run. Returns when the queue has to run again, whatever else happens.
-    pub fn keep_up(&mut self, context: &mut Context) -> Option<Timestamp> {
-        self.rewind(context.now);
-        self.trim(context);
-        self.sweep(context);
-        self.search(context);
-        self.release_unwanted(context.journal);
-        self.read_ahead(context);
+    /// Does the upkeep that ends a run. Returns when the queue has to run again, whatever else happens.
+    pub(super) fn keep_up(&mut self, cx: &mut Context) -> Option<Timestamp> {
+        self.rewind(cx.now);
+        self.trim(cx);
+        self.sweep(cx);
+        self.search(cx);
+        self.release_unwanted(&mut cx.journal);
+        self.read_ahead(cx);
         if self.is_pinned && self.members.count() == 0 && self.idle_since.is_none() {
-            (self.idle_since, self.changed) = (Some(context.now), true);
+            (self.idle_since, self.changed) = (Some(cx.now), true);
         }
         let awaited = self.views.iter_mut().filter_map(|(_, view)| {
             view.is_reading &= view.is_awaited;
             std::mem::take(&mut view.is_awaited).then_some(view)
         });
-        // One that is due already waits for its lane, and an alarm would only spin.
-        let retry = awaited.filter_map(|view| view.retries.next_due()).filter(|&due| due > context.now).min();
-        [retry, self.rate_limited_until(context.now), self.next_sweep(), self.idle_deadline()]
+        // One that is due already waits for its lane, and a timer would only spin.
+        let retry = awaited.filter_map(|view| view.retries.next_due()).filter(|&due| due > cx.now).min();
+        [retry, self.rate_limited_until(cx.now), self.next_sweep(), self.idle_deadline()]
             .into_iter()
             .flatten()
             .min()
@@ -87,12 +88,12 @@ impl Queue {
         noted.into_iter().flatten().for_each(|instant| *instant = now.min(*instant));
     }
 
-    /// When it is to be removed for want of a consumer.
-    pub fn idle_deadline(&self) -> Option<Timestamp> {
+    /// When the queue is to be removed for having no consumer.
+    pub(super) fn idle_deadline(&self) -> Option<Timestamp> {
         Some(self.idle_since? + self.policy.idle_timeout?)
     }
 
-    fn trim(&mut self, context: &mut Context) {
+    fn trim(&mut self, cx: &mut Context) {
         self.is_trimming = false;
         let evicts = match self.policy.overflow.unwrap_or_default() {
             Overflow::Refuse => false,
@@ -103,14 +104,14 @@ impl Queue {
             && let (length, bytes) = self.length()
             && let Some((key, _)) = self.policy.limit_passed_by(length, bytes)
         {
-            match self.take(WHOLE, Purpose::Evict, context) {
-                Ok(entry) => self.remove_as(RemovalReason::Overflowed(key), entry, context.journal),
+            match self.take(WHOLE, Purpose::Evict, cx) {
+                Ok(entry) => self.remove_as(RemovalReason::Overflowed(key), entry, cx),
                 Err(not_ready) => return self.is_trimming = not_ready == NotReady::Waiting,
             }
         }
     }
 
-    /// A message that no consumer selects must not keep its group from those that select the rest.
+    /// Frees the groups that are held by a message which no consumer selects, so that the rest of each can go.
     fn release_unwanted(&mut self, journal: &mut Journal) {
         while let Some(seq) = self.newly_holding.pop() {
             let is_wanted =
@@ -139,7 +140,7 @@ impl Queue {
         }
     }
 
-    /// A view of what waits now, for taking it all out.
+    /// Opens a view of the messages that wait now, in order to take out those that `filter` admits.
     pub(super) fn open_sweep(&mut self, filter: ViewFilter, positions: Option<Vec<Seq>>) -> ViewId {
         // Only the requeued messages is searched. Those that stay go back to their inboxes from there.
         self.members.empty_inboxes().into_iter().for_each(|entry| self.requeue(entry));
@@ -158,8 +159,8 @@ impl Queue {
             .map(|next| next.max(self.expiry.rest.0 + self.expiry.rest.1))
     }
 
-    fn sweep(&mut self, context: &mut Context) {
-        let now = context.now;
+    fn sweep(&mut self, cx: &mut Context) {
+        let now = cx.now;
         if self.next_sweep().is_some_and(|due| due <= now) {
             let filter = ViewFilter::Expired { by: now, next: Cell::new(None) };
             self.expiry.sweep = Some((self.open_sweep(filter, None), now));
@@ -168,17 +169,17 @@ impl Queue {
         let mut moved = 0;
         while let Some((view, began)) = self.expiry.sweep {
             // Scattered messages leave holes too small to reuse, so moving them would overrun a full disk.
-            if self.expiry.dead_letter_size.is_some_and(|size| !context.journal.fits_on_disk(moved + size)) {
+            if self.expiry.dead_letter_size.is_some_and(|size| !cx.journal.fits_on_disk(moved + size)) {
                 self.expiry.note(Some(now));
                 self.end_sweep(view, began, now);
                 break;
             }
-            match self.take(view, Purpose::Sweep, context) {
+            match self.take(view, Purpose::Sweep, cx) {
                 Ok(entry) => {
                     if self.dead_letters_on_expiry(&entry.message) {
                         moved += *self.expiry.dead_letter_size.insert(entry.message.size());
                     }
-                    self.remove_as(RemovalReason::Expired, entry, context.journal);
+                    self.remove_as(RemovalReason::Expired, entry, cx);
                 }
                 Err(NotReady::Waiting) => return,
                 Err(NotReady::Empty) => self.end_sweep(view, began, now),
@@ -198,7 +199,7 @@ impl Queue {
         self.expiry.rest = (now, rest);
     }
 
-    pub fn dead_letters_on_expiry(&self, message: &Message) -> bool {
+    pub(super) fn dead_letters_on_expiry(&self, message: &Message) -> bool {
         message.persistence == Persistence::Requested
             && self.is_stored()
             && message.destination.owner.is_none()

@@ -175,9 +175,9 @@ fn expiry_sweeps_and_idle_timeouts_go_on_once_the_clock_is_corrected() {
     sim.send("destination:a|expiration:1s", "");
     sim.advance(2000);
     assert_eq!(sim.broker.counters().expired, 2);
-    assert_eq!(sim.broker.overview().subscriptions, 1);
+    assert_eq!(sim.broker.inspect().overview().subscriptions, 1);
     sim.advance(MINUTE);
-    assert_eq!(sim.broker.overview().subscriptions, 0);
+    assert_eq!(sim.broker.inspect().overview().subscriptions, 0);
     let worker = sim.subscribe(WORKER);
     assert_eq!(sim.bodies(worker), ["keeps the queue"]);
 }

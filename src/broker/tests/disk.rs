@@ -121,7 +121,7 @@ fn expired_messages_wait_for_room_to_become_dead_letters_and_others_go_at_once()
 #[test]
 fn the_overview_says_that_the_disk_is_full_while_senders_are_refused() {
     let mut sim = Sim::new();
-    let is_full = |sim: &Sim| sim.broker.overview().disk_full;
+    let is_full = |sim: &Sim| sim.broker.inspect().overview().disk_full;
     let send_large = |sim: &mut Sim| {
         let client = sim.connect();
         sim.submit(client, "SEND|destination:a", &"x".repeat(4 << 20));

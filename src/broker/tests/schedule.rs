@@ -273,7 +273,7 @@ fn a_repeating_job_that_is_sent_again_keeps_its_due_time_and_takes_the_new_messa
             Vec::from_iter(expected.iter().map(|&(at, body)| (at, body.to_owned()))),
             "{timing}"
         );
-        assert_eq!(sim.broker.schedule.count, 1);
+        assert_eq!(sim.broker.scheduler.count(), 1);
     }
 }
 

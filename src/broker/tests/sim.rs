@@ -11,6 +11,7 @@ use crate::model::{
     Action, AdminRequest, Batch, ConnectionId, Delivery, Limits, Peer, Protocol, Reply, Request,
     RequestError, RequestResult, Rules, Serial, Timestamp, Zone,
 };
+use crate::protocol::activemq::ActiveMq;
 use crate::protocol::stomp::{Codec, Translator, Version};
 use crate::store::Database;
 use crate::store::memory::MemoryStore;
@@ -93,7 +94,7 @@ impl Sim {
         let (database, mut recovered) = Database::open(Box::new(store.clone())).unwrap();
         recovered.run = (number << 40) + (u64::from(recovered.epoch) << 20);
         let last_connection = Serial { epoch: recovered.epoch, number: 0 };
-        let broker = Broker::new(recovered, rules(), now);
+        let broker = Broker::new(recovered, rules(), &ActiveMq, now);
         Self {
             broker,
             store,
@@ -148,7 +149,7 @@ impl Sim {
 
     /// Submits a frame, written as `COMMAND|name:value|name:value`, without running the store.
     pub fn submit(&mut self, id: ConnectionId, head: &str, body: &str) {
-        let mut codec = Codec::new(self.broker.rules.limits);
+        let mut codec = Codec::new(self.broker.cx.rules.limits);
         codec.log_in(Version::V1_2);
         let text = format!("{}\n\n{body}\0", head.trim_end_matches('|').replace('|', "\n"));
         let translator =

@@ -25,10 +25,10 @@ fn a_virtual_topics_queue_with_a_consumer_elsewhere_waits_for_room_and_cannot_be
     let reader = mesh[1].subscribe(&format!("destination:{VIRTUAL}"));
     mesh.settle();
     assert_eq!(mesh[0].broker.queues.named_count(), 2);
-    assert!(mesh[0].broker.links()[0].error.as_ref().unwrap().contains("limits.queues"));
+    assert!(mesh[0].broker.inspect().links()[0].error.as_ref().unwrap().contains("limits.queues"));
 
     administer(&mut mesh[0], AdminRequest::DeleteQueue(QueueRef::Name(Destination::queue("full")), None));
-    assert_eq!(mesh[0].broker.links()[0].error, None);
+    assert_eq!(mesh[0].broker.inspect().links()[0].error, None);
     let operator = mesh[0].connect();
     mesh[0].admin(operator, AdminRequest::DeleteQueue(QueueRef::Name(Destination::queue(VIRTUAL)), None));
     send(&mut mesh, 0, "/topic/VirtualTopic.t", 3);
@@ -43,7 +43,7 @@ fn a_wildcard_pulls_a_virtual_topics_queue_only_if_its_user_may_read_that() {
         let owner = mesh[0].subscribe(&format!("destination:{VIRTUAL}"));
         mesh[0].request(owner, "DISCONNECT", "");
         let config = format!("user = [{{ name = 'u', password = 'p', subscribe = [{rights}] }}]");
-        mesh[1].broker.rules.users = crate::config::rules_of(&config).users;
+        mesh[1].broker.cx.rules.users = crate::config::rules_of(&config).users;
         let reader = mesh[1].connect_as(Peer { user: Some("u".into()), ..Peer::default() });
         mesh[1].request(reader, "SUBSCRIBE|id:s|destination:/queue/>", "");
         send(&mut mesh, 0, "/topic/VirtualTopic.t", 1);

@@ -15,7 +15,7 @@ fn a_message_that_needs_a_queue_past_the_limit_waits_with_the_neighbour() {
     let worker = mesh[1].subscribe("destination:/queue/q.*|ack:client-individual");
     ["q.a", "q.b"].into_iter().for_each(|queue| send(&mut mesh, 0, queue, 1));
     assert_eq!((mesh[1].broker.queues.named_count(), mesh.held()), (3, vec![1, 2]));
-    assert!(mesh[1].broker.links()[0].error.as_ref().unwrap().contains("/queue/q.b"));
+    assert!(mesh[1].broker.inspect().links()[0].error.as_ref().unwrap().contains("/queue/q.b"));
 
     let first = mesh[1].take_one(worker);
     mesh[1].ack(worker, &first);
@@ -118,6 +118,6 @@ fn a_copy_that_was_linked_to_another_part_of_the_network_is_cut_off_when_the_par
             }
         }
     }
-    let is_linked = |broker: usize| mesh[broker].broker.links().iter().any(|link| link.up);
+    let is_linked = |broker: usize| mesh[broker].broker.inspect().links().iter().any(|link| link.up);
     assert_ne!(is_linked(0), is_linked(3));
 }

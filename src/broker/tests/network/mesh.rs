@@ -118,7 +118,7 @@ impl Mesh {
     /// Whether it could still work.
     pub fn is_whole(&self, wire: usize) -> bool {
         let is_open = |end: &End| {
-            end.connection.is_some_and(|id| self[end.broker].broker.connections.contains_key(&id))
+            end.connection.is_some_and(|id| self[end.broker].broker.sessions.connection(id).is_some())
         };
         !self.wires[wire].is_cut && self.wires[wire].ends.iter().all(is_open)
     }
@@ -162,7 +162,7 @@ impl Mesh {
 
     /// The messages in all the queues of each broker.
     pub fn held(&self) -> Vec<u64> {
-        self.sims.iter().map(|sim| sim.broker.queues.all().map(|queue| queue.counts.held).sum()).collect()
+        self.sims.iter().map(|sim| sim.broker.queues.all().map(|queue| queue.counts().held).sum()).collect()
     }
 }
 

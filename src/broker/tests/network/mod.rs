@@ -197,7 +197,10 @@ fn a_job_stays_on_its_broker_and_what_it_fires_is_forwarded() {
     let worker = mesh[1].subscribe("destination:a");
     mesh[0].send("destination:a|AMQ_SCHEDULED_DELAY:5000", "later");
     mesh.settle();
-    assert_eq!((mesh[0].broker.schedule.count, mesh[1].broker.schedule.count, mesh.crossings), (1, 0, 0));
+    assert_eq!(
+        (mesh[0].broker.scheduler.count(), mesh[1].broker.scheduler.count(), mesh.crossings),
+        (1, 0, 0)
+    );
     mesh.pass(5000);
     mesh.settle();
     assert_eq!(mesh[1].bodies(worker), ["later"]);
@@ -294,13 +297,13 @@ fn an_operator_calls_back_what_waits_for_a_broker_that_is_gone_and_then_forgets_
     administer(&mut mesh[0], AdminRequest::DeleteQueue(outbox, None));
     mesh.take_down(0, Sim::restart);
     send(&mut mesh, 0, "/topic/t", 1);
-    assert_eq!((mesh.held()[0], mesh[0].broker.links()), (0, vec![]));
+    assert_eq!((mesh.held()[0], mesh[0].broker.inspect().links()), (0, vec![]));
 }
 
 #[test]
 fn a_broker_refuses_a_link_to_itself() {
     let mut mesh = Mesh::new(&[[0, 0]]);
-    assert_eq!(mesh[0].broker.links(), []);
+    assert_eq!(mesh[0].broker.inspect().links(), []);
     mesh[0].subscribe(&format!("{WORKER}:1"));
     send(&mut mesh, 0, "a", 2);
     assert_eq!(mesh.crossings, 0);

@@ -13,7 +13,7 @@ fn an_outbox_expires_its_messages_while_its_link_is_down() {
     mesh.take_down(0, Sim::restart);
     mesh.pass(61_000);
     mesh.settle();
-    assert_eq!((mesh[0].broker.links()[0].waiting, mesh[0].broker.counters().expired), (2, 1));
+    assert_eq!((mesh[0].broker.inspect().links()[0].waiting, mesh[0].broker.counters().expired), (2, 1));
     let late = mesh[0].subscribe("destination:late");
     assert_eq!(mesh[0].bodies(late), ["1"]);
 
@@ -32,5 +32,5 @@ fn a_link_that_is_down_counts_what_waits_in_queues_for_the_consumers_behind_it()
     for (destination, count) in [("/topic/t", 25), ("far.a", 30), ("far.b", 10), ("unread", 7)] {
         send(&mut mesh, 0, destination, count);
     }
-    assert_eq!(mesh[0].broker.links()[0].waiting, 65);
+    assert_eq!(mesh[0].broker.inspect().links()[0].waiting, 65);
 }

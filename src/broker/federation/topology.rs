@@ -1,4 +1,4 @@
-//! What is known of all brokers, and the ways to them.
+//! What is known of all brokers, and the routes to them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -12,33 +12,33 @@ use crate::model::{
     Advert, BrokerName, Destination, Edge, Membership, Message, RequestError, RunId, Timestamp,
 };
 
-/// For so long, messages are kept for the plain topic subscribers of a broker that is out of reach.
+/// How long messages are kept for the plain topic subscribers of a broker that is out of reach.
 const GRACE: Duration = Duration::from_secs(60);
 const CACHED_DESTINATIONS: usize = 4096;
-/// The size of a network. Each cached destination has a way to each broker, so this bounds that cache.
+/// The size of a network. Each cached destination has a route to each broker, so this bounds that cache.
 const MAX_BROKERS: usize = 256;
 
 pub struct Topology {
-    pub name: BrokerName,
+    name: BrokerName,
     adverts: BTreeMap<BrokerName, Arc<Advert>>,
     /// The sum of [`Advert::size`] over the other brokers.
     size: usize,
-    /// By broker, and place in its advert.
+    /// Finds the other brokers' topic subscriptions, each as its broker and its index in that one's advert.
     interests: PatternIndex<(BrokerName, usize)>,
-    /// The first step toward each broker that can be reached now.
+    /// The next hop toward each broker that can be reached now.
     reachable: BTreeMap<BrokerName, BrokerName>,
     /// When each of the others was last in reach.
     lost: HashMap<BrokerName, Timestamp>,
     next_hops: HashMap<Destination, Arc<NextHops>>,
 }
 
-/// For each broker that a destination's messages may go to.
+/// The next hop toward each broker that a destination's messages may go to.
 pub type NextHops = BTreeMap<BrokerName, NextHop>;
 
 #[derive(Clone, Copy)]
 pub struct NextHop {
     pub neighbour: BrokerName,
-    /// If not, it is the shortest way there is when all links are up.
+    /// All links of the route are up. If not, it is the shortest route that there is when they all are.
     pub is_open: bool,
 }
 
@@ -59,6 +59,11 @@ impl Topology {
         topology
     }
 
+    pub fn name(&self) -> BrokerName {
+        self.name
+    }
+
+    /// What is stored of the topology.
     pub fn membership(&self) -> Membership {
         Membership { name: self.name, adverts: self.adverts().map(|advert| advert.lasting()).collect() }
     }
@@ -84,7 +89,7 @@ impl Topology {
         self.get(broker).filter(|_| self.reachable.contains_key(&broker))?.run
     }
 
-    /// The brokers that cannot be reached now, and whose shortest way starts with this neighbour.
+    /// The brokers that cannot be reached now, and whose shortest route starts with this neighbour.
     pub fn cut_off_behind(&self, neighbour: BrokerName) -> impl Iterator<Item = &Advert> {
         let behind = self.explore(|_, _| true).into_iter().filter(move |&(_, step)| step == neighbour);
         let cut_off = behind.filter(|(broker, _)| !self.reachable.contains_key(broker));
@@ -112,7 +117,7 @@ impl Topology {
         Ok(())
     }
 
-    /// Returns the advert that it replaces.
+    /// Adds an advert, and returns the one that it replaces.
     pub fn insert(&mut self, advert: Arc<Advert>, now: Timestamp) -> Option<Arc<Advert>> {
         let old = self.remove(advert.broker);
         for (index, interest) in advert.topics.iter().enumerate().filter(|_| advert.broker != self.name) {
@@ -154,6 +159,12 @@ impl Topology {
         }
     }
 
+    /// Whether links that are up and carry a destination lead to a broker.
+    pub fn has_open_route(&mut self, destination: &Destination, broker: BrokerName) -> bool {
+        self.next_hops(destination).get(&broker).is_some_and(|next_hop| next_hop.is_open)
+    }
+
+    /// The next hop toward each broker, for the messages of a destination.
     pub fn next_hops(&mut self, destination: &Destination) -> Arc<NextHops> {
         if let Some(next_hops) = self.next_hops.get(destination) {
             return next_hops.clone();
@@ -193,12 +204,12 @@ impl Topology {
             .collect()
     }
 
-    /// It takes both ends' word, since the last advert of a broker that has died says that its links are up.
+    /// Whether a link is up. It takes both ends' word, since the last advert of a broker that has died says that its links are up.
     fn is_up(&self, from: BrokerName, edge: &Edge) -> bool {
         edge.is_up && self.get(edge.peer).and_then(|peer| peer.edge_to(from)).is_some_and(|back| back.is_up)
     }
 
-    /// The first step of a shortest way to each broker.
+    /// The next hop of a shortest route to each broker, over the links that are passable.
     fn explore(&self, is_passable: impl Fn(BrokerName, &Edge) -> bool) -> BTreeMap<BrokerName, BrokerName> {
         let (mut neighbours, mut frontier) = (BTreeMap::new(), VecDeque::from([self.name]));
         while let Some(here) = frontier.pop_front() {

@@ -1,13 +1,15 @@
-//! Requests about jobs, which advance a page at a time while their connection waits.
+//! Requests that list, remove or change jobs. Each goes through the store a page at a time, while its
+//! connection waits.
 
 use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::Broker;
+use super::Scheduler;
+use crate::broker::context::{Context, Event};
 use crate::model::{
-    ConnectionId, Job, JobChange, JobFilter, JobKey, JobReader, JobsChanged, Listing, Message, ORIGIN_HEADER,
-    Persistence, Read, Report, RequestResult, Search, Serial, Span, Timestamp, join,
+    ConnectionId, Job, JobChange, JobFilter, JobKey, JobReader, JobsChanged, Listing, Read, Report,
+    RequestError, RequestResult, Search, Serial,
 };
 
 const PAGE_BYTES: usize = 256 << 10;
@@ -15,8 +17,15 @@ const MAX_COLLECTED_BYTES: usize = 16 << 20;
 
 /// What to do with each job that the filter selects.
 pub enum ScanAction {
+    /// Sends a client a message for each.
     Reply(Listing),
-    Collect { search: Search, after: Option<JobKey>, limit: usize, jobs: Vec<Arc<Job>> },
+    /// Gathers a page of them for an operator.
+    Collect {
+        search: Search,
+        after: Option<JobKey>,
+        limit: usize,
+        jobs: Vec<Arc<Job>>,
+    },
     Remove,
     Change(Box<ChangeJobs>),
 }
@@ -31,7 +40,8 @@ pub struct ChangeJobs {
     pub result: JobsChanged,
 }
 
-pub struct Scan {
+/// A request that is going through the jobs.
+pub(super) struct Scan {
     filter: JobFilter,
     action: ScanAction,
     receipt: Option<Box<str>>,
@@ -43,11 +53,12 @@ pub struct Scan {
     newest: Serial,
     count: u64,
     bytes: usize,
-    /// The schedule's `written_bytes` at the last read.
+    /// The scheduler's `written_bytes` at the last read.
     written_bytes: usize,
 }
 
 impl Scan {
+    /// Call it when a job gets a new key, so that the scan does not meet it twice.
     pub fn job_moved(&mut self, from: JobKey) {
         if self.passed.contains(&from) {
             self.moved.insert(from.serial);
@@ -64,7 +75,7 @@ impl Scan {
         }
     }
 
-    fn wants(&self, job: &Job) -> bool {
+    fn selects(&self, job: &Job) -> bool {
         self.filter.matches(&job.id, job.key(), job.message.destinations())
             && job.key() >= self.passed.start
             && !self.moved.contains(&job.serial)
@@ -91,13 +102,17 @@ impl Scan {
     }
 }
 
-impl Broker {
-    pub(super) fn start_scan(
+/// The receipt id and the result of a scan that has ended.
+type Finished = (Option<Box<str>>, Result<RequestResult, RequestError>);
+
+impl Scheduler {
+    pub fn start_scan(
         &mut self,
         id: ConnectionId,
         filter: JobFilter,
         action: ScanAction,
         receipt: Option<Box<str>>,
+        cx: &mut Context,
     ) {
         let after = match action {
             ScanAction::Reply(Listing { after, .. }) | ScanAction::Collect { after, .. } => {
@@ -107,80 +122,85 @@ impl Broker {
         };
         let first =
             JobKey { due: *filter.due.start(), serial: Serial::default() }.max(after.unwrap_or_default());
-        let (moved, newest, written_bytes) = (HashSet::default(), self.serial, self.schedule.written_bytes);
         let mut scan = Scan {
             filter,
             action,
             receipt,
             passed: first..first,
-            moved,
-            newest,
+            moved: HashSet::default(),
+            newest: cx.last_serial(),
             count: 0,
             bytes: 0,
-            written_bytes,
+            written_bytes: self.written_bytes,
         };
-        self.journal.read(scan.next_read(id, written_bytes));
+        cx.journal.read(scan.next_read(id, self.written_bytes));
         self.scans.insert(id, scan);
     }
 
-    pub(super) fn scan_page(&mut self, id: ConnectionId, mut span: Span<JobKey, Arc<Job>>) {
-        self.journal.update_jobs(&mut span);
-        self.advance_scan(id, span.items.into_values(), span.next);
+    /// Whether the connection waits for a scan.
+    #[inline]
+    pub fn is_scanning_for(&self, id: ConnectionId) -> bool {
+        self.scans.contains_key(&id)
     }
 
-    pub(super) fn scan_one(&mut self, id: ConnectionId, job: Option<Arc<Job>>) {
-        self.advance_scan(id, job.and_then(|job| self.journal.update_job(job)).into_iter(), None);
+    /// Ends the connection's scan, if it has one. What it has done stays done.
+    pub fn drop_scan(&mut self, id: ConnectionId) {
+        self.scans.remove(&id);
     }
 
-    fn advance_scan(&mut self, id: ConnectionId, jobs: impl Iterator<Item = Arc<Job>>, next: Option<JobKey>) {
-        let Some(mut scan) = self.scans.remove(&id) else { return };
+    /// Acts on the jobs of a page, which must be up to date. The next page starts at `next`, if there is one.
+    pub fn advance_scan(
+        &mut self,
+        id: ConnectionId,
+        jobs: impl Iterator<Item = Arc<Job>>,
+        next: Option<JobKey>,
+        cx: &mut Context,
+    ) -> Option<Finished> {
+        let mut scan = self.scans.remove(&id)?;
         if matches!(scan.action, ScanAction::Reply(_))
-            && let Err(error) = self.check_disk_for_replies()
+            && let Err(error) = cx.journal.check_disk_for_replies()
         {
-            return self.refuse(id, error, scan.receipt);
+            return Some((scan.receipt, Err(error)));
         }
-        self.on_behalf_of(id, |broker| {
-            for job in jobs {
-                if !scan.is_full() && scan.wants(&job) {
-                    scan.count += 1;
-                    scan.bytes += job.message.size();
-                    match &mut scan.action {
-                        ScanAction::Reply(listing) => broker.answer(describe(&job, listing)),
-                        ScanAction::Collect { jobs, .. } => jobs.push(job),
-                        ScanAction::Remove => broker.remove_job(&job.id, job.key()),
-                        ScanAction::Change(request) => broker.change_job(&job, request),
+        for job in jobs {
+            if !scan.is_full() && scan.selects(&job) {
+                scan.count += 1;
+                scan.bytes += job.message.size();
+                match &mut scan.action {
+                    ScanAction::Reply(listing) => {
+                        cx.emit(Event::Answer(cx.format.listed_job(&job, listing).into()))
                     }
+                    ScanAction::Collect { jobs, .. } => jobs.push(job),
+                    ScanAction::Remove => self.cancel(&job.id, job.key(), cx),
+                    ScanAction::Change(request) => self.change(&job, request, cx),
                 }
             }
-        });
+        }
         let is_full = scan.is_full();
         if let Some(next) = next.filter(|_| !is_full) {
             scan.passed.end = next;
-            self.journal.read(scan.next_read(id, self.schedule.written_bytes));
+            cx.journal.read(scan.next_read(id, self.written_bytes));
             self.scans.insert(id, scan);
-            return;
+            return None;
         }
-        let mut result = RequestResult::Jobs(scan.count);
-        match scan.action {
+        let result = match scan.action {
             ScanAction::Reply(listing) if listing.end_marker => {
-                self.answer(end_marker(listing, scan.count, self.now))
+                cx.emit(Event::Answer(
+                    cx.format.end_of_list(listing.reply_to, Some(scan.count), cx.now).into(),
+                ));
+                RequestResult::Jobs(scan.count)
             }
+            ScanAction::Reply(_) | ScanAction::Remove => RequestResult::Jobs(scan.count),
             ScanAction::Collect { jobs, .. } => {
                 let last = jobs.last().filter(|_| is_full).map(|job| job.key());
-                result = RequestResult::Report(Box::new(Report::Jobs(jobs, last)));
+                RequestResult::Report(Report::Jobs(jobs, last).into())
             }
-            ScanAction::Change(request) => {
-                // "There is no such job" may rest on another connection's change, which a crash could undo.
-                self.wait_for_open_batch(id);
-                result = RequestResult::Report(Box::new(Report::JobsChanged(request.result)));
-            }
-            _ => {}
-        }
-        self.conclude(id, scan.receipt, Ok(result));
-        self.awaiting_room.push_back(id);
+            ScanAction::Change(request) => RequestResult::Report(Report::JobsChanged(request.result).into()),
+        };
+        Some((scan.receipt, Ok(result)))
     }
 
-    fn change_job(&mut self, job: &Job, request: &mut ChangeJobs) {
+    fn change(&mut self, job: &Job, request: &mut ChangeJobs, cx: &mut Context) {
         let is_in = |filter: &JobFilter| filter.matches(&job.id, job.key(), job.message.destinations());
         if !is_in(&request.writable) {
             return request.result.forbidden += u64::from(is_in(&request.readable));
@@ -188,38 +208,11 @@ impl Broker {
         request.result.count += 1;
         match request.change {
             JobChange::None => {}
-            JobChange::Cancel => self.remove_job(&job.id, job.key()),
-            JobChange::Run => self.run_now(job),
-            JobChange::Reschedule(due) => self.reschedule(job, due),
+            JobChange::Cancel => self.cancel(&job.id, job.key(), cx),
+            JobChange::Run => self.run_now(job, cx),
+            JobChange::Reschedule(due) => {
+                self.move_job(job, job.timetable.clone().moved_to(due.max(cx.now).ceil_to_millis()), None, cx)
+            }
         }
     }
-}
-
-/// It has none of what could drop it or change its place in the list, such as an expiry.
-fn describe(job: &Job, listing: &Listing) -> Message {
-    let mut reply = Message {
-        destination: listing.reply_to.clone(),
-        expires: None,
-        persistence: Persistence::Transient,
-        redelivery: None,
-        also_to: None,
-        sender: None,
-        last_value: None,
-        priority: Message::DEFAULT_PRIORITY,
-        ..Message::clone(&job.message)
-    };
-    job.headers.iter().for_each(|(name, value)| reply.headers.push(name, value));
-    if job.message.priority != reply.priority {
-        reply.headers.set("job-priority", &job.message.priority.to_string());
-    }
-    reply.headers.set("scheduledJobId", &job.id.0);
-    reply.headers.set(ORIGIN_HEADER, &join(job.message.destinations()));
-    reply.headers.set("job-cursor", &job.key().to_string());
-    reply.headers.set("scheduled-time", &job.key().due.millis().to_string());
-    reply
-}
-
-fn end_marker(listing: Listing, count: u64, now: Timestamp) -> Message {
-    let headers = [("browser", "end"), ("job-count", &count.to_string())].into_iter().collect();
-    Message { persistence: Persistence::Transient, headers, ..Message::new(listing.reply_to, now) }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::journal::BatchNumber;
+use crate::broker::journal::BatchNumber;
 use crate::model::{Destination, Message};
 
 pub struct Retained {

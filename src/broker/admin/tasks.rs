@@ -1,0 +1,140 @@
+//! The admin requests that take many turns, because they read a queue a page at a time.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::count::Counting;
+use super::dispose::Disposing;
+use super::peek::Peeking;
+use crate::broker::context::Context;
+use crate::broker::queues::Queues;
+use crate::broker::sessions::Sessions;
+use crate::model::{
+    ConnectionId, Message, MessageAction, QueueId, QueuePage, Read, Reader, Report, RequestResult,
+};
+
+/// The task of each connection that has one.
+#[derive(Default)]
+pub struct AdminTasks(HashMap<ConnectionId, Task>);
+
+struct Task {
+    receipt: Option<Box<str>>,
+    work: Work,
+}
+
+pub enum Work {
+    Peeking(Peeking),
+    Counting(Counting),
+    Disposing(Disposing),
+}
+
+/// The receipt id and the result of a task that has ended.
+type Finished = (Option<Box<str>>, RequestResult);
+
+impl Work {
+    /// `None` at the end, and for work that the queue itself reads for.
+    fn next_read(&self, id: ConnectionId) -> Option<Read> {
+        match self {
+            Self::Peeking(peeking) => peeking.next_read(Reader::Operator(id)),
+            Self::Counting(counting) => counting.next_read(Reader::Operator(id)),
+            Self::Disposing(_) => None,
+        }
+    }
+}
+
+impl Task {
+    fn finish(self) -> Finished {
+        let report = match self.work {
+            Work::Peeking(peeking) => peeking.into_report(),
+            Work::Counting(counting) => counting.into_report(),
+            Work::Disposing(disposing) => Report::Disposed(disposing.result),
+        };
+        (self.receipt, RequestResult::Report(report.into()))
+    }
+}
+
+impl AdminTasks {
+    pub fn start(
+        &mut self,
+        id: ConnectionId,
+        mut work: Work,
+        receipt: Option<Box<str>>,
+        queues: &mut Queues,
+        cx: &mut Context,
+    ) {
+        if let Work::Disposing(disposing) = &mut work
+            && let Some(queue) = queues.touch(disposing.queue)
+        {
+            queue.start_search(id, std::mem::take(&mut disposing.selection));
+        }
+        work.next_read(id).into_iter().for_each(|read| cx.journal.read(read));
+        self.0.insert(id, Task { receipt, work });
+    }
+
+    /// Takes a page of messages that was read for the connection's task.
+    pub fn load(
+        &mut self,
+        id: ConnectionId,
+        page: QueuePage,
+        queues: &Queues,
+        cx: &mut Context,
+    ) -> Option<Finished> {
+        let work = &mut self.0.get_mut(&id)?.work;
+        match work {
+            Work::Peeking(peeking) => peeking.load(page, queues, cx.now),
+            Work::Counting(counting) => counting.load(page, queues, cx.now),
+            Work::Disposing(_) => return None,
+        }
+        let Some(read) = work.next_read(id) else { return self.0.remove(&id).map(Task::finish) };
+        cx.journal.read(read);
+        None
+    }
+
+    /// Deals with a message that has left `source` for an operator's task. Returns a message that is to be
+    /// called back from an outbox.
+    pub fn act_on(
+        &mut self,
+        id: ConnectionId,
+        source: QueueId,
+        message: Arc<Message>,
+        sessions: &Sessions,
+        queues: &mut Queues,
+        cx: &mut Context,
+    ) -> Option<Arc<Message>> {
+        let is_outbox = queues.get(source).is_some_and(|queue| queue.is_outbox());
+        match self.0.get_mut(&id).map(|task| &mut task.work) {
+            Some(Work::Disposing(Disposing { action: MessageAction::Replay, result, .. })) if is_outbox => {
+                result.count += 1;
+                return Some(message);
+            }
+            Some(Work::Disposing(disposing)) => {
+                disposing.act_on(message, &sessions.permissions(id), queues, cx)
+            }
+            // The operator has left meanwhile.
+            _ if is_outbox => return Some(message),
+            _ => queues.push(source, message, cx.journal.open(), cx),
+        }
+        None
+    }
+
+    /// Call it when an operator's search has come to its end, or its queue has.
+    pub fn finish_search(&mut self, id: ConnectionId, queues: &mut Queues) -> Option<Finished> {
+        self.take(id, queues).map(Task::finish)
+    }
+
+    /// Ends the connection's task, if it has one. What it has done stays done.
+    pub fn drop_task(&mut self, id: ConnectionId, queues: &mut Queues) {
+        self.take(id, queues);
+    }
+
+    fn take(&mut self, id: ConnectionId, queues: &mut Queues) -> Option<Task> {
+        let task = self.0.remove(&id)?;
+        if let Work::Disposing(disposing) = &task.work
+            && let Some(queue) = queues.touch(disposing.queue)
+        {
+            queue.end_search(id);
+        }
+        Some(task)
+    }
+}

@@ -1,0 +1,168 @@
+//! What every component is given to work with, and how it tells the others what has happened.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use super::disk::DiskAlarm;
+use super::journal::Journal;
+use crate::model::{
+    BrokerName, ConnectionId, ConsumerId, Counters, CreditId, Destination, Message, MessageFormat, MessageId,
+    Notice, QueueId, RequestError, Role, Rules, Seq, Serial, Timestamp,
+};
+
+/// The time, the settings and the open batch, with the places for a component's effects.
+pub struct Context {
+    pub now: Timestamp,
+    pub rules: Rules,
+    pub journal: Journal,
+    pub timers: BTreeSet<(Timestamp, Timer)>,
+    pub counters: Counters,
+    pub disk_alarm: DiskAlarm,
+    pub format: &'static dyn MessageFormat,
+    events: VecDeque<Event>,
+    last_serial: Serial,
+}
+
+/// Something to be done at a later time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Timer {
+    /// Wakes a consumer whose rate allows the next message, or that has waited long enough for a suspect.
+    Consumer(ConsumerId),
+    /// Runs a queue for a retry, an expiry sweep, its rate or its idle timeout.
+    Queue(QueueId),
+    /// Retries a bridge that was paused because a queue or the disk was full.
+    Bridge(ConnectionId),
+    /// Lets the store forget the duplicate ids whose window has ended.
+    PruneDuplicateIds,
+}
+
+/// Something that has happened in one component and concerns another.
+///
+/// The broker passes each event on before the input that caused it has been dealt with, so an event's
+/// changes are in the same batch as its cause.
+pub enum Event {
+    /// A change that advisories announce. Wildcard consumers and linked brokers follow some of them too.
+    Notice(Notice),
+    QueueRemoved(Box<RemovedQueue>),
+    /// A queue has had no consumer for its policy's `idle_timeout`.
+    QueueIdle(QueueId),
+    /// A browser's queue has run, and may have room for another page.
+    BrowserRan(QueueId),
+    /// A message has left its queue, and this dead letter is to take its place.
+    DeadLetter {
+        letter: Arc<Message>,
+        original: Arc<Message>,
+    },
+    /// A message has left its queue because this operator's request selects it.
+    Selected {
+        operator: ConnectionId,
+        source: QueueId,
+        message: Arc<Message>,
+    },
+    /// An operator's request has taken all that it selects.
+    SearchFinished(ConnectionId),
+    /// A proxy has taken a message out of its queue.
+    Transferred {
+        proxy: ConsumerId,
+        message: Arc<Message>,
+        redelivered: bool,
+        failures: u32,
+    },
+    /// A message has left its queue because the consumer of this connection may not have it.
+    Declined {
+        connection: ConnectionId,
+        queue: QueueId,
+        message: Arc<Message>,
+    },
+    /// A message that another broker sent on this credit has gone to a consumer, or has been removed.
+    CreditSpent(BrokerName, CreditId),
+    /// A message has expired in an outbox, and so will never reach the broker that gave credit for it.
+    CreditLost,
+    /// A suspect is no longer out on this connection.
+    SuspectReturned(ConnectionId, (QueueId, Seq)),
+    /// A job has fired this message.
+    Fired(Arc<Message>),
+    /// A message from another broker has reached this one, where it is to be delivered.
+    Arrived(Arc<Message>),
+    /// The broker answers a request with this message.
+    Answer(Box<Message>),
+    /// A connection has to be closed with this error.
+    Close(ConnectionId, Ending, Box<RequestError>),
+}
+
+/// What the rest of the broker has to know of a queue that no longer exists.
+pub struct RemovedQueue {
+    pub id: QueueId,
+    pub role: Role,
+    pub consumers: Vec<ConsumerId>,
+    /// Some of its messages had come on credit from other brokers.
+    pub held_credit: bool,
+}
+
+/// Whether the end of a connection counts against the messages that it holds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    /// The client has asked for it, or the broker has a reason that is no fault of a message.
+    Orderly,
+    /// The client has gone or been refused, perhaps because of a message.
+    Lost,
+}
+
+impl Context {
+    /// The ids of new messages and jobs follow `first_serial`.
+    pub fn new(
+        rules: Rules,
+        format: &'static dyn MessageFormat,
+        first_serial: Serial,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            now,
+            rules,
+            journal: Journal::default(),
+            timers: BTreeSet::new(),
+            counters: Counters::default(),
+            disk_alarm: DiskAlarm::default(),
+            format,
+            events: VecDeque::new(),
+            last_serial: first_serial,
+        }
+    }
+
+    pub fn emit(&mut self, event: Event) {
+        self.events.push_back(event);
+    }
+
+    pub fn notify(&mut self, notice: Notice) {
+        self.emit(Event::Notice(notice));
+    }
+
+    /// Closes a connection for a reason that is no fault of its messages.
+    pub fn close(&mut self, connection: ConnectionId, error: RequestError) {
+        self.emit(Event::Close(connection, Ending::Orderly, error.into()));
+    }
+
+    /// Takes the oldest event that has yet to be passed on.
+    #[inline]
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    pub fn next_serial(&mut self) -> Serial {
+        self.last_serial.advance()
+    }
+
+    pub fn next_message_id(&mut self) -> MessageId {
+        MessageId(self.next_serial())
+    }
+
+    /// The serial of the newest message or job.
+    pub fn last_serial(&self) -> Serial {
+        self.last_serial
+    }
+
+    /// The dead-letter queue that the policy gives a destination.
+    pub fn dead_letter_queue_of(&self, origin: &Destination) -> Destination {
+        self.rules.policies.of(origin).redelivery.dead_letter.unwrap_or_default().for_origin(origin)
+    }
+}

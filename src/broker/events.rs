@@ -1,0 +1,152 @@
+//! What follows from an input: events go to the components that they concern, and queues run until none
+//! has anything to do.
+
+use std::sync::Arc;
+
+use super::context::{Event, RemovedQueue};
+use super::journal::BatchNumber;
+use super::{Broker, advisories};
+use crate::model::{ConnectionId, Message, MessageId, Notice, Reply};
+
+impl Broker {
+    /// Runs each queue that something has happened to, until none is left.
+    pub(super) fn run_queues(&mut self) {
+        loop {
+            self.pass_on_events();
+            let Self { cx, queues, sessions, stopping, .. } = self;
+            sessions.return_woken(queues);
+            if let Some(id) = queues.next_runnable() {
+                queues.run(id, |queue| {
+                    // The upkeep of a deep queue would hold up a shutdown.
+                    if !*stopping {
+                        queue.run(cx, |queue, member, cx| sessions.offer(queue, member, cx));
+                    }
+                });
+            } else if !sessions.resume_next(queues, cx) {
+                let Some(surplus) = queues.next_surplus() else { return };
+                queues.discard(surplus, cx);
+            }
+        }
+    }
+
+    /// Does `work` and all that follows from it, and makes the connection's later receipts wait for what
+    /// that has changed.
+    #[inline]
+    pub(super) fn on_behalf_of<T>(&mut self, id: ConnectionId, work: impl FnOnce(&mut Self) -> T) -> T {
+        let before = self.cx.journal.changes().len();
+        let result = work(self);
+        self.pass_on_events();
+        if self.cx.journal.changes().len() > before {
+            self.sessions.record_change(id, &self.cx);
+        }
+        result
+    }
+
+    #[inline]
+    pub(super) fn pass_on_events(&mut self) {
+        while let Some(event) = self.cx.next_event() {
+            self.pass_on(event);
+        }
+    }
+
+    fn pass_on(&mut self, event: Event) {
+        let Self { cx, queues, sessions, federation, .. } = self;
+        match event {
+            Event::Notice(notice) => self.follow_notice(&notice),
+            Event::QueueRemoved(queue) => self.forget_queue(&queue),
+            Event::QueueIdle(id) => queues.discard(id, cx),
+            Event::BrowserRan(id) => self.browsers.read_on(id, queues, cx),
+            Event::DeadLetter { letter, original } => {
+                queues.add_dead_letter(letter, &original, cx);
+                cx.notify(Notice::DeadLettered(original));
+            }
+            Event::Selected { operator, source, message } => {
+                if queues.get(source).is_some_and(|queue| queue.is_outbox()) {
+                    federation.write_off_credit();
+                }
+                if let Some(message) = self.admin.act_on(operator, source, message, sessions, queues, cx) {
+                    self.federate(|federation, local| federation.call_back(message, local));
+                }
+            }
+            Event::SearchFinished(operator) => {
+                if let Some((receipt, result)) = self.admin.finish_search(operator, queues) {
+                    sessions.wait_for_open_batch(operator, cx);
+                    self.conclude(operator, receipt, Ok(result));
+                }
+            }
+            Event::Transferred { proxy, message, redelivered, failures } => {
+                self.federate(|federation, local| {
+                    federation.transfer(proxy, message, redelivered, failures, local)
+                });
+            }
+            Event::Declined { connection, queue, message } => {
+                self.federate(|federation, local| {
+                    federation.take_back_barred(connection, queue, message, local)
+                });
+            }
+            Event::CreditSpent(origin, credit) => federation.credit_spent(origin, credit),
+            Event::CreditLost => federation.write_off_credit(),
+            Event::SuspectReturned(id, suspect) => sessions.end_isolation(id, suspect, cx),
+            Event::Fired(message) => _ = self.publish(message, self.cx.journal.open()),
+            Event::Arrived(message) => self.arrive(message, self.cx.journal.open()),
+            // Neither routes nor policies apply to the broker's answers.
+            Event::Answer(message) => {
+                let id = cx.next_message_id();
+                self.enqueue(Arc::new(Message { id, ..*message }), 0);
+            }
+            Event::Close(id, ending, error) => self.close(id, ending, Some(Reply::Error(*error, None))),
+        }
+    }
+
+    fn follow_notice(&mut self, notice: &Notice) {
+        match notice {
+            Notice::Created(name) => {
+                if let Some(queue) = self.queues.named(name) {
+                    self.sessions.join_new_queue(name, queue, &mut self.queues);
+                    self.federate(|federation, local| federation.queue_created(name, queue, local));
+                }
+            }
+            Notice::Subscribed(_) | Notice::Unsubscribed(_) => self.federation.demand_changed(),
+            _ => {}
+        }
+        advisories::publish(notice, &mut self.queues, &mut self.cx);
+    }
+
+    fn forget_queue(&mut self, queue: &RemovedQueue) {
+        queue
+            .consumers
+            .iter()
+            .for_each(|&consumer| self.sessions.leave(consumer, queue.id, &mut self.queues));
+        self.browsers.remove(queue.id);
+        self.federate(|federation, local| federation.queue_removed(queue, local));
+    }
+
+    /// Gives a new message its id, and sends it to each of its destinations and along their routes.
+    /// Nobody sees it before batch `after` is synced.
+    pub(super) fn publish(&mut self, mut message: Arc<Message>, after: BatchNumber) -> MessageId {
+        let id = self.cx.next_message_id();
+        Arc::make_mut(&mut message).id = id;
+        if message.also_to.is_none() && self.cx.rules.routes.is_empty() {
+            self.arrive(message, after);
+        } else {
+            let (copies, filtered) = self.cx.rules.routes.follow(&message);
+            self.cx.counters.filtered += filtered;
+            copies.into_iter().for_each(|copy| self.arrive(Arc::new(copy), after));
+        }
+        id
+    }
+
+    /// Takes a message that has come to its one final destination.
+    fn arrive(&mut self, mut message: Arc<Message>, after: BatchNumber) {
+        self.router.apply_policy(&mut message, after, &self.cx);
+        self.enqueue(message, after);
+    }
+
+    /// Puts a message into the queues that take it, and the outboxes for the brokers that want it.
+    fn enqueue(&mut self, message: Arc<Message>, after: BatchNumber) {
+        let is_forwarded = self.federation.is_joined()
+            && self.federate(|federation, local| federation.forward(&message, local));
+        let is_enqueued = self.router.enqueue(message, after, &self.sessions, &mut self.queues, &mut self.cx);
+        self.cx.counters.unrouted += u64::from(!is_enqueued && !is_forwarded);
+    }
+}

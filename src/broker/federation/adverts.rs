@@ -1,0 +1,152 @@
+//! Publishing this broker's advert, and taking and passing on those of the others.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::demand::topic_interests;
+use super::{Federation, Local, copy_error};
+use crate::broker::context::Context;
+use crate::model::{Advert, Change, ConnectionId, Reply, RequestError, RunId, Signal, Timestamp};
+
+/// An advert lists all demand, so the pause before the next grows with the broker.
+const LEAST_PAUSE: Duration = Duration::from_millis(2);
+const PAUSE_PER_ITEM: Duration = Duration::from_micros(10);
+/// One or two adverts with this broker's name may be left over from its last run. This many from one
+/// other run show that it is running now.
+const ADVERTS_OF_A_COPY: u32 = 5;
+
+/// When the next advert goes out, and with which version.
+#[derive(Default)]
+pub struct Publishing {
+    /// The links or the demand may have changed since the last advert.
+    is_stale: bool,
+    not_before: Timestamp,
+    /// The next advert makes every broker start its credit afresh, even if no link has changed.
+    resets_credit: bool,
+    last_version: u64,
+    /// The other run whose adverts have last overtaken this broker's own, and how often.
+    rival: Option<(RunId, u32)>,
+}
+
+impl Publishing {
+    pub fn mark_stale(&mut self) {
+        self.is_stale = true;
+    }
+
+    /// Has all credit in the network start afresh. It is the remedy whenever some may have been lost.
+    pub fn reset_credit(&mut self) {
+        (self.is_stale, self.resets_credit) = (true, true);
+    }
+
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.is_stale.then_some(self.not_before)
+    }
+
+    /// Counts an advert that has overtaken this broker's own. Returns whether it shows a running copy.
+    fn note_rival(&mut self, run: RunId) -> bool {
+        let count = self.rival.take().filter(|&(known, _)| known == run).map_or(1, |(_, count)| count + 1);
+        self.rival = (count < ADVERTS_OF_A_COPY).then_some((run, count));
+        self.rival.is_none()
+    }
+
+    /// Versions follow the clock, so that a start seldom has to learn from the others how far the last run came.
+    fn next_version(&mut self, now: Timestamp) -> u64 {
+        self.last_version = self.last_version.max(now.0).saturating_add(2) & !1;
+        self.last_version
+    }
+}
+
+impl Federation {
+    pub fn advertise_if_due(&mut self, local: &mut Local) {
+        let (publishing, now) = (&mut self.publishing, local.cx.now);
+        // The clock may have been set back.
+        publishing.not_before = publishing.not_before.min(now + Duration::from_secs(1));
+        if publishing.deadline().is_some_and(|due| due <= now) {
+            self.advertise(local);
+        }
+    }
+
+    /// Tells the network of this broker's links and demand, if they have changed.
+    pub(super) fn advertise(&mut self, local: &mut Local) {
+        let (links, topics) = (self.edges(local.sessions, local.queues), topic_interests(local.queues));
+        let (old, publishing, now) = (self.topology.own(), &mut self.publishing, local.cx.now);
+        let queues = self.demand.update(&old.queues, local.sessions);
+        let items =
+            u32::try_from(local.queues.count() + local.sessions.consumers().len()).unwrap_or(u32::MAX);
+        (publishing.is_stale, publishing.not_before) = (false, now + (LEAST_PAUSE + PAUSE_PER_ITEM * items));
+        let resets_credit = std::mem::take(&mut publishing.resets_credit) || links != old.links;
+        if resets_credit || topics != old.topics || queues != old.queues {
+            let version = publishing.next_version(now);
+            let turn = if resets_credit { version } else { old.turn };
+            let advert =
+                Advert { broker: old.broker, run: Some(self.run), version, turn, links, topics, queues };
+            self.apply_advert(Arc::new(advert), None, local);
+        }
+    }
+
+    /// Takes an advert that has come over a link, unless a later one is known.
+    pub(super) fn receive_advert(
+        &mut self,
+        from: ConnectionId,
+        advert: Arc<Advert>,
+        local: &mut Local,
+    ) -> Result<(), RequestError> {
+        let (topology, known) = (&self.topology, self.topology.get(advert.broker));
+        let is_own = advert.broker == topology.name();
+        let has_same_version_by_chance =
+            is_own && topology.own().version == advert.version && *topology.own() != *advert;
+        if known.is_some_and(|known| known.version >= advert.version) && !has_same_version_by_chance {
+            return Ok(());
+        }
+        if !is_own {
+            let room = topology.check_room_for(&advert, local.cx.rules.limits.network);
+            match room {
+                Ok(()) => self.apply_advert(advert, Some(from), local),
+                Err(_) => {
+                    // Adverts of brokers that no link leads to must not keep real ones out.
+                    self.topology.prune();
+                    self.store_membership(local.cx);
+                }
+            }
+            return room;
+        }
+        // It is from an earlier run whose clock was not behind, or from a copy of this broker.
+        self.publishing.last_version = self.publishing.last_version.max(advert.version);
+        self.publishing.reset_credit();
+        // The two were linked before the brokers between them had heard of both. Once this link is
+        // closed, its other end can reach only one of them, and refuses the other.
+        if advert.run.is_some_and(|run| self.publishing.note_rival(run)) {
+            return Err(copy_error(advert.broker));
+        }
+        Ok(())
+    }
+
+    /// Adds an advert to the topology. It is first passed on, so that it precedes any credit that rests on it.
+    fn apply_advert(&mut self, advert: Arc<Advert>, from: Option<ConnectionId>, local: &mut Local) {
+        for (&id, _) in
+            self.links.iter().filter(|&(&id, link)| link.neighbour().is_some() && Some(id) != from)
+        {
+            local.sessions.reply_ahead(id, Reply::Signal(Signal::Advert(advert.clone()).into()), local.cx);
+        }
+        let old = self.topology.insert(advert.clone(), local.cx.now);
+        let old = old.unwrap_or_else(|| Advert::blank(advert.broker).into());
+        if old.links.iter().any(|edge| advert.edge_to(edge.peer).is_none()) {
+            self.topology.prune();
+            // Another broker may have forgotten this one too, before it heard of a further link to it.
+            self.publishing.reset_credit();
+        }
+        let (before, after) = (old.lasting(), advert.lasting());
+        if (before.links, before.topics) != (after.links, after.topics) {
+            self.store_membership(local.cx);
+        }
+        self.proxies.match_demand(&mut self.topology, local);
+        if (old.turn, &old.links) != (advert.turn, &advert.links) {
+            self.demand.start_round();
+            self.proxies.reroute(&mut self.topology, local);
+        }
+    }
+
+    pub(super) fn store_membership(&self, cx: &mut Context) {
+        cx.journal.write(Change::PutMembership(self.topology.membership().into()));
+    }
+}

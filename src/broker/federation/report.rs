@@ -1,0 +1,128 @@
+//! How each link and bridge is doing.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+
+use super::Federation;
+use super::links::Shortage;
+use crate::broker::context::Context;
+use crate::broker::queues::Queues;
+use crate::broker::sessions::Sessions;
+use crate::model::{
+    BrokerName, ConnectionId, Edge, LinkReport, Mode, Protocol, QueueRef, Role, Subscription,
+};
+
+impl Federation {
+    /// What linked brokers call this one, if it has ever had a link.
+    pub fn name(&self) -> Option<String> {
+        self.is_joined.then(|| self.topology.name().to_string())
+    }
+
+    /// A report for each neighbour, and for each entry of the configuration that is not the link to one.
+    pub fn links(&self, sessions: &Sessions, queues: &Queues, cx: &Context) -> Vec<LinkReport> {
+        let edges = self.edges(sessions, queues);
+        let mut reports =
+            Vec::from_iter(edges.iter().filter_map(|edge| self.neighbour_report(edge, sessions, queues, cx)));
+        let open = sessions.connections().filter(|(_, connection)| !connection.closing);
+        let mut dialled =
+            open.filter_map(|(id, it)| Some((&it.peer.remote.as_ref()?.url, id))).into_group_map();
+        for remote in &cx.rules.remotes {
+            let ids = dialled.remove(&remote.url).unwrap_or_default();
+            let is_listed = remote.protocol == Protocol::Link
+                && reports.iter().any(|it| *it.address == *remote.url)
+                || ids.iter().any(|&id| self.neighbour_at(id).is_ok());
+            if !is_listed {
+                let bridging = if remote.protocol == Protocol::Bridge { ids } else { Vec::new() };
+                let waiting =
+                    remote.pushed.as_deref().and_then(|pushed| held_for(pushed, queues)).unwrap_or(0);
+                reports.push(LinkReport {
+                    waiting,
+                    ..self.link_report(remote.protocol, &remote.url, &bridging, sessions)
+                });
+            }
+        }
+        reports
+    }
+
+    fn neighbour_report(
+        &self,
+        edge: &Edge,
+        sessions: &Sessions,
+        queues: &Queues,
+        cx: &Context,
+    ) -> Option<LinkReport> {
+        let outbox = queues.get(queues.outbox(edge.peer)?)?;
+        let links = self.links.iter().filter(|(_, link)| link.neighbour() == Some(edge.peer));
+        let ids = Vec::from_iter(links.map(|(&id, _)| id));
+        let report = self.link_report(Protocol::Link, &edge.address, &ids, sessions);
+        Some(LinkReport {
+            broker: Some(edge.peer.to_string()),
+            outbox: Some(QueueRef::Subscription(outbox.id()).to_string()),
+            waiting: outbox.counts().held + self.waiting_in_queues_for(edge, queues),
+            error: report.error.clone().or_else(|| self.shortage_of(edge.peer, &ids, cx)),
+            ..report
+        })
+    }
+
+    /// The part of a report that follows from the connections `ids`, which are all to one address.
+    fn link_report(
+        &self,
+        kind: Protocol,
+        address: &str,
+        ids: &[ConnectionId],
+        sessions: &Sessions,
+    ) -> LinkReport {
+        let connections = || ids.iter().filter_map(|&id| sessions.connection(id));
+        LinkReport {
+            kind,
+            address: address.into(),
+            broker: None,
+            up: !ids.is_empty(),
+            error: self.dial_failures.get(address).filter(|_| ids.is_empty()).map(ToString::to_string),
+            outbox: None,
+            waiting: 0,
+            sent: connections().map(|connection| connection.delivered).sum(),
+            received: connections().map(|connection| connection.received).sum(),
+        }
+    }
+
+    /// How many messages wait in queues whose only known consumers are cut off behind this link.
+    fn waiting_in_queues_for(&self, edge: &Edge, queues: &Queues) -> u64 {
+        let demands = self.topology.cut_off_behind(edge.peer).flat_map(|advert| &advert.queues);
+        let patterns = demands.map(|demand| &demand.queue).unique();
+        let wanted: BTreeSet<_> = patterns.flat_map(|pattern| queues.matching(pattern)).collect();
+        let stuck = wanted.into_iter().filter_map(|id| queues.get(id)).filter(|queue| {
+            queue.members().count() == 0 && matches!(queue.role(), Role::Named(name) if edge.carries(name))
+        });
+        stuck.map(|queue| queue.counts().held).sum()
+    }
+
+    /// Says what this broker has no room for, if that keeps it from serving a neighbour.
+    fn shortage_of(&self, neighbour: BrokerName, links: &[ConnectionId], cx: &Context) -> Option<String> {
+        let declined = links.iter().find_map(|id| self.links[id].shortage.clone());
+        let missing_queue = || {
+            let is_behind_it = |broker| self.topology.reachable().get(&broker) == Some(&neighbour);
+            let (_, name) = self.proxies.missing_queues().find(|&(broker, _)| is_behind_it(broker))?;
+            Some(Shortage::Queue(name.clone()))
+        };
+        Some(match declined.or_else(missing_queue)? {
+            Shortage::Disk(_) => "this broker's disk is full".into(),
+            Shortage::Queue(name) => {
+                format!(
+                    "a new queue for {name} is over this broker's limits.queues ({})",
+                    cx.rules.limits.queues
+                )
+            }
+        })
+    }
+}
+
+/// How many messages are in the queue or durable subscription that a bridge pushes from.
+fn held_for(pushed: &Subscription, queues: &Queues) -> Option<u64> {
+    let queue = match &pushed.mode {
+        Mode::Durable(name) => queues.durable(name),
+        _ => queues.named(&pushed.sources.first()?.0),
+    };
+    Some(queues.get(queue?)?.counts().held)
+}

@@ -1,0 +1,144 @@
+//! The requests that each connection has sent and the broker has yet to perform, and why it waits.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use foldhash::HashMap;
+
+use super::journal::{BatchNumber, Journal};
+use crate::model::{Action, ConnectionId, Request, Step};
+
+#[derive(Default)]
+pub struct Inboxes {
+    inboxes: HashMap<ConnectionId, Inbox>,
+    /// The paused connections that go on as soon as the open batch has room.
+    awaiting_room: VecDeque<ConnectionId>,
+    /// The paused connections that try again after the next sync.
+    awaiting_sync: VecDeque<ConnectionId>,
+    /// The connections that wait for a lookup, by the batch that reads it.
+    awaiting_lookup: BTreeSet<(BatchNumber, ConnectionId)>,
+}
+
+pub struct Inbox {
+    items: VecDeque<Item>,
+    is_paused: bool,
+    /// Its SENDs wait for room in a queue or on the disk, where another connection's are refused.
+    pub waits_for_room: bool,
+}
+
+pub enum Item {
+    Request(Request),
+    /// The size on the wire of the requests before it, which is reported once they are performed.
+    Processed(usize),
+}
+
+/// What a connection's next request has to wait for.
+#[derive(Clone, Copy)]
+pub enum Pause {
+    /// Room in the open batch.
+    Room,
+    /// The next sync, which may make room in a queue or bring a page.
+    Sync,
+    /// The jobs and duplicate ids that it names, which this batch reads.
+    Lookup(BatchNumber),
+    /// A call of [`Inboxes::resume`].
+    Resume,
+}
+
+impl Inbox {
+    /// The next request, unless the next item is none.
+    pub fn next_request(&self) -> Option<&Request> {
+        if let Item::Request(request) = self.items.front()? { Some(request) } else { None }
+    }
+
+    /// The steps of the requests behind the next one.
+    pub fn later_steps(&self) -> impl Iterator<Item = &Step> {
+        self.items.iter().skip(1).filter_map(|item| match item {
+            Item::Request(Request { action: Action::Step(step, _), .. }) => Some(step),
+            _ => None,
+        })
+    }
+}
+
+impl Item {
+    /// The size of a SEND for which nothing depends on when the one before it was delivered.
+    fn plain_send_size(&self) -> Option<usize> {
+        let Self::Request(Request { action: Action::Step(Step::Send(message), None), receipt: None }) = self
+        else {
+            return None;
+        };
+        message.last_value.is_none().then(|| message.size())
+    }
+}
+
+impl Inboxes {
+    pub fn open(&mut self, id: ConnectionId, waits_for_room: bool) {
+        self.inboxes.insert(id, Inbox { items: VecDeque::new(), is_paused: false, waits_for_room });
+    }
+
+    /// Drops a connection's requests, and takes no more. Returns false if it was closed already.
+    pub fn close(&mut self, id: ConnectionId) -> bool {
+        self.inboxes.remove(&id).is_some()
+    }
+
+    #[inline]
+    pub fn get(&self, id: ConnectionId) -> Option<&Inbox> {
+        self.inboxes.get(&id)
+    }
+
+    /// Adds requests that took `bytes` on the wire. Returns whether the connection can go on now.
+    pub fn push(&mut self, id: ConnectionId, requests: Vec<Request>, bytes: usize) -> bool {
+        let Some(inbox) = self.inboxes.get_mut(&id) else { return false };
+        inbox.items.extend(requests.into_iter().map(Item::Request).chain([Item::Processed(bytes)]));
+        !inbox.is_paused
+    }
+
+    /// Takes a connection's next item. If that and the one behind it are plain SENDs, it also returns its size.
+    #[inline]
+    pub fn pop(&mut self, id: ConnectionId) -> Option<(Item, Option<usize>)> {
+        let inbox = self.inboxes.get_mut(&id)?;
+        inbox.is_paused = false;
+        let Some(item) = inbox.items.pop_front() else {
+            inbox.items.shrink_to(2);
+            return None;
+        };
+        let size = inbox.items.front().and_then(Item::plain_send_size).and_then(|_| item.plain_send_size());
+        Some((item, size))
+    }
+
+    pub fn pause(&mut self, id: ConnectionId, pause: Pause) {
+        self.inboxes.entry(id).and_modify(|inbox| inbox.is_paused = true);
+        match pause {
+            Pause::Room => self.awaiting_room.push_back(id),
+            Pause::Sync => self.awaiting_sync.push_back(id),
+            Pause::Lookup(batch) => _ = self.awaiting_lookup.insert((batch, id)),
+            Pause::Resume => {}
+        }
+    }
+
+    /// Has a connection go on when the open batch has room.
+    pub fn resume(&mut self, id: ConnectionId) {
+        self.awaiting_room.push_back(id);
+    }
+
+    /// Call it after a sync. It resumes the connections that have waited for one.
+    pub fn resume_after_sync(&mut self) {
+        // Rotate the waiting senders, so that the first one cannot take all the freed room each time.
+        let first = self.awaiting_sync.pop_front();
+        self.awaiting_room.extend(self.awaiting_sync.drain(..).chain(first));
+    }
+
+    /// Whether a connection waits only for room in the open batch.
+    pub fn has_resumable(&self) -> bool {
+        !self.awaiting_room.is_empty()
+    }
+
+    pub fn next_resumable(&mut self) -> Option<ConnectionId> {
+        self.awaiting_room.pop_front()
+    }
+
+    /// Takes a connection whose lookup the store has answered.
+    pub fn next_looked_up(&mut self, journal: &Journal) -> Option<ConnectionId> {
+        self.awaiting_lookup.first().filter(|(batch, _)| journal.is_durable(*batch))?;
+        self.awaiting_lookup.pop_first().map(|(_, id)| id)
+    }
+}

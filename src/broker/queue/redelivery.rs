@@ -1,0 +1,290 @@
+//! What happens to a message that fails: a wait, a retry, and at last the dead-letter queue.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Queue, RemovalReason, suspects};
+use crate::broker::context::{Context, Event};
+use crate::broker::entry::{Entry, Hold};
+use crate::model::{
+    CAUSE_HEADER, CLIENT_ID_HEADER, Count, Destination, Headers, Message, Nack, Notice, ORIGIN_HEADER,
+    Overflow, Persistence, Policies, Redelivery, Role, SUBSCRIPTION_HEADER, Subscriber, Subscription,
+    Timestamp,
+};
+
+const EXPIRY_HEADER: &str = "originalExpiration";
+const PERSISTENCE_HEADER: &str = "originalDeliveryMode";
+
+const DEFAULT_DELAY: Duration = Duration::from_secs(1);
+const DEFAULT_MULTIPLIER: f64 = 2.0;
+const DEFAULT_MAX_DELAY: Duration = Duration::from_secs(5 * 60);
+const DEFAULT_LIMIT: Count = Count::Finite(6);
+
+/// The redelivery settings of a NACK, a subscription, a message and a policy. Each setting comes from the
+/// first of them that has it.
+struct Settings<'a>([Option<&'a Redelivery>; 4]);
+
+impl<'a> Settings<'a> {
+    fn of(message: &'a Message, subscription: Option<&'a Subscription>, policy: &'a Redelivery) -> Self {
+        // What a dead letter's sender asked for was meant for its first destination.
+        let sent = message.redelivery.as_deref().filter(|_| !message.dead_letter);
+        Self([None, subscription.map(|subscription| &subscription.redelivery), sent, Some(policy)])
+    }
+
+    fn with_nack(mut self, nack: &'a Nack) -> Self {
+        self.0[0] = Some(&nack.redelivery);
+        self
+    }
+
+    fn get<T>(&self, setting: impl Fn(&'a Redelivery) -> Option<T>) -> Option<T> {
+        self.0.into_iter().flatten().find_map(setting)
+    }
+
+    fn is_ordered(&self) -> bool {
+        self.get(|source| source.ordered).unwrap_or(false)
+    }
+
+    /// Whether so many failures leave the message no retry.
+    fn is_exhausted(&self, message: &Message, failures: u32) -> bool {
+        let limit = self.get(|source| source.limit).unwrap_or(DEFAULT_LIMIT);
+        !message.dead_letter && Count::Finite(failures.into()) > limit
+    }
+
+    fn wait_after(&self, last_wait: Duration) -> Duration {
+        let first = self.get(|source| source.delay).unwrap_or(DEFAULT_DELAY);
+        let is_from_nack = self.0[0].is_some_and(|nack| nack.delay.is_some());
+        if last_wait.is_zero() || is_from_nack {
+            return first;
+        }
+        let cap = self.get(|source| source.max_delay).unwrap_or(DEFAULT_MAX_DELAY).max(first);
+        scale(last_wait, self.get(|source| source.multiplier).unwrap_or(DEFAULT_MULTIPLIER)).min(cap)
+    }
+
+    fn spread(&self, wait: Duration, entry: &Entry) -> Duration {
+        match self.get(|source| source.jitter) {
+            Some(jitter) => scale(wait, 1.0 + jitter * noise(entry)),
+            None => wait,
+        }
+    }
+
+    fn dead_letter_queue(&self, origin: &Destination) -> Destination {
+        self.get(|source| source.dead_letter.clone()).unwrap_or_default().for_origin(origin)
+    }
+}
+
+fn scale(duration: Duration, factor: f64) -> Duration {
+    Duration::try_from_secs_f64(duration.as_secs_f64() * factor).unwrap_or(Duration::MAX)
+}
+
+/// A number from -1 to 1. A hash of the attempt spreads retries as well as chance would, and can be replayed.
+fn noise(entry: &Entry) -> f64 {
+    use std::hash::BuildHasher;
+
+    let hash = foldhash::quality::FixedState::default().hash_one((entry.message.id, entry.attempts.failures));
+    hash as f64 / u64::MAX as f64 * 2.0 - 1.0
+}
+
+/// The headers of a dead letter, without those that dead-lettering has added.
+pub fn without_dead_letter_headers(headers: &Headers) -> Headers {
+    let added = [
+        ORIGIN_HEADER,
+        CAUSE_HEADER,
+        SUBSCRIPTION_HEADER,
+        CLIENT_ID_HEADER,
+        EXPIRY_HEADER,
+        PERSISTENCE_HEADER,
+    ];
+    headers.iter().filter(|(name, _)| !added.contains(name)).collect()
+}
+
+impl Queue {
+    fn redelivery_policy(&self, message: &Message, policies: &Policies) -> Cow<'_, Redelivery> {
+        if self.has_many_destinations {
+            Cow::Owned(policies.of(&message.destination).redelivery)
+        } else {
+            Cow::Borrowed(&self.policy.redelivery)
+        }
+    }
+
+    /// Call it as a message goes out. In the ordered mode, it holds its group until it leaves the queue.
+    #[inline]
+    pub fn hold_if_ordered(&mut self, entry: &mut Entry, subscription: &Subscription, cx: &Context) {
+        let policy = self.redelivery_policy(&entry.message, &cx.rules.policies);
+        // A retry keeps the hold that its NACK asked for.
+        let is_ordered = entry.hold == Hold::Order && entry.attempts.failures > 0
+            || Settings::of(&entry.message, Some(subscription), &policy).is_ordered()
+                && !self.is_pass_through();
+        self.set_hold(entry, if is_ordered { Hold::Order } else { Hold::None });
+    }
+
+    /// Retries a message that its consumer has rejected, or dead-letters it.
+    pub fn nack(&mut self, mut entry: Entry, subscription: &Subscription, nack: &Nack, cx: &mut Context) {
+        if self.is_browser() {
+            return self.acknowledge(entry, cx);
+        }
+        self.count_failure(&mut entry, cx);
+        let policy = self.redelivery_policy(&entry.message, &cx.rules.policies);
+        let settings = Settings::of(&entry.message, Some(subscription), &policy).with_nack(nack);
+        let gives_up = nack.give_up && !entry.message.dead_letter;
+        if gives_up || settings.is_exhausted(&entry.message, entry.attempts.failures) {
+            let cause = match &nack.reason {
+                Some(reason) => reason.to_string(),
+                None if gives_up => "The consumer rejected it with requeue=false".into(),
+                None => format!(
+                    "Delivery {} failed, and the redelivery limit allows no more",
+                    entry.attempts.failures
+                ),
+            };
+            let target = settings.dead_letter_queue(&entry.message.destination);
+            let message = self.remove(entry, cx);
+            return self.dead_letter(message, target, &cause, cx);
+        }
+        let wait = settings.wait_after(entry.attempts.last_wait);
+        let due = cx.now + settings.spread(wait, &entry);
+        entry.attempts.last_wait = wait;
+        if let Some(ordered) = nack.redelivery.ordered {
+            self.set_hold(&mut entry, if ordered { Hold::Order } else { Hold::None });
+        }
+        self.retry_at(due, entry, cx);
+    }
+
+    /// Counts a lost connection as a failure of its oldest message, which returns at once.
+    ///
+    /// Unless the message `was_alone` on the connection, another may have been at fault. It then uses up
+    /// its last attempt only as a suspect. `usual_pause` is how long its consumer took between two ACKs.
+    pub fn charge_lost_connection(
+        &mut self,
+        mut entry: Entry,
+        subscription: &Subscription,
+        was_alone: bool,
+        usual_pause: Duration,
+        cx: &mut Context,
+    ) {
+        // A browser's or plain topic subscriber's copy ends with its consumer, and is no dead letter.
+        if !self.outlives_consumers() {
+            return self.give_back(entry, cx);
+        }
+        let policy = self.redelivery_policy(&entry.message, &cx.rules.policies);
+        let settings = Settings::of(&entry.message, Some(subscription), &policy);
+        let is_exhausted_after =
+            |more| settings.is_exhausted(&entry.message, entry.attempts.failures.saturating_add(more));
+        let (was_last, is_next_last) = (is_exhausted_after(1), is_exhausted_after(2));
+        let target = settings.dead_letter_queue(&entry.message.destination);
+        if is_next_last && !was_alone && self.time_alone(entry.seq).is_none() {
+            self.add_suspect(entry.seq, suspects::time_alone(self.policy.stall_timeout, usual_pause));
+            if was_last {
+                return self.give_back(entry, cx);
+            }
+        }
+        self.count_failure(&mut entry, cx);
+        if !was_last {
+            return self.retry_at(Timestamp::ZERO, entry, cx);
+        }
+        let cause = format!(
+            "Its consumers lost their connections while it was the oldest unacknowledged message; delivery {} was its last",
+            entry.attempts.failures
+        );
+        let message = self.remove(entry, cx);
+        self.dead_letter(message, target, &cause, cx);
+    }
+
+    fn count_failure(&mut self, entry: &mut Entry, cx: &mut Context) {
+        entry.attempts.failures = entry.attempts.failures.saturating_add(1);
+        self.counts.failed += 1;
+        self.counts.last_failure = Some(cx.now);
+        cx.counters.failed += 1;
+    }
+
+    /// Whether the ABORT of a transaction that has settled the message counts as this NACK of it.
+    pub fn fails_on_abort(
+        &self,
+        message: &Message,
+        subscription: &Subscription,
+        nack: &Nack,
+        cx: &Context,
+    ) -> bool {
+        let policy = self.redelivery_policy(message, &cx.rules.policies);
+        let settings = Settings::of(message, Some(subscription), &policy);
+        settings.with_nack(nack).get(|source| source.on_abort).unwrap_or(false)
+    }
+
+    /// Counts or dead-letters a message that the queue has removed, or hands it to its operator.
+    pub(super) fn account_for(&mut self, reason: RemovalReason, message: Arc<Message>, cx: &mut Context) {
+        match reason {
+            RemovalReason::Chosen(operator) => {
+                cx.emit(Event::Selected { operator, source: self.id, message })
+            }
+            RemovalReason::Overflowed(key) if self.policy.overflow == Some(Overflow::DeadLetterOldest) => {
+                let cause =
+                    format!("It was the oldest message of a queue that had passed its policy's {key}");
+                self.dead_letter_undelivered(message, &cause, cx);
+            }
+            RemovalReason::Overflowed(_) => cx.counters.dropped += 1,
+            RemovalReason::Expired => {
+                self.counts.expired += 1;
+                if self.dead_letters_on_expiry(&message) {
+                    let expiry = message.expires.map_or(0, Timestamp::millis);
+                    self.dead_letter_undelivered(
+                        message.clone(),
+                        &format!("Message Expired. Expiration:{expiry}"),
+                        cx,
+                    );
+                } else {
+                    cx.counters.expired += 1;
+                }
+                if self.is_outbox() {
+                    cx.emit(Event::CreditLost);
+                }
+                cx.notify(Notice::Expired(message));
+            }
+        }
+    }
+
+    fn dead_letter_undelivered(&mut self, message: Arc<Message>, cause: &str, cx: &mut Context) {
+        let policy = self.redelivery_policy(&message, &cx.rules.policies);
+        let target = Settings::of(&message, None, &policy).dead_letter_queue(&message.destination);
+        self.dead_letter(message, target, cause, cx);
+    }
+
+    /// Makes a dead letter for `destination` of a message that has been removed.
+    fn dead_letter(
+        &mut self,
+        original: Arc<Message>,
+        destination: Destination,
+        cause: &str,
+        cx: &mut Context,
+    ) {
+        let mut letter = Message {
+            destination,
+            expires: None,
+            persistence: Persistence::Requested,
+            dead_letter: true,
+            last_value: None,
+            forwarding: None,
+            entered: cx.now,
+            ..Message::clone(&original)
+        };
+        letter.headers.set(ORIGIN_HEADER, &original.destination.to_string());
+        letter.headers.set(CAUSE_HEADER, cause);
+        letter.headers = letter
+            .headers
+            .iter()
+            .filter(|(name, _)| ![SUBSCRIPTION_HEADER, CLIENT_ID_HEADER].contains(name))
+            .collect();
+        if let Role::Subscription { subscriber: Subscriber::Durable { name, .. }, .. } = &self.role {
+            letter.headers.push(SUBSCRIPTION_HEADER, &name.name);
+            name.client_id.iter().for_each(|id| letter.headers.push(CLIENT_ID_HEADER, id));
+        }
+        if let Some(expires) = original.expires {
+            letter.headers.set(EXPIRY_HEADER, &expires.millis().to_string());
+        }
+        if !original.is_persistent() {
+            letter.headers.set(PERSISTENCE_HEADER, "NON_PERSISTENT");
+        }
+        self.counts.dead_lettered += 1;
+        self.counts.last_failure = Some(cx.now);
+        cx.counters.dead_lettered += 1;
+        cx.emit(Event::DeadLetter { letter: letter.into(), original });
+    }
+}

@@ -1,0 +1,114 @@
+//! Checks new messages against the limits on queues and last-value names, and against their queues'
+//! policies, before any of them takes effect.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::find_targets;
+use crate::broker::context::Context;
+use crate::broker::queues::Queues;
+use crate::broker::sessions::Sessions;
+use crate::model::{Destination, ErrorKind, Kind, Message, Overflow, RequestError};
+
+/// Why messages cannot be taken now.
+pub struct NoRoom {
+    pub error: RequestError,
+    /// A consumer is ready for the queue's messages, and waits only for their sync.
+    pub is_about_to_clear: bool,
+}
+
+impl From<RequestError> for NoRoom {
+    fn from(error: RequestError) -> Self {
+        Self { error, is_about_to_clear: false }
+    }
+}
+
+/// Refuses messages that would together pass `limits.queues` or `limits.last_values`. These names stay in
+/// memory however much else is paged. It discards unused queues to make room.
+#[inline]
+pub fn check_names<'a>(
+    messages: impl Iterator<Item = &'a Message> + Clone,
+    sessions: &Sessions,
+    queues: &mut Queues,
+    cx: &mut Context,
+) -> Result<(), RequestError> {
+    let limits = &cx.rules.limits;
+    let named = messages.clone().flat_map(Message::destinations).count();
+    let has_last_value = messages.clone().any(|message| message.last_value.is_some());
+    if queues.named_count() + named <= limits.queues
+        && (!has_last_value || queues.last_value_count() + named <= limits.last_values)
+    {
+        return Ok(());
+    }
+    let mut copies: Vec<_> = messages.flat_map(|message| cx.rules.routes.follow(message).0).collect();
+    copies.retain(|copy| copy.destination.kind == Kind::Queue && !sessions.has_gone(&copy.destination));
+    check_last_values(&copies, queues, limits.last_values)?;
+    queues.make_room_for(&copies.iter().map(|copy| &copy.destination).collect(), cx)
+}
+
+fn check_last_values(copies: &[Message], queues: &Queues, limit: usize) -> Result<(), RequestError> {
+    let is_new = |&(destination, name): &(&Destination, &str)| {
+        let queue = queues.named(destination).and_then(|id| queues.get(id));
+        queue.is_none_or(|queue| !queue.has_last_value(name))
+    };
+    let names = copies.iter().filter_map(|copy| Some((&copy.destination, copy.last_value.as_deref()?)));
+    let new: HashSet<_> = names.filter(is_new).collect();
+    match new.iter().min_by_key(|(_, name)| name) {
+        Some((_, name)) if queues.last_value_count() + new.len() > limit => {
+            let what = format!("the new _AMQ_LVQ_NAME '{name}' is");
+            Err(RequestError::limit(&what, "last_values", limit).with_kind(ErrorKind::State))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// As [`check_names`], and also refuses messages that would together take a queue past its policy's
+/// limit. It may make the queues that they name.
+#[inline]
+pub fn check_room<'a>(
+    messages: impl Iterator<Item = &'a Arc<Message>> + Clone,
+    sessions: &Sessions,
+    queues: &mut Queues,
+    cx: &mut Context,
+) -> Result<(), NoRoom> {
+    check_names(messages.clone().map(Arc::as_ref), sessions, queues, cx)?;
+    if !cx.rules.policies.limits_any_queue() {
+        return Ok(());
+    }
+    let mut targets = Vec::new();
+    for message in messages {
+        for copy in cx.rules.routes.follow(message).0 {
+            find_targets(Arc::new(copy), &mut targets, sessions, queues, cx);
+        }
+    }
+    let (mut totals, mut last_values) = (HashMap::default(), HashMap::default());
+    for (id, message) in &targets {
+        // A plain topic subscriber never holds up a sender.
+        let Some(queue) = queues.get(*id).filter(|queue| queue.is_stored()) else { continue };
+        let (role, policy) = (queue.role(), queue.policy());
+        if let Some((key, limit)) = policy.limit_passed_by(1, message.size() as u64) {
+            let problem =
+                format!("the message alone is too large for {role}: its policy has {key} = {limit}");
+            return Err(RequestError::new(problem, "Send a smaller one.").with_kind(ErrorKind::Size).into());
+        }
+        let name = queue.last_value_name(message);
+        let replaced = name
+            .and_then(|name| last_values.insert((id, name), message.size()).or(queue.waiting_value(name)));
+        let (length, bytes) = totals.entry(id).or_insert(queue.length());
+        *length += u64::from(replaced.is_none());
+        *bytes = *bytes + message.size() as u64 - replaced.unwrap_or(0) as u64;
+        if policy.overflow.unwrap_or_default() == Overflow::Refuse
+            && let Some((key, limit)) = policy.limit_passed_by(*length, *bytes)
+        {
+            let advice = "Nothing was sent. Send again when consumers have caught up.";
+            let error =
+                RequestError::new(format_args!("{role} is full: its policy has {key} = {limit}"), advice);
+            return Err(NoRoom {
+                error: error.with_kind(ErrorKind::State),
+                is_about_to_clear: queues.awaits_sync(*id),
+            });
+        }
+    }
+    Ok(())
+}

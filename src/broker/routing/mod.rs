@@ -1,0 +1,94 @@
+//! Decides which queues get a message, and whether they have room for it.
+
+mod duplicates;
+mod limits;
+mod retained;
+
+use std::sync::Arc;
+
+pub use self::duplicates::{Deduplication, Duplicate, NewIds};
+pub use self::limits::{check_names, check_room};
+use self::retained::Retained;
+use super::context::Context;
+use super::journal::BatchNumber;
+use super::queues::Queues;
+use super::sessions::Sessions;
+use crate::model::{Kind, Limits, Message, Pattern, QueueId, Timestamp};
+
+/// A queue, and the copy of a message that it takes.
+type Target = (QueueId, Arc<Message>);
+
+pub struct Router {
+    retained: Retained,
+    /// An empty list that is kept, to save each message an allocation.
+    targets: Vec<Target>,
+}
+
+impl Router {
+    pub fn new(limits: &Limits) -> Self {
+        Self { retained: Retained::new(limits.queue_memory / 4), targets: Vec::new() }
+    }
+
+    /// Gives a new message its destination's lifetime, and keeps it if the topic retains messages.
+    #[inline]
+    pub fn apply_policy(&mut self, message: &mut Arc<Message>, after: BatchNumber, cx: &Context) {
+        let policies = &cx.rules.policies;
+        if let Some(lifetime) = policies.get(&message.destination, |policy| policy.lifetime) {
+            Arc::make_mut(message).expires.get_or_insert(cx.now + lifetime);
+        }
+        if message.destination.kind == Kind::Topic
+            && let Some(count) = policies.get(&message.destination, |policy| policy.retain)
+        {
+            self.retained.keep(message.clone(), after, count);
+        }
+    }
+
+    /// Puts a message into each queue that takes it, and returns whether there was any. Nobody sees it
+    /// before batch `after` is synced.
+    #[inline]
+    pub fn enqueue(
+        &mut self,
+        message: Arc<Message>,
+        after: BatchNumber,
+        sessions: &Sessions,
+        queues: &mut Queues,
+        cx: &mut Context,
+    ) -> bool {
+        find_targets(message, &mut self.targets, sessions, queues, cx);
+        let has_targets = !self.targets.is_empty();
+        self.targets.drain(..).for_each(|(queue, copy)| queues.push(queue, copy, after, cx));
+        has_targets
+    }
+
+    /// The retained messages of these topics that have not expired, oldest first. Each comes with the
+    /// batch that has to be synced before it is seen.
+    pub fn retained(
+        &self,
+        topics: &[Pattern],
+        now: Timestamp,
+    ) -> impl Iterator<Item = (Arc<Message>, BatchNumber)> {
+        let matching = self.retained.iter().filter(move |(message, _)| {
+            !message.is_expired(now) && topics.iter().any(|topic| topic.matches(&message.destination))
+        });
+        matching.cloned()
+    }
+}
+
+/// Adds each queue that takes the message to `targets`. It makes the queue that the message names.
+#[inline]
+fn find_targets(
+    message: Arc<Message>,
+    targets: &mut Vec<Target>,
+    sessions: &Sessions,
+    queues: &mut Queues,
+    cx: &mut Context,
+) {
+    match message.destination.kind {
+        _ if sessions.has_gone(&message.destination) => {}
+        Kind::Queue => targets.push((queues.open(&message.destination, cx), message)),
+        Kind::Topic => {
+            let filled = queues.filled_by(&message.destination);
+            targets.extend(filled.filter_map(|queue| Some((queue.id(), queue.copy_of(&message, cx.now)?))));
+        }
+    }
+}

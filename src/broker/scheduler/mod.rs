@@ -1,0 +1,209 @@
+//! Jobs: storing, replacing and firing them.
+
+mod scan;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::scan::Scan;
+pub use self::scan::{ChangeJobs, ScanAction};
+use super::context::{Context, Event};
+use super::timeline::Timeline;
+use crate::model::{
+    Change, ConnectionId, Destination, Job, JobFilter, JobId, JobKey, JobReader, Message, NewJob, Read,
+    RequestError, Span, Start, Timestamp, Timetable, Timing,
+};
+
+/// A smaller step back of the clock only delays what waits. Correcting it could fire a cron match twice
+/// in a row.
+pub const SMALLEST_CLOCK_STEP: Duration = Duration::from_secs(60);
+
+/// How many bytes of the soonest jobs stay in memory.
+const RESIDENT_BYTES: usize = 4 << 20;
+const PAGE_BYTES: usize = 1 << 20;
+
+/// A running broker makes up for lateness, so that periods do not drift. Beyond this and a whole
+/// period, the machine was asleep, and a burst of firings would serve nobody.
+const MAX_LATENESS: Duration = Duration::from_secs(1);
+
+pub struct Scheduler {
+    timeline: Timeline<Arc<Job>>,
+    /// When the broker started. A job that was due before then has been missed.
+    started: Timestamp,
+    count: u64,
+    /// The size of all jobs that have been stored or moved since the start. It may wrap.
+    written_bytes: usize,
+    /// The requests that are going through the jobs, by the connection that waits for each.
+    scans: BTreeMap<ConnectionId, Scan>,
+}
+
+/// A job that has been accepted, and is not in the schedule until its transaction commits.
+pub struct PendingJob {
+    pub job: Job,
+    timing: Timing,
+    /// The sender chose its id, so it may replace another.
+    pub may_replace: bool,
+}
+
+impl PendingJob {
+    /// Names the job at once, since its receipt may come long before its COMMIT.
+    pub fn new(
+        NewJob { id, timing, message, headers }: NewJob,
+        cx: &mut Context,
+    ) -> Result<Self, RequestError> {
+        let timetable = Timetable::new(&timing, cx.now).ok_or_else(|| {
+            RequestError::new("AMQ_SCHEDULED_CRON never matches", "Check that the day exists in that month.")
+        })?;
+        let (serial, may_replace) = (cx.next_serial(), id.is_some());
+        let id = id.unwrap_or_else(|| JobId::generate(JobKey { due: timetable.due(), serial }));
+        Ok(Self {
+            job: Job { id, serial, timetable, message: Arc::new(message), headers },
+            timing,
+            may_replace,
+        })
+    }
+}
+
+impl Scheduler {
+    /// The store has `count` jobs, which are read as they come near.
+    pub fn recover(count: u64, now: Timestamp) -> Self {
+        Self { timeline: Timeline::new(true), started: now, count, written_bytes: 0, scans: BTreeMap::new() }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub fn started(&self) -> Timestamp {
+        self.started
+    }
+
+    /// When there is a job to fire or a page to read.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.timeline.next_due()
+    }
+
+    /// Call it when the clock has been set back to `now`.
+    pub fn rewind(&mut self, now: Timestamp) {
+        self.started = self.started.min(now);
+    }
+
+    /// Asks the store for the next jobs, if they are nearly due.
+    pub fn read_ahead(&mut self, cx: &mut Context) {
+        if let Some(from) = self.timeline.start_loading(cx.now, PAGE_BYTES) {
+            let keys = from..=JobKey::MAX;
+            cx.journal.read(Read::Jobs { reader: JobReader::Scheduler, keys, bytes: PAGE_BYTES });
+        }
+    }
+
+    /// Takes the page that [`Self::read_ahead`] has asked for.
+    pub fn load(&mut self, mut span: Span<JobKey, Arc<Job>>, cx: &Context) {
+        cx.journal.update_jobs(&mut span);
+        self.timeline.load(span);
+    }
+
+    /// Adds a job, in place of any with its id. That id must have been looked up.
+    pub fn schedule(&mut self, PendingJob { mut job, timing, .. }: PendingJob, cx: &mut Context) -> JobId {
+        // A delay counts from the COMMIT.
+        job.timetable = Timetable::new(&timing, cx.now).unwrap_or(job.timetable);
+        job.set_wait_began(Some(cx.now).filter(|_| !matches!(timing.start, Start::At(_))));
+        let id = job.id.clone();
+        if let Some(replaced) = cx.journal.lookups.job(&id).cloned() {
+            self.remove(&id, replaced.key, cx);
+            // Programs declare their repeating jobs at each start, perhaps more often than those fire.
+            if timing.repeats() && job.has_schedule_of(&replaced) {
+                job.timetable = replaced.timetable;
+                job.set_wait_began(replaced.wait_began);
+            }
+        }
+        self.insert(job, cx);
+        id
+    }
+
+    /// Cancels a job if the filter matches it, and returns whether it did. The id must have been looked up.
+    pub fn cancel_by_id(&mut self, id: &JobId, filter: &JobFilter, cx: &mut Context) -> bool {
+        let found = cx.journal.lookups.job(id).filter(|job| filter.matches(id, job.key, &job.destinations));
+        let Some(key) = found.map(|job| job.key) else { return false };
+        self.cancel(id, key, cx);
+        true
+    }
+
+    /// Gives a job another timetable. `wait_began` is as in [`Job::wait_began`].
+    pub fn move_job(
+        &mut self,
+        job: &Job,
+        timetable: Timetable,
+        wait_began: Option<Timestamp>,
+        cx: &mut Context,
+    ) {
+        self.remove(&job.id, job.key(), cx);
+        self.scans.values_mut().for_each(|scan| scan.job_moved(job.key()));
+        let mut moved = Job { timetable, ..job.clone() };
+        moved.set_wait_began(wait_began);
+        self.insert(moved, cx);
+    }
+
+    /// Fires the next job that is due, and returns false if there is none. A repeating job ends when
+    /// `has_gone` says so of all its destinations.
+    ///
+    /// The job's change and its message lie in one batch, and nobody sees the message before that is
+    /// synced. So a crash can neither lose the firing nor double it.
+    pub fn fire_next(&mut self, has_gone: impl Fn(&Destination) -> bool, cx: &mut Context) -> bool {
+        let Some(job) = self.timeline.first_due(cx.now).and_then(|key| self.timeline.remove(key)) else {
+            return false;
+        };
+        let key = job.key();
+        let lateness = cx.now.since(key.due);
+        let overslept = lateness > job.timetable.period.max(MAX_LATENESS);
+        let missed = (key.due < self.started || overslept).then_some(cx.now);
+        // After a late firing that keeps its period, the next due time does not rest on today's clock.
+        let follows_clock =
+            missed.is_some() || lateness < SMALLEST_CLOCK_STEP || job.timetable.cron().is_some();
+        match job.timetable.clone().after_firing(missed) {
+            Some(_) if job.message.destinations().all(has_gone) => self.cancel(&job.id, key, cx),
+            Some(timetable) => self.move_job(&job, timetable, follows_clock.then_some(cx.now), cx),
+            None => self.remove(&job.id, key, cx),
+        }
+        emit_firing(&job, cx);
+        true
+    }
+
+    /// Fires a job now. One that has further firings makes an extra one, and keeps its schedule.
+    fn run_now(&mut self, job: &Job, cx: &mut Context) {
+        if job.timetable.clone().after_firing(None).is_none() {
+            self.remove(&job.id, job.key(), cx);
+        }
+        emit_firing(job, cx);
+    }
+
+    fn cancel(&mut self, id: &JobId, key: JobKey, cx: &mut Context) {
+        self.remove(id, key, cx);
+        cx.counters.jobs_removed += 1;
+    }
+
+    fn insert(&mut self, job: Job, cx: &mut Context) {
+        let job = Arc::new(job);
+        self.timeline.insert(job.key(), job.clone(), RESIDENT_BYTES);
+        self.written_bytes = self.written_bytes.wrapping_add(job.message.size());
+        self.count += 1;
+        cx.journal.write(Change::PutJob(job));
+    }
+
+    fn remove(&mut self, id: &JobId, key: JobKey, cx: &mut Context) {
+        self.count -= 1;
+        cx.journal.write(Change::DeleteJob(id.clone(), key));
+        self.timeline.remove(key);
+    }
+}
+
+/// Emits a copy of the job's message, whose lifetime starts again.
+fn emit_firing(job: &Job, cx: &mut Context) {
+    let mut message = Message { entered: cx.now, ..Message::clone(&job.message) };
+    message.headers.push("scheduledJobId", &job.id.0);
+    if let Some(expires) = message.expires {
+        message.expires = Some(cx.now + expires.since(message.timestamp));
+        message.timestamp = cx.now;
+    }
+    cx.emit(Event::Fired(Arc::new(message)));
+}

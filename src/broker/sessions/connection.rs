@@ -1,0 +1,121 @@
+//! What the broker keeps for one connection: the replies that wait for their sync, the messages on
+//! their way to its socket, and the index of what it has yet to acknowledge.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::isolation::Isolation;
+use super::stall::StallTimer;
+use crate::broker::deque::ShrinkingDeque;
+use crate::broker::entry::Entry;
+use crate::broker::journal::BatchNumber;
+use crate::model::{
+    ConsumerId, DeliveryTag, Limits, MessageId, Peer, Protocol, QueueId, Reply, Rights, SubscriptionName,
+    Timestamp,
+};
+
+/// Past this many bytes on their way to the socket, messages wait in their queues instead.
+const MAX_UNWRITTEN: usize = 1 << 20;
+
+/// Other components can read the public fields, but only [`super::Sessions`] can change a connection.
+pub struct Connection {
+    pub peer: Peer,
+    pub rights: Arc<Rights>,
+    pub opened: Timestamp,
+    /// It takes no more requests, and waits only for its last replies to be written.
+    pub closing: bool,
+    /// How many messages have been delivered to it.
+    pub delivered: u64,
+    /// How many messages have come from it.
+    pub received: u64,
+    /// Runs while messages are on their way to the socket. Under `ack:auto`, a write is progress.
+    pub stall_timer: StallTimer,
+
+    pub(super) consumers: HashMap<SubscriptionName, ConsumerId>,
+    /// Finds the consumer of an unacknowledged delivery by its message id, with or without its tag.
+    pub(super) deliveries: BTreeMap<(MessageId, DeliveryTag), ConsumerId>,
+    pub(super) unacknowledged_bytes: usize,
+    /// The consumers that wait until the connection has room, longest first.
+    pub(super) congested: VecDeque<ConsumerId>,
+    pub(super) isolation: Option<Box<Isolation>>,
+    /// The last batch with a change of this connection's. Its next receipt waits for that.
+    pub(super) last_change: BatchNumber,
+    /// In order, each with the batch that has to be synced first.
+    pub(super) pending: VecDeque<(BatchNumber, PendingReply)>,
+    pub(super) unwritten: ShrinkingDeque<Unwritten>,
+    pub(super) unwritten_bytes: usize,
+}
+
+/// What waits for the connection's earlier changes to be synced.
+pub enum PendingReply {
+    Reply(Reply),
+    /// A consumer is to start, behind the receipt of its SUBSCRIBE.
+    Start(ConsumerId),
+}
+
+/// A message that has been delivered, and has not reached the socket.
+pub(super) struct Unwritten {
+    pub size: usize,
+    /// Under `ack:auto`, the entry that the write acknowledges.
+    pub settles: Option<(QueueId, Entry)>,
+}
+
+impl Connection {
+    pub(super) fn new(peer: Peer, rights: Arc<Rights>, opened: Timestamp) -> Self {
+        Self {
+            peer,
+            rights,
+            opened,
+            closing: false,
+            delivered: 0,
+            received: 0,
+            stall_timer: StallTimer::default(),
+            consumers: HashMap::default(),
+            deliveries: BTreeMap::new(),
+            unacknowledged_bytes: 0,
+            congested: VecDeque::new(),
+            isolation: None,
+            last_change: 0,
+            pending: VecDeque::new(),
+            unwritten: ShrinkingDeque::default(),
+            unwritten_bytes: 0,
+        }
+    }
+
+    /// Whether operators see it, and advisories announce it.
+    pub fn is_listed(&self) -> bool {
+        self.peer.protocol != Protocol::Internal && !self.closing
+    }
+
+    /// Its consumers, in no particular order.
+    pub fn consumers(&self) -> impl ExactSizeIterator<Item = ConsumerId> {
+        self.consumers.values().copied()
+    }
+
+    pub fn unacknowledged_count(&self) -> usize {
+        self.deliveries.len()
+    }
+
+    pub fn unwritten_count(&self) -> usize {
+        self.unwritten.len()
+    }
+
+    /// The `ack:auto` messages that have yet to reach the socket, with their queues.
+    pub fn unwritten_deliveries(&self) -> impl Iterator<Item = (QueueId, &Entry)> {
+        let deliveries = self.unwritten.iter().filter_map(|message| message.settles.as_ref());
+        deliveries.map(|(queue, entry)| (*queue, entry))
+    }
+
+    /// Whether it may be given another message.
+    pub(super) fn has_room(&self, limits: &Limits) -> bool {
+        self.unwritten_bytes < MAX_UNWRITTEN && self.unacknowledged_bytes < limits.unacknowledged
+    }
+
+    pub(super) fn add_unwritten(&mut self, size: usize, settles: Option<(QueueId, Entry)>) {
+        self.delivered += 1;
+        self.unwritten_bytes += size;
+        self.unwritten.push_back(Unwritten { size, settles });
+    }
+}

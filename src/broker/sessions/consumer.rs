@@ -1,0 +1,193 @@
+//! One consumer: when it can take a message, and what it has yet to acknowledge.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use super::connection::Connection;
+use super::isolation::Stage;
+use super::stall::StallTimer;
+use crate::broker::entry::Entry;
+use crate::broker::rate::RateLimiter;
+use crate::model::{
+    AckMode, ConnectionId, ConsumerId, DeliveryTag, Limits, Message, Mode, QueueId, Subscription, Timestamp,
+};
+
+/// Gives the form in which a consumer gets a message, or `None` if it may not have the message.
+pub type Adapter = Box<dyn Fn(&Arc<Message>) -> Option<Arc<Message>> + Send>;
+
+/// Other components can read the public fields, but only [`super::Sessions`] can change a consumer.
+pub struct Consumer {
+    pub id: ConsumerId,
+    pub connection: ConnectionId,
+    pub subscription: Arc<Subscription>,
+    pub state: ConsumerState,
+    /// The queues that it is a member of.
+    pub queues: BTreeSet<QueueId>,
+    /// Runs while it has unacknowledged messages. An ACK or NACK is progress.
+    pub stall_timer: StallTimer,
+
+    /// How many more messages it may get, if that is limited.
+    pub(super) credit: Option<u64>,
+    pub(super) rate_limiter: Option<RateLimiter>,
+    pub(super) adapter: Option<Adapter>,
+    /// The queues whose ready lists it has left. It returns to them in this order, so that none starves.
+    pub(super) idle_queues: VecDeque<QueueId>,
+    unacknowledged: BTreeMap<DeliveryTag, (QueueId, Entry)>,
+    unacknowledged_body_bytes: usize,
+}
+
+/// Whether a consumer can take a message. One that cannot leaves its queues' ready lists, so that it
+/// holds nothing back.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ConsumerState {
+    Ready,
+    /// The receipt of its SUBSCRIBE has to go first.
+    Starting,
+    /// It has used up its prefetch or its credit.
+    PrefetchFull,
+    /// Its connection has too many bytes unwritten or unacknowledged.
+    Congested,
+    /// Its rate allows the next message at this time.
+    RateLimited(Timestamp),
+    /// A suspect has its last attempt on the connection, alone until this time at the latest.
+    Isolating(Timestamp),
+}
+
+/// A delivery that has been taken from its consumer in order to be settled.
+pub struct Claim {
+    pub consumer: ConsumerId,
+    pub queue: QueueId,
+    pub subscription: Arc<Subscription>,
+    pub tag: DeliveryTag,
+    pub entry: Entry,
+}
+
+impl Claim {
+    pub fn size(&self) -> usize {
+        self.entry.message.size()
+    }
+}
+
+impl Consumer {
+    pub(super) fn new(id: ConsumerId, connection: ConnectionId, subscription: Arc<Subscription>) -> Self {
+        Self {
+            id,
+            connection,
+            state: ConsumerState::Starting,
+            queues: BTreeSet::new(),
+            stall_timer: StallTimer::default(),
+            credit: subscription.quota,
+            rate_limiter: subscription.max_rate.map(RateLimiter::new),
+            adapter: None,
+            idle_queues: VecDeque::new(),
+            unacknowledged: BTreeMap::new(),
+            unacknowledged_body_bytes: 0,
+            subscription,
+        }
+    }
+
+    /// Whether a client has subscribed it, and not the network of brokers.
+    pub fn is_client(&self) -> bool {
+        !matches!(self.subscription.mode, Mode::Proxy | Mode::Link(_))
+    }
+
+    /// How many more messages its prefetch and credit allow, or 0 if it is not ready.
+    pub fn free_slots(&self) -> u64 {
+        if self.state != ConsumerState::Ready {
+            return 0;
+        }
+        let slots = self.subscription.prefetch.saturating_sub(self.unacknowledged.len()) as u64;
+        self.credit.map_or(slots, |credit| credit.min(slots))
+    }
+
+    pub fn unacknowledged_count(&self) -> usize {
+        self.unacknowledged.len()
+    }
+
+    /// The unacknowledged messages with their queues, in the order of delivery.
+    pub fn unacknowledged(&self) -> impl Iterator<Item = (QueueId, &Entry)> {
+        self.unacknowledged.values().map(|(queue, entry)| (*queue, entry))
+    }
+
+    pub(super) fn oldest_unacknowledged(&self) -> Option<(DeliveryTag, &Entry)> {
+        self.unacknowledged.first_key_value().map(|(&tag, (_, entry))| (tag, entry))
+    }
+
+    /// Works out whether it can take a message now.
+    pub(super) fn state_at(
+        &mut self,
+        now: Timestamp,
+        connection: &mut Connection,
+        limits: &Limits,
+    ) -> ConsumerState {
+        if self.unacknowledged.len() >= self.subscription.prefetch
+            || self.unacknowledged_body_bytes >= self.subscription.prefetch_bytes
+            || self.credit == Some(0)
+        {
+            return ConsumerState::PrefetchFull;
+        }
+        // Under `ack:auto` nothing returns after a crash, and the suspect's work may need such a reply.
+        if let Some(isolation) = &mut connection.isolation
+            && let Some(end) = isolation.end(now)
+            && isolation.stage != Stage::Admitting(self.id)
+            && self.subscription.ack != AckMode::Auto
+        {
+            return ConsumerState::Isolating(end);
+        }
+        match self.rate_limiter.as_mut().map(|limiter| limiter.not_before(now)) {
+            Some(next) if next > now => ConsumerState::RateLimited(next),
+            _ if connection.has_room(limits) => ConsumerState::Ready,
+            _ => ConsumerState::Congested,
+        }
+    }
+
+    /// Decides whether a suspect goes to this consumer now, or waits for the connection to drain.
+    ///
+    /// A lost connection is charged to the oldest message of each subscription. So the suspect may follow
+    /// those of its own subscription, but waits once for those of the others.
+    pub(super) fn stage_for_suspect(&self, connection: &Connection) -> Stage {
+        let has_waited = connection.isolation.as_ref().is_some_and(|last| last.stage != Stage::Out);
+        let others_hold_messages = connection.unacknowledged_count() > self.unacknowledged_count();
+        match others_hold_messages && !has_waited && self.subscription.ack != AckMode::Auto {
+            true => Stage::Draining(self.id),
+            false => Stage::Out,
+        }
+    }
+
+    /// Forgets a queue that it is no longer a member of.
+    pub(super) fn leave(&mut self, queue: QueueId) {
+        self.queues.remove(&queue);
+        if self.idle_queues.len() > 2 * self.queues.len() {
+            self.idle_queues.retain(|queue| self.queues.contains(queue));
+        }
+    }
+
+    pub(super) fn add_unacknowledged(
+        &mut self,
+        tag: DeliveryTag,
+        queue: QueueId,
+        entry: Entry,
+        connection: &mut Connection,
+    ) {
+        connection.deliveries.insert((entry.message.id, tag), self.id);
+        connection.unacknowledged_bytes += entry.message.size();
+        self.unacknowledged_body_bytes += entry.message.body.len();
+        self.unacknowledged.insert(tag, (queue, entry));
+    }
+
+    /// Takes the unacknowledged deliveries with these tags, oldest first.
+    pub(super) fn claim(
+        &mut self,
+        tags: RangeInclusive<DeliveryTag>,
+        connection: &mut Connection,
+    ) -> Vec<Claim> {
+        let claim = |(tag, (queue, entry)): (DeliveryTag, (QueueId, Entry))| {
+            connection.deliveries.remove(&(entry.message.id, tag));
+            connection.unacknowledged_bytes -= entry.message.size();
+            self.unacknowledged_body_bytes -= entry.message.body.len();
+            Claim { consumer: self.id, queue, subscription: self.subscription.clone(), tag, entry }
+        };
+        self.unacknowledged.extract_if(tags, |_, _| true).map(claim).collect()
+    }
+}

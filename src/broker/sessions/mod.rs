@@ -1,0 +1,318 @@
+//! The connections and their consumers, with all that is in flight to them.
+//!
+//! This file has how connections and consumers begin and end. `dispatch` gives them messages and takes
+//! their acknowledgements, and `replies` holds their receipts until the store has synced.
+
+mod connection;
+mod consumer;
+mod dispatch;
+mod isolation;
+mod replies;
+mod stall;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+pub use self::connection::{Connection, PendingReply};
+pub use self::consumer::{Adapter, Claim, Consumer, ConsumerState};
+pub use self::replies::Replies;
+pub use self::stall::StallTimer;
+use super::context::{Context, Ending, Timer};
+use super::journal::BatchNumber;
+use super::patterns::PatternIndex;
+use super::permissions::Permissions;
+use super::queues::Queues;
+use crate::model::{
+    Action, ConnectionId, ConsumerId, ConsumerNotice, DeliveryTag, Destination, Notice, Pattern, Peer,
+    QueueId, RequestError, Rights, Subscription, SubscriptionName, Timestamp,
+};
+
+#[derive(Default)]
+pub struct Sessions {
+    connections: HashMap<ConnectionId, Connection>,
+    consumers: HashMap<ConsumerId, Consumer>,
+    /// The clients' consumers that join each new queue which their pattern matches.
+    wildcard_consumers: PatternIndex<ConsumerId>,
+    /// How many consumers each destination or pattern has.
+    consumer_counts: HashMap<Pattern, usize>,
+    /// The last number given to a consumer or a delivery.
+    last_tag: u64,
+
+    /// Consumers that have become ready, and have yet to return to a queue's ready list.
+    woken: VecDeque<ConsumerId>,
+    /// Consumers that are ready again, and are not yet back in every queue's ready list.
+    partly_ready: VecDeque<ConsumerId>,
+    /// Connections that have room again, and further congested consumers to wake.
+    partly_relieved: VecDeque<ConnectionId>,
+    /// The consumers that may have gained room since they were last asked for, if anyone asks.
+    with_more_room: Option<HashSet<ConsumerId>>,
+
+    /// The replies that are ready to be sent.
+    replies: Replies,
+    /// What `last_tag` was when those were last taken.
+    polled_tag: u64,
+    /// The connections that have pending replies, by the batch that the first of those waits for.
+    awaiting_sync: BTreeSet<(BatchNumber, ConnectionId)>,
+}
+
+impl Sessions {
+    pub fn connection(&self, id: ConnectionId) -> Option<&Connection> {
+        self.connections.get(&id)
+    }
+
+    pub fn connections(&self) -> impl Iterator<Item = (ConnectionId, &Connection)> {
+        self.connections.iter().map(|(&id, connection)| (id, connection))
+    }
+
+    pub fn consumer(&self, id: ConsumerId) -> Option<&Consumer> {
+        self.consumers.get(&id)
+    }
+
+    pub fn consumers(&self) -> impl ExactSizeIterator<Item = &Consumer> {
+        self.consumers.values()
+    }
+
+    /// Whether a destination is a temporary one whose owner has left, or is on another broker.
+    pub fn has_gone(&self, destination: &Destination) -> bool {
+        destination.owner.is_some_and(|owner| {
+            owner == ConnectionId::NETWORK || self.connection(owner).is_none_or(|owner| owner.closing)
+        })
+    }
+
+    /// The permissions of a connection that is open.
+    pub fn permissions(&self, id: ConnectionId) -> Permissions {
+        let connection = &self.connections[&id];
+        Permissions::new(id, connection.peer.user.clone(), connection.rights.clone())
+    }
+
+    /// Checks a request against its connection's rights, and narrows it to what the user may see.
+    #[inline]
+    pub fn permit(&self, id: ConnectionId, action: &mut Action, cx: &Context) -> Result<(), RequestError> {
+        if cx.rules.users.is_empty()
+            || self.connections[&id].rights.lists.is_none() && !matches!(action, Action::Admin(_))
+        {
+            return Ok(());
+        }
+        self.permissions(id).check_action(action)
+    }
+
+    /// Gives each connection the rights that the rules give it now.
+    pub fn update_rights(&mut self, cx: &Context) {
+        for connection in self.connections.values_mut() {
+            connection.rights = cx.rules.rights_of(&connection.peer);
+        }
+    }
+
+    /// The connections that have lost the right to one of their subscriptions, each with the reason.
+    pub fn revoked(&self, queues: &Queues) -> Vec<(ConnectionId, RequestError)> {
+        let mut consumers = Vec::from_iter(self.consumers().filter(|consumer| consumer.is_client()));
+        consumers.sort_by_key(|consumer| consumer.id);
+        let recheck = |consumer: &Consumer| {
+            let own = consumer.queues.iter().filter_map(|&queue| queues.get(queue));
+            let error = self.permissions(consumer.connection).recheck(&consumer.subscription, own).err()?;
+            Some((consumer.connection, error))
+        };
+        consumers.into_iter().filter_map(recheck).collect()
+    }
+
+    /// Call it when the clock has been set back to `now`.
+    pub fn rewind(&mut self, now: Timestamp) {
+        self.consumers.values_mut().for_each(|consumer| consumer.stall_timer.rewind(now));
+        self.connections.values_mut().for_each(|connection| connection.stall_timer.rewind(now));
+    }
+
+    pub fn open(&mut self, id: ConnectionId, peer: Peer, rights: Arc<Rights>, cx: &mut Context) {
+        let connection = self.connections.entry(id).or_insert(Connection::new(peer, rights, cx.now));
+        if connection.is_listed() {
+            cx.notify(Notice::Connected(id, connection.peer.client_id.clone()));
+        }
+    }
+
+    /// Counts a message that has come from the connection.
+    #[inline]
+    pub fn count_received(&mut self, id: ConnectionId) {
+        self.connections.entry(id).and_modify(|connection| connection.received += 1);
+    }
+
+    /// Ends a connection's consumers and private queues, and returns its messages to their queues.
+    /// `claims` are those that its open transactions had settled. Its pending replies still go out.
+    pub fn close(
+        &mut self,
+        id: ConnectionId,
+        ending: Ending,
+        claims: Vec<Claim>,
+        queues: &mut Queues,
+        cx: &mut Context,
+    ) {
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        let notice =
+            connection.is_listed().then(|| Notice::Disconnected(id, connection.peer.client_id.clone()));
+        connection.closing = true;
+        let consumers = BTreeSet::from_iter(connection.consumers());
+        // A successor must not get later messages first, even if these should reach the socket after all.
+        if ending == Ending::Lost
+            && consumers.iter().any(|consumer| self.consumers[consumer].subscription.exclusive)
+        {
+            self.take_back_unwritten(id, queues, cx);
+        }
+        claims.into_iter().for_each(|claim| self.unclaim(claim, queues, cx));
+        if ending == Ending::Lost {
+            self.charge_lost_connection(id, &consumers, queues, cx);
+        }
+        consumers.into_iter().for_each(|consumer| self.end_consumer(consumer, queues, cx));
+        queues.owned_by(id).into_iter().for_each(|queue| queues.discard(queue, cx));
+        notice.into_iter().for_each(|notice| cx.notify(notice));
+    }
+
+    /// Forgets a connection that has been closed and will write nothing more.
+    pub fn remove(&mut self, id: ConnectionId, queues: &mut Queues, cx: &mut Context) {
+        self.take_back_unwritten(id, queues, cx);
+        self.connections.remove(&id);
+    }
+
+    /// Checks that a connection may have one more subscription, and that its name is free.
+    pub fn check_new_subscription(
+        &self,
+        id: ConnectionId,
+        name: &SubscriptionName,
+        cx: &Context,
+    ) -> Result<(), RequestError> {
+        let (existing, limit) = (&self.connections[&id].consumers, cx.rules.limits.subscriptions);
+        if existing.contains_key(name) {
+            return Err(name.error("is already subscribed", "Give each subscription an id of its own."));
+        }
+        if existing.len() >= limit {
+            return Err(RequestError::limit("this SUBSCRIBE is", "subscriptions", limit));
+        }
+        Ok(())
+    }
+
+    /// The consumers of a connection that a name stands for, oldest first. STOMP 1.0 may name a
+    /// subscription by its destination even if it has an id.
+    pub fn consumers_called(&self, id: ConnectionId, name: &SubscriptionName) -> Vec<&Consumer> {
+        let own = &self.connections[&id].consumers;
+        let mut found = Vec::from_iter(own.get(name).map(|consumer| &self.consumers[consumer]));
+        if let (SubscriptionName::Sources(sources), []) = (name, found.as_slice()) {
+            let all = own.values().map(|consumer| &self.consumers[consumer]);
+            found.extend(all.filter(|consumer| consumer.subscription.sources == *sources));
+            found.sort_by_key(|consumer| consumer.id);
+        }
+        found
+    }
+
+    /// Adds a consumer of the queues `by_name`, and of all that its wildcards match. It gets nothing
+    /// until it is woken.
+    pub fn add_consumer(
+        &mut self,
+        connection: ConnectionId,
+        subscription: Arc<Subscription>,
+        by_name: &[QueueId],
+        queues: &mut Queues,
+        cx: &mut Context,
+    ) -> ConsumerId {
+        self.last_tag += 1;
+        let id = ConsumerId(self.last_tag);
+        self.consumers.insert(id, Consumer::new(id, connection, subscription.clone()));
+        self.connections.entry(connection).and_modify(|it| _ = it.consumers.insert(subscription.name(), id));
+        by_name.iter().for_each(|&queue| self.join(id, queue, true, queues));
+        for pattern in subscription.queue_patterns() {
+            self.wildcard_consumers.insert(pattern, id);
+            queues.matching(pattern).into_iter().for_each(|queue| self.join_if_permitted(id, queue, queues));
+        }
+        for source in subscription.consumed() {
+            let consumers = self.consumer_counts.entry(source.clone()).or_default();
+            *consumers += 1;
+            if *consumers == 1 && source.is_one_topic() {
+                cx.notify(Notice::Created(source.0.clone()));
+            }
+            cx.notify(Notice::Subscribed(self.notice_of(&self.consumers[&id], source)));
+        }
+        id
+    }
+
+    /// Ends a consumer. What it had not acknowledged returns at once, and a queue of its own is discarded.
+    pub fn end_consumer(&mut self, id: ConsumerId, queues: &mut Queues, cx: &mut Context) {
+        let Some(mut consumer) = self.consumers.remove(&id) else { return };
+        let connection = self.connections.get_mut(&consumer.connection).expect("it outlives its consumers");
+        connection.consumers.remove(&consumer.subscription.name());
+        if connection.congested.len() > 2 * connection.consumers.len() {
+            connection.congested.retain(|other| self.consumers.contains_key(other));
+        }
+        let claims = consumer.claim(0..=DeliveryTag::MAX, connection);
+        self.relieve(consumer.connection, cx);
+        if let ConsumerState::RateLimited(until) | ConsumerState::Isolating(until) = consumer.state {
+            cx.timers.remove(&(until, Timer::Consumer(id)));
+        }
+        consumer
+            .subscription
+            .queue_patterns()
+            .for_each(|pattern| self.wildcard_consumers.remove(pattern, id));
+        for &queue_id in &consumer.queues {
+            match queues.touch(queue_id) {
+                Some(queue) if queue.outlives_consumers() => queue.remove_member(id),
+                _ => queues.discard(queue_id, cx),
+            }
+        }
+        claims.into_iter().for_each(|claim| self.unclaim(claim, queues, cx));
+        for source in consumer.subscription.consumed() {
+            self.consumer_counts.entry(source.clone()).and_modify(|consumers| *consumers -= 1);
+            if self.consumer_counts.get(source) == Some(&0) {
+                self.consumer_counts.remove(source);
+                if source.is_one_topic() {
+                    cx.notify(Notice::Removed(source.0.clone()));
+                }
+            }
+            cx.notify(Notice::Unsubscribed(self.notice_of(&consumer, source)));
+        }
+    }
+
+    /// Describes one source of a consumer for an advisory.
+    pub fn notice_of(&self, consumer: &Consumer, source: &Pattern) -> Box<ConsumerNotice> {
+        Box::new(ConsumerNotice {
+            consumer: consumer.id,
+            connection: consumer.connection,
+            subscription: consumer.subscription.clone(),
+            source: source.clone(),
+            consumers: self.consumer_counts.get(source).copied().unwrap_or(0),
+        })
+    }
+
+    /// The topics that a consumer has subscribed to by name.
+    pub fn subscribed_topics(&self) -> impl Iterator<Item = &Destination> {
+        self.consumer_counts.keys().filter(|source| source.is_one_topic()).map(|source| &source.0)
+    }
+
+    /// Makes a consumer a member of a queue, unless it is one. `by_name` is false for a wildcard's match.
+    pub fn join(&mut self, id: ConsumerId, queue: QueueId, by_name: bool, queues: &mut Queues) {
+        if let Some(consumer) = self.consumers.get_mut(&id)
+            && let Some(queue) = queues.touch(queue)
+            && consumer.queues.insert(queue.id())
+        {
+            queue.add_member(id, &consumer.subscription, by_name);
+            consumer.idle_queues.push_back(queue.id());
+            self.return_to_ready_list(id, queues);
+        }
+    }
+
+    /// Makes the wildcard consumers that match a new queue its members.
+    pub fn join_new_queue(&mut self, name: &Destination, queue: QueueId, queues: &mut Queues) {
+        for id in self.wildcard_consumers.find(name) {
+            self.join_if_permitted(id, queue, queues);
+        }
+    }
+
+    fn join_if_permitted(&mut self, id: ConsumerId, queue: QueueId, queues: &mut Queues) {
+        let permissions = self.permissions(self.consumers[&id].connection);
+        if queues.get(queue).is_some_and(|queue| permissions.may_match(queue)) {
+            self.join(id, queue, false, queues);
+        }
+    }
+
+    /// Takes a consumer that lives on out of a queue. The queue may have been removed already.
+    pub fn leave(&mut self, id: ConsumerId, queue: QueueId, queues: &mut Queues) {
+        queues.touch(queue).into_iter().for_each(|queue| queue.expel_member(id));
+        self.consumers.entry(id).and_modify(|consumer| consumer.leave(queue));
+    }
+}

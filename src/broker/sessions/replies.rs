@@ -1,0 +1,91 @@
+//! Holds a connection's replies, in order, until all that it has changed before them is synced.
+
+use foldhash::HashMap;
+
+use super::{PendingReply, Sessions};
+use crate::broker::context::Context;
+use crate::broker::journal::BatchNumber;
+use crate::model::{ConnectionId, Reply};
+
+/// What is to be sent to each connection.
+pub type Replies = HashMap<ConnectionId, Vec<Reply>>;
+
+impl Sessions {
+    /// Takes the replies that are ready to be sent.
+    pub fn take_replies(&mut self) -> Replies {
+        self.polled_tag = self.last_tag;
+        std::mem::take(&mut self.replies)
+    }
+
+    /// About how many messages [`Self::take_replies`] has.
+    pub fn unpolled_deliveries(&self) -> u64 {
+        self.last_tag - self.polled_tag
+    }
+
+    /// Makes the connection's later replies wait until the open batch is synced.
+    #[inline]
+    pub fn record_change(&mut self, id: ConnectionId, cx: &Context) {
+        self.connections.entry(id).and_modify(|connection| connection.last_change = cx.journal.open());
+    }
+
+    /// As [`Self::record_change`], for an answer that rests on changes which are not the connection's own.
+    /// Returns the number of the open batch, which is sent even if it is empty.
+    pub fn wait_for_open_batch(&mut self, id: ConnectionId, cx: &mut Context) -> BatchNumber {
+        self.record_change(id, cx);
+        cx.journal.hurry()
+    }
+
+    /// Sends a reply once all that the connection has changed so far is synced.
+    pub fn reply(&mut self, id: ConnectionId, reply: Reply, cx: &mut Context) {
+        self.add_pending(id, PendingReply::Reply(reply), cx);
+    }
+
+    /// As [`Self::reply`], but it passes all pending replies unless one of them is of the same kind.
+    pub fn reply_ahead(&mut self, id: ConnectionId, reply: Reply, cx: &mut Context) {
+        let kind = std::mem::discriminant(&reply);
+        let mut pending = self.connections[&id].pending.iter();
+        if pending
+            .any(|(_, it)| matches!(it, PendingReply::Reply(other) if std::mem::discriminant(other) == kind))
+        {
+            self.reply(id, reply, cx);
+        } else {
+            self.replies.entry(id).or_default().push(reply);
+        }
+    }
+
+    pub fn add_pending(&mut self, id: ConnectionId, item: PendingReply, cx: &mut Context) {
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        // No client waits for this reply, so it is no reason for a sync of its own.
+        if !matches!(item, PendingReply::Reply(Reply::Processed(_))) {
+            cx.journal.wait_for(connection.last_change);
+        }
+        connection.pending.push_back((connection.last_change, item));
+        if connection.pending.len() == 1 {
+            self.release_pending(id, cx);
+        }
+    }
+
+    /// Call it when a batch is synced. This is the moment at which a confirmation is safe to send.
+    pub fn release_synced(&mut self, cx: &Context) {
+        while let Some(&(batch, id)) = self.awaiting_sync.first()
+            && cx.journal.is_durable(batch)
+        {
+            self.awaiting_sync.pop_first();
+            self.release_pending(id, cx);
+        }
+    }
+
+    fn release_pending(&mut self, id: ConnectionId, cx: &Context) {
+        while let Some(connection) = self.connections.get_mut(&id) {
+            match connection.pending.pop_front_if(|(batch, _)| cx.journal.is_durable(*batch)) {
+                Some((_, PendingReply::Reply(reply))) => self.replies.entry(id).or_default().push(reply),
+                Some((_, PendingReply::Start(consumer))) => self.wake(consumer),
+                None => {
+                    return self
+                        .awaiting_sync
+                        .extend(connection.pending.front().map(|&(batch, _)| (batch, id)));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Sends, jobs and acknowledgements. A step is first prepared, then admitted, and then takes effect: at
+//! once, or with the rest of its transaction. Once steps are admitted, none of them can fail.
+
+use std::sync::Arc;
+
+use super::journal::BatchNumber;
+use super::routing::{Duplicate, NewIds};
+use super::scheduler::PendingJob;
+use super::sessions::Claim;
+use super::transactions::{PreparedStep, check_replacements};
+use super::{Broker, routing};
+use crate::model::{ConnectionId, Nack, Outcome, RequestError, RequestResult, Step, TransactionName};
+
+impl Broker {
+    /// Performs a step, or adds it to the transaction `name`.
+    pub(super) fn step(
+        &mut self,
+        id: ConnectionId,
+        step: Step,
+        name: Option<TransactionName>,
+    ) -> Result<RequestResult, RequestError> {
+        let Some(name) = name else {
+            let mut steps = [self.prepare(id, step)?];
+            let visible_after = self.admit(id, &mut steps)?;
+            let [step] = steps;
+            return Ok(self.apply(step, visible_after));
+        };
+        self.transactions.check_open(id, &name)?;
+        let step = self.prepare(id, step)?;
+        let result = match &step {
+            PreparedStep::Schedule(pending) => RequestResult::Scheduled(pending.job.id.clone()),
+            _ => RequestResult::Done,
+        };
+        self.transactions.add(id, &name, step, self.cx.rules.limits.transactions).map(|()| result)
+    }
+
+    pub(super) fn commit(&mut self, id: ConnectionId, name: &str) -> Result<RequestResult, RequestError> {
+        let mut steps = self.transactions.end(id, name)?;
+        self.admit(id, &mut steps)?;
+        // Not even a transient copy is seen before the whole is synced.
+        let batch = self.cx.journal.open();
+        let duplicates =
+            steps.iter().filter(|step| matches!(step, PreparedStep::Duplicate(_))).count() as u64;
+        let removals = steps.into_iter().filter_map(|step| match self.apply(step, batch) {
+            RequestResult::Jobs(count) => Some(count),
+            _ => None,
+        });
+        let removed = removals.reduce(|total, count| total + count);
+        if self.cx.journal.is_empty() {
+            // Nothing else would end the batch, and until it ends lower priorities pass the copies.
+            self.cx.journal.hurry();
+        }
+        let result = removed.map_or(RequestResult::Done, RequestResult::Jobs);
+        Ok(if duplicates > 0 { RequestResult::Duplicates(duplicates, result.into()) } else { result })
+    }
+
+    /// Drops a transaction's steps. What it had settled goes back to its consumers, or fails if the
+    /// redelivery settings say so.
+    pub(super) fn abort(&mut self, id: ConnectionId, name: &str) -> Result<(), RequestError> {
+        let (rollback, mut failed) = (Arc::new(Nack::default()), Vec::new());
+        for step in self.transactions.end(id, name)? {
+            let PreparedStep::Settle(claims, outcome) = step else { continue };
+            let nack = if let Outcome::Nack(nack) = outcome { nack } else { rollback.clone() };
+            for claim in claims {
+                let queue = self.queues.get(claim.queue);
+                if queue.is_some_and(|it| {
+                    it.fails_on_abort(&claim.entry.message, &claim.subscription, &nack, &self.cx)
+                }) {
+                    failed.push(PreparedStep::Settle(vec![claim], Outcome::Nack(nack.clone())));
+                } else {
+                    self.sessions.unclaim(claim, &mut self.queues, &mut self.cx);
+                }
+            }
+        }
+        self.admit(id, &mut failed)?;
+        failed.into_iter().for_each(|step| _ = self.apply(step, 0));
+        Ok(())
+    }
+
+    fn prepare(&mut self, id: ConnectionId, step: Step) -> Result<PreparedStep, RequestError> {
+        Ok(match step {
+            Step::Send(message) => {
+                self.sessions.count_received(id);
+                PreparedStep::Send(message)
+            }
+            Step::Schedule(job) => PreparedStep::Schedule(PendingJob::new(*job, &mut self.cx)?.into()),
+            Step::RemoveJob(job, filter) => PreparedStep::RemoveJob(job, filter),
+            Step::Settle(delivery, outcome) => {
+                PreparedStep::Settle(self.sessions.claim(id, &delivery, &mut self.cx), outcome)
+            }
+        })
+    }
+
+    /// Returns the batch that has to be synced before anyone sees the messages. If it refuses, the
+    /// deliveries that the steps had claimed go back to their consumers.
+    fn admit(&mut self, id: ConnectionId, steps: &mut [PreparedStep]) -> Result<BatchNumber, RequestError> {
+        let new_ids = self.mark_duplicates(steps);
+        if let Err(error) = self.check(steps) {
+            let claims = steps.iter_mut().flat_map(PreparedStep::take_claims);
+            claims.for_each(|claim| self.sessions.unclaim(claim, &mut self.queues, &mut self.cx));
+            return Err(error);
+        }
+        let Some(new_ids) = new_ids else { return Ok(0) };
+        self.deduplication.remember(new_ids, &mut self.cx);
+        // A sender repeats what had no receipt, so a message is not seen before its id is synced.
+        // And a duplicate's receipt vouches for the first SEND, which may be in the open batch.
+        Ok(self.sessions.wait_for_open_batch(id, &mut self.cx))
+    }
+
+    /// Finds every reason to refuse the steps, before any of them has taken effect.
+    fn check(&mut self, steps: &[PreparedStep]) -> Result<(), RequestError> {
+        let Self { cx, queues, sessions, .. } = self;
+        check_replacements(steps, &cx.journal.lookups)?;
+        let added = steps.iter().filter(|step| step.is_addition()).map(PreparedStep::size).sum();
+        cx.journal.check_disk(added).inspect_err(|_| cx.disk_alarm.record_refusal(added, cx.now))?;
+        cx.journal
+            .check_disk_for_failures(steps.iter().flat_map(PreparedStep::nacked).map(Claim::size).sum())?;
+        routing::check_names(steps.iter().filter_map(PreparedStep::as_scheduled), sessions, queues, cx)?;
+        routing::check_room(steps.iter().filter_map(PreparedStep::as_send), sessions, queues, cx)
+            .map_err(|full| full.error)
+    }
+
+    /// Replaces the steps that are duplicates, and returns the ids of the others. `None` if no step has an id.
+    fn mark_duplicates(&self, steps: &mut [PreparedStep]) -> Option<NewIds> {
+        let mut new_ids = None;
+        for step in steps.iter_mut() {
+            let (message, job) = match step {
+                PreparedStep::Send(message) => (message, None),
+                PreparedStep::Schedule(pending) => (&mut pending.job.message, Some(&pending.job.id)),
+                _ => continue,
+            };
+            if message.duplicate_id.is_some()
+                && let Err(duplicate) = self.deduplication.deduplicate(
+                    Arc::make_mut(message),
+                    job,
+                    new_ids.get_or_insert_default(),
+                    &self.cx,
+                )
+            {
+                *step = PreparedStep::Duplicate(duplicate);
+            }
+        }
+        // A transaction with only old ids is a repeat. Artemis's users mark just one of its messages.
+        if new_ids.as_ref().is_some_and(NewIds::is_empty) {
+            let unmarked = steps.iter_mut().filter(|step| step.is_addition());
+            unmarked.for_each(|step| *step = PreparedStep::Duplicate(Duplicate(None)));
+        }
+        new_ids
+    }
+
+    fn apply(&mut self, step: PreparedStep, visible_after: BatchNumber) -> RequestResult {
+        let Self { cx, queues, scheduler, .. } = self;
+        match step {
+            PreparedStep::Send(message) => RequestResult::Sent(self.publish(message, visible_after)),
+            PreparedStep::Duplicate(Duplicate(job)) => {
+                cx.counters.duplicates += 1;
+                RequestResult::Duplicates(1, job.map_or(RequestResult::Done, RequestResult::Scheduled).into())
+            }
+            PreparedStep::Schedule(pending) => RequestResult::Scheduled(scheduler.schedule(*pending, cx)),
+            PreparedStep::RemoveJob(id, filter) => {
+                RequestResult::Jobs(scheduler.cancel_by_id(&id, &filter, cx).into())
+            }
+            PreparedStep::Settle(claims, outcome) => {
+                for Claim { queue, subscription, entry, .. } in claims {
+                    match (queues.touch(queue), &outcome) {
+                        (Some(queue), Outcome::Ack) => queue.acknowledge(entry, cx),
+                        (Some(queue), Outcome::Nack(nack)) => queue.nack(entry, &subscription, nack, cx),
+                        (None, _) => {}
+                    }
+                }
+                RequestResult::Done
+            }
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The broker's own messages in ActiveMQ's form, which is the same in every protocol: advisories,
+//! statistics, and the replies of the scheduler's management destination.
+
+mod advisories;
+mod statistics;
+
+use crate::model::{
+    Destination, Job, Listing, Message, MessageFormat, Notice, ORIGIN_HEADER, Persistence, Statistics,
+    StatisticsRequest, Timestamp, join,
+};
+
+pub struct ActiveMq;
+
+impl MessageFormat for ActiveMq {
+    fn advisory_topic(&self, notice: &Notice) -> Option<Destination> {
+        advisories::topic(notice)
+    }
+
+    fn advisory(&self, notice: &Notice, topic: Destination, now: Timestamp) -> Message {
+        advisories::message(notice, topic, now)
+    }
+
+    fn statistics(&self, statistics: &Statistics, request: &StatisticsRequest, now: Timestamp) -> Message {
+        let mut reply = Message::json(request.reply_to.clone(), &statistics::body(statistics), now);
+        request.correlation_id.iter().for_each(|id| reply.headers.push("correlation-id", id));
+        reply
+    }
+
+    /// The reply leaves out whatever could drop it or change its place in the list, such as an expiry.
+    fn listed_job(&self, job: &Job, listing: &Listing) -> Message {
+        let mut reply = Message {
+            destination: listing.reply_to.clone(),
+            entered: job.message.timestamp,
+            expires: None,
+            persistence: Persistence::Transient,
+            redelivery: None,
+            also_to: None,
+            sender: None,
+            last_value: None,
+            priority: Message::DEFAULT_PRIORITY,
+            ..Message::clone(&job.message)
+        };
+        job.headers.iter().for_each(|(name, value)| reply.headers.push(name, value));
+        if job.message.priority != reply.priority {
+            reply.headers.set("job-priority", &job.message.priority.to_string());
+        }
+        reply.headers.set("scheduledJobId", &job.id.0);
+        reply.headers.set(ORIGIN_HEADER, &join(job.message.destinations()));
+        reply.headers.set("job-cursor", &job.key().to_string());
+        reply.headers.set("scheduled-time", &job.key().due.millis().to_string());
+        reply
+    }
+
+    fn end_of_list(&self, to: Destination, jobs: Option<u64>, now: Timestamp) -> Message {
+        let mut end = Message { persistence: Persistence::Transient, ..Message::new(to, now) };
+        end.headers.push("browser", "end");
+        jobs.into_iter().for_each(|count| end.headers.push("job-count", &count.to_string()));
+        end
+    }
+}
