@@ -14,14 +14,15 @@ use super::scheduler::{SMALLEST_CLOCK_STEP, Scheduler};
 use crate::model::{Job, JobKey, JobReader, QueueId, Read, Reader, Retry, RetryKey, Serial, Span, Timestamp};
 
 const PAGE_BYTES: usize = 256 << 10;
-/// While the clock may be wrong now, a due time is moved only this long before it would come.
+/// If the clock may be wrong now, a due time is not moved until this long before the new time.
 const LOOKAHEAD: Duration = Duration::from_secs(1);
 /// After a scan that has left work, the next waits at least this many times as long as it took.
 const REST_FACTOR: u32 = 4;
 
+/// The last step back of the clock, and the scan that corrects due times for it.
 pub struct ClockCorrection {
     step: StepBack,
-    /// How far the clock has jumped forward in this run, less what steps back have undone.
+    /// How far the clock has jumped forward in this run, minus what later steps back have undone.
     lead: Duration,
     /// The reads that the scan under way has yet to make.
     reads: VecDeque<Read>,
@@ -32,13 +33,14 @@ pub struct ClockCorrection {
     moved: u64,
 }
 
-/// The last step back. At a start, `from` and `to` are the same, since nothing is known of the last run.
+/// A step back of the clock. When the broker starts, `from` and `to` are the same, since nothing is known of
+/// the last run's clock.
 #[derive(Clone, Copy)]
 struct StepBack {
     from: Timestamp,
     to: Timestamp,
-    /// It has undone a jump forward, so the clock is known to be right again. Otherwise it may be wrong
-    /// now, and a due time that was moved at once would come early when the clock is corrected.
+    /// Whether the step has undone a jump forward, so that the clock is known to be right again. Otherwise it
+    /// may be wrong now, and a due time that was moved at once would come early when the clock is corrected.
     undoes_jump: bool,
 }
 
@@ -55,6 +57,7 @@ impl ClockCorrection {
         }
     }
 
+    /// Records that the clock has gone back, and schedules a scan unless the step is small.
     pub fn note_step_back(&mut self, from: Timestamp, to: Timestamp) {
         let size = from.since(to);
         if size >= SMALLEST_CLOCK_STEP {
@@ -63,6 +66,8 @@ impl ClockCorrection {
         self.lead = self.lead.saturating_sub(size);
     }
 
+    /// Records that the clock has jumped forward, so that a later step back can be recognised as its
+    /// correction.
     pub fn note_jump_forward(&mut self, size: Duration, now: Timestamp) {
         self.lead += size;
         // The size of the last step back no longer says how much of each wait is left.
@@ -90,18 +95,20 @@ impl ClockCorrection {
         if self.is_scanning() { 0 } else { std::mem::take(&mut self.moved) }
     }
 
-    /// A wait that began after this began before the clock was set back.
+    /// The time after which the start of a wait counts as lying in the future. Such a wait began before the
+    /// clock was set back.
     fn future(&self, now: Timestamp) -> Timestamp {
         now.max(self.step.to + SMALLEST_CLOCK_STEP)
     }
 
-    /// How much sooner a wait has to end that began at `began`. If the size of the step is not known,
-    /// the wait starts again at the step, so that it never ends early.
+    /// How much sooner a wait that began at `began` has to end. If the size of the step is not known, the
+    /// wait starts again at the step, so that it never ends early.
     fn shift(&self, began: Timestamp) -> Duration {
         self.step.from.max(began).since(self.step.to)
     }
 
-    /// Whether to move a due time to `due` now. If not, a later scan finds it again.
+    /// Decides whether to move a due time to `due` now, and counts it if so. If not, it schedules a later
+    /// scan, which finds it again.
     fn admits_move(&mut self, due: Timestamp, fits_on_disk: bool, now: Timestamp) -> bool {
         let from = if self.step.undoes_jump { now } else { due.saturating_sub(LOOKAHEAD) };
         if from <= now && fits_on_disk {
@@ -113,7 +120,7 @@ impl ClockCorrection {
         false
     }
 
-    /// Call it after each page, with the read that goes on from there.
+    /// Ends the read of a page. `rest` is the read that continues after it, if there is more.
     fn finish_page(&mut self, rest: Option<Read>, now: Timestamp) {
         self.is_reading = false;
         self.reads.extend(rest);
@@ -159,7 +166,7 @@ impl ClockCorrection {
         self.finish_page(span.next.map(read_jobs), cx.now);
     }
 
-    /// As [`Self::correct_jobs`], for a page of a queue's retries.
+    /// Moves up the retries of a page whose wait began before the clock was set back.
     pub fn correct_retries(
         &mut self,
         id: QueueId,

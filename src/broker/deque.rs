@@ -1,18 +1,21 @@
-//! A line that fills and empties in bursts.
+//! A deque for contents that come and go in bursts.
 
 use std::collections::VecDeque;
 use std::ops::Deref;
 
-/// So many items' room is kept while it is empty.
+/// The capacity that an empty deque keeps.
 const AT_REST: usize = 4;
-/// A backlog that has gone says nothing about the next.
+/// The most capacity that is reserved in one step, since a large backlog that has gone says nothing about the
+/// next.
 const LARGEST_STEP: usize = 2048;
 
-/// It gives its memory back whenever it is empty, so that idle queues and connections cost little.
-/// It then grows in one step to what the last burst needed, which saves copying the items again and again.
+/// A deque that frees its memory whenever it is empty, so that idle queues and connections cost little. It
+/// then grows in one step to what the last burst needed, which saves copying the items again and again.
 pub struct ShrinkingDeque<T> {
     items: VecDeque<T>,
+    /// The greatest length since it was last empty.
     peak: usize,
+    /// The greatest length of the burst before.
     last_peak: usize,
 }
 

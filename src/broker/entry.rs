@@ -5,18 +5,20 @@ use std::sync::Arc;
 use super::journal::BatchNumber;
 use crate::model::{Attempts, Location, Message, Retry, Seq};
 
+/// A message with its position and its delivery state in one queue.
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub seq: Seq,
     pub message: Arc<Message>,
-    /// `None` while it is in memory only.
+    /// Where it is stored. `None` while it is in memory only.
     pub location: Option<Location>,
-    /// Nobody sees it until this batch is synced, if a crash could otherwise make it come twice.
+    /// It is not delivered until this batch is synced. This is set where a crash could otherwise make it come
+    /// twice.
     pub visible_after: BatchNumber,
     pub redelivered: bool,
     pub attempts: Attempts,
     pub hold: Hold,
-    /// With a consumer.
+    /// Whether it is out with a consumer.
     pub is_out: bool,
 }
 
@@ -24,13 +26,15 @@ pub struct Entry {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Hold {
     None,
-    /// It is the group's next, and on its way to a consumer.
+    /// The message is the group's next, and is on its way to a consumer.
     Turn,
-    /// In the ordered mode, from its delivery until it leaves the queue.
+    /// Redelivery is ordered, so the message holds the group from its delivery until it leaves the queue.
     Order,
 }
 
 impl Entry {
+    /// An entry that is not stored yet. A message from another broker keeps the failures and the
+    /// `redelivered` flag that it had there.
     pub fn new(seq: Seq, message: Arc<Message>) -> Self {
         let past = message.arrival();
         let attempts =

@@ -18,24 +18,29 @@ const ENOUGH: usize = 256 << 10;
 /// At this many bytes, senders and the scheduler wait for the disk.
 const FULL: usize = 4 << 20;
 
+/// The open batch, and how far the store has come with the earlier ones.
 #[derive(Default)]
 pub struct Journal {
     open: Batch,
+    /// The approximate size of the open batch.
     bytes: usize,
     /// The size of the batch that is with the store.
     sealed_bytes: usize,
-    /// Someone waits for the open batch.
+    /// Whether something waits for the open batch, which then does not linger.
     urgent: bool,
     linger_until: Option<Timestamp>,
+    /// The last batch that was given to the store.
     sealed: BatchNumber,
+    /// The last batch that the store has synced.
     durable: BatchNumber,
-    /// The answers that have come with the last batch, kept true as the open batch changes.
+    /// The answers that have come with the last batch, kept up to date as the open batch changes.
     pub lookups: Lookups,
-    /// How many more bytes the store can take, once it has said.
+    /// How many more bytes the store can take. `None` until it has reported that.
     disk_room: Option<i64>,
 }
 
 impl Journal {
+    /// Adds a change to the open batch.
     pub fn write(&mut self, change: Change) {
         self.bytes += match &change {
             Change::PutMessage(_, _, message) | Change::PutRetry(_, Retry { message, .. }) => message.size(),
@@ -86,10 +91,12 @@ impl Journal {
         self.fits_with_overdraft(bytes, 0)
     }
 
+    /// Like [`Self::fits_on_disk`], but allows the free space to be exceeded by `overdraft` bytes.
     pub fn fits_with_overdraft(&self, bytes: usize, overdraft: i64) -> bool {
         self.disk_room.is_none_or(|room| (self.sealed_bytes + self.bytes + bytes) as i64 - overdraft <= room)
     }
 
+    /// Whether the open batch is so large that senders and the scheduler have to wait.
     pub fn is_full(&self) -> bool {
         self.bytes >= FULL
     }
@@ -98,6 +105,7 @@ impl Journal {
         self.open.changes.is_empty() && self.open.reads.is_empty()
     }
 
+    /// Whether the open batch is empty and all earlier ones are synced.
     pub fn is_idle(&self) -> bool {
         self.is_empty() && self.sealed == self.durable
     }
@@ -105,13 +113,14 @@ impl Journal {
     /// Whether to seal the open batch now.
     pub fn is_due(&mut self, now: Timestamp) -> bool {
         if !self.is_empty() {
-            // Never further off than that, even if the clock has been set back.
+            // Keep the deadline within `LINGER` of now, even if the clock has been set back.
             self.linger_until = Some(self.linger_until.unwrap_or(Timestamp::MAX).min(now + LINGER));
         }
         let has_lingered = self.linger_until.is_some_and(|until| until <= now);
         self.sealed == self.durable && (self.urgent || self.bytes >= ENOUGH || has_lingered)
     }
 
+    /// When the open batch has lingered long enough. `None` while the store is busy with the one before.
     pub fn deadline(&self) -> Option<Timestamp> {
         self.linger_until.filter(|_| self.sealed == self.durable)
     }
@@ -128,7 +137,7 @@ impl Journal {
         std::mem::replace(self, next).open
     }
 
-    /// The sealed batch is synced. Returns its number.
+    /// Records that the sealed batch is synced, and returns its number.
     pub fn confirm(&mut self) -> BatchNumber {
         (self.durable, self.sealed_bytes) = (self.sealed, 0);
         self.durable
@@ -141,7 +150,7 @@ impl Journal {
         }
     }
 
-    /// Brings a page that has just arrived up to date with what changed while it was being read.
+    /// Brings a page of jobs that has just arrived up to date with what changed while it was being read.
     pub fn update_jobs(&self, span: &mut Span<JobKey, Arc<Job>>) {
         for change in self.changes() {
             match change {
@@ -154,7 +163,7 @@ impl Journal {
         }
     }
 
-    /// As [`Self::update_jobs`].
+    /// Brings a job that has just been read up to date with the open batch. `None` if that deletes it.
     pub fn update_job(&self, job: Arc<Job>) -> Option<Arc<Job>> {
         let last_change = self.changes().iter().rev().find_map(|change| match change {
             Change::PutJob(newer) if newer.id == job.id => Some(Some(newer.clone())),
@@ -164,7 +173,7 @@ impl Journal {
         last_change.unwrap_or(Some(job))
     }
 
-    /// As [`Self::update_jobs`].
+    /// Brings a page of a queue's retries up to date with what changed while it was being read.
     pub fn update_retries(&self, id: QueueId, span: &mut Span<RetryKey, Retry>) {
         for change in self.changes() {
             match change {

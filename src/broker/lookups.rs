@@ -1,6 +1,7 @@
 //! What a request has to know from the store before it can run: jobs by id, and duplicate ids.
 //!
-//! The answers are kept only for the turn in which they arrive, so memory does not follow the ids.
+//! The answers are kept only for the turn in which they arrive, so memory does not grow with the number of
+//! ids.
 
 use std::sync::Arc;
 
@@ -8,12 +9,14 @@ use foldhash::HashMap;
 
 use crate::model::{Change, DedupEntry, DuplicateKey, JobId, JobSummary, Message, Read, Serial, Step};
 
+/// The store's answers. A key with `None` has been looked up, and the store has nothing for it.
 #[derive(Default)]
 pub struct Lookups {
     pub jobs: HashMap<JobId, Option<JobSummary>>,
     pub dedup_entries: HashMap<DuplicateKey, Option<DedupEntry>>,
 }
 
+/// The keys that a request needs to have looked up.
 #[derive(Default)]
 pub struct LookupKeys {
     jobs: Vec<JobId>,
@@ -36,7 +39,8 @@ impl LookupKeys {
         [Read::JobSummaries(self.jobs), Read::DedupEntries(self.dedup_entries)].into_iter()
     }
 
-    /// `job` is one that a step may replace or remove.
+    /// Adds the id of a job that a step may replace or remove, and the duplicate keys of a message that it
+    /// sends.
     pub fn add(&mut self, job: Option<&JobId>, message: Option<&Message>) {
         if let Some(job) = job {
             self.jobs.push(job.clone());
@@ -48,10 +52,11 @@ impl LookupKeys {
     }
 }
 
-/// A key for each destination, if the message has a duplicate id.
+/// The deduplication keys of a message for each of its destinations. There are none unless it has a duplicate
+/// id.
 ///
-/// Releases that ignored `message-id` stored the duplicate id alone, and that is the second key. It is
-/// left out if the `message-id` could be this broker's, since a consumer may be sending a message back.
+/// The second key of each pair is the duplicate id alone, as stored by releases that ignored `message-id`. It
+/// is left out if the `message-id` could be this broker's, since a consumer may be sending a message back.
 pub fn duplicate_keys(message: &Message) -> impl Iterator<Item = (DuplicateKey, Option<DuplicateKey>)> {
     message.duplicate_id.iter().flat_map(|id| {
         let (key, is_foreign) =
@@ -68,6 +73,7 @@ impl Lookups {
         self.jobs.is_empty() && self.dedup_entries.is_empty()
     }
 
+    /// Whether all of the keys have been looked up.
     pub fn answers(&self, keys: &LookupKeys) -> bool {
         keys.jobs.iter().all(|id| self.jobs.contains_key(id))
             && keys.dedup_entries.iter().all(|key| self.dedup_entries.contains_key(key))
@@ -81,7 +87,7 @@ impl Lookups {
         self.dedup_entries.get(key)?.as_ref()
     }
 
-    /// Keeps the answers true.
+    /// Applies a change of the open batch to the answers, so that they stay up to date.
     pub fn note(&mut self, change: &Change) {
         match change {
             Change::PutJob(job) => correct(&mut self.jobs, &job.id, || Some(job.summary())),
@@ -92,6 +98,7 @@ impl Lookups {
     }
 }
 
+/// Replaces the answer for a key, if that key has been looked up.
 fn correct<K: Eq + std::hash::Hash, V>(answers: &mut HashMap<K, V>, key: &K, truth: impl FnOnce() -> V) {
     if let Some(answer) = answers.get_mut(key) {
         *answer = truth();

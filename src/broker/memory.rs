@@ -1,6 +1,7 @@
-//! The byte budget that the heads of all queues share.
+//! The memory budget that all queues share for their waiting messages.
 
-/// What a queue that is being read may keep when the budget is spent, so that it still moves.
+/// How many bytes a queue that is being read may keep when the budget is spent, so that it still makes
+/// progress.
 const RESERVE: usize = 32 << 10;
 const LARGEST_PAGE: usize = 1 << 20;
 
@@ -18,7 +19,8 @@ impl Memory {
         Self { limit, used: 0 }
     }
 
-    /// Queues that nobody reads get no more than half of the budget, and no queue more than an eighth.
+    /// How much a queue may keep now. No queue gets more than an eighth of the budget, and one that nobody
+    /// reads gets nothing once half of the budget is used.
     pub fn allowance(&self, is_being_read: bool) -> Allowance {
         let share = self.limit / 8;
         Allowance(match is_being_read {
@@ -37,17 +39,18 @@ impl Memory {
 }
 
 impl Allowance {
+    /// The allowance, but at least [`RESERVE`].
     pub fn or_reserve(self) -> usize {
         self.0.max(RESERVE)
     }
 
-    /// The size of a read.
+    /// How many bytes to read from the store at a time.
     pub fn page(self) -> usize {
         (self.0 / 2).clamp(1, LARGEST_PAGE)
     }
 
-    /// A lane reads on when it has less than this: two pages where they fit, so that the store reads
-    /// one while the other is delivered.
+    /// A lane reads its next page when it has fewer bytes than this in memory. It is two pages where they
+    /// fit, so that the store reads one while the other is delivered.
     pub fn low_water(self) -> usize {
         self.0.saturating_sub(self.page()).clamp(self.page(), 2 * self.page())
     }

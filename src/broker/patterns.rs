@@ -1,4 +1,4 @@
-//! Finds the patterns that match a destination, at a cost that the others do not add to.
+//! An index that finds the patterns which match a destination, without testing each pattern in turn.
 
 use std::collections::BTreeSet;
 
@@ -6,15 +6,18 @@ use foldhash::HashMap;
 
 use crate::model::{ConnectionId, Destination, Kind, Pattern, Segment};
 
+/// Maps patterns to sets of values.
 pub struct PatternIndex<T> {
     exact: HashMap<Destination, BTreeSet<T>>,
     wildcards: HashMap<(Kind, Option<ConnectionId>), Node<T>>,
 }
 
-/// A tree with a level for each segment.
+/// A node of a trie of patterns, which has a level for each segment of a name.
 struct Node<T> {
+    /// The values of the pattern that ends at this node.
     values: BTreeSet<T>,
-    /// Under `*`, `>` and literals alike. A literal `>` can only be an inner one, which has children.
+    /// The children by their segment, which may be `*`, `>` or a literal. A `>` that is not a pattern's last
+    /// segment is a literal, and is told from the wildcard by having children.
     children: HashMap<Box<str>, Node<T>>,
 }
 
@@ -73,7 +76,7 @@ impl<T: Copy + Ord> PatternIndex<T> {
 }
 
 impl<T: Copy + Ord> Node<T> {
-    /// Returns whether nothing is left.
+    /// Removes a value from the pattern with these segments. Returns whether the node is now empty.
     fn remove(&mut self, mut segments: std::str::Split<char>, value: T) -> bool {
         match segments.next() {
             None => _ = self.values.remove(&value),

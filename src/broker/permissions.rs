@@ -21,14 +21,14 @@ impl Permissions {
         Self { connection, user, rights }
     }
 
-    /// Whether a wildcard may take from the queue. It passes over a virtual topic's queue that its user
-    /// has no right to.
+    /// Whether a wildcard subscription may read the queue. It skips a virtual topic's queue that its user has
+    /// no right to.
     pub fn may_match(&self, queue: &Queue) -> bool {
         !queue.is_pinned() || self.may_read(queue.role())
     }
 
-    /// Checks the right to attach to a durable subscription, or to delete it. One whose user is no longer
-    /// among those that `exist` is open to whoever may read its topics.
+    /// Checks the right to attach to a durable subscription, or to delete it. If the user who owns it no
+    /// longer `exists`, it is open to whoever may read its topics.
     pub fn check_durable(&self, role: &Role, exists: impl Fn(&str) -> bool) -> Result<(), RequestError> {
         if let Role::Subscription { subscriber: Subscriber::Durable { name, user: Some(owner) }, .. } = role
             && exists(owner)
@@ -102,8 +102,8 @@ impl Permissions {
         message.redelivery.iter().try_for_each(|redelivery| self.check_dead_letters(redelivery))
     }
 
-    /// Checks a message that has come over a link. A dead-letter queue that is closed to the link is left
-    /// to the policy, since an error would hold up all that follows.
+    /// Checks a message that has come over a link. If it names a dead-letter queue that the link may not send
+    /// to, the policy's is used instead, since an error would hold up every message behind it.
     pub fn check_forwarded(&self, message: &mut Message) -> Result<(), RequestError> {
         if let Some(redelivery) = &mut message.redelivery {
             self.drop_forbidden_dead_letter_queue(Arc::make_mut(redelivery));
@@ -111,7 +111,7 @@ impl Permissions {
         self.check(Verb::Send, &message.destination)
     }
 
-    /// Leaves the dead letters to the policy if the user may not send to the queue that was named.
+    /// Falls back to the policy's dead-letter queue if the user may not send to the one that was named.
     fn drop_forbidden_dead_letter_queue(&self, redelivery: &mut Redelivery) {
         if self.check_dead_letters(redelivery).is_err() {
             redelivery.dead_letter = None;
@@ -142,7 +142,8 @@ impl Permissions {
         self.check(Verb::Send, &Destination::queue(&format!("{STATISTICS_PREFIX}{subject}")))
     }
 
-    /// Narrows a filter to the jobs that the user has a right to. The others are as if they did not exist.
+    /// Narrows a filter to the jobs that the user has a right to. The others are treated as if they did not
+    /// exist.
     pub fn narrow(&self, filter: &mut JobFilter, verb: Verb) {
         filter.permit = self.rights.lists.is_some().then(|| Permit {
             rights: self.rights.clone(),

@@ -1,20 +1,26 @@
-//! `consumerMaxRate`: evenly spaced deliveries, and no second with more than the rate.
+//! Rate limits, such as `consumerMaxRate`: deliveries are evenly spaced, and no second has more than the
+//! rate.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::model::Timestamp;
 
-/// A little long, so that a consumer which sees deliveries with some jitter counts no excess.
+/// The window in which deliveries are counted. It is a little over a second, so that a consumer which
+/// receives them with some jitter still counts no excess.
 const SECOND: Duration = Duration::from_millis(1005);
 
-/// Timers are this coarse. Lateness up to it is made up for, and anything longer is a pause.
+/// How late a timer may fire. A delivery that is late by up to this much is made up for, and a longer delay
+/// counts as a pause.
 const SLACK: Duration = Duration::from_millis(5);
 
 pub struct RateLimiter {
+    /// The time between two deliveries.
     gap: Duration,
     per_second: u64,
+    /// The earliest time of the next delivery that keeps them evenly spaced.
     next: Timestamp,
+    /// The time of the last delivery, by which a step back of the clock is noticed.
     last: Timestamp,
     /// The deliveries of the last second, by the millisecond in which they stop counting.
     recent: VecDeque<(Timestamp, u64)>,
@@ -33,7 +39,7 @@ impl RateLimiter {
         }
     }
 
-    /// When the next delivery may be.
+    /// The earliest time at which the next delivery is allowed.
     pub fn not_before(&mut self, now: Timestamp) -> Timestamp {
         if now < self.last {
             let set_back = self.last.since(now);
@@ -55,6 +61,7 @@ impl RateLimiter {
         self.next > now
     }
 
+    /// Records a delivery.
     pub fn record(&mut self, now: Timestamp) {
         self.next = if now.since(self.next) <= SLACK { self.next } else { now } + self.gap;
         self.last = now;

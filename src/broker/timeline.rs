@@ -1,4 +1,4 @@
-//! Stored things in the order of their due times, of which only the soonest are in memory.
+//! Stored jobs or retries in the order of their due times. Only the soonest are in memory.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use crate::model::{Job, JobKey, Retry, RetryKey, Span, Timestamp};
 /// How long before its due time an item is worth reading.
 const READ_AHEAD: Duration = Duration::from_secs(1);
 
+/// An item of a [`Timeline`], whose key sorts by its due time.
 pub trait Timed {
     type Key: Copy + Ord + Default;
 
@@ -40,10 +41,11 @@ impl Timed for Retry {
     }
 }
 
+/// The earliest of a set of stored items, and the key from which the rest have to be read.
 pub struct Timeline<T: Timed> {
     near: BTreeMap<T::Key, T>,
     near_bytes: usize,
-    /// What has this key or a later one is in the store only.
+    /// The items with this key or a later one are in the store only. `None` if all are in memory.
     horizon: Option<T::Key>,
     /// The size of the read under way.
     loading: Option<usize>,
@@ -59,12 +61,13 @@ impl<T: Timed> Timeline<T> {
         }
     }
 
-    /// In memory, or on their way there.
+    /// How many bytes of items it has in memory, or is reading from the store.
     pub fn bytes(&self) -> usize {
         self.near_bytes + self.loading.unwrap_or(0)
     }
 
-    /// The caller has stored the item. The latest items leave memory if it holds over `budget` bytes.
+    /// Adds an item, which the caller must have stored. The latest items leave memory while it holds over
+    /// `budget` bytes.
     pub fn insert(&mut self, key: T::Key, item: T, budget: usize) {
         if self.horizon.is_some_and(|horizon| key >= horizon) {
             return;
@@ -100,7 +103,8 @@ impl<T: Timed> Timeline<T> {
         self.near.keys().next().copied().or(self.horizon.filter(|_| self.loading.is_none())).map(T::due)
     }
 
-    /// Where to read a page of `bytes` from, if it is time to.
+    /// Starts a read of `bytes` if stored items will soon be due and there is room, and returns the key to
+    /// read from.
     pub fn start_loading(&mut self, now: Timestamp, bytes: usize) -> Option<T::Key> {
         let from = self.horizon.filter(|&horizon| T::due(horizon) <= now + READ_AHEAD)?;
         (self.loading.is_none() && self.near_bytes < bytes).then(|| {
@@ -109,7 +113,8 @@ impl<T: Timed> Timeline<T> {
         })
     }
 
-    /// The span must be up to date.
+    /// Takes the page that [`Self::start_loading`] asked for. The caller must have brought it up to date with
+    /// the open batch.
     pub fn load(&mut self, span: Span<T::Key, T>) {
         self.loading = None;
         // If items left memory meanwhile, there is a gap before the span, and it is of no use.

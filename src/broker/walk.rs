@@ -10,7 +10,8 @@ use crate::model::{Location, QueueId, QueuePage, Read, Reader, RetryKey, Seq, Ti
 
 pub const PAGE_BYTES: usize = 256 << 10;
 
-/// What is left to read. It is fixed at the start, so arrivals cannot keep a walk from ending.
+/// The parts of queues that are left to read. They are fixed at the start, so arrivals cannot keep a walk
+/// from ending.
 #[derive(Default)]
 pub struct Walk(VecDeque<(QueueId, Part)>);
 
@@ -39,7 +40,7 @@ impl Walk {
         })
     }
 
-    /// `None` at the end.
+    /// The read for the next page. `None` at the end of the walk.
     pub fn next_read(&self, reader: Reader) -> Option<Read> {
         self.0.front().map(|&(queue, ref part)| match part {
             &Part::Retries { from, .. } => Read::Retries { queue, reader, from, bytes: PAGE_BYTES },
@@ -47,8 +48,9 @@ impl Walk {
         })
     }
 
-    /// Takes the answer to [`Self::next_read`], and adds the messages that are in memory only: those
-    /// that wait, and those among `in_flight`.
+    /// Takes the answer to [`Self::next_read`], and returns its messages without the expired and replaced
+    /// ones. It adds those in the same range that are in memory only, whether they wait or are among
+    /// `in_flight`.
     pub fn step(
         &mut self,
         page: QueuePage,

@@ -29,9 +29,11 @@ use crate::store::{self, Backup, Database};
 type ReplySender = UnboundedSender<Vec<Reply>>;
 type Event = turn::Event<ReplySender>;
 
-/// The broker hears of the disk's room in such steps, so that most commits bring no news.
+/// The free disk space is reported to the broker in multiples of this, so that most commits need no report.
 const ROOM_STEP: i64 = 256 << 10;
 
+/// The broker, the store, and the channel on which their events arrive. It does nothing until it is
+/// [run](Self::run).
 pub struct Engine {
     core: Core<ReplySender>,
     database: Database,
@@ -44,6 +46,7 @@ pub struct Engine {
 pub struct Handle {
     events: UnboundedSender<Event>,
     pub epoch: Epoch,
+    /// How many connections have been opened, which numbers the next one.
     connections: Arc<AtomicU64>,
 }
 
@@ -54,6 +57,7 @@ pub struct ConnectionHandle {
     replies: UnboundedReceiver<Vec<Reply>>,
 }
 
+/// Reads the wall clock.
 pub fn now() -> Timestamp {
     SystemTime::now().into()
 }
@@ -61,7 +65,8 @@ pub fn now() -> Timestamp {
 impl Engine {
     pub fn new(database: Database, recovered: Recovered, rules: Rules) -> Self {
         let (sender, events) = unbounded_channel();
-        // Before any client can send, or the first SEND could be taken on a full disk.
+        // Report the free space before any client can send, or the first SEND could be accepted on a full
+        // disk.
         if let Some(room) = disk_room(&database) {
             _ = sender.send(Event::Input(Input::DiskRoom(room)));
         }
@@ -73,8 +78,8 @@ impl Engine {
         self.handle.clone()
     }
 
-    /// Ends once [`Handle::stop`] has taken effect, or as soon as the store fails. What was not yet
-    /// synced is then never confirmed.
+    /// Runs the broker until [`Handle::stop`] has taken effect, or until the store fails. After a failure,
+    /// nothing that was not yet synced is confirmed.
     pub async fn run(self) -> Result<Counters, store::Error> {
         let Self { mut core, database, mut events, handle } = self;
         let (batches, inbox) = blocking::channel();
@@ -95,7 +100,7 @@ impl Engine {
                 return Ok(counters);
             }
 
-            // Connections that are ready go first, so that one turn and one sync serve more of them.
+            // Let the connections that are ready run first, so that one turn and one sync serve more of them.
             if events.is_empty() {
                 tokio::task::yield_now().await;
             }
@@ -113,6 +118,8 @@ fn disk_room(database: &Database) -> Option<i64> {
     database.room().ok().map(|room| room - room.rem_euclid(ROOM_STEP))
 }
 
+/// The loop of the store's thread: executes tasks until the engine ends or the store fails, and reports the
+/// free disk space.
 fn serve_batches(
     mut database: Database,
     batches: &blocking::Receiver<StoreTask>,
@@ -142,11 +149,13 @@ fn serve_batches(
 }
 
 impl Handle {
-    /// For a standby. It is like that of an engine that has failed.
+    /// A handle with no engine behind it, for a server that is starting or on standby. It behaves as if its
+    /// engine had failed.
     pub fn absent() -> Self {
         Self { events: unbounded_channel().0, epoch: 0, connections: Arc::default() }
     }
 
+    /// Opens a connection to the broker.
     pub fn connect(&self, peer: Peer) -> ConnectionHandle {
         let number = self.connections.fetch_add(1, Ordering::Relaxed) + 1;
         let id = ConnectionId(Serial { epoch: self.epoch, number });
@@ -155,20 +164,22 @@ impl Handle {
         ConnectionHandle { id, events: self.events.clone(), replies }
     }
 
+    /// Replaces the broker's users, policies and routes.
     pub fn reload(&self, rules: Rules) {
         _ = self.events.send(Event::Input(Input::Reload(Box::new(rules))));
     }
 
-    /// Of a link or bridge.
+    /// Tells the broker why the link or bridge with this URL has failed, so that operators can see it.
     pub fn report_failure(&self, url: Arc<str>, reason: &str) {
         _ = self.events.send(Event::Input(Input::DialFailed(url, reason.into())));
     }
 
+    /// Has the store's thread start a backup.
     pub fn back_up(&self, backup: Backup) {
         _ = self.events.send(Event::Backup(backup));
     }
 
-    /// Whether the broker is running and gets round to a request.
+    /// Whether the broker is running and answers a request. It waits for as long as the answer takes.
     pub async fn is_healthy(&self) -> bool {
         let mut line = self.connect(Peer { protocol: Protocol::Internal, ..Peer::default() });
         line.submit(vec![Request { action: Action::Disconnect, receipt: Some("".into()) }], 0);
@@ -187,16 +198,18 @@ impl Handle {
 }
 
 impl ConnectionHandle {
-    /// `bytes` come back as [`Reply::Processed`]. The caller must bound how many are outstanding.
+    /// Sends requests to the broker. Their size, `bytes`, comes back as [`Reply::Processed`], and the caller
+    /// must bound how many bytes are outstanding.
     pub fn submit(&self, requests: Vec<Request>, bytes: usize) {
         self.send(Input::Requests(self.id, requests, bytes));
     }
 
+    /// Tells the broker that this many more messages have been written to the socket.
     pub fn report_written(&self, messages: usize) {
         self.send(Input::Written(self.id, messages));
     }
 
-    /// `None` if the engine has failed.
+    /// Waits for the broker's next replies. `None` if the engine has failed.
     pub async fn replies(&mut self) -> Option<Vec<Reply>> {
         self.replies.recv().await
     }

@@ -12,15 +12,15 @@ use crate::model::{Batch, ConnectionId, Counters, Peer, Recovered, Reply, Rules,
 use crate::protocol::activemq::ActiveMq;
 use crate::store::{self, Backup, Database};
 
-/// Timers run on the monotonic clock and due times on the wall clock. Looking this often bounds how
-/// late a change of the latter is noticed.
+/// The longest that the engine sleeps while it has a deadline. Timers run on the monotonic clock and due
+/// times on the wall clock, so this bounds how late a change of the wall clock is noticed.
 pub const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 pub const EVENTS_PER_TURN: usize = 64;
-/// So many deliveries go out in the midst of a turn, so that another core writes them meanwhile.
-/// The simulation's turns are short.
+/// Once this many deliveries have built up, they are sent without waiting for the end of the turn, so that
+/// another core can write them meanwhile. Tests use a low value, since the simulation's turns are short.
 const EARLY_DELIVERIES: u64 = if cfg!(test) { 4 } else { 1024 };
 
-/// `L` is the way to a connection.
+/// Something that wakes the engine. `S` is what a connection's replies are sent through.
 pub enum Event<L> {
     Opened(ConnectionId, Box<Peer>, L),
     Input(Input),
@@ -28,12 +28,13 @@ pub enum Event<L> {
     StoreFailed(store::Error),
 }
 
+/// Work for the store's thread.
 pub enum StoreTask {
     Execute(Batch),
     StartBackup(Backup),
 }
 
-/// The broker, and the way to each of its connections.
+/// The broker, and the sender for each connection's replies.
 pub struct Core<L> {
     broker: Broker,
     lines: HashMap<ConnectionId, L>,
@@ -44,7 +45,9 @@ impl<L> Core<L> {
         Self { broker: Broker::new(recovered, rules, &ActiveMq, now), lines: HashMap::default() }
     }
 
-    /// Breaks once a stop has taken effect. Fails as soon as the store has, and gives out nothing more.
+    /// Gives the events to the broker, and passes on the batch and the replies that result. Returns `Break`
+    /// once a stop has taken effect. If the store has failed, it returns that error at once and sends nothing
+    /// more.
     pub fn turn(
         &mut self,
         events: impl Iterator<Item = Event<L>>,
@@ -102,8 +105,8 @@ impl<L> Core<L> {
     }
 }
 
-/// Does a task, or with none the store's upkeep. Returns what the engine has to hear of it.
-/// After [`Event::StoreFailed`] the database must not be used again.
+/// Executes a task, or without one the store's background work. Returns the event for the engine, if there is
+/// one. After [`Event::StoreFailed`] the database must not be used again.
 pub fn store_turn<L>(database: &mut Database, task: Option<StoreTask>) -> Option<Event<L>> {
     match task {
         Some(StoreTask::StartBackup(backup)) => {

@@ -1,5 +1,5 @@
-//! Counts the messages that a deletion, move or replay would take, and checks the snapshot that
-//! keeps it to those.
+//! Counts the messages that a deletion, move or replay would take. The count comes with a snapshot, which
+//! limits the later request to the messages that were counted.
 
 use super::Inspector;
 use super::Progress;
@@ -12,6 +12,7 @@ use crate::model::{
     RetryKey, Snapshot, Timestamp,
 };
 
+/// A count that is under way.
 pub struct Counting {
     selection: MessageFilter,
     snapshot: Snapshot,
@@ -44,6 +45,7 @@ impl Counting {
 }
 
 impl Inspector<'_> {
+    /// Answers a count at once if that needs no read, and otherwise returns the task for it.
     pub(super) fn start_counting(
         &self,
         id: ConnectionId,
@@ -66,8 +68,9 @@ impl Inspector<'_> {
         Ok(Progress::Task(Work::Counting(Counting { selection, snapshot, walk, count: 0 })))
     }
 
-    /// Whether the snapshot's positions are this queue's. They are not if the queue was made after
-    /// the snapshot was taken, and then none of its messages belongs to it.
+    /// Whether the snapshot, if there is one, applies to this queue. It does not if the queue was created
+    /// after the snapshot was taken. A snapshot from before a restart, or of another queue that still exists,
+    /// is an error.
     pub(super) fn is_snapshot_of(
         &self,
         snapshot: Option<&Snapshot>,

@@ -1,5 +1,5 @@
-//! Deleting, moving and replaying messages. Each leaves its queue and enters the next in one batch,
-//! so neither a crash nor an operator who gives up can lose or double it.
+//! Deleting, moving and replaying messages. Each message leaves its queue and enters the next in one batch,
+//! so neither a crash nor an operator who disconnects can lose or duplicate it.
 
 use std::sync::Arc;
 
@@ -12,10 +12,10 @@ use crate::model::{
     ORIGIN_HEADER, QueueId, SUBSCRIPTION_HEADER, Verb,
 };
 
-/// A request that takes the messages which it selects out of a queue.
+/// A deletion, move or replay that is under way.
 pub struct Disposing {
     pub queue: QueueId,
-    /// The queue takes it when its search starts.
+    /// Which messages to take. It is moved to the queue when the search starts.
     pub selection: MessageFilter,
     pub action: MessageAction,
     pub result: Disposed,
@@ -60,8 +60,9 @@ impl Disposing {
     }
 }
 
-/// The queue where a dead letter has failed, and its destination there. A topic's message goes only to
-/// the subscription that failed, so that one has to be durable.
+/// The queue in which a dead letter failed, and its original destination. `None` if it cannot be replayed
+/// there. A topic's message goes back only to the subscription that failed, which therefore has to be
+/// durable.
 fn origin_of(
     letter: &Message,
     permissions: &Permissions,

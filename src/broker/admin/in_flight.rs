@@ -21,7 +21,8 @@ pub struct OpenDelivery<'a> {
     connection: ConnectionId,
     /// `None` under `ack:auto`, where the message waits for the connection's socket.
     consumer: Option<ConsumerId>,
-    /// `None` if an open transaction holds the message of a consumer that has ended.
+    /// The consumer's stall timer, or under `ack:auto` the connection's. `None` if an open transaction holds
+    /// the message of a consumer that has ended.
     timer: Option<&'a StallTimer>,
 }
 
@@ -73,8 +74,8 @@ impl InFlight {
 }
 
 impl Inspector<'_> {
-    /// What consumers have not acknowledged, what they have acknowledged in a transaction that is
-    /// still open, and what is on its way to the socket of an `ack:auto` consumer.
+    /// All unsettled deliveries: those that are not acknowledged, those acknowledged in a transaction that is
+    /// still open, and those on their way to the socket of an `ack:auto` consumer.
     pub(super) fn open_deliveries(&self) -> impl Iterator<Item = OpenDelivery<'_>> {
         let unacknowledged = self.sessions.consumers().flat_map(|consumer| {
             consumer.unacknowledged().map(|(queue, entry)| OpenDelivery {
@@ -104,6 +105,7 @@ impl Inspector<'_> {
         unacknowledged.chain(unwritten).chain(uncommitted)
     }
 
+    /// Sums up the open deliveries by queue and by connection.
     pub(super) fn in_flight(&self) -> InFlight {
         let holder = |delivery: &OpenDelivery| (delivery.queue, delivery.connection, delivery.consumer);
         let mut summary = InFlight::default();
@@ -136,7 +138,7 @@ impl Inspector<'_> {
         summary
     }
 
-    /// The messages that wait in the queue now.
+    /// Records which messages wait in the queue now, so that a later request can be limited to them.
     pub(super) fn snapshot(&self, queue: Option<&Queue>) -> Snapshot {
         let id = queue.map(|queue| queue.id());
         let out = self.open_deliveries().filter(|delivery| Some(delivery.queue) == id);

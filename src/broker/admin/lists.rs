@@ -1,4 +1,5 @@
-//! Searchable lists. Only the rows of the page that is asked for are made.
+//! The lists of queues, topics and connections, with search, sorting and paging. Reports are built only for
+//! the rows of the requested page.
 
 use std::cmp::Reverse;
 
@@ -17,7 +18,7 @@ use crate::model::{
 const LARGEST_PAGE: usize = 1000;
 
 impl Query {
-    /// The page of the items in the order of their keys.
+    /// Sorts the items by their keys, and builds a row for each one on the requested page.
     fn page<K: Ord, T, R>(&self, items: impl Iterator<Item = (K, T)>, row: impl Fn(T) -> R) -> Listed<R> {
         let mut items: Vec<_> = items.collect();
         let (total, end) = (items.len(), self.offset.saturating_add(self.limit.min(LARGEST_PAGE)));
@@ -40,8 +41,8 @@ impl Query {
 }
 
 impl Inspector<'_> {
-    /// The named queues, or else those behind subscriptions. With a topic, the latter include the
-    /// virtual topic's queues that it fills.
+    /// Lists the named queues, or with `subscriptions` the queues of subscriptions. If the query has a topic,
+    /// the latter include the virtual topic's queues that it fills.
     pub(super) fn list_queues(
         &self,
         permissions: &Permissions,
@@ -64,8 +65,9 @@ impl Inspector<'_> {
         Ok(self.page_of_queues(query, listed, &self.in_flight()))
     }
 
-    /// With at most `limit` queues in each list. Temporary queues and plain subscriptions are not
-    /// among the fullest, since each would add a series for good. An outbox has its link's.
+    /// Collects the metrics, with at most `limit` queues in each list. Temporary queues and plain
+    /// subscriptions are left out of the fullest, since each would add a time series for good. An outbox is
+    /// reported with its link.
     pub(super) fn metrics(&self, limit: usize) -> Metrics {
         let (query, in_flight) = (Query { limit, sort: Sort::Size, ..Query::default() }, self.in_flight());
         let queues = || self.queues.all().filter(|queue| !queue.is_pass_through());
@@ -134,7 +136,7 @@ impl Inspector<'_> {
         })
     }
 
-    /// Oldest first, or by how much they have yet to acknowledge.
+    /// Lists the connections, oldest first or by how many messages they have yet to acknowledge.
     pub(super) fn list_connections(&self, query: &Query) -> Listed<ConnectionReport> {
         let (search, in_flight) = (Search::new(&query.search), self.in_flight());
         let describe = |id| {

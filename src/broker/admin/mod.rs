@@ -37,10 +37,12 @@ pub struct Inspector<'a> {
 /// The answer to an admin request, or what has to be done for it.
 pub enum Progress {
     Answered(RequestResult),
-    /// The answer rests on a change that a crash could still undo.
+    /// The report may be sent only after the next sync, since it may rest on a change that a crash could
+    /// still undo.
     AnsweredOnceSynced(Report),
     DeleteQueue(QueueId),
     CloseConnection(ConnectionId, RequestError),
+    /// The answer has to be worked out over several turns.
     Task(Work),
     ScanJobs(JobFilter, ScanAction),
 }
@@ -128,15 +130,16 @@ impl Inspector<'_> {
         })
     }
 
-    /// Whether the name is a pattern or a composite, or has options. A queue that has exactly this
-    /// name comes first, as a virtual topic's queue may have a wildcard in it.
+    /// Whether the name is a pattern or a composite, or has options. It is not if a queue has exactly this
+    /// name, since the name of a virtual topic's queue may contain a wildcard.
     fn names_many_queues(&self, queue: &QueueRef) -> bool {
         let QueueRef::Name(name) = queue else { return false };
         self.queues.named(name).is_none()
             && (name.name.contains([',', '?']) || Pattern(name.clone()).has_wildcard())
     }
 
-    /// Finds a queue that the user may read. `None` for a name that is not in use, which is as good as an empty queue.
+    /// Finds a queue, and checks that the user may read it. `None` for a name that is not in use, which is
+    /// treated as an empty queue.
     fn find_queue(&self, id: ConnectionId, queue: &QueueRef) -> Result<Option<&Queue>, RequestError> {
         let permissions = self.sessions.permissions(id);
         match queue {

@@ -1,4 +1,5 @@
-//! A page of the messages of a queue, or of all the queues that a pattern or composite names.
+//! Lets an operator look at a page of the messages of a queue, or of all the queues that a pattern or
+//! composite names, without taking them.
 
 use std::collections::BTreeSet;
 
@@ -17,24 +18,28 @@ use crate::model::{
     RequestError, RetryKey, Role, Timestamp, parse_names,
 };
 
-/// One request reads this much at most, and says where to go on. So it answers soon even if
-/// nothing matches.
+/// The most that one request reads. It then says where to continue, so that it answers soon even if nothing
+/// matches.
 const BYTES_PER_PEEK: usize = 16 << 20;
-/// More queues than one request can read to their end, since each but the first takes a page.
+/// The most queues that one request looks at. It cannot read so many to their end, since each but the first
+/// counts as at least a page.
 const QUEUES_PER_PEEK: usize = BYTES_PER_PEEK / PAGE_BYTES + 2;
 
+/// A request to look at messages that is under way.
 pub struct Peeking {
     peek: Peek,
     walk: Walk,
-    /// It was given a pattern or composite, so each position has to say which queue it is in.
+    /// Whether the request names a pattern or composite, so that each position has to say which queue it is
+    /// in.
     spans_queues: bool,
-    /// What was out with a consumer when the request came, in the order of its positions.
+    /// Each queue's messages that were out with a consumer when the request came, sorted by position.
     in_flight: HashMap<QueueId, Vec<Entry>>,
     found: Vec<Peeked>,
     read_bytes: usize,
 }
 
 impl Inspector<'_> {
+    /// Returns the task that reads the requested page, or an empty page if there is nothing to read.
     pub(super) fn start_peeking(&self, id: ConnectionId, peek: Peek) -> Result<Progress, RequestError> {
         let spans_queues = self.names_many_queues(&peek.queue);
         let queues = match spans_queues {
@@ -76,8 +81,8 @@ impl Inspector<'_> {
         Ok(Progress::Task(Work::Peeking(peeking)))
     }
 
-    /// The queues that a pattern or composite names, oldest first. A wildcard passes over those that
-    /// the user may not read, as the list of queues does.
+    /// The queues that a pattern or composite names, oldest first. A wildcard skips those that the user may
+    /// not read, as the list of queues does.
     fn matching_queues(&self, id: ConnectionId, names: &QueueRef) -> Result<Vec<&Queue>, RequestError> {
         let (permissions, mut found) = (self.sessions.permissions(id), BTreeSet::new());
         for pattern in parse_names("queue", &names.to_string(), Kind::Queue)? {

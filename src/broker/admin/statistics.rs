@@ -1,4 +1,4 @@
-//! The figures that clients ask for by message.
+//! The statistics that a client requests by sending a message to a statistics destination.
 
 use std::collections::BTreeMap;
 
@@ -7,8 +7,8 @@ use crate::broker::queue::Queue;
 use crate::model::{Contents, Destination, DestinationStatistics, Pattern, Role, Statistics};
 
 impl Inspector<'_> {
-    /// The figures of each queue and topic whose name matches `names`, or with none those of the broker.
-    /// A topic stands for the subscriptions that name it.
+    /// The statistics of each queue and topic whose name matches `names`, or without `names` those of the
+    /// broker. A topic's figures are the sums over the subscriptions that name it.
     pub fn statistics(&self, names: Option<&str>) -> Vec<Statistics> {
         let Some(names) = names else { return vec![Statistics::Broker(self.overview())] };
         let (queues, topics) = (Pattern(Destination::queue(names)), Pattern(Destination::topic(names)));
@@ -27,7 +27,7 @@ impl Inspector<'_> {
                 _ => {}
             }
         }
-        // An empty queue may have been forgotten, and whoever asks for it by name expects a size.
+        // An empty queue may have been removed, but a client that asks for it by name still expects a size.
         if found.is_empty() && !queues.has_wildcard() {
             return vec![sum(queues.0, &[])];
         }

@@ -23,6 +23,7 @@ struct Task {
     work: Work,
 }
 
+/// What a task does, and how far it has come.
 pub enum Work {
     Peeking(Peeking),
     Counting(Counting),
@@ -33,7 +34,8 @@ pub enum Work {
 type Finished = (Option<Box<str>>, RequestResult);
 
 impl Work {
-    /// `None` at the end, and for work that the queue itself reads for.
+    /// The read for the task's next page. `None` at the end, and for a removal, for which the queue does the
+    /// reading.
     fn next_read(&self, id: ConnectionId) -> Option<Read> {
         match self {
             Self::Peeking(peeking) => peeking.next_read(Reader::Operator(id)),
@@ -55,6 +57,7 @@ impl Task {
 }
 
 impl AdminTasks {
+    /// Starts a task for a connection, and asks for its first page.
     pub fn start(
         &mut self,
         id: ConnectionId,
@@ -72,7 +75,8 @@ impl AdminTasks {
         self.0.insert(id, Task { receipt, work });
     }
 
-    /// Takes a page of messages that was read for the connection's task.
+    /// Takes a page of messages that was read for the connection's task. Returns the result if the task has
+    /// ended.
     pub fn load(
         &mut self,
         id: ConnectionId,
@@ -91,8 +95,8 @@ impl AdminTasks {
         None
     }
 
-    /// Deals with a message that has left `source` for an operator's task. Returns a message that is to be
-    /// called back from an outbox.
+    /// Applies an operator's task to a message that has left `source` for it. Returns the message if it has
+    /// left an outbox and the caller has to take it back into this broker.
     pub fn act_on(
         &mut self,
         id: ConnectionId,
@@ -118,7 +122,8 @@ impl AdminTasks {
         None
     }
 
-    /// Call it when an operator's search has come to its end, or its queue has.
+    /// Ends an operator's removal and returns its result. Call it when the search has ended, or its queue has
+    /// been deleted.
     pub fn finish_search(&mut self, id: ConnectionId, queues: &mut Queues) -> Option<Finished> {
         self.take(id, queues).map(Task::finish)
     }

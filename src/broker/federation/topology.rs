@@ -1,4 +1,4 @@
-//! What is known of all brokers, and the routes to them.
+//! The network as this broker knows it: each broker's latest advert, and the routes that follow from those.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -15,20 +15,24 @@ use crate::model::{
 /// How long messages are kept for the plain topic subscribers of a broker that is out of reach.
 const GRACE: Duration = Duration::from_secs(60);
 const CACHED_DESTINATIONS: usize = 4096;
-/// The size of a network. Each cached destination has a route to each broker, so this bounds that cache.
+/// The most brokers that a network may have. Each cached destination has a route to each broker, so this also
+/// bounds that cache.
 const MAX_BROKERS: usize = 256;
 
 pub struct Topology {
+    /// This broker's name.
     name: BrokerName,
     adverts: BTreeMap<BrokerName, Arc<Advert>>,
     /// The sum of [`Advert::size`] over the other brokers.
     size: usize,
-    /// Finds the other brokers' topic subscriptions, each as its broker and its index in that one's advert.
+    /// The other brokers' topic subscriptions by pattern. Each is given as its broker and its index in that
+    /// broker's advert.
     interests: PatternIndex<(BrokerName, usize)>,
     /// The next hop toward each broker that can be reached now.
     reachable: BTreeMap<BrokerName, BrokerName>,
-    /// When each of the others was last in reach.
+    /// When each broker that has become unreachable was last reachable.
     lost: HashMap<BrokerName, Timestamp>,
+    /// A cache for [`Self::next_hops`], which is cleared when a link changes or it is full.
     next_hops: HashMap<Destination, Arc<NextHops>>,
 }
 
@@ -38,7 +42,8 @@ pub type NextHops = BTreeMap<BrokerName, NextHop>;
 #[derive(Clone, Copy)]
 pub struct NextHop {
     pub neighbour: BrokerName,
-    /// All links of the route are up. If not, it is the shortest route that there is when they all are.
+    /// Whether all links of the route are up. If no such route exists, this is the first hop of the shortest
+    /// route over all links.
     pub is_open: bool,
 }
 
@@ -68,6 +73,7 @@ impl Topology {
         Membership { name: self.name, adverts: self.adverts().map(|advert| advert.lasting()).collect() }
     }
 
+    /// This broker's own advert.
     pub fn own(&self) -> &Advert {
         &self.adverts[&self.name]
     }
@@ -84,7 +90,7 @@ impl Topology {
         &self.reachable
     }
 
-    /// The run of a broker that can be reached now.
+    /// The id of a broker's current run, if the broker can be reached now.
     pub fn run_of(&self, broker: BrokerName) -> Option<RunId> {
         self.get(broker).filter(|_| self.reachable.contains_key(&broker))?.run
     }
@@ -159,7 +165,7 @@ impl Topology {
         }
     }
 
-    /// Whether links that are up and carry a destination lead to a broker.
+    /// Whether there is a route to a broker over links that are all up and all carry the destination.
     pub fn has_open_route(&mut self, destination: &Destination, broker: BrokerName) -> bool {
         self.next_hops(destination).get(&broker).is_some_and(|next_hop| next_hop.is_open)
     }
@@ -204,12 +210,14 @@ impl Topology {
             .collect()
     }
 
-    /// Whether a link is up. It takes both ends' word, since the last advert of a broker that has died says that its links are up.
+    /// Whether a link is up. Both ends have to say so, since the last advert of a broker that has died still
+    /// says that its links are up.
     fn is_up(&self, from: BrokerName, edge: &Edge) -> bool {
         edge.is_up && self.get(edge.peer).and_then(|peer| peer.edge_to(from)).is_some_and(|back| back.is_up)
     }
 
-    /// The next hop of a shortest route to each broker, over the links that are passable.
+    /// The next hop of a shortest route to each broker, found by a breadth-first search over the links that
+    /// are passable.
     fn explore(&self, is_passable: impl Fn(BrokerName, &Edge) -> bool) -> BTreeMap<BrokerName, BrokerName> {
         let (mut neighbours, mut frontier) = (BTreeMap::new(), VecDeque::from([self.name]));
         while let Some(here) = frontier.pop_front() {

@@ -9,32 +9,39 @@ use super::next::NotReady;
 use crate::broker::entry::{Entry, Hold};
 use crate::model::{Group, Location, Seq, Timestamp};
 
-/// Past these a queue looks no further for a free group, and waits for one of those that it has.
+/// At either of these limits, a queue stops looking for a free group, and waits for a held one to be
+/// released.
 const MAX_PARKED: usize = 1 << 20;
 const MAX_HELD_GROUPS: usize = 100_000;
 const LOCATIONS_PER_READ: usize = 256;
 
+/// A queue's held groups, and the messages that are parked behind them.
 #[derive(Default)]
 pub struct Groups {
     held: HashMap<Group, Held>,
     parked: BTreeMap<Seq, Parked>,
+    /// The size of the parked messages that are in memory.
     resident_bytes: usize,
     /// Groups whose turn has come, but whose next message is in the store only.
     unread: VecDeque<Group>,
-    /// Where a search has come to a message that is in the store only.
+    /// The position of a message that a search has reached, and that has to be read from the store.
     sought: Option<Seq>,
     loading: bool,
 }
 
+/// The state of one group that is held, or has parked messages.
 #[derive(Default)]
 struct Held {
-    /// More than one only if a NACK asked for order among messages that were already out.
+    /// How many messages hold the group with [`Hold::Order`]. It is more than one only if a NACK asked for
+    /// order among messages that were already out.
     ordered: usize,
+    /// The messages that hold the group with [`Hold::Turn`].
     turns: Vec<Seq>,
-    /// In order.
+    /// The positions of the group's parked messages, in ascending order.
     parked: VecDeque<Seq>,
 }
 
+/// A message that waits for its group, either in memory or in the store only.
 enum Parked {
     Resident(Box<Entry>),
     Stored(Location),
@@ -55,11 +62,12 @@ impl Groups {
         !self.held.is_empty()
     }
 
-    /// Of a queue with very many groups, this looks at some.
+    /// Whether a group is held in the ordered mode. To bound the cost, it looks at no more than 1000 groups.
     pub fn has_ordered_holds(&self) -> bool {
         self.held.values().take(1000).any(|held| held.ordered > 0)
     }
 
+    /// When the first parked message entered the queue, if that message is in memory.
     pub fn waiting_since(&self) -> Option<Timestamp> {
         if let Parked::Resident(first) = self.parked.values().next()? {
             Some(first.message.entered)
@@ -80,12 +88,12 @@ impl Groups {
         })
     }
 
-    /// For a stored retry that holds its group.
+    /// Restores the hold that a stored retry has on its group, after a restart.
     pub fn recover_hold(&mut self, group: Group) {
         self.held.entry(group).or_default().ordered += 1;
     }
 
-    /// Returns the group's next message, if it is now its turn.
+    /// Changes how a message holds its group. Returns the group's next message, if it is now that one's turn.
     pub fn set_hold(&mut self, entry: &mut Entry, hold: Hold) -> Option<Entry> {
         if entry.hold == hold {
             return None;
@@ -109,7 +117,8 @@ impl Groups {
         held
     }
 
-    /// Keeps only the place if there is one, and else the entry. Returns as [`Self::set_hold`] does.
+    /// Parks a message behind its group. With a `location`, only that is kept, and the message leaves memory.
+    /// Returns the group's next message, if it is now that one's turn.
     pub fn park(&mut self, mut entry: Entry, location: Option<Location>) -> Option<Entry> {
         let (group, had_turn) = (entry.message.group.clone(), entry.hold == Hold::Turn);
         let line = &mut self.swap_hold(&mut entry, Hold::None).parked;
@@ -120,8 +129,8 @@ impl Groups {
         if had_turn { self.promote(&group) } else { None }
     }
 
-    /// Takes the first wanted message at or after `from`, which it moves on. What it passes leaves
-    /// memory again while more than `room` is used.
+    /// Takes the first wanted parked message at or after `from`, and advances `from`. The stored messages
+    /// that it skips are dropped from memory while more than `room` bytes are in use.
     pub fn search(
         &mut self,
         from: &mut Seq,
@@ -137,7 +146,8 @@ impl Groups {
             if is_wanted(entry) {
                 return self.unpark(seq).ok_or(NotReady::Empty);
             }
-            // A group's next message stays, or two searches and its turn could chase each other.
+            // A group's next message stays in memory. Otherwise searches could keep dropping it before its
+            // turn is taken.
             let is_next = self
                 .held
                 .get(&entry.message.group)
@@ -151,7 +161,7 @@ impl Groups {
         Err(NotReady::Empty)
     }
 
-    /// `None` if it is in the store only.
+    /// Takes a parked message. If it is in the store only, it stays parked and this returns `None`.
     fn unpark(&mut self, seq: Seq) -> Option<Entry> {
         let is_resident = |_: &Seq, parked: &mut Parked| matches!(parked, Parked::Resident(_));
         let Some((_, Parked::Resident(entry))) = self.parked.extract_if(seq..=seq, is_resident).next() else {
@@ -169,7 +179,7 @@ impl Groups {
             .filter_map(|parked| if let Parked::Resident(entry) = parked { Some(&**entry) } else { None })
     }
 
-    /// What to read, most wanted first, if it is time to.
+    /// Starts a read of parked messages if one is needed, and returns their locations, most urgent first.
     pub fn start_loading(&mut self, read_ahead: bool) -> Option<Vec<Location>> {
         if self.loading || self.unread.is_empty() && self.sought.is_none() {
             return None;
@@ -192,7 +202,7 @@ impl Groups {
         Some(rounds.filter_map(|seq| self.parked.get(seq)?.unread_location()).collect())
     }
 
-    /// Returns the messages whose turn it is.
+    /// Takes the page that [`Self::start_loading`] asked for. Returns the messages whose turn has come.
     pub fn load(&mut self, page: impl Iterator<Item = Entry>) -> Vec<Entry> {
         self.loading = false;
         for entry in page {
@@ -205,6 +215,8 @@ impl Groups {
         asked.iter().filter_map(|group| self.promote(group)).collect()
     }
 
+    /// Unparks the next message of a group that nothing holds, and gives it the turn. If that message is in
+    /// the store only, it is noted for the next read. A free group with nothing parked is forgotten.
     fn promote(&mut self, group: &Group) -> Option<Entry> {
         let Some(&next) = self.held.get(group).filter(|held| held.is_free())?.parked.front() else {
             self.held.remove(group);

@@ -1,5 +1,5 @@
-//! The messages of one priority that wait for their first turn: a head in memory, and the rest in
-//! the store. A view may take a message from anywhere in it.
+//! A lane: the messages of one priority that wait for their first delivery. Its head is in memory, and the
+//! rest is in the store. A view may take a message from anywhere in it.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -15,34 +15,39 @@ use crate::broker::memory::Allowance;
 use crate::model::{LaneRecord, Location, Message, Seq, Timestamp, lane_of};
 
 pub struct Lane {
+    /// The position that the next new message gets.
     pub next_seq: Seq,
     /// How many of its messages are stored, whether they wait here or not.
     pub stored: u64,
     /// No message at or above this has a group.
     pub groups_below: Seq,
-    /// The messages below this are from before the start.
+    /// The messages below this position were recovered from the store at the start.
     pub recovered_below: Seq,
     pub mark: DeliveryMark,
     head: ShrinkingDeque<Entry>,
     head_bytes: usize,
     /// How many messages follow the head. They are in the store only.
     paged: u64,
+    /// No paged message is below this position.
     paged_from: Seq,
-    /// When the first paged message entered, or else the one before it.
+    /// When the first paged message entered the queue. If that is not known, it is the time of the message
+    /// before it.
     paged_since: Timestamp,
-    /// Taken from among the paged ones. A page may still show these, and must not bring them back.
+    /// The paged messages that a view has taken. A page may still contain them, and must not bring them back.
     taken: HashSet<Seq>,
-    /// Those of them that have since been deleted, with the batch that does it.
+    /// The messages in `taken` that have since been deleted, each with the batch that deletes it. They can be
+    /// forgotten once that is synced.
     deleted: VecDeque<(BatchNumber, Seq)>,
     loading: Option<Loading>,
 }
 
+/// A read of the lane's next page that is under way.
 struct Loading {
     bytes: usize,
     /// The lane's end when the read began.
     end: Seq,
-    /// Paged since then. Without them a queue under steady traffic would never catch up with its
-    /// tail, and so never get off the disk.
+    /// The messages that have been paged since the read began. Without them, a queue under steady traffic
+    /// would never catch up with its tail, and would go on reading from the disk.
     arrivals: Vec<Entry>,
 }
 
@@ -80,6 +85,7 @@ impl Lane {
         }
     }
 
+    /// Seals the delivery mark, and returns what is to be stored of the lane.
     pub fn record(&mut self, outlook: Outlook) -> LaneRecord {
         let (delivery_mark, returned) = self.mark.seal(outlook);
         LaneRecord {
@@ -92,6 +98,7 @@ impl Lane {
         }
     }
 
+    /// Call it when the batch with the lane's last record is synced.
     pub fn confirm_record(&mut self, journal: &Journal) {
         self.mark.confirm();
         while let Some((_, seq)) = self.deleted.pop_front_if(|(batch, _)| journal.is_durable(*batch)) {
@@ -99,6 +106,7 @@ impl Lane {
         }
     }
 
+    /// All positions that belong to the lane's priority, used or not.
     pub fn seqs(&self) -> Range<Seq> {
         lane_of(self.next_seq)
     }
@@ -111,7 +119,7 @@ impl Lane {
         self.head.front().map(|entry| entry.message.entered).or(self.is_paged().then_some(self.paged_since))
     }
 
-    /// What waits below this is in the head.
+    /// The position at which the head ends. Every message that waits below it is in memory.
     pub fn head_end(&self) -> Seq {
         if self.is_paged() { self.paged_from } else { self.next_seq }
     }
@@ -120,7 +128,7 @@ impl Lane {
         &self.head
     }
 
-    /// Where in the head the first message at or after `seq` is.
+    /// The index in the head of the first message at or after `seq`.
     pub fn position(&self, seq: Seq) -> usize {
         match self.head.front() {
             Some(first) if first.seq < seq => self.head.partition_point(|entry| entry.seq < seq),
@@ -128,7 +136,7 @@ impl Lane {
         }
     }
 
-    /// In memory, or on their way there.
+    /// How many bytes of messages it has in memory, or is reading from the store.
     pub fn bytes(&self) -> usize {
         self.head_bytes + self.loading.as_ref().map_or(0, |loading| loading.bytes)
     }
@@ -139,7 +147,7 @@ impl Lane {
         self.push_head(entry);
     }
 
-    /// The caller has stored the entry.
+    /// Adds a message behind the head without keeping it in memory. The caller must have stored it.
     pub fn push_paged(&mut self, entry: Entry) {
         if !self.is_paged() {
             (self.paged_from, self.paged_since) = (self.next_seq, entry.message.entered);
@@ -160,7 +168,7 @@ impl Lane {
         self.taken.insert(seq);
     }
 
-    /// A stored message of this lane is deleted by the open batch.
+    /// Records that the open batch deletes a stored message of this lane.
     pub fn note_deleted(&mut self, seq: Seq, journal: &Journal) {
         self.stored -= 1;
         if self.taken.contains(&seq) {
@@ -168,17 +176,19 @@ impl Lane {
         }
     }
 
+    /// Makes the entry for a message read from the store, flagged as redelivered if it may have been
+    /// delivered before.
     pub fn entry(&self, (seq, message): (Seq, Arc<Message>)) -> Entry {
         let entry = Entry { location: Some(Location::Backlog(seq)), ..Entry::new(seq, message) };
         Entry { redelivered: entry.redelivered || self.mark.may_have_delivered(seq), ..entry }
     }
 
-    /// Whether a message that a page shows is one of the paged ones that wait.
+    /// Whether a message from a page still waits in the store only, and has been neither loaded nor taken.
     pub fn is_still_paged(&self, seq: Seq) -> bool {
         seq >= self.head_end() && !self.taken.contains(&seq)
     }
 
-    /// Where to read a page from, if it is time to.
+    /// Starts a read if the head is running low, and returns the position to read from.
     pub fn start_loading(&mut self, allowance: Allowance) -> Option<Seq> {
         (self.is_paged() && self.loading.is_none() && self.head_bytes < allowance.low_water()).then(|| {
             self.loading =
@@ -187,6 +197,7 @@ impl Lane {
         })
     }
 
+    /// Appends to the head the page that [`Self::start_loading`] asked for.
     pub fn load(&mut self, page: Vec<(Seq, Arc<Message>)>) {
         let Some(Loading { end, mut arrivals, .. }) = self.loading.take() else { return };
         let end = page.last().map_or(end, |(seq, _)| seq + 1);

@@ -1,7 +1,7 @@
 //! `_AMQ_LVQ_NAME`: a newer message replaces the waiting one with the same name.
 //!
-//! One that waits in its lane goes at once. One that has left it, with a consumer or as a retry, is
-//! stale, and goes when it would next be delivered.
+//! An older message that waits in its lane is removed at once. One that has left the lane, to a consumer or
+//! as a retry, is removed when it would next be delivered.
 
 use super::Queue;
 use crate::broker::context::Context;
@@ -10,6 +10,7 @@ use crate::broker::journal::Journal;
 use crate::model::{Change, LastValue, Location, Message, Role, Seq};
 
 impl Queue {
+    /// The message's last-value name. Only named queues replace messages, so it is `None` in any other.
     pub fn last_value_name<'a>(&self, message: &'a Message) -> Option<&'a std::sync::Arc<str>> {
         message.last_value.as_ref().filter(|_| matches!(self.role, Role::Named(_)))
     }
@@ -22,6 +23,7 @@ impl Queue {
         self.last_values.contains_key(name)
     }
 
+    /// Whether a newer message with the same last-value name has come since this one.
     pub fn is_replaced(&self, seq: Seq, message: &Message) -> bool {
         self.last_value_name(message)
             .is_some_and(|name| self.last_values.get(name).is_none_or(|last| last.seq != seq))
@@ -51,13 +53,15 @@ impl Queue {
         self.last_values.get_mut(name).filter(|last| last.seq == entry.seq)
     }
 
+    /// Records that a message has left its lane, so that a newer value does not try to remove it from there.
     pub(super) fn note_last_value_taken(&mut self, entry: &Entry) {
         if let Some(last) = self.current_last_value(entry) {
             last.waiting = None;
         }
     }
 
-    /// After a restart, what was taken is in its lane again, but a retry is not.
+    /// Stores that a last value has become a retry. Merely taking one needs no write, since a restart puts it
+    /// back in its lane, but a retry stays out of the lane.
     pub(super) fn note_last_value_retried(&mut self, entry: &Entry, journal: &mut Journal) {
         if let Some((last, name)) =
             self.current_last_value(entry).copied().zip(entry.message.last_value.clone())
@@ -66,6 +70,7 @@ impl Queue {
         }
     }
 
+    /// Forgets a name when its latest message leaves the queue.
     pub(super) fn forget_last_value(&mut self, entry: &Entry, journal: &mut Journal) {
         if let Some((_, name)) = self.current_last_value(entry).zip(entry.message.last_value.clone()) {
             self.last_values.remove(&name);

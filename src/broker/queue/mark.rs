@@ -1,30 +1,37 @@
-//! Knows after a restart which messages of a lane may have been delivered.
+//! The delivery mark, which tells after a restart which messages of a lane may have been delivered.
 //!
-//! A mark is stored that runs ahead of the deliveries, and none goes past the one that is synced.
-//! A crash so marks some messages `redelivered` that were not, and a delivery needs no sync of its own.
+//! The stored mark runs ahead of the deliveries, and no message is delivered beyond the mark that is synced.
+//! A delivery therefore needs no sync of its own. The cost is that after a crash some messages are flagged
+//! `redelivered` although they were never delivered.
 
 use std::collections::BTreeSet;
 
 use crate::model::{LaneRecord, Seq};
 
+/// How many positions the stored mark runs ahead of the deliveries.
 const LEAD: Seq = 2048;
+/// The most returned messages that a shutdown stores one by one. With more, it stores only a mark above them
+/// all.
 const MAX_LISTED: usize = 100_000;
 
+/// How far the deliveries from one lane have come, in memory and in the store.
 pub struct DeliveryMark {
-    /// Nothing at or above this has been delivered.
+    /// No message at or above this position has been delivered.
     reached: Seq,
-    /// A consumer waits for the messages below this.
+    /// A consumer is waiting for the mark to reach this position.
     wanted: Seq,
-    /// The mark that the last run left.
+    /// The mark that was recovered at the start. Any message below it may have been delivered before the
+    /// restart.
     suspect_below: Seq,
-    /// Delivered and given back.
+    /// The messages that were delivered and given back.
     returned: BTreeSet<Seq>,
+    /// The mark in the last record that was written, which may not be synced yet.
     sealed: Seq,
-    /// What a crash at this instant would leave, at least.
+    /// The lowest mark that a crash at this instant could leave in the store.
     durable: Seq,
 }
 
-/// What may follow the record that is being written.
+/// What can happen after a queue's record is written, which decides how far ahead its marks have to be.
 #[derive(Clone, Copy)]
 pub enum Outlook {
     Deliveries,
@@ -54,16 +61,19 @@ impl DeliveryMark {
         seq < self.suspect_below || self.returned.contains(&seq)
     }
 
+    /// Whether the synced mark covers the message, so that it may be delivered.
     pub fn allows(&self, seq: Seq) -> bool {
         seq < self.durable
     }
 
-    /// Returns whether that takes another record than the one that is being synced.
+    /// Notes that a consumer waits for the mark to cover `seq`. Returns whether that needs a new record,
+    /// because the last one written does not cover it.
     pub fn ask_for(&mut self, seq: Seq) -> bool {
         self.wanted = self.wanted.max(seq + 1);
         seq >= self.sealed
     }
 
+    /// Records that the message at `seq` is being delivered.
     pub fn reach(&mut self, seq: Seq) {
         self.reached = self.reached.max(seq + 1);
     }
@@ -81,7 +91,7 @@ impl DeliveryMark {
         self.sealed > self.suspect_below
     }
 
-    /// The mark to store, and the delivered messages above it.
+    /// Returns the mark to store, and the returned messages to list beside it.
     pub fn seal(&mut self, outlook: Outlook) -> (Seq, Vec<Seq>) {
         let (mark, returned) = match outlook {
             Outlook::Deliveries => (self.reached.max(self.wanted) + LEAD, Vec::new()),
@@ -94,6 +104,7 @@ impl DeliveryMark {
         (mark, returned)
     }
 
+    /// Call it when the last sealed mark is synced.
     pub fn confirm(&mut self) {
         self.durable = self.sealed;
     }

@@ -1,4 +1,4 @@
-//! A queue's consumers: whose turn it is, who has the queue to itself, and who has which group.
+//! A queue's consumers: whose turn it is, which one is exclusive, and which one owns each message group.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::BuildHasher;
@@ -10,39 +10,47 @@ use crate::broker::entry::Entry;
 use crate::broker::memory::Allowance;
 use crate::model::ConsumerId;
 
-/// A group with nothing out is forgotten once at least this many new ones have come since its last
+/// A group with no message out is forgotten once at least this many new groups have come since its last
 /// message. It may then move to another consumer, which cannot harm its order.
 const REMEMBERED_GROUPS: usize = 1 << 15;
 
+/// A consumer of a queue.
 #[derive(Clone, Copy)]
 pub struct Member {
     pub consumer: ConsumerId,
     pub view: ViewId,
     pub priority: i32,
-    /// It named the queue, and did not just match it with a wildcard.
+    /// Whether the consumer named the queue, and did not just match it with a wildcard.
     pub by_name: bool,
 }
 
 #[derive(Default)]
 pub struct Members {
     all: HashMap<ConsumerId, Member>,
+    /// How many members named the queue.
     by_name: usize,
-    /// Those that may be able to take a message: by priority, and then next first.
+    /// The members that may be able to take a message, by priority and then in the order of their turns. It
+    /// can still list members that have been removed.
     ready_list: VecDeque<Member>,
-    /// The oldest of them holds the queue.
+    /// The consumers that asked to be exclusive. Only the oldest of them gets messages.
     exclusive: BTreeSet<ConsumerId>,
-    /// By the hash of the group's id, which may be long.
+    /// The owner of each group. The key is a hash, since a group's id may be long.
     owners: HashMap<u64, Owner>,
+    /// How many groups have been added to `owners` since it was last pruned.
     new_groups: usize,
-    /// The next message of each group that another consumer has come across. None is empty.
+    /// For each consumer, the next messages of its groups that other consumers came across first. No list is
+    /// empty.
     inboxes: BTreeMap<ConsumerId, VecDeque<Entry>>,
     inbox_bytes: usize,
 }
 
 #[derive(Default)]
 struct Owner {
+    /// `None` after a message that closes the group.
     consumer: Option<ConsumerId>,
+    /// How many of the group's messages are out with a consumer.
     out: u32,
+    /// Whether the group has had a delivery since `owners` was last pruned.
     is_recent: bool,
 }
 
@@ -67,7 +75,7 @@ impl Members {
         self.all.keys().copied()
     }
 
-    /// Those that no exclusive consumer shuts out.
+    /// The consumers that may get messages: the exclusive one if there is one, and otherwise all.
     pub fn active(&self) -> impl Iterator<Item = ConsumerId> {
         let holder = self.exclusive.first().copied();
         holder.into_iter().chain(self.ids().take_while(move |_| holder.is_none()))
@@ -77,7 +85,8 @@ impl Members {
         self.by_name > 0
     }
 
-    /// Returns the messages that were kept for their groups' owners, and no longer are.
+    /// Adds a member. An exclusive one overrides the groups' owners, so the messages assigned to those are
+    /// returned to be requeued.
     pub fn add(&mut self, member: Member, is_exclusive: bool) -> Vec<Entry> {
         self.all.insert(member.consumer, member);
         self.by_name += usize::from(member.by_name);
@@ -88,16 +97,18 @@ impl Members {
         self.empty_inboxes()
     }
 
+    /// Takes the assigned messages of all consumers.
     pub fn empty_inboxes(&mut self) -> Vec<Entry> {
         self.inbox_bytes = 0;
         std::mem::take(&mut self.inboxes).into_values().flatten().collect()
     }
 
-    /// Also returns the messages that were kept for it.
+    /// Removes a member, and returns it with the messages that were assigned to it.
     pub fn remove(&mut self, id: ConsumerId) -> Option<(Member, Vec<Entry>)> {
         let member = self.all.remove(&id)?;
         self.by_name -= usize::from(member.by_name);
-        // Most seats are cleared as their turn comes, or ending many consumers would take quadratic time.
+        // A removed member usually leaves the ready list only when its turn comes. Searching the list each
+        // time would make ending many consumers take quadratic time.
         if self.ready_list.len() > 2 * self.all.len() {
             self.ready_list.retain(|other| self.all.contains_key(&other.consumer));
         }
@@ -141,11 +152,13 @@ impl Members {
         self.ready_list.remove(index);
     }
 
-    /// For a consumer that leaves and lives on, whose seat would not be cleared as its turn comes.
+    /// Takes a consumer off the ready list at once. This is for one that leaves the queue but goes on
+    /// existing, and so would not be dropped when its turn comes.
     pub fn remove_ready(&mut self, id: ConsumerId) {
         self.ready_list.retain(|member| member.consumer != id);
     }
 
+    /// Moves the ready member at `index` behind the others of its priority.
     pub fn end_turn(&mut self, index: usize) {
         if index + 1 < self.ready_list.len()
             && let Some(member) = self.ready_list.remove(index)
@@ -154,17 +167,19 @@ impl Members {
         }
     }
 
-    /// Whether an exclusive consumer keeps it from getting messages.
+    /// Whether another consumer is exclusive, so that this one gets no messages.
     pub fn shuts_out(&self, id: ConsumerId) -> bool {
         self.exclusive.first().is_some_and(|&holder| holder != id)
     }
 
+    /// The member that owns the message's group. Groups have no owners while a consumer is exclusive.
     pub fn owner_of(&self, entry: &Entry) -> Option<Member> {
         let group = entry.message.group.as_deref().filter(|_| self.exclusive.is_empty())?;
         self.all.get(&self.owners.get(&hash(group))?.consumer?).copied()
     }
 
-    /// The message goes out to the consumer, which from now on has its group.
+    /// Records that a message goes out to a consumer, which from now on owns its group unless the message
+    /// closes it.
     pub fn note_out(&mut self, entry: &Entry, consumer: ConsumerId) {
         let Some(group) = &entry.message.group else { return };
         if self.new_groups == REMEMBERED_GROUPS {
@@ -182,6 +197,7 @@ impl Members {
         };
     }
 
+    /// Records that a message is no longer out with a consumer.
     pub fn note_back(&mut self, entry: &Entry) {
         if let Some(owner) =
             entry.message.group.as_deref().and_then(|group| self.owners.get_mut(&hash(group)))
@@ -202,11 +218,13 @@ impl Members {
         self.inboxes.values().flatten()
     }
 
+    /// Takes the oldest of the messages that are next for their consumers.
     pub fn pop_any_inbox(&mut self) -> Option<Entry> {
         let oldest = self.inboxes.iter().min_by_key(|(_, inbox)| inbox.front().map(|entry| entry.message.id));
         self.pop_inbox(*oldest?.0)
     }
 
+    /// Keeps a message for the consumer that owns its group.
     pub fn push_inbox(&mut self, id: ConsumerId, entry: Entry) {
         self.inbox_bytes += entry.message.size();
         self.inboxes.entry(id).or_default().push_back(entry);

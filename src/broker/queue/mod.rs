@@ -1,9 +1,9 @@
-//! The one kind of queue. Behind a topic subscription, a temporary queue or a browser is a private
-//! one, which uses the store only to page.
+//! A queue of messages. The same type serves named queues, topic subscriptions, browsers and outboxes. One
+//! that belongs to a connection is not recovered after a restart, and uses the store only for paging.
 //!
-//! This file has how messages enter and leave, with the store kept in step. `run` hands them to
-//! consumers, `next` decides which goes out next, `redelivery` deals with those that fail, and `upkeep`
-//! does what needs no consumer.
+//! This file has how messages enter and leave, with the store kept in step. `run` hands them to consumers,
+//! `next` decides which goes out next, `redelivery` deals with those that fail, and `upkeep` does the work
+//! that needs no consumer.
 
 mod groups;
 mod lane;
@@ -48,16 +48,20 @@ use crate::model::{
     lane_of_priority,
 };
 
+/// Holds messages until they are settled, and decides which consumer gets which next.
 pub struct Queue {
     id: QueueId,
     role: Role,
     policy: Policy,
-    /// Its messages are for several destinations, so each follows the policy of its own.
+    /// Whether its messages can be for different destinations. Each then follows its own destination's
+    /// redelivery policy.
     has_many_destinations: bool,
-    /// Topics or the network fill it with or without a consumer, so it exists even while it is empty.
+    /// Whether it exists even while it is empty, because topics or the network fill it with or without a
+    /// consumer.
     is_pinned: bool,
     counts: QueueCounts,
-    /// Some of its messages may be dead letters, which have nowhere further to go.
+    /// Whether some of its messages may be dead letters. Such a queue does not dead-letter on overflow, since
+    /// a dead letter has nowhere further to go.
     holds_dead_letters: bool,
 
     /// The messages that wait for their first delivery, highest priority first.
@@ -80,31 +84,35 @@ pub struct Queue {
     /// `None` until a consumer of another broker reads the queue, or a message comes from one.
     remote: Option<Box<RemoteConsumers>>,
     rate_limiter: Option<Box<RateLimiter>>,
-    /// A consumer that has found nothing in this run might find something now.
+    /// Set when a consumer that has found nothing in this run might find something now, so that the run asks
+    /// it again.
     has_new_offers: bool,
 
     expiry: Expiry,
-    /// The operators who are taking messages out, each with the view that finds those.
+    /// The operators' connections that are taking messages out, each with the view that finds its messages.
     searches: Vec<(ConnectionId, ViewId)>,
-    /// It is over its limit, and waits for a page to see which messages are the oldest.
+    /// Whether it is over its limit, and waits for a page to see which messages are the oldest.
     is_trimming: bool,
     /// When its last consumer left.
     idle_since: Option<Timestamp>,
-    /// When its timer is due.
+    /// When its entry in [`Context::timers`] is due.
     timer: Option<Timestamp>,
 
     /// How many bytes it may keep in memory.
     allowance: Allowance,
+    /// Whether a [`QueueRecord`] has been written for it, and not deleted since.
     has_record: bool,
-    /// Its record in the store is out of date.
+    /// Whether its record in the store is out of date.
     changed: bool,
-    /// It has to run again when the store has answered.
+    /// Whether it has to run again when the store has answered.
     awaits_sync: bool,
     stored_retries: u64,
+    /// The size of its stored messages, including the retries.
     stored_bytes: u64,
 }
 
-/// How many messages a queue has, and what has become of others since it was made or the broker started.
+/// How many messages a queue holds, and what has happened to its messages since it was created or the broker
+/// started.
 #[derive(Clone, Copy, Default)]
 pub struct QueueCounts {
     /// Every message that the queue is responsible for, whether waiting or out with a consumer.
@@ -138,7 +146,7 @@ enum RemovalReason {
     Expired,
     /// The queue is over the limit that has this key in its policy.
     Overflowed(&'static str),
-    /// This operator's request selects it.
+    /// The request of the operator on this connection selects the message.
     Chosen(ConnectionId),
 }
 
@@ -194,7 +202,8 @@ impl Queue {
         }
     }
 
-    /// Fills a new queue with what the store has of it.
+    /// Restores a newly created queue from its stored state. The messages stay in the store until they are
+    /// needed.
     pub fn recover(&mut self, RecoveredQueue { record, held_groups, last_values }: RecoveredQueue) {
         self.lanes = record.lanes.iter().map(Lane::recover).collect();
         (self.stored_retries, self.stored_bytes) = (record.retries, record.bytes);
@@ -204,7 +213,7 @@ impl Queue {
         (self.idle_since, self.holds_dead_letters) = (record.idle_since, record.holds_dead_letters);
         (self.has_record, self.changed) = (true, false);
         held_groups.into_iter().for_each(|group| self.groups.recover_hold(group));
-        // When the first one expires is not stored, so a sweep has to find out.
+        // The earliest expiry is not stored, so a sweep has to find it.
         self.expiry.note(record.may_expire.then_some(Timestamp::ZERO));
     }
 
@@ -216,7 +225,7 @@ impl Queue {
         old
     }
 
-    /// Takes its policy from new settings.
+    /// Looks up the queue's policy again. The rate limiter keeps its state unless the rate has changed.
     pub fn apply(&mut self, policies: &Policies) {
         let Self { policy, rate_limiter, has_many_destinations, .. } =
             Self::new(self.id, self.role.clone(), policies);
@@ -230,14 +239,15 @@ impl Queue {
         self.allowance = allowance;
     }
 
+    /// How many of its messages are in the store, including the retries.
     fn stored(&self) -> u64 {
         self.stored_retries + self.lanes.iter().map(|lane| lane.stored).sum::<u64>()
     }
 
-    /// The copy that the queue takes of a message on one of its topics, if it takes one.
+    /// The copy that the queue takes of a message sent to one of its topics. `None` if it takes none.
     pub fn copy_of(&self, message: &Arc<Message>, now: Timestamp) -> Option<Arc<Message>> {
         match &self.role {
-            // The broker that took the SEND has filled its own queue of this name.
+            // The broker that took the SEND has already put a copy in its own queue of this name.
             Role::Named(_) if message.forwarding.is_some() => None,
             Role::Named(name) => {
                 let expires = message.expires.or(self.policy.lifetime.map(|lifetime| now + lifetime));
@@ -269,6 +279,7 @@ impl Queue {
         self.changed |= self.idle_since.take().is_some();
     }
 
+    /// Removes a consumer, and requeues the messages that were assigned to it and not yet delivered.
     pub fn remove_member(&mut self, consumer: ConsumerId) {
         let Some((member, kept)) = self.members.remove(consumer) else { return };
         self.views.close(member.view);
@@ -277,7 +288,7 @@ impl Queue {
             self.recheck_holds();
         }
         kept.into_iter().for_each(|entry| self.requeue(entry));
-        // With nobody to deliver to, the delivery mark needs no lead.
+        // With no consumer left, the delivery mark need not run ahead, so store the exact one.
         self.changed |= self.members.count() == 0 && self.has_record;
     }
 
@@ -286,19 +297,20 @@ impl Queue {
         self.members.mark_ready(consumer);
     }
 
-    /// Removes a member whose consumer lives on, and could otherwise still be offered a message.
+    /// Removes a consumer that goes on reading other queues. It also leaves the ready list at once, or it
+    /// could still be offered a message.
     pub fn expel_member(&mut self, consumer: ConsumerId) {
         self.remove_member(consumer);
         self.members.remove_ready(consumer);
     }
 
-    /// Has the next run look again for requeued messages that hold a group and that no consumer selects.
+    /// Makes the next run check again for requeued messages that hold a group and that no consumer selects.
     fn recheck_holds(&mut self) {
         self.newly_holding =
             self.requeued.values().filter(|entry| entry.hold != Hold::None).map(|entry| entry.seq).collect();
     }
 
-    /// Adds a message. Nobody sees it before batch `after` is synced.
+    /// Adds a message to its lane. It is not delivered until batch `after` is synced.
     pub fn push(&mut self, message: Arc<Message>, after: BatchNumber, cx: &mut Context) {
         cx.counters.enqueued += u64::from(!self.is_browser());
         self.note_arrival(&message);
@@ -320,7 +332,8 @@ impl Queue {
         let lane = &self.lanes[index];
         let is_next = self.members.count() > 0 && lane.head().is_empty();
         let must_last = entry.message.is_persistent() && self.is_stored();
-        // What is stored anyway needs only enough in memory for a consumer to start with.
+        // A stored message with no consumer can be read back, so keep only enough in memory for one to start
+        // with.
         let is_backlog = must_last && self.members.count() == 0;
         let room = if is_backlog { self.allowance.low_water() } else { self.allowance.0 };
         let fits = !lane.is_paged() && (is_next || self.resident_bytes() + size <= room);
@@ -338,7 +351,8 @@ impl Queue {
         lane.push_paged(entry);
     }
 
-    /// Finds the lane of a position, and makes it for the first message of its priority.
+    /// The index of the lane that `seq` belongs to. The lane is created if its priority has not been used
+    /// yet.
     #[inline]
     fn lane_index(&mut self, seq: Seq) -> usize {
         self.lanes
@@ -368,6 +382,7 @@ impl Queue {
         }
     }
 
+    /// Puts a message ahead of the lanes, in every view that selects it.
     fn requeue(&mut self, entry: Entry) {
         for (_, view) in self.views.iter_mut().filter(|(_, view)| view.filter.admits_entry(&entry)) {
             view.requeued.insert(entry.seq);
@@ -379,14 +394,14 @@ impl Queue {
         self.has_new_offers = true;
     }
 
-    /// Puts a message that was out ahead of the lanes, in its old order.
+    /// Takes back a message that was out with a consumer. It goes ahead of the lanes, in its original order.
     pub fn give_back(&mut self, mut entry: Entry, cx: &mut Context) {
         let size = entry.message.size();
-        // On a full disk it stays in the memory that it has had while it was out. So does an
-        // outbox's, since an export puts retries first, and the neighbour relies on the order.
+        // On a full disk the message stays in memory, where it already is. An outbox never pages it either,
+        // since an export puts retries first, and the neighbour relies on the order.
         let may_page = cx.journal.fits_on_disk(size) && !self.is_outbox();
         if self.requeued_bytes + size > self.allowance.or_reserve() && may_page {
-            // A retry that is due has the same place in the order, and can be paged.
+            // Page it out as a retry that is already due, which has the same place in the order.
             return self.retry_at(Timestamp::ZERO, entry, cx);
         }
         self.recall(&mut entry, cx);
@@ -417,6 +432,7 @@ impl Queue {
         }
     }
 
+    /// Writes a retry to the store, and adds it to every view that selects it.
     fn put_retry(&mut self, retry: Retry, cx: &mut Context) {
         for (_, view) in self.views.iter_mut().filter(|(_, view)| view.filter.admits_retry(&retry)) {
             view.retries.insert(retry.key, retry.clone(), self.allowance.0);
@@ -441,11 +457,14 @@ impl Queue {
         entry.message
     }
 
+    /// Removes a message that no consumer has settled, and accounts for it.
     fn remove_as(&mut self, reason: RemovalReason, entry: Entry, cx: &mut Context) {
         let message = self.remove(entry, cx);
         self.account_for(reason, message, cx);
     }
 
+    /// Takes a message out of the store and the counts. Unlike [`Self::remove`], it does not need the message
+    /// in memory.
     fn forget(&mut self, seq: Seq, location: Option<Location>, size: usize, journal: &mut Journal) {
         self.unstore(seq, location, size, journal);
         self.forget_suspect(seq);
@@ -464,6 +483,7 @@ impl Queue {
         }
     }
 
+    /// Writes a message to the stored backlog of its lane.
     fn store(&mut self, entry: &mut Entry, journal: &mut Journal) -> Location {
         self.lane(entry.seq).stored += 1;
         self.stored_bytes += entry.message.size() as u64;
@@ -472,6 +492,7 @@ impl Queue {
         *entry.location.insert(Location::Backlog(entry.seq))
     }
 
+    /// Deletes a message's stored copy, if it has one, and drops it from the delivery mark.
     fn unstore(&mut self, seq: Seq, location: Option<Location>, size: usize, journal: &mut Journal) {
         self.lane(seq).mark.forget(seq);
         match location {
@@ -490,7 +511,7 @@ impl Queue {
         self.changed = true;
     }
 
-    /// Asks for a last record, if that can say more exactly what has been delivered.
+    /// Marks the record as changed if a final one can say more exactly which messages have been delivered.
     pub fn prepare_for_shutdown(&mut self) {
         self.changed |= self.has_record && self.lanes.iter().any(|lane| lane.mark.has_moved());
     }
@@ -521,11 +542,12 @@ impl Queue {
         (self.has_record, self.changed) = (needs_record, false);
     }
 
+    /// Call it when the batch with the queue's last record is synced.
     pub fn confirm_record(&mut self, journal: &Journal) {
         self.lanes.iter_mut().for_each(|lane| lane.confirm_record(journal));
     }
 
-    /// Ends the queue, with all that it holds.
+    /// Deletes the queue with all its messages, and announces that by events.
     pub fn discard(mut self, cx: &mut Context) {
         self.set_timer(None, cx);
         cx.counters.discarded += if self.is_browser() { 0 } else { self.counts.held };

@@ -1,4 +1,4 @@
-//! Which message is next, and reading ahead for it.
+//! Chooses a queue's next message, and reads ahead from the store so that it is in memory in time.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,29 +10,32 @@ use crate::broker::entry::{Entry, Hold};
 use crate::broker::journal::Journal;
 use crate::model::{ConsumerId, Message, QueuePage, Read, Reader, Retry, Seq, Timestamp};
 
+/// What a queue has for a consumer that asks for its next message.
 pub enum Offer {
     /// The message is now out. It stays the queue's until [`Queue::remove`].
     Message(Entry),
-    /// The next message was of another consumer's group, and is kept for that one.
+    /// The next message belongs to another consumer's group, and has been assigned to that consumer.
     Passed,
     Nothing,
 }
 
+/// Why a message is being taken, which decides which one is next.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Purpose {
-    /// By priority, and retries only when they are due.
+    /// For a consumer: by priority, and retries only when they are due.
     Deliver,
-    /// The oldest, of any priority.
+    /// To get under the queue's limit: the oldest message, of any priority.
     Evict,
-    /// In any order.
+    /// For an expiry sweep or an operator's search: any message that the view selects, in any order.
     Sweep,
 }
 
 /// Why a view has no message to give.
 #[derive(PartialEq)]
 pub(super) enum NotReady {
+    /// The view has nothing that can be taken now.
     Empty,
-    /// There may be one once the store has answered.
+    /// The view may have a message once the store has answered.
     Waiting,
 }
 
@@ -93,12 +96,15 @@ impl Queue {
         }
     }
 
-    /// The other consumer that has the message's group. An owner whose selector rejects the message loses the group, or the message would be stuck.
+    /// The owner of the message's group, if that is not the asking consumer. An owner whose selector rejects
+    /// the message loses the group, or the message would be stuck.
     fn other_owner(&mut self, entry: &Entry, asking: Member) -> Option<Member> {
         let owner = self.members.owner_of(entry).filter(|owner| owner.consumer != asking.consumer)?;
         self.views.get_mut(owner.view)?.filter.admits_entry(entry).then_some(owner)
     }
 
+    /// Sets a message aside until its group is free. If the parked messages fill the allowance, it is kept in
+    /// the store only.
     fn park(&mut self, mut entry: Entry, cx: &mut Context) {
         self.expiry.note(entry.message.expires);
         let has_room = self.groups.bytes() + entry.message.size() <= self.allowance.0;
@@ -109,7 +115,7 @@ impl Queue {
         }
     }
 
-    /// Takes a view's next message: the older of a returned one and a due retry, or else one from a lane.
+    /// Takes a view's next message: the older of a requeued one and a due retry, or else one from a lane.
     pub(super) fn take(&mut self, id: ViewId, purpose: Purpose, cx: &mut Context) -> Result<Entry, NotReady> {
         let view = self.views.get_mut(id).ok_or(NotReady::Empty)?;
         let due_by = if purpose == Purpose::Deliver { cx.now } else { Timestamp::MAX };
@@ -126,7 +132,8 @@ impl Queue {
                 .ok_or(NotReady::Empty);
         }
         if let Some(key) = retry {
-            // A restart puts returned messages back in their lanes, and those that were paged keep that order.
+            // A restart puts returned messages back in their lanes, except those that were paged out as
+            // retries. Merge the two by position, to keep their order.
             let has_failed = view.retries.first().is_some_and(|retry| retry.attempts.failures > 0);
             if purpose == Purpose::Deliver && !has_failed && key.seq < self.lane(key.seq).recovered_below {
                 match self.choose_from_lanes(id, purpose, cx) {
@@ -142,7 +149,7 @@ impl Queue {
             let copies = self.views.iter_mut().filter_map(|(_, view)| view.retries.remove(key));
             return copies.last().map(Entry::from).ok_or(NotReady::Empty);
         }
-        // What has been set aside for its group is older than what is in the lanes.
+        // Assigned and parked messages are older than those in the lanes, so they are evicted first.
         if purpose == Purpose::Evict {
             match self
                 .members
@@ -173,6 +180,7 @@ impl Queue {
         self.groups.search(&mut view.parked_from, self.allowance.0, |entry| view.filter.admits_entry(entry))
     }
 
+    /// Finds the position of the view's next message in the lanes, without taking it.
     fn choose_from_lanes(&mut self, id: ViewId, purpose: Purpose, cx: &mut Context) -> Result<Seq, NotReady> {
         let is_stored = self.is_stored();
         let view = self.views.get_mut(id).ok_or(NotReady::Empty)?;
@@ -184,7 +192,7 @@ impl Queue {
                 Finding::Next(entry) if purpose == Purpose::Sweep => return Ok(entry.seq),
                 Finding::Next(entry) => entry,
             };
-            // Lower priorities do not wait for it, or a steady trickle would starve them.
+            // Lower priorities do not wait for this message's sync, or a steady trickle would starve them.
             if !cx.journal.is_durable(entry.visible_after) {
                 cx.journal.wait_for(entry.visible_after);
                 self.awaits_sync = true;
@@ -195,11 +203,13 @@ impl Queue {
                 oldest = oldest.into_iter().chain([(entry.message.id, seq)]).min();
                 continue;
             }
-            // Looking further is of use only if another group may come, and there is room to park.
+            // Taking a blocked message is of use only if another group may follow it, and there is room to
+            // park it.
             let is_crowded = self.groups.is_full() || self.members.are_inboxes_full(self.allowance);
             if is_crowded || seq >= lane.groups_below && self.groups.blocks(entry) {
                 continue;
             }
+            // A stored message may go out only when the synced delivery mark covers it.
             if is_stored && entry.location.is_some() && !lane.mark.allows(seq) {
                 if lane.mark.ask_for(seq) {
                     self.changed = true;
@@ -253,6 +263,7 @@ impl Queue {
         }
     }
 
+    /// Takes a page that was read for the view `id`.
     pub fn load(&mut self, id: ViewId, page: QueuePage, journal: &Journal) {
         match page {
             QueuePage::Backlog { from, messages } if id == WHOLE => self.lane(from).load(messages),
@@ -274,12 +285,14 @@ impl Queue {
         }
     }
 
+    /// Takes a page of parked messages, and requeues those whose turn has come.
     pub fn load_parked(&mut self, messages: Vec<(Seq, Arc<Message>)>, retries: Vec<Retry>) {
         let messages: Vec<_> = messages.into_iter().map(|stored| self.lane(stored.0).entry(stored)).collect();
         let promoted = self.groups.load(messages.into_iter().chain(retries.into_iter().map(Entry::from)));
         promoted.into_iter().for_each(|entry| self.requeue(entry));
     }
 
+    /// For each lane, the positions that it has given to messages so far.
     pub fn seqs_in_use(&self) -> impl Iterator<Item = Range<Seq>> {
         self.lanes.iter().map(|lane| lane.seqs().start..lane.next_seq)
     }

@@ -27,7 +27,7 @@ struct Settings<'a>([Option<&'a Redelivery>; 4]);
 
 impl<'a> Settings<'a> {
     fn of(message: &'a Message, subscription: Option<&'a Subscription>, policy: &'a Redelivery) -> Self {
-        // What a dead letter's sender asked for was meant for its first destination.
+        // A dead letter ignores its sender's settings, which were meant for its first destination.
         let sent = message.redelivery.as_deref().filter(|_| !message.dead_letter);
         Self([None, subscription.map(|subscription| &subscription.redelivery), sent, Some(policy)])
     }
@@ -45,12 +45,15 @@ impl<'a> Settings<'a> {
         self.get(|source| source.ordered).unwrap_or(false)
     }
 
-    /// Whether so many failures leave the message no retry.
+    /// Whether the message has no retry left after this many failures. A dead letter is retried without
+    /// limit.
     fn is_exhausted(&self, message: &Message, failures: u32) -> bool {
         let limit = self.get(|source| source.limit).unwrap_or(DEFAULT_LIMIT);
         !message.dead_letter && Count::Finite(failures.into()) > limit
     }
 
+    /// The wait before the next retry: the first delay, and then the last wait times the multiplier, up to
+    /// the maximum. A delay that the NACK gives is used as it is.
     fn wait_after(&self, last_wait: Duration) -> Duration {
         let first = self.get(|source| source.delay).unwrap_or(DEFAULT_DELAY);
         let is_from_nack = self.0[0].is_some_and(|nack| nack.delay.is_some());
@@ -61,6 +64,7 @@ impl<'a> Settings<'a> {
         scale(last_wait, self.get(|source| source.multiplier).unwrap_or(DEFAULT_MULTIPLIER)).min(cap)
     }
 
+    /// Varies a wait by the jitter setting.
     fn spread(&self, wait: Duration, entry: &Entry) -> Duration {
         match self.get(|source| source.jitter) {
             Some(jitter) => scale(wait, 1.0 + jitter * noise(entry)),
@@ -77,7 +81,8 @@ fn scale(duration: Duration, factor: f64) -> Duration {
     Duration::try_from_secs_f64(duration.as_secs_f64() * factor).unwrap_or(Duration::MAX)
 }
 
-/// A number from -1 to 1. A hash of the attempt spreads retries as well as chance would, and can be replayed.
+/// A number from -1 to 1, for jitter. It is a hash of the attempt, which spreads retries as well as a random
+/// number would, and keeps the broker deterministic.
 fn noise(entry: &Entry) -> f64 {
     use std::hash::BuildHasher;
 
@@ -99,6 +104,7 @@ pub fn without_dead_letter_headers(headers: &Headers) -> Headers {
 }
 
 impl Queue {
+    /// The redelivery settings of the policy that applies to a message in this queue.
     fn redelivery_policy(&self, message: &Message, policies: &Policies) -> Cow<'_, Redelivery> {
         if self.has_many_destinations {
             Cow::Owned(policies.of(&message.destination).redelivery)
@@ -107,7 +113,8 @@ impl Queue {
         }
     }
 
-    /// Call it as a message goes out. In the ordered mode, it holds its group until it leaves the queue.
+    /// Makes a message hold its group until it leaves the queue, if redelivery is ordered for it. Call it as
+    /// the message goes out.
     #[inline]
     pub fn hold_if_ordered(&mut self, entry: &mut Entry, subscription: &Subscription, cx: &Context) {
         let policy = self.redelivery_policy(&entry.message, &cx.rules.policies);
@@ -151,8 +158,9 @@ impl Queue {
 
     /// Counts a lost connection as a failure of its oldest message, which returns at once.
     ///
-    /// Unless the message `was_alone` on the connection, another may have been at fault. It then uses up
-    /// its last attempt only as a suspect. `usual_pause` is how long its consumer took between two ACKs.
+    /// Unless the message `was_alone` on the connection, another may have been at fault. It is then not
+    /// dead-lettered yet, and gets its last attempt as a suspect. `usual_pause` is how long its consumer took
+    /// between two ACKs.
     pub fn charge_lost_connection(
         &mut self,
         mut entry: Entry,
@@ -161,7 +169,7 @@ impl Queue {
         usual_pause: Duration,
         cx: &mut Context,
     ) {
-        // A browser's or plain topic subscriber's copy ends with its consumer, and is no dead letter.
+        // A browser's or plain topic subscriber's copy ends with its consumer, and is not dead-lettered.
         if !self.outlives_consumers() {
             return self.give_back(entry, cx);
         }
@@ -196,7 +204,8 @@ impl Queue {
         cx.counters.failed += 1;
     }
 
-    /// Whether the ABORT of a transaction that has settled the message counts as this NACK of it.
+    /// Whether a message that was settled in a transaction counts as failed when that is aborted, as the
+    /// `on_abort` setting says.
     pub fn fails_on_abort(
         &self,
         message: &Message,
@@ -241,13 +250,15 @@ impl Queue {
         }
     }
 
+    /// Dead-letters a message that has expired or overflowed, for which no subscription's settings apply.
     fn dead_letter_undelivered(&mut self, message: Arc<Message>, cause: &str, cx: &mut Context) {
         let policy = self.redelivery_policy(&message, &cx.rules.policies);
         let target = Settings::of(&message, None, &policy).dead_letter_queue(&message.destination);
         self.dead_letter(message, target, cause, cx);
     }
 
-    /// Makes a dead letter for `destination` of a message that has been removed.
+    /// Turns a removed message into a dead letter for `destination`, with headers that say where it came from
+    /// and why.
     fn dead_letter(
         &mut self,
         original: Arc<Message>,

@@ -1,4 +1,5 @@
-//! What a queue offers to the consumers of other brokers, and what has come from those.
+//! A queue's part in a network: what it offers to the consumers of other brokers, and the messages that those
+//! brokers have sent to it on credit.
 
 use std::sync::Arc;
 
@@ -11,10 +12,12 @@ use crate::model::{BrokerName, ConsumerId, CreditId, Filter, Message, MessageId,
 
 #[derive(Default)]
 pub struct RemoteConsumers {
+    /// The consumers that stand for another broker's consumers, each with its filter and its view.
     proxies: HashMap<ConsumerId, (Filter, ViewId)>,
-    /// The filters of this broker's own consumers, as of the last review.
+    /// The filters of this broker's own consumers. They are kept up to date only while there are proxies.
     local_filters: Arc<[Filter]>,
-    /// Messages that have come on credit, and are yet to go out. They count as their consumers' already.
+    /// The messages that have come on credit and are not yet delivered. They count as being with a consumer
+    /// already, and so not against the queue's limits.
     awaited: HashSet<MessageId>,
     awaited_bytes: u64,
 }
@@ -30,6 +33,7 @@ impl RemoteConsumers {
     }
 }
 
+/// The broker that sent a message on credit, and the id of that credit.
 fn credit_of(message: &Message) -> Option<(BrokerName, CreditId)> {
     message.arrival().and_then(|forwarding| Some((forwarding.origin, forwarding.credit?)))
 }
@@ -42,7 +46,8 @@ impl Queue {
         self.register_proxy(proxy, filter.clone())
     }
 
-    /// Call it when a member has joined or left. What proxies may take depends on the local consumers' filters.
+    /// Updates the proxies' views, which depend on the local consumers' filters. Call it when `member` has
+    /// joined or left.
     pub(super) fn review_proxies(&mut self, member: ConsumerId) {
         let Some(RemoteConsumers { proxies, .. }) = self.remote.as_deref_mut() else { return };
         if proxies.contains_key(&member) {
@@ -77,12 +82,13 @@ impl Queue {
         let local =
             self.views.iter_mut().filter(|(id, view)| view.users > foreign_users.get(id).map_or(0, |&it| it));
         let mut filters = Vec::from_iter(local.filter_map(|(_, view)| view.filter.filter()));
-        // The whole view comes first, and makes the others beside the point.
+        // The whole view comes first. If a local consumer uses it, the other filters add nothing.
         filters.truncate(if filters.first() == Some(&Filter::default()) { 1 } else { usize::MAX });
         let filters = Arc::from(filters);
         std::mem::replace(&mut remote.local_filters, Arc::clone(&filters)) != filters
     }
 
+    /// Records a new message if it has come on credit.
     #[inline]
     pub(super) fn note_arrival(&mut self, message: &Message) {
         if credit_of(message).is_some() && matches!(self.role, Role::Named(_)) {
@@ -92,7 +98,8 @@ impl Queue {
         }
     }
 
-    /// Call it when a message goes out to a consumer or leaves the queue. If it came on credit, that is free again.
+    /// Frees the credit that a message came on, if any. Call it when the message goes out to a consumer or
+    /// leaves the queue.
     #[inline]
     pub fn spend_credit(&mut self, message: &Message, cx: &mut Context) {
         if let Some((remote, credit)) = self.remote.as_mut().zip(credit_of(message))

@@ -1,4 +1,4 @@
-//! Takes out the waiting messages that an operator has chosen, a page at a time.
+//! Takes out the waiting messages that an operator's request selects, a page at a time.
 
 use super::next::{NotReady, Purpose};
 use super::view::ViewFilter;
@@ -8,6 +8,8 @@ use crate::broker::entry::Entry;
 use crate::model::{ConnectionId, MessageFilter};
 
 impl Queue {
+    /// Starts to take out the messages that are in the queue now and match `selection`. Each is reported by
+    /// an [`Event::Selected`], and the end by [`Event::SearchFinished`].
     pub fn start_search(&mut self, operator: ConnectionId, selection: MessageFilter) {
         let positions = selection.positions();
         let view =
@@ -21,8 +23,9 @@ impl Queue {
             .for_each(|(_, view)| _ = self.views.close(view));
     }
 
-    /// The operator whose search selects a message that a consumer has reached first. It goes to the operator,
-    /// or a purge that takes a failing message would let those behind it through.
+    /// The operator whose search selects a message that a consumer has reached first. The message then goes
+    /// to the operator. Otherwise, a purge that takes a failing message would let those behind it through to
+    /// the consumer.
     pub(super) fn chooser_of(&mut self, entry: &Entry) -> Option<ConnectionId> {
         let mut searches = self.searches.iter();
         let search = searches
@@ -30,6 +33,7 @@ impl Queue {
         search.map(|&(operator, _)| operator)
     }
 
+    /// Advances each search until it ends or has to wait for the store.
     pub(super) fn search(&mut self, cx: &mut Context) {
         for (operator, view) in self.searches.clone() {
             loop {

@@ -7,6 +7,7 @@ use super::members::Members;
 use super::{Queue, QueueCounts};
 use crate::model::{Contents, HoldUp, Policy, QueueId, Role, Timestamp};
 
+/// How long after a failure a queue is reported as having failed lately.
 const LATELY: Duration = Duration::from_secs(10 * 60);
 
 impl Queue {
@@ -30,12 +31,13 @@ impl Queue {
         &self.counts
     }
 
-    /// Whether its messages outlive the broker.
+    /// Whether the queue survives a restart, which it does unless it belongs to a connection.
     pub fn is_stored(&self) -> bool {
         self.role.owner().is_none()
     }
 
-    /// False for the queue of a browser or a plain topic subscriber, which ends with its consumer.
+    /// Whether the queue goes on existing without its consumers. That of a browser or a plain topic
+    /// subscriber does not.
     pub fn outlives_consumers(&self) -> bool {
         self.is_stored() || matches!(self.role, Role::Named(_))
     }
@@ -58,7 +60,7 @@ impl Queue {
         self.is_browser() || self.is_outbox()
     }
 
-    /// Whether nothing would be lost if it were removed, and made again when it is next named.
+    /// Whether the queue can be removed with nothing lost, and created again when it is next named.
     pub fn is_unused(&self) -> bool {
         self.counts.held == 0
             && !self.members.has_any_by_name()
@@ -77,7 +79,7 @@ impl Queue {
         self.holds_dead_letters
     }
 
-    /// How many retries are stored, with those that are out with a consumer.
+    /// How many retries are stored, including those that are out with a consumer.
     pub fn stored_retries(&self) -> u64 {
         self.stored_retries
     }
@@ -103,7 +105,7 @@ impl Queue {
         self.stored_retries - self.retries_out.len() as u64
     }
 
-    /// When the oldest waiting message entered. For one that is on disk only, this is the time of
+    /// When the oldest waiting message entered the queue. For one that is on disk only, this is the time of
     /// the message before it.
     pub fn waiting_since(&self) -> Option<Timestamp> {
         let requeued = self.requeued.values().next().map(|entry| entry.message.entered);

@@ -20,8 +20,8 @@ pub struct Suspects {
     by_seq: BTreeMap<Seq, Suspect>,
 }
 
-/// How long a connection waits for a suspect: the policy's `stall_timeout`, or else twice as long as its
-/// consumer has usually taken, within bounds.
+/// How long a suspect may have its connection to itself: the policy's `stall_timeout`, or else twice as long
+/// as its consumer has usually taken, within bounds.
 pub fn time_alone(stall_timeout: Option<Duration>, usual_pause: Duration) -> Duration {
     stall_timeout.unwrap_or((2 * usual_pause).clamp(SHORTEST_TIME_ALONE, LONGEST_TIME_ALONE))
 }
@@ -29,6 +29,7 @@ pub fn time_alone(stall_timeout: Option<Duration>, usual_pause: Duration) -> Dur
 struct Suspect {
     /// How long its connection waits for it to be settled.
     time_alone: Duration,
+    /// The connection that it is out on.
     holder: Option<ConnectionId>,
 }
 
@@ -50,7 +51,8 @@ impl Queue {
         }
     }
 
-    /// Call it when a message is no longer with its consumer.
+    /// Tells a suspect's connection that it may get other messages again. Call it when a message is no longer
+    /// with its consumer.
     #[inline]
     pub(super) fn release_holder(&mut self, seq: Seq, cx: &mut Context) {
         let suspect = self.suspects.as_mut().and_then(|suspects| suspects.by_seq.get_mut(&seq));
@@ -59,7 +61,7 @@ impl Queue {
         }
     }
 
-    /// Call it when a message leaves the queue.
+    /// Drops a message from the suspects. Call it when the message leaves the queue.
     #[inline]
     pub(super) fn forget_suspect(&mut self, seq: Seq) {
         self.suspects.iter_mut().for_each(|suspects| _ = suspects.by_seq.remove(&seq));

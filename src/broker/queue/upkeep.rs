@@ -13,26 +13,29 @@ use crate::broker::journal::Journal;
 use crate::model::{Change, Location, Message, Overflow, Persistence, Retry, Seq, Timestamp};
 
 const LEAST_SWEEP_PAUSE: Duration = Duration::from_secs(1);
-/// A jump of the clock during a sweep would otherwise count as the time that it took.
+/// Caps the pause between sweeps, since a jump of the clock during a sweep counts as time that it took.
 const LONGEST_SWEEP_PAUSE: Duration = Duration::from_secs(5 * 60);
-/// A sweep reads the whole queue, so a deep one rests this many times as long as it took.
+/// A sweep reads the whole queue, so the next one waits this many times as long as the last one took.
 const SWEEP_REST: u32 = 4;
 
+/// When a queue has to sweep for expired messages.
 #[derive(Default)]
 pub struct Expiry {
-    /// A message that the queue holds may have an expiry.
+    /// Whether any message that the queue holds may have an expiry.
     pub is_possible: bool,
-    /// Nothing that waits expires before this.
+    /// No waiting message expires before this.
     next: Option<Timestamp>,
     /// When the last sweep ended, and how long the next has to wait from then.
     rest: (Timestamp, Duration),
     /// The view of the sweep under way, and when that began.
     sweep: Option<(ViewId, Timestamp)>,
-    /// The size of the last message that a sweep has made a dead letter of. The next may need as much room.
+    /// The size of the last message that a sweep has dead-lettered, as an estimate of the disk space that the
+    /// next needs.
     dead_letter_size: Option<usize>,
 }
 
 impl Expiry {
+    /// Takes account of the expiry of a message that starts to wait.
     pub fn note(&mut self, expires: Option<Timestamp>) {
         if let Some(expires) = expires {
             (self.is_possible, self.next) = (true, Some(self.next.map_or(expires, |next| next.min(expires))));
@@ -41,7 +44,8 @@ impl Expiry {
 }
 
 impl Queue {
-    /// Whether it has reason to keep a head in memory.
+    /// Whether a consumer, a trim, a sweep or a search is taking messages, so that the queue needs some in
+    /// memory.
     pub fn is_being_read(&self) -> bool {
         self.members.count() > 0
             || self.is_trimming
@@ -49,7 +53,8 @@ impl Queue {
             || !self.searches.is_empty()
     }
 
-    /// Goes on removing what is over its limit. Returns false while it has yet to find the oldest messages, which consumers must not get first.
+    /// Goes on removing the messages that are over the queue's limit. Returns false while it has yet to find
+    /// the oldest ones, which consumers must not get first.
     pub(super) fn finish_trimming(&mut self, cx: &mut Context) -> bool {
         if self.is_trimming {
             self.trim(cx);
@@ -57,7 +62,7 @@ impl Queue {
         !self.is_trimming
     }
 
-    /// Does the upkeep that ends a run. Returns when the queue has to run again, whatever else happens.
+    /// Does the upkeep that ends a run. Returns when the queue has to run again if nothing else wakes it.
     pub(super) fn keep_up(&mut self, cx: &mut Context) -> Option<Timestamp> {
         self.rewind(cx.now);
         self.trim(cx);
@@ -72,7 +77,7 @@ impl Queue {
             view.is_reading &= view.is_awaited;
             std::mem::take(&mut view.is_awaited).then_some(view)
         });
-        // One that is due already waits for its lane, and a timer would only spin.
+        // A retry that is already due is waiting for its lane to be read, and a timer for it would only spin.
         let retry = awaited.filter_map(|view| view.retries.next_due()).filter(|&due| due > cx.now).min();
         [retry, self.rate_limited_until(cx.now), self.next_sweep(), self.idle_deadline()]
             .into_iter()
@@ -80,7 +85,8 @@ impl Queue {
             .min()
     }
 
-    /// Moves to `now` what the queue has noted at a later time, by a clock that has been set back since.
+    /// Moves the queue's recorded times back to `now` if they lie in the future, because the clock has been
+    /// set back.
     fn rewind(&mut self, now: Timestamp) {
         self.changed |= self.idle_since.is_some_and(|since| since > now);
         let noted =
@@ -93,6 +99,7 @@ impl Queue {
         Some(self.idle_since? + self.policy.idle_timeout?)
     }
 
+    /// Removes the oldest messages while the queue is over its limit, if its overflow policy says so.
     fn trim(&mut self, cx: &mut Context) {
         self.is_trimming = false;
         let evicts = match self.policy.overflow.unwrap_or_default() {
@@ -123,7 +130,8 @@ impl Queue {
                     .get_mut(&seq)
                     .filter(|entry| entry.hold == Hold::Turn || entry.attempts.failures == 0)
             {
-                // Or a restart would give it the group again, beside whichever has that by then.
+                // Store the retry without its hold. Otherwise a restart would give it the group again,
+                // although another message may hold that by then.
                 if let (Hold::Order, Some(Location::Retry(key))) = (entry.hold, entry.location) {
                     let retry = Retry {
                         key,
@@ -142,13 +150,15 @@ impl Queue {
 
     /// Opens a view of the messages that wait now, in order to take out those that `filter` admits.
     pub(super) fn open_sweep(&mut self, filter: ViewFilter, positions: Option<Vec<Seq>>) -> ViewId {
-        // Only the requeued messages is searched. Those that stay go back to their inboxes from there.
+        // A view does not search the messages assigned to groups' owners, so requeue them. Those that stay
+        // are assigned again later.
         self.members.empty_inboxes().into_iter().for_each(|entry| self.requeue(entry));
         let id = self.views.open(filter, &self.requeued, self.stored_retries > 0);
         self.views.get_mut(id).into_iter().for_each(|view| view.bound(&self.lanes, positions.clone()));
         id
     }
 
+    /// When the next sweep for expired messages is due, if one is needed.
     fn next_sweep(&self) -> Option<Timestamp> {
         // While its link is up, an outbox leaves expiry to the broker that the messages are for.
         let is_exempt = self.is_browser() || self.is_outbox() && self.members.count() > 0;
@@ -159,6 +169,8 @@ impl Queue {
             .map(|next| next.max(self.expiry.rest.0 + self.expiry.rest.1))
     }
 
+    /// Starts a sweep for expired messages if one is due, and advances it until it ends or has to wait for
+    /// the store.
     fn sweep(&mut self, cx: &mut Context) {
         let now = cx.now;
         if self.next_sweep().is_some_and(|due| due <= now) {
@@ -168,7 +180,8 @@ impl Queue {
         }
         let mut moved = 0;
         while let Some((view, began)) = self.expiry.sweep {
-            // Scattered messages leave holes too small to reuse, so moving them would overrun a full disk.
+            // Stop if the disk has no room for another dead letter. Removing scattered messages leaves holes
+            // too small to reuse, so moving them would overrun a full disk.
             if self.expiry.dead_letter_size.is_some_and(|size| !cx.journal.fits_on_disk(moved + size)) {
                 self.expiry.note(Some(now));
                 self.end_sweep(view, began, now);
@@ -199,6 +212,7 @@ impl Queue {
         self.expiry.rest = (now, rest);
     }
 
+    /// Whether a message becomes a dead letter when it expires, instead of being dropped.
     pub(super) fn dead_letters_on_expiry(&self, message: &Message) -> bool {
         message.persistence == Persistence::Requested
             && self.is_stored()

@@ -1,7 +1,7 @@
-//! A queue as those who want the same messages see it.
+//! Views: the part of a queue that one filter selects. Consumers with equal filters share a view.
 //!
-//! A view passes each message once, and keeps only its next few matches. So a selector finds a
-//! match at any depth, holds nobody else up, and takes no memory for what it passes.
+//! A view examines each message once, and keeps only its next few matches. A selector therefore finds a match
+//! at any depth, holds up no other consumer, and takes no memory for the messages that it skips.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -18,15 +18,19 @@ pub type ViewId = u64;
 /// The view of all messages. It reads by filling the lanes' heads, and needs no copies of its own.
 pub const WHOLE: ViewId = 0;
 
+/// Which messages a view selects.
 #[derive(PartialEq)]
 pub enum ViewFilter {
     All,
     Matching(Filter),
-    /// For another broker, unless it has come from one and a filter of this broker's consumers matches.
+    /// What a proxy for another broker may take: the messages that match its filter, except those that have
+    /// come from another broker and match one of the listed filters of local consumers.
     Leaving(Filter, Arc<[Filter]>),
-    /// For an operator's connection, of what the queue held when the order came.
+    /// What the operator on this connection selects, among the positions that were in use when the request
+    /// came.
     Chosen(ConnectionId, MessageFilter, Vec<Range<Seq>>),
-    /// Notes the first expiry that is still to come as it goes.
+    /// The messages that have expired at `by`. As it examines the others, it records their earliest expiry in
+    /// `next`.
     Expired {
         by: Timestamp,
         next: Cell<Option<Timestamp>>,
@@ -38,7 +42,7 @@ impl ViewFilter {
         if *filter == Filter::default() { Self::All } else { Self::Matching(filter.clone()) }
     }
 
-    /// Undoes [`Self::of`].
+    /// The consumer's filter that [`Self::of`] made this from. `None` for the other kinds of view.
     pub fn filter(&self) -> Option<Filter> {
         match self {
             Self::All => Some(Filter::default()),
@@ -75,18 +79,21 @@ impl ViewFilter {
     }
 }
 
+/// A filter, and how far it has searched each part of the queue.
 pub struct View {
     pub filter: ViewFilter,
+    /// How many consumers and sweeps use the view.
     pub users: usize,
-    /// A consumer has found nothing in it, and wants to be woken when a retry falls due.
+    /// Whether a consumer has found nothing in it in this run, and has to be woken when a retry falls due.
     pub is_awaited: bool,
-    /// In the queue's last run, a consumer has had to wait for the store to find its next message.
+    /// Whether, in the queue's last run, a consumer had to wait for the store to find its next message.
     pub is_reading: bool,
-    /// Its part of the queue's front.
+    /// The queue's requeued messages that the filter selects.
     pub requeued: BTreeSet<Seq>,
     pub retries: Timeline<Retry>,
     cursors: Vec<Cursor>,
-    /// For a sweep, which has to come to an end: the parts of the lanes that it covers.
+    /// For a sweep, the parts of the lanes that it covers. They are fixed, so that arrivals cannot keep it
+    /// from ending.
     bounds: Option<Vec<Range<Seq>>>,
     /// How far it has searched the parked messages.
     pub parked_from: Seq,
@@ -103,6 +110,7 @@ struct Cursor {
     loading: Option<(usize, Seq)>,
 }
 
+/// The result of looking for a view's next message in one lane.
 pub enum Finding<'a> {
     Nothing,
     /// The next match, if there is one, has yet to be read.
@@ -127,6 +135,7 @@ impl View {
         }
     }
 
+    /// How many bytes of messages it has in memory, or is reading from the store.
     pub fn bytes(&self) -> usize {
         let cursors = self
             .cursors
@@ -135,7 +144,8 @@ impl View {
         self.retries.bytes() + cursors.sum::<usize>()
     }
 
-    /// Makes it a sweep of what the lanes hold now, or only of the stretches that hold `positions`.
+    /// Makes the view a sweep of what the lanes hold now. With `positions`, it covers only the range from the
+    /// first to the last of them in each lane.
     pub fn bound(&mut self, lanes: &[Lane], positions: Option<Vec<Seq>>) {
         let part = |lane: &Lane| {
             let used = lane.seqs().start..lane.next_seq;
@@ -150,6 +160,7 @@ impl View {
         self.bounds.is_some()
     }
 
+    /// The positions of the lane that the view covers.
     fn part_of(&self, lane: &Lane) -> Range<Seq> {
         let seqs = lane.seqs();
         let Some(bounds) = &self.bounds else { return seqs.start..lane.next_seq };
@@ -171,6 +182,7 @@ impl View {
         (&mut self.cursors[index], &self.filter)
     }
 
+    /// Finds the view's next message in a lane, without taking it.
     pub fn find<'a>(&'a mut self, lane: &'a Lane) -> Finding<'a> {
         let end = self.part_of(lane).end;
         let (cursor, filter) = self.cursor(lane);
@@ -194,7 +206,7 @@ impl View {
         }
     }
 
-    /// Gives up its copy of a paged message.
+    /// Removes and returns the view's copy of a paged message, if it has one.
     pub fn take_copy(&mut self, lane: &Lane, seq: Seq) -> Option<Entry> {
         let (cursor, _) = self.cursor(lane);
         let copy = cursor.found.remove(cursor.found.binary_search_by_key(&seq, |entry| entry.seq).ok()?)?;
@@ -202,7 +214,8 @@ impl View {
         Some(copy)
     }
 
-    /// Looks at a message on its way to the store, which saves a view that is up to date a read.
+    /// Examines a new message that is being paged out, so that a view which is up to date need not read it
+    /// back.
     pub fn preview(&mut self, lane: &Lane, entry: &Entry, room: usize) {
         let (cursor, filter) = self.cursor(lane);
         if *filter != ViewFilter::All && cursor.next == entry.seq && cursor.found_bytes < room {
@@ -210,7 +223,7 @@ impl View {
         }
     }
 
-    /// Where in the lane to read a page of `bytes` from, if it is time to.
+    /// Starts a read of `bytes` from the lane if the view needs one, and returns the position to read from.
     pub fn start_loading(&mut self, lane: &Lane, bytes: usize) -> Option<Seq> {
         let end = self.part_of(lane).end;
         let (cursor, _) = self.cursor(lane);
@@ -221,9 +234,11 @@ impl View {
         })
     }
 
+    /// Takes the page that [`Self::start_loading`] asked for, and keeps copies of its matches.
     pub fn load(&mut self, lane: &Lane, from: Seq, page: Vec<(Seq, Arc<Message>)>) {
         let (cursor, filter) = self.cursor(lane);
-        // If the cursor or the head has moved meanwhile, the page does not join on.
+        // If the cursor or the head has moved during the read, the page no longer continues from it, and is
+        // dropped.
         let Some((_, end)) = cursor.loading.take().filter(|_| cursor.next == from && from >= lane.head_end())
         else {
             return;
@@ -237,6 +252,7 @@ impl View {
 }
 
 impl Cursor {
+    /// Moves past a message, and keeps it if it matches.
     fn pass(&mut self, entry: Entry, filter: &ViewFilter) {
         self.next = entry.seq + 1;
         if filter.admits_entry(&entry) {
@@ -246,6 +262,7 @@ impl Cursor {
     }
 }
 
+/// The views of one queue. The [`WHOLE`] view always exists, and each other one while it has a user.
 pub struct Views {
     whole: View,
     others: BTreeMap<ViewId, Box<View>>,
@@ -265,6 +282,7 @@ impl Views {
         self.whole.retries.first()
     }
 
+    /// Whether no consumer uses the view of all messages.
     pub fn are_all_selective(&self) -> bool {
         self.whole.users == 0
     }
@@ -273,7 +291,7 @@ impl Views {
         self.others.is_empty()
     }
 
-    /// Consumers with equal filters share a view.
+    /// Adds a user to the view with this filter, which is created if there is none yet.
     pub fn open(
         &mut self,
         filter: ViewFilter,
@@ -292,7 +310,8 @@ impl Views {
         self.last_id
     }
 
-    /// Returns the view if that was its last user.
+    /// Removes a user from a view. If that was the last, the view is removed and returned, unless it is
+    /// [`WHOLE`].
     pub fn close(&mut self, id: ViewId) -> Option<Box<View>> {
         let view = self.get_mut(id)?;
         view.users -= 1;
@@ -313,7 +332,7 @@ impl Views {
     }
 
     pub fn bytes(&self) -> usize {
-        // The whole view keeps no copies, and this is asked for each message.
+        // The whole view keeps no copies, so its cursors are skipped: this is called for every message.
         let others =
             if self.is_only_whole() { 0 } else { self.others.values().map(|view| view.bytes()).sum() };
         self.whole.retries.bytes() + others

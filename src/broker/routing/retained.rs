@@ -9,8 +9,10 @@ use crate::broker::journal::BatchNumber;
 use crate::model::{Destination, Message};
 
 pub struct Retained {
-    /// By arrival, each with the batch that has to be synced before it is seen.
+    /// The messages by their number of arrival, each with the batch that has to be synced before it is
+    /// delivered.
     all: BTreeMap<u64, (Arc<Message>, BatchNumber)>,
+    /// The numbers of each topic's messages, oldest first.
     by_topic: HashMap<Destination, VecDeque<u64>>,
     arrivals: u64,
     bytes: usize,
@@ -22,7 +24,8 @@ impl Retained {
         Self { all: BTreeMap::new(), by_topic: HashMap::default(), arrivals: 0, bytes: 0, budget }
     }
 
-    /// Keeps `count` of this topic. Over the budget, the oldest of any topic go.
+    /// Retains a message, and at most `count` of its topic. While the budget is exceeded, the oldest messages
+    /// of any topic are dropped.
     pub fn keep(&mut self, message: Arc<Message>, after: BatchNumber, count: usize) {
         self.arrivals += 1;
         self.bytes += message.size();
@@ -49,7 +52,7 @@ impl Retained {
         }
     }
 
-    /// Oldest first.
+    /// All retained messages, oldest first.
     pub fn iter(&self) -> impl Iterator<Item = &(Arc<Message>, BatchNumber)> {
         self.all.values()
     }

@@ -15,17 +15,19 @@ const LONGEST_USUAL_PAUSE: Duration = Duration::from_secs(30 * 60);
 #[derive(Clone, Copy, Default)]
 pub struct StallTimer {
     started: Timestamp,
-    /// The longest recent pause that ended in progress. It shrinks by an eighth with each step.
+    /// The longest recent pause that ended in progress. It shrinks by an eighth each time a message is
+    /// settled.
     usual_pause: Duration,
 }
 
 impl StallTimer {
-    /// Call it when a consumer that holds nothing is given a message.
+    /// Starts the timer. Call it when a consumer that holds nothing is given a message.
     pub fn start(&mut self, now: Timestamp) {
         self.started = now;
     }
 
-    /// Call it when the consumer settles a message.
+    /// Restarts the timer, and learns from the pause that has ended. Call it when the consumer settles a
+    /// message.
     pub fn record_progress(&mut self, now: Timestamp) {
         let pause = now.since(self.started).min(LONGEST_USUAL_PAUSE);
         *self = Self { started: now, usual_pause: pause.max(self.usual_pause - self.usual_pause / 8) };
@@ -35,7 +37,8 @@ impl StallTimer {
         self.usual_pause
     }
 
-    /// Call it when the clock has gone back, so that a stall is not hidden until it catches up.
+    /// Moves the start back to `now` after the clock has gone back, so that a stall is not hidden until the
+    /// clock catches up.
     pub fn rewind(&mut self, now: Timestamp) {
         self.started = self.started.min(now);
     }

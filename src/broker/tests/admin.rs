@@ -1,4 +1,4 @@
-//! What an operator is told about stalled consumers, and what a snapshot spares.
+//! What an operator is told about stalled consumers, and which messages a snapshot keeps from being deleted.
 
 use std::time::Duration;
 
@@ -30,7 +30,7 @@ fn status(sim: &mut Sim) -> QueueReport {
     detail.report
 }
 
-/// Each stalled consumer's messages and seconds.
+/// For each stalled consumer, how many messages it holds and for how many seconds it has stalled.
 fn stalls(sim: &mut Sim) -> Vec<(u64, u64)> {
     status(sim).stalled_consumers.iter().map(|stall| (stall.messages, stall.stalled_ms / SECOND)).collect()
 }

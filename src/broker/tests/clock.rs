@@ -1,4 +1,4 @@
-//! A clock that is wrong for a while.
+//! Jobs, retries and timeouts when the clock is wrong for a while.
 
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ fn set_back(sim: &mut Sim) {
     sim.now = sim.now.saturating_sub(DAY);
 }
 
-/// The ways in which the broker may meet the corrected clock.
+/// The ways in which the broker may find that the clock has been corrected: while it runs, or around a crash.
 const CORRECTIONS: [fn(&mut Sim); 4] = [
     |sim| {
         set_back(sim);
@@ -57,7 +57,8 @@ fn times_after(correct: fn(&mut Sim), mut sim: Sim, meanwhile: impl Fn(&mut Sim)
     sim.times(client)
 }
 
-/// The first time may be late by the three seconds that the broker cannot account for after a restart.
+/// Asserts `count` times that start at `first` and are `gap` apart. The first may be late by the three
+/// seconds that the broker cannot account for after a restart.
 #[track_caller]
 fn assert_about(times: &[u64], first: u64, gap: u64, count: usize) {
     assert_eq!(times.len(), count, "{times:?}");
@@ -116,7 +117,7 @@ fn retries_go_on_once_the_clock_is_corrected() {
     for correct in CORRECTIONS {
         let mut sim = Sim::new();
         jump_forward(&mut sim);
-        // They take several pages.
+        // The 300 retries take several pages.
         for worker in [fail_once(&mut sim, "a", 300), fail_once(&mut sim, "b", 1)] {
             sim.request(worker, "DISCONNECT", "");
         }

@@ -1,4 +1,5 @@
-//! A removal that finds nothing stored may owe that to another, which a crash could undo.
+//! A removal that finds nothing still waits for the sync, since another removal may have emptied the queue,
+//! and a crash could undo that.
 
 use super::sim::Sim;
 use crate::model::{AdminRequest, ConnectionId, Destination, MessageAction, MessageFilter, QueueRef};

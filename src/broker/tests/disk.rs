@@ -1,3 +1,5 @@
+//! What the broker refuses, and what it goes on doing, when the disk is full.
+
 use super::sim::Sim;
 use crate::broker::Input;
 

@@ -1,8 +1,9 @@
-//! Messages that wait for their group, or for a sync, and the other features.
+//! How messages that wait for their group or for a sync work together with the other features.
 
 use super::sim::{START, Sim, numbers};
 
-/// The first message of a group is with a full consumer, and an idle one has set the rest aside.
+/// A broker where the first message of a group is with a full consumer, and the rest have been parked by an
+/// idle one.
 fn with_parked_messages(config: &str, headers: &str) -> Sim {
     let mut sim = Sim::with_config(&format!("limits.queue_memory = 32000\n{config}"));
     let owner = sim.subscribe("destination:a|ack:client|prefetch-count:1");

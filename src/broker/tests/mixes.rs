@@ -20,9 +20,9 @@ use crate::model::ConnectionId;
 use crate::seeded;
 
 const DEAD_LETTERS: &str = "destination:/queue/ActiveMQ.DLQ";
-/// One more than the steps use.
+/// The slot of the consumer in a [`Step::Visit`], which no other step uses.
 const VISITOR: usize = SLOTS;
-/// Nothing in memory, a few messages of each queue, some more, and all.
+/// Memory budgets that hold no message, a few of each queue, some more, and all.
 const MEMORIES: [usize; 4] = [1, 8000, 30_000, 1 << 24];
 const OVERFLOWS: [&str; 3] = ["refuse", "drop", "dead-letter"];
 
@@ -111,7 +111,7 @@ impl Pair {
         self.compare_deliveries();
     }
 
-    /// Submits a SEND, and returns it with its body.
+    /// Submits a SEND, and returns the body that it was given, with the message.
     fn write(
         &mut self,
         sender: ConnectionId,
@@ -136,7 +136,8 @@ impl Pair {
         (body, message.clone())
     }
 
-    /// Returns whether the letters were accepted.
+    /// Checks that the broker and the model agree on whether to accept the messages, and returns whether they
+    /// do accept them.
     fn expect_answer(&mut self, sender: ConnectionId, messages: &[(String, TestMessage)]) -> bool {
         self.sim.settle();
         let (is_accepted, client) = (self.model.send(messages), self.sim.client(sender));
@@ -268,7 +269,7 @@ impl Pair {
         assert_eq!(dead, std::mem::take(&mut self.model.dead), "dead letters");
     }
 
-    /// Takes what is left, so that every message has been compared.
+    /// Consumes all that is left, so that every message has been compared.
     fn drain(&mut self) {
         while self.model.has_jobs() {
             self.finish_round();

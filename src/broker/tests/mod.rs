@@ -1,4 +1,4 @@
-//! The broker's rules, on a clock that the test moves and a store that the test runs.
+//! Tests of the broker's rules, with a clock that the test moves and a store that the test runs.
 
 mod admin;
 mod clock;
@@ -15,7 +15,7 @@ mod schedule;
 mod sim;
 mod suspects;
 
-/// To append to a frame's head. Empty if there is no value.
+/// A header to append to a frame's head. It is empty if there is no value.
 fn header(name: &str, value: Option<impl ToString>) -> String {
     value.map(|value| format!("|{name}:{}", value.to_string())).unwrap_or_default()
 }

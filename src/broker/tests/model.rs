@@ -35,7 +35,7 @@ struct Item {
     failures: u32,
     due: u64,
     state: State,
-    /// It has its last attempt alone.
+    /// Whether it has its last attempt alone on the connection.
     is_suspect: bool,
 }
 
@@ -56,7 +56,7 @@ struct Model {
 }
 
 impl Model {
-    /// What the consumer gets now, by name and failures.
+    /// Delivers what the consumer should get now, and returns each message's name and number of failures.
     fn deliver(&mut self, prefetch: usize, ordered: bool) -> Vec<(String, u32)> {
         self.jobs.sort_by_key(|job| job.due);
         self.queue.extend(self.jobs.extract_if(.., |job| job.due <= self.now));
@@ -72,7 +72,8 @@ impl Model {
         delivered
     }
 
-    /// The older of the first due retry and the first returned message, or else the first fresh one.
+    /// The index of the next message: the older of the first due retry and the first returned message, or
+    /// else the first fresh one.
     fn next(&self, ordered: bool) -> Option<usize> {
         let all = |state| {
             self.queue.iter().enumerate().filter(move |&(index, item)| {
@@ -91,7 +92,7 @@ impl Model {
         self.dead.extend(self.queue.extract_if(.., |item| item.failures > LIMIT).map(|item| item.name));
     }
 
-    /// The connection has been lost, and `name` was its oldest message.
+    /// Counts a lost connection against `name`, which was its oldest message.
     fn charge(&mut self, name: &str, was_alone: bool) {
         let item = self.queue.iter_mut().find(|item| item.name == name).unwrap();
         let is_new_suspect = !was_alone && item.failures + 1 >= LIMIT && !item.is_suspect;

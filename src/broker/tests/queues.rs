@@ -1,3 +1,5 @@
+//! Storing, paging and ordering a queue's messages, and what a restart keeps of them.
+
 use super::sim::{START, Sim, numbers};
 use crate::model::Counters;
 use crate::model::Limits;

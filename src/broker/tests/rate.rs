@@ -1,3 +1,5 @@
+//! The spacing of deliveries under `consumerMaxRate`.
+
 use std::time::Duration;
 
 use super::sim::Sim;

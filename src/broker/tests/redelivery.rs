@@ -1,3 +1,5 @@
+//! Retries, their settings, and dead letters.
+
 use std::collections::BTreeSet;
 
 use super::sim::{Received, Sim, numbers};

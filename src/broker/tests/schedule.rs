@@ -1,10 +1,12 @@
+//! When jobs fire, and how they are replaced, browsed and removed.
+
 use super::sim::{START, Sim, numbers};
 use crate::model::RequestResult;
 
 const HOUR: u64 = 3600 * 1000;
 const MANAGE: &str = "destination:/topic/ActiveMQ.Scheduler.Management|AMQ_SCHEDULER_ACTION";
 
-/// `DELAY:5` stands for `AMQ_SCHEDULED_DELAY:5`.
+/// The headers of a job for the queue `a`. In `timing`, `DELAY:5` stands for `AMQ_SCHEDULED_DELAY:5`.
 pub fn job(timing: &str) -> String {
     let expand = |header: &str| {
         if header.starts_with(char::is_uppercase) {

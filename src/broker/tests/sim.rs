@@ -19,16 +19,17 @@ use crate::store::memory::MemoryStore;
 /// 2027-01-15T08:00:00Z, a Friday.
 pub const START: Timestamp = Timestamp(1_800_000_000_000_000);
 
+/// A broker with a store in memory, a clock that the test moves, and the test's clients.
 pub struct Sim {
     pub broker: Broker,
     pub store: MemoryStore,
     pub now: Timestamp,
     database: Database,
-    /// Takes the place of chance in the id of each run.
+    /// Makes the id of each run unique, in place of a random number.
     number: u64,
     /// Makes the rules for each start.
     rules: Rc<dyn Fn() -> Rules>,
-    /// With the store, and not yet synced.
+    /// The batch that is with the store, and not yet synced.
     syncing: Option<Batch>,
     last_connection: Serial,
     clients: BTreeMap<ConnectionId, Client>,
@@ -39,17 +40,17 @@ pub struct Client {
     pub messages: Vec<Received>,
     pub receipts: Vec<(Box<str>, RequestResult)>,
     pub error: Option<RequestError>,
-    /// Its socket takes nothing.
+    /// Whether its socket takes nothing, so that no message is reported as written.
     pub stalled: bool,
     unwritten: usize,
-    /// For a link: all that it has been sent, in place of the fields above.
+    /// For a link, all replies that it has been sent. The fields above then stay empty.
     pub frames: Option<VecDeque<Reply>>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Received {
     pub delivery: Delivery,
-    /// Milliseconds after [`START`].
+    /// When it was received, in milliseconds after [`START`].
     pub at: u64,
 }
 
@@ -84,7 +85,7 @@ impl Sim {
         Self::numbered(0, text)
     }
 
-    /// One of several.
+    /// Starts one of several brokers, each of which needs its own `number`.
     pub fn numbered(number: u64, config: &str) -> Self {
         let config = config.to_owned();
         Self::open(number, MemoryStore::default(), Rc::new(move || crate::config::rules_of(&config)), START)
@@ -118,7 +119,7 @@ impl Sim {
         );
     }
 
-    /// The batch reaches the disk, but the broker never hears of it.
+    /// Crashes after the current batch has reached the disk, but before the broker has heard of that.
     pub fn crash_after_sync(&mut self) {
         self.syncing.take().map(|batch| self.database.execute(batch).unwrap());
         self.crash(0);
@@ -161,7 +162,7 @@ impl Sim {
         self.input(Input::Requests(id, vec![request], 0));
     }
 
-    /// As [`Self::submit`], for an operator.
+    /// Submits an admin request, without running the store.
     pub fn admin(&mut self, id: ConnectionId, admin: AdminRequest) {
         let request = Request { action: Action::Admin(Box::new(admin)), receipt: Some("r".into()) };
         self.input(Input::Requests(id, vec![request], 0));
@@ -207,7 +208,7 @@ impl Sim {
         self.request(id, &format!("NACK|id:{}|{headers}", message.ack_id()), "");
     }
 
-    /// The messages since the last call.
+    /// Takes the messages that a client has received since the last call.
     pub fn take(&mut self, id: ConnectionId) -> Vec<Received> {
         std::mem::take(&mut self.client(id).messages)
     }
@@ -254,7 +255,7 @@ impl Sim {
         }
     }
 
-    /// Moves the clock from deadline to deadline.
+    /// Lets `millis` pass, and runs the broker at each of its deadlines on the way.
     pub fn advance(&mut self, millis: u64) {
         let end = self.now + Duration::from_millis(millis);
         self.settle();
@@ -269,7 +270,7 @@ impl Sim {
         self.turn();
     }
 
-    /// Everything that the engine and the sessions do, except the store's work.
+    /// Does what the engine and the connections would do, except the store's work.
     pub fn turn(&mut self) {
         loop {
             self.broker.tick(self.now);

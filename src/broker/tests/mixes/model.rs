@@ -1,4 +1,4 @@
-//! The broker as the contract has it, with no store and no care for cost.
+//! A model of the broker's documented behaviour, with no store and no regard for cost.
 //!
 //! Which consumer is served first, and from which of its queues, is not fixed. So the model is told
 //! of each delivery and says whether it was right, and at the end whether one is missing.
@@ -11,8 +11,8 @@ use super::steps::{Answer, Interest, ROUTED, SHORT, Selector, TestMessage, VIRTU
 pub const RETRY_LIMIT: u32 = 2;
 pub const MAX_LENGTH: usize = 5;
 
-// A round has a second each for a step, jobs, expiry and retries. So these never race, and a queue
-// has rested from one sweep for expired messages before it needs the next.
+// A round has one second each for a step, jobs, expiry and retries. These therefore never race, and the pause
+// after one sweep for expired messages has ended before the next is needed.
 pub const SECOND: u64 = 1000;
 pub const ROUND: u64 = 4 * SECOND;
 pub const DUPLICATE_WINDOW: u64 = 12 * ROUND;
@@ -22,7 +22,7 @@ impl TestMessage {
         self.delay.map(|rounds| rounds * ROUND + SECOND)
     }
 
-    /// From the SEND, or from the firing of its job.
+    /// How long after the SEND, or after the firing of its job, the message expires.
     pub fn lifetime_millis(&self) -> Option<u64> {
         self.lifetime.map(|rounds| rounds * ROUND + if self.delay.is_some() { SECOND } else { 2 * SECOND })
     }
@@ -42,9 +42,9 @@ pub enum Holder {
 #[derive(Clone)]
 pub struct Consumer {
     pub interest: Interest,
-    /// Oldest first.
+    /// Its unsettled messages, oldest first.
     pub out: Vec<Delivered>,
-    /// It gets nothing else until it has settled this message.
+    /// The suspect that it holds. It gets nothing else until it has settled that.
     suspect: Option<(Holder, Label)>,
 }
 
@@ -72,14 +72,15 @@ pub struct Model {
     pub dead: Vec<Label>,
     topic_subscriptions: BTreeMap<Holder, Interest>,
     jobs: Vec<Job>,
-    /// Until when a destination knows a duplicate id.
+    /// Until when each destination remembers each duplicate id.
     dedup_entries: BTreeMap<(&'static str, u8), u64>,
     arrivals_at_short: usize,
     /// The messages that have their last attempt alone.
     suspects: BTreeSet<(Holder, Label)>,
 }
 
-/// Enough for patterns that end in their only wildcard, and names that are no deeper.
+/// Whether one of the patterns matches. It handles only patterns that end in their only wildcard, and names
+/// that are no deeper.
 fn covers(patterns: &str, destination: &str) -> bool {
     patterns.split(',').any(|pattern| match pattern.strip_suffix(['*', '>']) {
         Some(prefix) => destination.starts_with(prefix),
@@ -92,7 +93,7 @@ impl Model {
         Self { overflow, ..Self::default() }
     }
 
-    /// Takes all or none, and returns which.
+    /// Accepts all of the messages or none, and returns whether it has accepted them.
     pub fn send(&mut self, messages: &[(String, TestMessage)]) -> bool {
         self.dedup_entries.retain(|_, until| *until > self.now);
         if self.is_repeat(messages) {
@@ -115,7 +116,8 @@ impl Model {
         !is_refused
     }
 
-    /// They have duplicate ids, and none is new. Then those without one are dropped too.
+    /// Whether some of the messages have duplicate ids, and none of those is new. The messages without one
+    /// are then dropped too.
     fn is_repeat(&self, messages: &[(String, TestMessage)]) -> bool {
         let marked = messages.iter().filter_map(|(_, message)| Some((message.to, message.duplicate_id?)));
         let keys: Vec<_> = marked.flat_map(|(to, id)| to.split(',').map(move |to| (to, id))).collect();
@@ -164,7 +166,7 @@ impl Model {
         self.queues.entry(holder).or_default()
     }
 
-    /// Everything that takes no client.
+    /// Does what happens without a client: fires jobs, enforces the length limit, and expires messages.
     pub fn keep_up(&mut self) {
         let due: Vec<_> = self.jobs.extract_if(.., |job| job.due <= self.now).collect();
         due.into_iter().for_each(|job| self.publish(job));
@@ -278,7 +280,7 @@ impl Model {
         self.queue(delivered.holder).items.retain(|item| item.label != delivered.label);
     }
 
-    /// What the seat may get now: the next message of each of its queues.
+    /// What the slot's consumer may get now: the next message of each of its queues.
     pub fn offers(&mut self, slot: usize) -> impl Iterator<Item = (Holder, &mut Item)> {
         let Consumer { interest, out, suspect } = &self.consumers[&slot];
         let (has_room, now) = (out.len() < interest.prefetch && suspect.is_none(), self.now);
@@ -294,7 +296,8 @@ impl Model {
         })
     }
 
-    /// Returns the message as it was on offer, or `None` if it was not.
+    /// Records a delivery. Returns the message as it was before, or `None` if the consumer should not have
+    /// got it.
     pub fn deliver(&mut self, slot: usize, label: (&str, &str), ack_id: String) -> Option<Item> {
         let (holder, item) = self.offers(slot).find(|(_, item)| (&*item.label.0, item.label.1) == label)?;
         let offered = item.clone();

@@ -14,11 +14,12 @@ pub struct Item {
     pub expires: Option<u64>,
     pub state: State,
     pub failures: u32,
-    /// Of its last retry.
+    /// The due time of its last retry.
     pub due: Option<u64>,
-    /// A newer last value came after it had left the backlog. It goes when it is next in line.
+    /// Whether a newer last value came after it had left the backlog. It is removed when it would next be
+    /// delivered.
     pub is_replaced: bool,
-    /// `None` if a crash has left that open.
+    /// `None` if either value is allowed, after a crash.
     pub redelivered: Option<bool>,
 }
 
@@ -82,13 +83,14 @@ impl Queue {
         }
     }
 
-    /// What has had its turn counts as older than the backlog, where priority does not count.
+    /// Removes the oldest waiting message. Those that have been delivered before count as older than the
+    /// backlog, in which priority is ignored.
     pub fn remove_oldest(&mut self) -> Item {
         let backlog = self.all(State::Backlog, Selector::Any).next();
         self.items.remove(self.first_ahead_of_backlog(Selector::Any, u64::MAX).or(backlog).unwrap())
     }
 
-    /// As a browser shows them: what has been retried by due time, and then the rest.
+    /// The messages in the order that a browser shows them: retries by due time, and then the rest.
     pub fn listing(&self, selector: Selector, now: u64) -> Vec<&Item> {
         let mut order = Vec::from_iter(0..self.items.len());
         order.sort_by_key(|&index| (self.items[index].due.unwrap_or(u64::MAX), self.rank(index)));

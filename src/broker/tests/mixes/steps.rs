@@ -1,4 +1,4 @@
-//! What clients may do, and how often.
+//! The random steps that clients take, and how likely each is.
 
 use proptest::option::weighted;
 use proptest::prelude::*;
@@ -10,7 +10,7 @@ pub const SLOTS: usize = 4;
 pub const SHORT: &str = "/queue/short";
 pub const VIRTUAL_TOPIC: &str = "/topic/VirtualTopic.v";
 pub const VIRTUAL_QUEUE: &str = "/queue/Consumer.A.VirtualTopic.v";
-/// Its routes copy red messages to [`SHORT`], and forward all to `/queue/q.b` and `/topic/t.b`.
+/// A queue whose routes copy red messages to [`SHORT`], and forward all to `/queue/q.b` and `/topic/t.b`.
 pub const ROUTED: &str = "/queue/routed";
 
 const TARGETS: [&str; 12] = [
@@ -48,7 +48,7 @@ pub struct TestMessage {
     pub persistent: Option<bool>,
     pub last_value: Option<u8>,
     pub duplicate_id: Option<u8>,
-    // In rounds.
+    // The lifetime and the delay are counted in rounds.
     pub lifetime: Option<u64>,
     pub delay: Option<u64>,
 }
@@ -78,13 +78,13 @@ pub enum Answer {
 #[derive(Clone, Debug)]
 pub enum Step {
     Send(TestMessage),
-    /// Also acknowledges the seat's oldest message, if it has one.
+    /// Sends the messages in a transaction, which also acknowledges the slot's oldest message if it has one.
     Transact {
         slot: usize,
         messages: Vec<TestMessage>,
         commits: bool,
     },
-    /// Whoever had the seat leaves first.
+    /// Starts a consumer in a slot. The slot's previous consumer leaves first.
     Subscribe(usize, Interest),
     Answer {
         slot: usize,
@@ -128,7 +128,7 @@ prop_compose! {
         lifetime in weighted(0.25, 0..20_u64),
         delay in weighted(0.15, 0..8_u64),
     ) -> TestMessage {
-        // One that is both replaced and expired could be dead-lettered or not.
+        // A message that is both replaced and expired may or may not be dead-lettered, so avoid that case.
         let persistent = persistent.filter(|&asked| !(asked && last_value.is_some()));
         TestMessage { to, colour, priority, persistent, last_value, duplicate_id, lifetime, delay }
     }
@@ -143,7 +143,8 @@ fn interest() -> impl Strategy<Value = Interest> {
         .prop_map(|((from, durable), selector, prefetch)| Interest { from, selector, durable, prefetch })
 }
 
-/// A restart may or may not lose a transient message, so a run has only one or the other.
+/// Generates a run of steps. It has either restarts or transient messages, since a restart may or may not
+/// lose one of those.
 pub fn steps(restarts: bool) -> impl Strategy<Value = Vec<Step>> {
     use prop::collection::vec;
 

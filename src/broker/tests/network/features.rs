@@ -1,4 +1,4 @@
-//! Where the network meets the rest of the messaging model.
+//! How links work together with other features, such as virtual topics, limits and last values.
 
 use super::*;
 use crate::model::Peer;
@@ -110,7 +110,7 @@ fn credit_returns_when_what_has_come_for_it_expires_or_is_deleted() {
     }
 }
 
-/// The first broker has sent `old` into a link that then broke.
+/// Two brokers, of which the first has sent the last value `old` into a link that then broke.
 fn with_a_value_in_doubt() -> Mesh {
     let mut mesh = Mesh::new(PAIR);
     let far = mesh[1].subscribe("destination:a");

@@ -1,4 +1,4 @@
-//! What a linked broker may not do to this one.
+//! The limits that protect a broker from a linked one.
 
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ fn a_message_that_needs_a_queue_past_the_limit_waits_with_the_neighbour() {
     assert_eq!((mesh[1].broker.queues.named_count(), mesh.held()), (3, vec![0, 2]));
 }
 
-/// A link whose other end is the test. It has greeted as the broker 1.
+/// Opens a link whose other end is the test, which greets as broker 1.
 fn open_link(sim: &mut Sim) -> ConnectionId {
     let link = sim.connect_as(Peer { protocol: Protocol::Link, ..Peer::default() });
     assert_eq!(
@@ -40,7 +40,7 @@ fn open_link(sim: &mut Sim) -> ConnectionId {
     link
 }
 
-/// Returns the reason if the signal is refused.
+/// Sends a signal over a link, and returns the error if it is refused.
 fn signal(sim: &mut Sim, link: ConnectionId, signal: Signal) -> Option<String> {
     let request = Request { action: Action::Signal(signal.into()), receipt: None };
     sim.input(Input::Requests(link, vec![request], 0));

@@ -1,4 +1,4 @@
-//! Several brokers on one clock, and wires between them that the test works and breaks.
+//! Several brokers on one clock, joined by simulated links that the test drives and breaks.
 
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
@@ -26,9 +26,9 @@ pub struct Wire {
 
 pub struct End {
     pub broker: usize,
-    /// Until the broker has given it up.
+    /// The link's connection at this broker. `None` once the broker has noticed a cut, or gone down.
     connection: Option<ConnectionId>,
-    /// From the other end.
+    /// The frames that the other end has sent, and this one has yet to receive.
     arriving: VecDeque<Request>,
 }
 
@@ -64,7 +64,7 @@ impl Mesh {
         self.plug_with(brokers, Rights::ALL);
     }
 
-    /// The first dials the second, and gives it these rights.
+    /// Links two brokers. The first dials the second, and gives it these rights.
     pub fn plug_with(&mut self, brokers: [usize; 2], rights: Rights) {
         let url = format!("stomp://{}", brokers[1]).into();
         let mut remote =
@@ -76,7 +76,7 @@ impl Mesh {
         self.wires.push(Wire { ends, is_cut: false });
     }
 
-    /// Hands up to so many frames to one end. Returns whether there were any.
+    /// Hands at most `most` frames to one end of a wire. Returns whether there were any.
     pub fn carry(&mut self, wire: usize, side: usize, most: usize) -> bool {
         self.collect(wire, side);
         let end = &mut self.wires[wire].ends[side];
@@ -96,12 +96,13 @@ impl Mesh {
         ends[side].arriving.extend(written.into_iter().flatten().filter(|_| !*is_cut).filter_map(read));
     }
 
-    /// What is on it is lost, and neither end knows yet.
+    /// Cuts a wire. The frames on it are lost, and neither end knows yet.
     pub fn cut(&mut self, wire: usize) {
         self.wires[wire].is_cut = true;
         self.wires[wire].ends.iter_mut().for_each(|end| end.arriving.clear());
     }
 
+    /// Lets one end of a wire notice that its connection is lost.
     pub fn notice(&mut self, wire: usize, side: usize) {
         let end = &mut self.wires[wire].ends[side];
         if let Some(id) = end.connection.take() {
@@ -115,7 +116,7 @@ impl Mesh {
         self.notice(wire, 1);
     }
 
-    /// Whether it could still work.
+    /// Whether a wire is uncut, and both brokers still have its connection open.
     pub fn is_whole(&self, wire: usize) -> bool {
         let is_open = |end: &End| {
             end.connection.is_some_and(|id| self[end.broker].broker.sessions.connection(id).is_some())
@@ -123,7 +124,7 @@ impl Mesh {
         !self.wires[wire].is_cut && self.wires[wire].ends.iter().all(is_open)
     }
 
-    /// What the broker has written before `end` can still arrive.
+    /// Stops a broker by calling `end`. What it has written before then can still arrive.
     pub fn take_down(&mut self, broker: usize, end: impl FnOnce(&mut Sim)) {
         for (wire, side) in self.sides() {
             if self.wires[wire].ends[side].broker == broker {
@@ -145,7 +146,7 @@ impl Mesh {
         }
     }
 
-    /// Works the stores and wires, and lets time pass for adverts, until all is quiet.
+    /// Runs the stores and wires, and lets time pass for adverts, until nothing more is sent.
     pub fn settle(&mut self) {
         let mut quiet = 0;
         for _ in 0..100_000 {
@@ -160,13 +161,13 @@ impl Mesh {
         panic!("the brokers never fall silent");
     }
 
-    /// The messages in all the queues of each broker.
+    /// For each broker, how many messages its queues hold.
     pub fn held(&self) -> Vec<u64> {
         self.sims.iter().map(|sim| sim.broker.queues.all().map(|queue| queue.counts().held).sum()).collect()
     }
 }
 
-/// Through the link's own encoding.
+/// Turns one broker's reply into the request that the other receives, by way of the link's own encoding.
 fn read(reply: Reply) -> Option<Request> {
     let frame = match reply {
         Reply::Message(delivery) => {

@@ -1,4 +1,4 @@
-//! Linked brokers.
+//! Tests of linked brokers: routing, demand, and recovery from broken links.
 
 mod features;
 mod limits;

@@ -16,13 +16,13 @@ const SHAPES: [&[[usize; 2]]; 6] = [
     &[[0, 1], [1, 2], [2, 0]],
     &[[0, 1], [1, 2], [2, 3], [3, 4], [4, 0], [1, 3]],
 ];
-/// These shapes have one way between any two brokers.
+/// The first this many of [`SHAPES`] are trees, with only one route between any two brokers.
 const TREES: usize = 4;
 const QUEUES: [&str; 2] = ["a", "b"];
 const SEEDS_THAT_HAVE_FAILED: [u64; 1] = [5212];
 const STEPS: usize = 1500;
 
-/// What has to take each message once.
+/// A queue or subscription that has to get each of its messages exactly once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Taker {
     Queue(&'static str),
@@ -30,7 +30,7 @@ enum Taker {
     Durable(usize),
 }
 
-/// A taker, and the number in a body.
+/// One copy of a message: its recipient, and the number in its body.
 type Due = (Taker, usize);
 
 struct Client {
@@ -47,13 +47,17 @@ struct Storm {
     links: &'static [[usize; 2]],
     is_tree: bool,
     clients: Vec<Client>,
-    /// The broker and takers of each message.
+    /// For each message by its number, the broker that it was sent to and its recipients.
     sent: Vec<(usize, Vec<Taker>)>,
+    /// The copies whose SEND has had its receipt.
     owed: BTreeSet<Due>,
+    /// The copies that have been delivered, and not given back.
     out: BTreeSet<Due>,
+    /// The copies for which an ACK has been sent.
     acknowledged: BTreeSet<Due>,
+    /// The copies whose ACK has had its receipt.
     done: BTreeSet<Due>,
-    /// For each durable subscription and origin.
+    /// The numbers that each recipient has got from each origin broker, for checking their order.
     seen: BTreeMap<(Taker, usize), BTreeSet<usize>>,
 }
 
@@ -88,7 +92,7 @@ impl Storm {
 
     fn step(&mut self) {
         let (broker, side) = (self.rng.usize(self.brokers()), self.rng.usize(..2));
-        // The newer wires are the live ones.
+        // Choose among the newest wires, since the older ones have been replaced.
         let wire =
             self.mesh.wires.len() - 1 - self.rng.usize(..self.mesh.wires.len().min(2 * self.links.len()));
         let client = self.rng.choice(0..self.clients.len());
@@ -170,7 +174,7 @@ impl Storm {
         }
     }
 
-    /// It waits for its receipts first.
+    /// Lets a client wait for its receipts, and then drops its connection.
     fn leave(&mut self, client: usize) {
         let Client { broker, id, .. } = self.clients[client];
         self.mesh[broker].settle();
@@ -207,7 +211,7 @@ impl Storm {
             for message in client.messages.drain(..) {
                 let copy @ (taker, number) = (taker.unwrap(), message.body().parse::<usize>().unwrap());
                 assert!(!self.done.contains(&copy), "{copy:?} has returned");
-                // An ACK that a crash has swallowed lets it come again.
+                // A message may come again if a crash has lost its ACK.
                 let is_retracted = self.acknowledged.remove(&copy);
                 assert!(self.out.insert(copy) || is_retracted, "{copy:?} is with two consumers");
                 let seen = self.seen.entry((taker, self.sent[number].0)).or_default();
@@ -219,7 +223,8 @@ impl Storm {
         }
     }
 
-    /// With one consumer of each queue, all that is anywhere has to reach it.
+    /// Repairs all links, gives each recipient one consumer, and checks that every confirmed message reaches
+    /// it.
     fn drain(&mut self) {
         (0..self.clients.len()).rev().for_each(|client| self.leave(client));
         // A broker that has restarted is refused while the others think that its last run is still there.
