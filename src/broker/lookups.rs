@@ -90,17 +90,23 @@ impl Lookups {
     /// Applies a change of the open batch to the answers, so that they stay up to date.
     pub fn note(&mut self, change: &Change) {
         match change {
-            Change::PutJob(job) => correct(&mut self.jobs, &job.id, || Some(job.summary())),
-            Change::DeleteJob(id, _) => correct(&mut self.jobs, id, || None),
-            Change::PutDedupEntry(key, seen) => correct(&mut self.dedup_entries, key, || Some(seen.clone())),
+            Change::PutJob(job) => update_answer(&mut self.jobs, &job.id, || Some(job.summary())),
+            Change::DeleteJob(id, _) => update_answer(&mut self.jobs, id, || None),
+            Change::PutDedupEntry(key, seen) => {
+                update_answer(&mut self.dedup_entries, key, || Some(seen.clone()))
+            }
             _ => {}
         }
     }
 }
 
 /// Replaces the answer for a key, if that key has been looked up.
-fn correct<K: Eq + std::hash::Hash, V>(answers: &mut HashMap<K, V>, key: &K, truth: impl FnOnce() -> V) {
+fn update_answer<K: Eq + std::hash::Hash, V>(
+    answers: &mut HashMap<K, V>,
+    key: &K,
+    value: impl FnOnce() -> V,
+) {
     if let Some(answer) = answers.get_mut(key) {
-        *answer = truth();
+        *answer = value();
     }
 }

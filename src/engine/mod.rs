@@ -82,19 +82,19 @@ impl Engine {
     /// nothing that was not yet synced is confirmed.
     pub async fn run(self) -> Result<Counters, store::Error> {
         let Self { mut core, database, mut events, handle } = self;
-        let (batches, inbox) = blocking::channel();
+        let (batches, tasks) = blocking::channel();
         let store_thread = std::thread::Builder::new().name("store".into());
-        let store_thread = store_thread.spawn(move || serve_batches(database, &inbox, &handle.events))?;
+        let store_thread = store_thread.spawn(move || serve_batches(database, &tasks, &handle.events))?;
         let (mut turn, mut clock) = (Vec::new(), Clock::new());
         loop {
             // A failed send means that the other end has gone, which its own event reports.
             let to_store = |task| _ = batches.send(task);
-            let to_line = |line: &ReplySender, replies| _ = line.send(replies);
+            let to_connection = |sender: &ReplySender, replies| _ = sender.send(replies);
             // The clock is read after the events have arrived, so that no delay counts from before its SEND.
             let (time, jump) = clock.read();
             let inputs =
                 jump.map(|size| Event::Input(Input::ClockJumped(size))).into_iter().chain(turn.drain(..));
-            if let ControlFlow::Break(counters) = core.turn(inputs, time, to_store, to_line)? {
+            if let ControlFlow::Break(counters) = core.turn(inputs, time, to_store, to_connection)? {
                 drop(batches);
                 _ = tokio::task::spawn_blocking(|| store_thread.join()).await;
                 return Ok(counters);
@@ -133,8 +133,8 @@ fn serve_batches(
             _ = events.send(Event::Input(Input::DiskRoom(room)));
         }
         // Even an idle store has its log to empty, which gives disk space back.
-        let patience = if database.has_background_work() { Duration::ZERO } else { LONGEST_SLEEP };
-        let task = match batches.recv_timeout(patience) {
+        let wait = if database.has_background_work() { Duration::ZERO } else { LONGEST_SLEEP };
+        let task = match batches.recv_timeout(wait) {
             Err(RecvTimeoutError::Disconnected) => return,
             task => task.ok(),
         };
@@ -181,9 +181,9 @@ impl Handle {
 
     /// Whether the broker is running and answers a request. It waits for as long as the answer takes.
     pub async fn is_healthy(&self) -> bool {
-        let mut line = self.connect(Peer { protocol: Protocol::Internal, ..Peer::default() });
-        line.submit(vec![Request { action: Action::Disconnect, receipt: Some("".into()) }], 0);
-        matches!(line.replies().await.as_deref(), Some([Reply::Receipt(..), ..]))
+        let mut connection = self.connect(Peer { protocol: Protocol::Internal, ..Peer::default() });
+        connection.submit(vec![Request { action: Action::Disconnect, receipt: Some("".into()) }], 0);
+        matches!(connection.replies().await.as_deref(), Some([Reply::Receipt(..), ..]))
     }
 
     /// Ends the engine at once, with nothing more confirmed.
@@ -236,19 +236,22 @@ mod tests {
         let store = MemoryStore::default();
         let (database, recovered) = Database::open(Box::new(store.clone())).unwrap();
         let engine = Engine::new(database, recovered, Rules::default());
-        let mut line = engine.handle().connect(Peer::default());
+        let mut connection = engine.handle().connect(Peer::default());
         let running = tokio::spawn(engine.run());
         let send = || {
             let action = Action::Step(Step::Send(Message::new(Destination::queue("a"), now()).into()), None);
             vec![Request { action, receipt: Some("r".into()) }]
         };
 
-        line.submit(send(), 0);
-        assert!(matches!(line.replies().await.as_deref(), Some([Reply::Receipt(..), Reply::Processed(0)])));
+        connection.submit(send(), 0);
+        assert!(matches!(
+            connection.replies().await.as_deref(),
+            Some([Reply::Receipt(..), Reply::Processed(0)])
+        ));
 
         store.disk().failing = true;
-        line.submit(send(), 0);
-        assert!(line.replies().await.is_none());
+        connection.submit(send(), 0);
+        assert!(connection.replies().await.is_none());
         assert_eq!(running.await.unwrap().unwrap_err().to_string(), "the sync failed");
     }
 }

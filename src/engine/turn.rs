@@ -21,8 +21,8 @@ pub const EVENTS_PER_TURN: usize = 64;
 const EARLY_DELIVERIES: u64 = if cfg!(test) { 4 } else { 1024 };
 
 /// Something that wakes the engine. `S` is what a connection's replies are sent through.
-pub enum Event<L> {
-    Opened(ConnectionId, Box<Peer>, L),
+pub enum Event<S> {
+    Opened(ConnectionId, Box<Peer>, S),
     Input(Input),
     Backup(Backup),
     StoreFailed(store::Error),
@@ -35,14 +35,14 @@ pub enum StoreTask {
 }
 
 /// The broker, and the sender for each connection's replies.
-pub struct Core<L> {
+pub struct Core<S> {
     broker: Broker,
-    lines: HashMap<ConnectionId, L>,
+    senders: HashMap<ConnectionId, S>,
 }
 
-impl<L> Core<L> {
+impl<S> Core<S> {
     pub fn new(recovered: Recovered, rules: Rules, now: Timestamp) -> Self {
-        Self { broker: Broker::new(recovered, rules, &ActiveMq, now), lines: HashMap::default() }
+        Self { broker: Broker::new(recovered, rules, &ActiveMq, now), senders: HashMap::default() }
     }
 
     /// Gives the events to the broker, and passes on the batch and the replies that result. Returns `Break`
@@ -50,15 +50,15 @@ impl<L> Core<L> {
     /// more.
     pub fn turn(
         &mut self,
-        events: impl Iterator<Item = Event<L>>,
+        events: impl Iterator<Item = Event<S>>,
         now: Timestamp,
         mut to_store: impl FnMut(StoreTask),
-        mut to_line: impl FnMut(&L, Vec<Reply>),
+        mut to_connection: impl FnMut(&S, Vec<Reply>),
     ) -> store::Result<ControlFlow<Counters>> {
         for event in events {
             let input = match event {
-                Event::Opened(id, peer, line) => {
-                    self.lines.insert(id, line);
+                Event::Opened(id, peer, sender) => {
+                    self.senders.insert(id, sender);
                     Input::Opened(id, peer)
                 }
                 Event::Input(input) => input,
@@ -69,11 +69,11 @@ impl<L> Core<L> {
                 Event::StoreFailed(error) => return Err(error),
             };
             if let Input::Closed(id) = &input {
-                self.lines.remove(id);
+                self.senders.remove(id);
             }
             self.broker.handle(input, now);
             if self.broker.unpolled_deliveries() >= EARLY_DELIVERIES {
-                self.hand_out_replies(&mut to_line);
+                self.hand_out_replies(&mut to_connection);
             }
         }
         self.broker.tick(now);
@@ -83,7 +83,7 @@ impl<L> Core<L> {
         if let Some(batch) = self.broker.poll_batch() {
             to_store(StoreTask::Execute(batch));
         }
-        self.hand_out_replies(&mut to_line);
+        self.hand_out_replies(&mut to_connection);
         Ok(if self.broker.has_stopped() {
             ControlFlow::Break(self.broker.counters())
         } else {
@@ -91,10 +91,10 @@ impl<L> Core<L> {
         })
     }
 
-    fn hand_out_replies(&mut self, to_line: &mut impl FnMut(&L, Vec<Reply>)) {
+    fn hand_out_replies(&mut self, to_connection: &mut impl FnMut(&S, Vec<Reply>)) {
         for (id, replies) in self.broker.poll_replies() {
-            if let Some(line) = self.lines.get(&id) {
-                to_line(line, replies);
+            if let Some(sender) = self.senders.get(&id) {
+                to_connection(sender, replies);
             }
         }
     }
@@ -107,7 +107,7 @@ impl<L> Core<L> {
 
 /// Executes a task, or without one the store's background work. Returns the event for the engine, if there is
 /// one. After [`Event::StoreFailed`] the database must not be used again.
-pub fn store_turn<L>(database: &mut Database, task: Option<StoreTask>) -> Option<Event<L>> {
+pub fn store_turn<S>(database: &mut Database, task: Option<StoreTask>) -> Option<Event<S>> {
     match task {
         Some(StoreTask::StartBackup(backup)) => {
             database.start_backup(backup);

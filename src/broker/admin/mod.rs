@@ -1,15 +1,15 @@
 //! An operator's requests. Each comes on a connection of its own, and its receipt carries the answer.
 
 mod count;
-mod dispose;
 mod in_flight;
 mod lists;
 mod peek;
+mod removal;
 mod statistics;
 mod status;
 mod tasks;
 
-use self::dispose::Disposing;
+use self::removal::Removal;
 pub use self::tasks::AdminTasks;
 use self::tasks::Work;
 use super::context::Context;
@@ -88,7 +88,7 @@ impl Inspector<'_> {
                     (self.is_snapshot_of(selection.as_of.as_ref(), queue)?, Disposed::default());
                 match queue.filter(|_| was_counted).map(Queue::id) {
                     Some(queue) => {
-                        Progress::Task(Work::Disposing(Disposing { queue, selection, action, result }))
+                        Progress::Task(Work::Removing(Removal { queue, selection, action, result }))
                     }
                     None => Progress::AnsweredOnceSynced(Report::Disposed(result)),
                 }

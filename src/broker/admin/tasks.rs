@@ -5,8 +5,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::count::Counting;
-use super::dispose::Disposing;
 use super::peek::Peeking;
+use super::removal::Removal;
 use crate::broker::context::Context;
 use crate::broker::queues::Queues;
 use crate::broker::sessions::Sessions;
@@ -27,7 +27,7 @@ struct Task {
 pub enum Work {
     Peeking(Peeking),
     Counting(Counting),
-    Disposing(Disposing),
+    Removing(Removal),
 }
 
 /// The receipt id and the result of a task that has ended.
@@ -40,7 +40,7 @@ impl Work {
         match self {
             Self::Peeking(peeking) => peeking.next_read(Reader::Operator(id)),
             Self::Counting(counting) => counting.next_read(Reader::Operator(id)),
-            Self::Disposing(_) => None,
+            Self::Removing(_) => None,
         }
     }
 }
@@ -50,7 +50,7 @@ impl Task {
         let report = match self.work {
             Work::Peeking(peeking) => peeking.into_report(),
             Work::Counting(counting) => counting.into_report(),
-            Work::Disposing(disposing) => Report::Disposed(disposing.result),
+            Work::Removing(removal) => Report::Disposed(removal.result),
         };
         (self.receipt, RequestResult::Report(report.into()))
     }
@@ -66,10 +66,10 @@ impl AdminTasks {
         queues: &mut Queues,
         cx: &mut Context,
     ) {
-        if let Work::Disposing(disposing) = &mut work
-            && let Some(queue) = queues.touch(disposing.queue)
+        if let Work::Removing(removal) = &mut work
+            && let Some(queue) = queues.touch(removal.queue)
         {
-            queue.start_search(id, std::mem::take(&mut disposing.selection));
+            queue.start_search(id, std::mem::take(&mut removal.selection));
         }
         work.next_read(id).into_iter().for_each(|read| cx.journal.read(read));
         self.0.insert(id, Task { receipt, work });
@@ -88,7 +88,7 @@ impl AdminTasks {
         match work {
             Work::Peeking(peeking) => peeking.load(page, queues, cx.now),
             Work::Counting(counting) => counting.load(page, queues, cx.now),
-            Work::Disposing(_) => return None,
+            Work::Removing(_) => return None,
         }
         let Some(read) = work.next_read(id) else { return self.0.remove(&id).map(Task::finish) };
         cx.journal.read(read);
@@ -108,13 +108,11 @@ impl AdminTasks {
     ) -> Option<Arc<Message>> {
         let is_outbox = queues.get(source).is_some_and(|queue| queue.is_outbox());
         match self.0.get_mut(&id).map(|task| &mut task.work) {
-            Some(Work::Disposing(Disposing { action: MessageAction::Replay, result, .. })) if is_outbox => {
+            Some(Work::Removing(Removal { action: MessageAction::Replay, result, .. })) if is_outbox => {
                 result.count += 1;
                 return Some(message);
             }
-            Some(Work::Disposing(disposing)) => {
-                disposing.act_on(message, &sessions.permissions(id), queues, cx)
-            }
+            Some(Work::Removing(removal)) => removal.act_on(message, &sessions.permissions(id), queues, cx),
             // The operator has left meanwhile.
             _ if is_outbox => return Some(message),
             _ => queues.push(source, message, cx.journal.open(), cx),
@@ -135,8 +133,8 @@ impl AdminTasks {
 
     fn take(&mut self, id: ConnectionId, queues: &mut Queues) -> Option<Task> {
         let task = self.0.remove(&id)?;
-        if let Work::Disposing(disposing) = &task.work
-            && let Some(queue) = queues.touch(disposing.queue)
+        if let Work::Removing(removal) = &task.work
+            && let Some(queue) = queues.touch(removal.queue)
         {
             queue.end_search(id);
         }

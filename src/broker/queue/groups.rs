@@ -121,8 +121,8 @@ impl Groups {
     /// Returns the group's next message, if it is now that one's turn.
     pub fn park(&mut self, mut entry: Entry, location: Option<Location>) -> Option<Entry> {
         let (group, had_turn) = (entry.message.group.clone(), entry.hold == Hold::Turn);
-        let line = &mut self.swap_hold(&mut entry, Hold::None).parked;
-        line.insert(line.partition_point(|&other| other < entry.seq), entry.seq);
+        let positions = &mut self.swap_hold(&mut entry, Hold::None).parked;
+        positions.insert(positions.partition_point(|&other| other < entry.seq), entry.seq);
         self.resident_bytes += if location.is_none() { entry.message.size() } else { 0 };
         self.parked
             .insert(entry.seq, location.map_or_else(|| Parked::Resident(Box::new(entry)), Parked::Stored));
@@ -167,8 +167,8 @@ impl Groups {
         let Some((_, Parked::Resident(entry))) = self.parked.extract_if(seq..=seq, is_resident).next() else {
             return None;
         };
-        let line = &mut self.held.get_mut(&entry.message.group)?.parked;
-        line.remove(line.partition_point(|&other| other < seq));
+        let positions = &mut self.held.get_mut(&entry.message.group)?.parked;
+        positions.remove(positions.partition_point(|&other| other < seq));
         self.resident_bytes -= entry.message.size();
         Some(*entry)
     }

@@ -22,7 +22,7 @@ pub struct DeliveryMark {
     wanted: Seq,
     /// The mark that was recovered at the start. Any message below it may have been delivered before the
     /// restart.
-    suspect_below: Seq,
+    recovered: Seq,
     /// The messages that were delivered and given back.
     returned: BTreeSet<Seq>,
     /// The mark in the last record that was written, which may not be synced yet.
@@ -44,7 +44,7 @@ impl DeliveryMark {
         Self {
             reached: start,
             wanted: start,
-            suspect_below: start,
+            recovered: start,
             returned: BTreeSet::new(),
             sealed: start,
             durable: start,
@@ -58,7 +58,7 @@ impl DeliveryMark {
     }
 
     pub fn may_have_delivered(&self, seq: Seq) -> bool {
-        seq < self.suspect_below || self.returned.contains(&seq)
+        seq < self.recovered || self.returned.contains(&seq)
     }
 
     /// Whether the synced mark covers the message, so that it may be delivered.
@@ -88,7 +88,7 @@ impl DeliveryMark {
 
     /// Whether a shutdown can store a more exact mark.
     pub fn has_moved(&self) -> bool {
-        self.sealed > self.suspect_below
+        self.sealed > self.recovered
     }
 
     /// Returns the mark to store, and the returned messages to list beside it.
@@ -96,7 +96,7 @@ impl DeliveryMark {
         let (mark, returned) = match outlook {
             Outlook::Deliveries => (self.reached.max(self.wanted) + LEAD, Vec::new()),
             Outlook::Shutdown if self.returned.len() <= MAX_LISTED => {
-                (self.suspect_below, self.returned.iter().copied().collect())
+                (self.recovered, self.returned.iter().copied().collect())
             }
             Outlook::NoConsumer | Outlook::Shutdown => (self.reached, Vec::new()),
         };

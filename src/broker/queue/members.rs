@@ -40,8 +40,8 @@ pub struct Members {
     new_groups: usize,
     /// For each consumer, the next messages of its groups that other consumers came across first. No list is
     /// empty.
-    inboxes: BTreeMap<ConsumerId, VecDeque<Entry>>,
-    inbox_bytes: usize,
+    assigned: BTreeMap<ConsumerId, VecDeque<Entry>>,
+    assigned_bytes: usize,
 }
 
 #[derive(Default)]
@@ -94,13 +94,13 @@ impl Members {
             return Vec::new();
         }
         self.exclusive.insert(member.consumer);
-        self.empty_inboxes()
+        self.take_all_assigned()
     }
 
     /// Takes the assigned messages of all consumers.
-    pub fn empty_inboxes(&mut self) -> Vec<Entry> {
-        self.inbox_bytes = 0;
-        std::mem::take(&mut self.inboxes).into_values().flatten().collect()
+    pub fn take_all_assigned(&mut self) -> Vec<Entry> {
+        self.assigned_bytes = 0;
+        std::mem::take(&mut self.assigned).into_values().flatten().collect()
     }
 
     /// Removes a member, and returns it with the messages that were assigned to it.
@@ -113,7 +113,7 @@ impl Members {
             self.ready_list.retain(|other| self.all.contains_key(&other.consumer));
         }
         self.exclusive.remove(&id);
-        Some((member, std::iter::from_fn(|| self.pop_inbox(id)).collect()))
+        Some((member, std::iter::from_fn(|| self.pop_assigned(id)).collect()))
     }
 
     pub fn change_view(&mut self, id: ConsumerId, view: ViewId) {
@@ -206,37 +206,38 @@ impl Members {
         }
     }
 
-    pub fn inbox_bytes(&self) -> usize {
-        self.inbox_bytes
+    pub fn assigned_bytes(&self) -> usize {
+        self.assigned_bytes
     }
 
-    pub fn are_inboxes_full(&self, allowance: Allowance) -> bool {
-        self.inbox_bytes > 4 * allowance.0
+    pub fn has_too_much_assigned(&self, allowance: Allowance) -> bool {
+        self.assigned_bytes > 4 * allowance.0
     }
 
-    pub fn in_inboxes(&self) -> impl Iterator<Item = &Entry> {
-        self.inboxes.values().flatten()
+    pub fn assigned(&self) -> impl Iterator<Item = &Entry> {
+        self.assigned.values().flatten()
     }
 
     /// Takes the oldest of the messages that are next for their consumers.
-    pub fn pop_any_inbox(&mut self) -> Option<Entry> {
-        let oldest = self.inboxes.iter().min_by_key(|(_, inbox)| inbox.front().map(|entry| entry.message.id));
-        self.pop_inbox(*oldest?.0)
+    pub fn pop_oldest_assigned(&mut self) -> Option<Entry> {
+        let oldest =
+            self.assigned.iter().min_by_key(|(_, messages)| messages.front().map(|entry| entry.message.id));
+        self.pop_assigned(*oldest?.0)
     }
 
     /// Keeps a message for the consumer that owns its group.
-    pub fn push_inbox(&mut self, id: ConsumerId, entry: Entry) {
-        self.inbox_bytes += entry.message.size();
-        self.inboxes.entry(id).or_default().push_back(entry);
+    pub fn assign(&mut self, id: ConsumerId, entry: Entry) {
+        self.assigned_bytes += entry.message.size();
+        self.assigned.entry(id).or_default().push_back(entry);
     }
 
-    pub fn pop_inbox(&mut self, id: ConsumerId) -> Option<Entry> {
-        let inbox = self.inboxes.get_mut(&id)?;
-        let entry = inbox.pop_front()?;
-        if inbox.is_empty() {
-            self.inboxes.remove(&id);
+    pub fn pop_assigned(&mut self, id: ConsumerId) -> Option<Entry> {
+        let messages = self.assigned.get_mut(&id)?;
+        let entry = messages.pop_front()?;
+        if messages.is_empty() {
+            self.assigned.remove(&id);
         }
-        self.inbox_bytes -= entry.message.size();
+        self.assigned_bytes -= entry.message.size();
         Some(entry)
     }
 }

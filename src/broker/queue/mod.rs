@@ -147,7 +147,7 @@ enum RemovalReason {
     /// The queue is over the limit that has this key in its policy.
     Overflowed(&'static str),
     /// The request of the operator on this connection selects the message.
-    Chosen(ConnectionId),
+    Selected(ConnectionId),
 }
 
 impl Queue {
@@ -281,13 +281,13 @@ impl Queue {
 
     /// Removes a consumer, and requeues the messages that were assigned to it and not yet delivered.
     pub fn remove_member(&mut self, consumer: ConsumerId) {
-        let Some((member, kept)) = self.members.remove(consumer) else { return };
+        let Some((member, assigned)) = self.members.remove(consumer) else { return };
         self.views.close(member.view);
         self.review_proxies(consumer);
         if self.views.get_mut(member.view).is_none_or(|view| view.users == 0) {
             self.recheck_holds();
         }
-        kept.into_iter().for_each(|entry| self.requeue(entry));
+        assigned.into_iter().for_each(|entry| self.requeue(entry));
         // With no consumer left, the delivery mark need not run ahead, so store the exact one.
         self.changed |= self.members.count() == 0 && self.has_record;
     }

@@ -42,7 +42,7 @@ pub(super) enum NotReady {
 impl Queue {
     /// Whether one consumer finding nothing means that no other will find anything.
     pub(super) fn is_same_for_all(&self) -> bool {
-        self.views.is_only_whole() && self.members.inbox_bytes() == 0
+        self.views.is_only_whole() && self.members.assigned_bytes() == 0
     }
 
     /// When the queue's own rate allows the next delivery, if that is later.
@@ -59,8 +59,8 @@ impl Queue {
     /// Takes the next message for a consumer, and removes the expired and replaced ones that come before it.
     pub fn next_for(&mut self, member: Member, cx: &mut Context) -> Offer {
         loop {
-            let kept = self.members.pop_inbox(member.consumer);
-            let mut entry = match kept.map_or_else(|| self.take(member.view, Purpose::Deliver, cx), Ok) {
+            let assigned = self.members.pop_assigned(member.consumer);
+            let mut entry = match assigned.map_or_else(|| self.take(member.view, Purpose::Deliver, cx), Ok) {
                 Ok(entry) => entry,
                 Err(not_ready) => {
                     if let Some(view) = self.views.get_mut(member.view) {
@@ -76,14 +76,14 @@ impl Queue {
                 self.remove_as(RemovalReason::Expired, entry, cx);
             } else if self.groups.blocks(&entry) {
                 self.park(entry, cx);
-            } else if let Some(operator) = self.chooser_of(&entry) {
-                self.remove_as(RemovalReason::Chosen(operator), entry, cx);
+            } else if let Some(operator) = self.selecting_operator(&entry) {
+                self.remove_as(RemovalReason::Selected(operator), entry, cx);
             } else if let Some(owner) = self.other_owner(&entry, member) {
                 if entry.hold == Hold::None {
                     self.set_hold(&mut entry, Hold::Turn);
                 }
                 self.expiry.note(entry.message.expires);
-                self.members.push_inbox(owner.consumer, entry);
+                self.members.assign(owner.consumer, entry);
                 self.has_new_offers = true;
                 return Offer::Passed;
             } else {
@@ -139,7 +139,7 @@ impl Queue {
                 match self.choose_from_lanes(id, purpose, cx) {
                     Ok(seq) if seq < key.seq => return self.take_from_lane(seq, purpose),
                     Err(NotReady::Waiting) => return Err(NotReady::Waiting),
-                    Err(NotReady::Empty) if self.members.are_inboxes_full(self.allowance) => {
+                    Err(NotReady::Empty) if self.members.has_too_much_assigned(self.allowance) => {
                         return Err(NotReady::Empty);
                     }
                     Ok(_) | Err(NotReady::Empty) => {}
@@ -153,7 +153,7 @@ impl Queue {
         if purpose == Purpose::Evict {
             match self
                 .members
-                .pop_any_inbox()
+                .pop_oldest_assigned()
                 .map_or_else(|| self.groups.search(&mut 0, usize::MAX, |_| true), Ok)
             {
                 Err(NotReady::Empty) => {}
@@ -205,7 +205,7 @@ impl Queue {
             }
             // Taking a blocked message is of use only if another group may follow it, and there is room to
             // park it.
-            let is_crowded = self.groups.is_full() || self.members.are_inboxes_full(self.allowance);
+            let is_crowded = self.groups.is_full() || self.members.has_too_much_assigned(self.allowance);
             if is_crowded || seq >= lane.groups_below && self.groups.blocks(entry) {
                 continue;
             }
@@ -300,10 +300,8 @@ impl Queue {
     /// The waiting messages that the store does not have.
     pub fn unstored(&self) -> impl Iterator<Item = &Entry> {
         let heads = self.lanes.iter().flat_map(|lane| lane.head());
-        let resident = heads
-            .chain(self.requeued.values())
-            .chain(self.groups.resident())
-            .chain(self.members.in_inboxes());
+        let resident =
+            heads.chain(self.requeued.values()).chain(self.groups.resident()).chain(self.members.assigned());
         resident.filter(|entry| entry.location.is_none())
     }
 }

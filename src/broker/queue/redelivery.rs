@@ -221,7 +221,7 @@ impl Queue {
     /// Counts or dead-letters a message that the queue has removed, or hands it to its operator.
     pub(super) fn account_for(&mut self, reason: RemovalReason, message: Arc<Message>, cx: &mut Context) {
         match reason {
-            RemovalReason::Chosen(operator) => {
+            RemovalReason::Selected(operator) => {
                 cx.emit(Event::Selected { operator, source: self.id, message })
             }
             RemovalReason::Overflowed(key) if self.policy.overflow == Some(Overflow::DeadLetterOldest) => {
@@ -266,7 +266,7 @@ impl Queue {
         cause: &str,
         cx: &mut Context,
     ) {
-        let mut letter = Message {
+        let mut message = Message {
             destination,
             expires: None,
             persistence: Persistence::Requested,
@@ -276,26 +276,26 @@ impl Queue {
             entered: cx.now,
             ..Message::clone(&original)
         };
-        letter.headers.set(ORIGIN_HEADER, &original.destination.to_string());
-        letter.headers.set(CAUSE_HEADER, cause);
-        letter.headers = letter
+        message.headers.set(ORIGIN_HEADER, &original.destination.to_string());
+        message.headers.set(CAUSE_HEADER, cause);
+        message.headers = message
             .headers
             .iter()
             .filter(|(name, _)| ![SUBSCRIPTION_HEADER, CLIENT_ID_HEADER].contains(name))
             .collect();
         if let Role::Subscription { subscriber: Subscriber::Durable { name, .. }, .. } = &self.role {
-            letter.headers.push(SUBSCRIPTION_HEADER, &name.name);
-            name.client_id.iter().for_each(|id| letter.headers.push(CLIENT_ID_HEADER, id));
+            message.headers.push(SUBSCRIPTION_HEADER, &name.name);
+            name.client_id.iter().for_each(|id| message.headers.push(CLIENT_ID_HEADER, id));
         }
         if let Some(expires) = original.expires {
-            letter.headers.set(EXPIRY_HEADER, &expires.millis().to_string());
+            message.headers.set(EXPIRY_HEADER, &expires.millis().to_string());
         }
         if !original.is_persistent() {
-            letter.headers.set(PERSISTENCE_HEADER, "NON_PERSISTENT");
+            message.headers.set(PERSISTENCE_HEADER, "NON_PERSISTENT");
         }
         self.counts.dead_lettered += 1;
         self.counts.last_failure = Some(cx.now);
         cx.counters.dead_lettered += 1;
-        cx.emit(Event::DeadLetter { letter: letter.into(), original });
+        cx.emit(Event::DeadLetter { letter: message.into(), original });
     }
 }

@@ -28,7 +28,7 @@ impl RemoteConsumers {
     fn filter(&self, filter: &Filter) -> ViewFilter {
         match *self.local_filters {
             [] => ViewFilter::of(filter),
-            _ => ViewFilter::Leaving(filter.clone(), self.local_filters.clone()),
+            _ => ViewFilter::Proxy(filter.clone(), self.local_filters.clone()),
         }
     }
 }

@@ -12,8 +12,8 @@ impl Queue {
     /// an [`Event::Selected`], and the end by [`Event::SearchFinished`].
     pub fn start_search(&mut self, operator: ConnectionId, selection: MessageFilter) {
         let positions = selection.positions();
-        let view =
-            self.open_sweep(ViewFilter::Chosen(operator, selection, self.seqs_in_use().collect()), positions);
+        let view = self
+            .open_sweep(ViewFilter::Selected(operator, selection, self.seqs_in_use().collect()), positions);
         self.searches.push((operator, view));
     }
 
@@ -26,7 +26,7 @@ impl Queue {
     /// The operator whose search selects a message that a consumer has reached first. The message then goes
     /// to the operator. Otherwise, a purge that takes a failing message would let those behind it through to
     /// the consumer.
-    pub(super) fn chooser_of(&mut self, entry: &Entry) -> Option<ConnectionId> {
+    pub(super) fn selecting_operator(&mut self, entry: &Entry) -> Option<ConnectionId> {
         let mut searches = self.searches.iter();
         let search = searches
             .find(|(_, view)| self.views.get_mut(*view).is_some_and(|view| view.filter.admits_entry(entry)));
@@ -42,7 +42,7 @@ impl Queue {
                         self.remove(entry, cx);
                         cx.counters.replaced += 1;
                     }
-                    Ok(entry) => self.remove_as(RemovalReason::Chosen(operator), entry, cx),
+                    Ok(entry) => self.remove_as(RemovalReason::Selected(operator), entry, cx),
                     Err(NotReady::Waiting) => break,
                     Err(NotReady::Empty) => break cx.emit(Event::SearchFinished(operator)),
                 }

@@ -87,7 +87,7 @@ impl Queue {
     /// How many bytes of waiting messages it has in memory.
     pub fn resident_bytes(&self) -> usize {
         let lanes: usize = self.lanes.iter().map(Lane::bytes).sum();
-        lanes + self.requeued_bytes + self.views.bytes() + self.groups.bytes() + self.members.inbox_bytes()
+        lanes + self.requeued_bytes + self.views.bytes() + self.groups.bytes() + self.members.assigned_bytes()
     }
 
     pub fn add_contents_to(&self, contents: &mut Contents) {

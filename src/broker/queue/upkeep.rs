@@ -152,7 +152,7 @@ impl Queue {
     pub(super) fn open_sweep(&mut self, filter: ViewFilter, positions: Option<Vec<Seq>>) -> ViewId {
         // A view does not search the messages assigned to groups' owners, so requeue them. Those that stay
         // are assigned again later.
-        self.members.empty_inboxes().into_iter().for_each(|entry| self.requeue(entry));
+        self.members.take_all_assigned().into_iter().for_each(|entry| self.requeue(entry));
         let id = self.views.open(filter, &self.requeued, self.stored_retries > 0);
         self.views.get_mut(id).into_iter().for_each(|view| view.bound(&self.lanes, positions.clone()));
         id

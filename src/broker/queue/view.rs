@@ -25,10 +25,10 @@ pub enum ViewFilter {
     Matching(Filter),
     /// What a proxy for another broker may take: the messages that match its filter, except those that have
     /// come from another broker and match one of the listed filters of local consumers.
-    Leaving(Filter, Arc<[Filter]>),
+    Proxy(Filter, Arc<[Filter]>),
     /// What the operator on this connection selects, among the positions that were in use when the request
     /// came.
-    Chosen(ConnectionId, MessageFilter, Vec<Range<Seq>>),
+    Selected(ConnectionId, MessageFilter, Vec<Range<Seq>>),
     /// The messages that have expired at `by`. As it examines the others, it records their earliest expiry in
     /// `next`.
     Expired {
@@ -55,11 +55,11 @@ impl ViewFilter {
         match self {
             Self::All => true,
             Self::Matching(filter) => filter.accepts(message, redelivered, failures),
-            Self::Leaving(filter, local) => {
+            Self::Proxy(filter, local) => {
                 let accepts = |filter: &Filter| filter.accepts(message, redelivered, failures);
                 accepts(filter) && (message.forwarding.is_none() || !local.iter().any(accepts))
             }
-            Self::Chosen(_, selection, held) => {
+            Self::Selected(_, selection, held) => {
                 held.iter().any(|seqs| seqs.contains(&seq))
                     && selection.includes(seq, message, redelivered, failures)
             }

@@ -244,14 +244,14 @@ impl Pair {
             let (body, destination) = (message.body(), message.delivery.message.destination.to_string());
             let Some(item) = self.model.deliver(slot, (&body, &destination), message.ack_id()) else {
                 let offers: Vec<_> = self.model.offers(slot).collect();
-                panic!("seat {slot} got {body} from {destination}, and not one of {offers:?}");
+                panic!("slot {slot} got {body} from {destination}, and not one of {offers:?}");
             };
             assert_eq!(message.delivery.failures, item.failures, "{item:?}");
             assert_ne!(Some(!message.delivery.redelivered), item.redelivered, "{item:?}");
         }
         for slot in Vec::from_iter(self.model.consumers.keys().copied()) {
             let missed: Vec<_> = self.model.offers(slot).collect();
-            assert!(missed.is_empty(), "seat {slot} did not get {missed:?}");
+            assert!(missed.is_empty(), "slot {slot} did not get {missed:?}");
         }
     }
 

@@ -134,9 +134,9 @@ fn a_dead_letter_is_retried_without_limit() {
     let (client, dead) = (sim.subscribe(WORKER), sim.subscribe("destination:DLQ.a|ack:client"));
     assert!(waits(&mut sim, client, "").is_empty());
     for failures in 0..20 {
-        let letter = sim.take_one(dead);
-        assert_eq!(letter.delivery.failures, failures);
-        sim.nack(dead, &letter, "requeue:false");
+        let dead_letter = sim.take_one(dead);
+        assert_eq!(dead_letter.delivery.failures, failures);
+        sim.nack(dead, &dead_letter, "requeue:false");
         sim.advance(DAY);
     }
 }

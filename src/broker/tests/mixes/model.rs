@@ -246,7 +246,7 @@ impl Model {
     }
 
     pub fn out(&mut self, slot: usize) -> &mut Vec<Delivered> {
-        &mut self.consumers.get_mut(&slot).expect("the seat is taken").out
+        &mut self.consumers.get_mut(&slot).expect("the slot is taken").out
     }
 
     pub fn answer(&mut self, delivered: &Delivered, answer: Answer) {

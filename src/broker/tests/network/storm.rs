@@ -24,20 +24,20 @@ const STEPS: usize = 1500;
 
 /// A queue or subscription that has to get each of its messages exactly once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Taker {
+enum Recipient {
     Queue(&'static str),
     /// The durable subscription on this broker.
     Durable(usize),
 }
 
 /// One copy of a message: its recipient, and the number in its body.
-type Due = (Taker, usize);
+type MessageCopy = (Recipient, usize);
 
 struct Client {
     broker: usize,
     id: ConnectionId,
     /// `None` for a sender.
-    taker: Option<Taker>,
+    recipient: Option<Recipient>,
     unacknowledged: Vec<Received>,
 }
 
@@ -48,17 +48,17 @@ struct Storm {
     is_tree: bool,
     clients: Vec<Client>,
     /// For each message by its number, the broker that it was sent to and its recipients.
-    sent: Vec<(usize, Vec<Taker>)>,
+    sent: Vec<(usize, Vec<Recipient>)>,
     /// The copies whose SEND has had its receipt.
-    owed: BTreeSet<Due>,
+    owed: BTreeSet<MessageCopy>,
     /// The copies that have been delivered, and not given back.
-    out: BTreeSet<Due>,
+    out: BTreeSet<MessageCopy>,
     /// The copies for which an ACK has been sent.
-    acknowledged: BTreeSet<Due>,
+    acknowledged: BTreeSet<MessageCopy>,
     /// The copies whose ACK has had its receipt.
-    done: BTreeSet<Due>,
+    done: BTreeSet<MessageCopy>,
     /// The numbers that each recipient has got from each origin broker, for checking their order.
-    seen: BTreeMap<(Taker, usize), BTreeSet<usize>>,
+    seen: BTreeMap<(Recipient, usize), BTreeSet<usize>>,
 }
 
 impl Storm {
@@ -81,7 +81,7 @@ impl Storm {
             done: BTreeSet::new(),
             seen: BTreeMap::new(),
         };
-        storm.brokers().for_each(|broker| storm.subscribe(broker, Taker::Durable(broker), ""));
+        storm.brokers().for_each(|broker| storm.subscribe(broker, Recipient::Durable(broker), ""));
         storm.mesh.settle();
         storm
     }
@@ -104,9 +104,9 @@ impl Storm {
             160..175 => self.mesh.pass(self.rng.u64(..8)),
             175..180 => {
                 let selector = self.rng.choice(["", "", "|selector:odd = 1"]).unwrap();
-                self.subscribe(broker, Taker::Queue(QUEUES[side]), selector);
+                self.subscribe(broker, Recipient::Queue(QUEUES[side]), selector);
             }
-            180..183 => self.subscribe(broker, Taker::Durable(broker), ""),
+            180..183 => self.subscribe(broker, Recipient::Durable(broker), ""),
             183..187 => client.into_iter().for_each(|client| self.leave(client)),
             187 => self.mesh.cut(wire),
             188..193 if !self.mesh.is_whole(wire) => self.mesh.notice(wire, side),
@@ -134,11 +134,11 @@ impl Storm {
     }
 
     fn send(&mut self, broker: usize) {
-        let known = self.clients.iter().find(|client| client.broker == broker && client.taker.is_none());
+        let known = self.clients.iter().find(|client| client.broker == broker && client.recipient.is_none());
         let id = known.map(|client| client.id).unwrap_or_else(|| self.connect(broker, None));
         let (destination, targets) = match QUEUES.get(self.rng.usize(..3)) {
-            Some(&queue) => (queue, vec![Taker::Queue(queue)]),
-            None => ("/topic/t", self.brokers().map(Taker::Durable).collect()),
+            Some(&queue) => (queue, vec![Recipient::Queue(queue)]),
+            None => ("/topic/t", self.brokers().map(Recipient::Durable).collect()),
         };
         let number = self.sent.len();
         let head = format!("SEND|destination:{destination}|odd:{}|receipt:{number}", number % 2);
@@ -146,29 +146,34 @@ impl Storm {
         self.mesh[broker].submit(id, &head, &number.to_string());
     }
 
-    fn connect(&mut self, broker: usize, taker: Option<Taker>) -> ConnectionId {
+    fn connect(&mut self, broker: usize, recipient: Option<Recipient>) -> ConnectionId {
         let id = self.mesh[broker].connect();
-        self.clients.push(Client { broker, id, taker, unacknowledged: Vec::new() });
+        self.clients.push(Client { broker, id, recipient, unacknowledged: Vec::new() });
         id
     }
 
-    fn subscribe(&mut self, broker: usize, taker: Taker, selector: &str) {
-        let source = match taker {
-            Taker::Queue(name) => format!("destination:{name}{selector}"),
-            Taker::Durable(_) if self.clients.iter().any(|client| client.taker == Some(taker)) => return,
-            Taker::Durable(_) => super::DURABLE.into(),
+    fn subscribe(&mut self, broker: usize, recipient: Recipient, selector: &str) {
+        let source = match recipient {
+            Recipient::Queue(name) => format!("destination:{name}{selector}"),
+            Recipient::Durable(_)
+                if self.clients.iter().any(|client| client.recipient == Some(recipient)) =>
+            {
+                return;
+            }
+            Recipient::Durable(_) => super::DURABLE.into(),
         };
-        let (id, prefetch) = (self.connect(broker, Some(taker)), self.rng.usize(1..6));
+        let (id, prefetch) = (self.connect(broker, Some(recipient)), self.rng.usize(1..6));
         let head = format!("SUBSCRIBE|id:s|{source}|ack:client-individual|prefetch-count:{prefetch}");
         self.mesh[broker].submit(id, &head, "");
     }
 
     fn acknowledge(&mut self, client: usize) {
-        let Client { broker, id, taker: Some(taker), unacknowledged } = &mut self.clients[client] else {
+        let Client { broker, id, recipient: Some(recipient), unacknowledged } = &mut self.clients[client]
+        else {
             return;
         };
         for message in unacknowledged.drain(..) {
-            let copy = (*taker, message.body().parse().unwrap());
+            let copy = (*recipient, message.body().parse().unwrap());
             self.acknowledged.insert(copy);
             self.mesh[*broker].submit(*id, &format!("ACK|id:{}|receipt:{}", message.ack_id(), copy.1), "");
         }
@@ -184,9 +189,9 @@ impl Storm {
     }
 
     fn forget(&mut self, client: usize) {
-        let Client { taker, unacknowledged, .. } = self.clients.remove(client);
+        let Client { recipient, unacknowledged, .. } = self.clients.remove(client);
         for message in unacknowledged {
-            self.out.remove(&(taker.unwrap(), message.body().parse().unwrap()));
+            self.out.remove(&(recipient.unwrap(), message.body().parse().unwrap()));
         }
     }
 
@@ -199,23 +204,28 @@ impl Storm {
     }
 
     fn observe(&mut self) {
-        for Client { broker, id, taker, unacknowledged } in &mut self.clients {
+        for Client { broker, id, recipient, unacknowledged } in &mut self.clients {
             let client = self.mesh[*broker].client(*id);
             assert_eq!(client.error, None);
             for number in client.receipts.drain(..).map(|(id, _)| id.parse::<usize>().unwrap()) {
-                match *taker {
-                    Some(taker) => assert!(self.done.insert((taker, number)), "{number} is done twice"),
-                    None => self.owed.extend(self.sent[number].1.iter().map(|&taker| (taker, number))),
+                match *recipient {
+                    Some(recipient) => {
+                        assert!(self.done.insert((recipient, number)), "{number} is done twice")
+                    }
+                    None => {
+                        self.owed.extend(self.sent[number].1.iter().map(|&recipient| (recipient, number)))
+                    }
                 }
             }
             for message in client.messages.drain(..) {
-                let copy @ (taker, number) = (taker.unwrap(), message.body().parse::<usize>().unwrap());
+                let copy @ (recipient, number) =
+                    (recipient.unwrap(), message.body().parse::<usize>().unwrap());
                 assert!(!self.done.contains(&copy), "{copy:?} has returned");
                 // A message may come again if a crash has lost its ACK.
                 let is_retracted = self.acknowledged.remove(&copy);
                 assert!(self.out.insert(copy) || is_retracted, "{copy:?} is with two consumers");
-                let seen = self.seen.entry((taker, self.sent[number].0)).or_default();
-                if seen.insert(number) && self.is_tree && matches!(taker, Taker::Durable(_)) {
+                let seen = self.seen.entry((recipient, self.sent[number].0)).or_default();
+                if seen.insert(number) && self.is_tree && matches!(recipient, Recipient::Durable(_)) {
                     assert_eq!(seen.last(), Some(&number), "{copy:?} has been overtaken");
                 }
                 unacknowledged.push(message);
@@ -240,9 +250,9 @@ impl Storm {
         }
         for queue in QUEUES {
             let broker = self.rng.usize(self.brokers());
-            self.subscribe(broker, Taker::Queue(queue), "");
+            self.subscribe(broker, Recipient::Queue(queue), "");
         }
-        self.brokers().for_each(|broker| self.subscribe(broker, Taker::Durable(broker), ""));
+        self.brokers().for_each(|broker| self.subscribe(broker, Recipient::Durable(broker), ""));
         loop {
             self.mesh.settle();
             self.observe();

@@ -13,7 +13,7 @@ use crate::model::{
 };
 
 /// A deletion, move or replay that is under way.
-pub struct Disposing {
+pub struct Removal {
     pub queue: QueueId,
     /// Which messages to take. It is moved to the queue when the search starts.
     pub selection: MessageFilter,
@@ -21,7 +21,7 @@ pub struct Disposing {
     pub result: Disposed,
 }
 
-impl Disposing {
+impl Removal {
     /// Deletes, moves or replays a message that has left the queue. One that cannot be replayed returns to it.
     pub fn act_on(
         &mut self,
@@ -64,19 +64,21 @@ impl Disposing {
 /// there. A topic's message goes back only to the subscription that failed, which therefore has to be
 /// durable.
 fn origin_of(
-    letter: &Message,
+    dead_letter: &Message,
     permissions: &Permissions,
     queues: &mut Queues,
     cx: &mut Context,
 ) -> Option<(QueueId, Destination)> {
     let origin =
-        Destination::parse(letter.headers.get(ORIGIN_HEADER).filter(|_| letter.dead_letter)?, None).ok();
+        Destination::parse(dead_letter.headers.get(ORIGIN_HEADER).filter(|_| dead_letter.dead_letter)?, None)
+            .ok();
     let origin = origin.filter(|origin| origin.owner.is_none() && permissions.allows(Verb::Send, origin))?;
     let queue = if origin.is_stored_queue() {
         queues.open(&origin, cx)
     } else {
-        let client_id = letter.headers.get(CLIENT_ID_HEADER).map(Arc::from);
-        queues.durable(&DurableName { client_id, name: letter.headers.get(SUBSCRIPTION_HEADER)?.into() })?
+        let client_id = dead_letter.headers.get(CLIENT_ID_HEADER).map(Arc::from);
+        queues
+            .durable(&DurableName { client_id, name: dead_letter.headers.get(SUBSCRIPTION_HEADER)?.into() })?
     };
     Some((queue, origin))
 }
