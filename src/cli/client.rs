@@ -16,14 +16,15 @@ use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
-use tokio_tungstenite::tungstenite::protocol::Role;
+use tokio_util::codec::Decoder;
 
 use crate::config::DEFAULT_DATA_DIR;
 use crate::data_dir::DataDir;
 use crate::model::Limits;
 use crate::net::websocket::{self, WebSocket};
-use crate::net::{Socket, Wire};
-use crate::protocol::stomp::{Command, DecodeError, Frame, Version};
+use crate::net::{Socket, Transport};
+use crate::protocol::DecodeError;
+use crate::protocol::stomp::{Codec, Command, Frame, Version};
 use crate::secret::Login;
 use crate::server::GENERATED_USER;
 use crate::tls::{self, Identity};
@@ -131,7 +132,10 @@ impl Client {
             header_lines: usize::MAX / 2,
             ..Limits::default()
         };
-        let mut session = Session(websocket::open(Box::new(TokioIo::new(socket)), Role::Client, limits));
+        let mut session = Session {
+            transport: websocket::client(Box::new(TokioIo::new(socket)), limits),
+            codec: Codec::new(limits),
+        };
         let connect = Frame::new(Command::Connect).with("accept-version", "1.2");
         session.push(
             &self.login.iter().fold(connect, |frame, (user, password)| {
@@ -139,7 +143,7 @@ impl Client {
             }),
         );
         session.read().await.context("cannot log in (see --user and STOMPEDE_PASSWORD)")?;
-        session.0.codec.log_in(Version::V1_2);
+        session.codec.log_in(Version::V1_2);
         Ok(session)
     }
 
@@ -185,23 +189,28 @@ async fn json(body: Incoming) -> Result<Value> {
     Ok(serde_json::from_slice(&body.collect().await?.to_bytes())?)
 }
 
-pub struct Session(Wire<WebSocket>);
+/// A STOMP connection over a WebSocket.
+pub struct Session {
+    transport: Transport<WebSocket>,
+    codec: Codec,
+}
 
 impl Session {
     pub fn push(&mut self, frame: &Frame) {
-        self.0.push(frame);
+        self.codec.push(frame, &mut self.transport.output);
     }
 
     /// Writes what has been pushed, and then reads a frame. An ERROR frame is an error.
     pub async fn read(&mut self) -> Result<Frame> {
         // If it fails, the broker has closed, and its ERROR says why.
-        _ = self.0.flush().await;
-        let frame = self.0.read_frame().await.map_err(|error| match error {
-            DecodeError::Io(error) => {
-                anyhow::Error::from(error).context("the connection to the broker was lost")
-            }
-            DecodeError::Refused(error, _) => anyhow::Error::msg(error.message),
-        })?;
+        _ = self.transport.flush().await;
+        let frame =
+            self.transport.read(|input, _| self.codec.decode(input)).await.map_err(|error| match error {
+                DecodeError::Io(error) => {
+                    anyhow::Error::from(error).context("the connection to the broker was lost")
+                }
+                DecodeError::Refused(error, _) => anyhow::Error::msg(error.message),
+            })?;
         ensure!(
             frame.command != Command::Error,
             "{}",

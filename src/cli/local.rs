@@ -7,10 +7,11 @@ use anyhow::{Context, Result, anyhow};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
+use super::health::{check_health, check_standby};
 use super::output::say;
 use crate::config::{self, Config, LogFormat, Options};
 use crate::data_dir::DataDir;
-use crate::{auth, net, secret, server};
+use crate::{auth, secret, server};
 
 fn load(options: Options) -> Result<Config, config::Error> {
     Config::load(options, secret::environment)
@@ -59,9 +60,9 @@ pub fn check_config(options: Options) -> Result<()> {
 pub async fn health(options: Options) -> Result<()> {
     let config = load(options)?;
     let address = reachable(config.listen);
-    let outcome = match (net::check_health(address).await, config.store.and(config.http)) {
+    let outcome = match (check_health(address).await, config.store.and(config.http)) {
         (Err(error), Some(http)) if error.kind() == io::ErrorKind::ConnectionRefused => {
-            net::check_standby(reachable(http)).await.map(|()| "healthy, and standing by")
+            check_standby(reachable(http)).await.map(|()| "healthy, and standing by")
         }
         (outcome, _) => outcome.map(|()| "healthy"),
     };

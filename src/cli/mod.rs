@@ -5,6 +5,7 @@ mod bench;
 mod check;
 mod client;
 mod dlq;
+mod health;
 mod jobs;
 mod links;
 mod local;

@@ -15,7 +15,7 @@ use super::route::{self, RouteTable};
 use super::user::{self, User, UserTable};
 use super::value::{Origin, Switchable, Text};
 use crate::model::{Policies, Routes, Zone};
-use crate::net::Call;
+use crate::net::Connector;
 use crate::secret::{self, Variables};
 use crate::store::postgres::Url;
 
@@ -49,7 +49,7 @@ pub struct File {
     #[serde(rename = "bridge")]
     bridge_tables: Vec<Spanned<RemoteTable>>,
     #[serde(skip)]
-    pub calls: Vec<Call>,
+    pub connectors: Vec<Connector>,
 }
 
 /// Where in the text a fault is, and what.
@@ -101,7 +101,7 @@ impl File {
         }
         file.policies = policy::build(std::mem::take(&mut file.policy_tables))?;
         file.routes = route::build(std::mem::take(&mut file.route_tables))?;
-        file.calls =
+        file.connectors =
             remote::build(std::mem::take(&mut file.link_tables), std::mem::take(&mut file.bridge_tables))?;
         Ok(file)
     }

@@ -25,7 +25,7 @@ pub use self::options::{LogFormat, Options};
 pub use self::tests::rules_of;
 use crate::auth::Password;
 use crate::model::{Limits, Rights, Rules, Zone};
-use crate::net::Call;
+use crate::net::Connector;
 use crate::secret::{self, Variables};
 use crate::store::postgres::{self, Url};
 use crate::tls::{self, Identity};
@@ -51,7 +51,7 @@ pub struct Config {
     pub log_level: LevelFilter,
     pub passwords: HashMap<Arc<str>, Option<Password>>,
     pub rules: Rules,
-    pub calls: Vec<Call>,
+    pub connectors: Vec<Connector>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -146,9 +146,9 @@ impl Config {
                 policies: file.policies,
                 routes: file.routes,
                 users,
-                remotes: file.calls.iter().map(|call| call.remote.clone()).collect(),
+                remotes: file.connectors.iter().map(|connector| connector.remote.clone()).collect(),
             },
-            calls: file.calls,
+            connectors: file.connectors,
         };
         // Passwords have no flag, since every user of the machine can read a command line.
         let password = secret::from_variables(&variable).map_err(Error::Password)?;

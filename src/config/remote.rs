@@ -12,7 +12,8 @@ use toml::Spanned;
 use super::file::Fault;
 use super::value::Text;
 use crate::model::{Destination, Lists, Pattern, Protocol, Remote, Rights};
-use crate::net::{Bridge, Call, CallTls, Direction};
+use crate::net::{Connector, ConnectorTls};
+use crate::protocol::bridge::{Bridge, Direction};
 use crate::secret;
 use crate::tls::Identity;
 
@@ -38,26 +39,27 @@ pub struct RemoteTable {
 pub fn build(
     links: Vec<Spanned<RemoteTable>>,
     bridges: Vec<Spanned<RemoteTable>>,
-) -> Result<Vec<Call>, Fault> {
-    let mut calls: Vec<Call> = Vec::new();
+) -> Result<Vec<Connector>, Fault> {
+    let mut connectors: Vec<Connector> = Vec::new();
     for (tables, protocol, name) in [(links, Protocol::Link, "link"), (bridges, Protocol::Bridge, "bridge")] {
         for table in tables {
             let start = table.span().start;
             let fault = |problem| (start, format!("{name}: {problem}"));
-            for call in table.into_inner().into_calls(protocol).map_err(fault)? {
-                if let Some(problem) = calls.iter().find_map(|earlier| clash(earlier, &call)) {
+            for connector in table.into_inner().into_connectors(protocol).map_err(fault)? {
+                if let Some(problem) = connectors.iter().find_map(|earlier| clash(earlier, &connector)) {
                     return Err(fault(problem));
                 }
-                calls.push(call);
+                connectors.push(connector);
             }
         }
     }
-    Ok(calls)
+    Ok(connectors)
 }
 
-fn clash(earlier: &Call, call: &Call) -> Option<String> {
-    let is_same_broker = (&earlier.hosts, &earlier.virtual_host) == (&call.hosts, &call.virtual_host);
-    let (Some(one), Some(other)) = (&earlier.bridge, &call.bridge) else {
+fn clash(earlier: &Connector, connector: &Connector) -> Option<String> {
+    let is_same_broker =
+        (&earlier.hosts, &earlier.virtual_host) == (&connector.hosts, &connector.virtual_host);
+    let (Some(one), Some(other)) = (&earlier.bridge, &connector.bridge) else {
         return is_same_broker.then(|| "an earlier link has this url".into());
     };
     let name = Some(&one.destination).filter(|&name| *name == other.destination)?;
@@ -74,7 +76,7 @@ fn clash(earlier: &Call, call: &Call) -> Option<String> {
 }
 
 impl RemoteTable {
-    fn into_calls(mut self, protocol: Protocol) -> Result<Vec<Call>, String> {
+    fn into_connectors(mut self, protocol: Protocol) -> Result<Vec<Connector>, String> {
         let (rights, bridges) = match protocol {
             Protocol::Link => (self.link_rights()?, Vec::new()),
             _ => (Rights::ALL, self.bridges()?),
@@ -103,12 +105,12 @@ impl RemoteTable {
         if texts.flat_map(|text| text.chars()).any(|character| matches!(character, '\0' | '\r' | '\n')) {
             return Err("STOMP allows no line break or NUL in a user, password or virtual host".into());
         }
-        let (rights, tls) = (Arc::new(rights), is_secure.then_some(CallTls { ca, identity }));
+        let (rights, tls) = (Arc::new(rights), is_secure.then_some(ConnectorTls { ca, identity }));
         let remote = Arc::new(Remote { protocol, url: url.into(), rights, pushed: None });
-        let call = Call { url: url.into(), remote, hosts, virtual_host, login, tls, bridge: None };
+        let connector = Connector { url: url.into(), remote, hosts, virtual_host, login, tls, bridge: None };
         Ok(match protocol {
-            Protocol::Link => vec![call],
-            _ => bridges.into_iter().map(|bridge| call.for_bridge(bridge)).collect(),
+            Protocol::Link => vec![connector],
+            _ => bridges.into_iter().map(|bridge| connector.for_bridge(bridge)).collect(),
         })
     }
 
@@ -155,8 +157,8 @@ fn bridge(direction: Direction, text: &str, client_id: &str) -> Result<Bridge, S
     let destination = destination
         .ok_or_else(|| format!("'{}' is not one queue or topic that can be sent to", text.escape_debug()))?;
     // RabbitMQ declares a queue anew, and refuses one with arguments, unless it is spelled like this.
-    let name_there = if text.starts_with("/amq/queue/") { text.into() } else { destination.to_string() };
-    Ok(Bridge { direction, destination, name_there, client_id: client_id.into(), is_retired: false })
+    let remote_name = if text.starts_with("/amq/queue/") { text.into() } else { destination.to_string() };
+    Ok(Bridge { direction, destination, remote_name, client_id: client_id.into(), is_retired: false })
 }
 
 fn patterns(list: Vec<Text<Pattern>>) -> Vec<Pattern> {

@@ -200,8 +200,9 @@ fn a_url_gives_hosts_ports_and_a_virtual_host() {
         (" stomp+ssl://a/ ", "a 61614", "/"),
         ("stomp://a:1, [::1]:2,[::2]/shop%2Feu", "a 1, ::1 2, ::2 61613", "shop/eu"),
     ] {
-        let call = load(format!("[[link]]\nurl = '{url}'")).unwrap().calls.remove(0);
-        let found = Vec::from_iter(call.hosts.iter().map(|(host, port)| format!("{host} {port}"))).join(", ");
-        assert_eq!((&*found, &*call.virtual_host), (hosts, virtual_host));
+        let connector = load(format!("[[link]]\nurl = '{url}'")).unwrap().connectors.remove(0);
+        let found =
+            Vec::from_iter(connector.hosts.iter().map(|(host, port)| format!("{host} {port}"))).join(", ");
+        assert_eq!((&*found, &*connector.virtual_host), (hosts, virtual_host));
     }
 }

@@ -5,7 +5,8 @@ use tokio_util::codec::Decoder;
 
 use super::assert_one_short_line;
 use crate::model::{ConnectionId, Limits, RequestError, Serial};
-use crate::protocol::stomp::{Codec, DecodeError, Frame, Hello, Version};
+use crate::protocol::DecodeError;
+use crate::protocol::stomp::{Codec, Connect, Frame, Version};
 
 /// The refusal that ended a stream, and the receipt that its frame asked for.
 type End = Option<(RequestError, Option<Box<str>>)>;
@@ -32,7 +33,7 @@ fn blames_command(error: &RequestError) -> bool {
 }
 
 fn check_frame(frame: &Frame) {
-    let answer = Hello::parse(frame).map(|hello| hello.connected(ConnectionId(Serial::default())));
+    let answer = Connect::parse(frame).map(|connect| connect.connected(ConnectionId(Serial::default())));
     let (Ok(answer) | Err(answer)) = answer;
     for version in Version::ALL {
         let read = written_and_read(&answer, version);

@@ -8,9 +8,9 @@ use super::frames::only_frame;
 use super::{NOW, assert_one_short_line};
 use crate::broker::{Broker, Input};
 use crate::model::{ConnectionId, Delivery, Peer, Protocol, Reply, Rules, Serial, Timestamp, Zone};
-use crate::net::{Dialect, LinkDialect};
 use crate::protocol::activemq::ActiveMq;
-use crate::protocol::stomp::{FRAME_END, Fields, Frame, MessageWriter, Translator, Version};
+use crate::protocol::link::LinkHandler;
+use crate::protocol::stomp::{FRAME_END, Fields, Frame, FrameHandler, MessageWriter, Translator, Version};
 use crate::store::Database;
 use crate::store::memory::MemoryStore;
 
@@ -54,7 +54,7 @@ impl Rig {
     }
 
     pub fn submit_over(&mut self, link: ConnectionId, Frame { command, headers, body }: Frame) {
-        let request = LinkDialect::default().read(command, Fields::new(&headers), body, self.now);
+        let request = LinkHandler::default().read(command, Fields::new(&headers), body, self.now);
         self.broker.handle(Input::Requests(link, vec![request], 0), self.now);
         self.settle();
     }

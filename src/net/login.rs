@@ -1,77 +1,112 @@
-//! A connection up to its accepted CONNECT.
+//! Takes an accepted connection through its protocol's handshake, and then hands it to the driver.
+
+use std::sync::Arc;
 
 use tokio::time::timeout;
 use tracing::{debug, warn};
 
-use super::wire::{Stream, Wire};
-use super::{Caller, Context};
+use super::context::{Caller, Context};
+use super::heartbeat::Heartbeat;
+use super::socket::{Socket, Stream};
+use super::transport::Transport;
+use super::{driver, websocket};
 use crate::auth::{Credentials, Denied};
-use crate::model::{Peer, Protocol, RequestError, RequestResult};
-use crate::protocol::stomp::{DecodeError, Frame, HEALTH_CHECK, Hello, error_frame};
+use crate::engine::ConnectionHandle;
+use crate::model::Peer;
+use crate::protocol::{DecodeError, Handshake, Login, LoginError, Opening};
 
-/// `None` if the connection is to close, once any frame that this has pushed is written.
-pub async fn log_in<S: Stream>(
-    wire: &mut Wire<S>,
-    protocol: Protocol,
-    caller: &Caller,
-    context: &Context,
-) -> Option<(Hello, Peer)> {
-    let limit = context.limits.connect_time;
-    let attempt =
-        context.stopping.run_until_cancelled(timeout(limit, shake_hands(wire, caller, context))).await?;
-    let too_slow =
-        || RequestError::limit("the wait for CONNECT is", "connect_time", humantime::format_duration(limit));
-    match attempt.unwrap_or_else(|_| Err(error_frame(&too_slow(), None))) {
-        Ok(accepted) => accepted.map(|(hello, user)| {
-            let (address, client_id) = (Some(caller.address), hello.client_id.clone());
-            let protocol = if hello.is_link { Protocol::Link } else { protocol };
-            let peer = Peer { protocol, address, user, client_id, remote: None };
-            (hello, peer)
-        }),
-        Err(error) => {
-            warn!(reason = error.headers.get("message"), "refused a connection");
-            wire.push(&error);
-            None
-        }
-    }
+/// Serves a connection with the protocol whose handshake is `H`.
+pub async fn serve<H: Handshake>(socket: Socket, caller: Caller, context: Arc<Context>) {
+    serve_transport::<H, _>(Transport::new(socket), &caller, &context).await;
 }
 
-type User = Option<std::sync::Arc<str>>;
+/// Serves a connection that HTTP has upgraded to a WebSocket, with the protocol whose handshake is `H`.
+pub async fn serve_websocket<H: Handshake>(socket: Socket, caller: Caller, context: Arc<Context>) {
+    let transport = websocket::server(socket, context.limits, context.stopping.clone());
+    serve_transport::<H, _>(transport, &caller, &context).await;
+}
 
-/// Fails with the ERROR frame to send.
-async fn shake_hands<S: Stream>(
-    wire: &mut Wire<S>,
+async fn serve_transport<H: Handshake, S: Stream>(
+    mut transport: Transport<S>,
     caller: &Caller,
     context: &Context,
-) -> Result<Option<(Hello, User)>, Frame> {
-    let hello = match wire.read_frame().await {
-        Ok(frame) => Hello::parse(&frame)?,
-        Err(DecodeError::Refused(error, receipt)) => return Err(error_frame(&error, receipt.as_deref())),
+) {
+    // The login and the close are boxed, so that their state takes no memory while the connection is open.
+    if let Some((connection, mut session, heartbeat)) =
+        Box::pin(log_in::<H, S>(&mut transport, caller, context)).await
+    {
+        driver::run(&mut transport, connection, &mut session, heartbeat, context).await;
+    }
+    Box::pin(transport.close(&context.stopping)).await;
+}
+
+/// Runs the handshake within `limits.connect_time`, and connects to the engine. Returns `None` if the
+/// connection is to close once its output is written.
+async fn log_in<H: Handshake, S: Stream>(
+    transport: &mut Transport<S>,
+    caller: &Caller,
+    context: &Context,
+) -> Option<(ConnectionHandle, H::Session, Heartbeat)> {
+    let (mut handshake, limit) =
+        (H::new(context.limits, transport.is_websocket()), context.limits.connect_time);
+    let attempt = timeout(limit, authenticate(&mut handshake, transport, caller, context));
+    let outcome = context.stopping.run_until_cancelled(attempt).await?;
+    let (login, options, user) = outcome
+        .unwrap_or_else(|_| Err(handshake.refuse(LoginError::TimedOut(limit), &mut transport.output)))
+        .inspect_err(|reason| {
+            warn!(reason = &**reason, "refused a connection");
+            transport.mark_refused();
+        })
+        .ok()??;
+    let Login { protocol, client_id, heartbeats, .. } = login;
+    let peer = Peer { protocol, address: Some(caller.address), user, client_id, remote: None };
+    let connection = context.engine.connect(peer);
+    debug!(login = login.user, session = %connection.id.0, "connected");
+    transport.mark_logged_in();
+    let session = handshake.accept(options, connection.id, &context.zone, &mut transport.output);
+    Some((connection, session, Heartbeat::new(heartbeats, transport.is_websocket())))
+}
+
+/// The name of an authenticated user, or `None` on a broker that has no users.
+type User = Option<Arc<str>>;
+
+/// Reads the client's login and checks it. Returns `None` if the client has left or only checked the health.
+/// An error is the reason for a refusal, which is already in the output.
+async fn authenticate<H: Handshake, S: Stream>(
+    handshake: &mut H,
+    transport: &mut Transport<S>,
+    caller: &Caller,
+    context: &Context,
+) -> Result<Option<(Login, H::Options, User)>, Box<str>> {
+    let opening = transport.read(|input, output| Ok(handshake.decode(input, output))).await;
+    let output = &mut transport.output;
+    let (login, options) = match opening {
+        Ok(Opening::Login(login, options)) => (login, options),
+        Ok(Opening::Invalid(reason)) => return Err(reason),
+        Ok(Opening::HealthCheck) => {
+            if context.engine.is_healthy().await {
+                handshake.confirm_health(output);
+            }
+            return Ok(None);
+        }
+        Err(DecodeError::Refused(error, _)) => {
+            return Err(handshake.refuse(LoginError::OverLimit(&error), output));
+        }
         Err(DecodeError::Io(error)) => {
-            debug!(%error, "left before CONNECT");
+            debug!(%error, "left before logging in");
             return Ok(None);
         }
     };
-    if hello.is_health_check {
-        if context.engine.is_healthy().await {
-            wire.push_receipt(HEALTH_CHECK, &RequestResult::Done);
-        }
-        return Ok(None);
-    }
     if let Some(error) = &caller.permit.error {
-        return Err(error_frame(error, hello.receipt.as_deref()));
+        return Err(handshake.refuse(LoginError::OverLimit(error), output));
     }
     let credentials = Credentials {
         address: caller.address.ip(),
         certificate: caller.certificate.as_deref(),
-        login: &hello.login,
-        passcode: &hello.passcode,
+        login: &login.user,
+        passcode: &login.password,
     };
-    let user = context.access().users.identify(credentials).await.map_err(|Denied| {
-        let advice = "Put a user's name in the login header of CONNECT, and the password in passcode.";
-        let error =
-            RequestError::header("login", &hello.login, "is unknown, or its passcode is wrong", advice);
-        error_frame(&error, hello.receipt.as_deref())
-    })?;
-    Ok(Some((hello, user)))
+    let user = context.access().users.identify(credentials).await;
+    let user = user.map_err(|Denied| handshake.refuse(LoginError::Denied(&login.user), output))?;
+    Ok(Some((login, options, user)))
 }

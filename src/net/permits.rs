@@ -7,25 +7,27 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::model::{ErrorKind, RequestError};
 
-/// Descriptors that seated connections leave for the store, an export, the listeners and the overflow.
+/// How many file descriptors are kept back for the store, an export, the listeners and the overflow.
 const RESERVED_FILES: u64 = 64;
 
-/// So many further connections may be open, to be told that there is no seat or to check the health.
+/// How many connections may be open beyond the limit, to be told of the limit or to check the broker's
+/// health.
 const OVERFLOW: usize = 16;
 
-/// How long one of those may take.
+/// How long a connection beyond the limit may stay open.
 pub const OVERFLOW_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// Hands out a permit for each connection, up to `limits.connections` and the limit on open files.
 pub struct ConnectionPermits {
     permits: Arc<Semaphore>,
     overflow: Arc<Semaphore>,
     error: RequestError,
 }
 
-/// A connection's place, which is free again once this is dropped.
+/// The right to keep one connection open. Dropping it makes room for another.
 pub struct ConnectionPermit {
     _permit: OwnedSemaphorePermit,
-    /// What to answer, if it is only in the overflow.
+    /// The error to refuse the client with, if the connection is beyond the limit.
     pub error: Option<RequestError>,
 }
 
@@ -48,12 +50,12 @@ impl ConnectionPermits {
         }
     }
 
-    /// Waits only if the overflow is full too.
+    /// Takes a permit, or else a place in the overflow. It waits only if the overflow is full too.
     pub async fn take(&self) -> ConnectionPermit {
         let (permit, error) = tokio::select! {
             biased;
             permit = self.permits.clone().acquire_owned() => (permit, None),
-            spot = self.overflow.clone().acquire_owned() => (spot, Some(self.error.clone())),
+            permit = self.overflow.clone().acquire_owned() => (permit, Some(self.error.clone())),
         };
         ConnectionPermit { _permit: permit.expect("it is never closed"), error }
     }

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -15,33 +15,36 @@ use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig
 use tokio_tungstenite::tungstenite::{Error, Message};
 use tokio_util::sync::CancellationToken;
 
-use super::wire::Refused;
-use super::{Caller, Socket, Wire};
-use crate::model::{Limits, Protocol, RequestError};
+use super::socket::Socket;
+use super::transport::{Refused, Transport, WebSocketFlags};
+use crate::model::{Limits, RequestError};
 
-/// A browser answers pings even while it slows a hidden tab's timers, and so its heart-beats.
+/// How often a busy connection is pinged. A browser answers pings even while it slows a hidden tab's timers,
+/// which delays the page's heart-beats.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 
-/// After so many pings, reading waits until their pongs are written.
+/// After this many pings, reading waits until their pongs are written.
 const MAX_UNWRITTEN_PONGS: usize = 1024;
 
-/// What a message may hold beside its largest frame.
+/// How many bytes a WebSocket message may hold beyond the largest frame, for frames that are sent with it.
 const PIPELINED_BYTES: usize = 64 << 10;
 
-/// Our commands send a frame in pieces, so that the ERROR for one that is too large names its header.
+/// The largest message that the command line sends. It sends a frame in pieces, so that a frame which is too
+/// large gets the protocol's error, which names the header at fault.
 const CLIENT_MESSAGE_BYTES: usize = 64 << 10;
 
-pub(crate) struct WebSocket {
+pub struct WebSocket {
     socket: Socket,
-    /// Not a `WebSocketStream`, whose limits could not change at the login.
+    /// tungstenite's state. A `WebSocketStream` would not do, since its limits cannot change at the login.
     protocol: WebSocketContext,
     limits: Limits,
     is_logged_in: bool,
-    /// A message was too large. What follows it is read as plain bytes, to be dropped.
+    /// Whether a message was too large. What follows it is read as plain bytes, to be dropped.
     is_overrun: bool,
+    /// The rest of the last message that was received.
     unread: Bytes,
     largest_write: usize,
-    has_ponged: Arc<AtomicBool>,
+    flags: Arc<WebSocketFlags>,
     last_ping: Instant,
     unwritten_pongs: usize,
     /// The status for the Close frame, once the connection has failed.
@@ -50,13 +53,18 @@ pub(crate) struct WebSocket {
     stopping: CancellationToken,
 }
 
-/// The HTTP upgrade has been done.
-pub(crate) fn open(socket: Socket, role: Role, limits: Limits) -> Wire<WebSocket> {
-    open_until(socket, role, limits, CancellationToken::new())
+/// Makes the client's end of a WebSocket, on a connection that HTTP has upgraded.
+pub fn client(socket: Socket, limits: Limits) -> Transport<WebSocket> {
+    open(socket, Role::Client, limits, CancellationToken::new())
 }
 
-fn open_until(socket: Socket, role: Role, limits: Limits, stopping: CancellationToken) -> Wire<WebSocket> {
-    let has_ponged = Arc::<AtomicBool>::default();
+/// Makes the server's end of a WebSocket, on a connection that HTTP has upgraded.
+pub(super) fn server(socket: Socket, limits: Limits, stopping: CancellationToken) -> Transport<WebSocket> {
+    open(socket, Role::Server, limits, stopping)
+}
+
+fn open(socket: Socket, role: Role, limits: Limits, stopping: CancellationToken) -> Transport<WebSocket> {
+    let flags = Arc::<WebSocketFlags>::default();
     let mut socket = WebSocket {
         socket,
         protocol: WebSocketContext::new(role, Some(WebSocketConfig::default().read_buffer_size(4096))),
@@ -65,23 +73,19 @@ fn open_until(socket: Socket, role: Role, limits: Limits, stopping: Cancellation
         is_overrun: false,
         unread: Bytes::new(),
         largest_write: if role == Role::Client { CLIENT_MESSAGE_BYTES } else { usize::MAX },
-        has_ponged: has_ponged.clone(),
+        flags: flags.clone(),
         last_ping: Instant::now(),
         unwritten_pongs: 0,
         failure: None,
         stopping,
     };
     socket.set_logged_in(role == Role::Client);
-    Wire::of_messages(socket, has_ponged, limits)
-}
-
-pub(crate) async fn serve(socket: Socket, caller: Caller, context: Arc<super::Context>) {
-    let wire = open_until(socket, Role::Server, context.limits, context.stopping.clone());
-    super::speak_stomp(wire, Protocol::WebSocket, &caller, &context).await;
+    Transport::over_websocket(socket, flags)
 }
 
 impl WebSocket {
-    /// Room for a whole message is taken as soon as its length is known, so a stranger's must be small.
+    /// Sets the limit on incoming messages. It is small before the login, since tungstenite allocates a whole
+    /// message as soon as it knows the length.
     fn set_logged_in(&mut self, is_logged_in: bool) {
         let Limits { body, header_bytes, connect_bytes, .. } = self.limits;
         let frame = if is_logged_in { body.saturating_add(header_bytes) } else { connect_bytes };
@@ -101,12 +105,16 @@ impl WebSocket {
         )))
     }
 
-    /// A Close frame with no status reaches a page as 1005, which many libraries report as an error.
+    /// Returns the Close frame. It always has a status, since one without reaches a page as 1005, which many
+    /// libraries report as an error.
     fn close_frame(&self) -> CloseFrame {
-        let code = if self.stopping.is_cancelled() { Some(CloseCode::Away) } else { self.failure };
+        let refusal = self.flags.is_refused.load(Ordering::Relaxed).then_some(CloseCode::Policy);
+        let code =
+            if self.stopping.is_cancelled() { Some(CloseCode::Away) } else { self.failure.or(refusal) };
         CloseFrame { code: code.unwrap_or(CloseCode::Normal), reason: "".into() }
     }
 
+    /// Runs a step of tungstenite's, and turns `WouldBlock` into `Pending`.
     fn poll<T>(
         &mut self,
         context: &mut Context,
@@ -118,7 +126,7 @@ impl WebSocket {
         }
     }
 
-    /// What the socket does not take now waits for a flush.
+    /// Queues a message. What the socket does not take now waits for a flush.
     fn send(&mut self, context: &mut Context, message: Message) -> io::Result<()> {
         match self.poll(context, |protocol, socket| protocol.write(socket, message)) {
             Poll::Ready(outcome) => outcome.map_err(io::Error::other),
@@ -136,6 +144,9 @@ impl AsyncRead for WebSocket {
         if self.is_overrun {
             return Pin::new(&mut self.socket).poll_read(context, buffer);
         }
+        if !self.is_logged_in && self.flags.is_logged_in.load(Ordering::Relaxed) {
+            self.set_logged_in(true);
+        }
         while self.unread.is_empty() {
             if self.unwritten_pongs >= MAX_UNWRITTEN_PONGS {
                 ready!(self.as_mut().poll_flush(context))?;
@@ -146,7 +157,7 @@ impl AsyncRead for WebSocket {
                 }
                 Ok(beat @ (Message::Ping(_) | Message::Pong(_))) => {
                     self.unwritten_pongs += usize::from(beat.is_ping());
-                    self.has_ponged.store(true, Ordering::Relaxed);
+                    self.flags.has_ponged.store(true, Ordering::Relaxed);
                 }
                 Ok(message) => self.unread = message.into_data(),
                 Err(Error::Capacity(_)) => return Poll::Ready(Err(self.refuse_message())),
@@ -166,15 +177,11 @@ impl AsyncRead for WebSocket {
 impl AsyncWrite for WebSocket {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, frame: &[u8]) -> Poll<io::Result<usize>> {
         ready!(self.as_mut().poll_flush(context))?;
-        if frame.starts_with(b"CONNECTED") {
-            self.set_logged_in(true);
-        } else if frame.starts_with(b"ERROR") {
-            self.failure.get_or_insert(CloseCode::Policy);
-        }
         let frame = &frame[..frame.len().min(self.largest_write)];
         let message = str::from_utf8(frame).map_or_else(|_| Message::binary(frame.to_vec()), Message::text);
         self.send(context, message)?;
-        if frame == b"\n" || self.last_ping.elapsed() >= PING_INTERVAL {
+        if self.flags.is_ping_due.swap(false, Ordering::Relaxed) || self.last_ping.elapsed() >= PING_INTERVAL
+        {
             self.last_ping = Instant::now();
             self.send(context, Message::Ping(Bytes::new()))?;
         }
@@ -184,29 +191,30 @@ impl AsyncWrite for WebSocket {
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
         let flushed = ready!(self.poll(context, |protocol, socket| protocol.flush(socket)));
         self.unwritten_pongs = 0;
-        Poll::Ready(even_if_closed(flushed))
+        Poll::Ready(closed_is_ok(flushed))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
         let frame = Some(self.close_frame());
-        even_if_closed(ready!(self.poll(context, |protocol, socket| protocol.close(socket, frame))))?;
-        // The client's answer would not be recognised, so it must not wait for us to hang up after it.
+        closed_is_ok(ready!(self.poll(context, |protocol, socket| protocol.close(socket, frame))))?;
+        // After an oversized message the client's Close frame cannot be recognised, so hang up without it.
         if self.is_overrun { Pin::new(&mut self.socket).poll_shutdown(context) } else { Poll::Ready(Ok(())) }
     }
 }
 
-/// A write that completes the closing handshake has succeeded.
-fn even_if_closed(outcome: Result<(), Error>) -> io::Result<()> {
+/// Converts the result of a write. One that completes the closing handshake has succeeded.
+fn closed_is_ok(outcome: Result<(), Error>) -> io::Result<()> {
     match outcome {
         Ok(()) | Err(Error::ConnectionClosed) => Ok(()),
         Err(error) => Err(io::Error::other(error)),
     }
 }
 
-/// The socket as tungstenite wants it. After `WouldBlock`, the task is woken when it can go on.
+/// Gives the socket the `Read` and `Write` that tungstenite needs. After `WouldBlock`, the task is woken when
+/// it can go on.
 struct NonBlocking<'a, 'b>(&'a mut Socket, &'a mut Context<'b>);
 
-fn at_once<T>(poll: Poll<io::Result<T>>) -> io::Result<T> {
+fn would_block_if_pending<T>(poll: Poll<io::Result<T>>) -> io::Result<T> {
     match poll {
         Poll::Ready(outcome) => outcome,
         Poll::Pending => Err(ErrorKind::WouldBlock.into()),
@@ -216,16 +224,17 @@ fn at_once<T>(poll: Poll<io::Result<T>>) -> io::Result<T> {
 impl Read for NonBlocking<'_, '_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut buffer = ReadBuf::new(buffer);
-        at_once(Pin::new(&mut self.0).poll_read(self.1, &mut buffer)).map(|()| buffer.filled().len())
+        would_block_if_pending(Pin::new(&mut self.0).poll_read(self.1, &mut buffer))
+            .map(|()| buffer.filled().len())
     }
 }
 
 impl Write for NonBlocking<'_, '_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        at_once(Pin::new(&mut self.0).poll_write(self.1, bytes))
+        would_block_if_pending(Pin::new(&mut self.0).poll_write(self.1, bytes))
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        at_once(Pin::new(&mut self.0).poll_flush(self.1))
+        would_block_if_pending(Pin::new(&mut self.0).poll_flush(self.1))
     }
 }

@@ -12,6 +12,8 @@ use super::Error;
 use crate::config::{Config, DEFAULT_HTTP};
 use crate::data_dir::DataDir;
 use crate::net::{self, Context};
+use crate::protocol::link::ClientOrLink;
+use crate::protocol::stomp::ServerHandshake;
 use crate::web::{Role, Site};
 
 /// After a restart every client connects at once.
@@ -46,7 +48,12 @@ impl Listeners {
         }
         for (listener, is_secure) in stomp {
             info!(address = %listener.local_addr()?, "listening for STOMP{}", if is_secure { " over TLS" } else { "" });
-            self.tasks.spawn(net::listen(listener, is_secure, context.clone(), net::serve_stomp));
+            self.tasks.spawn(net::listen(
+                listener,
+                is_secure,
+                context.clone(),
+                net::serve::<ServerHandshake<ClientOrLink>>,
+            ));
         }
         let site = Site::new(context.clone(), data_dir.clone(), role);
         let serve_http = move |socket, caller, _| site.clone().serve(socket, caller);

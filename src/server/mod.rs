@@ -18,7 +18,7 @@ use crate::config::{self, Config, SharedStore};
 use crate::data_dir::DataDir;
 use crate::engine::{Engine, Handle};
 use crate::model::{Counters, Recovered, Rules};
-use crate::net::{self, Access, Calls, Context};
+use crate::net::{self, Access, Connectors, Context};
 use crate::store::{self, Database};
 use crate::tls;
 use crate::web::Role;
@@ -52,12 +52,12 @@ pub enum Error {
 pub fn check(config: &Config) -> Result<(), Error> {
     config.tls.as_ref().map(config::Tls::acceptor).transpose()?;
     config.store.as_ref().map(SharedStore::server).transpose()?;
-    check_calls(config)?;
+    check_connectors(config)?;
     check_exposure(config, config.addresses())
 }
 
-fn check_calls(config: &Config) -> Result<(), tls::Error> {
-    config.calls.iter().try_for_each(|call| call.connector().map(drop))
+fn check_connectors(config: &Config) -> Result<(), tls::Error> {
+    config.connectors.iter().try_for_each(|connector| connector.tls_connector().map(drop))
 }
 
 fn check_exposure(config: &Config, mut addresses: impl Iterator<Item = SocketAddr>) -> Result<(), Error> {
@@ -75,7 +75,7 @@ struct Server<'a> {
     access: Arc<Access>,
     listeners: Listeners,
     /// Of the latest turn.
-    calls: Option<Calls>,
+    connectors: Option<Connectors>,
     signals: Signals,
 }
 
@@ -103,8 +103,15 @@ pub async fn serve(
     let unusable = |error| Error::DataDir(data_dir.0.clone(), error);
     let generates_user = config.passwords.is_empty() && config.generate_password;
     let (access, listeners) = (access(&mut config, &data_dir)?, Listeners::default());
-    let mut server =
-        Server { config, load: &load, data_dir: data_dir.clone(), access, listeners, calls: None, signals };
+    let mut server = Server {
+        config,
+        load: &load,
+        data_dir: data_dir.clone(),
+        access,
+        listeners,
+        connectors: None,
+        signals,
+    };
     if let Some(shared) = server.config.store.clone() {
         return server.take_turns(&shared).await;
     }
@@ -157,7 +164,7 @@ impl Server<'_> {
         });
         if role.is_serving() {
             // First, so that a bridge misses nothing that a client sends.
-            self.calls.insert(Calls::new(context.clone())).keep_to(&self.config.calls);
+            self.connectors.insert(Connectors::new(context.clone())).update(&self.config.connectors);
         }
         self.listeners.open(&self.config, &self.data_dir, &context, role)?;
         Ok(context)
@@ -208,7 +215,7 @@ impl Server<'_> {
     fn reload(&mut self, context: &Context) -> Result<(), Error> {
         let (mut new, old) = ((self.load)()?, &self.config);
         check_exposure(&new, old.addresses())?;
-        check_calls(&new)?;
+        check_connectors(&new)?;
         if new.tls.is_some() != old.tls.is_some() {
             return Err(Error::TlsToggled);
         }
@@ -223,8 +230,8 @@ impl Server<'_> {
         // The rights first, so that whoever can log in has them.
         context.engine.reload(self.config.rules.clone());
         *context.access.write().expect("nothing panics with the lock") = self.access.clone();
-        self.config.calls = new.calls;
-        self.calls.iter_mut().for_each(|calls| calls.keep_to(&self.config.calls));
+        self.config.connectors = new.connectors;
+        self.connectors.iter_mut().for_each(|connectors| connectors.update(&self.config.connectors));
         Ok(())
     }
 }

@@ -34,7 +34,7 @@ use utoipa_axum::router::OpenApiRouter;
 use self::failure::{Failure, SEE_API};
 use self::lease::Leases;
 use crate::data_dir::DataDir;
-use crate::net::{Caller, Context, Stream, out_of_patience};
+use crate::net::{Caller, Context, Stream, stop_deadline};
 use crate::store::postgres::Usage;
 
 /// hyper takes no smaller buffer.
@@ -173,7 +173,7 @@ impl Site {
                     connection.as_mut().graceful_shutdown();
                     tokio::select! {
                         result = connection => result,
-                        () = out_of_patience(&self.context.stopping) => Ok(()),
+                        () = stop_deadline(&self.context.stopping) => Ok(()),
                     }
                 }
             };

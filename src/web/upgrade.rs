@@ -11,7 +11,9 @@ use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tracing::Instrument;
 
 use super::{App, Failure};
-use crate::net::{Caller, websocket};
+use crate::net::{self, Caller};
+use crate::protocol::link::ClientOrLink;
+use crate::protocol::stomp::ServerHandshake;
 
 /// The version of RFC 6455, which is the only one in use.
 const VERSION: &str = "13";
@@ -67,7 +69,12 @@ pub async fn to_websocket(
     let (upgrade, context) = (hyper::upgrade::on(&mut request), app.context.clone());
     let session = async move {
         if let Ok(socket) = upgrade.await {
-            websocket::serve(Box::new(TokioIo::new(socket)), caller, context).await;
+            net::serve_websocket::<ServerHandshake<ClientOrLink>>(
+                Box::new(TokioIo::new(socket)),
+                caller,
+                context,
+            )
+            .await;
         }
     };
     app.context.connections.spawn(session.in_current_span());

@@ -10,10 +10,11 @@ use memchr::{memchr, memchr2};
 use tokio_util::codec::{Decoder, Encoder};
 
 use super::fields::Fields;
-use super::parse::{self, Dialect};
+use super::parse::{self, HeaderEncoding};
 use super::write::{FRAME_END, HeadWriter};
 use super::{Command, Frame, Version};
 use crate::model::{Headers, Limits, RequestError};
+use crate::protocol::{DecodeError, Output};
 
 /// A smaller body is copied, so that it does not pin the read buffer while it waits in a queue.
 const LARGE_BODY: usize = 256 << 10;
@@ -35,19 +36,6 @@ pub struct Codec {
 struct Extent {
     length: Option<usize>,
     room: usize,
-}
-
-#[derive(Debug)]
-pub enum DecodeError {
-    /// With the receipt that the frame asked for, if that much of it could be read.
-    Refused(RequestError, Option<Box<str>>),
-    Io(io::Error),
-}
-
-impl From<io::Error> for DecodeError {
-    fn from(error: io::Error) -> Self {
-        Self::Io(error)
-    }
 }
 
 impl Codec {
@@ -81,6 +69,12 @@ impl Codec {
         head.end_line();
         out.extend_from_slice(&frame.body);
         out.extend_from_slice(FRAME_END);
+    }
+
+    /// Appends `frame` to a connection's output.
+    pub fn push(&self, frame: &Frame, output: &mut Output) {
+        self.write(frame, output.buffer());
+        output.end_frame();
     }
 
     /// Gives the parts of the next frame to `make`. Headers that arrive with their body are not copied.
@@ -203,7 +197,7 @@ impl Codec {
                 "Start each frame with a STOMP command in capitals, such as CONNECT, SEND or SUBSCRIBE.";
             RequestError::header("command", &line_at(0), "is unknown", advice)
         })?;
-        Ok((command, parse::headers(lines, Dialect::of(text, command, self.version), unescaped)))
+        Ok((command, parse::headers(lines, HeaderEncoding::of(text, command, self.version), unescaped)))
     }
 
     fn extent(&self, command: Command, fields: &Fields) -> Result<Extent, RequestError> {
@@ -262,7 +256,7 @@ impl Codec {
             (String::from_utf8_lossy(&input[..self.head_length()]), Headers::default());
         let lines: Vec<_> = head.lines().skip(1).collect();
         let command = head.lines().next().and_then(parse::command).unwrap_or(Command::Send);
-        parse::headers(lines.into_iter(), Dialect::of(&head, command, self.version), &mut unescaped)
+        parse::headers(lines.into_iter(), HeaderEncoding::of(&head, command, self.version), &mut unescaped)
             .exact("receipt")
             .map(|field| field.value.into())
     }

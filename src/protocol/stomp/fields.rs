@@ -5,7 +5,6 @@ use std::fmt::Display;
 
 use foldhash::HashSet;
 
-use super::values::OptionalField;
 use crate::model::{Headers, RequestError};
 
 /// In bytes, of the names that the broker keeps in memory or repeats in each MESSAGE.
@@ -83,10 +82,6 @@ impl<'a> Fields<'a> {
     pub fn refuse_unknown(&self, prefixes: &[&str]) -> Result<(), RequestError> {
         let unknown = self.iter().find(|field| prefixes.iter().any(|prefix| has_prefix(field.name, prefix)));
         unknown.map_or(Ok(()), |field| Err(field.unknown()))
-    }
-
-    pub fn is_on(&mut self, flag: &str) -> Result<bool, RequestError> {
-        Ok(self.option(flag).flag()? == Some(true))
     }
 
     /// Adds what is left to `headers`. Of a repeated header, the first counts.

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::fields::{Field, Fields, has_prefix};
 use super::request::delivery_ref;
 use super::send::{LONGEST_KEY, has_meaning_on_send, persistence};
-use super::{HeadWriter, Translator, Welcome};
+use super::{Connected, HeadWriter, Translator};
 use crate::model::{
     Action, DeliveryRef, Destination, DuplicateId, Message, ORIGIN_HEADER, Outcome, Step, Timestamp, clip,
 };
@@ -43,7 +43,7 @@ fn unique_id(id: impl Display, timestamp: impl Display) -> String {
 }
 
 /// For a SEND that passes a message on.
-pub fn write_foreign_headers(message: &Message, to: &Welcome, now: Timestamp, head: &mut HeadWriter) {
+pub fn write_foreign_headers(message: &Message, to: &Connected, now: Timestamp, head: &mut HeadWriter) {
     head.header("persistent", if message.is_persistent() { "true" } else { "false" });
     head.raw("priority:").number(message.priority.into()).end_line();
     if let Some(expires) = message.expires {

@@ -8,6 +8,7 @@ use super::subscribe::max_rate;
 use super::values::{OptionalField, parse_whole};
 use super::{Command, Frame, Translator, Version, error_frame};
 use crate::model::{ConnectionId, RequestError, Zone};
+use crate::protocol::HeartbeatIntervals;
 
 /// Clients pick their dialect by finding "ActiveMQ" in it.
 const SERVER: &str = concat!("stompede/", env!("CARGO_PKG_VERSION"), " (ActiveMQ-compatible)");
@@ -19,15 +20,12 @@ pub const HEALTH_CHECK: &str = "stompede-health-check";
 pub const LINK: (&str, &str) = ("stompede-link", "1");
 
 /// What a CONNECT says. Not `Debug`, so that the passcode cannot reach a log.
-pub struct Hello {
+pub struct Connect {
     pub version: Version,
     pub login: String,
     pub passcode: String,
     pub client_id: Option<Arc<str>>,
-    /// How often the client will send something.
-    pub client_beat: Option<Duration>,
-    /// How often the client wants to hear something.
-    pub server_beat: Option<Duration>,
+    pub heartbeats: HeartbeatIntervals,
     pub max_rate: Option<f64>,
     pub receipt: Option<Box<str>>,
     pub is_health_check: bool,
@@ -35,16 +33,15 @@ pub struct Hello {
 }
 
 /// What another broker's CONNECTED says.
-pub struct Welcome {
+pub struct Connected {
     pub version: Version,
-    pub own_beat: Option<Duration>,
-    pub their_beat: Option<Duration>,
+    pub heartbeats: HeartbeatIntervals,
     pub is_link: bool,
     pub is_rabbitmq: bool,
     pub is_stompede: bool,
 }
 
-impl Welcome {
+impl Connected {
     /// `offered` is the heart-beat that CONNECT had for both ways. `None` for STOMP 1.0.
     pub fn parse(Frame { headers, .. }: &Frame, offered: Duration) -> Option<Self> {
         let version =
@@ -53,8 +50,10 @@ impl Welcome {
             headers.get("heart-beat").and_then(|text| heart_beats(text).ok()).unwrap_or_default();
         Some(Self {
             version,
-            own_beat: own.map(|beat| beat.max(offered)),
-            their_beat: theirs.map(|beat| beat.max(offered)),
+            heartbeats: HeartbeatIntervals {
+                outgoing: own.map(|beat| beat.max(offered)),
+                incoming: theirs.map(|beat| beat.max(offered)),
+            },
             is_link: headers.get(LINK.0) == Some(LINK.1),
             is_rabbitmq: headers.get("server").is_some_and(|name| name.starts_with("RabbitMQ")),
             is_stompede: headers.get("server").is_some_and(|name| name.starts_with("stompede/")),
@@ -62,7 +61,7 @@ impl Welcome {
     }
 }
 
-impl Hello {
+impl Connect {
     /// Reads a connection's first frame, or gives the ERROR frame that answers it.
     pub fn parse(frame: &Frame) -> Result<Self, Frame> {
         let mut fields = Fields::new(&frame.headers);
@@ -105,8 +104,7 @@ impl Hello {
                 .map(str::trim)
                 .filter(|id| !id.is_empty())
                 .map(Arc::from),
-            client_beat: beats.0,
-            server_beat: beats.1,
+            heartbeats: HeartbeatIntervals { incoming: beats.0, outgoing: beats.1 },
             max_rate: max_rate(fields.option("consumerMaxRate")).map_err(to_frame)?.flatten(),
             receipt: receipt.map(Box::from),
             is_health_check: fields.exact(HEALTH_CHECK).is_some(),
@@ -123,7 +121,10 @@ impl Hello {
         let millis = |beat: Option<Duration>| beat.unwrap_or_default().as_millis();
         let frame = Frame::new(Command::Connected)
             .with("version", self.version.name())
-            .with("heart-beat", &format!("{},{}", millis(self.server_beat), millis(self.client_beat)))
+            .with(
+                "heart-beat",
+                &format!("{},{}", millis(self.heartbeats.outgoing), millis(self.heartbeats.incoming)),
+            )
             .with("server", SERVER)
             .with("session", &connection.0.to_string());
         let frame = if self.is_link { frame.with(LINK.0, LINK.1) } else { frame };

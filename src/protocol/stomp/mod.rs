@@ -1,6 +1,7 @@
 //! The STOMP protocol: bytes to frames, frames to requests, and replies to bytes.
 
 mod address;
+mod client;
 mod codec;
 mod durable;
 mod fields;
@@ -15,21 +16,28 @@ mod reply;
 mod request;
 mod scheduling;
 mod send;
+mod server;
+mod session;
 mod spelling;
 mod subscribe;
 #[cfg(test)]
 mod tests;
+mod translator;
 mod values;
 mod write;
 
-pub use codec::{Codec, DecodeError};
+pub use client::{ClientHandshake, ConnectOptions};
+pub use codec::Codec;
 pub use fields::{Fields, LONGEST_NAME};
 pub use foreign::{confirmed_by, delivery_ref_in, reason_of, write_foreign_headers};
 pub use frame::{Command, Frame, Version};
-pub use handshake::{HEALTH_CHECK, Hello, LINK, Welcome};
+pub use handshake::{Connect, Connected, HEALTH_CHECK};
+#[cfg(any(test, fuzzing))]
 pub use message::MessageWriter;
 pub use reply::{error_frame, write_receipt};
-pub use request::Translator;
 pub use send::has_meaning_on_send;
+pub use server::{ServerHandler, ServerHandshake};
+pub use session::{FrameHandler, StompSession};
+pub use translator::Translator;
 pub use values::parse_boolean;
 pub use write::{FRAME_END, HeadWriter};

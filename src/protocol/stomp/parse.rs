@@ -30,16 +30,16 @@ pub fn command(line: &str) -> Option<Command> {
 /// The fields point into the lines, unless they have escapes. `unescaped` then holds them.
 pub fn headers<'a>(
     lines: impl ExactSizeIterator<Item = &'a str>,
-    dialect: Dialect,
+    encoding: HeaderEncoding,
     unescaped: &'a mut Headers,
 ) -> Fields<'a> {
     let pairs = lines.map(|line| header(line).map_or((line, ""), |(_, pair)| pair));
-    match dialect {
-        Dialect::Literal => pairs.map(|(name, value)| Field { name, value }).collect(),
-        Dialect::Padded => {
+    match encoding {
+        HeaderEncoding::Literal => pairs.map(|(name, value)| Field { name, value }).collect(),
+        HeaderEncoding::Padded => {
             pairs.map(|(name, value)| Field { name: name.trim(), value: value.trim() }).collect()
         }
-        Dialect::Escaped(version) => {
+        HeaderEncoding::Escaped(version) => {
             pairs.for_each(|(name, value)| {
                 unescaped.push(&unescape(name, version), &unescape(value, version))
             });
@@ -50,13 +50,13 @@ pub fn headers<'a>(
 
 /// How the header lines of one frame are to be read.
 #[derive(Clone, Copy)]
-pub enum Dialect {
+pub enum HeaderEncoding {
     Literal,
     Padded,
     Escaped(Version),
 }
 
-impl Dialect {
+impl HeaderEncoding {
     pub fn of(head: &str, command: Command, version: Version) -> Self {
         match version {
             _ if command.is_handshake() => Self::Literal,

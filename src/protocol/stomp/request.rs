@@ -4,23 +4,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::Command;
 use super::fields::{Fields, missing};
+use super::frame::Command;
+use super::translator::Translator;
 use super::values::OptionalField;
 use crate::model::{
-    Action, ConnectionId, DeliveryRef, Headers, MessageId, Nack, Outcome, Request, RequestError, Serial,
-    Step, Timestamp, Zone, clip,
+    Action, DeliveryRef, Headers, MessageId, Nack, Outcome, Request, RequestError, Serial, Step, Timestamp,
+    clip,
 };
-
-/// What gives one connection's frames their meaning.
-pub struct Translator {
-    pub connection: ConnectionId,
-    pub client_id: Option<Arc<str>>,
-    /// For subscriptions that give no `consumerMaxRate` of their own.
-    pub max_rate: Option<f64>,
-    /// For cron expressions that give no `schedule-timezone`.
-    pub zone: Zone,
-}
 
 impl Translator {
     pub fn request(&self, command: Command, mut fields: Fields, body: Bytes, now: Timestamp) -> Request {

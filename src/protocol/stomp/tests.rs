@@ -4,6 +4,7 @@ use tokio_util::codec::{Decoder, Encoder};
 
 use super::*;
 use crate::model::{ConnectionId, Limits, Serial, Timestamp, Zone};
+use crate::protocol::DecodeError;
 use crate::seeded;
 
 fn codec(version: Version) -> Codec {
@@ -136,7 +137,7 @@ proptest! {
     fn nonsense_is_refused_in_one_short_line(bytes in nonsense()) {
         let translator = Translator { connection: ConnectionId(Serial::default()), client_id: None, max_rate: None, zone: Zone::UTC };
         for frame in decode(Version::V1_2, [&bytes[..]]).0 {
-            _ = Hello::parse(&frame);
+            _ = Connect::parse(&frame);
             if let crate::model::Action::Refuse(error) = translator.request(frame.command, Fields::new(&frame.headers), frame.body, Timestamp::from_millis(1 << 41)).action {
                 prop_assert!(error.message.len() < 1000 && !error.message.contains('\n'));
             }

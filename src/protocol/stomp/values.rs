@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::fields::Field;
+use super::fields::{Field, Fields};
 use super::ignored;
 use crate::model::{Count, RequestError, Timestamp, parse_duration, parse_number};
 
@@ -26,6 +26,13 @@ pub fn parse_whole<T: TryFrom<i128>>(text: &str) -> Result<T, &'static str> {
     let printed = || parse_number(text).filter(|number| number.fract() == 0.0).map(|number| number as i128);
     let whole: Option<i128> = text.parse().ok().or_else(printed);
     whole.and_then(|whole| whole.try_into().ok()).ok_or("is not a whole number in range")
+}
+
+impl Fields<'_> {
+    /// Takes a boolean option, and returns whether it is true.
+    pub fn is_on(&mut self, flag: &str) -> Result<bool, RequestError> {
+        Ok(self.option(flag).flag()? == Some(true))
+    }
 }
 
 /// Reads the value of a header that may be absent.

@@ -8,8 +8,8 @@ use std::time::Duration;
 use crate::broker::Input;
 use crate::broker::tests::sim::{START, Sim};
 use crate::model::{Action, ConnectionId, Peer, Protocol, Remote, Reply, Request, Rights};
-use crate::net::{Dialect, LinkDialect};
-use crate::protocol::stomp::{Command, Fields, Frame};
+use crate::protocol::link::LinkHandler;
+use crate::protocol::stomp::{Command, Fields, Frame, FrameHandler};
 use crate::store::put_message_head;
 
 pub struct Mesh {
@@ -182,7 +182,7 @@ fn read(reply: Reply) -> Option<Request> {
         Reply::Close => Frame::new(Command::Error),
         Reply::Error(..) | Reply::Processed(_) => return None,
     };
-    let request = LinkDialect::default().read(frame.command, Fields::new(&frame.headers), frame.body, START);
+    let request = LinkHandler::default().read(frame.command, Fields::new(&frame.headers), frame.body, START);
     assert!(!matches!(request.action, Action::Refuse(_)), "{request:?}");
     Some(request)
 }

@@ -1,4 +1,4 @@
-//! Bytes on their way to a client, and where each MESSAGE is among them.
+//! The bytes that wait to be written to a connection, and where each message is among them.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -7,28 +7,32 @@ use bytes::{Buf, Bytes, BytesMut};
 
 use crate::model::Message;
 
-/// A body of this size is written from where it is, and a smaller one is copied, so that a burst of
-/// deliveries is one write.
+/// A body of this size is written without a copy. A smaller one is copied, so that a burst of deliveries
+/// takes one write.
 const LARGE_BODY: usize = 64 << 10;
 
+/// A connection's write buffer. A protocol appends frames to it, and `net` writes them out.
 #[derive(Default)]
 pub struct Output {
-    /// These go before `tail`.
+    /// Large bodies, and the bytes before them. They are written before `tail`.
     parts: VecDeque<Bytes>,
     tail: BytesMut,
-    /// Offsets count from the start of the connection.
+    /// How many bytes have been written. Like all offsets here, it counts from when the buffer was last
+    /// empty.
     written: u64,
     tail_start: u64,
-    /// Those that are not wholly written, and the sum of their lengths.
+    /// The offsets of the messages that are not wholly written.
     messages: VecDeque<Range<u64>>,
+    /// The sum of the lengths in `messages`.
     message_bytes: u64,
-    /// So much of [`Self::next`] is with the stream.
+    /// How many bytes of [`Self::next`] the stream has taken and not yet flushed.
     pub unflushed: usize,
-    /// Each part is one frame.
+    /// Whether each frame is a part of its own.
     is_framed: bool,
 }
 
 impl Output {
+    /// Makes a buffer that hands out one frame at a time, as a WebSocket needs.
     pub fn framed() -> Self {
         Self { is_framed: true, ..Self::default() }
     }
@@ -37,6 +41,7 @@ impl Output {
         *self = Self { is_framed: self.is_framed, ..Self::default() };
     }
 
+    /// Marks the end of a frame that is not a message.
     pub fn end_frame(&mut self) {
         if self.is_framed {
             self.tail_start += self.tail.len() as u64;
@@ -44,7 +49,7 @@ impl Output {
         }
     }
 
-    /// Where to append.
+    /// Returns the buffer to append to.
     pub fn buffer(&mut self) -> &mut BytesMut {
         &mut self.tail
     }
@@ -55,6 +60,7 @@ impl Output {
         self.tail.reserve(sizes.filter(|&size| size < LARGE_BODY).sum());
     }
 
+    /// Appends a message's body.
     pub fn push_body(&mut self, body: &Bytes) {
         if body.len() < LARGE_BODY || self.is_framed {
             return self.tail.extend_from_slice(body);
@@ -64,13 +70,14 @@ impl Output {
             .extend([self.tail.split().freeze(), body.clone()].into_iter().filter(|part| !part.is_empty()));
     }
 
-    /// `start` is what [`Self::end`] was before it.
+    /// Marks the end of a message's frame. `start` is what [`Self::end`] returned before the frame.
     pub fn end_message(&mut self, start: u64) {
         self.end_frame();
         self.messages.push_back(start..self.end());
         self.message_bytes += self.end() - start;
     }
 
+    /// Returns the offset just after the last byte that was appended.
     pub fn end(&self) -> u64 {
         self.tail_start + self.tail.len() as u64
     }
@@ -79,17 +86,18 @@ impl Output {
         self.written == self.end()
     }
 
-    /// The unwritten bytes of other frames.
-    pub fn beside_messages(&self) -> usize {
+    /// Returns how many unwritten bytes belong to other frames than messages, such as receipts.
+    pub fn bytes_outside_messages(&self) -> usize {
         let start = self.messages.front().map_or(self.written, |message| message.start.min(self.written));
         (self.end() - start - self.message_bytes) as usize
     }
 
+    /// Returns the bytes to write next.
     pub fn next(&self) -> &[u8] {
         self.parts.front().map_or(&self.tail, |part| part)
     }
 
-    /// Drops what was unflushed, and returns how many MESSAGEs that completes.
+    /// Drops the bytes that `unflushed` counts, and returns how many messages that completes.
     pub fn advance(&mut self) -> usize {
         let bytes = std::mem::take(&mut self.unflushed);
         self.written += bytes as u64;

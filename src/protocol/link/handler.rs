@@ -1,36 +1,33 @@
-//! The frames of a link, which are the same in both directions.
-//!
-//! | Frame | Body |
-//! |---|---|
-//! | SEND to `message` | The message as the store encodes it |
-//! | RECEIPT | None. It confirms that message and all before it |
-//! | SEND to `signal` | A [`Signal`] as JSON |
+//! Reads and writes the frames of a link.
 
 use bytes::Bytes;
 
-use super::dialect::Dialect;
-use super::output::Output;
-use crate::model::{
-    Action, DeadLetterQueue, Delivery, Destination, JobId, Message, Redelivery, Reply, Request, RequestError,
-    RequestResult, Signal, Timestamp,
-};
+use super::message::read_message;
+use crate::model::{Action, Delivery, Reply, Request, RequestError, RequestResult, Signal, Timestamp};
+use crate::protocol::Output;
 use crate::protocol::stomp::{
-    Codec, Command, FRAME_END, Fields, HeadWriter, confirmed_by, error_frame, reason_of, write_receipt,
+    Codec, Command, FRAME_END, Fields, FrameHandler, HeadWriter, confirmed_by, error_frame, reason_of,
+    write_receipt,
 };
-use crate::store::{decode_message, put_message_head};
+use crate::store::put_message_head;
 
-/// A frame may be this much larger than `limits.body`, for a message's headers or an advert.
-pub const OVERHEAD: usize = 16 << 20;
-
+/// The frame handler for either end of a link.
 #[derive(Default)]
-pub struct LinkDialect {
-    /// What either end has said in an ERROR.
+pub struct LinkHandler {
+    /// The reason in the last ERROR that either end has sent.
     pub failure: Option<String>,
 }
 
-impl Dialect for LinkDialect {
-    /// It carries what many clients have sent.
-    const WINDOW: usize = 4 << 20;
+impl FrameHandler for LinkHandler {
+    /// A link has a larger window than a client, since it carries what many clients have sent.
+    fn window(&self) -> usize {
+        4 << 20
+    }
+
+    /// A frame's body also holds a message's headers, or a whole signal.
+    fn extra_body_bytes(&self) -> usize {
+        16 << 20
+    }
 
     fn read(&mut self, command: Command, mut fields: Fields, body: Bytes, _: Timestamp) -> Request {
         let receipt = fields.exact("receipt").map(|field| field.value.into());
@@ -88,36 +85,8 @@ impl Dialect for LinkDialect {
     }
 }
 
-fn read_message(record: Bytes) -> Result<Message, String> {
-    let message = decode_message(record).ok_or("it is no message")?;
-    let Message { destination, timestamp, expires, headers, group, last_value, redelivery, .. } = &message;
-    let is_name = |text: &str, longest| (1..=longest).contains(&text.len()) && !text.contains('\0');
-    let name = &*destination.name;
-    let checks = [
-        ("destination", is_name(name, Destination::MAX_NAME_BYTES) && name == name.trim_end()),
-        // The broker makes queues that no SEND could name, for virtual topics and dead letters.
-        ("destination", destination.is_stored_queue() || destination.check_target().is_ok()),
-        ("time", expires.unwrap_or(*timestamp).max(*timestamp) <= Timestamp::MAX),
-        ("priority", message.priority <= 9),
-        ("list of headers", headers.is_whole()),
-        ("group", group.as_deref().is_none_or(|group| !group.contains('\0'))),
-        ("last-value name", last_value.as_deref().is_none_or(|name| is_name(name, JobId::MAX_BYTES))),
-        ("redelivery setting", redelivery.as_deref().is_none_or(could_be_sent)),
-    ];
-    match checks.into_iter().find(|(_, holds)| !holds) {
-        Some((what, _)) => Err(format!("its message has a {what} that no SEND could give")),
-        None => Ok(Message { sender: None, also_to: None, ..message }),
-    }
-}
-
-fn could_be_sent(settings: &Redelivery) -> bool {
-    let is_queue =
-        |name: &str| !name.contains('\0') && DeadLetterQueue::parse(&format!("/queue/{name}")).is_ok();
-    settings.multiplier.is_none_or(|value| Redelivery::parse_multiplier(&value.to_string()).is_ok())
-        && settings.jitter.is_none_or(|value| Redelivery::parse_jitter(&value.to_string()).is_ok())
-        && settings.dead_letter.as_ref().is_none_or(|queue| is_queue(&queue.0))
-}
-
+/// Appends a SEND to `kind` whose body is `prefix` and then `body`. With `confirming`, it asks for a receipt
+/// that acknowledges that delivery.
 fn write_send(
     kind: &str,
     confirming: Option<&Delivery>,

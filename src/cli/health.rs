@@ -6,20 +6,22 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio_util::codec::Decoder;
 
-use super::wire::Wire;
 use crate::model::Limits;
-use crate::protocol::stomp::{Command, Frame, HEALTH_CHECK};
+use crate::net::Transport;
+use crate::protocol::stomp::{Codec, Command, Frame, HEALTH_CHECK};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Succeeds if the broker's engine answers, which needs no login.
 pub async fn check_health(address: SocketAddr) -> io::Result<()> {
     let check = async {
-        let mut wire = Wire::new(TcpStream::connect(address).await?, Limits::default());
-        wire.push(&Frame::new(Command::Connect).with(HEALTH_CHECK, "true"));
-        wire.flush().await?;
-        match wire.read_frame().await {
+        let mut transport = Transport::new(TcpStream::connect(address).await?);
+        let mut codec = Codec::new(Limits::default());
+        codec.push(&Frame::new(Command::Connect).with(HEALTH_CHECK, "true"), &mut transport.output);
+        transport.flush().await?;
+        match transport.read(|input, _| codec.decode(input)).await {
             Ok(frame) if frame.headers.get("receipt-id") == Some(HEALTH_CHECK) => Ok(()),
             _ => Err(io::Error::other("it did not answer the health check")),
         }

@@ -1,0 +1,241 @@
+//! The task that drives a logged-in connection of any protocol: requests go to the engine, and replies to
+//! the socket.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+use tracing::{debug, warn};
+
+use super::context::Context;
+use super::heartbeat::Heartbeat;
+use super::socket::Stream;
+use super::transport::{Transport, stop_deadline, write_some};
+use crate::engine::{self, ConnectionHandle};
+use crate::model::{Action, Message, Reply, Request};
+use crate::protocol::{DecodeError, Session};
+
+/// Reading pauses for a client that leaves this many bytes of receipts unread. Unread messages do not count,
+/// since the broker bounds them itself, and a client's sending must not wait for its consuming.
+const MAX_UNREAD: usize = 32 << 20;
+
+/// How long a client that has stopped reading has to take its last frames.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(120);
+
+struct Driver<'a, S, P> {
+    transport: &'a mut Transport<S>,
+    connection: ConnectionHandle,
+    session: &'a mut P,
+    heartbeat: Heartbeat,
+    /// How many bytes of requests the engine has not yet reported as processed.
+    outstanding: usize,
+    /// Whether the connection's last request has been submitted. Any further input is dropped.
+    has_submitted_last: bool,
+    /// Whether the peer's stream has ended, or the peer has missed its heart-beats.
+    has_peer_left: bool,
+    /// Whether writing has failed or been given up.
+    cannot_write: bool,
+    /// When the broker sent its last reply.
+    closed_at: Option<Instant>,
+}
+
+/// Drives a connection until the broker has closed it, and all is written that can be.
+pub async fn run<S: Stream, P: Session>(
+    transport: &mut Transport<S>,
+    connection: ConnectionHandle,
+    session: &mut P,
+    heartbeat: Heartbeat,
+    context: &Context,
+) {
+    let mut driver = Driver {
+        transport,
+        connection,
+        session,
+        heartbeat,
+        outstanding: 0,
+        has_submitted_last: false,
+        has_peer_left: false,
+        cannot_write: false,
+        closed_at: None,
+    };
+    // Frames may have followed the login without waiting for its answer.
+    driver.submit_frames();
+    tokio::select! {
+        biased;
+        () = driver.serve() => {}
+        () = stop_deadline(&context.stopping) => {}
+    }
+    // The broker takes back the messages that were not written, so they must not go out later.
+    driver.transport.output.clear();
+    debug!("disconnected");
+}
+
+impl<S: Stream, P: Session> Driver<'_, S, P> {
+    async fn serve(&mut self) {
+        let mut timer = pin!(sleep_until(Instant::now()));
+        while self.closed_at.is_none() || !self.transport.output.is_empty() {
+            let (reading, deadline) = (self.is_reading(), self.deadline());
+            // A timer that fires early is harmless, so it is not moved each time that there is traffic.
+            if let Some(deadline) =
+                deadline.filter(|&deadline| timer.is_elapsed() || deadline < timer.deadline())
+            {
+                timer.as_mut().reset(deadline);
+            }
+            let mut has_fired = false;
+            let Transport { input, writer, output, .. } = &mut *self.transport;
+            tokio::select! {
+                // Writing first keeps the output short. The timer is last, so that a peer whose bytes wait to
+                // be read is not taken for silent.
+                biased;
+                written = write_some(writer, output), if !output.is_empty() => self.on_written(written.ok()),
+                replies = self.connection.replies(), if self.closed_at.is_none() => match replies {
+                    Some(replies) => self.on_replies(replies),
+                    None => return,
+                },
+                read = input.fill(), if reading => self.on_read(read),
+                () = &mut timer, if deadline.is_some() => has_fired = true,
+            }
+            let now = Instant::now();
+            if !reading {
+                self.heartbeat.last_read = now;
+            }
+            self.check_timers(now, has_fired);
+        }
+    }
+
+    fn is_reading(&self) -> bool {
+        !self.has_peer_left
+            && (self.has_submitted_last
+                || self.outstanding < self.session.window()
+                    && self.transport.output.bytes_outside_messages() < MAX_UNREAD)
+    }
+
+    fn next_beat(&self) -> Option<Instant> {
+        self.heartbeat
+            .next_beat()
+            .filter(|_| self.transport.output.is_empty() && !self.cannot_write && self.closed_at.is_none())
+    }
+
+    /// Returns when the peer will count as gone, unless it sends something first.
+    fn silent_at(&self) -> Option<Instant> {
+        self.heartbeat.give_up_at().filter(|_| self.is_reading() && !self.has_submitted_last)
+    }
+
+    /// Returns when the unwritten output of a closed connection will be dropped.
+    fn stuck_at(&self) -> Option<Instant> {
+        self.closed_at.map(|closed_at| closed_at.max(self.heartbeat.last_write) + CLOSE_TIMEOUT)
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        [self.next_beat(), self.silent_at(), self.stuck_at()].into_iter().flatten().min()
+    }
+
+    /// Sends a heart-beat or gives up on the peer, if the time for that has come.
+    fn check_timers(&mut self, now: Instant, has_fired: bool) {
+        let has_come = |instant: Option<Instant>| instant.is_some_and(|instant| instant <= now);
+        if has_come(self.next_beat()) {
+            self.session.encode_heartbeat(&mut self.transport.output);
+            self.transport.request_ping();
+        }
+        if has_fired && self.transport.take_pong() {
+            self.heartbeat.last_read = now;
+        }
+        if has_fired && has_come(self.silent_at()) {
+            let error = self.session.heartbeat_error();
+            self.finish(vec![Request { action: Action::Refuse(error), receipt: None }]);
+            self.has_peer_left = true;
+            // If the peer is not reading either, stop writing, so that its messages go to others now.
+            self.cannot_write |= !self.transport.output.is_empty();
+        }
+        if self.cannot_write || has_come(self.stuck_at()) {
+            self.transport.output.clear();
+        }
+    }
+
+    fn on_read(&mut self, read: Result<(), DecodeError>) {
+        self.heartbeat.last_read = Instant::now();
+        self.has_peer_left = matches!(read, Err(DecodeError::Io(_)));
+        match read {
+            _ if self.has_submitted_last => self.transport.input.discard(),
+            Ok(()) => self.submit_frames(),
+            Err(error) => self.finish(vec![last_request(error)]),
+        }
+    }
+
+    /// Decodes all the frames that have been read, and submits their requests to the engine as one batch.
+    fn submit_frames(&mut self) {
+        let (now, before) = (engine::now(), self.transport.input.buffered());
+        let mut requests = Vec::new();
+        loop {
+            let request = match self.session.decode(&mut self.transport.input.buffer, now) {
+                Ok(Some(request)) => request,
+                Ok(None) => break,
+                Err(error) => last_request(error),
+            };
+            if matches!(
+                requests.push_mut(request).action,
+                Action::Disconnect | Action::Refuse(_) | Action::Hangup
+            ) {
+                return self.finish(requests);
+            }
+        }
+        if self.session.is_done() {
+            requests.push(Request { action: Action::Disconnect, receipt: None });
+            return self.finish(requests);
+        }
+        if !requests.is_empty() {
+            // A tiny frame takes more memory than it took on the wire.
+            let bytes = (before - self.transport.input.buffered()).max(requests.len() * Message::OVERHEAD);
+            self.outstanding += bytes;
+            self.connection.submit(requests, bytes);
+        }
+    }
+
+    /// Submits the connection's last requests.
+    fn finish(&mut self, requests: Vec<Request>) {
+        self.has_submitted_last = true;
+        self.transport.input.discard();
+        self.connection.submit(requests, 0);
+    }
+
+    fn on_replies(&mut self, mut replies: Vec<Reply>) {
+        if self.has_peer_left || self.cannot_write {
+            // An unwritten message returns to its queue. A written one that needs no acknowledgement is lost.
+            replies.retain(|reply| !matches!(reply, Reply::Message(_)));
+        }
+        self.transport.output.reserve(replies.iter().filter_map(|reply| match reply {
+            Reply::Message(delivery) => Some(&*delivery.message),
+            _ => None,
+        }));
+        self.session.encode(&replies, &mut self.transport.output);
+        for reply in replies {
+            match reply {
+                Reply::Error(error, _) => {
+                    warn!(reason = &*error.message, "closing a connection");
+                    self.transport.mark_refused();
+                }
+                Reply::Processed(bytes) => self.outstanding -= bytes,
+                Reply::Close => (self.closed_at, self.has_submitted_last) = (Some(Instant::now()), true),
+                Reply::Message(_) | Reply::Receipt(..) | Reply::Signal(_) => {}
+            }
+        }
+    }
+
+    /// Takes the result of a write: how many messages it completed, or `None` if it failed. A failure does
+    /// not end the connection, because what the client sent before it closed still counts.
+    fn on_written(&mut self, messages: Option<usize>) {
+        self.cannot_write = messages.is_none();
+        self.heartbeat.last_write = Instant::now();
+        if let Some(messages @ 1..) = messages {
+            self.connection.report_written(messages);
+        }
+    }
+}
+
+/// Returns the request that ends a connection whose input cannot be read.
+fn last_request(error: DecodeError) -> Request {
+    match error {
+        DecodeError::Refused(error, receipt) => Request { action: Action::Refuse(error), receipt },
+        DecodeError::Io(_) => Request { action: Action::Hangup, receipt: None },
+    }
+}

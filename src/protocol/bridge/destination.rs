@@ -1,0 +1,143 @@
+//! One destination of a bridge, and the subscriptions that it needs on each broker.
+
+use std::sync::Arc;
+
+use crate::model::{
+    AckMode, Action, Count, Destination, DurableName, Filter, Kind, Mode, Pattern, Redelivery, Request,
+    Subscription,
+};
+use crate::protocol::stomp::{Command, Connected, Frame};
+use crate::selector::Selector;
+
+const PREFETCH: usize = 1000;
+/// After a failure, a connection is on probation: this many messages cross one at a time. A message that
+/// keeps ending the connection then causes no others to be duplicated or charged an attempt.
+pub(super) const PROBATION_MESSAGES: u64 = 100;
+
+/// One destination of a `[[bridge]]`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bridge {
+    pub direction: Direction,
+    pub destination: Destination,
+    /// The destination's name at the other broker.
+    pub remote_name: String,
+    /// The client id that names a topic's durable subscription.
+    pub client_id: String,
+    /// Whether the topic has been taken off the bridge's list, so that only its backlog is still to cross.
+    pub is_retired: bool,
+}
+
+/// Whether messages come from the other broker, or go to it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Direction {
+    Pull,
+    Push,
+}
+
+impl Direction {
+    /// Returns the start of the client id that a bridged topic's durable subscription has on this broker.
+    pub fn client_id_prefix(self) -> &'static str {
+        match self {
+            Self::Pull => "pulling bridge ",
+            Self::Push => "bridge ",
+        }
+    }
+}
+
+impl Bridge {
+    /// Returns the bridge's name in the log and the admin API, given the URL of the other broker.
+    pub fn name_at(&self, url: &str) -> String {
+        let direction = if self.direction == Direction::Pull { "pull" } else { "push" };
+        format!("{url} {direction} {}", self.destination)
+    }
+
+    /// Returns the client id for the other broker. Only a pulled topic has one, since ActiveMQ allows one
+    /// connection for each id.
+    pub fn remote_client_id(&self) -> Option<String> {
+        self.is_topic(Direction::Pull).then(|| self.subscription_id())
+    }
+
+    pub fn is_topic(&self, direction: Direction) -> bool {
+        self.direction == direction && self.destination.kind == Kind::Topic
+    }
+
+    pub fn is_retired_pull(&self) -> bool {
+        self.is_retired && self.direction == Direction::Pull
+    }
+
+    /// Returns the SUBSCRIBE for the other broker, if the bridge pulls. For a topic it asks for a durable
+    /// subscription in both ActiveMQ's and RabbitMQ's spelling.
+    pub(super) fn subscribe_frame(&self, is_on_probation: bool) -> Option<Frame> {
+        let prefetch = if is_on_probation { 1 } else { PREFETCH }.to_string();
+        let frame = Frame::new(Command::Subscribe)
+            .with("id", &self.subscription_id())
+            .with("destination", &self.remote_name)
+            .with("ack", "client-individual")
+            .with("activemq.prefetchSize", &prefetch)
+            .with("prefetch-count", &prefetch);
+        (self.direction == Direction::Pull).then(|| match self.destination.kind {
+            Kind::Queue => frame,
+            Kind::Topic => frame
+                .with("activemq.subscriptionName", &self.destination.name)
+                .with("durable", "true")
+                .with("auto-delete", "false"),
+        })
+    }
+
+    /// Returns the frames that delete a pulled topic's durable subscription at the other broker. The last one
+    /// asks for the receipt `receipt`.
+    pub(super) fn delete_frames(&self, remote: &Connected, receipt: &str) -> Vec<Frame> {
+        let unsubscribe = Frame::new(Command::Unsubscribe).with("id", &self.subscription_id());
+        let delete = unsubscribe.clone().with("receipt", receipt);
+        if remote.is_rabbitmq {
+            vec![delete.with("durable", "true").with("auto-delete", "false")]
+        } else {
+            // ActiveMQ deletes only a subscription that is not attached.
+            vec![unsubscribe, delete.with("activemq.subscriptionName", &self.destination.name)]
+        }
+    }
+
+    /// Returns what a new connection asks of this broker: a subscription if the bridge pushes, and otherwise
+    /// nothing.
+    pub fn subscribe_requests(&self, is_on_probation: bool) -> Vec<Request> {
+        let subscribe =
+            || Action::Subscribe(self.local_subscription(is_on_probation.then_some(PROBATION_MESSAGES)));
+        let action = (self.direction == Direction::Push).then(subscribe);
+        Vec::from_iter(action.map(|action| Request { action, receipt: None }))
+    }
+
+    /// Returns the action that makes or updates a topic's durable subscription on this broker, and takes no
+    /// message from it.
+    pub fn register(&self) -> Action {
+        Action::Subscribe(self.local_subscription(Some(0)))
+    }
+
+    pub fn durable_name(&self) -> DurableName {
+        let client_id = format!("{}{}", self.direction.client_id_prefix(), self.client_id);
+        DurableName { client_id: Some(client_id.into()), name: self.destination.name.clone() }
+    }
+
+    /// Returns the subscription on this broker that a bridge pushes from. A pulled topic has one too, which
+    /// collects nothing: it records that the other broker has a subscription that must be deleted one day.
+    pub fn local_subscription(&self, quota: Option<u64>) -> Arc<Subscription> {
+        let mode = match self.destination.kind {
+            Kind::Topic => Mode::Durable(self.durable_name()),
+            Kind::Queue => Mode::Consume,
+        };
+        let collects = self.direction == Direction::Push && !self.is_retired;
+        let selector = (!collects).then(|| Selector::parse("FALSE").expect("it is a selector").into());
+        Arc::new(Subscription {
+            ack: AckMode::Individual,
+            prefetch: if quota.is_some() { 1 } else { PREFETCH },
+            quota,
+            filter: Filter { selector, ..Filter::default() },
+            // Retry for ever, since an error is seldom the message's fault: the other broker may be full.
+            redelivery: Redelivery { limit: Some(Count::Unlimited), ..Redelivery::default() },
+            ..Subscription::new(mode, vec![Pattern(self.destination.clone())])
+        })
+    }
+
+    pub(super) fn subscription_id(&self) -> String {
+        format!("{}{}", self.client_id, self.destination)
+    }
+}

@@ -1,0 +1,16 @@
+//! The settings that a connection's frames are read with.
+
+use std::sync::Arc;
+
+use crate::model::{ConnectionId, Zone};
+
+/// Turns one client's frames into requests. [`Self::request`] is the entry point, and each command's
+/// headers are read in the file that is named after it.
+pub struct Translator {
+    pub connection: ConnectionId,
+    pub client_id: Option<Arc<str>>,
+    /// The rate limit for subscriptions that give no `consumerMaxRate` of their own.
+    pub max_rate: Option<f64>,
+    /// The time zone for cron expressions that give no `schedule-timezone`.
+    pub zone: Zone,
+}
