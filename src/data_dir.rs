@@ -9,7 +9,7 @@ use crate::model::Recovered;
 use crate::secret;
 use crate::store::{self, Database, SalvageReader, SledStore, Store};
 
-/// Holds messages and a password, so only its owner may look in.
+/// The mode of new directories. They hold messages and a password, so only their owner may look in.
 const PRIVATE: u32 = 0o700;
 
 const STORE: &str = "db";
@@ -17,11 +17,12 @@ const FORMAT_1_STORE: &str = "store";
 /// The empty store that an import has replaced, until it is removed.
 const REPLACED_STORE: &str = "replaced";
 
+/// The path of a data directory, which need not exist yet.
 #[derive(Clone)]
 pub struct DataDir(pub PathBuf);
 
 impl DataDir {
-    /// Makes it if need be. It stays locked for as long as the database lives.
+    /// Opens the store, and creates it if need be. It stays locked for as long as the database lives.
     pub fn open(&self) -> Result<(Database, Recovered), store::Error> {
         tracing::debug!("opening the store");
         let directory = self.0.join(STORE);
@@ -30,7 +31,8 @@ impl DataDir {
             SledStore::adopt(&self.0.join(FORMAT_1_STORE), &directory)?;
         }
         let opened = Database::open(Box::new(SledStore::open(&directory)?))?;
-        // What an export left when the broker was killed. The lock says that nobody uses it.
+        // Remove what an export left if the broker was killed. Holding the lock proves that nobody uses
+        // it.
         self.remove_scratch()?;
         self.remove_replaced_store();
         Ok(opened)
@@ -40,6 +42,7 @@ impl DataDir {
         Ok(self.0.join(STORE).try_exists()? || self.0.join(FORMAT_1_STORE).try_exists()?)
     }
 
+    /// Opens the store, and fails if there is none.
     pub fn open_existing(&self) -> Result<(Database, Recovered), store::Error> {
         if !self.has_store()? {
             return Err(io::Error::other("it holds no store").into());
@@ -47,7 +50,7 @@ impl DataDir {
         self.open()
     }
 
-    /// Reads what can be read, and changes none of it.
+    /// Opens a store that may be damaged, for reading only.
     pub fn salvage(&self) -> Result<SalvageReader, store::Error> {
         if self.0.join(FORMAT_1_STORE).try_exists()? {
             return Err(io::Error::other("it has format 1; start the broker once to upgrade it").into());
@@ -59,12 +62,12 @@ impl DataDir {
         Database::check_format(&salvage).map(|_| salvage)
     }
 
-    /// Puts in place the store that `fill` makes, whole or not at all. One that is there must be empty.
+    /// Installs the store that `fill` makes, completely or not at all. An existing store must be empty.
     pub fn create_with<E: From<store::Error> + From<io::Error>>(
         &self,
         fill: impl FnOnce(Box<dyn Store>) -> Result<(), E>,
     ) -> Result<(), E> {
-        // It holds the lock until the end, which keeps a broker from starting meanwhile.
+        // The old store holds the lock until the end, which keeps a broker from starting meanwhile.
         let (old, recovered) = self.open()?;
         store::check_empty(&recovered)?;
         if let Err(error) = fill(self.open_scratch()?) {
@@ -72,7 +75,7 @@ impl DataDir {
             _ = self.remove_scratch();
             return Err(error);
         }
-        // It is moved aside, since NFS cannot remove a directory in which a file is open.
+        // Move the old store aside, since NFS cannot remove a directory in which a file is open.
         fs::rename(self.0.join(STORE), self.0.join(REPLACED_STORE))?;
         fs::rename(self.0.join("scratch"), self.0.join(STORE))?;
         File::open(&self.0)?.sync_all()?;
@@ -81,12 +84,13 @@ impl DataDir {
         Ok(())
     }
 
-    /// This fails if there is none, and on NFS while sled still has its file open. The next start tries again.
+    /// Removes the store that an import has replaced, if it can. On NFS that fails while sled still has
+    /// its file open, and the next start tries again.
     fn remove_replaced_store(&self) {
         _ = fs::remove_dir_all(self.0.join(REPLACED_STORE));
     }
 
-    /// A second store, which is empty.
+    /// Opens an empty second store, for an import or a backup to fill.
     pub fn open_scratch(&self) -> Result<Box<dyn Store>, store::Error> {
         self.remove_scratch()?;
         create_durably(&self.0.join("scratch"))?;
@@ -104,19 +108,20 @@ impl DataDir {
         Ok((bytes_under(&self.0.join(STORE)), volume.f_bavail * volume.f_frsize))
     }
 
+    /// Reads the password that the broker has generated.
     pub fn password(&self) -> io::Result<String> {
         let password =
             secret::read_file(&self.0.join("password")).map_err(io::Error::other)?.trim().to_owned();
         if password.is_empty() { Err(io::Error::other("the file `password` is empty")) } else { Ok(password) }
     }
 
-    /// The stored password, which the first call makes.
+    /// Returns the stored password, and generates it first if there is none.
     pub fn generate_password(&self) -> io::Result<String> {
         if !self.0.join("password").try_exists()? {
             create_durably(&self.0)?;
             let mut random = [0; 16];
             getrandom::fill(&mut random).map_err(io::Error::other)?;
-            // Renamed once it is whole, so that a crash cannot leave a short one.
+            // Write a draft and rename it, so that a crash cannot leave a short password.
             let draft = self.0.join("password.new");
             let mut file =
                 File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
@@ -129,7 +134,8 @@ impl DataDir {
     }
 }
 
-/// A new directory survives a power cut only once its parent is synced.
+/// Creates a directory and its parents. A new directory survives a power cut only once its parent is
+/// synced.
 fn create_durably(directory: &Path) -> io::Result<()> {
     match directory.parent() {
         Some(parent) if !directory.try_exists()? => {
@@ -141,7 +147,7 @@ fn create_durably(directory: &Path) -> io::Result<()> {
     }
 }
 
-/// What goes while it counts is left out.
+/// The disk space that a file or directory tree takes. Files that vanish meanwhile are left out.
 pub fn bytes_under(path: &Path) -> u64 {
     let entries = fs::read_dir(path).into_iter().flatten().flatten();
     let own = fs::metadata(path).map_or(0, |metadata| metadata.blocks() * 512);

@@ -1,4 +1,4 @@
-//! Writes a store out, a page at a time.
+//! Writes the contents of a store as an export, reading a page at a time.
 
 use std::collections::{HashMap, HashSet};
 use std::io::Write;
@@ -19,13 +19,14 @@ struct Exporter<W> {
     out: W,
 }
 
+/// Writes everything that the database holds to `out`, as JSON lines.
 pub fn export(database: Database, recovered: Recovered, out: impl Write) -> Result<(), Error> {
     let mut exporter = Exporter { database, out };
     write(&mut exporter.out, &Line::Stompede { export: VERSION, epoch: recovered.epoch })?;
     recovered.queues.iter().try_for_each(|queue| exporter.queue(queue))?;
     exporter.jobs()?;
     let Exporter { database, mut out } = exporter;
-    database.each_dedup_entry(|key, seen| write(&mut out, &Line::of_dedup_entry(&key, &seen)))?;
+    database.each_dedup_entry(|key, entry| write(&mut out, &Line::of_dedup_entry(&key, &entry)))?;
     let network = recovered.membership.map(Line::Network).into_iter();
     network
         .chain(recovered.marks.into_iter().map(Line::Received))
@@ -34,6 +35,7 @@ pub fn export(database: Database, recovered: Recovered, out: impl Write) -> Resu
     Ok(out.flush()?)
 }
 
+/// Writes one line of an export.
 pub fn write(out: &mut impl Write, line: &Line) -> Result<(), Error> {
     serde_json::to_writer(&mut *out, line).map_err(std::io::Error::from)?;
     Ok(out.write_all(b"\n")?)
@@ -57,12 +59,12 @@ impl Line {
         Self::Message(line)
     }
 
-    pub(super) fn of_dedup_entry(DuplicateKey(destination, id): &DuplicateKey, seen: &DedupEntry) -> Self {
-        let job = seen.job.as_ref().map(|job| job.0.to_string());
+    pub(super) fn of_dedup_entry(DuplicateKey(destination, id): &DuplicateKey, entry: &DedupEntry) -> Self {
+        let job = entry.job.as_ref().map(|job| job.0.to_string());
         Self::DuplicateId {
             destination: destination.to_string(),
             id: id.to_string(),
-            until_us: seen.until.0,
+            until_us: entry.until.0,
             job,
         }
     }
@@ -77,7 +79,8 @@ impl<W: Write> Exporter<W> {
         let Some(line) = record.role.as_ref().and_then(Line::of_role) else { return Ok(()) };
         write(&mut self.out, &line)?;
         let newest: HashMap<_, _> = last_values.iter().map(|(name, value)| (name, value.seq)).collect();
-        // One that a newer value has replaced would be dropped, not delivered.
+        // Leave out a message that a newer last value has replaced, since the broker would not deliver
+        // it.
         let is_current = |seq, message: &Message| {
             !matches!(record.role, Some(Role::Named(_)))
                 || message.last_value.as_ref().is_none_or(|name| newest.get(name) == Some(&seq))

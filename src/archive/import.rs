@@ -1,4 +1,4 @@
-//! Fills an empty store from an export, and counts afresh, so that lines may have been edited.
+//! Fills an empty store from an export. It computes all counts itself, so the lines may have been edited.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::BufRead;
@@ -16,31 +16,34 @@ use crate::store::{Database, Store};
 
 const BATCH_BYTES: usize = 4 << 20;
 
+/// Turns lines into changes to the store.
 struct Importer {
     now: Timestamp,
     serial: Serial,
     changes: Vec<Change>,
-    queue: Option<Filling>,
-    /// A second of either would hide the first.
+    queue: Option<CurrentQueue>,
+    /// The names of the queues so far. A second queue of one name would hide the first.
     queues: HashSet<String>,
+    /// The ids of the jobs so far. A second job with one id would hide the first.
     jobs: HashSet<JobId>,
     has_ended: bool,
 }
 
-/// The queue that messages go to.
-struct Filling {
+/// The queue that the following message lines belong to.
+struct CurrentQueue {
     record: QueueRecord,
     lanes: BTreeMap<Seq, LaneRecord>,
     last_values: HashMap<Arc<str>, LastValue>,
-    /// In an outbox, the last number of each run.
+    /// For an outbox, the last stamp number from each run of a broker.
     stamps: HashMap<RunId, u64>,
 }
 
+/// Reads an export into `store`, which must be empty. After an error the store may be partly filled.
 pub fn import(store: Box<dyn Store>, input: impl BufRead) -> Result<(), Error> {
     import_at(store, input, SystemTime::now().into())
 }
 
-/// As [`import`], with the time as an argument.
+/// Does what [`import`] does, with the current time as an argument.
 pub fn import_at(store: Box<dyn Store>, input: impl BufRead, now: Timestamp) -> Result<(), Error> {
     let mut lines = input.split(b'\n').zip(1..).filter_map(|(text, number)| {
         let parsed = text.map_err(Error::from).and_then(|text| {
@@ -85,7 +88,7 @@ pub fn import_at(store: Box<dyn Store>, input: impl BufRead, now: Timestamp) -> 
     if importer.has_ended { Ok(()) } else { Err(Error::Incomplete(last_number)) }
 }
 
-/// `None` for a blank line.
+/// Parses one line. Returns `None` if it is blank.
 fn parse(bytes: &[u8]) -> Result<Option<Line>, Fault> {
     if bytes.contains(&0) {
         return Err("it is not UTF-8; it may have been saved as UTF-16".into());
@@ -95,6 +98,7 @@ fn parse(bytes: &[u8]) -> Result<Option<Line>, Fault> {
     (!text.is_empty()).then(|| serde_json::from_str(text).map_err(|error| explain(text, &error))).transpose()
 }
 
+/// Words a JSON error for the user, with the path of the field at fault if there is one.
 fn explain(text: &str, error: &serde_json::Error) -> Fault {
     let problem = error.to_string().replace("at line 1 column", "at column");
     // Keeping track of the field would slow every line, so only a bad one is read that way.
@@ -175,7 +179,7 @@ impl Importer {
             holds_dead_letters: false,
             idle_since: None,
         };
-        self.queue = Some(Filling {
+        self.queue = Some(CurrentQueue {
             record,
             lanes: BTreeMap::new(),
             last_values: HashMap::new(),
@@ -185,7 +189,7 @@ impl Importer {
     }
 
     fn add_message(&mut self, mut line: lines::Message) -> Result<(), Fault> {
-        let Filling { record, lanes, last_values, stamps } =
+        let CurrentQueue { record, lanes, last_values, stamps } =
             self.queue.as_mut().ok_or("a message has to follow its queue or subscription")?;
         let (retry, redelivered) = (line.retry.take(), line.redelivered == Some(true));
         let mut message = Message::try_from(line)?;
@@ -205,7 +209,7 @@ impl Importer {
                 .as_ref()
                 .filter(|forwarding| !forwarding.targets.is_empty() && retry.is_none());
             let stamp = forwarding
-                .ok_or("a message in an outbox needs a voyage with targets, and has no retry")?
+                .ok_or("a message in an outbox needs a \"voyage\" (its forwarding header) with targets, and has no retry")?
                 .stamp;
             if stamps.insert(stamp.run, stamp.number).is_some_and(|last| last >= stamp.number) {
                 return Err(
@@ -245,7 +249,8 @@ impl Importer {
                 let attempts = Attempts { failures, last_wait: Duration::from_micros(last_wait_us) };
                 let key = RetryKey { due: lines::deadline("due_us", due_us)?, seq };
                 let mut retry = Retry { key, message, attempts, holds_group };
-                // The broker would take a due time that someone has put off for that of a wrong clock.
+                // If someone has edited the due time to be later, lengthen the wait to match. Otherwise
+                // the broker would conclude that the clock was wrong, and retry early.
                 if retry.earliest_failure() > self.now {
                     retry.attempts.last_wait = key.due.since(self.now);
                 }
@@ -260,7 +265,7 @@ impl Importer {
     }
 
     fn finish_queue(&mut self) {
-        let Some(Filling { record, lanes, last_values, .. }) = self.queue.take() else { return };
+        let Some(CurrentQueue { record, lanes, last_values, .. }) = self.queue.take() else { return };
         self.changes.extend(
             last_values.into_iter().map(|(name, value)| Change::SetLastValue(record.id, name, Some(value))),
         );

@@ -1,5 +1,5 @@
-//! The lines of an export. These types are its format, and are kept apart from the model so that
-//! it can change freely. Times are microseconds, since the epoch or as a length.
+//! The lines of an export. These types define its format, and are kept apart from the model so that the
+//! model can change freely. Times are in microseconds: since 1970, or as a duration.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,15 +21,16 @@ pub const LAST_LINE: &str = r#"{"end":{}}"#;
 /// What is wrong with a line.
 pub type Fault = String;
 
+/// One line of an export.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Line {
-    /// No id in the export has a later epoch.
+    /// The first line, with the format's version. No id in the export has a later epoch than `epoch`.
     Stompede {
         export: u32,
         epoch: Epoch,
     },
-    /// The messages up to the next such line are in it.
+    /// A queue. The message lines that directly follow it are its messages.
     Queue {
         name: String,
     },
@@ -66,14 +67,14 @@ pub struct Subscription {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Message {
-    /// A job's message has none.
+    /// The message's id. A job's message has none.
     id: Option<String>,
     destinations: Vec<String>,
     timestamp_us: u64,
     entered_us: Option<u64>,
     expires_us: Option<u64>,
     priority: u8,
-    /// Absent if the sender did not say.
+    /// The `persistent` header, which is absent if the sender gave none.
     persistent: Option<bool>,
     sized: Option<bool>,
     dead_letter: Option<bool>,
@@ -81,7 +82,7 @@ pub struct Message {
     group: Option<String>,
     last_value: Option<String>,
     redelivery: Option<Redelivery>,
-    /// The forwarding header.
+    /// The forwarding header, under the key that the export format gives it.
     voyage: Option<Arc<ForwardingHeader>>,
     pub redelivered: Option<bool>,
     pub retry: Option<Retry>,
@@ -150,7 +151,8 @@ fn instant(micros: u64) -> Timestamp {
     Timestamp(micros).min(Timestamp::MAX)
 }
 
-/// An instant at which something happens. In another unit, it would happen at once or never.
+/// Reads a due time or an expiry. It refuses a number that looks like another unit than microseconds,
+/// since that would come at once or never.
 pub fn deadline(field: &str, micros: u64) -> Result<Timestamp, Fault> {
     let unit = match micros.checked_ilog10() {
         Some(9) => "seconds",
@@ -179,12 +181,12 @@ pub fn destination(text: &str) -> Result<Destination, Fault> {
     read("destination", name(text)?, |text| Destination::parse(text, None))
 }
 
-/// Any text that can be a header's name or value.
+/// Checks that a text can be a header's name or value.
 pub fn name(text: &str) -> Result<Arc<str>, Fault> {
     if text.contains('\0') { Err("a name or header has a NUL in it".into()) } else { Ok(text.into()) }
 }
 
-/// One that becomes a key in the store.
+/// Checks an id or name that becomes part of a key in the store.
 pub fn key(text: &str) -> Result<Arc<str>, Fault> {
     key_of_up_to(JobId::MAX_BYTES, text)
 }
@@ -209,7 +211,7 @@ fn headers(pairs: &[(String, String)]) -> Result<Headers, Fault> {
 }
 
 impl Line {
-    /// `None` for a private queue.
+    /// The line that starts a queue, or `None` for a private queue, which is not exported.
     pub fn of_role(role: &Role) -> Option<Self> {
         match role {
             Role::Named(name) => Some(Self::Queue { name: name.to_string() }),

@@ -1,4 +1,4 @@
-//! Writes what is whole of a damaged store, as an export.
+//! Writes the intact records of a damaged store as an export.
 
 use std::io::Write;
 
@@ -8,7 +8,8 @@ use super::lines::{Line, VERSION};
 use crate::model::Epoch;
 use crate::store::{Finding, Store, audit_store};
 
-/// No id in the store may have a later `epoch`.
+/// Writes what an audit of `store` finds to `out`. No id in the store may have a later epoch than
+/// `epoch`.
 pub fn salvage(store: &dyn Store, epoch: Epoch, mut out: impl Write) -> Result<(), Error> {
     write(&mut out, &Line::Stompede { export: VERSION, epoch })?;
     audit_store(store, |finding| {
@@ -17,7 +18,7 @@ pub fn salvage(store: &dyn Store, epoch: Epoch, mut out: impl Write) -> Result<(
             Finding::Message { message, redelivered } => Some(Line::of_message(&message, redelivered)),
             Finding::Retry(retry) => Some(Line::of_retry(&retry)),
             Finding::Job(job) => Some(Line::Job((&job).into())),
-            Finding::DedupEntry(key, seen) => Some(Line::of_dedup_entry(&key, &seen)),
+            Finding::DedupEntry(key, entry) => Some(Line::of_dedup_entry(&key, &entry)),
             Finding::Membership(membership) => Some(Line::Network(membership)),
             Finding::ReceivedStamps(marks) => Some(Line::Received(marks)),
             Finding::Discrepancy(_) => None,

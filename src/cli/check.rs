@@ -49,8 +49,8 @@ impl Check {
         let Tally { queues, messages, jobs, duplicate_ids, last_epoch, discrepancies } = tally;
         let damage = [remains.faults.clone(), discrepancies].concat();
         damage.iter().try_for_each(|fault| say(format!("Damaged: {}.", printable(fault))))?;
-        if let Some(blemish) = &remains.blemish {
-            say(format!("Harmless: {}. The next start mends that.", printable(blemish)))?;
+        if let Some(harmless_fault) = &remains.harmless_fault {
+            say(format!("Harmless: {}. The next start mends that.", printable(harmless_fault)))?;
         }
         say(format!(
             "Whole: queues and subscriptions {queues}, messages {messages}, jobs {jobs}, duplicate ids {duplicate_ids}."

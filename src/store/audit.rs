@@ -1,5 +1,5 @@
-//! Goes through a store that may be damaged, takes each record that is whole, and compares what it
-//! finds with the stored counts.
+//! Audits a store that may be damaged: reports each record that is intact, and compares their number with
+//! the stored counts.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
@@ -12,8 +12,9 @@ use crate::model::{
     Retry, Role, Seq, Subscriber, lane_of,
 };
 
+/// A record that an audit has found intact, or a discrepancy.
 pub enum Finding {
-    /// The messages and retries up to the next one are in it.
+    /// A queue. The messages and retries that follow, up to the next queue, belong to it.
     Queue(Role),
     Message {
         message: Arc<Message>,
@@ -31,10 +32,11 @@ pub enum Finding {
 struct Audit<'a, V> {
     store: &'a dyn Store,
     visit: V,
-    /// In the queue at hand. An import takes each name once.
+    /// The last-value names seen in the current queue. An import accepts each name only once.
     last_values: HashSet<Arc<str>>,
 }
 
+/// Passes each finding to `visit`. Damaged records are skipped, but a failure to read ends the audit.
 pub fn audit_store<E: From<Error>>(
     store: &dyn Store,
     visit: impl FnMut(Finding) -> Result<(), E>,
@@ -46,7 +48,7 @@ pub fn audit_store<E: From<Error>>(
     audit.network()
 }
 
-/// Damage is no reason to stop, as a failure to read is.
+/// Turns an error for damaged data into `None`, and passes other errors on.
 fn unless_damaged<T>(result: super::Result<T>) -> super::Result<Option<T>> {
     match result {
         Err(Error::Damaged(_)) => Ok(None),
@@ -54,6 +56,7 @@ fn unless_damaged<T>(result: super::Result<T>) -> super::Result<Option<T>> {
     }
 }
 
+/// How a report names a queue.
 fn title(role: &Role) -> String {
     match role {
         Role::Subscription { subscriber: Subscriber::Durable { name, .. }, .. } => {
@@ -77,6 +80,7 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
         Ok(unless_damaged(value)?.flatten())
     }
 
+    /// Reports a discrepancy unless as many records were found as the store has counted.
     fn compare(&mut self, what: &str, found: u64, counted: u64) -> Result<(), E> {
         let text = match found.checked_sub(counted) {
             Some(0) => return Ok(()),
@@ -88,7 +92,7 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
         (self.visit)(Finding::Discrepancy(text))
     }
 
-    /// Also those that have contents but no record.
+    /// The ids of all queues, including those that have contents but have lost their record.
     fn queue_ids(&self) -> super::Result<BTreeSet<QueueId>> {
         let mut ids = BTreeSet::new();
         for prefix in [key::QUEUE_RECORDS, key::QUEUE_CONTENTS] {
@@ -135,7 +139,8 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
         Ok(())
     }
 
-    /// `None` if a newer message with its last-value name has replaced it.
+    /// Returns the message, or `None` if a newer one with its last-value name has replaced it. A message
+    /// loses that name if an earlier finding in the queue already has it.
     fn if_current(
         &mut self,
         queue: QueueId,
@@ -154,6 +159,7 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
         Ok(Some(message))
     }
 
+    /// Reports a queue's intact retries, and returns how many there are.
     fn retries(&mut self, queue: QueueId) -> Result<u64, E> {
         let mut found = 0;
         for key in self.keys(&key::section(queue, key::RETRIES))? {
@@ -170,6 +176,7 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
         Ok(found)
     }
 
+    /// Reports a queue's intact messages, and returns how many there are.
     fn messages(&mut self, queue: QueueId, record: Option<&QueueRecord>) -> Result<u64, E> {
         let lanes = record.map(|record| &record.lanes[..]).unwrap_or_default();
         let returned: HashSet<_> = lanes.iter().flat_map(|lane| &lane.returned).collect();
@@ -204,7 +211,7 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
     }
 
     fn jobs(&mut self) -> Result<(), E> {
-        // A job that is both loose and in a run has left the run.
+        // If a job is both loose and in a run, the loose record is the newer.
         let loose = self.keys(key::LOOSE_JOBS)?;
         let read_loose = |audit: &Self, key: &Key| {
             audit.decode(key, |value| record::decode_job(Fields(key).serial()?, value))
@@ -247,7 +254,7 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
             match self.decode(&key, dedup::in_block)? {
                 Some(block) => block
                     .into_iter()
-                    .try_for_each(|(id, seen)| (self.visit)(Finding::DedupEntry(id, seen)))?,
+                    .try_for_each(|(id, entry)| (self.visit)(Finding::DedupEntry(id, entry)))?,
                 None => (self.visit)(Finding::Discrepancy("a block of duplicate ids is lost".into()))?,
             }
         }
@@ -285,7 +292,7 @@ mod tests {
         }))
     }
 
-    /// Two messages, each in a record of its own, and a queue that counts so many.
+    /// A store with two messages in separate chunks, whose queue record gives `messages` as their count.
     fn store_that_counts(messages: u64) -> MemoryStore {
         let store = MemoryStore::default();
         let (mut database, _) = Database::open(Box::new(store.clone())).unwrap();

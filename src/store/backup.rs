@@ -1,7 +1,7 @@
 //! Copies a store that is in use.
 //!
-//! Keys are copied in order, a page with each commit, and a commit's writes to keys that have been
-//! copied go to the copy too. So at the end the two are the same, and nothing has waited for long.
+//! Keys are copied in order, one page with each commit. A commit's writes to keys that have already been
+//! copied go to the copy too. So the two are equal at the end, and no commit has waited for long.
 
 use std::ops::ControlFlow;
 
@@ -11,6 +11,7 @@ const PAGE_BYTES: usize = 1 << 20;
 
 type Done = dyn FnOnce(Result<Box<dyn Store>>) + Send;
 
+/// A copy of the store that is being made.
 pub struct Backup {
     copy: Box<dyn Store>,
     /// The keys below this have been copied.
@@ -18,14 +19,17 @@ pub struct Backup {
     done: Box<Done>,
 }
 
-/// What a commit means for the backup.
+/// The part of a commit that concerns the backup.
 pub struct Update {
+    /// The writes to keys that have already been copied.
     copied: Writes,
+    /// How many bytes the commit writes to keys that are yet to be copied.
     bytes_ahead: usize,
 }
 
 impl Backup {
-    /// `copy` must be empty. A failure ends the backup, and not the broker.
+    /// Prepares a backup into `copy`, which must be empty. `done` gets the finished copy or the error: a
+    /// failure ends the backup, and not the broker.
     pub fn new(copy: Box<dyn Store>, done: impl FnOnce(Result<Box<dyn Store>>) + Send + 'static) -> Self {
         Self { copy, next: key::all().start, done: Box::new(done) }
     }
@@ -38,7 +42,7 @@ impl Backup {
         Update { copied: copied.collect(), bytes_ahead: ahead.sum() }
     }
 
-    /// `None` once it has ended.
+    /// Applies a commit's update and copies the next page. Returns `None` once the backup has ended.
     pub(super) fn advance(mut self, store: &dyn Store, update: Update) -> Option<Self> {
         match self.copy_page(store, update) {
             Ok(ControlFlow::Continue(())) => return Some(self),
@@ -52,9 +56,9 @@ impl Backup {
         store: &dyn Store,
         Update { copied: mut writes, bytes_ahead }: Update,
     ) -> Result<ControlFlow<()>> {
-        // A copy that read no more than is written ahead of it would never end.
+        // Copy more than the commit has added ahead of the cursor, or the backup would never end.
         let mut room = PAGE_BYTES + 2 * bytes_ahead;
-        // It must not take what the broker needs to go on.
+        // Leave the broker the disk space that it needs to go on.
         if self.copy.room()? < 2 * room as i64 {
             return Err(Error::DiskFull);
         }

@@ -1,6 +1,7 @@
 //! A queue's messages are stored in chunks, because a store's cost is mostly per key.
 //!
-//! A chunk is written once. Removing a message sets a bit beside it, and the last removal deletes both.
+//! A chunk is written once. Removing a message sets a bit in a mask that is stored beside the chunk, and
+//! the last removal deletes both.
 
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
@@ -18,11 +19,12 @@ use crate::model::{Message, QueueId, Seq, Serial};
 /// A bit for each message of a chunk.
 type Mask = u64;
 
-// The last byte of a key.
-const GONE: u8 = 0;
+// The last byte of a key says whether its value is the chunk's removal mask or its messages.
+const REMOVED: u8 = 0;
 const CONTENT: u8 = 1;
 const CONTENT_WITH_PACKED_BODIES: u8 = 2;
 
+/// Identifies a chunk: up to 64 messages of one queue, with consecutive sequence numbers.
 #[derive(Clone, Copy)]
 struct Chunk {
     queue: QueueId,
@@ -30,26 +32,26 @@ struct Chunk {
     count: u8,
 }
 
-/// About a hundred pages' worth.
-const MOST_REMEMBERED: usize = 16_384;
+/// The most chunks that [`Chunks`] caches, which is about what a hundred page reads bring in.
+const MAX_CACHED: usize = 16_384;
 /// Room for a record's fields other than its headers and body.
 const RECORD_OVERHEAD: usize = 100;
 
-/// A chunk as the store has it.
+/// A chunk, with the last byte of its content's key and the mask of its removed messages.
 #[derive(Clone, Copy)]
 struct Stored {
     chunk: Chunk,
     content: u8,
-    gone: Mask,
+    removed: Mask,
 }
 
-/// Remembers the chunks that have been written or read, by their last message. Most are removed soon
-/// after, which then takes no search of the store.
+/// Writes, reads and deletes messages. It caches the keys of recent chunks by their last message, because
+/// most messages are removed soon after they are written or read, which then takes no search.
 #[derive(Default)]
 pub struct Chunks(BTreeMap<(QueueId, Seq), Stored>);
 
 impl Chunk {
-    /// Also returns which of the chunk's keys it is.
+    /// Parses a key into its chunk and its last byte.
     fn from_key(queue: QueueId, key: &[u8]) -> Result<(Self, u8)> {
         let mut fields = Fields(key);
         let ([count, part], last) = (fields.bytes()?, fields.number()?);
@@ -68,7 +70,7 @@ impl Chunk {
         self.first..self.first + Seq::from(self.count)
     }
 
-    fn place(self) -> (QueueId, Seq) {
+    fn cache_key(self) -> (QueueId, Seq) {
         (self.queue, self.seqs().end - 1)
     }
 
@@ -84,24 +86,25 @@ impl Chunk {
 impl Stored {
     /// The first chunk that ends at or after `seq`.
     fn find(store: &dyn Store, queue: QueueId, seq: Seq) -> Result<Option<Self>> {
-        let mut gone = 0;
+        let mut removed = 0;
         for key in store.keys(from(queue, seq), 2)? {
             match Chunk::from_key(queue, &key)? {
-                (_, GONE) => gone = Fields(&store.get(&key)?.ok_or_else(lost)?).number()?,
-                (chunk, content) => return Ok(Some(Self { chunk, content, gone })),
+                (_, REMOVED) => removed = Fields(&store.get(&key)?.ok_or_else(lost)?).number()?,
+                (chunk, content) => return Ok(Some(Self { chunk, content, removed })),
             }
         }
         Ok(None)
     }
 
+    /// Removes the messages in the mask `removing`, and releases their shared bodies.
     fn remove(
         self,
         store: &dyn Store,
-        going: Mask,
+        removing: Mask,
         released: &mut Released,
         writes: &mut Writes,
     ) -> Result<()> {
-        let Self { chunk, content, gone } = self;
+        let Self { chunk, content, removed } = self;
         if content == CONTENT_WITH_PACKED_BODIES {
             let value = store.get(&chunk.key(content))?.ok_or_else(lost)?;
             let mut records = value.as_slice();
@@ -109,29 +112,29 @@ impl Stored {
                 let packed = MessageRecord::take(&mut records)?.packed();
                 packed
                     .into_iter()
-                    .filter(|_| going & !gone & chunk.bit(seq) != 0)
+                    .filter(|_| removing & !removed & chunk.bit(seq) != 0)
                     .for_each(|body| released.add(body));
             }
         }
-        if gone | going == chunk.all() {
+        if removed | removing == chunk.all() {
             writes.insert(chunk.key(content), None);
-            writes.extend((gone != 0).then(|| (chunk.key(GONE), None)));
+            writes.extend((removed != 0).then(|| (chunk.key(REMOVED), None)));
         } else {
-            writes.insert(chunk.key(GONE), Some((gone | going).to_be_bytes().into()));
+            writes.insert(chunk.key(REMOVED), Some((removed | removing).to_be_bytes().into()));
         }
         Ok(())
     }
 }
 
 impl Chunks {
-    fn remember(&mut self, stored: Stored) {
-        if self.0.len() >= MOST_REMEMBERED {
+    fn cache(&mut self, stored: Stored) {
+        if self.0.len() >= MAX_CACHED {
             self.0.clear();
         }
-        self.0.insert(stored.chunk.place(), stored);
+        self.0.insert(stored.chunk.cache_key(), stored);
     }
 
-    /// The messages must be in order.
+    /// Stores messages in new chunks. They must be sorted by queue and sequence number.
     pub fn put(
         &mut self,
         mut messages: &[((QueueId, Seq), Arc<Message>)],
@@ -142,21 +145,22 @@ impl Chunks {
         let bodies = messages.iter().map(|(_, message)| &message.body);
         let packing = if is_one_queue { Packing::default() } else { Packing::new(bodies, serial, writes) };
         while let Some(&((queue, first), _)) = messages.first() {
-            let run = messages.iter().zip(first..).take(Mask::BITS as usize);
-            let run =
-                run.take_while(|((place, _), seq)| *place == (queue, *seq)).map(|((_, message), _)| message);
-            let sizes = run.clone().scan(0, |sum, message| {
+            let consecutive = messages.iter().zip(first..).take(Mask::BITS as usize);
+            let consecutive = consecutive
+                .take_while(|((position, _), seq)| *position == (queue, *seq))
+                .map(|((_, message), _)| message);
+            let sizes = consecutive.clone().scan(0, |sum, message| {
                 *sum += RECORD_OVERHEAD + message.headers.packed().len() + message.body.len();
                 Some(*sum)
             });
             let mut value =
                 Vec::with_capacity(sizes.find_or_last(|&sum| sum >= PART_BYTES).unwrap_or(0).min(PART_BYTES));
             let (mut chunk, mut content) = (Chunk { queue, first, count: 0 }, CONTENT);
-            for message in run {
+            for message in consecutive {
                 let packed = packing.find(&message.body);
                 let least =
                     message.headers.packed().len() + if packed.is_some() { 0 } else { message.body.len() };
-                // So that a chunk is seldom more than one part.
+                // End the chunk here, so that sled seldom has to split it into parts.
                 if !value.is_empty() && value.len() + least + RECORD_OVERHEAD > PART_BYTES {
                     break;
                 }
@@ -169,11 +173,11 @@ impl Chunks {
                 value.shrink_to_fit();
             }
             writes.insert(chunk.key(content), Some(value));
-            self.remember(Stored { chunk, content, gone: 0 });
+            self.cache(Stored { chunk, content, removed: 0 });
         }
     }
 
-    /// The first of the queue's messages in `seqs`, until there are `bytes` of them.
+    /// Reads the queue's messages in `seqs` in order, and stops once their size reaches `bytes`.
     pub fn read(
         &mut self,
         store: &dyn Store,
@@ -182,18 +186,18 @@ impl Chunks {
         bytes: usize,
         unpacker: &mut Unpacker,
     ) -> Result<Vec<(Seq, Arc<Message>)>> {
-        let (mut found, mut size, mut gone): (Vec<_>, usize, Mask) = (Vec::new(), 0, 0);
+        let (mut found, mut size, mut removed): (Vec<_>, usize, Mask) = (Vec::new(), 0, 0);
         store.scan(from(queue, seqs.start), &mut |key, mut value| {
             let (chunk, part) = Chunk::from_key(queue, key)?;
-            if part == GONE {
-                gone = Fields(value).number()?;
+            if part == REMOVED {
+                removed = Fields(value).number()?;
                 return Ok(ControlFlow::Continue(()));
             }
-            let gone = std::mem::take(&mut gone);
-            self.remember(Stored { chunk, content: part, gone });
+            let removed = std::mem::take(&mut removed);
+            self.cache(Stored { chunk, content: part, removed });
             for seq in chunk.seqs() {
                 let record = MessageRecord::take(&mut value)?;
-                if seqs.contains(&seq) && gone & chunk.bit(seq) == 0 {
+                if seqs.contains(&seq) && removed & chunk.bit(seq) == 0 {
                     let (packed, message) = (record.packed(), record.into_message());
                     size = size
                         .saturating_add(message.size())
@@ -214,7 +218,7 @@ impl Chunks {
         complete.collect()
     }
 
-    /// The messages must be in order.
+    /// Removes stored messages. They must be sorted by queue and sequence number.
     pub fn delete(
         &mut self,
         store: &dyn Store,
@@ -228,18 +232,18 @@ impl Chunks {
             let holds_first = |stored: &Stored| holds(stored.chunk, (queue, seq));
             let stored =
                 match self.0.range((queue, seq)..).next().map(|(_, &stored)| stored).filter(holds_first) {
-                    Some(remembered) => remembered,
+                    Some(cached) => cached,
                     None => Stored::find(store, queue, seq)?.filter(holds_first).ok_or_else(lost)?,
                 };
-            let (chunk, mut going) = (stored.chunk, 0);
-            while let Some((_, seq)) = messages.next_if(|&place| holds(chunk, place)) {
-                going |= chunk.bit(seq);
+            let (chunk, mut removing) = (stored.chunk, 0);
+            while let Some((_, seq)) = messages.next_if(|&position| holds(chunk, position)) {
+                removing |= chunk.bit(seq);
             }
-            stored.remove(store, going, released, writes)?;
-            if stored.gone | going == chunk.all() {
-                self.0.remove(&chunk.place());
-            } else if let Some(remembered) = self.0.get_mut(&chunk.place()) {
-                remembered.gone |= going;
+            stored.remove(store, removing, released, writes)?;
+            if stored.removed | removing == chunk.all() {
+                self.0.remove(&chunk.cache_key());
+            } else if let Some(cached) = self.0.get_mut(&chunk.cache_key()) {
+                cached.removed |= removing;
             }
         }
         Ok(())
@@ -255,16 +259,17 @@ pub fn sweep(
     writes: &mut Writes,
 ) -> Result<()> {
     let (chunk, content @ CONTENT..) = Chunk::from_key(queue, key)? else { return Ok(()) };
-    let gone = store.get(&chunk.key(GONE))?.map_or(Ok(0), |mask| Fields(&mask).number())?;
-    Stored { chunk, content, gone }.remove(store, chunk.all(), released, writes)
+    let removed = store.get(&chunk.key(REMOVED))?.map_or(Ok(0), |mask| Fields(&mask).number())?;
+    Stored { chunk, content, removed }.remove(store, chunk.all(), released, writes)
 }
 
-/// `None` unless the key is that of a chunk's content.
+/// The sequence numbers of the chunk whose content has this key, or `None` for any other key.
 pub fn seqs_with_content(queue: QueueId, key: &[u8]) -> Option<Range<Seq>> {
     let (chunk, part) = Chunk::from_key(queue, key).ok()?;
-    (part != GONE && chunk.key(part) == key).then(|| chunk.seqs())
+    (part != REMOVED && chunk.key(part) == key).then(|| chunk.seqs())
 }
 
+/// Reads one message, which must exist.
 pub fn get(
     store: &dyn Store,
     queue: QueueId,
@@ -274,10 +279,12 @@ pub fn get(
     Chunks::default().read(store, queue, seq..seq + 1, 1, unpacker)?.pop().ok_or_else(lost)
 }
 
+/// The keys of the queue's chunks, from the one that holds `seq` on.
 fn from(queue: QueueId, seq: Seq) -> Range<Key> {
     key::message(queue, seq)..key::section(queue, key::MESSAGES + 1)
 }
 
+/// The error for a message that should be stored and is not.
 pub fn lost() -> super::Error {
     damaged("a queue lacks a message that it has counted")
 }

@@ -15,11 +15,13 @@ use crate::model::{
     RecoveredQueue, Role, Serial, Timestamp,
 };
 
-/// Raise it with any change that an older stompede would misread, and migrate in [`Database::open`].
+/// The version of the stored format. Raise it with any change that an older stompede would misread, and
+/// migrate in [`Database::open`].
 const FORMAT: u32 = 4;
 
 const KEYS_PER_SWEEP: usize = 256;
 
+/// The broker's queues, jobs and deduplication entries, laid out in a [`Store`].
 pub struct Database {
     store: Box<dyn Store>,
     /// The last number given to a key that only has to be unique.
@@ -28,18 +30,20 @@ pub struct Database {
     dedup_entries: DedupEntries,
     jobs: Jobs,
     backup: Option<Backup>,
-    /// Ended queues, whose contents are deleted a little with each commit, from these keys on.
+    /// Discarded queues, each with the key at which its deletion goes on. Each commit deletes a few keys.
     discarded: Vec<(QueueId, Key)>,
-    /// So are the deduplication entries that have ended by this time.
+    /// While this is set, each commit deletes some deduplication entries whose window ended by this time.
     prune_by: Option<Timestamp>,
 }
 
 impl Database {
+    /// Becomes the store's only writer, upgrades its format, and returns what the broker starts from.
     pub fn open(store: Box<dyn Store>) -> Result<(Self, Recovered)> {
         Self::open_after(0, store)
     }
 
-    /// For data that holds ids from the epochs of another store.
+    /// Opens the store with an epoch later than `epoch`. An import needs that, because its data holds ids
+    /// from the epochs of another store.
     pub fn open_after(epoch: Epoch, mut store: Box<dyn Store>) -> Result<(Self, Recovered)> {
         // Formats 2 and 4 only add kinds of records, and format 3 differs only within the store.
         if Self::check_format(&*store)? != Some(FORMAT) {
@@ -77,7 +81,7 @@ impl Database {
         Ok((database, recovered))
     }
 
-    /// `None` for a store that is new.
+    /// Returns the store's format, or `None` if the store is new. Fails if the format is too new to read.
     pub fn check_format(store: &dyn Store) -> Result<Option<u32>> {
         match store.get(key::FORMAT)?.map(|value| record::take(&mut &*value)).transpose()? {
             Some(format) if format > FORMAT => Err(Error::NewerFormat(format)),
@@ -85,14 +89,16 @@ impl Database {
         }
     }
 
-    /// After an error the store is in an unknown state, and must not be used again.
+    /// Commits and syncs the batch's changes, and answers its reads. After an error the store is in an
+    /// unknown state, and must not be used again.
     pub fn execute(&mut self, batch: Batch) -> Result<Vec<Page>> {
         let (mut writes, mut released) = (Writes::new(), Released::default());
         self.sweep(&mut released, &mut writes)?;
         self.translate(batch.changes, &mut released, &mut writes)?;
         released.apply(&*self.store, &mut writes)?;
         let for_backup = self.backup.as_ref().map(|backup| backup.already_copied(&writes));
-        // Handing the sync to another thread takes a while, which only reading makes up for.
+        // Handing the sync to another thread takes time, which pays only if there are reads to do
+        // meanwhile.
         if batch.reads.is_empty() { self.store.commit(writes) } else { self.store.begin_commit(writes) }?;
         let (store, mut unpacker) = (&*self.store, Unpacker::default());
         let answer = |request| {
@@ -108,12 +114,12 @@ impl Database {
         Ok(pages)
     }
 
-    /// As [`Store::abandon`].
+    /// Ends a database whose store has failed, without another attempt to sync.
     pub fn abandon(self) {
         self.store.abandon();
     }
 
-    /// As [`Store::room`].
+    /// How many more bytes may be committed. See [`Store::room`].
     pub fn room(&self) -> Result<i64> {
         self.store.room()
     }
@@ -123,7 +129,7 @@ impl Database {
         !self.discarded.is_empty() || self.prune_by.is_some() || self.backup.is_some()
     }
 
-    /// It advances with each batch, in place of any that is under way.
+    /// Starts a backup, which replaces any that is under way, and advances with each batch.
     pub fn start_backup(&mut self, backup: Backup) {
         self.backup = Some(backup);
     }
@@ -135,6 +141,7 @@ impl Database {
         self.dedup_entries.each(&*self.store, visit)
     }
 
+    /// Does one commit's share of deleting discarded queues and expired deduplication entries.
     fn sweep(&mut self, released: &mut Released, writes: &mut Writes) -> Result<()> {
         while writes.len() < KEYS_PER_SWEEP
             && let Some((queue, from)) = self.discarded.pop()
@@ -142,7 +149,7 @@ impl Database {
             let keys = self.store.keys(from..key::under(&key::queue(queue)).end, KEYS_PER_SWEEP)?;
             match keys.get(KEYS_PER_SWEEP - 1) {
                 Some(last) => self.discarded.push((queue, key::after(last))),
-                // Last of all, so that a restart finds what is left.
+                // Delete the queue's record last, so that a restart finds what is left.
                 None => _ = writes.insert(key::queue_record(queue), None),
             }
             let messages = key::section(queue, key::MESSAGES);
@@ -162,6 +169,7 @@ impl Database {
         Ok(())
     }
 
+    /// Turns the broker's changes into writes to the store.
     fn translate(
         &mut self,
         changes: Vec<Change>,
@@ -199,8 +207,8 @@ impl Database {
                         value.map(|value| record::encode(&(value.seq, value.waiting))),
                     );
                 }
-                Change::PutDedupEntry(id, seen) => {
-                    self.dedup_entries.put(&id, seen, &mut self.serial, writes)
+                Change::PutDedupEntry(id, entry) => {
+                    self.dedup_entries.put(&id, entry, &mut self.serial, writes)
                 }
                 Change::PruneDedupEntries(now) => self.prune_by = Some(now),
                 Change::PutJob(job) => self.jobs.put(&job, writes),
@@ -216,11 +224,11 @@ impl Database {
         }
         self.jobs.write(&*self.store, writes)?;
         self.dedup_entries.write(writes);
-        added.sort_by_key(|(place, _)| *place);
+        added.sort_by_key(|(position, _)| *position);
         removed.sort();
         // A message that comes and goes within the batch is never written.
         let (added, removed): (Vec<_>, Vec<_>) = (added.into_iter())
-            .merge_join_by(removed, |(place, _), other| place.cmp(other))
+            .merge_join_by(removed, |(position, _), other| position.cmp(other))
             .filter_map(|change| match change {
                 EitherOrBoth::Left(added) => Some(Either::Left(added)),
                 EitherOrBoth::Right(removed) => Some(Either::Right(removed)),
@@ -232,6 +240,7 @@ impl Database {
     }
 }
 
+/// Reads the held groups and last values that belong to a queue's record.
 fn recover(store: &dyn Store, record: QueueRecord) -> Result<RecoveredQueue> {
     let held_groups = collect(store, &key::section(record.id, key::HOLDS), |_, mut value| {
         Ok(record::take::<Option<&str>>(&mut value)?.map(Into::into))

@@ -1,4 +1,4 @@
-//! The duplicate ids that have been seen.
+//! The stored deduplication entries: the duplicate ids that have been seen, and until when they count.
 //!
 //! Ids come in no order, and a key for each would cost a random read and write. So the recent ones
 //! are in memory and in a log. When there are enough, they are stored as a sorted run, of which only
@@ -16,26 +16,30 @@ use super::sled::PART_BYTES;
 use super::{Error, Key, Result, Store, Writes, damaged, record};
 use crate::model::{DedupEntry, Destination, DuplicateKey, JobId, Serial, Timestamp};
 
+/// The log becomes a sorted run when it has this size.
 const RUN_BYTES: usize = 1 << 20;
 /// The log's last record is written again with each id, until it has this size.
 const LOG_RECORD_BYTES: usize = 2000;
 const FILTER_BITS_PER_ID: usize = 16;
 
-/// Destination and id, the end of the window, and the job.
+/// An entry as it is stored: its name, the end of its window, and the id of the job that it scheduled.
 type DedupRecord<'a> = (&'a str, u64, Option<&'a str>);
 
+/// Writes, finds and prunes deduplication entries.
 #[derive(Default)]
 pub struct DedupEntries {
+    /// The entries that are in the log, by name.
     recent: BTreeMap<Box<str>, DedupEntry>,
     log_bytes: usize,
     log_keys: Vec<Key>,
-    /// The value of the last of `log_keys`, if that has room.
+    /// The log's last record, while that has room for more entries.
     log_tail: Vec<u8>,
     is_tail_written: bool,
-    /// Oldest first.
+    /// The runs, oldest first.
     runs: Vec<SortedRun>,
 }
 
+/// What is kept in memory of a run: a filter of its names, and when its last window ends.
 struct SortedRun {
     id: Serial,
     names: BloomFilter,
@@ -43,35 +47,35 @@ struct SortedRun {
 }
 
 impl SortedRun {
-    fn new(id: Serial, dedup_entries: &BTreeMap<Box<str>, DedupEntry>) -> Self {
-        let mut names = BloomFilter::with_num_bits(dedup_entries.len().max(4) * FILTER_BITS_PER_ID)
-            .expected_items(dedup_entries.len().max(1));
-        dedup_entries.keys().for_each(|name| _ = names.insert_hash(fingerprint(name)));
-        Self { id, names, until: last_end(dedup_entries) }
+    fn new(id: Serial, entries: &BTreeMap<Box<str>, DedupEntry>) -> Self {
+        let mut names = BloomFilter::with_num_bits(entries.len().max(4) * FILTER_BITS_PER_ID)
+            .expected_items(entries.len().max(1));
+        entries.keys().for_each(|name| _ = names.insert_hash(fingerprint(name)));
+        Self { id, names, until: last_end(entries) }
     }
 }
 
 impl DedupEntries {
     pub fn recover(store: &dyn Store) -> Result<Self> {
-        let mut dedup_entries = Self::default();
+        let mut entries = Self::default();
         let mut from = key::DEDUP_RUNS.to_vec();
         while let Some(first) = store.keys(from..key::under(key::DEDUP_RUNS).end, 1)?.pop() {
             let id = key::dedup_run_of(&first)?;
             let blocks = key::under(&key::dedup_block(id, ""));
             from = blocks.end.clone();
-            dedup_entries.runs.push(SortedRun::new(id, &read_all(store, blocks)?));
+            entries.runs.push(SortedRun::new(id, &read_all(store, blocks)?));
         }
-        dedup_entries.log_keys = store.keys(key::under(key::DEDUP_LOG), usize::MAX)?;
-        dedup_entries.recent = read_all(store, key::under(key::DEDUP_LOG))?;
-        dedup_entries.log_bytes = dedup_entries.recent.keys().map(|name| name.len()).sum();
-        Ok(dedup_entries)
+        entries.log_keys = store.keys(key::under(key::DEDUP_LOG), usize::MAX)?;
+        entries.recent = read_all(store, key::under(key::DEDUP_LOG))?;
+        entries.log_bytes = entries.recent.keys().map(|name| name.len()).sum();
+        Ok(entries)
     }
 
     pub fn is_empty(&self) -> bool {
         self.recent.is_empty() && self.runs.is_empty()
     }
 
-    /// The latest, whether or not its window has ended.
+    /// The newest entry for a key, whether or not its window has ended.
     pub fn get(&self, store: &dyn Store, key: &DuplicateKey) -> Result<Option<DedupEntry>> {
         let name = name(key);
         let mut found = self.recent.get(&*name).cloned();
@@ -92,30 +96,30 @@ impl DedupEntries {
         Ok(found)
     }
 
-    /// Visits them all, oldest first, with only a run in memory at a time.
+    /// Visits every entry, older runs first, with only one run in memory at a time.
     pub fn each<E: From<Error>>(
         &self,
         store: &dyn Store,
         mut visit: impl FnMut(DuplicateKey, DedupEntry) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
         let runs = self.runs.iter().map(|run| read_all(store, key::under(&key::dedup_block(run.id, ""))));
-        for dedup_entries in runs.chain([Ok(self.recent.clone())]) {
-            for (name, seen) in dedup_entries? {
-                visit(parse_name(&name)?, seen)?;
+        for entries in runs.chain([Ok(self.recent.clone())]) {
+            for (name, entry) in entries? {
+                visit(parse_name(&name)?, entry)?;
             }
         }
         Ok(())
     }
 
-    /// [`Self::write`] has to follow.
-    pub fn put(&mut self, key: &DuplicateKey, seen: DedupEntry, serial: &mut Serial, writes: &mut Writes) {
+    /// Adds an entry. Call [`Self::write`] before the batch is committed.
+    pub fn put(&mut self, key: &DuplicateKey, entry: DedupEntry, serial: &mut Serial, writes: &mut Writes) {
         if self.log_tail.is_empty() {
             self.log_keys.push(key::dedup_log(serial.advance()));
         }
         let (name, before) = (name(key), self.log_tail.len());
-        append(&name, &seen, &mut self.log_tail);
+        append(&name, &entry, &mut self.log_tail);
         self.log_bytes += self.log_tail.len() - before;
-        self.recent.insert(name, seen);
+        self.recent.insert(name, entry);
         self.is_tail_written = false;
         if self.log_tail.len() >= LOG_RECORD_BYTES {
             self.write(writes);
@@ -126,6 +130,7 @@ impl DedupEntries {
         }
     }
 
+    /// Writes the log's last record, if that has changed.
     pub fn write(&mut self, writes: &mut Writes) {
         if !std::mem::replace(&mut self.is_tail_written, true) && !self.log_tail.is_empty() {
             writes.extend(self.log_keys.last().map(|key| (key.clone(), Some(self.log_tail.clone()))));
@@ -134,8 +139,8 @@ impl DedupEntries {
 
     fn write_run(&mut self, id: Serial, writes: &mut Writes) {
         let mut block = Vec::new();
-        for (index, (name, seen)) in self.recent.iter().enumerate() {
-            append(name, seen, &mut block);
+        for (index, (name, entry)) in self.recent.iter().enumerate() {
+            append(name, entry, &mut block);
             if block.len() >= PART_BYTES / 2 || index + 1 == self.recent.len() {
                 writes.insert(key::dedup_block(id, name), Some(std::mem::take(&mut block)));
             }
@@ -149,7 +154,8 @@ impl DedupEntries {
         *self = Self { runs: std::mem::take(&mut self.runs), ..Self::default() };
     }
 
-    /// Forgets some of those whose window has ended, and returns whether that was all of them.
+    /// Deletes the log and at most one run, if all their windows have ended. Returns true when there is
+    /// nothing more to delete.
     pub fn prune(&mut self, store: &dyn Store, now: Timestamp, writes: &mut Writes) -> Result<bool> {
         if last_end(&self.recent) <= now {
             self.clear_log(writes);
@@ -161,6 +167,7 @@ impl DedupEntries {
     }
 }
 
+/// The text by which an entry is sorted: its destination, a NUL and its id.
 fn name(DuplicateKey(destination, id): &DuplicateKey) -> Box<str> {
     format!("{destination}\0{id}").into()
 }
@@ -171,20 +178,21 @@ fn parse_name(name: &str) -> Result<DuplicateKey> {
     Ok(DuplicateKey(Destination::parse(destination, None).map_err(damaged)?, id.into()))
 }
 
+/// Decodes all the entries of a run's block or of a log record.
 pub fn in_block(block: &[u8]) -> Result<Vec<(DuplicateKey, DedupEntry)>> {
     records(block)
         .map(|record| record.and_then(|record| Ok((parse_name(record.0)?, dedup_entry(record)))))
         .collect()
 }
 
-/// The same for every run's filter, so that a lookup hashes its id once.
+/// Hashes a name for the Bloom filters. They share one hash, so that a lookup computes it once.
 fn fingerprint(name: &str) -> u64 {
     static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     HASHER.hash_one(name)
 }
 
-fn last_end(dedup_entries: &BTreeMap<Box<str>, DedupEntry>) -> Timestamp {
-    dedup_entries.values().map(|seen| seen.until).max().unwrap_or_default()
+fn last_end(entries: &BTreeMap<Box<str>, DedupEntry>) -> Timestamp {
+    entries.values().map(|entry| entry.until).max().unwrap_or_default()
 }
 
 fn append(name: &str, DedupEntry { until, job }: &DedupEntry, out: &mut Vec<u8>) {
@@ -200,7 +208,7 @@ fn dedup_entry((_, until, job): DedupRecord) -> DedupEntry {
     DedupEntry { until: Timestamp(until), job: job.map(|job| JobId(job.into())) }
 }
 
-/// Of two with one name, the later counts.
+/// Reads the entries under a range of keys. Of two with one name, the later is kept.
 fn read_all(store: &dyn Store, range: std::ops::Range<Key>) -> Result<BTreeMap<Box<str>, DedupEntry>> {
     let mut all = BTreeMap::new();
     store.scan(range, &mut |_, value| {

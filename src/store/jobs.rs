@@ -19,22 +19,25 @@ use crate::model::{Job, JobId, JobKey, Serial, Span, Timestamp};
 
 const RUN_BYTES: usize = if cfg!(test) { 1000 } else { 4 << 20 };
 
-/// Jobs with their records.
+/// Encoded jobs, in the order of their due times.
 type Records = BTreeMap<JobKey, Bytes>;
 
+/// Writes, reads and deletes jobs.
 #[derive(Default)]
 pub struct Jobs {
     pub count: u64,
+    /// The count that the store holds, which [`Self::write`] brings up to date.
     stored_count: u64,
-    /// The loose jobs for the next run.
+    /// The loose jobs that will make up the next run.
     fresh: Records,
     fresh_bytes: usize,
-    /// By the greatest serial that each may hold.
+    /// The runs, by their ids. A run's id is the greatest serial that it may hold.
     runs: BTreeMap<Serial, SortedRun>,
-    /// What this batch deletes from runs.
-    doomed: BTreeSet<(Serial, JobKey)>,
+    /// The jobs that the current batch deletes from runs, each with its run's id.
+    pending_deletes: BTreeSet<(Serial, JobKey)>,
 }
 
+/// What is known of a run without reading it: its number of blocks and its range of due times.
 struct SortedRun {
     blocks: u64,
     due: RangeInclusive<Timestamp>,
@@ -58,7 +61,7 @@ impl Jobs {
         Ok(Self { count, stored_count: count, runs, ..Self::default() })
     }
 
-    /// [`Self::write`] has to follow.
+    /// Adds a job as a loose one. Call [`Self::write`] before the batch is committed.
     pub fn put(&mut self, job: &Job, writes: &mut Writes) {
         let (key, value) = (job.key(), record::encode_job(job));
         self.count += 1;
@@ -70,7 +73,7 @@ impl Jobs {
         writes.extend(index_key(&job.id, key).map(|index| (index, Some(key::job(key)))));
     }
 
-    /// [`Self::write`] has to follow.
+    /// Deletes a job. Call [`Self::write`] before the batch is committed.
     pub fn delete(&mut self, store: &dyn Store, id: &JobId, key: JobKey, writes: &mut Writes) -> Result<()> {
         self.count = self.count.checked_sub(1).ok_or_else(|| damaged("a job has not been counted"))?;
         self.fresh_bytes -= self.fresh.remove(&key).map_or(0, |value| value.len());
@@ -78,21 +81,23 @@ impl Jobs {
         let loose = key::job(key);
         match self.run_of(key) {
             Some(run) if !writes.contains_key(&loose) && store.get(&loose)?.is_none() => {
-                _ = self.doomed.insert((run, key))
+                _ = self.pending_deletes.insert((run, key))
             }
             _ => _ = writes.insert(loose, None),
         }
         Ok(())
     }
 
+    /// Ends a batch: updates the count, rewrites the blocks that lose jobs, and makes a run if one is
+    /// due.
     pub fn write(&mut self, store: &dyn Store, writes: &mut Writes) -> Result<()> {
         if std::mem::replace(&mut self.stored_count, self.count) != self.count {
             writes.insert(key::JOB_COUNT.into(), (self.count > 0).then(|| record::encode(&self.count)));
         }
-        while let Some(&(id, first)) = self.doomed.first() {
+        while let Some(&(id, first)) = self.pending_deletes.first() {
             let (block, mut records) = read_block(store, id, first)?.ok_or_else(lost)?;
             let last = Fields(&block).job_key()?;
-            for (_, key) in self.doomed.extract_if(..=(id, last), |_| true) {
+            for (_, key) in self.pending_deletes.extract_if(..=(id, last), |_| true) {
                 records.remove(&key).ok_or_else(lost)?;
             }
             writes.insert(block, (!records.is_empty()).then(|| encode_block(&records)));
@@ -137,7 +142,7 @@ impl Jobs {
         self.runs.insert(id, run);
     }
 
-    /// Where the job is, unless it is loose.
+    /// The run that holds the job, unless the job is loose.
     fn run_of(&self, key: JobKey) -> Option<Serial> {
         self.runs.range(key.serial..).next().map(|(&id, _)| id)
     }
@@ -155,7 +160,7 @@ impl Jobs {
         Ok(job.filter(|job| job.id == *id))
     }
 
-    /// The first jobs among `keys`, until there are `bytes` of them.
+    /// Reads the jobs among `keys` in order, and stops once their size reaches `bytes`.
     pub fn span(
         &self,
         store: &dyn Store,
@@ -166,7 +171,7 @@ impl Jobs {
         let runs = self.runs.iter().filter(|(_, run)| from.due <= *run.due.end());
         let runs = runs
             .map(|(&id, run)| (from.max(JobKey { due: *run.due.start(), ..JobKey::default() }), Some(id)));
-        // Where each run goes on, and where the loose jobs do.
+        // Merge the runs and the loose jobs. The heap has the key at which each of them goes on.
         let mut sources: BinaryHeap<_> = runs.chain([(from, None)]).map(Reverse).collect();
         let (mut candidates, mut items, mut total) = (Records::new(), BTreeMap::new(), 0);
         loop {
@@ -174,7 +179,7 @@ impl Jobs {
                 && start <= candidates.keys().next().copied().unwrap_or(JobKey::MAX).min(*keys.end())
             {
                 sources.pop();
-                if let Some((last, records)) = read_on(store, run, start)? {
+                if let Some((last, records)) = read_next(store, run, start)? {
                     candidates.extend(records.into_iter().filter(|(key, _)| *key >= start));
                     sources.push(Reverse((last.successor(), run)));
                 }
@@ -191,20 +196,22 @@ impl Jobs {
     }
 }
 
-/// Most jobs fire once under a generated id, and need no index.
+/// The job's key in the index by id, if it needs one. Most jobs fire once under a generated id, from
+/// which their key follows.
 fn index_key(id: &JobId, key: JobKey) -> Option<Key> {
     (id.home() != Some(key)).then(|| key::job_index(id))
 }
 
-/// The next few jobs of a run, or else loose ones, and the key up to which those are all.
-fn read_on(store: &dyn Store, run: Option<Serial>, from: JobKey) -> Result<Option<(JobKey, Records)>> {
+/// Reads the next few jobs of a run, or loose ones if `run` is `None`. Also returns the key up to which
+/// no job has been left out.
+fn read_next(store: &dyn Store, run: Option<Serial>, from: JobKey) -> Result<Option<(JobKey, Records)>> {
     if let Some(run) = run {
         let block = read_block(store, run, from)?;
         return block.map(|(key, records)| Ok((Fields(&key).job_key()?, records))).transpose();
     }
     let (mut records, mut bytes) = (Records::new(), 0);
     store.scan(key::job(from)..key::under(key::LOOSE_JOBS).end, &mut |key, value| {
-        records.insert(named_by(key, key::job)?, Bytes::copy_from_slice(value));
+        records.insert(checked_job_key(key, key::job)?, Bytes::copy_from_slice(value));
         bytes += value.len();
         Ok(if bytes < PART_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     })?;
@@ -217,7 +224,7 @@ fn read_block(store: &dyn Store, run: Serial, from: JobKey) -> Result<Option<(Ke
     store.scan(
         key::job_block(run, from.min(JobKey::MAX))..key::after(&key::job_block(run, JobKey::MAX)),
         &mut |key, value| {
-            named_by(key, |last| key::job_block(run, last))?;
+            checked_job_key(key, |last| key::job_block(run, last))?;
             found = Some((key.to_vec(), decode_block(&Bytes::copy_from_slice(value))?));
             Ok(ControlFlow::Break(()))
         },
@@ -225,8 +232,9 @@ fn read_block(store: &dyn Store, run: Serial, from: JobKey) -> Result<Option<(Ke
     Ok(found)
 }
 
-/// A read goes on after this, so one that is not what the key was made from could go round in circles.
-fn named_by(stored: &[u8], make: impl Fn(JobKey) -> Key) -> Result<JobKey> {
+/// Parses the job key at the end of a stored key, and checks that `make` gives the stored key back. A
+/// read resumes after that job key, so a damaged one could make it loop for ever.
+fn checked_job_key(stored: &[u8], make: impl Fn(JobKey) -> Key) -> Result<JobKey> {
     let job = Some(Fields(stored).job_key()?).filter(|&job| make(job) == stored && job < job.successor());
     job.ok_or_else(|| damaged("a job's key is wrong"))
 }
@@ -254,6 +262,7 @@ fn decode_block(block: &Bytes) -> Result<Records> {
     std::iter::from_fn(&mut next).collect()
 }
 
+/// Decodes all the jobs of a block.
 pub fn in_block(block: &[u8]) -> Result<Vec<Job>> {
     let records = decode_block(&Bytes::copy_from_slice(block))?;
     records.into_iter().map(|(key, value)| record::decode_job(key.serial, &value)).collect()

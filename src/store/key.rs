@@ -8,7 +8,7 @@
 //! | `O` broker | The last stamps that have come from a neighbour, as JSON |
 //! | `Q` queue | A queue's record |
 //! | `q` queue `h` seq | The group that a retry holds |
-//! | `q` queue `m` last-seq count `0` | A bit for each message of the chunk that has gone |
+//! | `q` queue `m` last-seq count `0` | A bit for each message of the chunk that has been removed |
 //! | `q` queue `m` last-seq count `1` | A chunk of messages with consecutive seqs |
 //! | `q` queue `m` last-seq count `2` | The same, where some bodies are in packs |
 //! | `q` queue `r` due seq | A retry |
@@ -44,7 +44,7 @@ pub const MESSAGES: u8 = b'm';
 pub const RETRIES: u8 = b'r';
 pub const LAST_VALUES: u8 = b'v';
 
-/// Keys begin with a letter.
+/// The range of all keys, each of which begins with a letter.
 pub fn all() -> Range<Key> {
     b"A".to_vec()..vec![b'z' + 1]
 }
@@ -53,16 +53,17 @@ pub fn queue_record(queue: QueueId) -> Key {
     [QUEUE_RECORDS, &serial(queue.0)].concat()
 }
 
-/// All that it holds begins with this.
+/// The prefix of the keys of everything that a queue holds.
 pub fn queue(queue: QueueId) -> Key {
     [QUEUE_CONTENTS, &serial(queue.0)[..]].concat()
 }
 
+/// The prefix of one kind of a queue's contents, such as [`MESSAGES`].
 pub fn section(queue: QueueId, section: u8) -> Key {
     [&self::queue(queue)[..], &[section]].concat()
 }
 
-/// Sorts before the chunk that holds `seq`, and after the chunks before that.
+/// A key that sorts before the chunk that holds `seq`, and after all earlier chunks.
 pub fn message(queue: QueueId, seq: Seq) -> Key {
     [section(queue, MESSAGES), seq.to_be_bytes().into()].concat()
 }
@@ -87,7 +88,7 @@ pub fn pack(pack: Serial) -> Key {
     [b"b", &serial(pack)[..], &[1]].concat()
 }
 
-/// Sorts no later than the block that would hold `name`, and after the blocks before that.
+/// The key of a block that ends with `name`. A scan from it finds the block that would hold `name`.
 pub fn dedup_block(run: Serial, name: &str) -> Key {
     [DEDUP_RUNS, &serial(run), name.as_bytes()].concat()
 }
@@ -108,7 +109,7 @@ pub fn job_run(run: Serial) -> Key {
     [JOB_RUNS, &serial(run)].concat()
 }
 
-/// Sorts no later than the block that would hold the job, and after the blocks before that.
+/// The key of a block that ends with this job. A scan from it finds the block that would hold the job.
 pub fn job_block(run: Serial, key: JobKey) -> Key {
     [JOB_BLOCKS, &serial(run)[..], &key.due.0.to_be_bytes(), &serial(key.serial)].concat()
 }
@@ -128,7 +129,7 @@ fn serial(serial: Serial) -> [u8; 12] {
     bytes
 }
 
-/// The least key that is greater.
+/// The least key that is greater than `key`.
 pub fn after(key: &[u8]) -> Key {
     [key, &[0]].concat()
 }

@@ -1,4 +1,4 @@
-//! A store for tests. Its clones share their data, which so outlives a broker as a disk would.
+//! A store in memory, for tests. Its clones share their data, so it outlives a broker as a disk would.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

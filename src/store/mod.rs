@@ -31,28 +31,31 @@ pub use self::record::{decode_message, put_message_head};
 pub use self::sled::{SalvageReader, SledStore};
 use crate::model::{Epoch, Recovered};
 
-/// Begins with a letter. Other first bytes are left to each store's own use.
+/// A key in a store. It begins with a letter; other first bytes are left to each store's own use.
 pub type Key = Vec<u8>;
 
-/// `None` deletes.
+/// The writes of one commit. A value of `None` deletes its key.
 pub type Writes = BTreeMap<Key, Option<Vec<u8>>>;
 
+/// Gets each key and value of a scan, and says whether to go on.
 pub type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>> + 'a;
 
+/// An ordered map of bytes, with commits that are atomic and synced.
 pub trait Store: Send {
     /// Makes this the only writer, and returns an epoch that is greater than any before, and than `floor`.
     fn acquire(&mut self, floor: Epoch) -> Result<Epoch>;
 
-    /// Applies all of the writes or none. When it returns `Ok`, they survive a power cut.
-    /// With no writes it costs no sync, and lets the store see to its upkeep.
+    /// Applies all of the writes or none. When it returns `Ok`, they survive a power cut. With no writes
+    /// it costs no sync, and lets the store do its background work.
     fn commit(&mut self, writes: Writes) -> Result<()>;
 
-    /// As [`Self::commit`], but the writes may only be readable. They are safe once
-    /// [`Self::end_commit`] has returned, which must precede the next commit.
+    /// Starts a commit. Its writes can be read at once, but are durable only when [`Self::end_commit`]
+    /// has returned, which must precede the next commit.
     fn begin_commit(&mut self, writes: Writes) -> Result<()> {
         self.commit(writes)
     }
 
+    /// Waits until the writes of [`Self::begin_commit`] are durable.
     fn end_commit(&mut self) -> Result<()> {
         Ok(())
     }
@@ -74,6 +77,7 @@ pub trait Store: Send {
     fn abandon(self: Box<Self>) {}
 }
 
+/// Why a store cannot be used. Each text follows the store's name in a message to the operator.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("it is in use by another stompede; stop that one, or choose another --data-dir")]
@@ -88,13 +92,13 @@ pub enum Error {
     Leased,
     #[error("this broker has lost the lease")]
     Deposed,
-    /// A new connection may fare better.
+    /// The connection to the database has broken. A new one may work.
     #[error("{0}")]
     Disconnected(String),
-    /// For now.
+    /// The database cannot do the work at present, but may later.
     #[error("{0}")]
     Unavailable(String),
-    /// Until its settings or the broker's change.
+    /// The database refuses the broker, and will until the settings of one of them change.
     #[error("{0}")]
     Refused(String),
     #[error(transparent)]
@@ -109,12 +113,13 @@ impl From<io::Error> for Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// For a store that is about to be replaced.
+/// Fails if a store holds queues or jobs. An import checks this before it replaces the store.
 pub fn check_empty(recovered: &Recovered) -> Result<()> {
     let is_empty = recovered.queues.is_empty() && recovered.jobs == 0;
     Ok(is_empty.then_some(()).ok_or(io::Error::other("it already holds messages, subscriptions or jobs"))?)
 }
 
+/// The error for stored data that is not as it was written.
 fn damaged(what: impl std::fmt::Display) -> Error {
     Error::Damaged(what.to_string())
 }

@@ -10,9 +10,10 @@ use super::sled::PART_BYTES;
 use super::{Result, Store, Writes, damaged, key, record};
 use crate::model::Serial;
 
-/// A smaller body costs less to repeat than to look up.
+/// The smallest body that is shared. A smaller one costs less to repeat than to look up.
 const SMALLEST_SHARED: usize = 128;
 
+/// Where in a pack a shared body is.
 #[derive(Clone, Copy)]
 pub struct Packed {
     pub pack: Serial,
@@ -24,7 +25,7 @@ pub struct Packed {
 #[derive(Default)]
 pub struct Packing(HashMap<Identity, Packed>);
 
-/// The copies of a message share one allocation.
+/// A body's address and length. They identify it, because the copies of a message share one allocation.
 type Identity = (usize, usize);
 
 fn identity(body: &Bytes) -> Identity {
@@ -67,7 +68,7 @@ impl Packing {
     }
 }
 
-/// The references that one commit gives up.
+/// How many references to each pack one commit gives up.
 #[derive(Default)]
 pub struct Released(BTreeMap<Serial, u64>);
 
@@ -76,6 +77,7 @@ impl Released {
         *self.0.entry(body.pack).or_default() += 1;
     }
 
+    /// Lowers the stored reference counts, and deletes the packs whose count reaches zero.
     pub fn apply(self, store: &dyn Store, writes: &mut Writes) -> Result<()> {
         for (pack, released) in self.0 {
             let references: u64 =
@@ -89,11 +91,11 @@ impl Released {
     }
 }
 
-/// Serves the reads of one batch, so that the queues which share a body share it in memory too.
+/// Reads shared bodies for one batch, so that the queues which share a body share it in memory too.
 #[derive(Default)]
 pub struct Unpacker {
     bodies: HashMap<(Serial, usize), Bytes>,
-    /// It is likely to hold the next body too.
+    /// The pack that was read last, which is likely to hold the next body too.
     last_pack: Option<(Serial, Vec<u8>)>,
 }
 

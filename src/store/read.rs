@@ -12,6 +12,7 @@ use super::pack::Unpacker;
 use super::{Result, Store, record};
 use crate::model::{JobId, Location, Page, QueueId, QueuePage, Read, Retry, RetryKey, Span};
 
+/// Does one read, and returns the page that answers it.
 pub fn answer(
     store: &dyn Store,
     chunks: &mut Chunks,
@@ -46,6 +47,7 @@ pub fn answer(
     })
 }
 
+/// Reads a queue's retries in order from `from`, and stops once their size reaches `bytes`.
 fn retries(store: &dyn Store, queue: QueueId, from: RetryKey, bytes: usize) -> Result<Span<RetryKey, Retry>> {
     let (mut span, mut total) = (Span { from, items: BTreeMap::new(), next: None }, 0);
     let end = key::section(queue, key::RETRIES + 1);
@@ -62,6 +64,7 @@ fn retries(store: &dyn Store, queue: QueueId, from: RetryKey, bytes: usize) -> R
     Ok(span)
 }
 
+/// Reads the messages and retries at the given locations, and stops once their size reaches `bytes`.
 fn parked(
     store: &dyn Store,
     queue: QueueId,

@@ -30,8 +30,8 @@ macro_rules! on_each_store {
             #[test]
             #[ignore = "needs Debian's postgresql"]
             fn in_postgres() {
-                let rig = postgres::tests::Rig::new();
-                let (_lease, store) = rig.take_over();
+                let database = postgres::tests::TestDatabase::new();
+                let (_lease, store) = database.take_over();
                 $check(Box::new(store));
             }
         })*
@@ -108,7 +108,7 @@ fn plain(body: &'static str) -> Arc<Message> {
     Arc::new(Message { body: body.into(), ..Message::new(Destination::queue("a"), NOW) })
 }
 
-/// Has every attribute.
+/// A message with every stored attribute but a forwarding header.
 fn elaborate() -> Arc<Message> {
     let redelivery = Redelivery {
         delay: Some(Duration::from_millis(1)),
@@ -150,7 +150,7 @@ const READER: Reader = Reader::View(0);
 /// One of each kind of record.
 struct Sample {
     queues: Vec<RecoveredQueue>,
-    /// The last is in both queues, and has a body that is worth sharing.
+    /// The queue's messages. The last is in both queues, and has a body that is large enough to share.
     messages: Vec<(Seq, Arc<Message>)>,
     retry: Retry,
     job: Arc<Job>,
@@ -292,7 +292,7 @@ fn each_kind_of_record_is_read_as_it_was_written(store: Box<dyn Store>) {
 
 fn a_chunk_is_removed_bit_by_bit_whether_or_not_it_has_been_read(store: Box<dyn Store>) {
     let (mut database, _) = Database::open(store).unwrap();
-    // With a gap after every third, they are more chunks than are remembered.
+    // A gap after every third message makes more chunks than the cache holds.
     let mut held: std::collections::BTreeSet<Seq> = (0..70_000).filter(|seq| seq % 4 != 3).collect();
     commit(&mut database, held.iter().map(|&seq| Change::PutMessage(QUEUE, seq, plain(""))));
     for (gone, seqs) in [([0, 5, 69_996], 0..12), ([1, 4, 69_998], 69_990..70_000), ([2, 8, 69_997], 0..12)] {
@@ -332,7 +332,7 @@ fn what_is_discarded_or_pruned_leaves_nothing_behind() {
     assert_eq!(Vec::from_iter(store.disk().data.keys()), [key::FORMAT]);
 }
 
-/// The keys and values that a format's first release wrote for the sample, from lines of hex.
+/// Opens a fixture: the keys and values that a format's first release wrote for the sample, in hex.
 fn open_fixture(lines: &str) -> (Database, Recovered) {
     let unhex = |text: &str| {
         Vec::from_iter(
@@ -352,7 +352,7 @@ fn what_format_1_stored_opens_whole() {
     assert_holds_sample(&mut database);
 }
 
-/// Enough for a run, and due before the sample's job.
+/// Enough jobs to fill a run, all due before the sample's job.
 fn run_of_jobs() -> Vec<Arc<Job>> {
     (10..15).map(|number| job(number, number, 200, number % 2 == 0)).collect()
 }

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 
 use super::server::Server;
 use super::session::Session;
-use super::{RETRY_PAUSE, schema, silence};
+use super::{RETRY_PAUSE, no_answer, schema};
 use crate::model::Epoch;
 use crate::store::{Error, Result, damaged};
 
@@ -27,14 +27,14 @@ const TAKE: &str = "
     UPDATE stompede_fence SET holder = taken.holder, commits = 0 FROM taken RETURNING epoch";
 const RENEW: &str = "UPDATE stompede_lease SET expires = clock_timestamp() + make_interval(secs => $2) WHERE holder = $1 RETURNING 1";
 
-/// Dropping it ends its stores, and lets it run out.
+/// The right to be the active broker. Dropping it ends its stores, and lets the lease expire.
 pub struct Lease {
     pub(super) server: Server,
-    /// Random, and new for each lease.
+    /// Identifies this broker in the database. It is random, and new for each lease.
     pub(super) holder: String,
-    /// The last that the database has given out.
+    /// The last epoch that the database has given out.
     pub(super) epoch: Epoch,
-    /// Another broker has taken over, or may be about to.
+    /// Cancelled when another broker has taken over, or may be about to.
     pub ended: CancellationToken,
     renewals: AbortOnDropHandle<()>,
 }
@@ -43,23 +43,25 @@ pub struct Lease {
 pub struct Candidate {
     server: Server,
     session: Option<Session>,
-    /// After that an error, such as of the login, may pass.
-    has_been_let_in: bool,
+    /// Whether a query has ever succeeded. From then on a refusal, such as of the login, may be
+    /// temporary.
+    has_logged_in: bool,
     has_warned_of_upgrade: bool,
 }
 
 impl Candidate {
     pub fn new(server: Server) -> Self {
-        Self { server, session: None, has_been_let_in: false, has_warned_of_upgrade: false }
+        Self { server, session: None, has_logged_in: false, has_warned_of_upgrade: false }
     }
 
-    /// Waits for as long as it takes. Fails only if the first attempts show the settings to be wrong.
+    /// Waits for the lease for as long as it takes. Fails only if the first attempts show the settings to
+    /// be wrong.
     pub async fn win(&mut self) -> Result<Lease> {
         let mut reported = String::new();
         loop {
             let obstacle = match self.try_to_win().await {
                 Ok(lease) => return Ok(lease),
-                Err(error @ Error::Refused(_)) if !self.has_been_let_in => return Err(error),
+                Err(error @ Error::Refused(_)) if !self.has_logged_in => return Err(error),
                 Err(error) => error,
             };
             let reason = obstacle.to_string();
@@ -74,10 +76,10 @@ impl Candidate {
     }
 
     pub async fn try_to_win(&mut self) -> Result<Lease> {
-        timeout(2 * self.server.lease, self.attempt()).await.unwrap_or(Err(silence()))
+        timeout(2 * self.server.lease, self.attempt()).await.unwrap_or(Err(no_answer()))
     }
 
-    /// The session is kept only if all has gone well with it.
+    /// Tries once to take the lease. The session is kept only if it has had no error.
     async fn attempt(&mut self) -> Result<Lease> {
         let mut session = match self.session.take() {
             Some(session) => session,
@@ -86,7 +88,7 @@ impl Candidate {
         let expired =
             session.query("SELECT FROM stompede_lease WHERE expires <= clock_timestamp()", &[]).await?;
         let (has_expired, mut random) = (!expired.is_empty(), [0; 16]);
-        self.has_been_let_in = true;
+        self.has_logged_in = true;
         getrandom::fill(&mut random).map_err(io::Error::other)?;
         let (holder, asked) = (format!("{:032x}", u128::from_ne_bytes(random)), Instant::now());
         let Some(epoch) = (if has_expired { self.take(&mut session, &holder).await? } else { None }) else {
@@ -135,7 +137,8 @@ impl Lease {
     }
 }
 
-/// `renewed` is when the lease was asked for, so the database's clock runs out later than ours.
+/// Renews the lease until that fails for too long. `renewed` is when the lease was asked for, so this
+/// broker gives it up before the database lets it expire.
 async fn keep_renewing(
     server: Server,
     holder: String,
@@ -153,10 +156,10 @@ async fn keep_renewing(
                 None => server.connect().await?,
             };
             let asked = Instant::now();
-            // It leaves time to try a new connection.
+            // Wait only half a lease, which leaves time to try a new connection.
             let seconds = server.lease.as_secs_f64();
             let rows = timeout(server.lease / 2, current.query(RENEW, &[&holder, &seconds])).await;
-            let rows = rows.map_err(|_| silence())??;
+            let rows = rows.map_err(|_| no_answer())??;
             session = Some(current);
             Ok::<_, Error>(rows.first().map(|_| asked))
         };

@@ -11,8 +11,8 @@ mod session;
 mod statements;
 #[cfg(test)]
 pub mod tests;
-mod upkeep;
 mod url;
+mod vacuum;
 
 use std::error::Error as _;
 use std::io;
@@ -30,25 +30,27 @@ pub use self::lease::{Candidate, Lease};
 pub use self::server::Server;
 use self::session::Session;
 use self::statements::{Fence, Slice};
-pub use self::upkeep::Usage;
 pub use self::url::Url;
+pub use self::vacuum::Usage;
 use super::{Error, Key, Result, Store, Visitor, Writes, key};
 use crate::model::Epoch;
 use crate::tls;
 
-/// A body is stored in one value, and PostgreSQL takes none of a gigabyte.
+/// The largest body that this store takes. A body is one value, and PostgreSQL takes none of a gigabyte.
 pub const LARGEST_BODY: usize = 512 << 20;
 pub const DEFAULT_LEASE: Duration = Duration::from_secs(6);
-/// A broker that renews its lease but cannot commit has to make way.
+/// A statement may take this many lease times. A broker that renews its lease but cannot commit has to
+/// make way for a standby.
 const LEASES_PER_STATEMENT: u32 = 5;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
-/// The rows and bytes that a scan fetches, time after time. Most are broken off early.
+/// The row and byte limits of a scan's successive fetches. They start small, since most scans end early.
 const FETCHES: [(i64, i64); 4] = [(4, 32 << 10), (64, 256 << 10), (1024, 1 << 20), (4096, 1 << 20)];
-/// PgBouncer gives all its errors the code of a broken connection. These are the ones that will not pass.
+/// The texts of PgBouncer's permanent errors. It gives all its errors the code of a broken connection.
 const POOLER_REFUSALS: [&str; 4] =
     ["authentication failed", "no such database", "unsupported startup parameter", "statement pooling mode"];
 
-/// Its methods block, so they are not for a task. Its clones are one store.
+/// The [`Store`] in PostgreSQL. Its methods block, so an async task must not call them. Its clones share
+/// one connection and one state.
 #[derive(Clone)]
 pub struct PostgresStore {
     writer: Arc<Mutex<Writer>>,
@@ -61,15 +63,16 @@ struct Writer {
     ended: CancellationToken,
     fence: Fence,
     session: Option<Session>,
-    /// Commits are then part of one transaction, which does not outlive its connection.
+    /// Whether `replace_with` is under way. Commits are then part of one transaction, which does not
+    /// outlive its connection.
     is_replacing: bool,
-    _upkeep: AbortOnDropHandle<()>,
+    _vacuum: AbortOnDropHandle<()>,
 }
 
 type Outcome<T> = std::result::Result<Option<T>, tokio_postgres::Error>;
 
 impl PostgresStore {
-    /// Needs a runtime with worker threads.
+    /// Makes the store for a lease that has been won. Call it within a runtime that has worker threads.
     pub fn new(lease: &Lease) -> Self {
         let usage = Arc::<Usage>::default();
         let writer = Writer {
@@ -79,7 +82,7 @@ impl PostgresStore {
             fence: Fence { holder: lease.holder.clone(), epoch: lease.epoch.into(), commits: 0 },
             session: None,
             is_replacing: false,
-            _upkeep: AbortOnDropHandle::new(tokio::spawn(upkeep::run(lease.server.clone(), usage.clone()))),
+            _vacuum: AbortOnDropHandle::new(tokio::spawn(vacuum::run(lease.server.clone(), usage.clone()))),
         };
         Self { writer: Arc::new(writer.into()), usage }
     }
@@ -88,13 +91,14 @@ impl PostgresStore {
         self.usage.clone()
     }
 
-    /// Empties it for `fill`, and keeps what that commits only if it succeeds.
+    /// Empties the store and lets `fill` write to it, in one transaction that commits only if `fill`
+    /// succeeds.
     pub fn replace_with<E: From<Error>>(
         self,
         fill: impl FnOnce(Box<dyn Store>) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
         let mut writer = self.writer();
-        // It passes the fence first, and so holds that until the end.
+        // Update the fence first, so that the transaction holds its lock until the end.
         writer.run(async |session, fence| {
             session.begin().await?;
             fence.set_epoch(session).await
@@ -117,14 +121,16 @@ impl PostgresStore {
 }
 
 impl Writer {
+    /// Blocks on `work`, until it ends, times out or the lease is lost.
     fn run<T>(&mut self, work: impl AsyncFn(&mut Session, &Fence) -> Outcome<T>) -> Result<T> {
         let (runtime, ended) = (self.runtime.clone(), self.ended.clone());
-        let patience = LEASES_PER_STATEMENT * self.server.lease;
-        let outcome = async { timeout(patience, self.persist(work)).await.unwrap_or(Err(silence())) };
+        let time_limit = LEASES_PER_STATEMENT * self.server.lease;
+        let outcome = async { timeout(time_limit, self.retry(work)).await.unwrap_or(Err(no_answer())) };
         runtime.block_on(ended.run_until_cancelled(outcome)).unwrap_or(Err(Error::Deposed))
     }
 
-    async fn persist<T>(&mut self, work: impl AsyncFn(&mut Session, &Fence) -> Outcome<T>) -> Result<T> {
+    /// Repeats `work` on a new connection for as long as connections break.
+    async fn retry<T>(&mut self, work: impl AsyncFn(&mut Session, &Fence) -> Outcome<T>) -> Result<T> {
         let mut is_repeat = false;
         loop {
             match self.attempt(&work, is_repeat).await {
@@ -138,7 +144,7 @@ impl Writer {
         }
     }
 
-    /// The connection is kept only if all has gone well with it.
+    /// Tries `work` once. The connection is kept only if it succeeds.
     async fn attempt<T>(
         &mut self,
         work: impl AsyncFn(&mut Session, &Fence) -> Outcome<T>,
@@ -224,11 +230,12 @@ impl Store for PostgresStore {
     }
 }
 
-fn silence() -> Error {
+/// The error for a database that has not answered in time.
+fn no_answer() -> Error {
     Error::Disconnected("it does not answer".into())
 }
 
-/// The detail of a server's error may quote a row, and so a message.
+/// Words an error for the log. It leaves out a server error's detail, which may quote a stored message.
 fn explain(error: &tokio_postgres::Error) -> String {
     let causes = std::iter::successors(Some(error as &dyn std::error::Error), |&error| error.source());
     let advice = tls_failure(error).and_then(tls::advice).map(String::from);
@@ -250,12 +257,13 @@ impl From<tokio_postgres::Error> for Error {
         match error.code().and_then(|state| state.code().get(..2)) {
             // The classes of a wrong login, database, schema and privilege.
             Some("28" | "3D" | "3F" | "42") => Self::Refused(reason),
-            // Such as a missing password. Only the text tells it from a broken connection.
+            // A fault in the settings, such as a missing password. Only its text tells it from a broken
+            // connection.
             None if reason.starts_with("invalid configuration") => Self::Refused(reason),
             Some("08") if POOLER_REFUSALS.iter().any(|refusal| reason.contains(refusal)) => {
                 Self::Refused(reason)
             }
-            // Or the server is stopping or starting.
+            // The connection has broken, or the server is stopping or starting.
             None | Some("08" | "57") => Self::Disconnected(reason),
             Some(_) => Self::Unavailable(reason),
         }

@@ -10,7 +10,7 @@ use super::session::Session;
 use crate::store::{Error, Result};
 
 /// How long an upgrade may hold up the active broker while it waits for a table, as behind `pg_dump`.
-const UPGRADE_PATIENCE: Duration = Duration::from_millis(100);
+const UPGRADE_LOCK_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// The search path, the user, and for each schema of the path that the user can use, its name and who
 /// owns a store in it.
@@ -30,7 +30,7 @@ const WITHOUT_IDENTITY: &str = "
 /// A schema of the search path that exists.
 struct Usable {
     name: String,
-    /// `None` if it has no store.
+    /// The owner of the store's tables in it, or `None` if it has no store.
     store_owner: Option<String>,
 }
 
@@ -95,7 +95,7 @@ pub async fn create(session: &mut Session) -> Result<()> {
 pub async fn upgrade(session: &mut Session, has_warned: &mut bool) -> Result<()> {
     for row in session.query(WITHOUT_IDENTITY, &[]).await? {
         let statement = format!("ALTER TABLE {} REPLICA IDENTITY FULL", row.try_get::<_, &str>(0)?);
-        let script = format!("SET LOCAL lock_timeout = {}; {statement}", UPGRADE_PATIENCE.as_millis());
+        let script = format!("SET LOCAL lock_timeout = {}; {statement}", UPGRADE_LOCK_TIMEOUT.as_millis());
         match session.execute(&script).await.map_err(Error::from) {
             Err(error @ Error::Disconnected(_)) => return Err(error),
             Err(error) if !std::mem::replace(has_warned, true) => warn!(

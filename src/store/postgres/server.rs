@@ -12,14 +12,15 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::session::{APPLICATION, Session};
-use super::{Url, silence, tls_failure};
+use super::{Url, no_answer, tls_failure};
 use crate::store;
 use crate::tls::{self, Scrutiny};
 
+/// The database's hosts, and the settings with which to connect to them.
 #[derive(Clone)]
 pub struct Server {
     hosts: Arc<[Config]>,
-    /// The one to try first.
+    /// The index of the host to try first.
     preferred: Arc<AtomicUsize>,
     tls: MakeRustlsConnect,
     scrutiny: Scrutiny,
@@ -33,9 +34,10 @@ impl Server {
     pub fn new(url: &Url, lease: Duration) -> Result<Self, tls::Error> {
         let mut tls = url.tls.load()?;
         tls.enable_sni = url.sends_server_name;
-        // The server demands it with sslnegotiation=direct.
+        // The server demands ALPN with sslnegotiation=direct.
         tls.alpn_protocols = vec![b"postgresql".into()];
-        // A firewall can cut one connection in silence, while the one that renews the lease goes on.
+        // Send keepalives, since a firewall can silently cut one connection while the lease's own goes
+        // on.
         let probe = (lease / 3).max(Duration::from_secs(1));
         let hosts = url.hosts.iter().cloned().update(|host| {
             host.application_name(APPLICATION)
@@ -54,14 +56,14 @@ impl Server {
         })
     }
 
-    /// To the first host that takes writes.
+    /// Connects to the first host that takes writes, starting with the one that was tried last.
     pub(super) async fn connect(&self) -> store::Result<Session> {
-        let (first, mut outcome) = (self.preferred.load(Relaxed), Err(silence()));
+        let (first, mut outcome) = (self.preferred.load(Relaxed), Err(no_answer()));
         for index in (0..self.hosts.len()).map(|step| (first + step) % self.hosts.len()) {
             self.preferred.store(index, Relaxed);
             let host = &self.hosts[index];
-            let patience = host.get_connect_timeout().copied().unwrap_or(self.lease / 2);
-            outcome = timeout(patience, self.connect_to(host)).await.unwrap_or(Err(silence()));
+            let time_limit = host.get_connect_timeout().copied().unwrap_or(self.lease / 2);
+            outcome = timeout(time_limit, self.connect_to(host)).await.unwrap_or(Err(no_answer()));
             if outcome.is_ok() {
                 break;
             }

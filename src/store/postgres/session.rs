@@ -75,7 +75,7 @@ parameters! {
     Vec<&[u8]> => BYTEA_ARRAY,
 }
 
-/// Dropping it closes the socket, also in the midst of a statement.
+/// A connection to the database. Dropping it closes the socket, even during a statement.
 pub struct Session {
     client: Client,
     mode: Mode,

@@ -5,8 +5,8 @@ use tokio_postgres::{Error, Row};
 use super::session::Session;
 use crate::store::Key;
 
-/// `$3` is the commit's number. Doing a commit again changes nothing, unless a later one lies between,
-/// which the number rules out.
+/// Applies the writes of commit number `$3`. Repeating a commit changes nothing unless a later one lies
+/// between, which the check of the number rules out.
 const COMMIT: &str = "
     WITH fence AS (
         UPDATE stompede_fence SET commits = $3 WHERE holder = $1 AND epoch = $2 AND commits IN ($3 - 1, $3) RETURNING 1
@@ -36,7 +36,8 @@ const VALUE: &str = "
     SELECT (SELECT value FROM stompede_data WHERE key = $4) FROM stompede_fence
     WHERE holder = $1 AND epoch = $2 AND commits = $3";
 
-/// The server takes no message of over a gigabyte.
+/// A commit is split into statements of about this size, since the server takes no message of over a
+/// gigabyte.
 const BYTES_PER_STATEMENT: usize = 16 << 20;
 
 /// What the database's fence holds while this broker is active, and has lost none of its commits.
@@ -49,6 +50,7 @@ pub struct Fence {
     pub commits: i64,
 }
 
+/// The writes of a commit that go into one statement.
 #[derive(Default)]
 pub struct Slice<'a> {
     deleted: Vec<&'a [u8]>,
@@ -58,7 +60,7 @@ pub struct Slice<'a> {
 }
 
 impl<'a> Slice<'a> {
-    /// At least one.
+    /// Splits a commit's writes into slices. There is always at least one.
     pub fn all_of(writes: &'a crate::store::Writes) -> Vec<Self> {
         let (mut slices, mut slice) = (Vec::new(), Self::default());
         for (key, value) in writes {
@@ -85,7 +87,7 @@ impl Fence {
         session.query(statement, &[&self.holder]).await?.first().map(|row| row.try_get(0)).transpose()
     }
 
-    /// `self.commits` counts this commit already.
+    /// Applies the slices of a commit, which `self.commits` must already count.
     pub async fn commit(&self, session: &mut Session, slices: &[Slice<'_>]) -> Result<Option<()>, Error> {
         let Self { holder, epoch, commits } = self;
         for Slice { deleted, keys, values, .. } in slices {
@@ -96,7 +98,7 @@ impl Fence {
         Ok(Some(()))
     }
 
-    /// In order: at most `rows`, and none after those that have `bytes` together.
+    /// Reads a range in order. It returns at most `rows` rows, and stops once their values reach `bytes`.
     pub async fn values(
         &self,
         session: &mut Session,
@@ -125,7 +127,8 @@ impl Fence {
     }
 }
 
-/// A join promises no order, and the server would copy the values to sort them.
+/// Decodes and sorts the rows, or returns `None` if the fence has stopped the read. A join promises no
+/// order, and the server would copy the values to sort them.
 fn sorted<T: Ord>(
     rows: Vec<Row>,
     read: fn(&Row) -> Result<Option<T>, Error>,

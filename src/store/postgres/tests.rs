@@ -5,15 +5,16 @@ use tokio::runtime::Runtime;
 
 use super::*;
 
-/// No renewal gets in a test's way.
+/// A lease so long that no renewal disturbs a test.
 const LONG_LEASE: Duration = Duration::from_secs(3600);
 
-pub struct Rig {
+/// A PostgreSQL server of the test's own, and a runtime for its clients.
+pub struct TestDatabase {
     runtime: Runtime,
     postgres: Postgres,
 }
 
-impl Rig {
+impl TestDatabase {
     pub fn new() -> Self {
         Self { runtime: Runtime::new().unwrap(), postgres: Postgres::start() }
     }
@@ -30,7 +31,7 @@ impl Rig {
     }
 
     fn candidate(&self, time: Duration) -> Candidate {
-        // Brokers have to know each other's sessions whatever those are called.
+        // Rename the sessions, because brokers must recognise each other's under any name.
         let url = format!("{}?application_name=renamed", self.postgres.url());
         Candidate::new(Server::new(&Url::parse(&url, None, &|_| None).unwrap(), time).unwrap())
     }
@@ -47,9 +48,9 @@ fn put(key: &str, value: u8) -> Writes {
 #[test]
 #[ignore = "needs Debian's postgresql"]
 fn of_many_that_start_at_once_one_gets_the_lease() {
-    let rig = Rig::new();
-    let mut candidates: Vec<_> = (0..8).map(|_| rig.candidate(LONG_LEASE)).collect();
-    let outcomes = rig
+    let database = TestDatabase::new();
+    let mut candidates: Vec<_> = (0..8).map(|_| database.candidate(LONG_LEASE)).collect();
+    let outcomes = database
         .runtime
         .block_on(futures_util::future::join_all(candidates.iter_mut().map(Candidate::try_to_win)));
     let (leases, refusals): (Vec<_>, Vec<_>) = outcomes.into_iter().partition_result();
@@ -58,19 +59,19 @@ fn of_many_that_start_at_once_one_gets_the_lease() {
         "{refusals:?}"
     );
 
-    leases.into_iter().for_each(|lease| rig.runtime.block_on(lease.release()));
-    assert!(rig.runtime.block_on(candidates[0].try_to_win()).is_ok());
+    leases.into_iter().for_each(|lease| database.runtime.block_on(lease.release()));
+    assert!(database.runtime.block_on(candidates[0].try_to_win()).is_ok());
 }
 
 #[test]
 #[ignore = "needs Debian's postgresql"]
 fn a_deposed_store_neither_writes_nor_reads_even_before_it_knows() {
-    let rig = Rig::new();
-    let (old_lease, mut old) = rig.take_over();
+    let database = TestDatabase::new();
+    let (old_lease, mut old) = database.take_over();
     let epoch = old.acquire(0).unwrap();
     old.commit(put("a", 1)).unwrap();
-    rig.end_lease();
-    let (_lease, mut new) = rig.take_over();
+    database.end_lease();
+    let (_lease, mut new) = database.take_over();
     new.commit(put("b", 2)).unwrap();
 
     let outcomes = [
@@ -89,21 +90,21 @@ fn a_deposed_store_neither_writes_nor_reads_even_before_it_knows() {
 #[test]
 #[ignore = "needs Debian's postgresql"]
 fn a_commit_waits_for_its_sync_and_is_repeated_if_its_answer_is_lost() {
-    let rig = Rig::new();
-    let (_lease, mut store) = rig.take_over();
-    rig.postgres.hold_commits(true);
+    let database = TestDatabase::new();
+    let (_lease, mut store) = database.take_over();
+    database.postgres.hold_commits(true);
     thread::scope(|scope| {
         let commit = scope.spawn(|| store.commit(put("a", 1)));
-        let first = rig.postgres.held_commit();
-        rig.postgres.ask(&format!("SELECT pg_terminate_backend({first}, 10000)"));
-        assert_eq!(rig.postgres.ask("SELECT count(*) FROM stompede_data"), "1");
-        assert!(rig.postgres.held_commit() != first && !commit.is_finished());
-        rig.postgres.hold_commits(false);
+        let first = database.postgres.held_commit();
+        database.postgres.ask(&format!("SELECT pg_terminate_backend({first}, 10000)"));
+        assert_eq!(database.postgres.ask("SELECT count(*) FROM stompede_data"), "1");
+        assert!(database.postgres.held_commit() != first && !commit.is_finished());
+        database.postgres.hold_commits(false);
         commit.join().unwrap().unwrap();
     });
     store.commit(put("b", 2)).unwrap();
     assert_eq!(
-        rig.postgres.ask("SELECT commits, count(*) FROM stompede_fence, stompede_data GROUP BY 1"),
+        database.postgres.ask("SELECT commits, count(*) FROM stompede_fence, stompede_data GROUP BY 1"),
         "2|2"
     );
 }
@@ -111,11 +112,11 @@ fn a_commit_waits_for_its_sync_and_is_repeated_if_its_answer_is_lost() {
 #[test]
 #[ignore = "needs Debian's postgresql"]
 fn a_database_that_has_lost_a_commit_is_found_out() {
-    let rig = Rig::new();
-    let (_lease, mut store) = rig.take_over();
+    let database = TestDatabase::new();
+    let (_lease, mut store) = database.take_over();
     (1..3).for_each(|value| store.commit(put("a", value)).unwrap());
-    // As a replica that lagged would have it.
-    rig.postgres.ask("UPDATE stompede_fence SET commits = 1");
+    // Set the count back, as a failover to a lagging replica would.
+    database.postgres.ask("UPDATE stompede_fence SET commits = 1");
     assert!(
         matches!(store.commit(put("a", 3)), Err(Error::Unavailable(reason)) if reason.contains("lost commits"))
     );
@@ -124,38 +125,38 @@ fn a_database_that_has_lost_a_commit_is_found_out() {
 #[test]
 #[ignore = "needs Debian's postgresql"]
 fn a_broker_that_stands_still_in_a_transaction_does_not_hold_up_the_next() {
-    let rig = Rig::new();
-    let (_old_lease, mut old) = rig.take_over();
+    let database = TestDatabase::new();
+    let (_old_lease, mut old) = database.take_over();
     old.commit(put("a", 1)).unwrap();
     let outcome = old.replace_with(|mut old| {
         old.commit(put("b", 2))?;
-        rig.end_lease();
-        let (_lease, new) = rig.take_over_for(DEFAULT_LEASE);
+        database.end_lease();
+        let (_lease, new) = database.take_over_for(DEFAULT_LEASE);
         assert_eq!(new.keys(key::all(), 9)?, [b"a"]);
         Ok::<_, Error>(())
     });
     assert!(outcome.is_err());
-    assert_eq!(rig.postgres.ask("SELECT encode(key, 'escape') FROM stompede_data"), "a");
+    assert_eq!(database.postgres.ask("SELECT encode(key, 'escape') FROM stompede_data"), "a");
 }
 
 #[test]
 #[ignore = "needs Debian's postgresql"]
 fn a_commit_of_many_statements_is_whole_or_nothing() {
-    let rig = Rig::new();
-    let (_lease, mut store) = rig.take_over();
-    rig.postgres.ask("ALTER TABLE stompede_data ADD CHECK (key <> 'c')");
+    let database = TestDatabase::new();
+    let (_lease, mut store) = database.take_over();
+    database.postgres.ask("ALTER TABLE stompede_data ADD CHECK (key <> 'c')");
     let writes = ["a", "b", "c"].map(|key| (key.into(), Some(vec![1; 9 << 20])));
     assert!(
         matches!(store.commit(writes.into()), Err(Error::Unavailable(reason)) if reason.contains("constraint"))
     );
-    assert_eq!(rig.postgres.ask("SELECT count(*) FROM stompede_data"), "0");
+    assert_eq!(database.postgres.ask("SELECT count(*) FROM stompede_data"), "0");
 }
 
 #[test]
 #[ignore = "needs Debian's postgresql"]
 fn a_host_that_accepts_and_says_nothing_is_passed_over() {
-    let (rig, mute) = (Rig::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
-    let url = rig.postgres.url_at(&format!("{},127.0.0.1", mute.local_addr().unwrap()));
+    let (database, mute) = (TestDatabase::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = database.postgres.url_at(&format!("{},127.0.0.1", mute.local_addr().unwrap()));
     let server = Server::new(&Url::parse(&url, None, &|_| None).unwrap(), DEFAULT_LEASE).unwrap();
-    assert!(rig.runtime.block_on(Candidate::new(server).try_to_win()).is_ok());
+    assert!(database.runtime.block_on(Candidate::new(server).try_to_win()).is_ok());
 }

@@ -1,4 +1,4 @@
-//! The thread that moves a full log's writes into sled, and is the only one to write there.
+//! Checkpoints: a thread moves a full log's writes into sled. No other thread writes to sled.
 
 use std::io;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
@@ -20,6 +20,7 @@ use crate::store::{Result, Writes};
 const WRITE_OVERHEAD: usize = 96;
 const WRITES_PER_REPORT: usize = 64;
 
+/// About how many bytes of memory the writes take.
 pub fn weight(writes: &Writes) -> usize {
     writes.iter().map(|(key, value)| WRITE_OVERHEAD + key.len() + value.as_ref().map_or(0, Vec::len)).sum()
 }
@@ -34,19 +35,21 @@ pub fn write(tree: &SharedTree) -> RwLockWriteGuard<'_, Tree> {
     tree.write().expect("nothing panics with the lock")
 }
 
+/// The store's handle on the checkpoint thread.
 pub struct Checkpoints {
     tree: SharedTree,
-    /// Those of the checkpoint under way.
+    /// The writes of the checkpoint that is held or under way.
     writes: Arc<Writes>,
+    /// How many of `writes` have reached sled.
     written: usize,
-    /// The [`weight`] of those.
+    /// The [`weight`] of `writes`.
     pub weight: usize,
-    /// The other log, unless the checkpoint has it.
+    /// The log that is not in use, once its checkpoint has finished.
     spare: Option<Log>,
     /// The log of a checkpoint that has yet to be released.
     held: Option<Log>,
     reports: Receiver<Result<Report>>,
-    /// Dropped before the thread is joined, which ends it.
+    /// Sends checkpoints to the thread. It is dropped before the thread is joined, which ends the thread.
     tasks: Sender<(Log, Arc<Writes>)>,
     _thread: JoinOnDrop,
 }
@@ -87,7 +90,7 @@ impl Checkpoints {
         })
     }
 
-    /// Where [`Self::writes`] has a key, this may be half written.
+    /// Locks the tree for reading. A key that [`Self::writes`] has may be only half written there.
     pub fn tree(&self) -> RwLockReadGuard<'_, Tree> {
         read(&self.tree)
     }
@@ -104,19 +107,22 @@ impl Checkpoints {
         self.spare.take()
     }
 
-    /// The log comes back as the spare, some time after [`Self::release`].
+    /// Takes a full log and its writes, and holds their checkpoint back until [`Self::release`]. When the
+    /// checkpoint has finished, the log becomes the spare.
     pub fn hold(&mut self, log: Log, writes: Writes) {
         (self.weight, self.writes, self.written) = (weight(&writes), Arc::new(writes), 0);
         self.held = Some(log);
     }
 
-    /// Spares sled what the newer log deletes. Those writes have to be synced before the release.
+    /// Drops the held writes that the newer log deletes, so that they never reach sled. The deletions
+    /// have to be synced before the release.
     pub fn cancel(&mut self, newer: &Writes) {
         if let Some(held) = Arc::get_mut(&mut self.writes).filter(|_| self.held.is_some()) {
             newer.iter().filter(|(_, value)| value.is_none()).for_each(|(key, _)| _ = held.remove(key));
         }
     }
 
+    /// Starts the checkpoint that is held, if there is one.
     pub fn release(&mut self) {
         if let Some(log) = self.held.take() {
             // If the thread has failed, its report says so.
@@ -124,7 +130,8 @@ impl Checkpoints {
         }
     }
 
-    /// Returns when this share of the checkpoint is done. From 1 on, there is then a spare log.
+    /// Waits until this fraction of the running checkpoint is done. With 1 or more it waits for the end,
+    /// after which there is a spare log.
     pub fn wait_for_progress(&mut self, share: f64) -> Result<()> {
         while self.spare.is_none() && self.held.is_none() {
             let is_behind = share >= 1.0 || (self.written as f64) < share * self.writes.len() as f64;
@@ -142,6 +149,7 @@ impl Checkpoints {
     }
 }
 
+/// The checkpoint thread's loop. Between checkpoints it gives disk space back.
 fn serve(
     tree: &SharedTree,
     space: &Arc<Space>,
@@ -169,7 +177,7 @@ fn serve(
                 _ = reports.send(Ok(Report::Done(log)));
                 shrinker.repeat(&writes);
             }
-            Err(RecvTimeoutError::Timeout) => sealer::seal_strays(&read(tree), space)?,
+            Err(RecvTimeoutError::Timeout) => sealer::seal_incidental_writes(&read(tree), space)?,
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         }
         shrinker.advance(tree)?;

@@ -25,7 +25,7 @@ fn directory_with(files: &Files) -> tempfile::TempDir {
     directory
 }
 
-/// What follows the number of the round that wrote the key.
+/// The value that the sample has for a key, without its first byte, which is the round that wrote it.
 fn value_of(key: &[u8]) -> Vec<u8> {
     let number = crc32fast::hash(key) as usize;
     key.iter()
@@ -35,7 +35,8 @@ fn value_of(key: &[u8]) -> Vec<u8> {
         .collect()
 }
 
-/// Several segments of sled, with keys that have been deleted or overwritten, and some commits that only a log has.
+/// A store's files and contents. It has several of sled's segments, keys that have been deleted or
+/// overwritten, and some commits that only a log has.
 static SAMPLE: std::sync::LazyLock<(Files, Model)> = std::sync::LazyLock::new(|| {
     let directory = tempfile::tempdir().unwrap();
     let mut store = SledStore::open(directory.path()).unwrap();
@@ -53,7 +54,7 @@ static SAMPLE: std::sync::LazyLock<(Files, Model)> = std::sync::LazyLock::new(||
 });
 
 #[derive(Clone, Debug)]
-enum Harm {
+enum Damage {
     FlipBit,
     Zero(usize),
     Truncate,
@@ -61,8 +62,8 @@ enum Harm {
     CopySegment(Index),
 }
 
-impl Harm {
-    fn inflict(&self, bytes: &mut Vec<u8>, at: usize) {
+impl Damage {
+    fn apply(&self, bytes: &mut Vec<u8>, at: usize) {
         let segment = |at: usize| {
             let start = at - at % SEGMENT_BYTES;
             start..(start + SEGMENT_BYTES).min(bytes.len())
@@ -81,17 +82,18 @@ impl Harm {
     }
 }
 
-fn harm() -> impl Strategy<Value = Harm> {
+fn damage() -> impl Strategy<Value = Damage> {
     prop_oneof![
-        4 => Just(Harm::FlipBit),
-        3 => (1..20_000_usize).prop_map(Harm::Zero),
-        1 => Just(Harm::Truncate),
-        1 => Just(Harm::ZeroSegment),
-        1 => any::<Index>().prop_map(Harm::CopySegment),
+        4 => Just(Damage::FlipBit),
+        3 => (1..20_000_usize).prop_map(Damage::Zero),
+        1 => Just(Damage::Truncate),
+        1 => Just(Damage::ZeroSegment),
+        1 => any::<Index>().prop_map(Damage::CopySegment),
     ]
 }
 
-/// Returns how many keys are whole, unless the store opens with all of them.
+/// Salvages and opens damaged files. Returns how many keys are intact, or `None` if the store opens with
+/// all of them.
 fn open_damaged(files: &Files) -> Option<usize> {
     let (directory, expected) = (directory_with(files), &SAMPLE.1);
     let salvage = SalvageReader::open(directory.path()).unwrap();
@@ -123,20 +125,20 @@ proptest! {
     fn damage_anywhere_is_harmless_or_named(
         name in prop::sample::select(&[DB, DB, DB, DB, "log.0", "log.1", "synced"]),
         at: Index,
-        harm in harm(),
+        damage in damage(),
     ) {
         let mut files = SAMPLE.0.clone();
         let bytes = files.get_mut(Path::new(name)).unwrap();
         let at = at.index(bytes.len());
-        harm.inflict(bytes, at);
-        if let Some(whole) = open_damaged(&files) && name == DB && matches!(harm, Harm::FlipBit) {
-            // At worst a page of first parts and one of further parts.
+        damage.apply(bytes, at);
+        if let Some(whole) = open_damaged(&files) && name == DB && matches!(damage, Damage::FlipBit) {
+            // One bit costs at most a page of first parts and a page of further parts.
             prop_assert!(whole + 40 >= SAMPLE.1.len(), "only {whole} keys are whole");
         }
     }
 }
 
-/// The reason for `scan`.
+/// This behaviour of sled is why `scan` reads the file itself.
 #[test]
 fn sled_alone_serves_an_old_value_in_place_of_a_damaged_one() {
     let directory = tempfile::tempdir().unwrap();
@@ -154,7 +156,7 @@ fn sled_alone_serves_an_old_value_in_place_of_a_damaged_one() {
 }
 
 #[test]
-fn damage_to_what_has_been_deleted_is_mended() {
+fn damage_to_what_has_been_deleted_is_repaired() {
     let mut files = SAMPLE.0.clone();
     let bytes = files.get_mut(Path::new(DB)).unwrap();
     let at = memchr::memmem::find(bytes, &b"k00040".repeat(3)).unwrap();

@@ -1,9 +1,9 @@
 //! One of the two files of the log.
 //!
-//! The files are written over again and again, since a sync costs half as much when it changes
-//! neither a file's size nor its blocks. So what follows the last record is left from earlier uses.
-//! Each use has a tag, one greater than the last. The first is random, so that no old message body
-//! can pass for a record.
+//! The files are overwritten again and again, since a sync costs half as much when it changes neither a
+//! file's size nor its blocks. So what follows the last record is left from earlier uses. Each use has a
+//! tag, one greater than the last. The first tag is random, so that no old message body can pass for a
+//! record.
 //!
 //! | Field of a record | Bytes |
 //! |---|---|
@@ -12,8 +12,9 @@
 //! | Each write: the key's length, the value's length or [`DELETED`], the key, the value | 4, 8, any, any |
 //! | CRC-32 of all the above | 4 |
 //!
-//! A damaged last record looks like one that a crash has torn. So after each sync the file `synced`
-//! gets the log's tag and length, with their CRC-32. It is never synced itself, and may lag.
+//! A damaged last record looks like one that a crash has torn. To tell them apart, each sync is followed
+//! by a *note* in the file `synced`: the log's tag and length, with their CRC-32. That file is never
+//! synced itself, so a note may lag.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
@@ -27,6 +28,7 @@ use memchr::memmem;
 use super::space::Space;
 use crate::store::{Result, Writes, damaged};
 
+/// The number of one use of a log file. Even tags go to `log.0`, and odd ones to `log.1`.
 pub type Tag = u64;
 
 const DELETED: u64 = u64::MAX;
@@ -40,6 +42,7 @@ const NOTES: &str = "synced";
 const STEP: usize = 1 << 20;
 const BUFFER_BYTES: usize = 256 << 10;
 
+/// A log file that is open for appending.
 pub struct Log {
     file: BufWriter<Arc<File>>,
     notes: File,
@@ -52,7 +55,7 @@ fn path(directory: &Path, tag: Tag) -> PathBuf {
     directory.join(format!("log.{}", tag % 2))
 }
 
-/// For a new store.
+/// Draws the first tag of a new store. Fails if there is a log already.
 pub fn first_tag(directory: &Path) -> Result<Tag> {
     if path(directory, 0).try_exists()? {
         return Err(damaged("there is a log, but sled has lost its place in it"));
@@ -64,9 +67,9 @@ pub fn first_tag(directory: &Path) -> Result<Tag> {
 #[derive(Default)]
 pub struct Content {
     pub writes: Writes,
-    /// A last record that is torn was never confirmed, and is no fault.
+    /// Descriptions of the damage found. A torn last record was never confirmed, and is not listed.
     pub faults: Vec<String>,
-    /// It is of a later use than was asked for.
+    /// Whether the file has a later tag than was asked for.
     pub is_ahead: bool,
     tag: Tag,
     end: usize,
@@ -74,7 +77,7 @@ pub struct Content {
 }
 
 impl Content {
-    /// Oldest first. With no `first` tag to go by, it takes whatever the files hold.
+    /// Reads both logs, the older first. With no `first` tag to go by, it takes whatever the files hold.
     pub fn read_both(directory: &Path, first: Option<Tag>) -> io::Result<Vec<Self>> {
         let read = |index: Tag| {
             let wanted = first.map(|first| first.wrapping_add(index));
@@ -100,37 +103,38 @@ impl Content {
         }
         let Some(tag) = later.or(wanted) else { return Ok(content) };
         content.tag = tag;
-        let mut bad_places = content.take_records(&bytes);
+        let mut bad_offsets = content.take_records(&bytes);
         if note.is_some_and(|(noted, length)| noted == tag && length > content.end as u64) {
-            bad_places.push(content.end);
+            bad_offsets.push(content.end);
         }
-        content.faults.extend(bad_places.into_iter().map(|at| match bytes.len() {
+        content.faults.extend(bad_offsets.into_iter().map(|at| match bytes.len() {
             0 => format!("{} is missing or empty", path.display()),
             _ => format!("{} has a bad record at byte {at}", path.display()),
         }));
         Ok(content)
     }
 
-    /// Takes every whole record with its tag, also those beyond a bad one. Returns where the bad ones are.
+    /// Takes every intact record that has this log's tag, also beyond a bad one. Returns the offsets of
+    /// the bad ones.
     fn take_records(&mut self, bytes: &[u8]) -> Vec<usize> {
-        let (mut bad_places, mut last_start) = (Vec::new(), 0);
+        let (mut bad_offsets, mut last_start) = (Vec::new(), 0);
         loop {
             let mut rest = &bytes[self.end..];
             if let Some(mut record) = take_record(&mut rest, self.tag) {
                 while let Some((key, value)) = take_write(&mut record) {
                     self.writes.insert(key.into(), value.map(Into::into));
                 }
-                bad_places.extend((!record.is_empty()).then_some(self.end));
+                bad_offsets.extend((!record.is_empty()).then_some(self.end));
                 (last_start, self.end) = (self.end, bytes.len() - rest.len());
             } else if let Some(gap) =
                 rest.get(1..).and_then(|after| memmem::find(after, &self.tag.to_be_bytes()))
             {
                 // No record is begun until the one before it is synced, so this one was not torn.
-                bad_places.push(self.end);
+                bad_offsets.push(self.end);
                 self.end += 1 + gap;
             } else {
                 self.last_record = bytes[last_start..self.end].into();
-                return bad_places;
+                return bad_offsets;
             }
         }
     }
@@ -159,7 +163,7 @@ fn decode_note(note: &[u8]) -> Option<(Tag, u64)> {
 }
 
 impl Log {
-    /// Also returns what it holds.
+    /// Opens the log with this tag, and returns it with the writes that it holds.
     pub fn open(directory: &Path, tag: Tag) -> Result<(Self, Writes)> {
         let Content { writes, faults, end, last_record, .. } = Content::read(directory, tag, Some(tag))?;
         if let Some(fault) = faults.first() {
@@ -167,7 +171,7 @@ impl Log {
         }
         let open = |path| File::options().write(true).create(true).truncate(false).open(path);
         let (mut file, notes) = (open(path(directory, tag))?, open(directory.join(NOTES))?);
-        // It may not be on the disk, and if its sync failed, Linux will not try again by itself.
+        // Write the last record again. It may not be on the disk, and Linux does not retry a failed sync.
         file.write_all_at(&last_record, (end - last_record.len()) as u64)?;
         file.sync_data()?;
         file.seek(SeekFrom::Start(end as u64))?;
@@ -176,13 +180,14 @@ impl Log {
         Ok((Self { file, notes, tag, end, capacity }, writes))
     }
 
+    /// Appends the writes as one record, and syncs it.
     pub fn append(&mut self, writes: &Writes, space: &Space) -> io::Result<()> {
         // After this line, and not before, a receipt may promise what the writes hold.
         self.write(writes, space)?.sync_data()?;
         self.note_synced()
     }
 
-    /// Returns the file, which has to be synced before the next write.
+    /// Appends a record without syncing it. Returns the file, which must be synced before the next write.
     pub fn write(&mut self, writes: &Writes, space: &Space) -> io::Result<&Arc<File>> {
         let bytes =
             |(key, value): (&Vec<u8>, &Option<Vec<u8>>)| key.len() + value.as_ref().map_or(0, Vec::len);
@@ -215,6 +220,7 @@ impl Log {
         Ok(self.file.get_ref())
     }
 
+    /// Records in the file `synced` that the log is durable up to its present end.
     pub fn note_synced(&self) -> io::Result<()> {
         let fields = [self.tag, self.end as u64].map(u64::to_be_bytes);
         let note = [fields.as_flattened(), &crc32fast::hash(fields.as_flattened()).to_be_bytes()].concat();
@@ -225,9 +231,10 @@ impl Log {
         self.tag
     }
 
-    /// Empties it for its next use, once sled has synced all that it holds.
+    /// Empties the log for its next use. sled must have synced all that it holds.
     pub fn recycle(&mut self, largest: usize) -> io::Result<()> {
-        // Its size follows the traffic, but not every ripple.
+        // Shrink the file only when it is twice the size needed, so that small changes in traffic leave
+        // it alone.
         let wanted = self.end.clamp(1, largest).next_multiple_of(STEP);
         if self.capacity >= 2 * wanted {
             self.file.get_ref().set_len(wanted as u64)?;
@@ -250,7 +257,7 @@ impl Log {
     }
 
     /// Whether recycling it would gain nothing.
-    pub fn is_at_rest(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         self.is_empty() && self.capacity < 2 * STEP
     }
 }
@@ -266,7 +273,7 @@ fn take_record<'a>(input: &mut &'a [u8], tag: Tag) -> Option<&'a [u8]> {
     })
 }
 
-/// Leaves the input as it is unless the write is whole.
+/// Takes the next key and value. It leaves the input as it is unless they are complete.
 fn take_write<'a>(input: &mut &'a [u8]) -> Option<(&'a [u8], Option<&'a [u8]>)> {
     let mut rest = *input;
     let (key_bytes, value_bytes) = (rest.try_get_u32().ok()?, rest.try_get_u64().ok()?);

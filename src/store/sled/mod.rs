@@ -41,28 +41,31 @@ use crate::model::Epoch;
 
 /// A log is replaced when its writes have this [`weight`]. Memory holds those of two logs.
 const LOG_WEIGHT: usize = 6 << 20;
-/// Or at this age, so that the space of what has been deleted comes back under light traffic too.
+/// A log is also replaced at this age, so that deletions free their space under light traffic too.
 const LOG_AGE: Duration = Duration::from_secs(10);
-/// A checkpoint waits at most so long for its messages to be consumed.
+/// The longest that a checkpoint is held back for its messages to be consumed.
 const LONGEST_HOLD: Duration = Duration::from_millis(200);
 /// With less room than this, the logs are kept short, and space is given back as soon as it can be.
 const SCARCE_ROOM: i64 = 16 << 20;
+/// The weight and age at which a log is replaced while room is scarce.
 const SHORT_LOG: (usize, Duration) = (1 << 20, Duration::from_secs(1));
-/// What sled may write as it opens.
+/// How many bytes sled may write as it opens.
 const OPENING_BYTES: u64 = 4 << 20;
 
+/// The key of the last epoch that the store has given out.
 const EPOCH_KEY: &[u8] = b"\0epoch";
 
+/// The [`Store`] in a local directory.
 pub struct SledStore {
     log: Log,
-    /// What the log holds.
+    /// The writes that the current log holds.
     recent: Writes,
     weight: usize,
     started: Instant,
     syncer: Syncer,
     checkpoints: Checkpoints,
     space: Arc<Space>,
-    /// Last, so that it is released last.
+    /// The directory's lock. It is the last field, so that it is released last.
     _lock: File,
 }
 
@@ -102,14 +105,16 @@ impl SledStore {
         Ok(File::open(directory.join(".."))?.sync_all()?)
     }
 
+    /// Prepares for a commit: paces it by the checkpoint, replaces a log that is full or old, and adjusts
+    /// the disk reserve.
     fn make_room(&mut self) -> Result<()> {
         let (weight, age) = if self.room()? < SCARCE_ROOM { SHORT_LOG } else { (LOG_WEIGHT, LOG_AGE) };
         if 2 * self.weight >= weight || self.started.elapsed() >= LONGEST_HOLD {
             self.checkpoints.release();
         }
-        // A log that fills faster than sled takes the other is slowed evenly, and not stopped at its end.
+        // If the log fills faster than the checkpoint runs, slow every commit a little, not one for long.
         self.checkpoints.wait_for_progress(2.0 * self.weight as f64 / weight as f64 - 1.0)?;
-        if self.weight >= weight || self.started.elapsed() >= age && !self.log.is_at_rest() {
+        if self.weight >= weight || self.started.elapsed() >= age && !self.log.is_idle() {
             let written = self.weight;
             self.replace_log();
             // If much of a full log has been deleted already, more is about to be, and need never reach sled.
@@ -128,7 +133,8 @@ impl SledStore {
         self.recent.extend(writes);
     }
 
-    /// Its checkpoint is held. Does nothing while the last one is under way.
+    /// Switches to the spare log, and holds the old one's checkpoint. Does nothing while the previous
+    /// checkpoint is unfinished.
     fn replace_log(&mut self) {
         if let Some(spare) = self.checkpoints.take_spare() {
             self.checkpoints.hold(std::mem::replace(&mut self.log, spare), std::mem::take(&mut self.recent));
@@ -171,6 +177,7 @@ impl SledStore {
     }
 }
 
+/// Locks a store's directory against other processes, until the returned file is closed.
 fn lock(directory: &Path) -> Result<File> {
     let lock = File::create(directory.join("lock"))?;
     lock.try_lock().map_err(in_use).map(|()| lock)
@@ -184,7 +191,7 @@ fn in_use(error: TryLockError) -> Error {
 }
 
 impl Store for SledStore {
-    /// The lock keeps other writers out.
+    /// Only advances the epoch, because the directory's lock already keeps other writers out.
     fn acquire(&mut self, floor: Epoch) -> Result<Epoch> {
         let last = self.get(EPOCH_KEY)?.map_or(Ok([0; 4]), |bytes| bytes.try_into());
         let epoch =
@@ -242,7 +249,7 @@ impl Store for SledStore {
         }
     }
 
-    /// Dropping sled would sync again, and panic if that failed too.
+    /// Leaks the store, because dropping sled would sync again, and panic if that failed too.
     fn abandon(self: Box<Self>) {
         std::mem::forget(self);
     }

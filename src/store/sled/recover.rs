@@ -1,4 +1,5 @@
-//! Brings a tree back to its last seal, and changes nothing unless all before that is there.
+//! Recovery: rolls a tree back to its last seal. Nothing is changed unless all the data that the seal
+//! covers is intact.
 //!
 //! Trees are in directories `sled.N`. The lowest number is the one that counts, so the step that
 //! makes a copy take over is one rename of the old directory.
@@ -17,7 +18,9 @@ use super::tree::{self, Tree};
 use super::{OPENING_BYTES, log, segments};
 use crate::store::{Result, damaged};
 
+/// The extension of a tree's directory once a copy has replaced it.
 pub const RETIRED: &str = "old";
+/// The extension of a new store's tree until it has its first seal.
 const UNFINISHED: &str = "new";
 const FAULTS_NAMED: usize = 5;
 
@@ -38,11 +41,12 @@ fn number(tree: &Path) -> Option<u64> {
     tree.extension()?.to_str()?.parse().ok()
 }
 
+/// The directory of the tree that is in use, if the store has one.
 pub fn current(store: &Path) -> io::Result<Option<PathBuf>> {
     Ok(trees(store)?.into_iter().filter(|tree| number(tree).is_some()).min_by_key(|tree| number(tree)))
 }
 
-/// An empty tree to copy one into.
+/// Creates the empty tree into which `tree` is to be copied.
 pub fn successor(tree: &Path) -> Result<Tree> {
     create(&tree.with_extension(number(tree).map_or(0, |old| old + 1).to_string()))
 }
@@ -55,12 +59,12 @@ fn create(directory: &Path) -> Result<Tree> {
 }
 
 fn remove_files(directory: &Path, is_named: impl Fn(&str) -> bool) -> io::Result<()> {
-    let mut doomed =
+    let mut matching =
         fs::read_dir(directory)?.filter_ok(|entry| is_named(&entry.file_name().to_string_lossy()));
-    doomed.try_for_each(|entry| fs::remove_file(entry?.path()))
+    matching.try_for_each(|entry| fs::remove_file(entry?.path()))
 }
 
-/// Makes the tree if the store is new.
+/// Checks the store's tree against its last seal. It first creates the tree if the store is new.
 pub fn examine(store: &Path) -> Result<Examined> {
     let directory = match current(store)? {
         Some(directory) => directory,
@@ -86,41 +90,44 @@ pub fn examine(store: &Path) -> Result<Examined> {
     // sled's threads let go of its lock some time after it has been dropped.
     file.lock()?;
     let scan = SegmentScan::of(&file)?;
-    let seal = scan.confirmed_seal().ok_or_else(|| damaged(complaint(&path, &scan)))?;
+    let seal = scan.confirmed_seal().ok_or_else(|| damaged(describe_damage(&path, &scan)))?;
     Ok(Examined { seal, directory, file, scan })
 }
 
-/// About a file that does not match its seal, or has faults.
-pub fn complaint(path: &Path, scan: &SegmentScan) -> String {
-    let mut places = scan.faults.iter().sorted().take(FAULTS_NAMED).join(", ");
+/// Describes the damage in a file that has bad records or does not match its seal.
+pub fn describe_damage(path: &Path, scan: &SegmentScan) -> String {
+    let mut offsets = scan.faults.iter().sorted().take(FAULTS_NAMED).join(", ");
     if scan.faults.len() > FAULTS_NAMED {
-        places += &format!(" and {} more", scan.faults.len() - FAULTS_NAMED);
+        offsets += &format!(" and {} more", scan.faults.len() - FAULTS_NAMED);
     }
     match scan.faults.len() {
         0 => format!("{} lacks data that was synced to it", path.display()),
-        _ => format!("{} has a bad record at byte {places}", path.display()),
+        _ => format!("{} has a bad record at byte {offsets}", path.display()),
     }
 }
 
 impl Examined {
+    /// Opens the tree as it was at its seal, by rolling it back or by rebuilding it.
     pub fn open(self, store: &Path, space: &Space) -> Result<Tree> {
-        // What a copy that was cut short has left.
+        // Remove the trees that an interrupted copy has left.
         let is_leftover = |tree: &PathBuf| {
             number(tree).is_some() || tree.extension().is_some_and(|it| it == RETIRED || it == UNFINISHED)
         };
         let others = trees(store)?.into_iter().filter(|tree| *tree != self.directory);
         others.filter(is_leftover).try_for_each(fs::remove_dir_all)?;
-        let SegmentScan { faults, spent, .. } = &self.scan;
-        let is_spent = |fault: &u64| spent.iter().any(|segment| segment.holds(*fault));
+        let SegmentScan { faults, obsolete, .. } = &self.scan;
+        let is_obsolete = |fault: &u64| obsolete.iter().any(|segment| segment.holds(*fault));
         let copy_bytes = self.seal.summary.bytes + self.seal.summary.bytes / 4;
-        // A fault may hide a page of sled's own, which only a copy makes up for. Most are a crash's debris.
-        if faults.is_empty() || faults.iter().all(is_spent) && space.free()? < copy_bytes {
+        // A bad record may hide one of sled's own pages, which only a rebuild restores. Most are left by
+        // a crash.
+        if faults.is_empty() || faults.iter().all(is_obsolete) && space.free()? < copy_bytes {
             return self.roll_back();
         }
         space.claim(OPENING_BYTES + copy_bytes)?;
         self.rebuild(store)
     }
 
+    /// Erases what follows the seal in sled's file, and opens it.
     fn roll_back(self) -> Result<Tree> {
         let Self { seal, directory, file, scan } = self;
         // sled makes these again. Its snapshot would hide damage, and may be ahead of the seal.
@@ -135,13 +142,17 @@ impl Examined {
         Tree::open(&directory, Some(seal))
     }
 
-    /// The faults have hit no key, but sled would lose what follows them.
+    /// Copies every entry into a new tree. The bad records have hit no key, but sled would lose what
+    /// follows them.
     fn rebuild(self, store: &Path) -> Result<Tree> {
         let Self { seal, directory, file, scan } = self;
-        warn!(reason = complaint(&directory.join("db"), &scan), "no data is lost; rebuilding the store");
+        warn!(
+            reason = describe_damage(&directory.join("db"), &scan),
+            "no data is lost; rebuilding the store"
+        );
         let copy = successor(&directory)?;
-        for (key, spot) in SegmentScan::with_entries(&file, Extent::ToSeal)?.into_entries() {
-            copy.restore(&key, &spot.read(&file)?)?;
+        for (key, location) in SegmentScan::with_entries(&file, Extent::ToSeal)?.into_entries() {
+            copy.restore(&key, &location.read(&file)?)?;
         }
         copy.finish(seal.next_log)?;
         // NFS cannot remove a directory in which a file is open.

@@ -1,4 +1,4 @@
-//! What can be read of a store that may be damaged. Its files are not changed.
+//! Reads what is intact in a store that may be damaged, without changing its files.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -6,24 +6,26 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::log::{Content, Tag};
-use super::scan::{Extent, SegmentScan, Spot};
+use super::scan::{Extent, SegmentScan, ValueLocation};
 use super::{EPOCH_KEY, lock, recover, tree};
 use crate::model::Epoch;
 use crate::store::{Key, Result, Store, Visitor, damaged};
 
+/// A read-only [`Store`] that parses the files itself, and so works where sled would not open.
 pub struct SalvageReader {
-    /// Each of these keeps a broker from starting.
+    /// Descriptions of the damage that keeps a broker from starting.
     pub faults: Vec<String>,
-    /// A fault that has hit no data.
-    pub blemish: Option<String>,
+    /// A description of damage that has hit no data, if there is any.
+    pub harmless_fault: Option<String>,
     file: Option<File>,
+    /// Whether the tree matches its seal, and the logs follow on from it.
     is_confirmed: bool,
     values: BTreeMap<Key, Value>,
     _lock: File,
 }
 
 enum Value {
-    Stored(Spot),
+    Stored(ValueLocation),
     Logged(Vec<u8>),
 }
 
@@ -31,7 +33,7 @@ impl SalvageReader {
     pub fn open(store: &Path) -> Result<Self> {
         let mut salvage = Self {
             faults: Vec::new(),
-            blemish: None,
+            harmless_fault: None,
             file: None,
             is_confirmed: false,
             values: BTreeMap::new(),
@@ -51,22 +53,24 @@ impl SalvageReader {
         };
         salvage.is_confirmed = seal.map_or(Ok(false), |seal| are_logs_next(seal.next_log))?;
         if salvage.is_confirmed {
-            salvage.blemish = (!scan.faults.is_empty()).then(|| recover::complaint(&path, &scan));
+            salvage.harmless_fault =
+                (!scan.faults.is_empty()).then(|| recover::describe_damage(&path, &scan));
         } else {
             scan = SegmentScan::with_entries(&file, Extent::Everything)?;
             if tree::is_sealed(&directory)? || !scan.faults.is_empty() {
-                salvage.faults.push(recover::complaint(&path, &scan));
+                salvage.faults.push(recover::describe_damage(&path, &scan));
             }
         }
         let entries =
             if salvage.faults.is_empty() { scan.into_entries() } else { scan.into_entries_of_any_leaf() };
-        salvage.values = entries.into_iter().map(|(key, spot)| (key, Value::Stored(spot))).collect();
+        salvage.values = entries.into_iter().map(|(key, location)| (key, Value::Stored(location))).collect();
         salvage.file = Some(file);
         let noted =
             salvage.raw(tree::NEXT_LOG_KEY)?.and_then(|bytes| bytes.try_into().ok()).map(Tag::from_be_bytes);
         salvage.replay(store, noted).map(|()| salvage)
     }
 
+    /// Applies the writes of both logs, of which `next` is the older's tag.
     fn replay(&mut self, store: &Path, next: Option<Tag>) -> Result<()> {
         for Content { writes, faults, .. } in Content::read_both(store, next)? {
             self.faults.extend(faults);
@@ -82,15 +86,16 @@ impl SalvageReader {
 
     fn raw(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
         match (self.values.get(key), &self.file) {
-            (Some(Value::Stored(spot)), Some(file)) => {
-                // Where a record is lost, what had been reserved for it shows through.
-                Ok(Some(spot.read(file)?).filter(|part| self.is_confirmed || part != tree::PLACEHOLDER))
+            (Some(Value::Stored(location)), Some(file)) => {
+                // If a part's record is lost, its placeholder shows instead, and must not pass for the
+                // value.
+                Ok(Some(location.read(file)?).filter(|part| self.is_confirmed || part != tree::PLACEHOLDER))
             }
             _ => Ok(None),
         }
     }
 
-    /// Zero if it is lost.
+    /// The store's last epoch, or zero if that is lost.
     pub fn epoch(&self) -> Epoch {
         let bytes = self.get(EPOCH_KEY).ok().flatten().and_then(|bytes| bytes.try_into().ok());
         bytes.map_or(0, Epoch::from_be_bytes)

@@ -9,39 +9,41 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 
-use super::seal::{Sample, Seal, Summary};
+use super::seal::{Digest, Seal, Summary};
 use super::segments::{self, Fault, Kind, Record, SEGMENT_BYTES, Segment};
 use crate::store::Key;
 
+/// How much of the file a scan takes into account.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Extent {
-    /// What follows the last seal may be torn, and a log still has it.
+    /// Only up to the last seal. What follows it may be torn, and a log still has those writes.
     ToSeal,
     Everything,
 }
 
+/// What a pass over sled's file has found.
 #[derive(Default)]
 pub struct SegmentScan {
-    /// The last one, and where in the file it ends.
+    /// The last seal, and the offset in the file at which it ends.
     pub seal: Option<(Seal, u64)>,
-    /// Newest first, as are the segments.
+    /// The offsets of bad records. This list and those of segments have the newest first.
     pub faults: Vec<Fault>,
-    /// Those that were begun after the seal.
+    /// The segments that were begun after the seal.
     pub unsealed: Vec<Segment>,
-    /// Those that the seal's own sync wrote to: its own, and the one before.
+    /// The segments that the seal's sync wrote to: the one that holds the seal, and the one before.
     pub newest: Vec<Segment>,
-    /// Those of which sled needs nothing.
-    pub spent: Vec<Segment>,
-    /// Those that it does need, with the newest.
+    /// The segments of which sled needs nothing.
+    pub obsolete: Vec<Segment>,
+    /// The segments that sled still needs, including `newest`.
     pub needed: Vec<Segment>,
-    /// How many records keep segments that are half empty from being spent.
-    pub stragglers: usize,
+    /// How many live records are in segments that are at least half empty. Moving them would free those.
+    pub sparse_records: usize,
     leaves: BTreeMap<u64, Leaf>,
     keeps_entries: bool,
     /// The pages whose newest whole version has been passed.
     settled: HashSet<u64>,
-    /// The changes since that version, for the other pages. Newest first.
-    changes: HashMap<u64, Vec<(Key, Option<Spot>)>>,
+    /// For the other pages, the changes since their newest whole version, newest first.
+    changes: HashMap<u64, Vec<(Key, Option<ValueLocation>)>>,
 }
 
 struct Leaf {
@@ -50,39 +52,39 @@ struct Leaf {
     is_first: bool,
     next: Option<u64>,
     summary: Summary,
-    entries: Vec<(Key, Spot)>,
+    entries: Vec<(Key, ValueLocation)>,
 }
 
 /// Where in the file a value is.
 #[derive(Clone, Copy)]
-pub struct Spot {
+pub struct ValueLocation {
     offset: u64,
-    sample: Sample,
+    digest: Digest,
 }
 
-impl Spot {
+impl ValueLocation {
     fn of(value: &[u8], record: &Record) -> Self {
-        Self { offset: record.offset_of(value), sample: Sample::of(value) }
+        Self { offset: record.offset_of(value), digest: Digest::of(value) }
     }
 
     pub fn read(self, file: &File) -> io::Result<Vec<u8>> {
-        let mut value = vec![0; self.sample.length as usize];
+        let mut value = vec![0; self.digest.length as usize];
         file.read_exact_at(&mut value, self.offset).map(|()| value)
     }
 }
 
 impl SegmentScan {
-    /// Takes memory for each page, but not for each key.
+    /// Scans up to the last seal. It takes memory for each page, but not for each key.
     pub fn of(file: &File) -> io::Result<Self> {
         Self::default().read(file, Extent::ToSeal)
     }
 
-    /// For [`Self::into_entries`].
+    /// Scans the file and keeps the location of every value, for [`Self::into_entries`].
     pub fn with_entries(file: &File, extent: Extent) -> io::Result<Self> {
         Self { keeps_entries: true, ..Self::default() }.read(file, extent)
     }
 
-    /// One thread reads while the other checks, since every start waits for this.
+    /// Reads on one thread and checks on another, because every start of the broker waits for the scan.
     fn read(self, file: &File, extent: Extent) -> io::Result<Self> {
         let (segments, (sender, contents)) = (segments::list(file)?, sync_channel(2));
         std::thread::scope(|scope| {
@@ -102,7 +104,7 @@ impl SegmentScan {
             let (segment, bytes) = content?;
             if last_number == Some(segment.number) {
                 // A crash has cut short the move of a segment.
-                self.spent.push(segment);
+                self.obsolete.push(segment);
                 continue;
             }
             let mut records = segment.records(&bytes);
@@ -130,23 +132,23 @@ impl SegmentScan {
                     Err(fault) => self.faults.push(fault),
                 }
             }
-            let is_spent = needed == 0 && !self.newest.contains(&segment);
-            if is_spent { &mut self.spent } else { &mut self.needed }.push(segment);
+            let is_obsolete = needed == 0 && !self.newest.contains(&segment);
+            if is_obsolete { &mut self.obsolete } else { &mut self.needed }.push(segment);
             if needed_bytes <= SEGMENT_BYTES / 2 {
-                self.stragglers += needed;
+                self.sparse_records += needed;
             }
         }
         Ok(self)
     }
 
-    /// Returns whether the record still counts.
+    /// Adds a record to the scan, and returns whether it is live, meaning that no newer one replaces it.
     fn take(&mut self, record: &Record) -> bool {
         if record.kind == Kind::Filler || self.settled.contains(&record.page) {
             return false;
         }
-        let spot = |value| Spot::of(value, record);
+        let location = |value| ValueLocation::of(value, record);
         if record.kind == Kind::Change {
-            let change = record.change().map(|(key, value)| (key.into(), value.map(spot)));
+            let change = record.change().map(|(key, value)| (key.into(), value.map(location)));
             self.changes.entry(record.page).or_default().extend(change);
             return true;
         }
@@ -154,14 +156,15 @@ impl SegmentScan {
         let changes = self.changes.remove(&record.page).unwrap_or_default();
         let Some(segments::Leaf { is_first, next, prefix, entries }) = record.leaf() else { return true };
         let mut current: BTreeMap<_, _> =
-            entries.into_iter().map(|(key, value)| (key, Some(spot(value)))).collect();
+            entries.into_iter().map(|(key, value)| (key, Some(location(value)))).collect();
         current.extend(changes.iter().rev().map(|(key, value)| (key.as_slice(), *value)));
         let mut leaf =
             Leaf { age: self.leaves.len(), is_first, next, summary: Summary::default(), entries: Vec::new() };
-        for (key, spot) in current.into_iter().filter_map(|(key, spot)| Some(([prefix, key].concat(), spot?)))
+        for (key, location) in
+            current.into_iter().filter_map(|(key, location)| Some(([prefix, key].concat(), location?)))
         {
-            leaf.summary = leaf.summary.plus(Summary::of(&key, spot.sample));
-            leaf.entries.extend(self.keeps_entries.then_some((key, spot)));
+            leaf.summary = leaf.summary.plus(Summary::of(&key, location.digest));
+            leaf.entries.extend(self.keeps_entries.then_some((key, location)));
         }
         self.leaves.insert(record.page, leaf);
         true
@@ -174,25 +177,28 @@ impl SegmentScan {
         chain.take(self.leaves.len()).map(|(&page, leaf)| (page, leaf))
     }
 
-    /// The seal, if the tree holds just what that says.
+    /// The last seal, if the tree's contents match its summary.
     pub fn confirmed_seal(&self) -> Option<Seal> {
         let found = self.chain().fold(Summary::default(), |sum, (_, leaf)| sum.plus(leaf.summary));
         self.seal.map(|(seal, _)| seal).filter(|seal| seal.summary == found)
     }
 
-    pub fn into_entries(mut self) -> BTreeMap<Key, Spot> {
+    /// Every key of an intact tree, with the location of its value.
+    pub fn into_entries(mut self) -> BTreeMap<Key, ValueLocation> {
         let chain: Vec<_> = self.chain().map(|(page, _)| page).collect();
         chain.iter().filter_map(|page| self.leaves.remove(page)).flat_map(|leaf| leaf.entries).collect()
     }
 
-    /// For a damaged tree, whose chain may skip leaves. Of two that have a key, the newer counts.
-    pub fn into_entries_of_any_leaf(self) -> BTreeMap<Key, Spot> {
+    /// Every key of a damaged tree, whose chain may skip leaves. If two leaves have a key, the newer
+    /// counts.
+    pub fn into_entries_of_any_leaf(self) -> BTreeMap<Key, ValueLocation> {
         let newest_first = self.leaves.into_values().sorted_by_key(|leaf| leaf.age);
         newest_first.rev().flat_map(|leaf| leaf.entries).collect()
     }
 }
 
-/// Only a change counts. A whole page that has a seal may be a stray, which sled has moved since.
+/// The seal that a record sets, and where the record ends. Only a change counts: a whole page that has a
+/// seal may be an old one, which sled has moved since.
 fn seal_in(record: &Record) -> Option<(Seal, u64)> {
     let (key, value) = record.change()?;
     Some((Seal::decode(key, value?)?, record.end))

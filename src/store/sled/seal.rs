@@ -1,16 +1,18 @@
-//! A seal vouches for all that precedes it in sled's file: it is written once that is synced, and
-//! says what the tree then held.
+//! A *seal* is a commit record in sled's file. It is written once all that precedes it is synced, and has
+//! a checksum of what the tree then held. Recovery returns to the last seal.
 
 use bytes::Buf;
 
 use super::log::Tag;
 
-/// It is in the tree only for a moment, which the record that sets it marks.
+/// The key of a seal. It is removed again at once: the record that sets it is what marks the file.
 pub const KEY: &[u8] = b"\xfeseal";
-/// No value of the store's starts like this, and no key of a part ends as [`KEY`] does.
+/// The start of a seal's value. No other value starts like this, and no key of a part ends as [`KEY`]
+/// does.
 const MARK: &[u8] = &[0xff; 4];
 
-/// sled checks each value that it has, so this much is enough to tell one from its predecessor.
+/// How much of a value is checksummed. sled checks each value itself, so this is enough to tell one from
+/// its predecessor.
 const SAMPLE_BYTES: usize = 1024;
 /// About what sled adds to a key and its value.
 const ENTRY_OVERHEAD: usize = 24;
@@ -22,16 +24,17 @@ pub struct Seal {
     pub summary: Summary,
 }
 
-/// Sums over entries, which can therefore be added and taken away in any order.
+/// The size and checksum of a set of entries. Both are sums, so entries can be added and taken away in
+/// any order.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Summary {
     pub bytes: u64,
     checksum: u64,
 }
 
-/// What a [`Summary`] needs of a value.
+/// A value's length and the checksum of its start, which is what a [`Summary`] needs of it.
 #[derive(Clone, Copy)]
-pub struct Sample {
+pub struct Digest {
     pub length: u32,
     checksum: u32,
 }
@@ -42,7 +45,8 @@ impl Seal {
         [MARK, numbers.as_flattened()].concat()
     }
 
-    /// Its page spans the start of the parts' keys, and so has no prefix.
+    /// Parses a seal, if this key and value are one. The key is complete in sled's file, because its page
+    /// spans the start of the parts' keys and so has no common prefix.
     pub fn decode(key: &[u8], value: &[u8]) -> Option<Self> {
         let mut rest = value.strip_prefix(MARK).filter(|_| key == KEY)?;
         let mut number = || rest.try_get_u64().ok();
@@ -50,7 +54,7 @@ impl Seal {
     }
 }
 
-impl Sample {
+impl Digest {
     pub fn of(value: &[u8]) -> Self {
         Self {
             length: value.len() as u32,
@@ -60,8 +64,8 @@ impl Sample {
 }
 
 impl Summary {
-    /// The tree's own keys do not count.
-    pub fn of(key: &[u8], value: Sample) -> Self {
+    /// The summary of one entry. It is empty for the keys that the tree uses for itself.
+    pub fn of(key: &[u8], value: Digest) -> Self {
         if key.first() == KEY.first() {
             return Self::default();
         }

@@ -1,7 +1,8 @@
-//! Takes a tree from seal to seal while it is written to.
+//! Seals a tree at intervals while it is written to.
 //!
-//! sled reuses a segment before what replaces it is synced, which would destroy the state that the
-//! last seal vouches for. It frees nothing, though, while a thread holds its epoch back.
+//! sled reuses a segment before what replaces it is synced, which would destroy the state that the last
+//! seal describes. It frees nothing while a thread has pinned its epoch, so a [`Sealer`] keeps a pin from
+//! one seal to the next.
 
 use crossbeam_epoch::{Guard, pin};
 
@@ -10,18 +11,19 @@ use super::space::Space;
 use super::tree::{PART_BYTES, Tree};
 use crate::store::Result;
 
-/// Until the next seal sled frees neither memory nor disk, so one follows this many moved bytes.
+/// A seal follows this many moved bytes, because sled frees neither memory nor disk between seals.
 const BYTES_PER_SEAL: usize = 5 << 20;
 const BYTES_PER_SEAL_WHILE_SCARCE: usize = 1 << 20;
 /// sled rewrites pages as they empty, so it may write this many times the bytes that move.
 const AMPLIFICATION: usize = 8;
-/// About what moving a straggler writes.
+/// About how many bytes it writes to relocate one page.
 const BYTES_PER_MOVE: usize = 2 * PART_BYTES;
 /// Even small changes make sled move other pages, so the free space is looked at this often.
 const CHANGES_PER_LOOK: usize = 128;
-/// Each frees a few hundred things.
+/// How many garbage collections follow a seal. Each frees a few hundred objects.
 const COLLECTIONS: usize = 100;
 
+/// Counts the bytes that move in a tree, and seals it whenever they reach a limit.
 pub struct Sealer<'a> {
     tree: &'a Tree,
     space: &'a Space,
@@ -33,22 +35,22 @@ pub struct Sealer<'a> {
 }
 
 impl<'a> Sealer<'a> {
-    /// For the writes of one log.
+    /// Starts on the writes of the log with this tag.
     pub fn begin(tree: &'a Tree, space: &'a Space, log: Tag) -> Result<Self> {
         Ok(Self { tree, space, log, moved: 0, limit: prepare(space)?, changes: 0, epoch: pin() })
     }
 
-    /// For a change to the tree. sled frees segments more slowly than removals empty them, so its
-    /// file would grow as it is emptied. Where there is no room for that, it is made to keep up.
+    /// Counts a change to the tree. sled frees segments more slowly than removals empty them, so its file
+    /// would grow as it is emptied. While there is no room for that, this relocates pages to keep up.
     pub fn count(&mut self, bytes: usize) -> Result<()> {
         if self.limit == BYTES_PER_SEAL_WHILE_SCARCE {
-            self.move_stragglers((self.moved % BYTES_PER_MOVE + bytes) / BYTES_PER_MOVE)?;
+            self.relocate_pages((self.moved % BYTES_PER_MOVE + bytes) / BYTES_PER_MOVE)?;
         }
         self.add(bytes)
     }
 
-    fn move_stragglers(&mut self, count: usize) -> Result<()> {
-        (0..count).try_for_each(|_| self.tree.move_straggler().and_then(|()| self.add(BYTES_PER_MOVE)))
+    fn relocate_pages(&mut self, count: usize) -> Result<()> {
+        (0..count).try_for_each(|_| self.tree.relocate_page().and_then(|()| self.add(BYTES_PER_MOVE)))
     }
 
     fn add(&mut self, bytes: usize) -> Result<()> {
@@ -61,6 +63,7 @@ impl<'a> Sealer<'a> {
         Ok(())
     }
 
+    /// Writes the seal which says that the tree has all of the log's writes.
     pub fn finish(mut self) -> Result<()> {
         self.seal(self.log.wrapping_add(1))
     }
@@ -72,6 +75,7 @@ impl<'a> Sealer<'a> {
     }
 }
 
+/// Whether the disk has room for the full interval between seals.
 fn is_ample(space: &Space) -> Result<bool> {
     Ok(space.free()? > (AMPLIFICATION * BYTES_PER_SEAL) as u64)
 }
@@ -83,13 +87,13 @@ fn prepare(space: &Space) -> Result<usize> {
     Ok(limit)
 }
 
-/// For a tree that is not in the midst of a checkpoint.
+/// A sealer for a tree on which no checkpoint is under way.
 fn between_logs<'a>(tree: &'a Tree, space: &'a Space) -> Result<Sealer<'a>> {
     Sealer::begin(tree, space, tree.known_next_log()?)
 }
 
 /// Seals what reads have made sled write: they can split and merge pages.
-pub fn seal_strays(tree: &Tree, space: &Space) -> Result<()> {
+pub fn seal_incidental_writes(tree: &Tree, space: &Space) -> Result<()> {
     if tree.has_flushed_anything()? {
         let mut sealer = between_logs(tree, space)?;
         sealer.seal(sealer.log)?;
@@ -97,8 +101,9 @@ pub fn seal_strays(tree: &Tree, space: &Space) -> Result<()> {
     Ok(())
 }
 
-pub fn move_stragglers(tree: &Tree, space: &Space, count: usize) -> Result<()> {
+/// Relocates `count` pages out of half-empty segments, and seals the tree.
+pub fn relocate_pages(tree: &Tree, space: &Space, count: usize) -> Result<()> {
     let mut sealer = between_logs(tree, space)?;
-    sealer.move_stragglers(count)?;
+    sealer.relocate_pages(count)?;
     sealer.seal(sealer.log)
 }

@@ -11,15 +11,17 @@ use std::os::unix::fs::FileExt;
 use bytes::Buf;
 use itertools::Itertools;
 
-/// Fixed once a store exists.
+/// The size of a segment. It cannot change for a store that exists.
 pub const SEGMENT_BYTES: usize = 1 << 20;
-/// A checksum, its own position in the log, and the position up to which that was synced: 4, 8 and 8.
+/// A segment's header: a checksum, the segment's position in sled's log, and the position up to which
+/// that log was synced, in 4, 8 and 8 bytes.
 const HEAD_BYTES: usize = 20;
 /// No record starts in the last bytes of a segment.
 const LAST_START: usize = SEGMENT_BYTES - 32;
-/// Until that sync, a segment that moves takes its space twice.
+/// How many segments [`pack`] moves between syncs. Until the sync, each takes its space twice.
 const MOVES_PER_SYNC: usize = 4;
 
+/// A segment, by its number in the order of use and its offset in the file.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Segment {
     pub number: u64,
@@ -37,6 +39,7 @@ pub enum Kind {
     LastOfSegment,
 }
 
+/// One of sled's records, whose checksum is right.
 pub struct Record<'a> {
     pub kind: Kind,
     pub page: u64,
@@ -46,10 +49,10 @@ pub struct Record<'a> {
     segment: u64,
 }
 
-/// Where in the file something starts that is no record.
+/// The offset in the file of bytes that should be a record and are not.
 pub type Fault = u64;
 
-/// Newest first. If [`pack`] has left two with one number, the original is first.
+/// Lists the segments, newest first. If [`pack`] has left two with one number, the original is first.
 pub fn list(file: &File) -> io::Result<Vec<Segment>> {
     let starts = (0..file.metadata()?.len()).step_by(SEGMENT_BYTES);
     let found = starts.filter_map(|start| Segment::at(file, start).transpose());
@@ -79,7 +82,7 @@ pub fn pack(file: &File, segments: &[Segment]) -> io::Result<()> {
 }
 
 impl Segment {
-    /// `None` if the place is empty.
+    /// The segment at offset `start`, or `None` if there are only zeros.
     pub fn at(file: &File, start: u64) -> io::Result<Option<Self>> {
         let bytes = read(file, start, HEAD_BYTES)?;
         let mut head = bytes.as_slice();
@@ -104,7 +107,7 @@ impl Segment {
         read(file, self.start, SEGMENT_BYTES)
     }
 
-    /// In order. After a fault it goes on with the next record that is whole.
+    /// Parses the segment's records in order. After a bad one it goes on with the next that is intact.
     pub fn records<'a>(&self, bytes: &'a [u8]) -> Vec<Result<Record<'a>, Fault>> {
         let parse = |at: usize| Record::parse(&bytes[at..], self.start + at as u64, Some(self.number));
         let mut records = Vec::from_iter((!self.has_head).then_some(Err(self.start)));
@@ -121,8 +124,8 @@ impl Segment {
         records
     }
 
-    /// Writes it again, with zeros from offset `end` of the file on. Its head then says that all
-    /// before it is synced, or sled would stop where it has erased a segment that it had done with.
+    /// Writes the segment again, with zeros from offset `end` of the file on. Its header is made to say
+    /// that everything before it is synced, or sled would stop at an earlier segment that it has erased.
     pub fn rewrite(&self, file: &File, end: u64) -> io::Result<()> {
         let mut bytes = vec![0; (file.metadata()?.len() - self.start).min(SEGMENT_BYTES as u64) as usize];
         let kept = bytes.len().min((end - self.start) as usize);
@@ -136,13 +139,13 @@ impl Segment {
     }
 }
 
-/// Only zeros follow this many bytes.
+/// A length after which `bytes` has only zeros.
 fn used(bytes: &[u8]) -> usize {
     const ZEROS: [u8; 512] = [0; 512];
     bytes.chunks(ZEROS.len()).rposition(|chunk| chunk != ZEROS).map_or(0, |last| (last + 1) * ZEROS.len())
 }
 
-/// What lies past the end of the file reads as zeros.
+/// Reads `length` bytes. What lies past the end of the file reads as zeros.
 fn read(file: &File, start: u64, length: usize) -> io::Result<Vec<u8>> {
     let (mut bytes, mut filled) = (vec![0; length], 0);
     while let count @ 1.. = file.read_at(&mut bytes[filled..], start + filled as u64)? {
@@ -174,7 +177,8 @@ impl<'a> Record<'a> {
         (actual.finalize() == !checksum).then_some(Self { kind, page, body, end, segment })
     }
 
-    /// The key, without its page's prefix, and the new value. `None` if it changes no key.
+    /// The key that the record changes, without its page's prefix, and the new value. Returns `None` if
+    /// the record changes no key.
     pub fn change(&self) -> Option<(&'a [u8], Option<&'a [u8]>)> {
         let mut rest = Some(self.body).filter(|_| self.kind == Kind::Change)?;
         match rest.try_get_u8().ok()? {
@@ -184,6 +188,7 @@ impl<'a> Record<'a> {
         }
     }
 
+    /// The leaf page that the record holds, if it holds one.
     pub fn leaf(&self) -> Option<Leaf<'a>> {
         let mut rest = Some(self.body).filter(|_| self.kind == Kind::Node)?;
         let (next, _merging_child) = (number(&mut rest)?, number(&mut rest)?);
@@ -208,11 +213,12 @@ impl<'a> Record<'a> {
 pub struct Leaf<'a> {
     pub is_first: bool,
     pub next: Option<u64>,
-    /// Each key has this before it.
+    /// The prefix that all its keys share, which `entries` leave out.
     pub prefix: &'a [u8],
     pub entries: Vec<(&'a [u8], &'a [u8])>,
 }
 
+/// Takes one of sled's variable-length integers.
 fn number(input: &mut &[u8]) -> Option<u64> {
     match u64::from(input.try_get_u8().ok()?) {
         first @ ..=240 => Some(first),

@@ -22,18 +22,21 @@ use crate::store::{Error, Key, Result, damaged, key};
 /// A tree is copied if it takes this many times what it holds, and [`SLACK`] more.
 const SPARSE: u64 = 4;
 const SLACK: u64 = 8 << 20;
-/// Between one copy and the next.
-const REST: Duration = Duration::from_secs(5);
+/// The least time between one copy and the next.
+const COPY_INTERVAL: Duration = Duration::from_secs(5);
 const PAGE_BYTES: usize = 1 << 20;
-/// Finding spent segments takes a pass over the file, so it waits for this share to be unused.
+/// Finding obsolete segments takes a pass over the file, so it waits until the unused space has grown by
+/// the live bytes divided by this.
 const WORTH_A_SCAN: u64 = 64;
-/// Checkpoints wait meanwhile.
+/// The most pages that are relocated at a time, since checkpoints wait meanwhile.
 const MOVES_AT_A_TIME: usize = 8192;
 
+/// Gives disk space back a step at a time, on the checkpoint thread.
 pub struct Shrinker {
     space: Arc<Space>,
     copy: Option<Copy>,
-    rested_at: Instant,
+    /// The earliest time at which the next copy may start.
+    next_copy_at: Instant,
     /// What was still unused when space was last freed in place.
     unfreeable: u64,
 }
@@ -46,12 +49,12 @@ struct Copy {
 
 impl Shrinker {
     pub fn new(space: Arc<Space>) -> Self {
-        Self { space, copy: None, rested_at: Instant::now(), unfreeable: 0 }
+        Self { space, copy: None, next_copy_at: Instant::now(), unfreeable: 0 }
     }
 
     /// How long [`Self::advance`] can wait.
     pub fn pause(&self) -> Duration {
-        if self.copy.is_some() { Duration::ZERO } else { REST }
+        if self.copy.is_some() { Duration::ZERO } else { COPY_INTERVAL }
     }
 
     /// Keeps the copy up to date with writes that the tree has had.
@@ -63,7 +66,7 @@ impl Shrinker {
         }
     }
 
-    /// The tree must not be in the midst of a checkpoint. A copy that fails is tried again later.
+    /// Does the next step. No checkpoint may be under way. A copy that fails is tried again later.
     pub fn advance(&mut self, shared: &SharedTree) -> Result<()> {
         let outcome = self.copy_page(&read(shared));
         match outcome {
@@ -75,6 +78,7 @@ impl Shrinker {
         self.free_in_place(shared)
     }
 
+    /// Punches holes for obsolete segments, if the disk is nearly full and enough may be gained.
     fn free_in_place(&mut self, shared: &SharedTree) -> Result<()> {
         let unused = || {
             let tree = read(shared);
@@ -85,16 +89,17 @@ impl Shrinker {
         if !is_worthwhile || self.copy.is_some() || self.space.room(0)? >= SCARCE_ROOM {
             return Ok(());
         }
-        let stragglers = punch_spent(shared)?;
-        if stragglers > 0 {
-            sealer::move_stragglers(&read(shared), &self.space, stragglers.min(MOVES_AT_A_TIME))?;
-            punch_spent(shared)?;
+        let sparse_records = punch_obsolete(shared)?;
+        if sparse_records > 0 {
+            sealer::relocate_pages(&read(shared), &self.space, sparse_records.min(MOVES_AT_A_TIME))?;
+            punch_obsolete(shared)?;
         }
-        self.unfreeable = if stragglers > MOVES_AT_A_TIME { 0 } else { unused()? };
+        self.unfreeable = if sparse_records > MOVES_AT_A_TIME { 0 } else { unused()? };
         Ok(())
     }
 
-    /// Returns the copy once it is whole and synced.
+    /// Copies the next page, starting a copy if one is due. Returns the copy once it is complete and
+    /// synced.
     fn copy_page(&mut self, tree: &Tree) -> Result<Option<Tree>> {
         let copied = self.copy.as_ref().map_or(0, |copy| copy.tree.live_bytes());
         let fits = self.space.free()? > 2 * tree.live_bytes().saturating_sub(copied) + SLACK;
@@ -102,7 +107,7 @@ impl Shrinker {
         let copy = match &mut self.copy {
             Some(copy) if fits => copy,
             Some(_) => return Err(Error::DiskFull),
-            None if fits && is_sparse && self.rested_at <= Instant::now() => {
+            None if fits && is_sparse && self.next_copy_at <= Instant::now() => {
                 debug!("shrinking started");
                 self.copy.insert(Copy { tree: recover::successor(&tree.directory)?, next: Key::new() })
             }
@@ -125,30 +130,32 @@ impl Shrinker {
             return Ok(None);
         }
         copy.tree.finish(tree.known_next_log()?)?;
-        self.rested_at = Instant::now() + REST;
+        self.next_copy_at = Instant::now() + COPY_INTERVAL;
         Ok(self.copy.take().map(|copy| copy.tree))
     }
 
     fn give_up(&mut self, error: &Error) {
         warn!(%error, "cannot give disk space back now");
-        self.rested_at = Instant::now() + 12 * REST;
+        self.next_copy_at = Instant::now() + 12 * COPY_INTERVAL;
         _ = self.copy.take().map(|copy| copy.tree.destroy());
     }
 }
 
-/// Returns how many records keep further segments from being spent.
-fn punch_spent(shared: &SharedTree) -> Result<usize> {
+/// Punches holes for the obsolete segments. Returns how many live records are in half-empty ones.
+fn punch_obsolete(shared: &SharedTree) -> Result<usize> {
     let scan = SegmentScan::of(&read(shared).file)?;
-    // Even a read can make sled write, and so take a spent segment into use.
+    // Even a read can make sled write, and so take a obsolete segment into use.
     let tree = write(shared);
-    scan.confirmed_seal().ok_or_else(|| damaged(recover::complaint(&tree.directory.join("db"), &scan)))?;
-    if let Err(error) = tree.punch(&scan.spent) {
+    scan.confirmed_seal()
+        .ok_or_else(|| damaged(recover::describe_damage(&tree.directory.join("db"), &scan)))?;
+    if let Err(error) = tree.punch(&scan.obsolete) {
         warn!(%error, "cannot give disk space back now");
     }
-    Ok(scan.stragglers)
+    Ok(scan.sparse_records)
 }
 
-/// It opens no file that it cannot do without, since clients may have taken every descriptor.
+/// Replaces the tree with its copy. It needs no new file descriptor to succeed, since clients may have
+/// taken them all.
 fn take_over(copy: Tree, shared: &SharedTree) -> Result<()> {
     let mut old = std::mem::replace(&mut *write(shared), copy);
     let retired = old.directory.with_extension(RETIRED);

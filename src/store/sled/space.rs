@@ -12,19 +12,20 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 use rustix::io::Errno;
 
-/// What sled may grow by before it reuses the space of what has been removed.
+/// How much sled's file may grow before it reuses the space of what has been removed.
 const FOR_REMOVALS: u64 = 24 << 20;
-/// What it may grow by as it takes in two full logs.
+/// How much sled's file may grow as it takes in two full logs.
 const FOR_LOGS: u64 = 36 << 20;
 const RESERVE_STEP: u64 = 4 << 20;
 /// How much of the reserve is written at a time, where it has to be written.
 const NOISE_BYTES: usize = 1 << 20;
-/// What a written byte may take for a while: once in the log, and twice in sled.
+/// How many bytes of disk a written byte may take for a while: one in the log, and two in sled.
 const AMPLIFICATION: u64 = 3;
 
+/// The free space of the store's volume, and the file that reserves some of it.
 pub struct Space {
     reserve: File,
-    /// The length of that file. [`Self::held`] tells how much of the disk it really takes.
+    /// The length of the reserve file. [`Self::held`] tells how much of the disk it really takes.
     length: AtomicU64,
 }
 
@@ -33,7 +34,7 @@ impl Space {
         let reserve =
             File::options().write(true).create(true).truncate(false).open(directory.join("reserve"))?;
         let space = Self { length: reserve.metadata()?.len().into(), reserve };
-        // Cut off what holds nothing, so that it is reserved anew.
+        // Cut off any part that takes no blocks, so that it is reserved anew.
         space.shrink_to(space.held()?)?;
         Ok(space)
     }

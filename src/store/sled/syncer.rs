@@ -1,4 +1,4 @@
-//! A thread that waits for the disk, so that the store's own can read meanwhile.
+//! A thread that syncs the log, so that the store's thread can read meanwhile.
 
 use std::fs::File;
 use std::io;
@@ -24,7 +24,7 @@ impl Syncer {
         self.files.send(file).map_err(io::Error::other)
     }
 
-    /// `None` if no sync has been begun.
+    /// Waits for the sync that was begun and returns its result, or `None` if none was begun.
     pub fn wait(&mut self) -> Option<io::Result<()>> {
         std::mem::take(&mut self.is_busy).then(|| self.outcomes.recv().map_err(io::Error::other)?)
     }

@@ -45,7 +45,7 @@ fn open_tree(directory: &Path) -> tree::Tree {
     recover::examine(directory).unwrap().open(directory, &space(directory)).unwrap()
 }
 
-/// The one that has been written to.
+/// The log file that has been written to.
 fn log_file(directory: &Path) -> std::path::PathBuf {
     let logs = ["log.0", "log.1"].map(|name| directory.join(name));
     logs.into_iter().max_by_key(|path| fs::metadata(path).unwrap().len()).unwrap()
@@ -53,7 +53,7 @@ fn log_file(directory: &Path) -> std::path::PathBuf {
 
 #[derive(Clone, Debug)]
 enum Step {
-    /// Keys, and the lengths of their values.
+    /// Commits these keys, with values of these lengths.
     Commit(BTreeMap<u8, Option<usize>>),
     HoldCheckpoint,
     BeginCheckpoint,
@@ -177,7 +177,7 @@ fn the_records_of_an_earlier_use_do_not_come_back() {
     let (mut log, _) = Log::open(directory.path(), 6).unwrap();
     log.recycle(LOG_WEIGHT).unwrap();
     assert_eq!(Log::open(directory.path(), 8).unwrap().1, Writes::new());
-    // Of the same length, so that an old record begins where it ends.
+    // The new record has the old ones' length, so that an old record begins where it ends.
     let writes = Writes::from([put("x", vec![1; 9]), (b"gone".into(), None)]);
     log.append(&writes, &space(directory.path())).unwrap();
     assert_eq!(Log::open(directory.path(), 8).unwrap().1, writes);
@@ -225,7 +225,7 @@ fn what_is_deleted_while_its_checkpoint_is_held_never_reaches_sled() {
     let mut store = SledStore::open(directory.path()).unwrap();
     store.commit(Writes::from([put("brief", vec![1]), put("lasting", vec![2])])).unwrap();
     store.replace_log();
-    // As a commit does, but for its look at the clock.
+    // Commit by hand, because a real commit looks at the clock and might release the checkpoint.
     let deletion = Writes::from([("brief".into(), None)]);
     store.log.append(&deletion, &store.space).unwrap();
     store.remember(deletion);
@@ -255,7 +255,7 @@ fn a_seal_that_splits_its_page_leaves_none_behind_to_be_taken_for_a_later_one() 
             tree.write(Writes::from([put("z", vec![round; 100 * PART_BYTES])]).iter(), |_| Ok(())).unwrap();
             tree.seal(8).unwrap();
         }
-        (0..50).for_each(|_| tree.move_straggler().unwrap());
+        (0..50).for_each(|_| tree.relocate_page().unwrap());
         drop(tree);
         assert_eq!(open_tree(directory.path()).next_log().unwrap(), Some(8));
     }
@@ -275,8 +275,8 @@ fn it_opens_again_after_sled_has_erased_recent_segments_that_it_had_done_with() 
     }
 }
 
-/// A store whose file has more segments that are spent than needed, and what it holds.
-fn mostly_spent(directory: &Path) -> (File, Model) {
+/// Makes a store with more obsolete segments than needed ones. Returns sled's file and the contents.
+fn mostly_obsolete(directory: &Path) -> (File, Model) {
     let mut store = SledStore::open(directory).unwrap();
     let key = |number: u32| format!("k{number:04}");
     store.commit((0..900).map(|number| put(&key(number), vec![number as u8; PART_BYTES])).collect()).unwrap();
@@ -288,11 +288,11 @@ fn mostly_spent(directory: &Path) -> (File, Model) {
 }
 
 #[test]
-fn opening_takes_no_space_for_segments_that_are_spent() {
+fn opening_takes_no_space_for_obsolete_segments() {
     let directory = tempfile::tempdir().unwrap();
-    let (file, expected) = mostly_spent(directory.path());
+    let (file, expected) = mostly_obsolete(directory.path());
     let scan = scan::SegmentScan::of(&file).unwrap();
-    assert!(scan.spent.len() >= 3);
+    assert!(scan.obsolete.len() >= 3);
 
     assert!(everything(&SledStore::open(directory.path()).unwrap()) == expected);
     assert!(file.metadata().unwrap().len() <= ((scan.needed.len() + 1) * SEGMENT_BYTES) as u64);
@@ -302,10 +302,10 @@ fn opening_takes_no_space_for_segments_that_are_spent() {
 fn the_move_of_a_segment_may_be_torn_anywhere() {
     for written in [0..SEGMENT_BYTES, 0..4096, 4096..SEGMENT_BYTES, 40_960..45_056] {
         let directory = tempfile::tempdir().unwrap();
-        let (file, expected) = mostly_spent(directory.path());
+        let (file, expected) = mostly_obsolete(directory.path());
         let scan = scan::SegmentScan::of(&file).unwrap();
         let last = scan.needed.iter().max_by_key(|segment| segment.start).unwrap();
-        let gap = scan.spent.iter().map(|segment| segment.start).min().unwrap();
+        let gap = scan.obsolete.iter().map(|segment| segment.start).min().unwrap();
         let bytes = &last.read(&file).unwrap()[written.clone()];
         file.write_all_at(bytes, gap + written.start as u64).unwrap();
         assert!(everything(&SledStore::open(directory.path()).unwrap()) == expected, "{written:?}");

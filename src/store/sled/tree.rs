@@ -16,20 +16,22 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
 
 use super::log::Tag;
-use super::seal::{self, Sample, Seal, Summary};
+use super::seal::{self, Digest, Seal, Summary};
 use super::segments::{SEGMENT_BYTES, Segment};
 use crate::store::{Error, Key, Result, damaged};
 
-/// A page splits at 17 values, and takes 31 parts of this size to become a blob.
+/// The size of the parts into which a large value is split. A page splits at 17 values, and would need 31
+/// parts of this size to become a blob.
 pub const PART_BYTES: usize = 8000;
-/// sled counts its cache in bytes on disk, and takes many times that. The queues do the caching.
+/// The size of sled's cache. It is small, because sled counts bytes on disk and takes many times that in
+/// memory, and because the queues do the caching.
 const CACHE_BYTES: u64 = 1 << 20;
 
 /// sled evicts pages only after 64 accesses to one of its 256 shards, so a scan that visits each
 /// page once would keep a gigabyte. An access for this many bytes bounds that at 32 MiB.
 const BYTES_PER_ACCESS: usize = 2048;
 
-// These sort after every key of the store.
+// The keys that the tree uses for itself. They sort after every key of the store.
 const OWN_KEYS: &[u8] = b"\xfe";
 pub const NEXT_LOG_KEY: &[u8] = b"\xfelog";
 const PADDING: &[u8] = b"\xfepad";
@@ -41,9 +43,10 @@ pub const PLACEHOLDER: &[u8] = &[0; 4];
 /// A file that tells a tree which has lost its seal from one that has never had any.
 const SEALED: &str = "sealed";
 
-/// `None` deletes.
+/// A key and its new value, where `None` deletes the key.
 pub type Write<'a> = (&'a Key, &'a Option<Vec<u8>>);
 
+/// A sled database, with a running summary of its contents for the next seal.
 pub struct Tree {
     pub directory: PathBuf,
     pub parent: File,
@@ -62,7 +65,7 @@ pub fn open_file(directory: &Path) -> io::Result<File> {
 }
 
 impl Tree {
-    /// The file has to end with `seal`, if it has one.
+    /// Opens or creates the database. If `seal` is given, the file has to end with it.
     pub fn open(directory: &Path, seal: Option<Seal>) -> Result<Self> {
         // The last owner has given up the store's lock, but sled's threads let go of theirs later.
         if let Ok(file) = open_file(directory) {
@@ -97,22 +100,23 @@ impl Tree {
         self.db.iter().try_fold(Summary::default(), |sum, entry| {
             let (key, value) = entry?;
             self.count_as_read(&key, value.len())?;
-            Ok(sum.plus(Summary::of(&key, Sample::of(&value))))
+            Ok(sum.plus(Summary::of(&key, Digest::of(&value))))
         })
     }
 
-    /// The first log whose writes it may lack.
+    /// The tag of the first log whose writes the tree may lack, or `None` if it has never been sealed.
     pub fn next_log(&self) -> Result<Option<Tag>> {
         let bytes = self.db.get(NEXT_LOG_KEY)?.map(|value| value[..].try_into());
         Ok(bytes.transpose().map_err(|_| damaged("a number is cut short"))?.map(Tag::from_be_bytes))
     }
 
-    /// For a tree that has been sealed.
+    /// Returns [`Self::next_log`] of a tree that must have been sealed.
     pub fn known_next_log(&self) -> Result<Tag> {
         self.next_log()?.ok_or_else(|| damaged("sled has lost its place in the log"))
     }
 
-    /// Makes this the state that a crash returns to. It has the writes of each log before `next_log`.
+    /// Syncs the tree, and makes this the state that recovery returns to. The tree must have the writes
+    /// of every log before `next_log`.
     pub fn seal(&self, next_log: Tag) -> Result<()> {
         self.db.insert(NEXT_LOG_KEY, &next_log.to_be_bytes())?;
         self.sync()?;
@@ -125,14 +129,15 @@ impl Tree {
         self.sync()
     }
 
+    /// Flushes sled, and returns whether it had anything to write.
     pub fn has_flushed_anything(&self) -> Result<bool> {
         Ok(self.db.flush()? > 0)
     }
 
-    /// The first seal of a tree.
+    /// Gives a new tree its first seal, and makes its files durable.
     pub fn finish(&self, next_log: Tag) -> Result<()> {
         self.seal(next_log)?;
-        // A synced file is of no use without its name.
+        // A file's name survives a power cut only once its directory is synced.
         File::open(&self.directory)?.sync_all()?;
         File::create(self.directory.join(SEALED))?.sync_all()?;
         File::open(&self.directory)?.sync_all()?;
@@ -171,7 +176,8 @@ impl Tree {
         Ok(())
     }
 
-    /// Tells `progress` of the bytes that come and go, at points where the tree may be sealed.
+    /// Applies the writes. It reports the bytes moved to `progress`, at points where the tree may be
+    /// sealed.
     pub fn write<'a>(
         &self,
         writes: impl Iterator<Item = Write<'a>>,
@@ -182,7 +188,8 @@ impl Tree {
             let old_count = old.as_deref().map(split_head).transpose()?.map_or(0, |(_, more)| more + 1);
             let count = value.as_deref().map_or(0, parts);
             let value = value.as_deref().unwrap_or_default();
-            // While the first part still counts them, so that a crash leaves none behind.
+            // Remove surplus parts while the first part still counts them, so that a crash leaves none
+            // behind.
             for index in count.max(1)..old_count {
                 progress(self.set(&part_key(key, index), None)?)?;
             }
@@ -203,7 +210,8 @@ impl Tree {
         if key.starts_with(OWN_KEYS) { Ok(()) } else { self.set(key, Some(value)).map(drop) }
     }
 
-    /// Returns how many bytes that moves. New ones count for a third, since they leave no waste behind.
+    /// Sets or removes one of sled's keys, and returns how many bytes that moves. New bytes count for a
+    /// third, since they leave no waste behind.
     fn set(&self, key: &[u8], value: Option<&[u8]>) -> Result<usize> {
         let old = match value {
             Some(value) => self.db.insert(key, value)?,
@@ -216,9 +224,10 @@ impl Tree {
         Ok(key.len() + old.max(new / 3))
     }
 
+    /// Updates the summary for a change of one key's value.
     fn account(&self, key: &[u8], old: Option<&[u8]>, new: Option<&[u8]>) {
         let of =
-            |value: Option<&[u8]>| value.map(|value| Summary::of(key, Sample::of(value))).unwrap_or_default();
+            |value: Option<&[u8]>| value.map(|value| Summary::of(key, Digest::of(value))).unwrap_or_default();
         let mut summary = self.summary();
         *summary = summary.plus(of(new)).minus(of(old));
     }
@@ -227,7 +236,7 @@ impl Tree {
         self.db.get(key)?.map(|head| Ok(self.whole(key, &head)?.into_owned())).transpose()
     }
 
-    /// Keys, with what [`Self::whole`] makes their values from.
+    /// Iterates over keys and their first parts, from which [`Self::whole`] makes the values.
     pub fn range(&self, keys: Range<&Key>) -> sled::Iter {
         self.db.range::<&Key, _>(keys)
     }
@@ -236,6 +245,7 @@ impl Tree {
         self.range(start..&OWN_KEYS.into())
     }
 
+    /// Reads the complete value of a key, given its first part.
     pub fn whole<'a>(&self, key: &[u8], head: &'a [u8]) -> Result<Cow<'a, [u8]>> {
         self.count_as_read(key, head.len())?;
         join(key, head, |key| {
@@ -244,6 +254,7 @@ impl Tree {
         })
     }
 
+    /// Accesses a key once for each [`BYTES_PER_ACCESS`] of `bytes`, so that sled evicts pages in time.
     pub fn count_as_read(&self, key: &[u8], bytes: usize) -> Result<()> {
         for _ in 0..bytes.div_ceil(BYTES_PER_ACCESS) {
             self.db.contains_key(key)?;
@@ -253,7 +264,7 @@ impl Tree {
 
     /// Has sled move a page out of a segment that is half empty, as it does whenever it rewrites
     /// another. Ten changes make it rewrite one, which the padding keeps small.
-    pub fn move_straggler(&self) -> Result<()> {
+    pub fn relocate_page(&self) -> Result<()> {
         let key = |index: u8| [PADDING, &[index]].concat();
         if !self.db.contains_key(key(39))? {
             (0..40).try_for_each(|index| self.db.insert(key(index), &[]).map(drop))?;
@@ -263,13 +274,13 @@ impl Tree {
 
     /// Frees the space of these segments, unless sled has taken them into use again, and that of
     /// those which it has filled with zeros.
-    pub fn punch(&self, spent: &[Segment]) -> Result<()> {
+    pub fn punch(&self, obsolete: &[Segment]) -> Result<()> {
         self.db.flush()?;
         #[cfg(target_os = "linux")]
         for start in (0..self.file.metadata()?.len()).step_by(SEGMENT_BYTES) {
             use rustix::fs::{FallocateFlags, fallocate};
 
-            if Segment::at(&self.file, start)?.is_none_or(|segment| spent.contains(&segment)) {
+            if Segment::at(&self.file, start)?.is_none_or(|segment| obsolete.contains(&segment)) {
                 let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
                 fallocate(&self.file, flags, start, SEGMENT_BYTES as u64).map_err(io::Error::from)?;
             }
@@ -277,7 +288,7 @@ impl Tree {
         Ok(())
     }
 
-    /// Deletes it.
+    /// Closes the tree and deletes its directory.
     pub fn destroy(self) -> Result<()> {
         let Self { directory, db, file, parent, .. } = self;
         drop((db, parent));
@@ -288,7 +299,7 @@ impl Tree {
     }
 }
 
-/// A value, from its first part and a way to get the others.
+/// Joins a value from its first part and the further ones, which `get` reads.
 pub fn join<'a, P: AsRef<[u8]>>(
     key: &[u8],
     head: &'a [u8],
@@ -307,12 +318,12 @@ fn parts(value: &[u8]) -> u32 {
     value.len().div_ceil(PART_BYTES).max(1) as u32
 }
 
-/// The first part has the key itself.
+/// The key of a further part, from index 1 on. The first part is stored under the value's own key.
 fn part_key(key: &[u8], index: u32) -> Key {
     [&[PART_PREFIX], key, &(index - 1).to_be_bytes()].concat()
 }
 
-/// The first part, and how many follow it.
+/// Splits what is stored under a value's own key into the first part and the number of further parts.
 fn split_head(head: &[u8]) -> Result<(&[u8], u32)> {
     let (more, first) = head.split_first_chunk().ok_or_else(|| damaged("a value has no header"))?;
     Ok((first, u32::from_be_bytes(*more)))
@@ -322,8 +333,8 @@ impl From<sled::Error> for Error {
     fn from(error: sled::Error) -> Self {
         match error {
             sled::Error::Io(error) => error.into(),
-            sled::Error::Corruption { at: Some(place), .. } => {
-                damaged(format_args!("sled's file has a bad record at {place}"))
+            sled::Error::Corruption { at: Some(offset), .. } => {
+                damaged(format_args!("sled's file has a bad record at {offset}"))
             }
             other => damaged(other),
         }

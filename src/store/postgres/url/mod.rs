@@ -26,8 +26,8 @@ const SOCKET_DIRECTORIES: [&str; 2] = ["/var/run/postgresql", "/tmp"];
 /// A connection URL, completed from libpq's variables and files. Not `Debug`, since it holds a password.
 #[derive(Clone, PartialEq)]
 pub struct Url {
-    /// One for each host, and at least one. Given several, tokio-postgres would wait for ever for a
-    /// host that accepts and then says nothing, and try no other.
+    /// A configuration for each host, and at least one. Given several hosts in one, tokio-postgres would
+    /// wait for ever for a host that accepts and then says nothing, and try no other.
     pub(super) hosts: Vec<Config>,
     pub(super) tls: ClientSettings,
     /// Whether TLS names the host that it wants (SNI).
@@ -45,7 +45,8 @@ pub struct Keepalive {
 }
 
 impl Url {
-    /// `password` is that of a password file. No error quotes the URL.
+    /// Parses and completes a URL. `password` comes from the `password_file` setting. No error quotes the
+    /// URL.
     pub fn parse(text: &str, password: Option<&str>, variables: Variables) -> Result<Self, String> {
         let mut parameters = Parameters::from_url(text)?;
         if let Some(password) = password {
@@ -75,7 +76,7 @@ impl Url {
     }
 }
 
-/// For libpq, zero and less mean the default.
+/// A numeric parameter, if it is positive. For libpq, zero and less mean the default.
 fn above_zero(parameters: &Parameters, name: &str) -> Result<Option<u64>, String> {
     Ok(parameters
         .number::<i32>(name)?

@@ -13,12 +13,12 @@ use crate::store::Result;
 
 const PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
-/// A vacuum reads the whole index, so a large table gets one seldom.
-const REST_PER_WORK: u32 = 10;
+/// The pause after a vacuum is this many times its duration, because a vacuum reads the whole index.
+const PAUSE_FACTOR: u32 = 10;
 
 const TABLES: [&str; 3] = ["stompede_data", "stompede_fence", "stompede_lease"];
 
-/// What the store and its upkeep tell each other.
+/// What the store and its vacuum task share: whether there were commits, and the table's size.
 #[derive(Default)]
 pub struct Usage {
     has_changed: AtomicBool,
@@ -36,6 +36,7 @@ impl Usage {
     }
 }
 
+/// Vacuums the tables whenever they have changed, and connects again after a failure.
 pub async fn run(server: Server, usage: Arc<Usage>) {
     while let Err(error) = serve(&server, &usage).await {
         warn!(reason = %error, "cannot vacuum the store");
@@ -57,6 +58,6 @@ async fn serve(server: &Server, usage: &Usage) -> Result<()> {
             }
         }
         was_busy = is_busy;
-        sleep(PAUSE.max(started.elapsed() * REST_PER_WORK)).await;
+        sleep(PAUSE.max(started.elapsed() * PAUSE_FACTOR)).await;
     }
 }
