@@ -6,13 +6,14 @@
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::LazyLock;
 
 use fastbloom::BloomFilter;
 
 use super::key;
 use super::sled::PART_BYTES;
+use super::sorted_run::{self, RunFormat, records};
 use super::{Error, Key, Result, Store, Writes, damaged, record};
 use crate::model::{DedupEntry, Destination, DuplicateKey, JobId, Serial, Timestamp};
 
@@ -25,6 +26,38 @@ const FILTER_BITS_PER_ID: usize = 16;
 /// An entry as it is stored: its name, the end of its window, and the id of the job that it scheduled.
 type DedupRecord<'a> = (&'a str, u64, Option<&'a str>);
 
+/// How entries are stored in sorted runs. The log encodes them in the same way.
+struct DedupFormat;
+
+impl RunFormat for DedupFormat {
+    type SortKey = str;
+    type Record<'a> = DedupRecord<'a>;
+
+    fn sort_key<'r>((name, ..): &'r DedupRecord) -> &'r str {
+        name
+    }
+
+    fn block_key(run: Serial, last: &str) -> Key {
+        key::dedup_block(run, last)
+    }
+
+    fn blocks_from(run: Serial, from: &str) -> Range<Key> {
+        key::dedup_block(run, from)..all_blocks(run).end
+    }
+
+    fn is_full(bytes: usize, _: &DedupRecord) -> bool {
+        bytes >= PART_BYTES / 2
+    }
+
+    fn append(entry: &DedupRecord, block: &mut Vec<u8>) {
+        record::append(entry, block);
+    }
+
+    fn take<'a>(block: &mut &'a [u8]) -> Result<DedupRecord<'a>> {
+        record::take(block)
+    }
+}
+
 /// Writes, finds and prunes deduplication entries.
 #[derive(Default)]
 pub struct DedupEntries {
@@ -36,17 +69,17 @@ pub struct DedupEntries {
     log_tail: Vec<u8>,
     is_tail_written: bool,
     /// The runs, oldest first.
-    runs: Vec<SortedRun>,
+    runs: Vec<RunSummary>,
 }
 
 /// What is kept in memory of a run: a filter of its names, and when its last window ends.
-struct SortedRun {
+struct RunSummary {
     id: Serial,
     names: BloomFilter,
     until: Timestamp,
 }
 
-impl SortedRun {
+impl RunSummary {
     fn new(id: Serial, entries: &BTreeMap<Box<str>, DedupEntry>) -> Self {
         let mut names = BloomFilter::with_num_bits(entries.len().max(4) * FILTER_BITS_PER_ID)
             .expected_items(entries.len().max(1));
@@ -61,9 +94,9 @@ impl DedupEntries {
         let mut from = key::DEDUP_RUNS.to_vec();
         while let Some(first) = store.keys(from..key::under(key::DEDUP_RUNS).end, 1)?.pop() {
             let id = key::dedup_run_of(&first)?;
-            let blocks = key::under(&key::dedup_block(id, ""));
+            let blocks = all_blocks(id);
             from = blocks.end.clone();
-            entries.runs.push(SortedRun::new(id, &read_all(store, blocks)?));
+            entries.runs.push(RunSummary::new(id, &read_all(store, blocks)?));
         }
         entries.log_keys = store.keys(key::under(key::DEDUP_LOG), usize::MAX)?;
         entries.recent = read_all(store, key::under(key::DEDUP_LOG))?;
@@ -78,22 +111,15 @@ impl DedupEntries {
     /// The newest entry for a key, whether or not its window has ended.
     pub fn get(&self, store: &dyn Store, key: &DuplicateKey) -> Result<Option<DedupEntry>> {
         let name = name(key);
-        let mut found = self.recent.get(&*name).cloned();
-        let fingerprint = fingerprint(&name);
-        for run in self.runs.iter().rev().filter(|run| run.names.contains_hash(fingerprint)) {
-            if found.is_some() {
-                break;
-            }
-            let blocks = key::dedup_block(run.id, &name)..key::under(&key::dedup_block(run.id, "")).end;
-            store.scan(blocks, &mut |_, block| {
-                found = records(block)
-                    .find(|record| !matches!(record, Ok((other, ..)) if *other != &*name))
-                    .transpose()?
-                    .map(dedup_entry);
-                Ok(ControlFlow::Break(()))
-            })?;
+        if let Some(entry) = self.recent.get(&*name) {
+            return Ok(Some(entry.clone()));
         }
-        Ok(found)
+        let fingerprint = fingerprint(&name);
+        let candidates = self.runs.iter().rev().filter(|run| run.names.contains_hash(fingerprint));
+        let find = |run: &RunSummary| {
+            sorted_run::get::<DedupFormat, _>(store, run.id, &name, |record| Ok(dedup_entry(record)))
+        };
+        candidates.map(find).find_map(Result::transpose).transpose()
     }
 
     /// Visits every entry, older runs first, with only one run in memory at a time.
@@ -102,7 +128,7 @@ impl DedupEntries {
         store: &dyn Store,
         mut visit: impl FnMut(DuplicateKey, DedupEntry) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
-        let runs = self.runs.iter().map(|run| read_all(store, key::under(&key::dedup_block(run.id, ""))));
+        let runs = self.runs.iter().map(|run| read_all(store, all_blocks(run.id)));
         for entries in runs.chain([Ok(self.recent.clone())]) {
             for (name, entry) in entries? {
                 visit(parse_name(&name)?, entry)?;
@@ -117,7 +143,7 @@ impl DedupEntries {
             self.log_keys.push(key::dedup_log(serial.advance()));
         }
         let (name, before) = (name(key), self.log_tail.len());
-        append(&name, &entry, &mut self.log_tail);
+        DedupFormat::append(&to_record(&name, &entry), &mut self.log_tail);
         self.log_bytes += self.log_tail.len() - before;
         self.recent.insert(name, entry);
         self.is_tail_written = false;
@@ -138,14 +164,9 @@ impl DedupEntries {
     }
 
     fn write_run(&mut self, id: Serial, writes: &mut Writes) {
-        let mut block = Vec::new();
-        for (index, (name, entry)) in self.recent.iter().enumerate() {
-            append(name, entry, &mut block);
-            if block.len() >= PART_BYTES / 2 || index + 1 == self.recent.len() {
-                writes.insert(key::dedup_block(id, name), Some(std::mem::take(&mut block)));
-            }
-        }
-        self.runs.push(SortedRun::new(id, &self.recent));
+        let records = self.recent.iter().map(|(name, entry)| to_record(name, entry));
+        sorted_run::write::<DedupFormat>(id, records, writes);
+        self.runs.push(RunSummary::new(id, &self.recent));
         self.clear_log(writes);
     }
 
@@ -161,7 +182,7 @@ impl DedupEntries {
             self.clear_log(writes);
         }
         let Some(index) = self.runs.iter().position(|run| run.until <= now) else { return Ok(true) };
-        let blocks = key::under(&key::dedup_block(self.runs.remove(index).id, ""));
+        let blocks = all_blocks(self.runs.remove(index).id);
         writes.extend(store.keys(blocks, usize::MAX)?.into_iter().map(|key| (key, None)));
         Ok(false)
     }
@@ -180,7 +201,7 @@ fn parse_name(name: &str) -> Result<DuplicateKey> {
 
 /// Decodes all the entries of a run's block or of a log record.
 pub fn in_block(block: &[u8]) -> Result<Vec<(DuplicateKey, DedupEntry)>> {
-    records(block)
+    records::<DedupFormat>(block)
         .map(|record| record.and_then(|record| Ok((parse_name(record.0)?, dedup_entry(record)))))
         .collect()
 }
@@ -195,13 +216,13 @@ fn last_end(entries: &BTreeMap<Box<str>, DedupEntry>) -> Timestamp {
     entries.values().map(|entry| entry.until).max().unwrap_or_default()
 }
 
-fn append(name: &str, DedupEntry { until, job }: &DedupEntry, out: &mut Vec<u8>) {
-    let record: DedupRecord = (name, until.0, job.as_ref().map(|job| &*job.0));
-    record::append(&record, out);
+/// The keys of all the blocks of a run.
+fn all_blocks(run: Serial) -> Range<Key> {
+    key::under(&key::dedup_block(run, ""))
 }
 
-fn records(mut value: &[u8]) -> impl Iterator<Item = Result<DedupRecord<'_>>> {
-    std::iter::from_fn(move || (!value.is_empty()).then(|| record::take(&mut value)))
+fn to_record<'a>(name: &'a str, DedupEntry { until, job }: &'a DedupEntry) -> DedupRecord<'a> {
+    (name, until.0, job.as_ref().map(|job| &*job.0))
 }
 
 fn dedup_entry((_, until, job): DedupRecord) -> DedupEntry {
@@ -209,10 +230,10 @@ fn dedup_entry((_, until, job): DedupRecord) -> DedupEntry {
 }
 
 /// Reads the entries under a range of keys. Of two with one name, the later is kept.
-fn read_all(store: &dyn Store, range: std::ops::Range<Key>) -> Result<BTreeMap<Box<str>, DedupEntry>> {
+fn read_all(store: &dyn Store, range: Range<Key>) -> Result<BTreeMap<Box<str>, DedupEntry>> {
     let mut all = BTreeMap::new();
     store.scan(range, &mut |_, value| {
-        for record in records(value) {
+        for record in records::<DedupFormat>(value) {
             let record = record?;
             all.insert(record.0.into(), dedup_entry(record));
         }

@@ -7,13 +7,15 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
-use std::ops::{ControlFlow, RangeInclusive};
+use std::ops::{ControlFlow, Range, RangeInclusive};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use itertools::Itertools;
 
 use super::key::{self, Fields};
 use super::sled::PART_BYTES;
+use super::sorted_run::{self, RunFormat};
 use super::{Key, Result, Store, Writes, damaged, record};
 use crate::model::{Job, JobId, JobKey, Serial, Span, Timestamp};
 
@@ -21,6 +23,45 @@ const RUN_BYTES: usize = if cfg!(test) { 1000 } else { 4 << 20 };
 
 /// Encoded jobs, in the order of their due times.
 type Records = BTreeMap<JobKey, Bytes>;
+
+/// Room for the key and the length that precede a job in a block.
+const RECORD_OVERHEAD: usize = 30;
+
+/// How jobs are stored in sorted runs: each has its key, its length and then its encoding.
+struct JobFormat;
+
+impl RunFormat for JobFormat {
+    type SortKey = JobKey;
+    type Record<'a> = (JobKey, &'a [u8]);
+
+    fn sort_key<'r>((key, _): &'r (JobKey, &[u8])) -> &'r JobKey {
+        key
+    }
+
+    fn block_key(run: Serial, last: &JobKey) -> Key {
+        key::job_block(run, *last)
+    }
+
+    fn blocks_from(run: Serial, from: &JobKey) -> Range<Key> {
+        key::job_block(run, JobKey::MAX.min(*from))..key::after(&key::job_block(run, JobKey::MAX))
+    }
+
+    /// A block ends before sled would have to split it into parts.
+    fn is_full(bytes: usize, (_, next): &(JobKey, &[u8])) -> bool {
+        bytes + next.len() + RECORD_OVERHEAD > PART_BYTES
+    }
+
+    fn append((JobKey { due, serial }, value): &(JobKey, &[u8]), block: &mut Vec<u8>) {
+        record::append(&(due.0, serial.epoch, serial.number, value.len()), block);
+        block.extend_from_slice(value);
+    }
+
+    fn take<'a>(block: &mut &'a [u8]) -> Result<(JobKey, &'a [u8])> {
+        let (due, epoch, number, length) = record::take(block)?;
+        let value = block.split_off(..length).ok_or_else(|| damaged("a job is cut short"))?;
+        Ok((JobKey { due: Timestamp(due), serial: Serial { epoch, number } }, value))
+    }
+}
 
 /// Writes, reads and deletes jobs.
 #[derive(Default)]
@@ -32,18 +73,18 @@ pub struct Jobs {
     fresh: Records,
     fresh_bytes: usize,
     /// The runs, by their ids. A run's id is the greatest serial that it may hold.
-    runs: BTreeMap<Serial, SortedRun>,
+    runs: BTreeMap<Serial, RunSummary>,
     /// The jobs that the current batch deletes from runs, each with its run's id.
     pending_deletes: BTreeSet<(Serial, JobKey)>,
 }
 
 /// What is known of a run without reading it: its number of blocks and its range of due times.
-struct SortedRun {
+struct RunSummary {
     blocks: u64,
     due: RangeInclusive<Timestamp>,
 }
 
-impl SortedRun {
+impl RunSummary {
     fn encode(&self) -> Vec<u8> {
         record::encode(&(self.blocks, self.due.start().0, self.due.end().0))
     }
@@ -54,7 +95,10 @@ impl Jobs {
         let mut runs = BTreeMap::new();
         store.scan(key::under(key::JOB_RUNS), &mut |key, mut value| {
             let (blocks, first, last) = record::take(&mut value)?;
-            runs.insert(Fields(key).serial()?, SortedRun { blocks, due: Timestamp(first)..=Timestamp(last) });
+            runs.insert(
+                Fields(key).serial()?,
+                RunSummary { blocks, due: Timestamp(first)..=Timestamp(last) },
+            );
             Ok(ControlFlow::Continue(()))
         })?;
         let count = store.get(key::JOB_COUNT)?.map_or(Ok(0), |value| record::take(&mut &*value))?;
@@ -115,29 +159,25 @@ impl Jobs {
         let run = self
             .runs
             .remove(&id)
-            .map(|run| SortedRun { blocks: run.blocks.saturating_sub(1), ..run })
+            .map(|run| RunSummary { blocks: run.blocks.saturating_sub(1), ..run })
             .filter(|run| run.blocks > 0);
-        writes.insert(key::job_run(id), run.as_ref().map(SortedRun::encode));
+        writes.insert(key::job_run(id), run.as_ref().map(RunSummary::encode));
         self.runs.extend(run.map(|run| (id, run)));
     }
 
     fn write_run(&mut self, writes: &mut Writes) {
         let fresh = std::mem::take(&mut self.fresh);
         self.fresh_bytes = 0;
-        let (Some(id), Some(first)) = (fresh.keys().map(|key| key.serial).max(), fresh.keys().next()) else {
+        let id = fresh.keys().map(|key| key.serial).max();
+        let (Some(id), Some(first), Some(last)) = (id, fresh.keys().next(), fresh.keys().next_back()) else {
             return;
         };
-        let (mut run, mut block, mut jobs) =
-            (SortedRun { blocks: 0, due: first.due..=first.due }, Vec::new(), fresh.iter().peekable());
-        while let Some((&key, value)) = jobs.next() {
-            writes.insert(key::job(key), None);
-            append(key, value, &mut block);
-            // Leaves room for the next one's key, so that a block is seldom more than one part.
-            if jobs.peek().is_none_or(|(_, next)| block.len() + next.len() + 30 > PART_BYTES) {
-                writes.insert(key::job_block(id, key), Some(std::mem::take(&mut block)));
-                run = SortedRun { blocks: run.blocks + 1, due: first.due..=key.due };
-            }
-        }
+        writes.extend(fresh.keys().map(|&key| (key::job(key), None)));
+        let records = fresh.iter().map(|(&key, value)| (key, &value[..]));
+        let run = RunSummary {
+            blocks: sorted_run::write::<JobFormat>(id, records, writes),
+            due: first.due..=last.due,
+        };
         writes.insert(key::job_run(id), Some(run.encode()));
         self.runs.insert(id, run);
     }
@@ -150,13 +190,13 @@ impl Jobs {
     pub fn get(&self, store: &dyn Store, id: &JobId) -> Result<Option<Job>> {
         let indexed = store.get(&key::job_index(id))?.map(|key| Fields(&key).job_key()).transpose()?;
         let Some(key) = indexed.or(id.home()) else { return Ok(None) };
-        let value = match (store.get(&key::job(key))?, self.run_of(key)) {
+        let decode = |value: &[u8]| record::decode_job(key.serial, value);
+        let job = match (store.get(&key::job(key))?, self.run_of(key)) {
             (None, Some(run)) => {
-                read_block(store, run, key)?.and_then(|(_, mut records)| records.remove(&key))
+                sorted_run::get::<JobFormat, _>(store, run, &key, |(_, value)| decode(value))?
             }
-            (loose, _) => loose.map(Bytes::from),
+            (loose, _) => loose.as_deref().map(decode).transpose()?,
         };
-        let job = value.map(|value| record::decode_job(key.serial, &value)).transpose()?;
         Ok(job.filter(|job| job.id == *id))
     }
 
@@ -220,16 +260,10 @@ fn read_next(store: &dyn Store, run: Option<Serial>, from: JobKey) -> Result<Opt
 
 /// The first block of the run that ends at or after `from`, with its key.
 fn read_block(store: &dyn Store, run: Serial, from: JobKey) -> Result<Option<(Key, Records)>> {
-    let mut found = None;
-    store.scan(
-        key::job_block(run, from.min(JobKey::MAX))..key::after(&key::job_block(run, JobKey::MAX)),
-        &mut |key, value| {
-            checked_job_key(key, |last| key::job_block(run, last))?;
-            found = Some((key.to_vec(), decode_block(&Bytes::copy_from_slice(value))?));
-            Ok(ControlFlow::Break(()))
-        },
-    )?;
-    Ok(found)
+    sorted_run::read_block::<JobFormat, _>(store, run, &from, |key, block| {
+        checked_job_key(key, |last| key::job_block(run, last))?;
+        Ok((key.to_vec(), decode_block(block)?))
+    })
 }
 
 /// Parses the job key at the end of a stored key, and checks that `make` gives the stored key back. A
@@ -239,32 +273,20 @@ fn checked_job_key(stored: &[u8], make: impl Fn(JobKey) -> Key) -> Result<JobKey
     job.ok_or_else(|| damaged("a job's key is wrong"))
 }
 
-fn append(JobKey { due, serial }: JobKey, value: &[u8], block: &mut Vec<u8>) {
-    record::append(&(due.0, serial.epoch, serial.number, value.len()), block);
-    block.extend_from_slice(value);
+fn decode_block(block: &[u8]) -> Result<Records> {
+    let block = Bytes::copy_from_slice(block);
+    sorted_run::records::<JobFormat>(&block).map_ok(|(key, value)| (key, block.slice_ref(value))).collect()
 }
 
 fn encode_block(records: &Records) -> Vec<u8> {
     let mut block = Vec::new();
-    records.iter().for_each(|(&key, value)| append(key, value, &mut block));
+    records.iter().for_each(|(&key, value)| JobFormat::append(&(key, value), &mut block));
     block
-}
-
-fn decode_block(block: &Bytes) -> Result<Records> {
-    let mut rest = &block[..];
-    let mut next = || {
-        (!rest.is_empty()).then(|| {
-            let (due, epoch, number, length) = record::take(&mut rest)?;
-            let value = rest.split_off(..length).ok_or_else(|| damaged("a job is cut short"))?;
-            Ok((JobKey { due: Timestamp(due), serial: Serial { epoch, number } }, block.slice_ref(value)))
-        })
-    };
-    std::iter::from_fn(&mut next).collect()
 }
 
 /// Decodes all the jobs of a block.
 pub fn in_block(block: &[u8]) -> Result<Vec<Job>> {
-    let records = decode_block(&Bytes::copy_from_slice(block))?;
+    let records = decode_block(block)?;
     records.into_iter().map(|(key, value)| record::decode_job(key.serial, &value)).collect()
 }
 

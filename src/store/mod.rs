@@ -17,6 +17,7 @@ pub mod postgres;
 mod read;
 mod record;
 mod sled;
+mod sorted_run;
 #[cfg(test)]
 mod tests;
 
