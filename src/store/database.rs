@@ -1,15 +1,17 @@
 //! Opens a store, and turns the broker's changes into its writes.
 
+use std::io;
 use std::ops::ControlFlow;
 
 use itertools::{Either, EitherOrBoth, Itertools};
 
+use super::backup::Backup;
 use super::chunk::{self, Chunks};
 use super::dedup::DedupEntries;
 use super::jobs::Jobs;
 use super::key::{self, Fields};
 use super::pack::{Released, Unpacker};
-use super::{Backup, Error, Key, Result, Store, Writes, damaged, read, record};
+use super::{Error, Key, Result, Store, Writes, damaged, read, record};
 use crate::model::{
     Batch, Change, DedupEntry, DuplicateKey, Epoch, LastValue, Page, QueueId, QueueRecord, Recovered,
     RecoveredQueue, Role, Serial, Timestamp,
@@ -60,7 +62,7 @@ impl Database {
         let jobs = Jobs::recover(&*store)?;
         let recovered = Recovered {
             epoch,
-            run: getrandom::u64().map_err(|error| std::io::Error::other(error.to_string()))? >> 16,
+            run: getrandom::u64().map_err(|error| io::Error::other(error.to_string()))? >> 16,
             membership: store.get(key::MEMBERSHIP)?.as_deref().map(record::decode_json).transpose()?,
             marks: collect(&*store, key::MARKS, |_, value| record::decode_json(value))?,
             queues,
@@ -238,6 +240,12 @@ impl Database {
         self.chunks.put(&added, &mut self.serial, writes);
         self.chunks.delete(&*self.store, removed, released, writes)
     }
+}
+
+/// Fails if a store holds queues or jobs. An import checks this before it replaces the store.
+pub fn check_empty(recovered: &Recovered) -> Result<()> {
+    let is_empty = recovered.queues.is_empty() && recovered.jobs == 0;
+    Ok(is_empty.then_some(()).ok_or(io::Error::other("it already holds messages, subscriptions or jobs"))?)
 }
 
 /// Reads the held groups and last values that belong to a queue's record.

@@ -11,9 +11,10 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
-use super::server::Server;
+use super::error::no_answer;
+use super::schema;
+use super::server::{RETRY_PAUSE, Server};
 use super::session::Session;
-use super::{RETRY_PAUSE, no_answer, schema};
 use crate::model::Epoch;
 use crate::store::{Error, Result, damaged};
 

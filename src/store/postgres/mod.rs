@@ -2,10 +2,12 @@
 //!
 //! A statement whose connection breaks is repeated on a new one, for as long as the lease lasts.
 
+mod error;
 mod lease;
 mod parameters;
 mod passfile;
 mod schema;
+mod search_path;
 mod server;
 mod session;
 mod statements;
@@ -14,19 +16,18 @@ pub mod tests;
 mod url;
 mod vacuum;
 
-use std::error::Error as _;
-use std::io;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use itertools::Itertools;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, warn};
 
+use self::error::no_answer;
 pub use self::lease::{Candidate, Lease};
+use self::server::RETRY_PAUSE;
 pub use self::server::Server;
 use self::session::Session;
 use self::statements::{Fence, Slice};
@@ -34,7 +35,6 @@ pub use self::url::Url;
 pub use self::vacuum::Usage;
 use super::{Error, Key, Result, Store, Visitor, Writes, key};
 use crate::model::Epoch;
-use crate::tls;
 
 /// The largest body that this store takes. A body is one value, and PostgreSQL takes none of a gigabyte.
 pub const LARGEST_BODY: usize = 512 << 20;
@@ -42,12 +42,8 @@ pub const DEFAULT_LEASE: Duration = Duration::from_secs(6);
 /// A statement may take this many lease times. A broker that renews its lease but cannot commit has to
 /// make way for a standby.
 const LEASES_PER_STATEMENT: u32 = 5;
-const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// The row and byte limits of a scan's successive fetches. They start small, since most scans end early.
 const FETCHES: [(i64, i64); 4] = [(4, 32 << 10), (64, 256 << 10), (1024, 1 << 20), (4096, 1 << 20)];
-/// The texts of PgBouncer's permanent errors. It gives all its errors the code of a broken connection.
-const POOLER_REFUSALS: [&str; 4] =
-    ["authentication failed", "no such database", "unsupported startup parameter", "statement pooling mode"];
 
 /// The [`Store`] in PostgreSQL. Its methods block, so an async task must not call them. Its clones share
 /// one connection and one state.
@@ -227,45 +223,5 @@ impl Store for PostgresStore {
 
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
         self.writer().run(async |session, fence| fence.value(session, key).await)
-    }
-}
-
-/// The error for a database that has not answered in time.
-fn no_answer() -> Error {
-    Error::Disconnected("it does not answer".into())
-}
-
-/// Words an error for the log. It leaves out a server error's detail, which may quote a stored message.
-fn explain(error: &tokio_postgres::Error) -> String {
-    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |&error| error.source());
-    let advice = tls_failure(error).and_then(tls::advice).map(String::from);
-    match error.as_db_error() {
-        Some(error) => error.message().into(),
-        None => causes.map(ToString::to_string).chain(advice).join(": "),
-    }
-}
-
-/// The cause of the error, if that lies in TLS and not in the network.
-fn tls_failure(error: &tokio_postgres::Error) -> Option<&io::Error> {
-    let cause = error.source()?.downcast_ref::<io::Error>()?;
-    cause.get_ref()?.is::<tokio_rustls::rustls::Error>().then_some(cause)
-}
-
-impl From<tokio_postgres::Error> for Error {
-    fn from(error: tokio_postgres::Error) -> Self {
-        let reason = explain(&error);
-        match error.code().and_then(|state| state.code().get(..2)) {
-            // The classes of a wrong login, database, schema and privilege.
-            Some("28" | "3D" | "3F" | "42") => Self::Refused(reason),
-            // A fault in the settings, such as a missing password. Only its text tells it from a broken
-            // connection.
-            None if reason.starts_with("invalid configuration") => Self::Refused(reason),
-            Some("08") if POOLER_REFUSALS.iter().any(|refusal| reason.contains(refusal)) => {
-                Self::Refused(reason)
-            }
-            // The connection has broken, or the server is stopping or starting.
-            None | Some("08" | "57") => Self::Disconnected(reason),
-            Some(_) => Self::Unavailable(reason),
-        }
     }
 }

@@ -11,10 +11,14 @@ use tokio_postgres::config::{SslMode, TargetSessionAttrs};
 use tokio_postgres::error::SqlState;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::error::{no_answer, tls_failure};
 use super::session::{APPLICATION, Session};
-use super::{Url, no_answer, tls_failure};
+use super::url::Url;
 use crate::store;
 use crate::tls::{self, Scrutiny};
+
+/// The pause before a failed connection or statement is tried again.
+pub const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 /// The database's hosts, and the settings with which to connect to them.
 #[derive(Clone)]

@@ -15,7 +15,7 @@ use tokio_postgres::{AsyncMessage, Client, Connection, Error, Row, Socket, State
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
-use super::schema;
+use super::search_path;
 use crate::store;
 
 /// The `application_name` that every connection starts with.
@@ -103,7 +103,7 @@ impl Session {
     ) -> store::Result<Self> {
         let _connection = AbortOnDropHandle::new(tokio::spawn(drive(connection)));
         let facts = client.query_typed_one(FACTS, &[(&APPLICATION, Type::TEXT)]).await?;
-        let schema = schema::choose(&client).await?;
+        let schema = search_path::choose(&client).await?;
         let mode = if facts.try_get(0)? {
             client.batch_execute(&format!("SELECT pg_try_advisory_lock_shared{MARK:?}")).await?;
             Mode::Direct { prepared: HashMap::new() }

@@ -1,5 +1,6 @@
 use std::thread;
 
+use itertools::Itertools;
 use stomp_spec_tests::Postgres;
 use tokio::runtime::Runtime;
 

@@ -2,15 +2,15 @@
 
 use std::io;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, RwLock, RwLockReadGuard};
 use std::thread::JoinHandle;
 
 use itertools::Itertools;
 use tracing::debug;
 
-use super::LOG_WEIGHT;
 use super::log::Log;
 use super::sealer::{self, Sealer};
+use super::shared_tree::{SharedTree, read};
 use super::shrink::Shrinker;
 use super::space::Space;
 use super::tree::Tree;
@@ -18,21 +18,13 @@ use crate::store::{Result, Writes};
 
 /// What a write takes in memory beside its bytes.
 const WRITE_OVERHEAD: usize = 96;
+/// A log is replaced when its writes have this [`weight`]. Memory holds those of two logs.
+pub const LOG_WEIGHT: usize = 6 << 20;
 const WRITES_PER_REPORT: usize = 64;
 
 /// About how many bytes of memory the writes take.
 pub fn weight(writes: &Writes) -> usize {
     writes.iter().map(|(key, value)| WRITE_OVERHEAD + key.len() + value.as_ref().map_or(0, Vec::len)).sum()
-}
-
-pub type SharedTree = Arc<RwLock<Tree>>;
-
-pub fn read(tree: &SharedTree) -> RwLockReadGuard<'_, Tree> {
-    tree.read().expect("nothing panics with the lock")
-}
-
-pub fn write(tree: &SharedTree) -> RwLockWriteGuard<'_, Tree> {
-    tree.write().expect("nothing panics with the lock")
 }
 
 /// The store's handle on the checkpoint thread.

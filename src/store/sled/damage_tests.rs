@@ -8,6 +8,7 @@ use proptest::sample::Index;
 use super::segments::SEGMENT_BYTES;
 use super::tests::{Model, everything, move_all_to_sled, put};
 use super::*;
+use crate::store::Error;
 
 type Files = BTreeMap<PathBuf, Vec<u8>>;
 

@@ -7,6 +7,7 @@
 mod checkpoint;
 #[cfg(test)]
 mod damage_tests;
+mod lock;
 mod log;
 mod recover;
 mod salvage;
@@ -14,6 +15,7 @@ mod scan;
 mod seal;
 mod sealer;
 mod segments;
+mod shared_tree;
 mod shrink;
 mod space;
 mod syncer;
@@ -22,7 +24,7 @@ mod tests;
 mod tree;
 
 use std::cmp::Ordering;
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::ops::{ControlFlow, Range};
 use std::path::Path;
 use std::sync::Arc;
@@ -30,30 +32,23 @@ use std::time::{Duration, Instant};
 
 use itertools::{EitherOrBoth, Itertools};
 
-use self::checkpoint::{Checkpoints, weight};
+use self::checkpoint::{Checkpoints, LOG_WEIGHT, weight};
+use self::lock::{in_use, lock};
 use self::log::Log;
 pub use self::salvage::SalvageReader;
-use self::space::Space;
+use self::space::{OPENING_BYTES, SCARCE_ROOM, Space};
 use self::syncer::Syncer;
+use self::tree::EPOCH_KEY;
 pub use self::tree::PART_BYTES;
-use super::{Error, Key, Result, Store, Visitor, Writes, damaged};
+use super::{Key, Result, Store, Visitor, Writes, damaged};
 use crate::model::Epoch;
 
-/// A log is replaced when its writes have this [`weight`]. Memory holds those of two logs.
-const LOG_WEIGHT: usize = 6 << 20;
 /// A log is also replaced at this age, so that deletions free their space under light traffic too.
 const LOG_AGE: Duration = Duration::from_secs(10);
 /// The longest that a checkpoint is held back for its messages to be consumed.
 const LONGEST_HOLD: Duration = Duration::from_millis(200);
-/// With less room than this, the logs are kept short, and space is given back as soon as it can be.
-const SCARCE_ROOM: i64 = 16 << 20;
 /// The weight and age at which a log is replaced while room is scarce.
 const SHORT_LOG: (usize, Duration) = (1 << 20, Duration::from_secs(1));
-/// How many bytes sled may write as it opens.
-const OPENING_BYTES: u64 = 4 << 20;
-
-/// The key of the last epoch that the store has given out.
-const EPOCH_KEY: &[u8] = b"\0epoch";
 
 /// The [`Store`] in a local directory.
 pub struct SledStore {
@@ -174,19 +169,6 @@ impl SledStore {
             }
         }
         Ok(())
-    }
-}
-
-/// Locks a store's directory against other processes, until the returned file is closed.
-fn lock(directory: &Path) -> Result<File> {
-    let lock = File::create(directory.join("lock"))?;
-    lock.try_lock().map_err(in_use).map(|()| lock)
-}
-
-fn in_use(error: TryLockError) -> Error {
-    match error {
-        TryLockError::WouldBlock => Error::InUse,
-        TryLockError::Error(error) => error.into(),
     }
 }
 

@@ -13,9 +13,9 @@ use tracing::warn;
 
 use super::scan::{Extent, SegmentScan};
 use super::seal::Seal;
-use super::space::Space;
+use super::space::{OPENING_BYTES, Space};
 use super::tree::{self, Tree};
-use super::{OPENING_BYTES, log, segments};
+use super::{log, segments};
 use crate::store::{Result, damaged};
 
 /// The extension of a tree's directory once a copy has replaced it.

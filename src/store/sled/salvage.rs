@@ -5,9 +5,11 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 
+use super::lock::lock;
 use super::log::{Content, Tag};
+use super::recover;
 use super::scan::{Extent, SegmentScan, ValueLocation};
-use super::{EPOCH_KEY, lock, recover, tree};
+use super::tree::{self, EPOCH_KEY};
 use crate::model::Epoch;
 use crate::store::{Key, Result, Store, Visitor, damaged};
 

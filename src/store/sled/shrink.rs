@@ -10,14 +10,13 @@ use std::time::{Duration, Instant};
 
 use tracing::{debug, warn};
 
-use super::checkpoint::{SharedTree, read, write};
 use super::recover::{self, RETIRED};
 use super::scan::SegmentScan;
 use super::sealer;
-use super::space::Space;
+use super::shared_tree::{SharedTree, read, write};
+use super::space::{SCARCE_ROOM, Space};
 use super::tree::Tree;
-use super::{SCARCE_ROOM, Writes};
-use crate::store::{Error, Key, Result, damaged, key};
+use crate::store::{Error, Key, Result, Writes, damaged, key};
 
 /// A tree is copied if it takes this many times what it holds, and [`SLACK`] more.
 const SPARSE: u64 = 4;

@@ -16,6 +16,10 @@ use rustix::io::Errno;
 const FOR_REMOVALS: u64 = 24 << 20;
 /// How much sled's file may grow as it takes in two full logs.
 const FOR_LOGS: u64 = 36 << 20;
+/// With less room than this, the logs are kept short, and space is given back as soon as it can be.
+pub const SCARCE_ROOM: i64 = 16 << 20;
+/// How many bytes sled may write as it opens.
+pub const OPENING_BYTES: u64 = 4 << 20;
 const RESERVE_STEP: u64 = 4 << 20;
 /// How much of the reserve is written at a time, where it has to be written.
 const NOISE_BYTES: usize = 1 << 20;

@@ -9,6 +9,7 @@ use super::segments::SEGMENT_BYTES;
 use super::shrink::Shrinker;
 use super::*;
 use crate::data_dir::bytes_under;
+use crate::store::Error;
 
 pub type Model = BTreeMap<Key, Vec<u8>>;
 
@@ -339,11 +340,11 @@ fn a_log_without_its_sled_is_not_taken_for_a_new_store() {
 fn a_sparse_tree_gives_way_to_a_copy_that_has_the_writes_made_meanwhile() {
     let directory = tempfile::tempdir().unwrap();
     let shared = std::sync::Arc::new(std::sync::RwLock::new(open_tree(directory.path())));
-    let write = |writes: &Writes| checkpoint::read(&shared).write(writes.iter(), |_| Ok(())).unwrap();
+    let write = |writes: &Writes| shared_tree::read(&shared).write(writes.iter(), |_| Ok(())).unwrap();
     let key = |number: usize| format!("k{number:04}");
     write(&(0..1500).map(|number| put(&key(number), vec![1; 20_000])).collect());
     write(&(0..1500).filter(|number| number % 10 > 0).map(|number| (key(number).into(), None)).collect());
-    checkpoint::read(&shared).seal(7).unwrap();
+    shared_tree::read(&shared).seal(7).unwrap();
     let before = bytes_under(directory.path());
 
     let (mut shrinker, mut rounds) = (Shrinker::new(space(directory.path())), 0);

@@ -37,6 +37,9 @@ pub const NEXT_LOG_KEY: &[u8] = b"\xfelog";
 const PADDING: &[u8] = b"\xfepad";
 const PART_PREFIX: u8 = 0xff;
 
+/// The key of the last epoch that the store has given out.
+pub const EPOCH_KEY: &[u8] = b"\0epoch";
+
 /// Stands for a part that is yet to be written. As a first part, it is an empty value.
 pub const PLACEHOLDER: &[u8] = &[0; 4];
 
