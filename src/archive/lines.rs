@@ -14,6 +14,7 @@ use crate::model::{
     Recurrence, Role, Serial, Subscriber, Timestamp, Timetable, Zone,
 };
 use crate::selector::Selector;
+use crate::store::validate_message;
 
 pub const VERSION: u32 = 1;
 pub const LAST_LINE: &str = r#"{"end":{}}"#;
@@ -310,19 +311,15 @@ impl TryFrom<Message> for model::Message {
             id: MessageId(line.id.map(|id| serial("id", id)).transpose()?.unwrap_or_default()),
             entered: instant(line.entered_us.unwrap_or(line.timestamp_us)),
             expires: line.expires_us.map(|micros| deadline("expires_us", micros)).transpose()?,
-            priority: if line.priority <= 9 {
-                line.priority
-            } else {
-                return Err("priority is not 0 to 9".into());
-            },
+            priority: line.priority,
             persistence: line.persistent.map_or(Persistence::Implied, |on| {
                 if on { Persistence::Requested } else { Persistence::Transient }
             }),
             sized: line.sized.unwrap_or(false),
             dead_letter: line.dead_letter.unwrap_or(false),
             sender: line.sender.map(|sender| serial("sender", sender).map(ConnectionId)).transpose()?,
-            group: line.group.as_deref().map(name).transpose()?,
-            last_value: line.last_value.as_deref().map(key).transpose()?,
+            group: line.group.map(Into::into),
+            last_value: line.last_value.map(Into::into),
             redelivery: line.redelivery.map(|settings| settings.read().map(Arc::new)).transpose()?,
             forwarding: line.voyage,
             headers: headers(&line.headers)?,
@@ -330,6 +327,7 @@ impl TryFrom<Message> for model::Message {
             ..Self::new(first.clone(), instant(line.timestamp_us))
         };
         message.address_to(first, others);
+        validate_message(&message).map_err(|error| error.to_string())?;
         Ok(message)
     }
 }
@@ -338,21 +336,15 @@ impl Redelivery {
     fn read(self) -> Result<model::Redelivery, Fault> {
         Ok(model::Redelivery {
             delay: self.delay_us.map(Duration::from_micros),
-            multiplier: self
-                .multiplier
-                .map(|value| read("multiplier", value, model::Redelivery::parse_multiplier))
-                .transpose()?,
+            multiplier: self.multiplier,
             max_delay: self.max_delay_us.map(Duration::from_micros),
             limit: self.limit.map(|value| read("limit", value, Count::parse)).transpose()?,
-            jitter: self
-                .jitter
-                .map(|value| read("jitter", value, model::Redelivery::parse_jitter))
-                .transpose()?,
+            jitter: self.jitter,
             ordered: self.ordered,
             on_abort: self.on_abort,
             dead_letter: self
                 .dead_letter
-                .map(|value| read("dead_letter", name(&value)?, DeadLetterQueue::parse))
+                .map(|value| read("dead_letter", value, DeadLetterQueue::parse))
                 .transpose()?,
         })
     }

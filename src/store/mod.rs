@@ -22,6 +22,7 @@ mod sled;
 mod sorted_run;
 #[cfg(test)]
 mod tests;
+mod validate;
 
 pub use self::audit::{Finding, audit_store};
 pub use self::backup::Backup;
@@ -31,3 +32,4 @@ pub use self::error::{Error, Result};
 pub use self::interface::{Key, Store, Visitor, Writes};
 pub use self::record::{decode_message, put_message_head};
 pub use self::sled::{SalvageReader, SledStore};
+pub use self::validate::validate_message;
