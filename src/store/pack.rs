@@ -6,20 +6,13 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use foldhash::HashMap;
 
+use super::record::{self, Packed};
 use super::sled::PART_BYTES;
-use super::{Result, Store, Writes, damaged, key, record};
+use super::{Result, Store, Writes, damaged, key};
 use crate::model::Serial;
 
 /// The smallest body that is shared. A smaller one costs less to repeat than to look up.
 const SMALLEST_SHARED: usize = 128;
-
-/// Where in a pack a shared body is.
-#[derive(Clone, Copy)]
-pub struct Packed {
-    pub pack: Serial,
-    pub offset: usize,
-    pub length: usize,
-}
 
 /// Where the shared bodies of one batch have gone.
 #[derive(Default)]

@@ -1,8 +1,8 @@
 //! The values of the stored format, encoded with postcard.
 //!
-//! These types are the format, and are kept apart from the model so that it can change freely.
-//! Fields and variants go by position: a new variant at the end of an enum is the one change that
-//! leaves old data readable.
+//! These types define the format, and are kept apart from the model so that the model can change freely.
+//! Fields and variants are identified by position: a new variant at the end of an enum is the one change
+//! that leaves old data readable.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,6 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::pack::Packed;
 use super::{Result, damaged};
 use crate::model::{
     self, Attempts, BrokerName, ConnectionId, Count, CreditId, Cron, DeadLetterQueue, Destination,
@@ -38,7 +37,7 @@ pub fn take<'a, T: Deserialize<'a>>(input: &mut &'a [u8]) -> Result<T> {
     Ok(record)
 }
 
-/// For what has the same form on a link.
+/// Encodes one of the network's records, which are stored in the JSON form that they have on a link.
 pub fn encode_json(record: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(record).expect("a record is plain data")
 }
@@ -71,7 +70,15 @@ impl From<DestinationRecord<'_>> for Destination {
     }
 }
 
-/// The body follows it, as raw bytes, unless it is in a pack.
+/// Where in a pack a shared body is.
+#[derive(Clone, Copy)]
+pub struct Packed {
+    pub pack: Serial,
+    pub offset: usize,
+    pub length: usize,
+}
+
+/// The stored form of a message without its body. The body follows as raw bytes, unless it is in a pack.
 #[derive(Serialize, Deserialize)]
 struct MessageHead<'a> {
     id: (u32, u64),
@@ -82,7 +89,7 @@ struct MessageHead<'a> {
     body_bytes: usize,
 }
 
-/// What sets a message apart from a default one. Durations are microseconds.
+/// A field in which a message differs from the default. Durations are in microseconds.
 #[derive(Serialize, Deserialize)]
 enum Attribute<'a> {
     Transient,
@@ -156,6 +163,7 @@ impl From<ForwardingRecord> for ForwardingHeader {
     }
 }
 
+/// Appends a message to `out`. If its body is `packed`, only the reference to that is written.
 pub fn put_message(message: &Message, packed: Option<Packed>, out: &mut Vec<u8>) {
     put_head(message, packed, out);
     if packed.is_none() {
@@ -163,12 +171,13 @@ pub fn put_message(message: &Message, packed: Option<Packed>, out: &mut Vec<u8>)
     }
 }
 
-/// What precedes a message's body on a link.
+/// Appends a message without its body to `out`. A link sends this ahead of the body.
 pub fn put_message_head(message: &Message, out: &mut Vec<u8>) {
     put_head(message, None, out);
 }
 
-/// Undoes [`put_message_head`]. It checks no value.
+/// Decodes what [`put_message_head`] wrote, followed by the body. It checks no value, so the caller has
+/// to use `validate_message`.
 pub fn decode_message(record: Bytes) -> Option<Message> {
     let mut body = &record[..];
     let head = take::<MessageHead>(&mut body).ok().filter(|head| head.body_bytes == body.len())?;
@@ -228,7 +237,7 @@ impl<'a> MessageRecord<'a> {
         Ok(record)
     }
 
-    /// Where the body is, if [`Self::into_message`] leaves it empty.
+    /// The body's location, if it is in a pack. [`Self::into_message`] then leaves the body empty.
     pub fn packed(&self) -> Option<Packed> {
         self.0.attributes.iter().find_map(|attribute| match *attribute {
             Attribute::Packed(epoch, number, offset) => {
@@ -308,7 +317,8 @@ struct LaneRecord {
 
 #[derive(Serialize, Deserialize)]
 enum Role<'a> {
-    /// To be swept away: it has been discarded, or is private and left over from the last run.
+    /// A queue whose contents are to be deleted. It was discarded, or it is private and was left when the
+    /// broker last stopped.
     Garbage,
     Named(&'a str),
     Durable {
@@ -322,6 +332,7 @@ enum Role<'a> {
     Outbox(u64),
 }
 
+/// The record of a queue whose contents are to be deleted.
 pub fn encode_garbage_queue() -> Vec<u8> {
     encode(&QueueRecord {
         role: Role::Garbage,
@@ -416,7 +427,7 @@ pub fn decode_queue(id: QueueId, mut value: &[u8]) -> Result<model::QueueRecord>
     })
 }
 
-/// The message follows it.
+/// The stored form of a retry, which its message follows.
 #[derive(Serialize, Deserialize)]
 struct RetryHead {
     failures: u32,
@@ -446,10 +457,10 @@ pub fn decode_retry(key: RetryKey, mut value: &[u8]) -> Result<Retry> {
     })
 }
 
-/// A due time, and the repeats after it unless they go on for ever.
+/// A due time, and the number of repeats after it, or `None` if they go on for ever.
 type SeriesRecord = (u64, Option<u64>);
 
-/// The message follows it.
+/// The stored form of a job, which its message follows.
 #[derive(Serialize, Deserialize)]
 struct JobHead<'a> {
     id: &'a str,
