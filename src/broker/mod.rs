@@ -407,6 +407,7 @@ impl Broker {
     fn reload(&mut self, rules: Rules) {
         self.cx.rules = Rules { limits: self.cx.rules.limits, ..rules };
         self.queues.apply(&self.cx.rules.policies);
+        self.router.reload(&self.cx.rules.policies);
         self.sessions.update_rights(&self.cx);
         self.federate(Federation::review_links);
         self.sessions.revoked(&self.queues).into_iter().for_each(|(id, error)| self.cx.close(id, error));

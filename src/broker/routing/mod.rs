@@ -13,7 +13,7 @@ use super::context::Context;
 use super::journal::BatchNumber;
 use super::queues::Queues;
 use super::sessions::Sessions;
-use crate::model::{Kind, Limits, Message, Pattern, QueueId, Timestamp};
+use crate::model::{Kind, Limits, Message, Pattern, Policies, QueueId, Timestamp};
 
 /// A queue, and the copy of a message that it takes.
 type Target = (QueueId, Arc<Message>);
@@ -27,6 +27,11 @@ pub struct Router {
 impl Router {
     pub fn new(limits: &Limits) -> Self {
         Self { retained: Retained::new(limits.queue_memory / 4), targets: Vec::new() }
+    }
+
+    /// Takes new policies, which may retain fewer messages.
+    pub fn reload(&mut self, policies: &Policies) {
+        self.retained.apply(policies);
     }
 
     /// Gives a new message its destination's lifetime, and keeps it if the topic retains messages.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::broker::journal::BatchNumber;
-use crate::model::{Destination, Message};
+use crate::model::{Destination, Message, Policies};
 
 pub struct Retained {
     /// The messages by their number of arrival, each with the batch that has to be synced before it is
@@ -39,6 +39,17 @@ impl Retained {
             && let Some((oldest, _)) = self.all.values().next()
         {
             self.drop_oldest_of(&oldest.destination.clone());
+        }
+    }
+
+    /// Drops the messages that new policies no longer retain.
+    pub fn apply(&mut self, policies: &Policies) {
+        let surplus = Vec::from_iter(self.by_topic.iter().map(|(topic, kept)| {
+            let count = policies.get(topic, |policy| policy.retain).unwrap_or(0);
+            (topic.clone(), kept.len().saturating_sub(count))
+        }));
+        for (topic, count) in surplus {
+            (0..count).for_each(|_| self.drop_oldest_of(&topic));
         }
     }
 

@@ -251,3 +251,17 @@ fn a_dead_letter_queue_under_a_policy_that_dead_letters_keeps_its_letters() {
     let dead = sim.subscribe("destination:ActiveMQ.DLQ");
     assert_eq!(sim.bodies(dead), numbers(0..8));
 }
+
+#[test]
+fn a_reload_drops_the_messages_that_a_topic_no_longer_retains() {
+    let mut sim = Sim::with_config("policy = [{ match = '/topic/>', retain = 5 }]");
+    for topic in ["fewer", "none", "more"] {
+        sim.send_numbered(0..5, |_| format!("destination:/topic/{topic}"));
+    }
+    let config = "policy = [{ match = '/topic/fewer', retain = 2 }, { match = '/topic/more', retain = 9 }]";
+    sim.input(crate::broker::Input::Reload(crate::config::rules_of(config).into()));
+    for (topic, kept) in [("fewer", 3..5), ("none", 0..0), ("more", 0..5)] {
+        let client = sim.subscribe(&format!("destination:/topic/{topic}|activemq.retroactive:true"));
+        assert_eq!(sim.bodies(client), numbers(kept), "{topic}");
+    }
+}
