@@ -1,9 +1,9 @@
 //! Counts the messages that a deletion, move or replay would take. The count comes with a snapshot, which
 //! limits the later request to the messages that were counted.
 
+use std::ops::ControlFlow;
+
 use super::Inspector;
-use super::Progress;
-use super::tasks::Work;
 use crate::broker::queue::Queue;
 use crate::broker::queues::Queues;
 use crate::broker::walk::Walk;
@@ -51,21 +51,21 @@ impl Inspector<'_> {
         id: ConnectionId,
         name: &QueueRef,
         selection: MessageFilter,
-    ) -> Result<Progress, RequestError> {
+    ) -> Result<ControlFlow<Report, Counting>, RequestError> {
         let queue = self.find_queue(id, name)?;
         let queue = if self.is_snapshot_of(selection.as_of.as_ref(), queue)? { queue } else { None };
         let (snapshot, mut walk) = (self.snapshot(queue), Walk::default());
         if let Some(queue) = queue {
             if selection == MessageFilter::default() {
-                return Ok(Progress::report(Report::Counted(queue.counts().waiting(), snapshot)));
+                return Ok(ControlFlow::Break(Report::Counted(queue.counts().waiting(), snapshot)));
             }
             walk.add_retries(queue, RetryKey::default());
             walk.add_lanes(queue, 0);
         }
         if walk.location().is_none() {
-            return Ok(Progress::report(Report::Counted(0, snapshot)));
+            return Ok(ControlFlow::Break(Report::Counted(0, snapshot)));
         }
-        Ok(Progress::Task(Work::Counting(Counting { selection, snapshot, walk, count: 0 })))
+        Ok(ControlFlow::Continue(Counting { selection, snapshot, walk, count: 0 }))
     }
 
     /// Whether the snapshot, if there is one, applies to this queue. It does not if the queue was created

@@ -9,6 +9,8 @@ mod statistics;
 mod status;
 mod tasks;
 
+use std::ops::ControlFlow;
+
 use self::removal::Removal;
 pub use self::tasks::AdminTasks;
 use self::tasks::Work;
@@ -51,6 +53,13 @@ impl Progress {
     fn report(report: Report) -> Self {
         Self::Answered(RequestResult::Report(report.into()))
     }
+
+    fn report_or_task<T>(start: ControlFlow<Report, T>, work: fn(T) -> Work) -> Self {
+        match start {
+            ControlFlow::Break(report) => Self::report(report),
+            ControlFlow::Continue(task) => Self::Task(work(task)),
+        }
+    }
 }
 
 impl Inspector<'_> {
@@ -80,8 +89,12 @@ impl Inspector<'_> {
             AdminRequest::Queue(name) => {
                 Progress::report(Report::Queue(self.queue_detail(self.find_queue(id, &name)?, &name)))
             }
-            AdminRequest::Peek(peek) => self.start_peeking(id, peek)?,
-            AdminRequest::Count(name, selection) => self.start_counting(id, &name, selection)?,
+            AdminRequest::Peek(peek) => {
+                Progress::report_or_task(self.start_peeking(id, peek)?, Work::Peeking)
+            }
+            AdminRequest::Count(name, selection) => {
+                Progress::report_or_task(self.start_counting(id, &name, selection)?, Work::Counting)
+            }
             AdminRequest::Dispose(name, selection, action) => {
                 let queue = self.find_queue(id, &name)?;
                 let (was_counted, result) =

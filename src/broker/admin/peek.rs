@@ -2,13 +2,12 @@
 //! composite names, without taking them.
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 
 use foldhash::HashMap;
 
 use super::Inspector;
-use super::Progress;
 use super::status::queue_ref;
-use super::tasks::Work;
 use crate::broker::entry::Entry;
 use crate::broker::queue::Queue;
 use crate::broker::queues::Queues;
@@ -40,7 +39,11 @@ pub struct Peeking {
 
 impl Inspector<'_> {
     /// Returns the task that reads the requested page, or an empty page if there is nothing to read.
-    pub(super) fn start_peeking(&self, id: ConnectionId, peek: Peek) -> Result<Progress, RequestError> {
+    pub(super) fn start_peeking(
+        &self,
+        id: ConnectionId,
+        peek: Peek,
+    ) -> Result<ControlFlow<Report, Peeking>, RequestError> {
         let spans_queues = self.names_many_queues(&peek.queue);
         let queues = match spans_queues {
             true => self.matching_queues(id, &peek.queue)?,
@@ -75,10 +78,10 @@ impl Inspector<'_> {
         }
         in_flight.values_mut().for_each(|entries| entries.sort_by_key(|entry| entry.seq));
         if walk.location().is_none() {
-            return Ok(Progress::report(Report::Messages(Vec::new(), None)));
+            return Ok(ControlFlow::Break(Report::Messages(Vec::new(), None)));
         }
         let peeking = Peeking { peek, walk, spans_queues, in_flight, found: Vec::new(), read_bytes: 0 };
-        Ok(Progress::Task(Work::Peeking(peeking)))
+        Ok(ControlFlow::Continue(peeking))
     }
 
     /// The queues that a pattern or composite names, oldest first. A wildcard skips those that the user may
