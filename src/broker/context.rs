@@ -1,6 +1,6 @@
 //! What every component is given to work with, and how it tells the others what has happened.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::disk::DiskAlarm;
@@ -19,7 +19,7 @@ pub struct Context {
     pub counters: Counters,
     pub disk_alarm: DiskAlarm,
     pub format: &'static dyn MessageFormat,
-    events: VecDeque<Event>,
+    events: Vec<Event>,
     last_serial: Serial,
 }
 
@@ -50,9 +50,12 @@ pub enum Event {
     BrowserRan(QueueId),
     /// A message has left its queue, and this dead letter is to take its place.
     DeadLetter {
-        letter: Arc<Message>,
+        dead_letter: Arc<Message>,
         original: Arc<Message>,
     },
+    /// A message that has left one queue is to enter this one. The queue may be new, and the consumers
+    /// whose wildcards match it have to join first.
+    Moved(QueueId, Arc<Message>),
     /// A message has left its queue because this operator's request selects it.
     Selected {
         operator: ConnectionId,
@@ -124,13 +127,13 @@ impl Context {
             counters: Counters::default(),
             disk_alarm: DiskAlarm::default(),
             format,
-            events: VecDeque::new(),
+            events: Vec::new(),
             last_serial: first_serial,
         }
     }
 
     pub fn emit(&mut self, event: Event) {
-        self.events.push_back(event);
+        self.events.push(event);
     }
 
     pub fn notify(&mut self, notice: Notice) {
@@ -142,10 +145,10 @@ impl Context {
         self.emit(Event::Close(connection, Ending::Orderly, error.into()));
     }
 
-    /// Takes the oldest event that has yet to be passed on.
+    /// Takes the events that have yet to be passed on, oldest first. `None` if there are none.
     #[inline]
-    pub fn next_event(&mut self) -> Option<Event> {
-        self.events.pop_front()
+    pub fn take_events(&mut self) -> Option<Vec<Event>> {
+        (!self.events.is_empty()).then(|| std::mem::take(&mut self.events))
     }
 
     pub fn next_serial(&mut self) -> Serial {

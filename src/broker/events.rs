@@ -42,10 +42,20 @@ impl Broker {
         result
     }
 
+    /// Gives each event to the components that it concerns.
     #[inline]
     pub(super) fn pass_on_events(&mut self) {
-        while let Some(event) = self.cx.next_event() {
+        if let Some(events) = self.cx.take_events() {
+            self.pass_on_each(events);
+        }
+    }
+
+    /// What an event causes is passed on before the next event. So calls nest only as deep as a chain of
+    /// causes, however many events there are.
+    fn pass_on_each(&mut self, events: Vec<Event>) {
+        for event in events {
             self.pass_on(event);
+            self.pass_on_events();
         }
     }
 
@@ -56,10 +66,12 @@ impl Broker {
             Event::QueueRemoved(queue) => self.forget_queue(&queue),
             Event::QueueIdle(id) => queues.discard(id, cx),
             Event::BrowserRan(id) => self.browsers.read_on(id, queues, cx),
-            Event::DeadLetter { letter, original } => {
-                queues.add_dead_letter(letter, &original, cx);
+            Event::DeadLetter { dead_letter, original } => {
+                queues.add_dead_letter(dead_letter, &original, cx);
                 cx.notify(Notice::DeadLettered(original));
             }
+            // Seen before the move is synced, it could be in both places after a crash.
+            Event::Moved(queue, message) => queues.push(queue, message, cx.journal.open(), cx),
             Event::Selected { operator, source, message } => {
                 if queues.get(source).is_some_and(|queue| queue.is_outbox()) {
                     federation.write_off_credit();
@@ -146,7 +158,12 @@ impl Broker {
     fn enqueue(&mut self, message: Arc<Message>, after: BatchNumber) {
         let is_forwarded = self.federation.is_joined()
             && self.federate(|federation, local| federation.forward(&message, local));
-        let is_enqueued = self.router.enqueue(message, after, &self.sessions, &mut self.queues, &mut self.cx);
-        self.cx.counters.unrouted += u64::from(!is_enqueued && !is_forwarded);
+        // The dead letters of earlier steps go first.
+        self.pass_on_events();
+        let targets = self.router.targets(message, &self.sessions, &mut self.queues, &mut self.cx);
+        self.cx.counters.unrouted += u64::from(targets.is_empty() && !is_forwarded);
+        // Wildcard consumers join a new queue before its first message, which would otherwise be paged out.
+        self.pass_on_events();
+        self.router.enqueue(targets, after, &mut self.queues, &mut self.cx);
     }
 }

@@ -284,6 +284,7 @@ impl Broker {
             self.clock.note_step_back(before, now);
             self.scheduler.rewind(now);
             self.sessions.rewind(now);
+            self.deduplication.rewind(now);
             // Each is then set anew, so that a rate does not wait for the clock to catch up.
             std::mem::take(&mut self.cx.timers).into_iter().for_each(|(_, timer)| self.fire_timer(timer));
         }

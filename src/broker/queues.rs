@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::context::Context;
+use super::context::{Context, Event};
 use super::journal::{BatchNumber, Journal};
 use super::memory::Memory;
 use super::patterns::PatternIndex;
@@ -198,14 +198,13 @@ impl Queues {
     }
 
     /// Puts a dead letter into its queue, which is made even past `limits.queues`.
-    pub fn add_dead_letter(&mut self, mut letter: Arc<Message>, original: &Message, cx: &mut Context) {
+    pub fn add_dead_letter(&mut self, mut dead_letter: Arc<Message>, original: &Message, cx: &mut Context) {
         // A linked broker could otherwise make any number of queues, by naming another in each message.
-        if original.forwarding.is_some() && self.make_room_for_queue(&letter.destination, cx).is_err() {
-            Arc::make_mut(&mut letter).destination = cx.dead_letter_queue_of(&original.destination);
+        if original.forwarding.is_some() && self.make_room_for_queue(&dead_letter.destination, cx).is_err() {
+            Arc::make_mut(&mut dead_letter).destination = cx.dead_letter_queue_of(&original.destination);
         }
-        let queue = self.open(&letter.destination, cx);
-        // Seen before the move is synced, it could be in both places after a crash.
-        self.push(queue, letter, cx.journal.open(), cx);
+        let queue = self.open(&dead_letter.destination, cx);
+        cx.emit(Event::Moved(queue, dead_letter));
     }
 
     /// Ends a queue, with all that it holds.

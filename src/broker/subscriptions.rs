@@ -8,7 +8,7 @@ use super::sessions::PendingReply;
 use super::{Broker, advisories};
 use crate::model::{
     ConnectionId, ConsumerId, DurableName, ErrorKind, Kind, Mode, QueueId, Reply, RequestError,
-    RequestResult, Role, Subscriber, Subscription, Unsubscribe,
+    RequestResult, Role, Subscriber, Subscription, SubscriptionName, Unsubscribe,
 };
 
 impl Broker {
@@ -158,9 +158,11 @@ impl Broker {
             Unsubscribe::Delete(name) => return self.delete_durable(id, &name),
             Unsubscribe::DeleteOrEnd { name, alias, or_end } => {
                 let name = self.stored_name(&name, alias.as_ref());
-                let is_plain = |other: &_| {
+                let is_plain = |other: &SubscriptionName| {
                     let consumers = self.sessions.consumers_called(id, other);
-                    consumers.first().is_some_and(|it| !matches!(it.subscription.mode, Mode::Durable(_)))
+                    consumers.iter().any(|it| {
+                        it.subscription.name() == *other && !matches!(it.subscription.mode, Mode::Durable(_))
+                    })
                 };
                 match or_end.filter(|other| self.queues.durable(name).is_none() && is_plain(other)) {
                     Some(other) => (other, false),

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use crate::broker::context::Context;
+use crate::broker::context::{Context, Event};
 use crate::broker::permissions::Permissions;
 use crate::broker::queue::without_dead_letter_headers;
 use crate::broker::queues::Queues;
@@ -56,7 +56,7 @@ impl Removal {
         }
         // A dead letter is retried without limit, which must not follow it into a working queue.
         moved.dead_letter &= !is_replay && queue == self.queue;
-        queues.push(queue, Arc::new(moved), cx.journal.open(), cx);
+        cx.emit(Event::Moved(queue, Arc::new(moved)));
     }
 }
 

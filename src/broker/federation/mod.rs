@@ -128,7 +128,7 @@ impl Federation {
 
     pub fn queue_removed(&mut self, queue: &RemovedQueue, local: &mut Local) {
         if queue.held_credit {
-            self.write_off_credit();
+            self.demand.start_round();
         }
         match queue.role {
             Role::Subscription { .. } => self.demand_changed(),

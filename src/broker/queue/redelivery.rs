@@ -296,6 +296,6 @@ impl Queue {
         self.counts.dead_lettered += 1;
         self.counts.last_failure = Some(cx.now);
         cx.counters.dead_lettered += 1;
-        cx.emit(Event::DeadLetter { letter: message.into(), original });
+        cx.emit(Event::DeadLetter { dead_letter: message.into(), original });
     }
 }

@@ -32,6 +32,11 @@ impl Deduplication {
         Self { started: cx.now, is_pruning: has_entries }
     }
 
+    /// Call it when the clock has been set back, so that new entries are not taken for ones from before the start.
+    pub fn rewind(&mut self, now: Timestamp) {
+        self.started = self.started.min(now);
+    }
+
     /// Takes from a message the destinations that have seen its id, and adds it to `new` for the others.
     pub fn deduplicate(
         &self,
@@ -43,9 +48,8 @@ impl Deduplication {
         let unexpired =
             |key: &DuplicateKey| cx.journal.lookups.dedup_entry(key).filter(|it| it.until > cx.now);
         // Only an entry from before this start can have been stored by an earlier release.
-        let from_before_this_start = |key: DuplicateKey| {
-            unexpired(&key).filter(|it| it.until < self.started.min(cx.now) + window(&key, cx))
-        };
+        let from_before_this_start =
+            |key: DuplicateKey| unexpired(&key).filter(|it| it.until < self.started + window(&key, cx));
         let (mut unseen, mut first_job) = (Vec::new(), None);
         for (key, former_key) in duplicate_keys(message) {
             let stored = unexpired(&key).or_else(|| from_before_this_start(former_key?));

@@ -21,12 +21,12 @@ type Target = (QueueId, Arc<Message>);
 pub struct Router {
     retained: Retained,
     /// An empty list that is kept, to save each message an allocation.
-    targets: Vec<Target>,
+    spare_targets: Vec<Target>,
 }
 
 impl Router {
     pub fn new(limits: &Limits) -> Self {
-        Self { retained: Retained::new(limits.queue_memory / 4), targets: Vec::new() }
+        Self { retained: Retained::new(limits.queue_memory / 4), spare_targets: Vec::new() }
     }
 
     /// Takes new policies, which may retain fewer messages.
@@ -48,21 +48,31 @@ impl Router {
         }
     }
 
-    /// Puts a message into each queue that takes it, and returns whether there was any. Nobody sees it
-    /// before batch `after` is synced.
+    /// Each queue that takes a message, with its copy. It makes the queue that the message names.
     #[inline]
-    pub fn enqueue(
+    pub fn targets(
         &mut self,
         message: Arc<Message>,
-        after: BatchNumber,
         sessions: &Sessions,
         queues: &mut Queues,
         cx: &mut Context,
-    ) -> bool {
-        find_targets(message, &mut self.targets, sessions, queues, cx);
-        let has_targets = !self.targets.is_empty();
-        self.targets.drain(..).for_each(|(queue, copy)| queues.push(queue, copy, after, cx));
-        has_targets
+    ) -> Vec<Target> {
+        let mut targets = std::mem::take(&mut self.spare_targets);
+        find_targets(message, &mut targets, sessions, queues, cx);
+        targets
+    }
+
+    /// Puts each copy into its queue. Nobody sees it before batch `after` is synced.
+    #[inline]
+    pub fn enqueue(
+        &mut self,
+        mut targets: Vec<Target>,
+        after: BatchNumber,
+        queues: &mut Queues,
+        cx: &mut Context,
+    ) {
+        targets.drain(..).for_each(|(queue, copy)| queues.push(queue, copy, after, cx));
+        self.spare_targets = targets;
     }
 
     /// The retained messages of these topics that have not expired, oldest first. Each comes with the

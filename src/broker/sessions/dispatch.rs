@@ -292,14 +292,17 @@ impl Sessions {
     ) {
         let connection = self.connections.get_mut(&id).expect("it outlives its consumers");
         let was_alone = connection.deliveries.len() == 1;
+        // Dead letters are written only after this call, so the disk's room does not show them yet.
+        let mut charged_bytes = 0;
         for consumer in consumers {
             if let Some(consumer) = self.consumers.get_mut(consumer)
                 && let Some((tag, oldest)) = consumer.oldest_unacknowledged()
-                && cx.journal.can_rewrite(oldest.message.size())
+                && cx.journal.can_rewrite(charged_bytes + oldest.message.size())
                 && let Some(Claim { queue, subscription, entry, .. }) =
                     consumer.claim(tag..=tag, connection).pop()
                 && let Some(queue) = queues.touch(queue)
             {
+                charged_bytes += entry.message.size();
                 queue.charge_lost_connection(
                     entry,
                     &subscription,

@@ -182,3 +182,14 @@ fn expiry_sweeps_and_idle_timeouts_go_on_once_the_clock_is_corrected() {
     let worker = sim.subscribe(WORKER);
     assert_eq!(sim.bodies(worker), ["keeps the queue"]);
 }
+
+#[test]
+fn a_message_that_is_sent_back_is_no_duplicate_after_the_clock_is_set_back() {
+    let mut sim = Sim::new();
+    set_back(&mut sim);
+    sim.advance(1);
+    sim.send("destination:a|_AMQ_DUPL_ID:7", "first");
+    sim.send("destination:a|_AMQ_DUPL_ID:7|message-id:1-1", "again");
+    let client = sim.subscribe("destination:a");
+    assert_eq!(sim.bodies(client), ["first", "again"]);
+}

@@ -1,8 +1,8 @@
 //! Storing, paging and ordering a queue's messages, and what a restart keeps of them.
 
 use super::sim::{START, Sim, numbers};
-use crate::model::Counters;
-use crate::model::Limits;
+use crate::broker::Input;
+use crate::model::{Counters, Limits, RequestError};
 
 #[test]
 fn neither_receipt_nor_delivery_comes_before_the_sync() {
@@ -259,9 +259,48 @@ fn a_reload_drops_the_messages_that_a_topic_no_longer_retains() {
         sim.send_numbered(0..5, |_| format!("destination:/topic/{topic}"));
     }
     let config = "policy = [{ match = '/topic/fewer', retain = 2 }, { match = '/topic/more', retain = 9 }]";
-    sim.input(crate::broker::Input::Reload(crate::config::rules_of(config).into()));
+    sim.input(Input::Reload(crate::config::rules_of(config).into()));
     for (topic, kept) in [("fewer", 3..5), ("none", 0..0), ("more", 0..5)] {
         let client = sim.subscribe(&format!("destination:/topic/{topic}|activemq.retroactive:true"));
         assert_eq!(sim.bodies(client), numbers(kept), "{topic}");
     }
+}
+
+#[test]
+fn a_wildcard_consumer_joins_a_new_queue_before_its_first_message() {
+    let config = "limits.queue_memory = '1 MiB'
+                  policy = [{ match = '/queue/w.>', max_length = 1, overflow = 'drop' }]";
+    let mut sim = Sim::with_config(config);
+    let (consumer, producer) = (sim.subscribe("destination:/queue/w.>"), sim.connect());
+    let large = "1".repeat(200_000);
+    for body in [&large, "2", "3"] {
+        sim.submit(producer, "SEND|destination:w.new|persistent:false", body);
+    }
+    sim.settle();
+    assert_eq!(Vec::from_iter(sim.bodies(consumer).iter().map(|body| &body[..1])), ["1", "2", "3"]);
+}
+
+#[test]
+fn a_commit_makes_its_dead_letters_and_sends_in_order() {
+    let mut sim = Sim::new();
+    sim.send("destination:a", "rejected");
+    let client = sim.subscribe("destination:a|ack:client-individual");
+    let message = sim.take_one(client);
+    sim.request(client, "BEGIN|transaction:t", "");
+    sim.request(client, &format!("NACK|id:{}|requeue:false|transaction:t", message.ack_id()), "");
+    sim.request(client, "SEND|destination:ActiveMQ.DLQ|transaction:t", "sent");
+    sim.request(client, "COMMIT|transaction:t", "");
+    let reader = sim.subscribe("destination:ActiveMQ.DLQ");
+    assert_eq!(sim.bodies(reader), ["rejected", "sent"]);
+}
+
+#[test]
+fn thousands_of_connections_can_be_closed_at_once() {
+    let mut sim = Sim::new();
+    let clients = Vec::from_iter((0..5000).map(|_| sim.connect()));
+    for &client in &clients {
+        sim.broker.cx.close(client, RequestError::new("its right was revoked", ""));
+    }
+    sim.settle();
+    assert!(clients.iter().all(|&client| sim.broker.inboxes.get(client).is_none()));
 }
