@@ -36,6 +36,8 @@ pub enum TimeError {
     TooLong,
     #[error("is not an instant")]
     NotAnInstant,
+    #[error("has more after its time zone, which could change its meaning (give one offset, at the end)")]
+    TextAfterZone,
     #[error("is too small for epoch milliseconds, and looks like seconds or a duration")]
     TooSmall,
     #[error("is after the year 9999")]
@@ -72,8 +74,7 @@ impl Timestamp {
     pub fn parse(text: &str) -> Result<Self, TimeError> {
         let text = text.trim();
         let Some(millis) = parse_number(text).map(f64::ceil) else {
-            let instant =
-                text.parse().ok().or_else(|| printed_instant(text)).ok_or(TimeError::NotAnInstant)?;
+            let instant = text.parse().or_else(|_| printed_instant(text))?;
             // Not zero, which as an expiry means never.
             return Ok(Self(instant.as_microsecond().max(1).unsigned_abs()));
         };
@@ -87,18 +88,63 @@ impl Timestamp {
     }
 }
 
-/// Of the abbreviations of time zones it takes only UTC and GMT, since others can mean several zones.
-fn printed_instant(text: &str) -> Option<jiff::Timestamp> {
-    let text = [(" GMT+", " +"), (" GMT-", " -"), (" GMT", " +0000"), (" UTC", " +0000")]
-        .iter()
-        .fold(text.to_owned(), |text, (name, offset)| text.replace(name, offset));
-    PRINTED_INSTANTS.iter().find_map(|format| {
-        let (time, length) = BrokenDownTime::parse_prefix(format, &text).ok()?;
-        // Go and JavaScript add the zone's name after the offset.
-        let has_ended = matches!(text.as_bytes().get(length), None | Some(b' '));
-        // `27` would be read as a year long past, and so as due at once.
-        time.to_timestamp().ok().filter(|_| has_ended && time.year() >= Some(1000))
-    })
+/// Reads an instant in one of the [`PRINTED_INSTANTS`].
+fn printed_instant(text: &str) -> Result<jiff::Timestamp, TimeError> {
+    let (local_time, zone, rest) = split_at_zone(text).ok_or(TimeError::NotAnInstant)?;
+    let offset = numeric_offset(zone).ok_or(TimeError::NotAnInstant)?;
+    let text = format!("{local_time} {offset} {rest}");
+    let parsed = PRINTED_INSTANTS.iter().find_map(|format| BrokenDownTime::parse_prefix(format, &text).ok());
+    // The year `27` would be read as long past, and so as due at once.
+    let (time, length) =
+        parsed.filter(|(time, _)| time.year() >= Some(1000)).ok_or(TimeError::NotAnInstant)?;
+    let instant = time.to_timestamp().map_err(|_| TimeError::NotAnInstant)?;
+    if only_repeats_zone(text[length..].trim(), zone, &offset) {
+        Ok(instant)
+    } else {
+        Err(TimeError::TextAfterZone)
+    }
+}
+
+/// Splits a printed instant into all up to the end of the time of day, the word after that, and the rest.
+fn split_at_zone(text: &str) -> Option<(&str, &str, &str)> {
+    let colon = text.find(':')?;
+    let time_length = text[colon..].find(|next: char| !next.is_ascii_digit() && !":.".contains(next))?;
+    let (local_time, rest) = text.split_at(colon + time_length);
+    let rest = rest.trim_start();
+    let (zone, rest) = rest.split_once(' ').unwrap_or((rest, ""));
+    Some((local_time, zone, rest))
+}
+
+/// Rewrites a zone such as `UTC`, `+01:00` or `GMT+01:00` in the form `+0100`.
+///
+/// Other abbreviations are refused, since they can mean several zones. So is `UTC+1`, which POSIX
+/// reads as west of Greenwich and most people as east.
+fn numeric_offset(zone: &str) -> Option<String> {
+    let offset = zone.strip_prefix("UTC").or(zone.strip_prefix("GMT")).unwrap_or(zone).replace(':', "");
+    match offset.as_bytes() {
+        [] if zone.len() == 3 => Some("+0000".into()),
+        [b'+' | b'-', digits @ ..] if [4, 6].contains(&digits.len()) => {
+            digits.iter().all(u8::is_ascii_digit).then_some(offset)
+        }
+        _ => None,
+    }
+}
+
+/// Whether the text after an instant can be ignored, because it only names the `zone` again.
+///
+/// JavaScript adds the zone's name in parentheses. Go adds its name, or the offset again if it has
+/// none, and then perhaps a reading of the monotonic clock.
+fn only_repeats_zone(remark: &str, zone: &str, offset: &str) -> bool {
+    let is_same_offset = |word: &str| {
+        [word, &format!("{word}00")].into_iter().any(|it| numeric_offset(it).as_deref() == Some(offset))
+    };
+    let is_name = |word: &str| {
+        zone.starts_with(['+', '-'])
+            && word.starts_with(char::is_alphabetic)
+            && !["AM", "PM"].contains(&word.to_ascii_uppercase().as_str())
+    };
+    remark.starts_with('(') && remark.ends_with(')')
+        || remark.split_whitespace().all(|word| is_same_offset(word) || is_name(word))
 }
 
 impl Add<Duration> for Timestamp {
@@ -229,6 +275,16 @@ mod tests {
             "Fri, 15 Jan 2027 08:00:00 GMT",
             "Fri Jan 15 2027 03:00:00 GMT-0500 (Eastern Standard Time)",
             "Fri Jan 15 08:00:00 UTC 2027",
+            "Fri Jan 15 09:00:00 GMT+01:00 2027",
+            "Fri Jan 15 2027 09:00:00 GMT+0100 (GMT+01:00)",
+            "2027-01-15 09:00:00 GMT+01:00",
+            "2027-01-15 04:30:00 UTC-03:30",
+            "2027-01-15 09:00:00.0000000 +01:00",
+            "2027-01-15 08:00:00 UTC +00:00",
+            "2027-01-15 08:00:00 +0000 UTC",
+            "2027-01-15 12:00:00 +0400 +04",
+            "2027-01-15 13:45:00 +0545 +0545 m=+0.1",
+            "2027-01-15 16:00:00 +0800 UTC+8",
         ] {
             assert_eq!(Timestamp::parse(text), Ok(Timestamp::from_millis(1_800_000_000_000)), "{text}");
         }
@@ -242,6 +298,22 @@ mod tests {
             "NaN",
         ] {
             assert_eq!(Timestamp::parse(text), Err(TimeError::NotAnInstant), "{text}");
+        }
+    }
+
+    #[test]
+    fn what_follows_the_zone_is_not_ignored_if_it_could_change_the_instant() {
+        for text in [
+            "2027-01-15 09:00:00 UTC +01:00",
+            "2027-01-15 09:00:00 GMT -0500",
+            "2027-01-15 09:00:00 UTC + 1",
+            "2027-01-15 09:00:00 UTC Europe/Paris",
+            "2027-01-15 09:00:00 +0100 +0200",
+            "2027-01-15 09:00:00 +0100 pm",
+            "Fri, 15 Jan 2027 09:00:00 GMT +1",
+            "Fri Jan 15 09:00:00 UTC 2027 +01:00",
+        ] {
+            assert_eq!(Timestamp::parse(text), Err(TimeError::TextAfterZone), "{text}");
         }
     }
 
