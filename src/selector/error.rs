@@ -15,6 +15,9 @@ pub enum SyntaxError {
     At { position: usize, problem: Problem },
     #[error("reads {0} as a subtraction (for the header of that name, write \"{0}\" in double quotes)")]
     HyphenatedName(Box<str>),
+    /// A syntax error that quoting the name would not cure, and a hyphenated name.
+    #[error("{0}, and {1}")]
+    Both(Box<Self>, Box<Self>),
 }
 
 impl SyntaxError {
@@ -60,9 +63,13 @@ impl Problem {
 impl Fault {
     pub fn locate(self, text: &str) -> SyntaxError {
         let offset = text.len() - self.bytes_left;
-        match hyphens::name_at(text, offset) {
-            Some(name) => SyntaxError::hyphenated_name(text, name),
-            None => SyntaxError::At { position: text[..offset].chars().count() + 1, problem: self.problem },
+        if let Some(name) = hyphens::name_at(text, offset) {
+            return SyntaxError::hyphenated_name(text, name);
+        }
+        let error = SyntaxError::At { position: text[..offset].chars().count() + 1, problem: self.problem };
+        match hyphens::misused_name(text) {
+            Some(name) => SyntaxError::Both(error.into(), SyntaxError::hyphenated_name(text, name).into()),
+            None => error,
         }
     }
 }

@@ -66,7 +66,10 @@ fn tests_text_or_null(following: &[&str]) -> bool {
         [not, rest @ ..] if not.eq_ignore_ascii_case("NOT") => rest,
         all => all,
     };
+    let is_between = |keyword: &str| keyword.eq_ignore_ascii_case("BETWEEN");
     match following {
+        [keyword, low, ..] if is_between(keyword) && is_text_or_boolean(low) => true,
+        [keyword, _, _, high, ..] if is_between(keyword) => is_text_or_boolean(high),
         [keyword, ..] if keyword.eq_ignore_ascii_case("IS") || keyword.eq_ignore_ascii_case("LIKE") => true,
         [keyword, "(", member, ..] if keyword.eq_ignore_ascii_case("IN") => is_text_or_boolean(member),
         _ => compares_with_text(following.iter().copied()),
@@ -75,7 +78,7 @@ fn tests_text_or_null(following: &[&str]) -> bool {
 
 /// `neighbours` are the tokens on one side of an operand, nearest first.
 fn compares_with_text<'a>(mut neighbours: impl Iterator<Item = &'a str>) -> bool {
-    matches!(neighbours.next(), Some("=" | "<>" | "!="))
+    matches!(neighbours.next(), Some("=" | "<>" | "!=" | "<" | "<=" | ">" | ">="))
         && neighbours.find(|token| !matches!(*token, "(" | ")")).is_some_and(is_text_or_boolean)
 }
 

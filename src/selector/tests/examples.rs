@@ -113,6 +113,25 @@ fn a_hyphenated_name_that_does_not_parse_gets_the_same_advice() {
 }
 
 #[test]
+fn a_hyphenated_name_that_is_ordered_against_text_is_told_of_both_mistakes() {
+    for (text, position) in [
+        ("order-id > 'a'", 12),
+        ("order-id<='a'", 11),
+        ("'a' < order-id", 1),
+        ("order-id BETWEEN 'a' AND 'b'", 18),
+        ("order-id not between 1 and 'b'", 28),
+        ("n > 'a' AND order-id = 'b'", 5),
+    ] {
+        let expected = format!(
+            "has a syntax error at position {position} (expected a number), and reads order-id as a \
+             subtraction (for the header of that name, write \"order-id\" in double quotes)"
+        );
+        assert_eq!(Selector::parse(text).unwrap_err().to_string(), expected, "{text}");
+    }
+    assert!(matches!(Selector::parse("m-n > 1 AND n > 'a'"), Err(SyntaxError::At { .. })));
+}
+
+#[test]
 fn a_subtraction_needs_no_spaces() {
     assert_all(
         Some(true),
