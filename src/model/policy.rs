@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Destination, DestinationError, Pattern};
+use super::{Destination, DestinationError, Pattern, parse_number};
 
 /// What one source (a NACK, SUBSCRIBE, SEND or policy) says about retries. `None` leaves a
 /// setting to the next source.
@@ -34,12 +34,12 @@ impl Redelivery {
     }
 
     pub fn parse_multiplier(text: &str) -> Result<f64, &'static str> {
-        let number = text.trim().parse().ok().filter(|number| (1.0..f64::INFINITY).contains(number));
+        let number = parse_number(text).filter(|number| (1.0..f64::INFINITY).contains(number));
         number.ok_or("is not a number of at least 1")
     }
 
     pub fn parse_jitter(text: &str) -> Result<f64, &'static str> {
-        let number = text.trim().parse().ok().filter(|number| (0.0..=1.0).contains(number));
+        let number = parse_number(text).filter(|number| (0.0..=1.0).contains(number));
         number.ok_or("is not a number from 0 to 1")
     }
 }
@@ -198,9 +198,5 @@ impl Policies {
 }
 
 pub fn parse_rate(text: &str) -> Result<f64, &'static str> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|rate: &f64| *rate > 0.0 && rate.is_finite())
-        .ok_or("is not a rate above zero")
+    parse_number(text).filter(|rate| *rate > 0.0 && rate.is_finite()).ok_or("is not a rate above zero")
 }

@@ -169,6 +169,20 @@ fn booleans_numbers_and_times_are_read_as_languages_print_them() {
 }
 
 #[test]
+fn every_numeric_option_takes_every_way_to_write_a_number() {
+    let broker = Broker::start();
+    let mut client = broker.client();
+    for value in ["1", "+1", "1.0", "1e0", "1L"] {
+        for name in ["redelivery-multiplier", "redelivery-jitter", "redelivery-limit", "redelivery-delay"] {
+            client.request(Frame::send(QUEUE, "").with(name, value));
+        }
+        broker.listener("/queue/other", &[("consumerMaxRate", value), ("redelivery-multiplier", value)]);
+    }
+    let below_one = Frame::send(QUEUE, "").with("redelivery-multiplier", "0L");
+    assert_refused(client, below_one, &["redelivery-multiplier", "at least 1"]);
+}
+
+#[test]
 fn a_capital_m_is_refused_wherever_a_header_gives_a_duration() {
     let broker = Broker::start();
     for name in [DELAY, PERIOD, "x-delay", "expiration", "redelivery-delay", "redelivery-max-delay"] {
