@@ -2,6 +2,7 @@
 //!
 //! No error quotes a password.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
@@ -76,6 +77,12 @@ fn is_name(text: &str) -> bool {
 
 /// The password in a file. Nothing in it is expanded.
 pub fn read_file(path: &Path) -> Result<String, String> {
+    read_file_called(path, path.display())
+}
+
+/// As [`read_file`], but an error calls the file `name`. A path from a variable is not quoted, since
+/// the variable may hold the password itself by mistake.
+pub fn read_file_called(path: &Path, name: impl Display) -> Result<String, String> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(LONGEST_FILE + 1).read_to_end(&mut bytes));
     let password = match read {
@@ -83,7 +90,7 @@ pub fn read_file(path: &Path) -> Result<String, String> {
         Ok(_) => from_saved(&bytes).map_err(String::from),
         Err(error) => Err(error.to_string()),
     };
-    password.map_err(|problem| format!("cannot read a password from {}: {problem}", path.display()))
+    password.map_err(|problem| format!("cannot read a password from {name}: {problem}"))
 }
 
 /// A password without the byte-order mark and the line ends that editors and `echo` add. Spaces are kept.
@@ -105,7 +112,9 @@ pub fn from_variables(variables: Variables) -> Result<Option<String>, String> {
         [Some(text), None] => {
             expand(&text, variables).map(Some).map_err(|problem| format!("STOMPEDE_PASSWORD: {problem}"))
         }
-        [None, path] => path.map(|path| read_file(path.as_ref())).transpose(),
+        [None, path] => {
+            path.map(|path| read_file_called(path.as_ref(), "${STOMPEDE_PASSWORD_FILE}")).transpose()
+        }
     }
 }
 

@@ -6,8 +6,10 @@ use std::path::PathBuf;
 use itertools::Itertools;
 use serde::Deserialize;
 use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use toml::de::DeTable;
 
+use super::FileError;
+use super::expansions::{Expansions, FileNames};
 use super::options::{LimitOptions, LogOptions, StoreOptions, TlsOptions};
 use super::policy::{self, PolicyTable};
 use super::remote::{self, RemoteTable};
@@ -16,8 +18,7 @@ use super::user::{self, User, UserTable};
 use super::value::{Origin, Switchable, Text};
 use crate::model::{Policies, Routes, Zone};
 use crate::net::Connector;
-use crate::secret::{self, Variables};
-use crate::store::postgres::Url;
+use crate::secret::Variables;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -50,23 +51,17 @@ pub struct File {
     bridge_tables: Vec<Spanned<RemoteTable>>,
     #[serde(skip)]
     pub connectors: Vec<Connector>,
+    #[serde(skip)]
+    pub file_names: FileNames,
 }
-
-/// Where in the text a fault is, and what.
-pub type Fault = (usize, String);
 
 impl File {
     /// `has_client_ca` if a flag or variable gives one.
-    pub fn parse(text: &str, has_client_ca: bool, variables: Variables) -> Result<Self, Fault> {
+    pub fn parse(text: &str, has_client_ca: bool, variables: Variables) -> Result<Self, FileError> {
         let offset = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
         let mut document =
             DeTable::parse(text).map_err(|error| (offset(&error), error.message().to_owned()))?;
-        // Policies and routes hold no settings of the machine, and their texts may be meant for messages.
-        for (key, value) in document.get_mut().iter_mut() {
-            if !["policy", "route"].contains(&key.get_ref().as_ref()) {
-                expand_variables(key.get_ref(), value, variables)?;
-            }
-        }
+        let expansions = Expansions::apply(document.get_mut(), variables)?;
         let document = toml::Deserializer::from(document);
         let mut file: Self = serde_path_to_error::deserialize(document).map_err(|error| {
             let problem = match key_of(error.path()).as_str() {
@@ -77,7 +72,10 @@ impl File {
                 "store" if error.inner().message().starts_with("invalid type") => {
                     "write store.url = \"postgres://...\"".into()
                 }
-                key => format!("{key}: {}", error.inner().message()),
+                key => {
+                    let span = error.inner().span().unwrap_or(0..text.len());
+                    format!("{key}: {}", expansions.restore(error.inner().message(), span))
+                }
             };
             (offset(error.inner()), problem)
         })?;
@@ -87,48 +85,18 @@ impl File {
             return Err((path.span().start, problem.into()));
         }
 
-        for (start, user) in user::build(std::mem::take(&mut file.user_tables))? {
-            if user.password.is_none() && !has_client_ca && file.tls.client_ca.is_none() {
-                return Err((
-                    start,
-                    format!(
-                        "user '{}' needs either password or password_hash, or a password_file, or tls.client_ca for a certificate",
-                        user.name
-                    ),
-                ));
-            }
-            file.users.push(user);
-        }
+        let accepts_certificates = has_client_ca || file.tls.client_ca.is_some();
+        file.users = user::build(std::mem::take(&mut file.user_tables), accepts_certificates, &expansions)?;
         file.policies = policy::build(std::mem::take(&mut file.policy_tables))?;
         file.routes = route::build(std::mem::take(&mut file.route_tables))?;
-        file.connectors =
-            remote::build(std::mem::take(&mut file.link_tables), std::mem::take(&mut file.bridge_tables))?;
+        file.connectors = remote::build(
+            std::mem::take(&mut file.link_tables),
+            std::mem::take(&mut file.bridge_tables),
+            &expansions,
+        )?;
+        file.file_names = expansions.file_names;
         Ok(file)
     }
-}
-
-/// Expands the variables in every text in `value`, whose dotted name is `key`.
-fn expand_variables(key: &str, value: &mut Spanned<DeValue>, variables: Variables) -> Result<(), Fault> {
-    let start = value.span().start;
-    let fault = |problem| (start, format!("{key}: {problem}"));
-    match value.get_mut() {
-        DeValue::String(url) if key == "store.url" => {
-            *url = secret::expand_url(url, variables).map_err(fault)?.into();
-            // It is read again later, when its line is no longer known.
-            Url::parse(url, None, variables).map_err(fault)?;
-        }
-        DeValue::String(text) => *text = secret::expand(text, variables).map_err(fault)?.into(),
-        DeValue::Array(items) => {
-            items.iter_mut().try_for_each(|item| expand_variables(key, item, variables))?
-        }
-        DeValue::Table(table) => {
-            for (name, item) in table.iter_mut() {
-                expand_variables(&format!("{key}.{}", name.get_ref()), item, variables)?;
-            }
-        }
-        _ => {}
-    }
-    Ok(())
 }
 
 /// Without the steps by which the parser passes on a table's position.

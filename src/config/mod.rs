@@ -1,5 +1,6 @@
 //! Settings: a TOML file, overridden by `STOMPEDE_*` variables, overridden by flags.
 
+mod expansions;
 mod file;
 mod options;
 mod policy;
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
 
+use self::expansions::FileNames;
 use self::file::File;
 use self::options::TlsOptions;
 pub use self::options::{LogFormat, Options};
@@ -33,6 +35,9 @@ use crate::tls::{self, Identity};
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 pub const DEFAULT_DATA_DIR: &str = "stompede-data";
 pub const DEFAULT_HTTP: SocketAddr = SocketAddr::new(LOOPBACK, 8161);
+
+/// The offset in the config file at which something is wrong, and what is wrong there.
+type FileError = (usize, String);
 
 pub struct Config {
     pub data_dir: PathBuf,
@@ -52,12 +57,14 @@ pub struct Config {
     pub passwords: HashMap<Arc<str>, Option<Password>>,
     pub rules: Rules,
     pub connectors: Vec<Connector>,
+    file_names: FileNames,
 }
 
 #[derive(Clone, PartialEq)]
 pub struct SharedStore {
     pub url: Url,
     lease: Duration,
+    file_names: FileNames,
 }
 
 pub struct Tls {
@@ -66,6 +73,7 @@ pub struct Tls {
     identity: Identity,
     client_ca: Option<PathBuf>,
     requires_client_certificate: bool,
+    file_names: FileNames,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -119,12 +127,11 @@ impl Config {
             .unzip();
         let lease = options.store.lease.or(file.store.lease).map(|lease| lease.0.0);
         let password_file = options.store.password_file.or(file.store.password_file);
-        let store = match (options.store.url, file.store.url) {
-            (Some(url), _) => Some(SharedStore::new(&url, password_file.as_deref(), lease, &variable)),
-            (None, url) => {
-                url.map(|url| SharedStore::of_expanded(&url, password_file.as_deref(), lease, &variable))
-            }
-        };
+        let flag_url = options.store.url.map(|url| secret::expand_url(&url, &variable));
+        let url = flag_url.transpose().map_err(Error::StoreUrl)?.or(file.store.url);
+        let store = url.map(|url| {
+            SharedStore::of_expanded(&url, password_file.as_deref(), lease, &variable, &file.file_names)
+        });
         let mut config = Self {
             store: store.transpose()?,
             data_dir: options
@@ -135,7 +142,7 @@ impl Config {
             http,
             is_http_implied: chosen_http.is_none(),
             allowed_origins: origins.into_iter().map(|origin| origin.0.0).collect(),
-            tls: Tls::new(options.tls.or(file.tls), listen, http)?,
+            tls: Tls::new(options.tls.or(file.tls), listen, http, &file.file_names)?,
             timezone: options.timezone.or(file.timezone).map_or_else(system_zone, |zone| zone.0),
             generate_password: options.generate_password.or(file.generate_password).unwrap_or(false),
             log_format: options.log.format.or(file.log.format).unwrap_or(LogFormat::Text),
@@ -149,6 +156,7 @@ impl Config {
                 remotes: file.connectors.iter().map(|connector| connector.remote.clone()).collect(),
             },
             connectors: file.connectors,
+            file_names: file.file_names,
         };
         // Passwords have no flag, since every user of the machine can read a command line.
         let password = secret::from_variables(&variable).map_err(Error::Password)?;
@@ -172,6 +180,12 @@ impl Config {
         self.rules.users.entry(name.into()).or_insert_with(|| Arc::new(Rights::ALL));
     }
 
+    /// Checks that the certificates and keys of the links and bridges can be read.
+    pub fn check_remote_tls(&self) -> Result<(), tls::Error> {
+        let checked = self.connectors.iter().try_for_each(|connector| connector.tls_connector().map(drop));
+        checked.map_err(|error| self.file_names.restore(error))
+    }
+
     /// All that the broker listens on.
     pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
         let secure = self.tls.iter().flat_map(|tls| [Some(tls.listen), tls.http]);
@@ -188,7 +202,7 @@ impl SharedStore {
         variables: Variables,
     ) -> Result<Self, Error> {
         let url = secret::expand_url(url, variables).map_err(Error::StoreUrl)?;
-        Self::of_expanded(&url, password_file, lease, variables)
+        Self::of_expanded(&url, password_file, lease, variables, &FileNames::default())
     }
 
     fn of_expanded(
@@ -196,21 +210,28 @@ impl SharedStore {
         password_file: Option<&Path>,
         lease: Option<Duration>,
         variables: Variables,
+        file_names: &FileNames,
     ) -> Result<Self, Error> {
-        let password = password_file.map(secret::read_file).transpose().map_err(Error::Password)?;
+        let password =
+            password_file.map(|path| file_names.read_password(path)).transpose().map_err(Error::Password)?;
         let url = Url::parse(url, password.as_deref(), variables).map_err(Error::StoreUrl)?;
-        Ok(Self { url, lease: lease.unwrap_or(postgres::DEFAULT_LEASE) })
+        Ok(Self { url, lease: lease.unwrap_or(postgres::DEFAULT_LEASE), file_names: file_names.clone() })
     }
 
     /// Reads the files that its URL names.
     pub fn server(&self) -> Result<postgres::Server, tls::Error> {
-        postgres::Server::new(&self.url, self.lease)
+        postgres::Server::new(&self.url, self.lease).map_err(|error| self.file_names.restore(error))
     }
 }
 
 impl Tls {
     /// Each listener is by default beside its plain twin.
-    fn new(options: TlsOptions, listen: SocketAddr, http: Option<SocketAddr>) -> Result<Option<Self>, Error> {
+    fn new(
+        options: TlsOptions,
+        listen: SocketAddr,
+        http: Option<SocketAddr>,
+        file_names: &FileNames,
+    ) -> Result<Option<Self>, Error> {
         let requires_client_certificate = options.require_client_certificate.unwrap_or(false);
         let is_asked_for = options.listen.is_some() || options.http.is_some() || options.client_ca.is_some();
         let identity = match (options.certificate, options.key) {
@@ -229,12 +250,14 @@ impl Tls {
             identity,
             client_ca: options.client_ca,
             requires_client_certificate,
+            file_names: file_names.clone(),
         }))
     }
 
     /// Reads the files.
     pub fn acceptor(&self) -> Result<tokio_rustls::TlsAcceptor, tls::Error> {
         tls::acceptor(&self.identity, self.client_ca.as_deref(), self.requires_client_certificate)
+            .map_err(|error| self.file_names.restore(error))
     }
 }
 

@@ -7,12 +7,12 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::file::Fault;
+use super::FileError;
 use super::value::{Jitter, Multiplier, Period, Rate, Size, Text};
 use crate::model::{Count, DeadLetterQueue, Overflow, Pattern, Policies, Policy, Redelivery};
 
 /// Tables with the same `match` add up, unless they disagree: neither is more specific.
-pub fn build(tables: Vec<Spanned<PolicyTable>>) -> Result<Policies, Fault> {
+pub fn build(tables: Vec<Spanned<PolicyTable>>) -> Result<Policies, FileError> {
     let mut policies: HashMap<Pattern, Policy> = HashMap::new();
     for table in tables {
         let (start, (pattern, policy)) = (table.span().start, table.into_inner().into());

@@ -9,12 +9,12 @@ use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::file::Fault;
+use super::FileError;
+use super::expansions::Expansions;
 use super::value::Text;
 use crate::model::{Destination, Lists, Pattern, Protocol, Remote, Rights};
 use crate::net::{Connector, ConnectorTls};
 use crate::protocol::bridge::{Bridge, Direction};
-use crate::secret;
 use crate::tls::Identity;
 
 type Patterns = Option<Vec<Text<Pattern>>>;
@@ -31,22 +31,31 @@ pub struct RemoteTable {
     certificate: Option<PathBuf>,
     key: Option<PathBuf>,
     destinations: Patterns,
-    pull: Option<Vec<String>>,
-    push: Option<Vec<String>>,
+    pull: Option<Vec<Spanned<String>>>,
+    push: Option<Vec<Spanned<String>>>,
     client_id: Option<String>,
 }
 
 pub fn build(
     links: Vec<Spanned<RemoteTable>>,
     bridges: Vec<Spanned<RemoteTable>>,
-) -> Result<Vec<Connector>, Fault> {
+    expansions: &Expansions,
+) -> Result<Vec<Connector>, FileError> {
     let mut connectors: Vec<Connector> = Vec::new();
     for (tables, protocol, name) in [(links, Protocol::Link, "link"), (bridges, Protocol::Bridge, "bridge")] {
         for table in tables {
             let start = table.span().start;
             let fault = |problem| (start, format!("{name}: {problem}"));
-            for connector in table.into_inner().into_connectors(protocol).map_err(fault)? {
-                if let Some(problem) = connectors.iter().find_map(|earlier| clash(earlier, &connector)) {
+            let table = table.into_inner();
+            // A bridge makes one connector for each name, in this order.
+            let written = Vec::from_iter(table.names().map(|(_, name)| expansions.written(name)));
+            for (index, connector) in
+                table.into_connectors(protocol, expansions).map_err(fault)?.into_iter().enumerate()
+            {
+                let written = written.get(index).copied().flatten();
+                if let Some(problem) =
+                    connectors.iter().find_map(|earlier| conflict(earlier, &connector, written))
+                {
                     return Err(fault(problem));
                 }
                 connectors.push(connector);
@@ -56,13 +65,16 @@ pub fn build(
     Ok(connectors)
 }
 
-fn clash(earlier: &Connector, connector: &Connector) -> Option<String> {
+/// Why two connectors cannot both be made. `written` is the file's text for the destination of `connector`, if
+/// that has come from a variable.
+fn conflict(earlier: &Connector, connector: &Connector, written: Option<&str>) -> Option<String> {
     let is_same_broker =
         (&earlier.hosts, &earlier.virtual_host) == (&connector.hosts, &connector.virtual_host);
     let (Some(one), Some(other)) = (&earlier.bridge, &connector.bridge) else {
         return is_same_broker.then(|| "an earlier link has this url".into());
     };
     let name = Some(&one.destination).filter(|&name| *name == other.destination)?;
+    let name = written.map_or_else(|| name.to_string(), Into::into);
     match (is_same_broker, one.direction == other.direction) {
         (true, true) => Some(format!("{name} is listed twice")),
         (true, false) => {
@@ -76,10 +88,14 @@ fn clash(earlier: &Connector, connector: &Connector) -> Option<String> {
 }
 
 impl RemoteTable {
-    fn into_connectors(mut self, protocol: Protocol) -> Result<Vec<Connector>, String> {
+    fn into_connectors(
+        mut self,
+        protocol: Protocol,
+        expansions: &Expansions,
+    ) -> Result<Vec<Connector>, String> {
         let (rights, bridges) = match protocol {
             Protocol::Link => (self.link_rights()?, Vec::new()),
-            _ => (Rights::ALL, self.bridges()?),
+            _ => (Rights::ALL, self.bridges(expansions)?),
         };
         let Self { url, user, password, password_file, ca, certificate, key, .. } = self;
         let url = url.trim();
@@ -95,7 +111,7 @@ impl RemoteTable {
         let login = match (user, password, password_file) {
             (None, None, None) => None,
             (Some(user), Some(toml::Value::String(password)), None) => Some((user, password)),
-            (Some(user), None, Some(path)) => Some((user, secret::read_file(&path)?)),
+            (Some(user), None, Some(path)) => Some((user, expansions.file_names.read_password(&path)?)),
             (_, Some(_), Some(_)) => return Err("it has both password and password_file".into()),
             _ => {
                 return Err("it needs both user and password, in quotes, or password_file, or neither".into());
@@ -127,17 +143,27 @@ impl RemoteTable {
         Ok(Rights { lists, admin: false, link: true })
     }
 
-    fn bridges(&mut self) -> Result<Vec<Bridge>, String> {
+    /// The destinations that a bridge pulls, and then those that it pushes.
+    fn names(&self) -> impl Iterator<Item = (Direction, &Spanned<String>)> {
+        let lists = [(Direction::Pull, &self.pull), (Direction::Push, &self.push)];
+        lists
+            .into_iter()
+            .flat_map(|(direction, list)| list.iter().flatten().map(move |name| (direction, name)))
+    }
+
+    fn bridges(&self, expansions: &Expansions) -> Result<Vec<Bridge>, String> {
         let client_id = self.client_id.as_deref().unwrap_or("stompede");
         if client_id.is_empty() || client_id.contains(char::is_control) {
             return Err("client_id is empty, or has a control character".into());
         }
-        let lists = [(Direction::Pull, &self.pull), (Direction::Push, &self.push)];
-        let names = lists
-            .into_iter()
-            .flat_map(|(direction, list)| list.iter().flatten().map(move |name| (direction, name)));
-        let bridges: Vec<_> =
-            names.map(|(direction, name)| bridge(direction, name.trim(), client_id)).try_collect()?;
+        let bridges = self.names().map(|(direction, name)| {
+            let text = name.get_ref().trim();
+            bridge(direction, text, client_id).ok_or_else(|| {
+                let written = expansions.written(name).unwrap_or(text).escape_debug();
+                format!("'{written}' is not one queue or topic that can be sent to")
+            })
+        });
+        let bridges: Vec<_> = bridges.try_collect()?;
         if self.destinations.is_some() || bridges.is_empty() {
             return Err("it needs pull or push, and has no destinations".into());
         }
@@ -150,15 +176,15 @@ impl RemoteTable {
     }
 }
 
-fn bridge(direction: Direction, text: &str, client_id: &str) -> Result<Bridge, String> {
+/// Returns `None` unless `text` is one queue or topic that can be sent to.
+fn bridge(direction: Direction, text: &str, client_id: &str) -> Option<Bridge> {
     let is_one = |name: &Destination| name.owner.is_none() && name.check_target().is_ok();
-    let destination =
-        Destination::parse(text, None).ok().filter(|name| is_one(name) && !text.contains([',', '?', '\0']));
-    let destination = destination
-        .ok_or_else(|| format!("'{}' is not one queue or topic that can be sent to", text.escape_debug()))?;
+    let destination = Destination::parse(text, None)
+        .ok()
+        .filter(|name| is_one(name) && !text.contains([',', '?', '\0']))?;
     // RabbitMQ declares a queue anew, and refuses one with arguments, unless it is spelled like this.
     let remote_name = if text.starts_with("/amq/queue/") { text.into() } else { destination.to_string() };
-    Ok(Bridge { direction, destination, remote_name, client_id: client_id.into(), is_retired: false })
+    Some(Bridge { direction, destination, remote_name, client_id: client_id.into(), is_retired: false })
 }
 
 fn patterns(list: Vec<Text<Pattern>>) -> Vec<Pattern> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::file::Fault;
+use super::FileError;
 use super::value::Text;
 use crate::model::{Cycle, Destination, Pattern, Route, Routes};
 use crate::protocol::stomp::has_meaning_on_send;
@@ -31,7 +31,7 @@ enum Targets {
     Many(Vec<String>),
 }
 
-pub fn build(tables: Vec<Spanned<RouteTable>>) -> Result<Routes, Fault> {
+pub fn build(tables: Vec<Spanned<RouteTable>>) -> Result<Routes, FileError> {
     let starts: Vec<_> = tables.iter().map(|table| table.span().start).collect();
     let routes = tables.into_iter().zip(&starts).map(|(table, &start)| {
         table.into_inner().into_route().map_err(|problem| (start, format!("route: {problem}")))

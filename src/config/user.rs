@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::file::Fault;
+use super::FileError;
+use super::expansions::{Expansions, FileNames};
 use super::value::Text;
 use crate::auth::Password;
 use crate::model::{Lists, Pattern, Rights};
-use crate::secret;
 
 pub struct User {
     pub name: String,
@@ -21,7 +21,7 @@ pub struct User {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct UserTable {
-    name: String,
+    name: Spanned<String>,
     // Any type is taken, because serde's own complaint would quote the value.
     password: Option<Spanned<toml::Value>>,
     password_file: Option<Spanned<PathBuf>>,
@@ -33,24 +33,37 @@ pub struct UserTable {
     link: Option<bool>,
 }
 
-pub fn build(tables: Vec<Spanned<UserTable>>) -> Result<Vec<(usize, User)>, Fault> {
-    let mut users: Vec<(usize, User)> = Vec::new();
+/// Checks the tables. A user needs a password unless the broker `accepts_certificates` from clients.
+pub fn build(
+    tables: Vec<Spanned<UserTable>>,
+    accepts_certificates: bool,
+    expansions: &Expansions,
+) -> Result<Vec<User>, FileError> {
+    let mut users = Vec::new();
     let mut names = std::collections::HashSet::new();
     for table in tables {
-        let start = table.span().start;
-        let user = table.into_inner().into_user(start)?;
+        let (start, table) = (table.span().start, table.into_inner());
+        let subject = format!("user '{}'", expansions.written(&table.name).unwrap_or(table.name.get_ref()));
+        let user = table.into_user(start, &subject, &expansions.file_names)?;
         if !names.insert(user.name.clone()) {
-            return Err((start, format!("user '{}' is defined twice", user.name)));
+            return Err((start, format!("{subject} is defined twice")));
         }
-        users.push((start, user));
+        if user.password.is_none() && !accepts_certificates {
+            let needs =
+                "either password or password_hash, or a password_file, or tls.client_ca for a certificate";
+            return Err((start, format!("{subject} needs {needs}")));
+        }
+        users.push(user);
     }
     Ok(users)
 }
 
 impl UserTable {
-    fn into_user(self, start: usize) -> Result<User, Fault> {
+    /// `start` is the table's offset in the file, and `subject` is what errors call the user.
+    fn into_user(self, start: usize, subject: &str, files: &FileNames) -> Result<User, FileError> {
         let Self { name, password, password_file, password_hash, send, subscribe, admin, link } = self;
-        let fault = |offset, problem: &str| (offset, format!("user '{name}' {problem}"));
+        let name = name.into_inner();
+        let fault = |offset, problem: &str| (offset, format!("{subject} {problem}"));
         let password = match (password, password_file, password_hash) {
             _ if name.is_empty() => return Err(fault(start, "has an empty name")),
             (Some(password), None, None) => match password.get_ref().as_str() {
@@ -60,8 +73,8 @@ impl UserTable {
                 Some(text) => Some(Password::Plain(text.into())),
             },
             (None, Some(path), None) => {
-                let unreadable = |problem| (path.span().start, format!("user '{name}': {problem}"));
-                Some(Password::Plain(secret::read_file(path.get_ref()).map_err(unreadable)?))
+                let unreadable = |problem| (path.span().start, format!("{subject}: {problem}"));
+                Some(Password::Plain(files.read_password(path.get_ref()).map_err(unreadable)?))
             }
             (None, None, Some(hash)) => Some(Password::from_hash(hash.get_ref()).map_err(|problem| {
                 fault(hash.span().start, &format!("has a password_hash that {problem}"))

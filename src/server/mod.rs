@@ -52,12 +52,8 @@ pub enum Error {
 pub fn check(config: &Config) -> Result<(), Error> {
     config.tls.as_ref().map(config::Tls::acceptor).transpose()?;
     config.store.as_ref().map(SharedStore::server).transpose()?;
-    check_connectors(config)?;
+    config.check_remote_tls()?;
     check_exposure(config, config.addresses())
-}
-
-fn check_connectors(config: &Config) -> Result<(), tls::Error> {
-    config.connectors.iter().try_for_each(|connector| connector.tls_connector().map(drop))
 }
 
 fn check_exposure(config: &Config, mut addresses: impl Iterator<Item = SocketAddr>) -> Result<(), Error> {
@@ -215,7 +211,7 @@ impl Server<'_> {
     fn reload(&mut self, context: &Context) -> Result<(), Error> {
         let (mut new, old) = ((self.load)()?, &self.config);
         check_exposure(&new, old.addresses())?;
-        check_connectors(&new)?;
+        new.check_remote_tls()?;
         if new.tls.is_some() != old.tls.is_some() {
             return Err(Error::TlsToggled);
         }

@@ -22,11 +22,25 @@ use self::verify::Verifier;
 
 const HAS_VERSIONS: &str = "ring has TLS 1.2 and 1.3";
 
+/// Why a file of certificates or keys cannot be used.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot use {}: {problem}", path.display())]
-pub struct Error {
-    path: PathBuf,
-    problem: String,
+pub enum Error {
+    #[error("cannot use {}: {problem}", path.display())]
+    File { path: PathBuf, problem: String },
+    #[error("cannot use {}: it is not the key of {}", .0.key.display(), .0.certificate.display())]
+    WrongKey(Identity),
+}
+
+impl Error {
+    /// Replaces each path that the error quotes.
+    pub fn with_paths(self, rename: impl Fn(&Path) -> PathBuf) -> Self {
+        match self {
+            Self::File { path, problem } => Self::File { path: rename(&path), problem },
+            Self::WrongKey(Identity { certificate, key }) => {
+                Self::WrongKey(Identity { certificate: rename(&certificate), key: rename(&key) })
+            }
+        }
+    }
 }
 
 #[expect(deprecated, reason = "the alternative, AWS-LC, is a far larger C library to build")]
@@ -35,7 +49,7 @@ fn provider() -> Arc<CryptoProvider> {
 }
 
 fn kind<E: ToString>(path: &Path) -> impl Fn(E) -> Error {
-    move |problem| Error { path: path.into(), problem: problem.to_string() }
+    move |problem| Error::File { path: path.into(), problem: problem.to_string() }
 }
 
 /// A certificate chain and its key.
@@ -53,7 +67,7 @@ impl Identity {
         let key = provider().key_provider.load_private_key(key(&self.key)?).map_err(kind(&self.key))?;
         let certificate = verify::parse(&chain[0]).map_err(kind(&self.certificate))?;
         if key.public_key().is_some_and(|public| *public != *certificate.public_key().raw) {
-            return Err(kind(&self.key)(format!("it is not the key of {}", self.certificate.display())));
+            return Err(Error::WrongKey(self.clone()));
         }
         Ok(Arc::new(CertifiedKey::new(chain, key).into()))
     }

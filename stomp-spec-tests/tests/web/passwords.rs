@@ -79,6 +79,38 @@ fn a_password_that_is_not_there_stops_the_start() {
 }
 
 #[test]
+fn an_error_quotes_the_file_and_never_what_a_variable_holds() {
+    let link = "[[link]]\nurl = 'stomp+ssl://127.0.0.1:1'";
+    let bridge = "[[bridge]]\nurl = 'stomp://127.0.0.1:1'";
+    let store = "store.url = 'postgres://u@127.0.0.1:1/d";
+    for (config, words) in [
+        ("user = ['${PW}']".into(), r#"invalid type: string "${PW}""#),
+        ("generate_password = 'x${PW}'".into(), r#"invalid type: string "x${PW}""#),
+        ("log.format = '${PW}'".into(), "unknown variant `${PW}`"),
+        ("limits.body = '${PW}'".into(), "'${PW}' is not a size"),
+        ("allowed_origins = ['http://a', '${PW}']".into(), "'${PW}' is not a scheme"),
+        ("[[user]]\nname = '${PW}'".into(), "user '${PW}' needs"),
+        ("[[user]]\nname = 'a'\npassword_file = '${PW}'".into(), "a password from ${PW}:"),
+        (format!("{link}\nuser = 'u'\npassword_file = '${{PW}}'"), "a password from ${PW}:"),
+        (format!("{link}\nca = '${{PW}}'"), "cannot use ${PW}:"),
+        (format!("{bridge}\npull = ['/${{PW}}']"), "'/${PW}' is not one queue"),
+        (format!("{bridge}\npull = ['a', '${{PW}}']\npush = ['${{PW}}']"), "${PW} is in both"),
+        ("tls = { certificate = '${PW}', key = '${PW}' }".into(), "cannot use ${PW}:"),
+        (format!("{store}'\nstore.password_file = '${{PW}}'"), "a password from ${PW}:"),
+        (format!("{store}?${{PW}}=1'"), "'${...}' is not a known option"),
+        (format!("{store}?sslmode=require&sslrootcert=${{PW}}'"), "cannot use ${PW}:"),
+    ] {
+        for password in ["hunter2%41", " \"hunter2'\\`\t"] {
+            let log = Launch::on_free_port().config(&config).env("PW", password).failure();
+            assert!(log.contains(words) && !log.contains("hunter2"), "{config}: {log}");
+        }
+    }
+    let log =
+        Launch::on_free_port().env("STOMPEDE_USER", "a").env("STOMPEDE_PASSWORD_FILE", "hunter2").failure();
+    assert!(log.contains("STOMPEDE_PASSWORD_FILE") && !log.contains("hunter2"), "{log}");
+}
+
+#[test]
 fn a_link_and_a_bridge_log_in_with_a_variable_or_a_file() {
     let there = Broker::with_config(&user("peer", ""));
     let login = format!("url = 'stomp://{}'\nuser = 'peer'", there.address());
