@@ -27,6 +27,18 @@ scenario("puts a stalled consumer first, and has no warning for a busy one", { c
   await see("Stalled consumer", page.locator("details"));
 });
 
+const SHORT_QUEUE = `policy = [{ match = "/queue/short", max_length = 3, stall_timeout = "1h" }]`;
+
+scenario("lists a queue that refuses senders, although its consumer is busy", { config: SHORT_QUEUE }, async ({ broker, page, open, see }) => {
+  const client = await Client.connect(broker, "invoicer");
+  await client.subscribe("/queue/short", { "activemq.prefetchSize": 1 });
+  await times(3, () => client.send("/queue/short", ""));
+  await open("");
+  await see("All is well");
+  await client.send("/queue/short", "");
+  for (const text of ["Full", "Senders are refused, since it has reached its policy's max_length."]) await see(text, page.locator(".troubles li"));
+});
+
 /** A broker with a bridge to `other`. */
 const bridged = (keys, otherConfig) => async () => {
   const other = await Broker.start(otherConfig);
@@ -44,6 +56,8 @@ scenario("lists a bridge that is down, with its whole reason and what waits for 
   await open("");
   const bridge = page.locator(".troubles li").first();
   for (const text of ["Bridge down", reason, "65 messages wait for it"]) await see(text, bridge);
+  await see("wait for a bridge that is down", page.locator(".troubles li", { has: page.getByRole("link", { name: "/queue/export", exact: true }) }));
+  assert.equal(await page.getByText("Start a consumer").count(), 0);
   await follow("stomp://", bridge);
   await see(reason, page.getByRole("table"));
   assert.ok(await page.getByText(reason).evaluate((text) => text.scrollWidth <= text.clientWidth));

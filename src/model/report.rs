@@ -115,9 +115,11 @@ pub struct QueueReport {
     /// How long its oldest message has been in it, whether that waits or is out with a consumer.
     pub oldest_age_ms: Option<u64>,
     pub held_up_by: Option<HoldUp>,
+    /// The key of its policy, `max_length` or `max_bytes`, because of which senders are refused. Null if it has room.
+    pub limit_reached: Option<&'static str>,
     /// How urgently it needs an operator: 0 if it is idle or busy, 1 if it only holds dead letters, 2 after
     /// a recent failure, 3 with waiting retries, 4 if it is behind or no consumer wants its messages,
-    /// 5 if all that waits has failed, and 6 if a stalled consumer or an ordered retry holds it up.
+    /// 5 if all that waits has failed, and 6 if it is full, or a stalled consumer or an ordered retry holds it up.
     pub severity: u8,
     /// It has a consumer, and its oldest message has been in it for over 15 minutes.
     pub behind: bool,
@@ -164,6 +166,8 @@ pub enum HoldUp {
     /// A consumer holds messages, and has settled none for too long.
     StalledConsumer,
     NoConsumer,
+    /// It has no consumer, because the bridge that pushes its messages to another broker is down.
+    BridgeDown,
     PrefetchFull,
     Rate,
     /// The connection has too much unwritten or unacknowledged.

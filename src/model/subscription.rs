@@ -70,6 +70,17 @@ impl Subscription {
         self.consumed().filter(|source| source.0.kind == Kind::Queue && !source.is_one_queue())
     }
 
+    /// Whether it consumes from the queue that has this role, by that queue's name or its own durable name.
+    pub fn consumes_from(&self, role: &Role) -> bool {
+        match role {
+            Role::Named(name) => self.consumed().any(|source| source.0 == *name),
+            Role::Subscription { subscriber: Subscriber::Durable { name, .. }, .. } => {
+                matches!(&self.mode, Mode::Durable(own) if own == name)
+            }
+            _ => false,
+        }
+    }
+
     /// The role of the queue that collects its topics.
     pub fn collector(&self, subscriber: Subscriber) -> Role {
         let topics = self.sources.iter().filter(|source| source.0.kind == Kind::Topic).cloned().collect();

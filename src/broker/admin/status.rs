@@ -10,8 +10,8 @@ use super::in_flight::InFlight;
 use crate::broker::queue::Queue;
 use crate::broker::sessions::{Consumer, ConsumerState};
 use crate::model::{
-    ConnectionId, ConnectionReport, ConsumerReport, HoldUp, LinkReport, Overview, QueueDetail, QueueRef,
-    QueueReport, Role, StalledConsumer, Subscriber, SubscriptionReport, join,
+    ConnectionId, ConnectionReport, ConsumerReport, HoldUp, LinkReport, Overflow, Overview, QueueDetail,
+    QueueRef, QueueReport, Role, StalledConsumer, Subscriber, SubscriptionReport, join,
 };
 
 /// A report looks at no more than this many of a queue's consumers.
@@ -66,6 +66,7 @@ impl Inspector<'_> {
             consumers: queue.members().count(),
             oldest_age_ms: self.oldest_age(queue, in_flight),
             held_up_by: self.hold_up(queue, in_flight),
+            limit_reached: limit_reached(queue),
             severity: self.severity(queue, in_flight),
             behind: self.is_behind(queue, in_flight),
             stalled_messages: in_flight.stalls(queue.id()).map(|(_, stall)| stall.messages).sum(),
@@ -100,9 +101,10 @@ impl Inspector<'_> {
     pub(super) fn severity(&self, queue: &Queue, in_flight: &InFlight) -> u8 {
         match self.hold_up(queue, in_flight) {
             Some(HoldUp::StalledConsumer | HoldUp::OrderedRetry) => 6,
+            _ if limit_reached(queue).is_some() => 6,
             Some(HoldUp::RetryDelay) => 5,
             Some(HoldUp::NoConsumer) if queue.holds_dead_letters() => 1,
-            Some(HoldUp::NoConsumer | HoldUp::Selector) => 4,
+            Some(HoldUp::NoConsumer | HoldUp::BridgeDown | HoldUp::Selector) => 4,
             _ if self.is_behind(queue, in_flight) => 4,
             _ if queue.waiting_retries() > 0 => 3,
             _ if queue.has_failed_lately(self.cx.now) => 2,
@@ -120,11 +122,18 @@ impl Inspector<'_> {
         let consumers =
             queue.members().active().take(SAMPLE).filter_map(|id| self.sessions.consumer(id)).map(hold_up_of);
         match consumers.reduce(Option::and) {
+            None if self.is_pushed_by_bridge(queue) => Some(HoldUp::BridgeDown),
             None => Some(HoldUp::NoConsumer),
             Some(consumers) => {
                 consumers.or_else(|| queue.own_hold_up(self.cx.now, self.queues.awaits_sync(queue.id())))
             }
         }
+    }
+
+    /// Whether a configured bridge takes the messages of this queue or durable subscription.
+    fn is_pushed_by_bridge(&self, queue: &Queue) -> bool {
+        let mut pushed = self.cx.rules.remotes.iter().filter_map(|remote| remote.pushed.as_deref());
+        pushed.any(|subscription| subscription.consumes_from(queue.role()))
     }
 
     pub(super) fn queue_detail(&self, queue: Option<&Queue>, name: &QueueRef) -> QueueDetail {
@@ -219,4 +228,13 @@ pub(super) fn subscription_report(role: &Role) -> Option<SubscriptionReport> {
         client_id: durable.and_then(|durable| durable.client_id.as_deref()).map(Into::into),
         user: user.map(Into::into),
     })
+}
+
+/// The key of the policy's limit, if any, that would refuse one more message of the queue's average size.
+/// A dead-letter queue never counts as full, since the limits do not apply to dead letters.
+fn limit_reached(queue: &Queue) -> Option<&'static str> {
+    let (policy, (length, bytes)) = (queue.policy(), queue.length());
+    let refuses = queue.is_stored() && policy.overflow.unwrap_or_default() == Overflow::Refuse;
+    let (key, _) = policy.limit_passed_by(length + 1, bytes + bytes.checked_div(length)?)?;
+    (refuses && !queue.holds_dead_letters()).then_some(key)
 }

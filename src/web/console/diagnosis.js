@@ -31,6 +31,12 @@ export const HOLD_UPS = {
     cause: "Nothing is subscribed.",
     advice: "Start a consumer, or check the name that it subscribes to.",
   },
+  bridge_down: {
+    label: "Bridge down",
+    tone: "warn",
+    cause: "Its messages wait for a bridge that is down.",
+    advice: "They go on when the bridge has connected again.",
+  },
   prefetch_full: {
     label: "Busy",
     tone: "info",
@@ -80,6 +86,19 @@ export const isOutbox = ({ subscription }) => subscription?.topics === "";
 
 /** Null for a queue that is well. */
 export function diagnose(queue) {
+  const problem = diagnoseDelivery(queue);
+  if (!queue.limit_reached) return problem;
+  return {
+    label: "Full",
+    tone: "bad",
+    cause: `Senders are refused, since it has reached its policy's ${queue.limit_reached}. ${(problem ?? HOLD_UPS[queue.held_up_by])?.cause ?? ""}`,
+    advice: problem?.advice ?? "Add consumers, or raise the limit.",
+    lead: problem?.lead,
+  };
+}
+
+/** Returns the problem with getting a queue's messages to consumers, or null if there is none. */
+function diagnoseDelivery(queue) {
   const holdUp = HOLD_UPS[queue.held_up_by];
   if (isOutbox(queue) && queue.consumers === 0) {
     return {
@@ -90,6 +109,7 @@ export function diagnose(queue) {
       lead: link("See the links", href("links")),
     };
   }
+  if (queue.held_up_by === "bridge_down") return { ...holdUp, lead: link("See the links", href("links")) };
   if (queue.holds_dead_letters && queue.held_up_by === "no_consumer") {
     return {
       label: "Dead letters",

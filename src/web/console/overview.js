@@ -37,7 +37,7 @@ function attention(troubled, links, isCurrent) {
   if (!disk && troubled.length + links.length === 0) {
     if (!isCurrent) return panel(null, null, empty("Not known", "Nothing needed attention when the broker last answered."));
     return panel(null, null, pulse.latest.queues + pulse.latest.subscriptions > 0
-      ? empty("All is well", "No queue is failing or stuck, and no link or bridge is down.")
+      ? empty("All is well", "No queue is full, failing or stuck, and no link or bridge is down.")
       : empty("No queues yet", "A queue appears when a client sends or subscribes to it."));
   }
   const more = troubled.length > MOST_TROUBLES &&
