@@ -17,11 +17,12 @@ use tracing::warn;
 /// of [`Users`], which a reload replaces while hashing goes on.
 static HASHING: Semaphore = Semaphore::const_new(2);
 
-/// One address can so try four passwords a second for a user, however many connections it opens.
+/// The delay before a wrong password is answered. It limits one address to four guesses a second for a
+/// user, however many connections it opens.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 const REMEMBERED_FAILURES: usize = 16;
 
-/// Not `Debug`, so that it cannot reach a log.
+/// A user's password, or its Argon2 hash. It is not `Debug`, so that it cannot reach a log.
 #[derive(Clone)]
 pub enum Password {
     Plain(String),
@@ -44,20 +45,23 @@ pub fn hash_password(password: &str) -> Result<String, argon2::password_hash::Er
     Ok(Argon2::default().hash_password(password.as_bytes())?.to_string())
 }
 
+/// Checks logins against the configured users.
 pub struct Users {
     accounts: HashMap<Arc<str>, Arc<Account>>,
-    /// Stands in for names that are no user's, so that those are slowed too.
+    /// The account that unknown names are checked against, so that their attempts are slowed too.
     nobody: Arc<Account>,
     hasher: RandomState,
 }
 
 #[derive(Default)]
 struct Account {
-    /// `None` if only a client certificate logs it in.
+    /// The password, or `None` if only a client certificate logs the user in.
     password: Option<Password>,
-    /// What a hash has been found to stand for. A crowd of logins then costs one hashing.
+    /// The password that has matched the hash. Later logins are compared with it, so that many logins cost
+    /// one hashing.
     verified: OnceLock<String>,
-    /// The attempts from each address wait in a line, which a failure holds up.
+    /// A lock for each address, which makes its attempts run one at a time. A failed attempt holds it for
+    /// [`PAUSE_AFTER_FAILURE`].
     lines: std::sync::Mutex<HashMap<IpAddr, Weak<Mutex<()>>>>,
     /// Hashes of the last wrong passwords.
     rejected: std::sync::Mutex<VecDeque<u64>>,
@@ -85,12 +89,13 @@ impl Users {
         self.accounts.is_empty()
     }
 
-    /// The user that a certificate stands for.
+    /// The user whom a client certificate's common name names, if there is one.
     pub fn certified(&self, certificate: Option<&str>) -> Option<Arc<str>> {
         self.accounts.get_key_value(certificate?).map(|(name, _)| name.clone())
     }
 
-    /// The user's name. With no users, any login is accepted, as nobody's.
+    /// Checks a login, and returns the user's name. If there are no users, any login is accepted and the
+    /// name is `None`.
     pub async fn identify(&self, credentials: Credentials<'_>) -> Result<Option<Arc<str>>, Denied> {
         let certified = self.certified(credentials.certificate);
         if self.is_empty() || certified.is_some() {
@@ -108,7 +113,7 @@ impl Users {
 
 /// Logs a login that is dropped before its answer, which the caller would otherwise have logged.
 struct PendingLogin<'a> {
-    /// `None` if the name is no user's.
+    /// The user who is logging in, or `None` if the name is unknown.
     user: Option<&'a Arc<str>>,
 }
 
@@ -127,8 +132,9 @@ impl Drop for PendingLogin<'_> {
 impl Account {
     /// Whether `passcode` is the password. `guess` is its fast hash, by which a wrong one is remembered.
     ///
-    /// A client that hangs up while it waits in line costs nothing more. Once its check has begun, that
-    /// runs to its end in a task, so that hanging up frees neither the hashing permit nor the line early.
+    /// A client that hangs up while it waits for its address's lock costs nothing more. Once its check has
+    /// begun, that runs to its end in a task, so that hanging up frees neither the hashing permit nor the
+    /// lock early.
     async fn check(self: &Arc<Self>, passcode: &str, guess: u64, address: IpAddr) -> bool {
         let turn = if self.has_rejected(guess) { None } else { Some(self.line(address).lock_owned().await) };
         // Clients that repeat an old password learn nothing, and must not hold up those that have the new one.
@@ -161,7 +167,7 @@ impl Account {
         tokio::spawn(rest).await.unwrap_or(false)
     }
 
-    /// Compares with a plain password, or with one that has matched the hash before.
+    /// Whether `passcode` equals the plain password, or the one that has matched the hash before.
     fn is_known_password(&self, passcode: &str) -> bool {
         match (&self.password, self.verified.get()) {
             (Some(Password::Plain(password)), _) | (_, Some(password)) => {
@@ -171,7 +177,7 @@ impl Account {
         }
     }
 
-    /// The password's hash, until a login has shown what it stands for.
+    /// The password's hash, as long as no login has matched it.
     fn unverified_hash(&self) -> Option<&PasswordHash> {
         match &self.password {
             Some(Password::Hashed(hash)) if self.verified.get().is_none() => Some(hash),
@@ -197,6 +203,8 @@ impl Account {
         rejected.push_front(guess);
     }
 
+    /// The lock for the attempts from `address`. Locks that nobody holds or waits for are forgotten before
+    /// the map grows.
     fn line(&self, address: IpAddr) -> Arc<Mutex<()>> {
         let mut lines = self.lines.lock().expect("nothing panics with the lock");
         if lines.len() == lines.capacity() {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-/// A longer file was named by mistake.
+/// The most bytes in a password file. A longer file must have been named by mistake.
 const LONGEST_FILE: u64 = 64 << 10;
 
 /// Looks up an environment variable. Tests give their own.
@@ -25,7 +25,7 @@ pub fn expand(text: &str, variables: Variables) -> Result<String, String> {
     expand_with(text, variables, |value, _, _| value)
 }
 
-/// As [`expand`], and percent-encodes a variable that stands in the URL's password.
+/// Expands a URL as [`expand`] does, and percent-encodes a variable that stands in its password.
 pub fn expand_url(url: &str, variables: Variables) -> Result<String, String> {
     expand_with(url, variables, |value, before, after| {
         let login = before.split_once("://").map_or("", |(_, rest)| rest);
@@ -39,13 +39,15 @@ pub fn expand_url(url: &str, variables: Variables) -> Result<String, String> {
     })
 }
 
-/// `encode` gets a variable's value, and the text before and after it.
+/// Expands the variables in `text`. Each value passes through `encode`, which also gets the text before and
+/// after it.
 fn expand_with(
     text: &str,
     variables: Variables,
     encode: impl Fn(String, &str, &str) -> String,
 ) -> Result<String, String> {
-    // It may be meant either way, and as a password it would be easy to guess.
+    // A whole text of `$NAME` may be meant as a variable or literally, and as a literal password it would
+    // be easy to guess.
     if let Some(name) = text.strip_prefix('$').filter(|name| is_name(name) && variables(name).is_some()) {
         return Err(format!("write ${{{name}}} for the variable {name}"));
     }
@@ -75,13 +77,13 @@ fn is_name(text: &str) -> bool {
         && text.chars().all(|character| character.is_ascii_alphanumeric() || character == '_')
 }
 
-/// The password in a file. Nothing in it is expanded.
+/// Reads the password in a file. Nothing in it is expanded.
 pub fn read_file(path: &Path) -> Result<String, String> {
     read_file_called(path, path.display())
 }
 
-/// As [`read_file`], but an error calls the file `name`. A path from a variable is not quoted, since
-/// the variable may hold the password itself by mistake.
+/// Reads a password as [`read_file`] does, but an error calls the file `name`. This is for a path from a
+/// variable, which may hold the password itself by mistake.
 pub fn read_file_called(path: &Path, name: impl Display) -> Result<String, String> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(LONGEST_FILE + 1).read_to_end(&mut bytes));

@@ -1,4 +1,4 @@
-//! The TOML file.
+//! Parses the config file.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -20,6 +20,8 @@ use crate::model::{Policies, Routes, Zone};
 use crate::net::Connector;
 use crate::secret::Variables;
 
+/// The settings in the config file. The fields that serde skips are built from the `_tables` by
+/// [`File::parse`].
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct File {
@@ -56,7 +58,8 @@ pub struct File {
 }
 
 impl File {
-    /// `has_client_ca` if a flag or variable gives one.
+    /// Parses and checks the file's text. `has_client_ca` says whether a flag or variable gives
+    /// `tls.client_ca`, which allows users with no password.
     pub fn parse(text: &str, has_client_ca: bool, variables: Variables) -> Result<Self, FileError> {
         let offset = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
         let mut document =
@@ -99,7 +102,7 @@ impl File {
     }
 }
 
-/// Without the steps by which the parser passes on a table's position.
+/// The dotted name of a key, without the artificial steps that `Spanned` adds to its path.
 fn key_of(path: &serde_path_to_error::Path) -> String {
     path.to_string().split('.').filter(|step| !step.starts_with("$__")).join(".")
 }

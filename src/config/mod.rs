@@ -39,27 +39,30 @@ pub const DEFAULT_HTTP: SocketAddr = SocketAddr::new(LOOPBACK, 8161);
 /// The offset in the config file at which something is wrong, and what is wrong there.
 type FileError = (usize, String);
 
+/// All settings, merged from the file, the variables and the flags.
 pub struct Config {
     pub data_dir: PathBuf,
-    /// It wins over `data_dir`.
+    /// The PostgreSQL database to store in. If there is one, messages are not stored in `data_dir`.
     pub store: Option<SharedStore>,
     pub listen: SocketAddr,
     pub http: Option<SocketAddr>,
-    /// Nobody has chosen `http`.
+    /// Whether `http` is the default address, which no setting has asked for.
     pub is_http_implied: bool,
-    /// In lower case, with no slash at the end.
+    /// The other sites whose pages may use the broker, in lower case and with no slash at the end.
     pub allowed_origins: Vec<String>,
     pub tls: Option<Tls>,
     pub timezone: Zone,
     pub generate_password: bool,
     pub log_format: LogFormat,
     pub log_level: LevelFilter,
+    /// Each user's password, or `None` if only a client certificate logs the user in.
     pub passwords: HashMap<Arc<str>, Option<Password>>,
     pub rules: Rules,
     pub connectors: Vec<Connector>,
     file_names: FileNames,
 }
 
+/// A PostgreSQL database, which several brokers may share for failover.
 #[derive(Clone, PartialEq)]
 pub struct SharedStore {
     pub url: Url,
@@ -67,6 +70,7 @@ pub struct SharedStore {
     file_names: FileNames,
 }
 
+/// The settings of the TLS listeners.
 pub struct Tls {
     pub listen: SocketAddr,
     pub http: Option<SocketAddr>,
@@ -80,7 +84,7 @@ pub struct Tls {
 pub enum Error {
     #[error("cannot read {}", .0.display())]
     Unreadable(PathBuf, #[source] std::io::Error),
-    /// It does not quote the line, which may hold a password.
+    /// A mistake in the config file. The line is not quoted, since it may hold a password.
     #[error("{}, line {line}: {problem}", path.display())]
     Invalid { path: PathBuf, line: usize, problem: String },
     #[error(
@@ -103,7 +107,8 @@ pub enum Error {
 }
 
 impl Config {
-    /// `options` are the flags and variables. `variable` reads those that have no flag.
+    /// Reads the config file, and merges it with `options`, which has the flags and their variables.
+    /// `variable` looks up the environment variables that have no flag.
     pub fn load(options: Options, variable: impl Fn(&str) -> Option<String>) -> Result<Self, Error> {
         let file = options
             .config
@@ -174,7 +179,7 @@ impl Config {
         }
     }
 
-    /// A user that the file has too keeps the rights that it has there.
+    /// Adds a user with all rights. If the file has a user of that name, only the password is replaced.
     pub fn add_admin(&mut self, name: &str, password: Password) {
         self.passwords.insert(name.into(), Some(password));
         self.rules.users.entry(name.into()).or_insert_with(|| Arc::new(Rights::ALL));
@@ -186,7 +191,7 @@ impl Config {
         checked.map_err(|error| self.file_names.restore(error))
     }
 
-    /// All that the broker listens on.
+    /// The addresses of all listeners.
     pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
         let secure = self.tls.iter().flat_map(|tls| [Some(tls.listen), tls.http]);
         [Some(self.listen), self.http].into_iter().chain(secure).flatten()
@@ -194,7 +199,7 @@ impl Config {
 }
 
 impl SharedStore {
-    /// `url` is a flag or a variable, in which `${NAME}` has yet to be expanded.
+    /// Reads a URL from a flag or a variable, after expanding each `${NAME}` in it.
     pub fn new(
         url: &str,
         password_file: Option<&Path>,
@@ -218,14 +223,15 @@ impl SharedStore {
         Ok(Self { url, lease: lease.unwrap_or(postgres::DEFAULT_LEASE), file_names: file_names.clone() })
     }
 
-    /// Reads the files that its URL names.
+    /// Prepares to connect to the database, which reads the certificates and keys that the URL names.
     pub fn server(&self) -> Result<postgres::Server, tls::Error> {
         postgres::Server::new(&self.url, self.lease).map_err(|error| self.file_names.restore(error))
     }
 }
 
 impl Tls {
-    /// Each listener is by default beside its plain twin.
+    /// Checks the TLS settings, and returns `None` if TLS is off. By default each TLS listener has the IP
+    /// address of the matching plain one, `listen` or `http`.
     fn new(
         options: TlsOptions,
         listen: SocketAddr,
@@ -254,7 +260,7 @@ impl Tls {
         }))
     }
 
-    /// Reads the files.
+    /// Reads the certificates and the key, and builds the acceptor for the TLS listeners.
     pub fn acceptor(&self) -> Result<tokio_rustls::TlsAcceptor, tls::Error> {
         tls::acceptor(&self.identity, self.client_ca.as_deref(), self.requires_client_certificate)
             .map_err(|error| self.file_names.restore(error))

@@ -57,7 +57,7 @@ pub struct LogOptions {
 #[serde(default, deny_unknown_fields)]
 pub struct StoreOptions {
     /// Store in PostgreSQL, and not in the data directory: postgres://user@host/db
-    // A plain text, since clap quotes a value that it cannot parse, password and all.
+    // This is a plain string, since clap would quote a value that it cannot parse, with its password.
     #[arg(
         id = "store_url",
         long = "store-url",

@@ -11,7 +11,8 @@ use super::FileError;
 use super::value::{Jitter, Multiplier, Period, Rate, Size, Text};
 use crate::model::{Count, DeadLetterQueue, Overflow, Pattern, Policies, Policy, Redelivery};
 
-/// Tables with the same `match` add up, unless they disagree: neither is more specific.
+/// Builds the policies. Tables with the same `match` are merged. It is an error if they give one key
+/// different values, since neither is more specific.
 pub fn build(tables: Vec<Spanned<PolicyTable>>) -> Result<Policies, FileError> {
     let mut policies: HashMap<Pattern, Policy> = HashMap::new();
     for table in tables {

@@ -19,6 +19,7 @@ use crate::tls::Identity;
 
 type Patterns = Option<Vec<Text<Pattern>>>;
 
+/// A `[[link]]` or `[[bridge]]` as it is written.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RemoteTable {
@@ -36,6 +37,8 @@ pub struct RemoteTable {
     client_id: Option<String>,
 }
 
+/// Checks the tables, and returns the connections to open: one for each link, and one for each destination
+/// of a bridge.
 pub fn build(
     links: Vec<Spanned<RemoteTable>>,
     bridges: Vec<Spanned<RemoteTable>>,
@@ -197,7 +200,7 @@ struct Url {
     virtual_host: String,
 }
 
-/// No error quotes it, since it may hold a password.
+/// Parses the `url` of a link or bridge. No error quotes it, since it may hold a password.
 fn parse_url(url: &str) -> Result<Url, &'static str> {
     let (is_secure, rest) = match url.split_once("://") {
         _ if url.contains('@') => return Err("the url has a login in it; give that as user and password"),

@@ -31,6 +31,7 @@ enum Targets {
     Many(Vec<String>),
 }
 
+/// Checks the tables, and that the routes form no cycle.
 pub fn build(tables: Vec<Spanned<RouteTable>>) -> Result<Routes, FileError> {
     let starts: Vec<_> = tables.iter().map(|table| table.span().start).collect();
     let routes = tables.into_iter().zip(&starts).map(|(table, &start)| {

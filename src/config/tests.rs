@@ -38,7 +38,7 @@ fn the_examples_disabled_lines_work_when_enabled() {
     assert_eq!(config.rules.policies.of(&Destination::queue("orders.new")).redelivery.ordered, Some(true));
 }
 
-/// As editors save it.
+/// The text with each line ending and byte-order mark that an editor may give it.
 fn ways_to_save(text: &str) -> [String; 5] {
     let windows = text.replace('\n', "\r\n");
     [text.into(), format!("\u{feff}{text}"), format!("\u{feff}{windows}"), windows, text.trim_end().into()]

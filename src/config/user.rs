@@ -13,7 +13,7 @@ use crate::model::{Lists, Pattern, Rights};
 
 pub struct User {
     pub name: String,
-    /// `None` if only a client certificate logs it in.
+    /// The password, or `None` if only a client certificate logs the user in.
     pub password: Option<Password>,
     pub rights: Rights,
 }
@@ -89,7 +89,8 @@ impl UserTable {
             |list: Option<Vec<Text<Pattern>>>| list.into_iter().flatten().map(|pattern| pattern.0).collect();
         let lists = (send.is_some() || subscribe.is_some())
             .then(|| Lists { send: patterns(send), subscribe: patterns(subscribe) });
-        // A link learns the names of all destinations in use, and is believed about the network.
+        // By default a user with lists may not open a link, since a link learns the names of all
+        // destinations in use, and is trusted in what it says about the network.
         let link = link.unwrap_or(lists.is_none());
         Ok(User { name, password, rights: Rights { lists, admin, link } })
     }

@@ -17,8 +17,10 @@ use crate::selector::Selector;
 #[derive(Clone)]
 pub struct Text<T>(pub T);
 
+/// A type of setting that can be parsed from text.
 pub trait Value: Sized {
-    /// Whether its spelling matters, which the file's parser does not keep for a fraction.
+    /// Whether the exact spelling matters. An unquoted fraction is then refused, since the TOML parser
+    /// turns `1.10` into `1.1`.
     const IS_LITERAL: bool = false;
 
     fn parse(text: &str) -> Result<Self, impl Display>;
@@ -63,6 +65,7 @@ impl<'de, T: Value> Deserialize<'de> for Text<T> {
     }
 }
 
+/// A number of bytes above zero.
 #[derive(Clone)]
 pub struct Size(usize);
 
@@ -78,11 +81,11 @@ pub struct Multiplier(pub f64);
 #[derive(Clone)]
 pub struct Jitter(pub f64);
 
-/// An address, or "off".
+/// The address of a listener, or `None` for "off".
 #[derive(Clone)]
 pub struct Switchable(pub Option<SocketAddr>);
 
-/// As a browser sends it.
+/// A web origin in the form in which a browser sends it: in lower case, and without a default port.
 #[derive(Clone)]
 pub struct Origin(pub String);
 
@@ -199,7 +202,8 @@ fn parse_size(text: &str) -> Option<Size> {
     size.0.try_into().ok().filter(|&bytes| bytes > 0 && !is_fraction_of_a_byte).map(Size)
 }
 
-/// Of the two addresses of `localhost`, every client can reach the IPv4 one.
+/// Resolves an address. It prefers IPv4, since of the two addresses of `localhost` every client can reach
+/// that one.
 fn parse_address(text: &str) -> Option<SocketAddr> {
     text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6)
 }

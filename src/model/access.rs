@@ -6,17 +6,19 @@ use std::sync::Arc;
 
 use super::{Destination, Pattern, Remote};
 
+/// The other end of a connection.
 #[derive(Clone, Debug, Default)]
 pub struct Peer {
     pub protocol: Protocol,
     pub address: Option<SocketAddr>,
-    /// `None` if the broker had no users.
+    /// The user that has logged in, or `None` if the broker had no users at the time.
     pub user: Option<Arc<str>>,
     pub client_id: Option<Arc<str>>,
-    /// If it is this broker that has dialled.
+    /// The configured link or bridge, if this broker has opened the connection.
     pub remote: Option<Arc<Remote>>,
 }
 
+/// The way by which a connection reaches the broker.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
@@ -30,21 +32,24 @@ pub enum Protocol {
     Internal,
 }
 
+/// What a user, link or bridge may do.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rights {
-    /// `None` allows every destination.
+    /// The destinations that may be used. `None` allows all.
     pub lists: Option<Lists>,
     pub admin: bool,
-    /// It may open a link.
+    /// Whether the user may open a link from another broker.
     pub link: bool,
 }
 
+/// The patterns of the destinations that may be sent to, and of those that may be subscribed to.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Lists {
     pub send: Vec<Pattern>,
     pub subscribe: Vec<Pattern>,
 }
 
+/// A use of a destination that needs a right.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verb {
     Send,
@@ -56,11 +61,13 @@ impl Rights {
     pub const NONE: Self =
         Self { lists: Some(Lists { send: Vec::new(), subscribe: Vec::new() }), admin: false, link: false };
 
+    /// Whether these rights allow `verb` on every destination that `wanted` matches.
     pub fn allow(&self, verb: Verb, wanted: &Pattern) -> bool {
         self.lists.as_ref().is_none_or(|lists| lists.allow(verb, wanted, self.admin))
     }
 
-    /// For a pattern that may be subscribed to: whether so may each virtual topic's queue that it matches.
+    /// Whether a user who may subscribe to the pattern `queues` may also read every virtual topic's queue
+    /// that the pattern matches.
     pub fn cover_virtual_queues_in(&self, queues: &Pattern) -> bool {
         let opens_them = |right: &Pattern| right.covers(queues) && right.0.name.starts_with("Consumer.");
         self.lists.as_ref().is_none_or(|lists| lists.subscribe.iter().any(opens_them))
@@ -80,7 +87,8 @@ impl Lists {
         match wanted.0.virtual_topic().filter(|_| verb == Verb::Subscribe) {
             _ if wanted.0.owner.is_some() => true,
             _ if is_monitoring(wanted) => is_admin || covering.any(is_monitoring),
-            // Or a right to all queues would open every virtual topic.
+            // A virtual topic's queue needs a right that names `Consumer.`, or a right to the topic.
+            // Otherwise a right to all queues would open every virtual topic.
             Some(topic) => covering
                 .any(|right| right.0.name.starts_with("Consumer.") || self.allow(verb, &topic, is_admin)),
             None => covering.next().is_some(),

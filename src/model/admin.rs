@@ -12,16 +12,21 @@ use super::{
 };
 use crate::selector::Selector;
 
+/// The header that says where a dead letter, or a copy of a message, was first sent.
 pub const ORIGIN_HEADER: &str = "original-destination";
+/// The header that says why a message became a dead letter.
 pub const CAUSE_HEADER: &str = "dlqDeliveryFailureCause";
-/// This and the next name the durable subscription of a dead letter, so that it can be replayed to that one alone.
+/// The header that names the durable subscription in which a dead letter failed, so that it can be replayed
+/// to that one alone.
 pub const SUBSCRIPTION_HEADER: &str = "original-subscription";
+/// The header with the client id that belongs to [`SUBSCRIPTION_HEADER`].
 pub const CLIENT_ID_HEADER: &str = "original-client-id";
 
+/// A request of an operator. Most are answered with a [`Report`](super::Report).
 #[derive(Debug)]
 pub enum AdminRequest {
     Overview,
-    /// With so many of the fullest queues.
+    /// Asks for the metrics, with this many of the fullest queues.
     Metrics(usize),
     Queues(Query),
     Subscriptions(Query),
@@ -32,8 +37,10 @@ pub enum AdminRequest {
     Peek(Peek),
     /// Counts the messages that [`Self::Dispose`] would take, and changes nothing.
     Count(QueueRef, MessageFilter),
+    /// Deletes, moves or replays the messages that the filter selects.
     Dispose(QueueRef, MessageFilter, MessageAction),
-    /// With a snapshot, it is refused if the queue may hold a message that is not in that.
+    /// Deletes a queue. If a snapshot is given, the request is refused when the queue may hold a message
+    /// that is not in it.
     DeleteQueue(QueueRef, Option<Snapshot>),
     CloseConnection(ConnectionId),
     ListJobs {
@@ -64,7 +71,7 @@ pub enum JobChange {
     Reschedule(Timestamp),
 }
 
-/// One page of a list.
+/// Selects one page of a list.
 #[derive(Debug, Deserialize, utoipa::IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
@@ -78,7 +85,7 @@ pub struct Query {
     /// Only queues that hold dead letters.
     pub dead_letters: bool,
     pub offset: usize,
-    /// At most 1,000.
+    /// The most rows to return, up to 1,000.
     pub limit: usize,
 }
 
@@ -105,15 +112,16 @@ pub enum Sort {
     Trouble,
 }
 
+/// How an admin request names a queue.
 #[derive(Clone, Debug, PartialEq)]
 pub enum QueueRef {
     Name(Destination),
-    /// The only way to name the queue of a topic subscription.
+    /// The queue of a topic subscription or an outbox, which has no name and so goes by its id.
     Subscription(QueueId),
 }
 
 impl QueueRef {
-    /// The refusal of a topic's name where a queue's is needed.
+    /// The error for a topic's name where a queue's is needed.
     pub fn refuse_topic(text: &str) -> RequestError {
         let advice = "Give /queue/NAME, or the /subscription/ID that the list of subscriptions shows.";
         RequestError::header("queue", text, "is a topic, whose messages are in its subscriptions", advice)
@@ -132,7 +140,7 @@ impl fmt::Display for QueueRef {
 /// Where a message is, or where a page of messages starts.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Position {
-    /// Only when several queues are browsed together.
+    /// The queue, if several are browsed together.
     pub queue: Option<QueueId>,
     pub location: Location,
 }
@@ -164,15 +172,16 @@ pub struct Peek {
     pub limit: usize,
 }
 
-/// The messages that match all of it. The default is every message.
+/// Selects the messages that meet all of these conditions. The default selects every message.
 #[derive(Debug, Default, PartialEq)]
 pub struct MessageFilter {
-    /// An id stands for all of a queue's copies of a message, unless it comes with a position.
+    /// The messages to select. An id selects all of a queue's copies of a message, unless it comes with a
+    /// position.
     pub ids: Option<BTreeSet<(MessageId, Option<Seq>)>>,
     pub selector: Option<Arc<Selector>>,
-    /// Only dead letters have an origin or a cause.
+    /// Selects dead letters by where they failed.
     pub origin: Option<Origin>,
-    /// An empty one matches the dead letters that have none.
+    /// Selects dead letters by their cause. An empty text selects those that have none.
     pub cause: Option<String>,
     pub as_of: Option<Snapshot>,
 }
@@ -192,7 +201,7 @@ impl MessageFilter {
             && self.selector.as_ref().is_none_or(|selector| selector.matches(message, redelivered, failures))
     }
 
-    /// Where the messages are, if that is known for all.
+    /// The positions of the selected messages, if every id comes with one.
     pub fn positions(&self) -> Option<Vec<Seq>> {
         self.ids.as_ref()?.iter().map(|(_, seq)| *seq).collect()
     }

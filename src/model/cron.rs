@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 
 use super::Timestamp;
 
-/// The places of the fields, in an expression that starts with seconds.
+/// The indexes of the fields in an expression that starts with seconds.
 const HOUR: usize = 2;
 const DAY: usize = 3;
 const WEEKDAY: usize = 5;
@@ -23,16 +23,19 @@ const FIELDS: [(usize, usize, &[&str]); 6] = [
     (0, 6, &["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]),
 ];
 
-/// February 29th can be eight years away, and each month has up to four days that `L-n` could mean.
+/// The most candidate days to try for an `L-n` expression. February 29th can be eight years away, and each
+/// month has up to four days that `L-n` could mean.
 const MAX_DAYS_TRIED: usize = 8 * 12 * 4;
 
-/// Unix cron's syntax, and what Spring and Quartz add to it.
+/// A parsed cron expression with its time zone. The syntax is Unix cron's, with the additions of Spring and
+/// Quartz.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cron {
     text: Box<str>,
     zone: Zone,
     parsed: croner::Cron,
-    /// The `n` of a day written `L-n`. `parsed` then matches each day that this is in some month.
+    /// The `n` of a day that is written `L-n`, which croner does not support. `parsed` then matches each
+    /// day that `L-n` is in a month of any length, and [`Self::match_after`] picks the right one.
     days_before_last: Option<i8>,
 }
 
@@ -49,7 +52,7 @@ impl Cron {
             _ => None,
         };
         for (field, values) in fields.iter_mut().zip(FIELDS) {
-            // ActiveMQ skips a comma too many.
+            // Empty list items are dropped, since ActiveMQ accepts `1,,2`.
             *field = field
                 .split(',')
                 .filter(|part| !part.is_empty() || field.chars().all(|character| character == ','))
@@ -92,13 +95,14 @@ impl Cron {
     }
 }
 
-/// The fields in capitals, with seconds in front if there are five.
+/// Splits an expression into its fields, in upper case. If there are five, it adds the seconds in front.
 fn fields_with_seconds(text: &str) -> Vec<String> {
     let fields: Vec<_> = text.split_whitespace().map(str::to_uppercase).collect();
     if fields.len() != 5 {
         return fields;
     }
-    // ActiveMQ takes `?` in any field. With six fields, one that is out of place shows that they start with minutes.
+    // ActiveMQ accepts `?` in any of five fields. With six fields a misplaced `?` stays an error, because
+    // it shows that the writer has started with the minutes.
     std::iter::once("0".into()).chain(fields.iter().map(|field| field.replace('?', "*"))).collect()
 }
 

@@ -1,4 +1,4 @@
-//! Where messages go, and patterns that match such names.
+//! The names of queues and topics, and the patterns that match them.
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,6 +11,7 @@ pub const ADVISORY_PREFIX: &str = "ActiveMQ.Advisory.";
 pub const STATISTICS_PREFIX: &str = "ActiveMQ.Statistics.";
 const MANAGEMENT: &str = "ActiveMQ.Scheduler.Management";
 
+/// The name of a queue or topic.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Destination {
     pub kind: Kind,
@@ -25,6 +26,7 @@ pub enum Kind {
     Topic,
 }
 
+/// Why a text is not a usable destination. Each message continues a sentence that starts with the text.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum DestinationError {
     #[error("has no name")]
@@ -42,14 +44,16 @@ pub enum DestinationError {
 }
 
 impl Destination {
-    /// Even with every byte escaped, a header line that holds a name stays under 1,024 bytes.
+    /// The longest name. Even with every byte escaped, a header line that holds a name stays under 1,024
+    /// bytes.
     pub const MAX_NAME_BYTES: usize = 450;
 
     pub fn queue(name: &str) -> Self {
         Self { kind: Kind::Queue, owner: None, name: name.into() }
     }
 
-    /// Reads a destination as `speaker` wrote it. Only a connection can name temporary ones of its own.
+    /// Reads a destination that the connection `client` has written. `/temp-queue/` and `/temp-topic/` name
+    /// that connection's own destinations, so they are refused if there is none.
     pub fn parse(text: &str, speaker: Option<ConnectionId>) -> Result<Self, DestinationError> {
         let text = text.trim();
         let (prefix, name) = match text.strip_prefix('/') {
@@ -83,7 +87,7 @@ impl Destination {
         Self { kind: Kind::Topic, ..Self::queue(name) }
     }
 
-    /// The topics that fill it, if it is a queue named `Consumer.NAME.VirtualTopic.TOPIC`.
+    /// The topics whose messages this queue collects, if it is named `Consumer.NAME.VirtualTopic.TOPIC`.
     pub fn virtual_topic(&self) -> Option<Pattern> {
         let (consumer, topic) = self.name.strip_prefix("Consumer.")?.split_once('.')?;
         (self.is_stored_queue() && consumer != "*" && topic.starts_with("VirtualTopic."))
@@ -102,7 +106,8 @@ impl Destination {
         self.owner.is_none() && self.name.starts_with(STATISTICS_PREFIX)
     }
 
-    /// Whether a message can be put in it, for a subscriber to get.
+    /// Checks that messages can be delivered here: the name is neither a pattern nor one of the broker's
+    /// own.
     pub fn check_target(&self) -> Result<(), DestinationError> {
         if self.may_have_wildcard() && Pattern(self.clone()).has_wildcard() {
             Err(DestinationError::Wildcard)
@@ -117,18 +122,20 @@ impl Destination {
         memchr::memchr2(b'*', b'>', self.name.as_bytes()).is_some()
     }
 
-    /// Whether its messages outlive the broker.
+    /// Whether this is a queue that is not temporary, so that its messages survive a restart.
     pub fn is_stored_queue(&self) -> bool {
         self.kind == Kind::Queue && self.owner.is_none()
     }
 
-    /// Java's spelling, which ActiveMQ's selectors and statistics show.
+    /// The name as Java prints it, such as `queue://orders`. ActiveMQ's selectors and statistics use this
+    /// form.
     pub fn uri(&self) -> String {
         let scope = if self.owner.is_some() { "temp-" } else { "" };
         [scope, if self.kind == Kind::Queue { "queue://" } else { "topic://" }, &self.name].concat()
     }
 
-    /// What stands before the name. An owner sees its temporary destinations as it wrote them.
+    /// The prefix, such as `/queue/`, that the connection `reader` sees before the name. An owner sees its
+    /// temporary destinations as it wrote them.
     pub fn prefix_for(&self, reader: Option<ConnectionId>) -> std::borrow::Cow<'static, str> {
         match (self.kind, self.owner) {
             (Kind::Queue, None) => "/queue/".into(),
@@ -147,7 +154,7 @@ impl fmt::Display for Destination {
     }
 }
 
-/// As a composite destination is written.
+/// Joins destinations with commas, as a composite destination is written.
 pub fn join<'a>(destinations: impl IntoIterator<Item = &'a Destination>) -> String {
     destinations.into_iter().map(Destination::to_string).collect::<Vec<_>>().join(",")
 }
@@ -174,7 +181,7 @@ impl std::str::FromStr for Pattern {
     }
 }
 
-/// Ordered from vague to exact.
+/// One part of a pattern's dotted name. The variants are ordered from the least specific to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Segment<'a> {
     Rest,
@@ -192,7 +199,8 @@ impl Pattern {
         self.0.may_have_wildcard() && self.segments().any(|segment| !matches!(segment, Segment::Literal(_)))
     }
 
-    /// A virtual topic's queue is one queue, even if it has a wildcard for its topics.
+    /// Whether the pattern names exactly one queue. A virtual topic's queue does, even if it has a wildcard
+    /// for its topics.
     pub fn is_one_queue(&self) -> bool {
         self.0.kind == Kind::Queue && (!self.has_wildcard() || self.0.virtual_topic().is_some())
     }
@@ -229,7 +237,7 @@ impl Pattern {
         names.next().is_none()
     }
 
-    /// Whether it matches all that `other` does.
+    /// Whether this pattern matches every destination that `other` matches.
     pub fn covers(&self, other: &Self) -> bool {
         let mut others = other.segments();
         for segment in self.segments() {
@@ -243,7 +251,8 @@ impl Pattern {
         self.0.kind == other.0.kind && others.next().is_none()
     }
 
-    /// Greater is more specific: more literal segments, then no `>`, then an earlier literal.
+    /// A sort key by which more specific patterns are greater. It prefers more literal segments, then
+    /// having no `>`, then an earlier literal.
     pub fn specificity(&self) -> impl Ord {
         let segments: Vec<_> = self.segments().collect();
         let literals = segments.iter().filter(|segment| matches!(segment, Segment::Literal(_))).count();

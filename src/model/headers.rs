@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-/// Each name and value ends in a NUL, the one character that a header cannot hold.
+/// An ordered list of headers, packed into one string. Each name and value ends in a NUL, the one character
+/// that a header cannot hold.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Headers(String);
 
@@ -19,7 +20,8 @@ impl Headers {
         &self.0
     }
 
-    /// Whether what [`Self::from_packed`] was given ends with a value.
+    /// Whether the packed text consists of complete pairs. Text that [`Self::from_packed`] got from a
+    /// damaged store may not.
     pub fn is_whole(&self) -> bool {
         self.iter().map(|(name, value)| name.len() + value.len() + 2).sum::<usize>() == self.0.len()
     }

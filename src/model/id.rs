@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{JobKey, Timestamp};
 
-/// Counts the starts of a data directory.
+/// The number of a run of the broker. It counts the starts of a data directory.
 pub type Epoch = u32;
 
 /// A number that is unique for the life of a data directory, and grows with time.
@@ -19,7 +19,7 @@ pub struct Serial {
 impl Serial {
     pub const MAX: Self = Self { epoch: Epoch::MAX, number: u64::MAX };
 
-    /// Steps on, and returns the new value.
+    /// Increments the number, and returns the new value.
     pub fn advance(&mut self) -> Self {
         self.number += 1;
         *self
@@ -53,11 +53,12 @@ pub struct ConsumerId(pub u64);
 /// A message's position in its queue. The top byte is its lane, so that higher priorities sort first.
 pub type Seq = u64;
 
-/// The positions of the messages of one priority.
+/// The range of positions, called a lane, that holds the messages of one priority.
 pub fn lane_of_priority(priority: u8) -> Range<Seq> {
     lane_of(Seq::from(9 - priority.min(9)) << 56)
 }
 
+/// The lane that a position is in.
 pub fn lane_of(seq: Seq) -> Range<Seq> {
     let start = seq >> 56 << 56;
     start..start.saturating_add(1 << 56)
@@ -66,19 +67,20 @@ pub fn lane_of(seq: Seq) -> Range<Seq> {
 /// Numbers the deliveries of one run, so that the ACK of an earlier attempt is seen to be stale.
 pub type DeliveryTag = u64;
 
-/// The sender's `schedule-id`, or a name that the broker made.
+/// A job's id, which is the sender's `schedule-id` or else one that the broker has generated.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobId(pub Arc<str>);
 
 impl JobId {
     pub const MAX_BYTES: usize = 255;
 
-    /// Names a job after its first key, so that finding it needs no index until it moves.
+    /// Generates an id from a job's first key, so that finding the job needs no index until its key
+    /// changes.
     pub fn generate(key: JobKey) -> Self {
         Self(format!("job-{key}").into())
     }
 
-    /// The key that this id was generated from.
+    /// The key that this id was generated from, or `None` if it is not a generated id.
     pub fn home(&self) -> Option<JobKey> {
         JobKey::parse(self.0.strip_prefix("job-")?)
     }

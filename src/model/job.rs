@@ -7,13 +7,14 @@ use itertools::Itertools;
 
 use super::{Count, Cron, Destination, Headers, JobId, Message, Serial, Timestamp};
 
+/// A scheduled message, which is sent to its destinations at each firing.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
     pub id: JobId,
     /// Orders jobs with equal due times as they were sent.
     pub serial: Serial,
     pub timetable: Timetable,
-    /// What each firing copies.
+    /// The message of which each firing sends a copy.
     pub message: Arc<Message>,
     /// The scheduling headers as they were sent, which BROWSE shows and a firing does not.
     pub headers: Headers,
@@ -35,8 +36,8 @@ impl Job {
         }
     }
 
-    /// The time by the broker's clock from which the next firing was worked out. `None` if it is due at
-    /// an instant that someone has named, which no change of the clock affects.
+    /// The time, by the broker's clock, from which the next firing was computed. It is `None` if the job is
+    /// due at an instant that someone has named, which no change of the clock affects.
     ///
     /// It is stored as the message's `entered`, which each firing replaces anyway.
     pub fn wait_began(&self) -> Option<Timestamp> {
@@ -47,13 +48,13 @@ impl Job {
         let message = Arc::make_mut(&mut self.message);
         message.entered = match began {
             None => message.timestamp,
-            // The same time as the message's would read as `None`.
+            // A time equal to the message's timestamp would be read back as `None`.
             Some(began) if began == message.timestamp => began.saturating_sub(Duration::from_micros(1)),
             Some(began) => began,
         };
     }
 
-    /// Whether the two were sent with the same scheduling headers, and have the same time zone.
+    /// Whether both jobs were sent with the same scheduling headers, and have the same time zone.
     pub fn has_schedule_of(&self, other: &JobSummary) -> bool {
         let is_same = |(name, value): (&str, &str), (other_name, other_value): (&str, &str)| {
             name.eq_ignore_ascii_case(other_name) && value.trim() == other_value.trim()
@@ -80,7 +81,7 @@ impl JobKey {
     }
 }
 
-/// Enough of a job to replace or remove it.
+/// The part of a job that is needed to replace or remove it, which leaves out the message.
 #[derive(Clone, Debug, PartialEq)]
 pub struct JobSummary {
     pub id: JobId,
@@ -91,7 +92,7 @@ pub struct JobSummary {
     pub wait_began: Option<Timestamp>,
 }
 
-/// When a SEND asks to be fired.
+/// The schedule that a SEND asks for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Timing {
     pub start: Start,
@@ -100,25 +101,26 @@ pub struct Timing {
 }
 
 impl Timing {
-    /// Whether it asks for more than one firing.
+    /// Whether the schedule has more than one firing.
     pub fn repeats(&self) -> bool {
         matches!(self.start, Start::Cron(..)) || self.repeat != Count::Finite(0)
     }
 }
 
+/// When a job first fires.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Start {
     After(Duration),
     At(Timestamp),
-    /// This long after each match.
+    /// Fires this long after each match of the expression.
     Cron(Arc<Cron>, Duration),
 }
 
-/// The firings that a job has left: at least one.
+/// The firings that a job has left, of which there is at least one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Timetable {
     pub period: Duration,
-    /// More than one only where a cron job's series overlap.
+    /// The series that are under way. There are several only if a cron job's series overlap.
     pub series: Vec<Series>,
     pub recurrence: Option<Box<Recurrence>>,
 }
@@ -139,7 +141,7 @@ pub struct Recurrence {
 }
 
 impl Timetable {
-    /// `None` if a cron expression has no match left.
+    /// The firings of a job that is sent at `now`, or `None` if its cron expression has no match left.
     pub fn new(timing: &Timing, now: Timestamp) -> Option<Self> {
         let Timing { start, period, repeat } = timing.clone();
         let due = match start {
@@ -154,6 +156,7 @@ impl Timetable {
         Some(Self { period, series: vec![Series { due: due.ceil_to_millis(), repeat }], recurrence: None })
     }
 
+    /// The time of the next firing.
     pub fn due(&self) -> Timestamp {
         let upcoming = self.series.iter().chain(self.recurrence.as_ref().map(|recurrence| &recurrence.next));
         upcoming.map(|series| series.due).min().unwrap_or(Timestamp::MAX)
@@ -163,8 +166,8 @@ impl Timetable {
         self.recurrence.as_ref().map(|recurrence| &*recurrence.cron)
     }
 
-    /// For a clock that has been set back to `now`: waits end sooner by `shift`, and a cron expression
-    /// goes on with its next match.
+    /// Corrects the timetable after the clock has been set back to `now`. Waits end sooner by `shift`, and
+    /// a cron expression goes on with its next match.
     pub fn set_back(mut self, shift: Duration, now: Timestamp) -> Self {
         for series in &mut self.series {
             series.due = series.due.saturating_sub(shift).ceil_to_millis();
@@ -184,8 +187,10 @@ impl Timetable {
         self
     }
 
-    /// What is left after the firing that is due. If that firing was `missed` and is made up for at
-    /// a later instant, it stands for all that was due by then, and repeats count from there.
+    /// The timetable after the firing that is due, or `None` if that was the last.
+    ///
+    /// If that firing was missed, `missed` is the later instant at which it is made up for. It then stands
+    /// for all firings that were due by that instant, and repeats count from there.
     pub fn after_firing(mut self, missed: Option<Timestamp>) -> Option<Self> {
         let due = self.due();
         let base = missed.map_or(due, Timestamp::ceil_to_millis);

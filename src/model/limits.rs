@@ -7,15 +7,19 @@ const MIB: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
+    /// The bytes in a message's body.
     pub body: usize,
+    /// The bytes in a frame's headers.
     pub header_bytes: usize,
+    /// The number of a frame's headers.
     pub header_lines: usize,
     /// The size of a frame before login.
     pub connect_bytes: usize,
+    /// How long a client may take to send CONNECT.
     pub connect_time: Duration,
     /// Bytes in one connection's open transactions.
     pub transactions: usize,
-    /// On one connection.
+    /// The number of subscriptions on one connection.
     pub subscriptions: usize,
     /// Bytes paged to disk for one topic subscriber.
     pub subscriber_backlog: usize,
@@ -23,11 +27,11 @@ pub struct Limits {
     pub unacknowledged: usize,
     /// Bytes of waiting messages that all queues together keep in memory.
     pub queue_memory: usize,
-    /// Open at once, of every protocol.
+    /// The number of connections that are open at once, over all protocols.
     pub connections: usize,
-    /// Queues and durable subscriptions.
+    /// The number of queues and durable subscriptions.
     pub queues: usize,
-    /// The names that all last-value queues together hold.
+    /// The number of names that all last-value queues hold together.
     pub last_values: usize,
     /// Bytes that describe the links and subscriptions of all other brokers in a network.
     pub network: usize,

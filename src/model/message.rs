@@ -8,48 +8,52 @@ use super::{
     ConnectionId, Destination, ForwardingHeader, Headers, MessageId, ORIGIN_HEADER, Redelivery, Timestamp,
 };
 
+/// A message. All queues that hold it share one copy.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
     pub id: MessageId,
     pub destination: Destination,
     /// The further members of a composite destination, until the message is routed.
     pub also_to: Option<Arc<[Destination]>>,
+    /// The connection that sent the message, which no-local subscriptions compare with their own.
     pub sender: Option<ConnectionId>,
-    /// When the broker received it.
+    /// When the broker received the message.
     pub timestamp: Timestamp,
-    /// When it was sent, fired, dead-lettered or moved.
+    /// When the message entered its queue, by being sent, fired, dead-lettered or moved.
     pub entered: Timestamp,
     pub expires: Option<Timestamp>,
     pub priority: u8,
     pub persistence: Persistence,
-    /// The sender gave a `content-length`, by which clients tell bytes from text.
+    /// Whether the sender gave a `content-length`, by which clients tell bytes from text.
     pub sized: bool,
-    /// A dead letter has nowhere further to go, so it is retried without limit.
+    /// Whether this is a dead letter. One has nowhere further to go, so it is retried without limit.
     pub dead_letter: bool,
-    /// Its `JMSXGroupID`.
+    /// The message's group, from `JMSXGroupID`.
     pub group: Option<Arc<str>>,
-    /// Its `_AMQ_LVQ_NAME`.
+    /// The name, from `_AMQ_LVQ_NAME`, under which a newer message replaces this one.
     pub last_value: Option<Arc<str>>,
-    /// Only the SEND looks at it, so it is not stored with the message.
+    /// The id by which a repeated SEND is detected. It is needed only during the SEND, so it is not stored
+    /// with the message.
     pub duplicate_id: Option<Arc<DuplicateId>>,
-    /// Its duplicate id is only to be noted. This is not stored either.
+    /// Whether the duplicate id is only recorded for later SENDs, so that this one is never dropped as a
+    /// duplicate. This is not stored.
     pub is_surely_new: bool,
-    /// What the SEND said about retries.
+    /// The redelivery settings that the SEND gave.
     pub redelivery: Option<Arc<Redelivery>>,
     /// If the sender may not use the dead-letter queue that it names, the policy's applies and the
     /// SEND is not refused. This is not stored.
     pub dead_letter_queue_is_optional: bool,
-    /// If it is on its way to another broker, or has come from one.
+    /// Present if the message is on its way to another broker, or has come from one.
     pub forwarding: Option<Arc<ForwardingHeader>>,
-    /// What passes through to the consumer.
+    /// The headers that are passed on to the consumer.
     pub headers: Headers,
     pub body: Bytes,
 }
 
-/// What a SEND has in common with its retries, and with no other SEND.
+/// Identifies a SEND for deduplication. The SEND's retries have the same value, and no other SEND does.
 #[derive(Debug, PartialEq)]
 pub struct DuplicateId {
-    /// The `_AMQ_DUPL_ID`.
+    /// The value of `_AMQ_DUPL_ID`.
     pub id: Arc<str>,
     /// The `message-id` of the message that the SEND passes on, if it carries one. It tells a message
     /// that a consumer sends back, with all its headers, from the SEND that first brought it.
@@ -60,7 +64,7 @@ impl DuplicateId {
     pub const MAX_MESSAGE_ID_BYTES: usize = 1000;
     pub const MAX_KEY_BYTES: usize = 255 + 1 + Self::MAX_MESSAGE_ID_BYTES;
 
-    /// The text under which it is stored. ASCII's unit separator joins the two ids.
+    /// The text under which the id is stored. ASCII's unit separator joins its two parts.
     pub fn key(&self) -> Arc<str> {
         match &self.message_id {
             Some(message_id) => format!("{}\x1f{message_id}", self.id).into(),
@@ -69,18 +73,20 @@ impl DuplicateId {
     }
 }
 
+/// Whether a message is stored, and whether its sender asked for that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Persistence {
     Transient,
-    /// The sender did not say. ActiveMQ would not have kept such a message, so its expiry is no
-    /// reason for a dead letter.
+    /// The message is stored, although the sender did not ask. ActiveMQ would not have kept such a message,
+    /// so it is not dead-lettered when it expires.
     Implied,
     Requested,
 }
 
 impl Message {
     pub const DEFAULT_PRIORITY: u8 = 4;
-    /// A constant, because sums of sizes are stored and must not change with the compiler.
+    /// The bytes that [`Self::size`] counts beside the headers and body. It is a constant, because sums of
+    /// sizes are stored and must not change with the compiler.
     pub const OVERHEAD: usize = 256;
 
     /// An empty message, which the broker has yet to give an id.
@@ -113,7 +119,7 @@ impl Message {
         std::iter::once(&self.destination).chain(self.also_to.iter().flat_map(|more| more.iter()))
     }
 
-    /// One of the broker's own, with a body in JSON.
+    /// A transient message that the broker itself sends, with a body in JSON.
     pub fn json(destination: Destination, body: &impl serde::Serialize, timestamp: Timestamp) -> Self {
         Self {
             persistence: Persistence::Transient,
@@ -136,7 +142,7 @@ impl Message {
         copy
     }
 
-    /// Whether it is the last of its group, by a negative `JMSXGroupSeq`.
+    /// Whether the message is the last of its group, which a negative `JMSXGroupSeq` says.
     pub fn closes_group(&self) -> bool {
         self.headers
             .iter()
@@ -151,7 +157,7 @@ impl Message {
         self.expires.is_some_and(|expires| expires <= now)
     }
 
-    /// About how much memory it takes while it waits. Every byte budget counts in this unit.
+    /// About how much memory the message takes while it waits. Every byte budget counts in this unit.
     pub fn size(&self) -> usize {
         Self::OVERHEAD + self.headers.packed().len() + self.body.len()
     }

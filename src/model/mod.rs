@@ -1,4 +1,5 @@
-//! Plain data that the other modules pass to each other.
+//! Plain data that the other modules pass to each other: requests, replies, policies, jobs, and what is
+//! asked of the store. It also exports the types of [`crate::message`], which nearly all of these contain.
 
 mod access;
 mod admin;
@@ -60,7 +61,8 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// With no users, anyone may do anything.
+    /// The rights of a connection: those of its link or bridge, or else those of its user. If there are no
+    /// users, anyone may do anything.
     pub fn rights_of(&self, peer: &Peer) -> Arc<Rights> {
         let fallback = || Arc::new(if self.users.is_empty() { Rights::ALL } else { Rights::NONE });
         let of_user = || self.users.get(peer.user.as_deref()?);

@@ -41,7 +41,7 @@ pub fn parse_names(parameter: &str, text: &str, bare: Kind) -> Result<Vec<Patter
     text.split(',').map(parse).collect()
 }
 
-/// As [`parse_names`], where a composite makes no sense.
+/// Reads one name or pattern as [`parse_names`] does, and refuses a composite.
 pub fn parse_name(parameter: &str, text: &str, bare: Kind) -> Result<Pattern, RequestError> {
     let [only] = parse_names(parameter, text, bare)?.try_into().map_err(|_| {
         RequestError::header(parameter, text, "names more than one destination", "Give one at a time.")
@@ -57,8 +57,8 @@ pub struct Origin {
 }
 
 impl Origin {
-    /// A text that is no destination matches only itself, since another broker's dead letter may
-    /// have any text in the header, or none.
+    /// Reads a name, pattern or composite. A text that is none of these matches only itself, since another
+    /// broker's dead letter may have any text in the header, or none.
     pub fn parse(text: &str) -> Result<Self, RequestError> {
         check_prefix("origin", text)?;
         Ok(Self { text: text.into(), patterns: parse_names("origin", text, Kind::Queue).unwrap_or_default() })

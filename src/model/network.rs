@@ -14,10 +14,11 @@ use super::{
 };
 use crate::selector::Selector;
 
-/// Random, and different at each start of any broker. It has 48 bits, which any JSON tool keeps whole.
+/// Identifies one run of one broker. It is random, and has 48 bits, which any JSON tool reads exactly.
 pub type RunId = u64;
 
-/// The run in which a store first had a link.
+/// The name by which linked brokers know a broker. It is the id of the run in which its store first had a
+/// link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr)]
 pub struct BrokerName(pub RunId);
 
@@ -39,7 +40,7 @@ impl FromStr for BrokerName {
 #[derive(Debug, PartialEq)]
 pub struct Remote {
     pub protocol: Protocol,
-    /// For a bridge, with its direction and destination.
+    /// The URL that is dialled. For a bridge, its direction and destination are added.
     pub url: Arc<str>,
     /// What the other end may do here.
     pub rights: Arc<Rights>,
@@ -47,18 +48,19 @@ pub struct Remote {
     pub pushed: Option<Arc<Subscription>>,
 }
 
-/// A frame of a link, apart from its messages and their receipts.
+/// A control frame of a link, which is any frame but a message or its receipt.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Signal {
-    /// Each end's first, with what it lets the other do.
+    /// The first frame from each end, which says what that end lets the other do.
     Greeting {
         broker: BrokerName,
         /// Tells the broker from a copy of its data that runs beside it.
         run: Option<RunId>,
         terms: LinkPermissions,
     },
-    /// The answer to a greeting: the highest stamps that have come from the other end. Messages follow it.
+    /// The answer to a greeting, with the highest stamps that have been received from the other end.
+    /// Messages are sent only after it.
     Taken(Vec<Stamp>),
     Advert(Arc<Advert>),
     Credit(Credit),
@@ -74,16 +76,19 @@ impl LinkPermissions {
     }
 }
 
-/// All that the others know of a broker. Each passes it on, unless it has a later version.
+/// What a broker advertises to the network: its links, and what its consumers ask for. Each broker passes
+/// an advert on, unless it has a later version.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Advert {
     pub broker: BrokerName,
     /// The run of the broker that has published it. It is not stored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<RunId>,
-    /// Grows with each advert. It is odd only in the part that [`Self::lasting`] keeps.
+    /// Grows with each advert of the broker. It is even, except in the reduced advert that
+    /// [`Self::lasting`] returns.
     pub version: u64,
-    /// The version with which a link last changed, or anything else that could cost a credit.
+    /// The version of the last advert that voided all credit, because a link had changed or credit may have
+    /// been lost in another way.
     pub turn: u64,
     pub links: Vec<Edge>,
     pub topics: Vec<Interest>,
@@ -115,7 +120,7 @@ impl Advert {
         self.links.iter().map(link).chain(topics).chain(queues).sum()
     }
 
-    /// The brokers that it names: its own, and its neighbours.
+    /// The brokers that the advert names: its own, and its neighbours.
     pub fn brokers(&self) -> impl Iterator<Item = BrokerName> {
         self.links.iter().map(|edge| edge.peer).chain([self.broker])
     }
@@ -124,7 +129,9 @@ impl Advert {
         self.links.iter().find(|edge| edge.peer == peer)
     }
 
-    /// What still holds when its broker is out of reach. Its odd version loses to the whole.
+    /// The part of the advert that still holds while its broker is out of reach: its links, marked as down,
+    /// and its durable subscriptions. Its version is just below this one's, so that the whole advert
+    /// replaces it.
     pub fn lasting(&self) -> Self {
         Self {
             version: self.version.saturating_sub(1) | 1,
@@ -139,15 +146,17 @@ impl Advert {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Edge {
     pub peer: BrokerName,
-    /// The URL that it dials, or the host that the peer comes from.
+    /// The URL that this end dials, or the host that the peer connects from.
     pub address: Arc<str>,
     pub is_up: bool,
+    /// What this end lets the peer do.
     pub granted: LinkPermissions,
+    /// What the peer lets this end do.
     pub received: LinkPermissions,
 }
 
 impl Edge {
-    /// Toward the peer.
+    /// Whether both ends allow messages for `destination` to go to the peer.
     pub fn carries(&self, destination: &Destination) -> bool {
         self.granted.allow(Verb::Subscribe, destination) && self.received.allow(Verb::Send, destination)
     }
@@ -167,14 +176,17 @@ pub struct QueueDemand {
     pub id: DemandId,
     pub queue: Pattern,
     pub selector: Option<Arc<Selector>>,
-    /// It is a wildcard, whose user may lack the right to some.
+    /// Whether the queues of virtual topics are left out, because `queue` is a wildcard and its user may
+    /// lack the right to some of them.
     #[serde(default)]
     pub skips_virtual_queues: bool,
 }
 
+/// Identifies a [`QueueDemand`] among those of its broker.
 pub type DemandId = u64;
 
-/// The consumers of a demand have room for so many more messages from one broker.
+/// Tells the broker `to` that the consumers of a demand at the broker `from` have room for `count` more of
+/// its messages.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Credit {
     pub from: BrokerName,
@@ -185,7 +197,8 @@ pub struct Credit {
     pub hops: u8,
 }
 
-/// A new round voids all earlier credit, some of which a broken link may have swallowed.
+/// Identifies the demand that credit is for, and the round in which it was granted. A new round voids all
+/// earlier credit, some of which may have been lost with a broken link.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CreditId {
     #[serde(rename = "want")]
@@ -193,23 +206,26 @@ pub struct CreditId {
     pub round: u64,
 }
 
-/// The way of a message that has entered the network.
+/// The routing state of a message that is forwarded between brokers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ForwardingHeader {
     pub origin: BrokerName,
-    /// The brokers that this copy is for. No other copy has any of them. Empty once it has arrived.
+    /// The brokers that this copy is for, none of which is a target of any other copy. It is empty once the
+    /// message has arrived.
     pub targets: Vec<BrokerName>,
     pub stamp: Stamp,
     pub hops: u8,
     /// The credit that a queue's message has used.
     #[serde(rename = "account")]
     pub credit: Option<CreditId>,
-    /// This and `failures` are from the queue that it left.
+    /// Whether the message had been delivered in the queue that it left.
     pub redelivered: bool,
+    /// How many attempts had failed in the queue that the message left.
     pub failures: u32,
 }
 
-/// Given as a message enters an outbox. Within a run, a link carries them in rising order.
+/// The sequence number that a message gets as it enters an outbox. Within a run, a link carries messages in
+/// the order of their stamps, so the receiver can recognise one that is sent again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stamp {
     pub run: RunId,
@@ -217,7 +233,8 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    /// Whether it is among those that a neighbour has taken, given the highest of each run.
+    /// Whether a neighbour has received this stamp. `marks` has the highest that it has received from each
+    /// run.
     pub fn is_within(self, marks: &[Stamp]) -> bool {
         marks.iter().rfind(|mark| mark.run == self.run).is_some_and(|mark| self.number <= mark.number)
     }
@@ -227,7 +244,7 @@ impl Stamp {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Membership {
     pub name: BrokerName,
-    /// The lasting part of each, its own included.
+    /// The [lasting](Advert::lasting) part of each broker's advert, including this broker's own.
     pub adverts: Vec<Advert>,
 }
 
@@ -239,7 +256,8 @@ pub struct ReceivedStamps {
 }
 
 impl ConnectionId {
-    /// Stands for all other brokers. It holds their consumers, and owns their temporary destinations.
+    /// A virtual connection that stands for all other brokers. It holds their consumers, and owns their
+    /// temporary destinations.
     pub const NETWORK: Self = Self(Serial { epoch: 0, number: 0 });
 }
 
@@ -267,7 +285,7 @@ impl Message {
         Destination::parse(text, None).ok()
     }
 
-    /// If it has come from another broker to stay.
+    /// The forwarding header, if the message has come from another broker and this one is its last stop.
     pub fn arrival(&self) -> Option<&ForwardingHeader> {
         self.forwarding.as_deref().filter(|forwarding| forwarding.targets.is_empty())
     }

@@ -19,7 +19,7 @@ pub struct Redelivery {
 }
 
 impl Redelivery {
-    /// Fills each gap from `fallback`.
+    /// Takes each setting that is `None` from `fallback`.
     pub fn or(self, fallback: &Self) -> Self {
         Self {
             delay: self.delay.or(fallback.delay),
@@ -59,7 +59,7 @@ impl Count {
         }
     }
 
-    /// One fewer, unless there is none left.
+    /// The count less one, or `None` if it is zero.
     pub fn decrement(self) -> Option<Self> {
         match self {
             Self::Finite(count) => count.checked_sub(1).map(Self::Finite),
@@ -94,7 +94,7 @@ impl DeadLetterQueue {
         Ok(Self(queue.name))
     }
 
-    /// Matches every queue that it could stand for.
+    /// A pattern that matches every queue that this name could stand for.
     pub fn reach(&self) -> Pattern {
         let Some((start, _)) = self.0.split_once("{name}") else {
             return Pattern(Destination::queue(&self.0));
@@ -102,9 +102,10 @@ impl DeadLetterQueue {
         Pattern(Destination::queue(&format!("{}>", start.trim_end_matches(|character| character != '.'))))
     }
 
+    /// The queue for the dead letters of `origin`.
     pub fn for_origin(&self, origin: &Destination) -> Destination {
         let name = self.0.replace("{name}", &origin.name);
-        // Nobody could subscribe to a longer name.
+        // The name is cut to the limit, since nobody could subscribe to a longer one.
         Destination::queue(name[..name.floor_char_boundary(Destination::MAX_NAME_BYTES)].trim_end())
     }
 }
@@ -119,12 +120,12 @@ impl Default for DeadLetterQueue {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policy {
     pub redelivery: Redelivery,
-    /// Messages a second, for all of a queue's consumers together.
+    /// The most messages a second that all of a queue's consumers get together.
     pub max_rate: Option<f64>,
     pub max_length: Option<u64>,
     pub max_bytes: Option<u64>,
     pub overflow: Option<Overflow>,
-    /// Of a message that has no expiry of its own.
+    /// How long a message lives if it has no expiry of its own.
     pub lifetime: Option<Duration>,
     /// After this long without a consumer, a durable subscription or a virtual topic's queue is removed.
     pub idle_timeout: Option<Duration>,
@@ -132,10 +133,11 @@ pub struct Policy {
     pub stall_timeout: Option<Duration>,
     /// How many of a topic's last messages are kept for retroactive subscribers.
     pub retain: Option<usize>,
+    /// How long a duplicate id is remembered.
     pub duplicate_window: Option<Duration>,
 }
 
-/// What gives way when a queue is full.
+/// What happens when a message is sent to a full queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Overflow {
     #[default]
@@ -160,14 +162,15 @@ impl Policy {
         }
     }
 
-    /// The key and value of a limit that so many waiting messages and bytes would pass.
+    /// The key and value of the limit, if any, that this many waiting messages and bytes would exceed.
     pub fn limit_passed_by(&self, messages: u64, bytes: u64) -> Option<(&'static str, u64)> {
         let length = self.max_length.filter(|&limit| messages > limit).map(|limit| ("max_length", limit));
         length.or(self.max_bytes.filter(|&limit| bytes > limit).map(|limit| ("max_bytes", limit)))
     }
 }
 
-/// Of the policies that match a destination, the most specific wins, key by key.
+/// All configured policies. If several match a destination, each key comes from the most specific one that
+/// has it.
 #[derive(Clone, Debug, Default)]
 pub struct Policies {
     most_specific_first: Vec<(Pattern, Policy)>,
@@ -180,12 +183,14 @@ impl Policies {
         Self { most_specific_first: policies }
     }
 
+    /// The merged policy of a destination.
     pub fn of(&self, destination: &Destination) -> Policy {
         let matching = self.most_specific_first.iter().filter(|(pattern, _)| pattern.matches(destination));
         matching.fold(Policy::default(), |merged, (_, policy)| merged.or(policy))
     }
 
-    /// One key, at next to no cost if no policy has it.
+    /// Looks up one key of a destination's policy. If no policy has the key, no pattern is matched, which
+    /// makes this cheaper than [`Self::of`].
     pub fn get<T>(&self, destination: &Destination, key: impl Fn(&Policy) -> Option<T>) -> Option<T> {
         self.most_specific_first
             .iter()
@@ -197,6 +202,7 @@ impl Policies {
     }
 }
 
+/// Reads a number of messages a second.
 pub fn parse_rate(text: &str) -> Result<f64, &'static str> {
     parse_number(text).filter(|rate| *rate > 0.0 && rate.is_finite()).ok_or("is not a rate above zero")
 }

@@ -5,27 +5,29 @@ use std::sync::Arc;
 
 use super::{DeliveryTag, JobId, Message, MessageId, Report, Signal, Subscription, clip};
 
+/// One thing that the broker sends to a connection.
 #[derive(Debug)]
 pub enum Reply {
     Message(Delivery),
     Receipt(Box<str>, RequestResult),
-    /// With the id of the receipt that the refused request asked for.
+    /// A refusal, with the id of the receipt that the refused request asked for.
     Error(RequestError, Option<Box<str>>),
-    /// To a linked broker.
+    /// A control frame for a linked broker.
     Signal(Box<Signal>),
-    /// This many bytes of requests are dealt with, and as many more may be read.
+    /// The broker has processed this many bytes of requests, so the connection may read as many more.
     Processed(usize),
-    /// Always the last.
+    /// Closes the connection. No reply follows it.
     Close,
 }
 
+/// A message on its way to one subscription.
 #[derive(Clone, Debug)]
 pub struct Delivery {
     pub message: Arc<Message>,
     pub subscription: Arc<Subscription>,
     pub tag: DeliveryTag,
     pub redelivered: bool,
-    /// The attempts that the message has been charged.
+    /// How many earlier attempts count as failed.
     pub failures: u32,
 }
 
@@ -39,7 +41,7 @@ pub enum RequestResult {
     /// How many jobs were listed or removed.
     Jobs(u64),
     Report(Box<Report>),
-    /// So many SENDs were dropped as duplicates, and this is what else there is to report.
+    /// The number of SENDs that were dropped as duplicates, and the result of the rest of the request.
     Duplicates(u64, Box<Self>),
 }
 
@@ -48,20 +50,20 @@ pub enum RequestResult {
 pub struct RequestError {
     /// One line that names the cause.
     pub message: Box<str>,
-    /// What to do about it.
+    /// What the client can do about the error.
     pub advice: Box<str>,
     pub kind: ErrorKind,
 }
 
-/// What is at fault, for front ends that have status codes.
+/// The class of an error, for front ends that have status codes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ErrorKind {
     Request,
     Size,
     Rights,
-    /// What it names does not exist.
+    /// Something that the request names does not exist.
     Missing,
-    /// It may succeed later: a queue is full, say.
+    /// The request may succeed later, as when a queue is full.
     State,
     /// The broker is stopping, or has no room for the connection.
     Broker,
@@ -69,7 +71,8 @@ pub enum ErrorKind {
 
 impl RequestError {
     pub fn new(message: impl Display, advice: impl Display) -> Self {
-        // Clients' text is part of it, and it goes to a header and to the log.
+        // Control characters are removed, since the message quotes a client's text and goes into a header
+        // and the log.
         let message = message.to_string().replace(char::is_control, " ");
         Self {
             message: clip(&message, 1000).into(),
@@ -82,14 +85,14 @@ impl RequestError {
         Self { kind, ..self }
     }
 
-    /// Reads as: `priority 'high' is not a number`.
+    /// An error about a header's value, such as `priority 'high' is not a number`.
     pub fn header(name: &str, value: &str, problem: impl Display, advice: impl Display) -> Self {
         let shown = clip(value, 200);
         let ellipsis = if shown.len() < value.len() { "..." } else { "" };
         Self::new(format_args!("{} '{shown}{ellipsis}' {problem}", clip(name, 200)), advice)
     }
 
-    /// Reads as: `the body is over limits.body (1024 bytes)`.
+    /// An error about a limit, such as `the body is over limits.body (1024 bytes)`.
     pub fn limit(what: &str, key: &str, limit: impl Display) -> Self {
         Self::new(
             format_args!("{what} over limits.{key} ({limit})"),

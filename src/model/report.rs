@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 
 use super::{Job, JobKey, Message, Position, Protocol, QueueRef, Seq, Serial, Snapshot};
 
+/// The answer to an admin request.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Report {
     Overview(Overview),
@@ -16,8 +17,9 @@ pub enum Report {
     Connections(Listed<ConnectionReport>),
     Links(Vec<LinkReport>),
     Queue(QueueDetail),
-    /// With where to go on, if the queue has not been read to its end.
+    /// A page of messages, and where the next page starts if the queue has not been read to its end.
     Messages(Vec<Peeked>, Option<Position>),
+    /// A page of jobs, and the key from which to go on if there are more.
     Jobs(Vec<Arc<Job>>, Option<JobKey>),
     JobsChanged(JobsChanged),
     /// How many messages a selection holds, and the snapshot in which they were counted.
@@ -25,6 +27,7 @@ pub enum Report {
     Disposed(Disposed),
 }
 
+/// What one scrape of the metrics reports.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Metrics {
     pub overview: Overview,
@@ -37,55 +40,61 @@ pub struct Metrics {
 /// What became of messages and jobs since the start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, ToSchema)]
 pub struct Counters {
-    /// Each queue's copy counts.
+    /// Messages that entered a queue or subscription. Each queue's copy counts.
     pub enqueued: u64,
     pub acknowledged: u64,
     /// Deliveries that ended in a NACK or a lost connection.
     pub failed: u64,
     pub dead_lettered: u64,
-    /// Dropped past their `expires`, with no dead letter.
+    /// Messages that were dropped when they expired, with no dead letter.
     pub expired: u64,
-    /// Sent to a topic with no subscriber, or a temporary destination whose owner had left.
+    /// Messages that were sent to a topic with no subscriber, or to a temporary destination whose owner had
+    /// left.
     pub unrouted: u64,
-    /// Still there when their subscription or queue ended.
+    /// Messages that were still in a subscription or queue when it ended.
     pub discarded: u64,
+    /// Messages that were dropped as duplicates.
     pub duplicates: u64,
-    /// By a newer one with their last-value name.
+    /// Messages that were replaced by a newer one with the same last-value name.
     pub replaced: u64,
-    /// From a full queue, by its policy.
+    /// Messages that a policy dropped from a full queue.
     pub dropped: u64,
-    /// Dropped by a route.
+    /// Messages that a route dropped.
     pub filtered: u64,
-    /// By an operator.
+    /// Messages that an operator deleted.
     pub deleted: u64,
+    /// ACKs and NACKs that named no outstanding delivery.
     pub stale_acks: u64,
-    /// By a request, or because their temporary destination had gone.
+    /// Jobs that were removed by a request, or because their temporary destination had gone.
     pub jobs_removed: u64,
 }
 
+/// The totals of the whole broker.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
 pub struct Overview {
     /// The broker's clock, in epoch milliseconds.
     pub now: u64,
+    /// When the broker started, in epoch milliseconds.
     pub started: u64,
     /// What linked brokers call this one. Null if it has never had a link.
     pub name: Option<String>,
-    /// With the bridges, whether up or down.
+    /// The number of links and bridges, whether up or down.
     pub links: usize,
     pub queues: usize,
     pub subscriptions: usize,
     pub connections: usize,
     pub consumers: usize,
     pub jobs: u64,
-    /// In all queues and subscriptions.
+    /// The sum over all queues and subscriptions.
     pub contents: Contents,
-    /// The size of the queues that hold dead letters.
+    /// The number of messages in the queues that hold dead letters.
     pub dead_letters: u64,
     /// The disk has no room for 1 MiB, or it has refused a sender in the past ten minutes and has gained little room since.
     pub disk_full: bool,
     pub counters: Counters,
 }
 
+/// What a queue holds, or the sum over several queues.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, ToSchema)]
 pub struct Contents {
     /// Messages that wait, and those that are out with a consumer.
@@ -96,9 +105,10 @@ pub struct Contents {
     pub retries: u64,
 }
 
+/// One page of a list.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 pub struct Listed<T> {
-    /// On all pages.
+    /// The number of items on all pages together.
     pub total: usize,
     pub items: Vec<T>,
 }
@@ -106,7 +116,7 @@ pub struct Listed<T> {
 /// A queue, or the queue behind a topic subscription.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
 pub struct QueueReport {
-    /// What other requests name it by: `/queue/NAME` or `/subscription/ID`.
+    /// The name by which other requests refer to the queue: `/queue/NAME` or `/subscription/ID`.
     pub queue: String,
     pub subscription: Option<SubscriptionReport>,
     #[serde(flatten)]
@@ -121,16 +131,17 @@ pub struct QueueReport {
     /// a recent failure, 3 with waiting retries, 4 if it is behind or no consumer wants its messages,
     /// 5 if all that waits has failed, and 6 if it is full, or a stalled consumer or an ordered retry holds it up.
     pub severity: u8,
-    /// It has a consumer, and its oldest message has been in it for over 15 minutes.
+    /// Whether it has a consumer, and its oldest message has been in it for over 15 minutes.
     pub behind: bool,
     /// How many of its messages stalled consumers hold.
     pub stalled_messages: u64,
-    /// The ten that have been stalled for longest.
+    /// The ten consumers that have been stalled for longest.
     pub stalled_consumers: Vec<StalledConsumer>,
     pub holds_dead_letters: bool,
-    /// In the last ten minutes a delivery has failed, or a message has been dead-lettered.
+    /// Whether a delivery has failed, or a message has been dead-lettered, in the last ten minutes.
     pub failed_lately: bool,
-    /// This and the next four count from when the broker started or the queue was made.
+    /// The messages that have entered it. Like `acknowledged`, `failed`, `dead_lettered` and `expired`, it
+    /// counts from when the broker started or the queue was made.
     pub enqueued: u64,
     pub acknowledged: u64,
     pub failed: u64,
@@ -147,14 +158,16 @@ pub struct StalledConsumer {
     pub stalled_ms: u64,
 }
 
+/// The topic subscription that a queue collects messages for.
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 pub struct SubscriptionReport {
     pub topics: String,
     pub selector: Option<String>,
-    /// Only a durable subscription has one.
+    /// The name of a durable subscription. Null for any other.
     pub name: Option<String>,
     pub client_id: Option<String>,
-    /// The user that a durable subscription belongs to. That of a bridge's is its URL.
+    /// The user that a durable subscription belongs to. For a bridge's subscription, it is the bridge's
+    /// URL.
     #[serde(skip)]
     pub user: Option<String>,
 }
@@ -174,11 +187,11 @@ pub enum HoldUp {
     SlowConnection,
     /// An exclusive consumer has the queue.
     Standby,
-    /// The rest waits behind a message that has failed.
+    /// The other messages wait behind one that has failed.
     OrderedRetry,
     /// All that waits is retries that are not yet due.
     RetryDelay,
-    /// The rest waits for a message of its group, or for the group's consumer.
+    /// Each waiting message waits for an earlier one of its group, or for the group's consumer.
     Group,
     /// A message that may have crashed its consumers has the connection to itself for its last attempt.
     LastAttempt,
@@ -186,11 +199,12 @@ pub enum HoldUp {
     Selector,
 }
 
+/// A queue with its consumers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
 pub struct QueueDetail {
     #[serde(flatten)]
     pub report: QueueReport,
-    /// The first hundred.
+    /// The queue's first hundred consumers.
     pub consumer_list: Vec<ConsumerReport>,
 }
 
@@ -209,7 +223,8 @@ pub struct ConsumerReport {
 pub struct TopicReport {
     pub topic: String,
     pub subscriptions: usize,
-    /// With those that get its messages through a wider pattern, which the other figures leave out.
+    /// The number of subscriptions that get its messages, including those with a wider pattern, which the
+    /// other figures leave out.
     pub matching_subscriptions: usize,
     pub consumers: usize,
     #[serde(flatten)]
@@ -225,14 +240,14 @@ pub struct ConnectionReport {
     pub address: Option<String>,
     pub user: Option<String>,
     pub client_id: Option<String>,
-    /// Epoch milliseconds.
+    /// When the connection was opened, in epoch milliseconds.
     pub opened: u64,
     pub subscriptions: usize,
     pub unacknowledged: usize,
     /// How many of the messages that it holds would return to their queues if it were closed.
     pub redelivered_on_close: u64,
-    /// How many messages would be dropped: those of its temporary queues, and of its subscriptions
-    /// to topics that are not durable. Null if it has neither.
+    /// How many messages would be dropped if it were closed: those of its temporary queues, and of its
+    /// subscriptions to topics that are not durable. Null if it has neither.
     pub dropped_on_close: Option<u64>,
 }
 
@@ -249,26 +264,29 @@ pub struct LinkReport {
     pub up: bool,
     /// Why it is down, or takes no messages.
     pub error: Option<String>,
-    /// What other requests name a link's outbox by.
+    /// The name by which other requests refer to a link's outbox.
     pub outbox: Option<String>,
     /// Messages that wait for it: those that the other end has yet to confirm, and those still in queues.
     pub waiting: u64,
-    /// This and `received` count from when it came up.
+    /// The messages that have been sent since it came up.
     pub sent: u64,
+    /// The messages that have been received since it came up.
     pub received: u64,
 }
 
+/// A message that an operator browses, and where it is.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Peeked {
     pub queue: QueueRef,
     pub position: Position,
     pub seq: Seq,
-    /// It is out with a consumer.
+    /// Whether the message is out with a consumer.
     pub in_flight: bool,
     pub message: Arc<Message>,
     pub failures: u32,
 }
 
+/// The result of cancelling, running or rescheduling jobs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct JobsChanged {
     pub count: u64,
@@ -278,10 +296,11 @@ pub struct JobsChanged {
     pub as_of: Serial,
 }
 
+/// The result of deleting, moving or replaying messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, ToSchema)]
 pub struct Disposed {
     pub count: u64,
-    /// Chosen for a replay, but left in the queue: they are no dead letters, or their origin has
-    /// gone or is closed to this user.
+    /// Messages that were chosen for a replay but left in the queue, because they are not dead letters, or
+    /// their origin has gone or is closed to this user.
     pub skipped: u64,
 }

@@ -9,6 +9,7 @@ use super::{
     Timing, Verb,
 };
 
+/// One request of a client, with the id of the receipt that it asks for.
 #[derive(Debug)]
 pub struct Request {
     pub action: Action,
@@ -17,12 +18,12 @@ pub struct Request {
 
 #[derive(Debug)]
 pub enum Action {
-    /// Takes effect now, or when the named transaction commits.
+    /// A step that takes effect now, or when the named transaction commits.
     Step(Step, Option<TransactionName>),
     Subscribe(Arc<Subscription>),
     Unsubscribe(Unsubscribe),
-    /// Its receipt comes once the connection's consumers have been given all that is there for them
-    /// and that they have room for, however deep in a queue it lies.
+    /// Waits until the connection's consumers have been given every message that they match and have room
+    /// for, however deep in a queue it lies. The receipt comes then.
     Drain,
     Begin(TransactionName),
     Commit(TransactionName),
@@ -31,8 +32,9 @@ pub enum Action {
     RemoveJobs(Box<JobFilter>),
     Statistics(Box<StatisticsRequest>),
     Admin(Box<AdminRequest>),
-    /// This and the next come from a linked broker.
+    /// A control frame from a linked broker.
     Signal(Box<Signal>),
+    /// A message from a linked broker.
     Forwarded(Box<Message>),
     Disconnect,
     /// The client sent something unusable. The ERROR follows the replies to what came before.
@@ -41,7 +43,7 @@ pub enum Action {
     Hangup,
 }
 
-/// What can be part of a transaction.
+/// A request that can be part of a transaction.
 #[derive(Debug)]
 pub enum Step {
     Send(Arc<Message>),
@@ -52,6 +54,7 @@ pub enum Step {
 
 pub type TransactionName = Box<str>;
 
+/// A SEND that asks to be scheduled.
 #[derive(Debug)]
 pub struct NewJob {
     pub id: Option<JobId>,
@@ -63,7 +66,7 @@ pub struct NewJob {
 
 #[derive(Debug, PartialEq)]
 pub enum Unsubscribe {
-    /// A durable subscription goes on collecting.
+    /// Ends a subscription. A durable one goes on collecting messages.
     End(SubscriptionName),
     /// Deletes a durable subscription, whether or not it is attached.
     Delete(DurableName),
@@ -85,14 +88,15 @@ pub struct StatisticsRequest {
 /// How an ACK or NACK names its delivery.
 #[derive(Clone, Debug, PartialEq)]
 pub enum DeliveryRef {
-    /// The `ack` header's value.
+    /// The message and the attempt, as the `ack` header gives them.
     Delivery(MessageId, DeliveryTag),
     /// A `message-id`, and perhaps the id of the subscription that got it.
     Message(MessageId, Option<Box<str>>),
-    /// Not an id of this broker's.
+    /// An id that this broker cannot have issued.
     Unknown,
 }
 
+/// How a consumer settles a delivery.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     Ack,
@@ -101,13 +105,13 @@ pub enum Outcome {
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Nack {
-    /// `requeue:false`.
+    /// Whether the consumer wants no further attempt, as `requeue:false` says.
     pub give_up: bool,
     pub reason: Option<Box<str>>,
     pub redelivery: Redelivery,
 }
 
-/// Selects the jobs that match all of it.
+/// Selects the jobs that meet all of these conditions.
 #[derive(Clone, Debug, PartialEq)]
 pub struct JobFilter {
     pub id: Option<JobId>,
@@ -116,7 +120,7 @@ pub struct JobFilter {
     pub permit: Option<Permit>,
 }
 
-/// The jobs of a user who may not use every destination.
+/// Limits a [`JobFilter`] to the jobs whose destinations a user may use.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Permit {
     pub rights: Arc<Rights>,
@@ -157,7 +161,7 @@ impl Default for JobFilter {
     }
 }
 
-/// Where and how BROWSE reports.
+/// Where the jobs that a BROWSE lists are sent, and which page of them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Listing {
     pub reply_to: Destination,

@@ -5,33 +5,30 @@ use std::sync::Arc;
 
 use super::{BrokerName, ConnectionId, Destination, DurableName, Filter, Pattern, join};
 
+/// The purpose of a queue. Named queues, topic subscriptions, browsers and outboxes are all queues.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Role {
+    /// A queue that clients send to and consume from by name.
     Named(Destination),
     /// Collects what is sent to these topics.
-    Subscription {
-        topics: Vec<Pattern>,
-        filter: Filter,
-        subscriber: Subscriber,
-    },
+    Subscription { topics: Vec<Pattern>, filter: Filter, subscriber: Subscriber },
     /// Holds copies on their way to a queue browser.
     Browser(ConnectionId),
     /// Holds messages until this neighbour has confirmed them.
     Outbox(BrokerName),
 }
 
+/// Whom a topic subscription belongs to.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Subscriber {
+    /// The subscription ends with this connection.
     Connection(ConnectionId),
-    /// With the user that it belongs to.
-    Durable {
-        name: DurableName,
-        user: Option<Arc<str>>,
-    },
+    /// The subscription outlasts its connections, and belongs to `user`.
+    Durable { name: DurableName, user: Option<Arc<str>> },
 }
 
 impl Role {
-    /// The connection that a private queue ends with.
+    /// The connection with which the queue ends, if it is private to one.
     pub fn owner(&self) -> Option<ConnectionId> {
         match self {
             Self::Named(destination) => destination.owner,
@@ -42,7 +39,7 @@ impl Role {
         }
     }
 
-    /// The topics that fill the queue.
+    /// The topics whose messages the queue collects.
     pub fn topics(&self) -> Vec<Pattern> {
         match self {
             Self::Named(destination) => destination.virtual_topic().into_iter().collect(),

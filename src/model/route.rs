@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Destination, Headers, Message, Pattern};
 use crate::selector::Selector;
 
+/// One `[[route]]` of the configuration.
 #[derive(Debug)]
 pub struct Route {
     pub from: Pattern,
@@ -15,15 +16,16 @@ pub struct Route {
     pub to: Option<Vec<Destination>>,
 }
 
-/// Has no cycle.
+/// The configured routes, in order. They have been checked to form no cycle.
 #[derive(Clone, Debug, Default)]
 pub struct Routes(Arc<[Route]>);
 
+/// A chain of routes that leads back to where it started.
 #[derive(Debug, PartialEq)]
 pub struct Cycle {
-    /// The index of a route that is part of it.
+    /// The index of one of the routes in the cycle.
     pub route: usize,
-    /// The last is the first again.
+    /// The destinations along the cycle. The first is repeated at the end.
     pub destinations: Vec<Destination>,
 }
 
@@ -36,7 +38,8 @@ impl Routes {
         Ok(routes)
     }
 
-    /// Follows every route that could apply at the end of `path`, whatever its selector.
+    /// Searches depth first for a cycle, from the end of `path`. It follows every route that could apply,
+    /// whatever its selector. `cleared` has the destinations that are known to lead to none.
     fn explore<'a>(
         &'a self,
         path: &mut Vec<&'a Destination>,
@@ -72,7 +75,7 @@ impl Routes {
         self.0.is_empty()
     }
 
-    /// The copies that a message becomes, and how many were dropped.
+    /// Applies the routes to a message. Returns the copies to deliver, and how many copies were dropped.
     pub fn follow(&self, message: &Message) -> (Vec<Message>, u64) {
         let mut journey = Journey::default();
         match message.also_to {
@@ -106,9 +109,10 @@ impl Routes {
     }
 }
 
+/// What the routes have made of one message so far.
 #[derive(Default)]
 struct Journey {
-    /// Only the first way to a destination counts, so it gets one copy.
+    /// The destinations that have been visited. Each gets one copy, even if several routes lead there.
     reached: Vec<Destination>,
     copies: Vec<Message>,
     dropped: u64,

@@ -14,11 +14,13 @@ use super::{Epoch, QueueId, Seq, Serial};
 /// The admin API hands it to the client as `as_of`, so the broker keeps no state for it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Snapshot {
-    /// The run of the broker. After a crash, new messages may get the positions of lost ones.
+    /// The run of the broker in which the snapshot was taken. After a crash, new messages may get the
+    /// positions of lost ones.
     pub epoch: Epoch,
     /// `None` if the queue did not exist.
     pub queue: Option<QueueId>,
-    /// Ascending, with no overlap. They include the positions of messages that had already left.
+    /// The positions that were not in flight, in ascending order and with no overlap. They include those of
+    /// messages that had already left.
     waiting: Vec<Range<Seq>>,
 }
 
@@ -59,7 +61,7 @@ impl Snapshot {
     }
 }
 
-/// `EPOCH_QUEUE_STEPS`, where each step is the distance from one edge of a range to the next.
+/// Writes `EPOCH_QUEUE_STEPS`, where each step is the distance from one edge of a range to the next.
 impl fmt::Display for Snapshot {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let edges = self.waiting.iter().flat_map(|seqs| [seqs.start, seqs.end]);

@@ -12,13 +12,14 @@ use super::{
     ReceivedStamps, Role, RunId, Seq, Serial, Timestamp,
 };
 
-/// The store commits the changes as one, syncs, and then answers the reads.
+/// One round of work for the store. It commits the changes atomically, syncs, and then answers the reads.
 #[derive(Debug, Default)]
 pub struct Batch {
     pub changes: Vec<Change>,
     pub reads: Vec<Read>,
 }
 
+/// One write to the store.
 #[derive(Clone, Debug)]
 pub enum Change {
     PutQueue(Box<QueueRecord>),
@@ -37,37 +38,40 @@ pub enum Change {
     PutJob(Arc<Job>),
     DeleteJob(JobId, JobKey),
     PutMembership(Arc<Membership>),
-    /// With no stamps, it forgets the neighbour.
+    /// Stores what has been received from a neighbour. If there are no stamps, it forgets the neighbour.
     PutMarks(ReceivedStamps),
 }
 
+/// What is stored about a queue, apart from its messages.
 #[derive(Clone, Debug, PartialEq)]
 pub struct QueueRecord {
     pub id: QueueId,
-    /// `None` for a private queue, which ends with its connection and is only paged to the store.
+    /// The queue's purpose, or `None` for a private queue, which ends with its connection and is only paged
+    /// to the store.
     pub role: Option<Role>,
     pub lanes: Vec<LaneRecord>,
     pub retries: u64,
-    /// Of stored messages and retries, by [`Message::size`].
+    /// The total [`Message::size`] of the stored messages and retries.
     pub bytes: u64,
     pub may_expire: bool,
     pub holds_dead_letters: bool,
-    /// When its last consumer left.
+    /// When the queue's last consumer left.
     pub idle_since: Option<Timestamp>,
 }
 
-/// The messages of one priority.
+/// What is stored about a lane, which holds a queue's messages of one priority.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LaneRecord {
     pub next_seq: Seq,
     pub messages: u64,
-    /// Messages below this may have been delivered.
+    /// Messages below this position may have been delivered, so after a restart they count as redelivered.
     pub delivery_mark: Seq,
-    /// So have these, and no others.
+    /// The positions of the only messages at or above `delivery_mark` that have been delivered and given
+    /// back.
     pub returned: Vec<Seq>,
-    /// No message at or above this has a group.
+    /// No message at or above this position belongs to a group.
     pub groups_below: Seq,
-    /// About when the oldest entered.
+    /// About when the lane's oldest message entered the queue.
     pub since: Timestamp,
 }
 
@@ -75,14 +79,15 @@ pub struct LaneRecord {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LastValue {
     pub seq: Seq,
-    /// Its size, while it waits in its lane.
+    /// The message's size, or `None` if it no longer waits in its lane.
     pub waiting: Option<usize>,
 }
 
-/// An `_AMQ_DUPL_ID` at one destination.
+/// A duplicate id, with the destination at which it was seen.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct DuplicateKey(pub Destination, pub Arc<str>);
 
+/// What is remembered of a SEND that had a duplicate id.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DedupEntry {
     /// The end of the window in which another SEND is a duplicate.
@@ -97,27 +102,29 @@ pub struct Retry {
     pub key: RetryKey,
     pub message: Arc<Message>,
     pub attempts: Attempts,
-    /// The rest of its group waits for it.
+    /// Whether the other messages of its group wait for this one.
     pub holds_group: bool,
 }
 
 impl Retry {
-    /// The earliest time at which its wait can have begun. Jitter makes a wait up to twice as long.
+    /// The earliest time at which the message can have failed. Jitter makes a wait up to twice as long.
     pub fn earliest_failure(&self) -> Timestamp {
         self.key.due.saturating_sub(self.attempts.last_wait.saturating_mul(2))
     }
 }
 
+/// Orders a queue's retries by when they are due.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RetryKey {
     pub due: Timestamp,
     pub seq: Seq,
 }
 
+/// A message's record of failed deliveries.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Attempts {
     pub failures: u32,
-    /// Before jitter. Zero if there has been none.
+    /// The last wait before a retry, without its jitter. It is zero if there has been none.
     pub last_wait: Duration,
 }
 
@@ -151,7 +158,8 @@ impl fmt::Display for Location {
     }
 }
 
-/// A read stops once it has `bytes`, by [`Message::size`], and never before its first item.
+/// One read from the store. It stops once the [`Message::size`] of its items adds up to `bytes`, but never
+/// before its first item.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Read {
     Backlog {
@@ -185,6 +193,7 @@ pub enum Read {
     DedupEntries(Vec<DuplicateKey>),
 }
 
+/// Who has asked for a page of a queue, and so gets the answer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reader {
     /// One of the queue's own views.
@@ -196,11 +205,12 @@ pub enum Reader {
     ClockCorrection,
 }
 
+/// Who has asked for a page of jobs, and so gets the answer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum JobReader {
     Scheduler,
     Management(ConnectionId),
-    /// As [`Reader::ClockCorrection`].
+    /// The search for jobs that a wrong clock has put off.
     ClockCorrection,
 }
 
@@ -221,12 +231,12 @@ pub enum QueuePage {
     Retries(Span<RetryKey, Retry>),
 }
 
-/// Every item from the key `from` up to, and without, the key `next`.
+/// All stored items from the key `from` up to, but not including, the key `next`.
 #[derive(Debug)]
 pub struct Span<K, V> {
     pub from: K,
     pub items: BTreeMap<K, V>,
-    /// `None` if the read came to its end.
+    /// The key at which to go on, or `None` if the read came to the end.
     pub next: Option<K>,
 }
 
@@ -236,7 +246,7 @@ impl<K: Ord + Copy, V> Span<K, V> {
     }
 }
 
-/// What the broker starts from.
+/// The state that the store has recovered, from which the broker starts.
 #[derive(Debug, Default)]
 pub struct Recovered {
     pub epoch: Epoch,
@@ -261,7 +271,7 @@ impl Recovered {
 #[derive(Debug, PartialEq)]
 pub struct RecoveredQueue {
     pub record: QueueRecord,
-    /// The group of each retry that holds one.
+    /// The groups that wait for a retry, with one entry for each such retry.
     pub held_groups: Vec<Group>,
     pub last_values: Vec<(Arc<str>, LastValue)>,
 }

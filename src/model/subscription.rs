@@ -8,21 +8,24 @@ use super::{
 };
 use crate::selector::Selector;
 
+/// The destinations and options of one consumer.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Subscription {
-    /// STOMP 1.0 and people who type leave it out.
+    /// The client's id for the subscription. STOMP 1.0 clients, and people who type frames, leave it out.
     pub id: Option<Box<str>>,
-    /// None twice. Only a link has none.
+    /// The destinations and patterns to take messages from, with no duplicates. It is empty only for a
+    /// link.
     pub sources: Vec<Pattern>,
     pub mode: Mode,
     /// A second name that the SUBSCRIBE gives a durable subscription, under which it may be stored.
     pub alias: Option<DurableName>,
     pub filter: Filter,
     pub ack: AckMode,
+    /// The most messages that may be unacknowledged at once.
     pub prefetch: usize,
     /// No further message goes out while the unacknowledged bodies add up to this.
     pub prefetch_bytes: usize,
-    /// Messages a second.
+    /// The most messages to deliver in a second.
     pub max_rate: Option<f64>,
     pub redelivery: Redelivery,
     /// If the user may not send to the dead-letter queue that it names, the policy's applies and the
@@ -31,15 +34,17 @@ pub struct Subscription {
     pub exclusive: bool,
     /// A consumer gets nothing while one of a higher priority has room.
     pub priority: i32,
+    /// Whether it starts with the messages that its topics have retained.
     pub retroactive: bool,
-    /// It gets no more messages than this, so that one who wants a few strands no others.
+    /// The most messages that it gets in all, so that a client that wants only a few does not hold others
+    /// that it will never read.
     pub quota: Option<u64>,
 }
 
 impl Subscription {
     pub const DEFAULT_PREFETCH: usize = 1000;
 
-    /// With no options.
+    /// A subscription with the default of every option.
     pub fn new(mode: Mode, sources: Vec<Pattern>) -> Self {
         Self {
             id: None,
@@ -60,7 +65,7 @@ impl Subscription {
         }
     }
 
-    /// Its sources, if it is a client that consumes from them.
+    /// The sources that a client consumes from. A browser, link or proxy has none.
     pub fn consumed(&self) -> impl Iterator<Item = &Pattern> {
         self.sources.iter().filter(|_| matches!(self.mode, Mode::Consume | Mode::Durable(_)))
     }
@@ -92,12 +97,14 @@ impl Subscription {
     }
 }
 
+/// How a subscription takes its messages.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Mode {
+    /// It consumes from queues, and from topics for as long as it is connected.
     Consume,
-    /// Its sources are topics.
+    /// It attaches to the durable subscription of this name. Its sources are topics.
     Durable(DurableName),
-    /// Its sources are queues.
+    /// It gets copies of the waiting messages, and removes none. Its sources are queues.
     Browse,
     /// It reads the outbox for this neighbour.
     Link(BrokerName),
@@ -105,15 +112,18 @@ pub enum Mode {
     Proxy,
 }
 
+/// How a client refers to its subscription: by its id, or by its sources if it has none.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum SubscriptionName {
     Id(Box<str>),
     Sources(Vec<Pattern>),
 }
 
+/// The name of a durable subscription.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct DurableName {
-    /// RabbitMQ's spelling has none, and its name includes the destination.
+    /// The client id, or `None` for a subscription made with RabbitMQ's headers, whose `name` includes the
+    /// destination.
     pub client_id: Option<Arc<str>>,
     pub name: Arc<str>,
 }
@@ -128,7 +138,7 @@ impl fmt::Display for DurableName {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AckMode {
     Auto,
-    /// `client`: an ACK or NACK covers all earlier deliveries too.
+    /// STOMP's `client` mode, in which an ACK or NACK covers all earlier deliveries too.
     Cumulative,
     Individual,
 }
@@ -137,9 +147,10 @@ pub enum AckMode {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Filter {
     pub selector: Option<Arc<Selector>>,
-    /// No-local: the subscriber's own connection.
+    /// For a no-local subscription, the subscriber's own connection, whose messages are left out.
     pub not_from: Option<ConnectionId>,
-    /// The subscriber has no right to the advisories that its wildcard matches.
+    /// Whether advisories are left out, because the subscriber has no right to those that its wildcard
+    /// matches.
     pub hides_advisories: bool,
 }
 

@@ -12,7 +12,8 @@ use super::parse_number;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(pub u64);
 
-/// An instant below this many milliseconds (March 1973) is seconds or a duration by mistake.
+/// An instant below this many milliseconds (March 1973) is refused, since it is probably seconds or a
+/// duration.
 const FIRST_PLAUSIBLE_MILLIS: f64 = 1e11;
 /// A duration below this many milliseconds that has a fraction, such as `1.5`, may well be seconds.
 const FIRST_PLAUSIBLE_FRACTION: f64 = 100.0;
@@ -22,6 +23,7 @@ pub const LONGEST_DURATION: Duration = Duration::from_secs(1000 * 365 * 24 * 360
 const PRINTED_INSTANTS: [&str; 4] =
     ["%F %T%.f %z", "%a, %d %b %Y %T %z", "%a %b %d %Y %T %z", "%a %b %d %T %z %Y"];
 
+/// Why a text is not a duration or an instant. Each message continues a sentence that starts with the text.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum TimeError {
     #[error("is not a duration")]
@@ -46,7 +48,7 @@ pub enum TimeError {
 
 impl Timestamp {
     pub const ZERO: Self = Self(0);
-    /// The start of the year 10000, at which sums stop.
+    /// The start of the year 10000. Additions saturate here.
     pub const MAX: Self = Self(253_402_300_800_000_000);
 
     pub fn from_millis(millis: u64) -> Self {
@@ -61,7 +63,7 @@ impl Timestamp {
         Self::from_millis(self.0.div_ceil(1000))
     }
 
-    /// Zero if `earlier` is in fact later.
+    /// The time since `earlier`, or zero if that is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }
@@ -75,7 +77,7 @@ impl Timestamp {
         let text = text.trim();
         let Some(millis) = parse_number(text).map(f64::ceil) else {
             let instant = text.parse().or_else(|_| printed_instant(text))?;
-            // Not zero, which as an expiry means never.
+            // Instants up to 1970 become 1, since an expiry of zero means never.
             return Ok(Self(instant.as_microsecond().max(1).unsigned_abs()));
         };
         match millis {
@@ -179,7 +181,8 @@ pub fn parse_duration(text: &str) -> Result<Duration, TimeError> {
 }
 
 fn duration_with_units(text: &str) -> Result<Duration, TimeError> {
-    // humantime takes it for months. In ISO 8601, which starts with P, its place says which it is.
+    // humantime reads the unit `M` as months, though people often mean minutes. In ISO 8601, which starts
+    // with `P`, its place says which it is.
     if !text.starts_with('P')
         && text.split(|character: char| !character.is_alphabetic()).any(|unit| unit == "M")
     {

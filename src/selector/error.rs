@@ -7,10 +7,10 @@ use nom::error::{ErrorKind, ParseError};
 use super::{MAX_DEPTH, hyphens};
 use crate::model::clip;
 
-/// Reads on from the name and value of the header that held the selector.
+/// Why a selector is refused. Each message continues a sentence that starts with the header that held it.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum SyntaxError {
-    /// The position is in characters, from 1.
+    /// A syntax error. The position is counted in characters, from 1.
     #[error("has a syntax error at position {position} ({problem})")]
     At { position: usize, problem: Problem },
     #[error("reads {0} as a subtraction (for the header of that name, write \"{0}\" in double quotes)")]
@@ -44,7 +44,8 @@ pub enum Problem {
     TooDeep,
 }
 
-/// A parser's error. Most only mean "try something else", so characters are not counted until the end.
+/// The error type of the nom parsers. Most only mean "try the next alternative", so the position in
+/// characters is not worked out until [`Self::locate`].
 #[derive(Debug)]
 pub struct Fault {
     bytes_left: usize,
@@ -54,13 +55,14 @@ pub struct Fault {
 pub type Parsed<'a, T> = nom::IResult<&'a str, T, Fault>;
 
 impl Problem {
-    /// Ends the parse, blaming the start of `input`.
+    /// Ends the parse with this problem, located at the start of `input`.
     pub fn at(self, input: &str) -> nom::Err<Fault> {
         nom::Err::Failure(Fault { bytes_left: input.len(), problem: self })
     }
 }
 
 impl Fault {
+    /// Turns the parser's error into one for the user. `text` is the whole selector.
     pub fn locate(self, text: &str) -> SyntaxError {
         let offset = text.len() - self.bytes_left;
         if let Some(name) = hyphens::name_at(text, offset) {
@@ -75,7 +77,8 @@ impl Fault {
 }
 
 impl ParseError<&str> for Fault {
-    /// The grammar says what it expects everywhere but at the start of an operand.
+    /// Reports a missing value. Everywhere but at the start of an operand, the grammar says itself what it
+    /// expects.
     fn from_error_kind(input: &str, _: ErrorKind) -> Self {
         Self { bytes_left: input.len(), problem: Problem::Expected("a value") }
     }

@@ -6,17 +6,18 @@ use super::like::LikePattern;
 use super::property::{Candidate, Property};
 use super::value::{Comparison, Number, Operator, Value};
 
-/// A chain of operators is one node with a list, so that its length costs no stack, even in `drop`.
+/// A node of a selector's syntax tree. A chain of operators is one node with a list, so that its length
+/// costs no stack, even in `drop`.
 pub enum Expression {
     Null,
     Boolean(bool),
     Number(Number),
     Text(String),
     Property(Property),
-    /// Applied from left to right.
+    /// A first operand, and the operations that are applied to it from left to right.
     Arithmetic(Box<Self>, Vec<(Operator, Self)>),
     Compare(Comparison, Box<[Self; 2]>),
-    /// The subject, then its bounds.
+    /// The value to test, its lower bound and its upper bound.
     Between(Box<[Self; 3]>),
     In(Box<Self>, Box<List>),
     Like(Box<Self>, Box<LikePattern>),
@@ -41,6 +42,7 @@ pub struct List {
 }
 
 impl Expression {
+    /// Whether the expression could have this type for some message.
     pub fn can_be(&self, wanted: Type) -> bool {
         match self {
             Self::Property(_) => true,
@@ -54,7 +56,7 @@ impl Expression {
         if negated { Self::Not(self.into()) } else { self }
     }
 
-    /// A header that stands as a condition means `header = TRUE`.
+    /// Evaluates the expression as a condition. A header that stands alone means `header = TRUE`.
     pub fn truth(&self, candidate: &Candidate) -> Option<bool> {
         self.value(candidate).map(|value| value.boolean() == Some(true))
     }
@@ -98,7 +100,8 @@ impl Expression {
     }
 }
 
-/// One `decisive` truth outweighs any unknown: false for AND, true for OR.
+/// Combines the operands of AND or OR. One operand that equals `decisive` (false for AND, true for OR)
+/// decides the result, even if others are unknown.
 fn settle(truths: impl Iterator<Item = Option<bool>>, decisive: bool) -> Option<bool> {
     let mut outcome = Some(!decisive);
     for truth in truths {
@@ -112,7 +115,7 @@ fn settle(truths: impl Iterator<Item = Option<bool>>, decisive: bool) -> Option<
 }
 
 impl List {
-    /// Whether `=` holds with any member.
+    /// Whether `value` equals any member.
     fn contains(&self, value: Value) -> bool {
         let among_texts = match value {
             Value::Text(text) => self.texts.contains(text),

@@ -16,7 +16,7 @@ use nom::sequence::terminated;
 use super::error::Parsed;
 use super::token::{blanks, is_word_character, quoted_name, string};
 
-/// The bytes of the first hyphenated name that stands where a number makes no sense.
+/// The byte range of the first hyphenated name that stands where a number makes no sense.
 pub fn misused_name(text: &str) -> Option<Range<usize>> {
     let (places, tokens): (Vec<_>, Vec<_>) = tokens(text).unzip();
     let is_misused = |index: usize| {
@@ -30,14 +30,14 @@ pub fn misused_name(text: &str) -> Option<Range<usize>> {
         .map(|index| places[index].clone())
 }
 
-/// The bytes of the hyphenated name that includes this offset.
+/// The byte range of the hyphenated name, if any, that includes this offset.
 pub fn name_at(text: &str, offset: usize) -> Option<Range<usize>> {
     tokens(text)
         .find(|(place, token)| place.contains(&offset) && is_hyphenated(token))
         .map(|(place, _)| place)
 }
 
-/// Each token with its place. Words that hyphens join are one token.
+/// Splits a selector into tokens, each with its byte range. Words that hyphens join are one token.
 fn tokens(text: &str) -> impl Iterator<Item = (Range<usize>, &str)> {
     let start = blanks(text).map_or("", |(rest, _)| rest);
     let located = move |input| {
@@ -76,7 +76,8 @@ fn tests_text_or_null(following: &[&str]) -> bool {
     }
 }
 
-/// `neighbours` are the tokens on one side of an operand, nearest first.
+/// Whether an operand is compared with a string or a boolean. `neighbours` are the tokens on one side of
+/// it, nearest first.
 fn compares_with_text<'a>(mut neighbours: impl Iterator<Item = &'a str>) -> bool {
     matches!(neighbours.next(), Some("=" | "<>" | "!=" | "<" | "<=" | ">" | ">="))
         && neighbours.find(|token| !matches!(*token, "(" | ")")).is_some_and(is_text_or_boolean)

@@ -1,18 +1,19 @@
 //! The patterns of `LIKE`.
 //!
-//! What lies between two `%` has a fixed length, so its earliest place is always the best one and no
-//! choice is taken back. Matching is linear, unless such a stretch holds a `_`: then it is at worst the
-//! product of the two lengths.
+//! The segment between two `%` has a fixed length, so its earliest match is always the best one, and
+//! matching never backtracks. It takes linear time, unless a segment holds a `_`: then it takes at worst
+//! the product of the two lengths.
 
 use std::mem;
 
 pub struct LikePattern {
-    /// The stretches that a `%` follows. The first is tied to the start of the text.
+    /// The segments that a `%` follows. The first has to match at the start of the text.
     leading: Vec<Stretch>,
-    /// Tied to the end of the text.
+    /// The segment after the last `%`, which has to match at the end of the text.
     last: Stretch,
 }
 
+/// A part of a pattern that has no `%`.
 #[derive(Default)]
 struct Stretch(Vec<Piece>);
 
@@ -22,7 +23,7 @@ enum Piece {
 }
 
 impl LikePattern {
-    /// `escape` acts only before `%`, `_` and itself.
+    /// Parses a pattern. `escape` has an effect only before `%`, `_` and itself.
     pub fn new(pattern: &str, escape: Option<char>) -> Self {
         let (mut leading, mut last) = (Vec::new(), Stretch::default());
         let mut characters = pattern.chars().peekable();
@@ -72,7 +73,7 @@ impl Stretch {
         })
     }
 
-    /// What follows its first occurrence.
+    /// The rest of `text` after the first match of this segment.
     fn skip_past<'a>(&self, text: &'a str) -> Option<&'a str> {
         match self.0.as_slice() {
             [] => Some(text),

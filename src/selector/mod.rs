@@ -28,6 +28,7 @@ use crate::model::Message;
 /// How deep parentheses, `NOT` and signs may nest. Nothing else recurses, so this bounds the stack.
 const MAX_DEPTH: usize = 32;
 
+/// A parsed selector, with the text that it was parsed from.
 pub struct Selector {
     text: Box<str>,
     condition: Expression,

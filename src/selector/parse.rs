@@ -20,7 +20,7 @@ const RESERVED: [&str; 8] = ["AND", "BETWEEN", "ESCAPE", "IN", "IS", "LIKE", "NO
 /// ActiveMQ's extensions. Without an argument after them, these are ordinary header names.
 const EXTENSIONS: [&str; 7] = ["XPATH", "XQUERY", "REGEX", "REPLACE", "SPLIT", "MAKELIST", "INLIST"];
 
-/// One level of precedence. The number is how deeply the input is nested.
+/// A parser for one level of precedence. Its second argument is how deeply the input is nested.
 type Level = fn(&str, usize) -> Parsed<'_, Expression>;
 
 pub fn selector(text: &str) -> Result<Expression, Fault> {
@@ -228,7 +228,7 @@ fn bare_word(input: &str) -> Parsed<'_, Expression> {
     Ok((rest, expression))
 }
 
-/// Parses what has to come next.
+/// Runs a parser that has to match here. If it does not, the error says that `what` was expected.
 fn expect<'a, T>(
     what: &'static str,
     parser: impl Parser<&'a str, Output = T, Error = Fault>,
@@ -238,6 +238,7 @@ fn expect<'a, T>(
     Ok((rest, found.ok_or(Problem::Expected(what).at(input))?))
 }
 
+/// Parses an operand with `level`, and checks that it can have the type `wanted`.
 fn typed(input: &str, depth: usize, level: Level, wanted: Type) -> Parsed<'_, Expression> {
     let (rest, expression) = level(input, depth)?;
     check(&expression, wanted, input)?;

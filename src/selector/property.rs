@@ -5,6 +5,7 @@ use std::cell::OnceCell;
 use super::value::{Number, Value};
 use crate::model::{Message, Timestamp};
 
+/// What a name in a selector refers to: a header, or one of the fields that JMS defines.
 pub enum Property {
     Header(Box<str>),
     DeliveryCount,
@@ -45,7 +46,7 @@ pub struct Candidate<'a> {
     message: &'a Message,
     redelivered: bool,
     failures: u32,
-    /// The two texts that a message does not hold, written only if the selector asks for them.
+    /// The message's id as text. Like `destination`, it is formatted only if the selector asks for it.
     id: OnceCell<String>,
     destination: OnceCell<String>,
 }
@@ -73,7 +74,8 @@ impl<'a> Candidate<'a> {
         })
     }
 
-    /// A number where possible, so that another header beside it is read as one too.
+    /// Reads a header as a number if it is one, so that a header that is compared with it is read as one
+    /// too.
     fn numeric_header(&self, name: &str) -> Option<Value<'a>> {
         let text = Value::Text(self.message.headers.get(name)?);
         Some(text.number().map_or(text, Value::Number))

@@ -1,4 +1,5 @@
-//! Words, symbols and literals. Each takes the blanks after it, so a fault points at a token.
+//! Parsers for words, symbols and literals. Each also consumes the white space after its token, so that an
+//! error points at the start of the next one.
 
 use nom::Parser;
 use nom::branch::alt;
@@ -31,7 +32,8 @@ pub fn keyword<'a>(name: &'static str) -> impl Parser<&'a str, Output = &'a str,
     verify(word, move |word: &str| word.eq_ignore_ascii_case(name))
 }
 
-/// ASCII only, as in ActiveMQ. Other names go in double quotes.
+/// Parses a keyword or an unquoted name. As in ActiveMQ these are ASCII, and other names go in double
+/// quotes.
 pub fn word(input: &str) -> Parsed<'_, &str> {
     let letters = (satisfy(|c| is_word_character(c) && !c.is_ascii_digit()), take_while(is_word_character));
     terminated(recognize(letters), blanks).parse(input)
@@ -52,7 +54,7 @@ pub fn quoted_name(input: &str) -> Parsed<'_, String> {
     }
 }
 
-/// Inside, the quote is written twice.
+/// Parses text between quotes, in which the quote itself is written twice.
 fn quoted<'a>(input: &'a str, quote: char, what: &'static str) -> Parsed<'a, String> {
     let (mut rest, _) = char(quote)(input)?;
     let mut text = String::new();
@@ -67,7 +69,8 @@ fn quoted<'a>(input: &'a str, quote: char, what: &'static str) -> Parsed<'a, Str
     }
 }
 
-/// The sign belongs to the literal, because the least integer has no positive twin.
+/// Parses a number with its sign. The sign is part of the literal, because `i64::MIN` is not the negation
+/// of any `i64`.
 pub fn number(input: &str) -> Parsed<'_, Number> {
     let (unsigned, sign) = opt(alt((symbol("-"), symbol("+")))).parse(input)?;
     let sign = if sign == Some("-") { -1 } else { 1 };
@@ -82,7 +85,8 @@ pub fn number(input: &str) -> Parsed<'_, Number> {
     Ok((blanks(rest)?.0, number))
 }
 
-/// A floating-point literal, without Java's suffix. `1.1f` is a double too, so that it equals the header `1.1`.
+/// Parses a floating-point literal, and returns it without Java's suffix. `1.1f` is read as a double too,
+/// so that it equals the header `1.1`.
 fn float(input: &str) -> Parsed<'_, &str> {
     let suffix = || one_of("fFdD");
     let exponent = || recognize((one_of("eE"), opt(one_of("+-")), digit1));
@@ -94,7 +98,7 @@ fn float(input: &str) -> Parsed<'_, &str> {
     alt((terminated(fractional, opt(suffix())), terminated(digit1, suffix()))).parse(input)
 }
 
-/// Its digits and their radix, by Java's rules.
+/// Parses an integer literal by Java's rules, and returns its digits and their radix.
 fn integer(input: &str) -> Parsed<'_, (&str, u32)> {
     let hexadecimal = preceded((char('0'), one_of("xX")), hex_digit1).map(|digits| (digits, 16));
     let plain = digit1.map(|digits: &str| (digits, if digits.starts_with('0') { 8 } else { 10 }));

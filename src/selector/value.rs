@@ -12,11 +12,12 @@ pub enum Value<'a> {
 #[derive(Clone, Copy)]
 pub enum Number {
     Integer(i64),
-    /// Always finite.
+    /// A number that is neither infinite nor NaN.
     Float(f64),
 }
 
-/// `<>` is the negation of `Equal`, which makes it true of values that cannot be compared.
+/// A comparison operator. `<>` is parsed as the negation of `Equal`, which makes it true of values that
+/// cannot be compared.
 #[derive(Clone, Copy)]
 pub enum Comparison {
     Equal,
@@ -56,7 +57,8 @@ impl Value<'_> {
         }
     }
 
-    /// Text takes the type of the other side.
+    /// Compares two values, or returns `None` if their types do not fit. Text is read as the type of the
+    /// other value.
     fn order(self, other: Self) -> Option<Ordering> {
         match (self, other) {
             (Self::Text(left), Self::Text(right)) => Some(left.cmp(right)),
@@ -71,7 +73,8 @@ impl Number {
         float.is_finite().then_some(Self::Float(float))
     }
 
-    /// Rounding keeps the order but can make a tie, which the whole parts then break exactly.
+    /// Compares two numbers exactly. Converting to `f64` keeps their order but can make a tie, which their
+    /// whole parts then break.
     pub fn order(self, other: Self) -> Ordering {
         let rounded = self.rounded().partial_cmp(&other.rounded()).unwrap_or(Ordering::Equal);
         rounded.then_with(|| self.whole().cmp(&other.whole()))
@@ -93,10 +96,10 @@ impl Number {
 }
 
 impl Comparison {
-    /// As in JMS, values of unlike types compare as false, not as unknown.
+    /// Whether the comparison is true. As in JMS, values of unlike types compare as false, not as unknown.
     ///
-    /// Two texts that are both numbers are ordered as numbers. They are equal only as texts, since
-    /// they may be ids, such as `007` and `7`.
+    /// Two texts that are both numbers are ordered as numbers. They are equal only as texts, since they may
+    /// be ids, such as `007` and `7`.
     pub fn holds(self, left: Value, right: Value) -> bool {
         let as_numbers = match (self, left, right) {
             (Self::Equal, ..) => None,
@@ -115,7 +118,7 @@ impl Comparison {
 }
 
 impl Operator {
-    /// `None` on overflow and on division by zero.
+    /// Computes the result, which is `None` on overflow and on division by zero.
     pub fn apply(self, left: Number, right: Number) -> Option<Number> {
         let (Number::Integer(left), Number::Integer(right)) = (left, right) else {
             return self.on_floats(left.rounded(), right.rounded());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio_rustls::rustls::{self, CertificateError, OtherError};
 
-/// There is nothing to check a server's certificate against.
+/// The error when the machine has no authorities to check a server's certificate against.
 #[derive(Debug, thiserror::Error)]
 #[error("this machine has no certificate authorities")]
 pub struct NoAuthorities;

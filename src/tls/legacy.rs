@@ -28,8 +28,9 @@ pub struct LegacyRules<'a> {
 }
 
 impl<'a> LegacyRules<'a> {
-    /// `None` unless the user has named the authorities, since public ones issue no such certificates.
-    /// Also `None` if an issuer is limited to certain names, which only rustls enforces.
+    /// Returns `None` unless the user has named the authorities, since public ones issue no such
+    /// certificates. It also returns `None` if an issuer is limited to certain names, which only rustls
+    /// enforces.
     pub fn new(
         authorities: &'a [X509Certificate<'a>],
         intermediates: &'a [X509Certificate<'a>],
@@ -101,7 +102,7 @@ impl<'a> LegacyRules<'a> {
     }
 }
 
-/// Whether a certificate may issue a server's, with so many intermediates between the two.
+/// Whether `issuer` may be in a server's chain, with `below` intermediate certificates between the two.
 fn may_issue(issuer: &X509Certificate, below: usize) -> bool {
     issuer.is_ca()
         && issuer.extensions().iter().all(|extension| match extension.parsed_extension() {
@@ -128,7 +129,8 @@ pub fn has_signed(
     })
 }
 
-/// A leading `*` stands for one label of a host's name, and for no part of an address.
+/// Whether a certificate's name matches the host. A leading `*` stands for one label of a host's name, and
+/// never for part of an IP address.
 fn matches_host(pattern: &str, host: &ServerName) -> bool {
     match (pattern.strip_prefix("*."), host) {
         (Some(domain), ServerName::DnsName(name)) => {

@@ -1,4 +1,4 @@
-//! Certificates and keys, from PEM files.
+//! Builds TLS acceptors and connectors from certificates and keys in PEM files.
 
 mod advice;
 mod legacy;
@@ -48,11 +48,12 @@ fn provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()
 }
 
+/// Returns a function that turns a problem into an error about the file at `path`.
 fn kind<E: ToString>(path: &Path) -> impl Fn(E) -> Error {
     move |problem| Error::File { path: path.into(), problem: problem.to_string() }
 }
 
-/// A certificate chain and its key.
+/// The files of a certificate chain and of its private key.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Identity {
     pub certificate: PathBuf,
@@ -73,6 +74,8 @@ impl Identity {
     }
 }
 
+/// Builds a server's side of TLS. With a `client_ca`, it asks clients for a certificate from that
+/// authority.
 pub fn acceptor(
     identity: &Identity,
     client_ca: Option<&Path>,
@@ -133,7 +136,7 @@ pub fn connector(ca: Option<&Path>, identity: Option<&Identity>) -> Result<TlsCo
 }
 
 impl ClientSettings {
-    /// Reads the files.
+    /// Reads the files that the settings name, and builds the client's configuration.
     pub fn load(&self) -> Result<ClientConfig, Error> {
         let config = ClientConfig::builder_with_provider(provider())
             .with_protocol_versions(&self.versions)

@@ -22,7 +22,7 @@ type IssuerAndSerial = (Vec<u8>, Vec<u8>);
 pub struct Verifier {
     scrutiny: Scrutiny,
     roots: RootCertStore,
-    /// The same authorities if the user has named them, and none if they are the machine's.
+    /// The certificates of the authorities that the user has named. It is empty if the machine's are used.
     named_authorities: Vec<CertificateDer<'static>>,
     accepts_legacy_chains: bool,
     revoked: HashSet<IssuerAndSerial>,
@@ -94,7 +94,8 @@ impl ServerCertVerifier for Verifier {
         Ok(ServerCertVerified::assertion())
     }
 
-    // These two take the key out of the certificate themselves, since rustls parses only X.509 v3.
+    // The two checks of handshake signatures take the key out of the certificate themselves, since rustls
+    // parses only X.509 v3.
 
     fn verify_tls12_signature(
         &self,
@@ -136,7 +137,8 @@ fn parse_all<'a>(certificates: &'a [CertificateDer]) -> Result<Vec<X509Certifica
     certificates.iter().map(parse).collect()
 }
 
-/// The certificates that the revocation lists in a file name. Like the file of authorities, it is trusted.
+/// Reads which certificates the revocation lists in a file name. Their signatures are not checked: like the
+/// file of authorities, the file is trusted.
 fn read_revoked(path: &Path) -> Result<Vec<IssuerAndSerial>, Error> {
     let invalid = || kind(path)("it holds no certificate revocation list in PEM");
     let lists: Result<Vec<_>, _> = CertificateRevocationListDer::pem_slice_iter(&read(path)?).collect();

@@ -43,7 +43,7 @@ async fn export(client: HttpClient) -> Result<impl IntoResponse, Failure> {
     let (reader, writer) = tokio::io::duplex(BUFFER_BYTES);
     let (mut writer, (copied, is_copied)) =
         (BufWriter::with_capacity(BUFFER_BYTES, SyncIoBridge::new(writer)), oneshot::channel());
-    // It sees the copy through to its removal, whether or not the client stays.
+    // This task makes the copy, exports it and removes it, even if the client leaves.
     spawn_blocking(move || {
         match copy(&app) {
             Ok((database, recovered)) => {
@@ -57,7 +57,8 @@ async fn export(client: HttpClient) -> Result<impl IntoResponse, Failure> {
         if let Err(error) = app.data_dir.remove_scratch() {
             warn!(%error, "cannot remove the copy that an export made");
         }
-        // The response ends last, so that the next export finds the way clear.
+        // The lock is released before the response ends, so that the client can start another export at
+        // once.
         drop((turn, writer));
     });
     is_copied.await.unwrap_or_else(|ended| Err(std::io::Error::other(ended).into())).map_err(|error| {
@@ -73,6 +74,7 @@ async fn export(client: HttpClient) -> Result<impl IntoResponse, Failure> {
     ))
 }
 
+/// Copies the store into the scratch directory, and opens the copy.
 fn copy(app: &App) -> store::Result<(Database, crate::model::Recovered)> {
     let (done, copy) = oneshot::channel();
     app.context.engine.back_up(Backup::new(app.data_dir.open_scratch()?, |result| _ = done.send(result)));

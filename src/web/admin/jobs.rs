@@ -39,11 +39,11 @@ struct Listing {
     destination: Option<String>,
     /// The earliest due time: epoch milliseconds or RFC 3339.
     start: Option<String>,
-    /// The latest.
+    /// The latest due time, in the same form.
     end: Option<String>,
-    /// The `next` of the last page.
+    /// Where to start: the `next` of the previous page.
     from: Option<String>,
-    /// By default 50, and at most 1,000.
+    /// The most jobs to list. By default 50, and at most 1,000.
     limit: Option<usize>,
     /// How much of each body to show. By default 1,024.
     body_bytes: Option<usize>,
@@ -66,7 +66,7 @@ fn filter(
 
 #[derive(Serialize, ToSchema)]
 struct JobPage {
-    /// Soonest first.
+    /// The jobs, with the one that is due soonest first.
     items: Vec<JobView>,
     next: Option<String>,
 }
@@ -74,7 +74,7 @@ struct JobPage {
 #[derive(Serialize, ToSchema)]
 struct JobView {
     id: String,
-    /// Its next firing.
+    /// The time of its next firing, in epoch milliseconds.
     due: u64,
     period_ms: u64,
     /// The firings that follow the next in its series. -1 is for ever.
@@ -150,23 +150,23 @@ async fn list(client: HttpClient, Params(request): Params<Listing>) -> Result<Js
     Ok(Json(JobPage { items, next: next.map(|key| key.to_string()) }))
 }
 
-/// The jobs that match all that is given.
+/// Selects the jobs that meet all given conditions.
 #[derive(Deserialize, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Cancellation {
     id: Option<String>,
-    /// As in the list.
+    /// Matches as the `search` of the list of jobs does.
     search: Option<String>,
     destination: Option<String>,
     start: Option<String>,
     end: Option<String>,
-    /// Needed if nothing else is given.
+    /// Selects every job. It is required if there is no condition.
     #[serde(default)]
     all: bool,
     /// Only count the jobs, and answer with an `as_of`.
     #[serde(default)]
     dry_run: bool,
-    /// From a dry run. Jobs that were sent or replaced since then are spared.
+    /// The `as_of` from a dry run. Jobs that were sent or replaced since then are spared.
     as_of: Option<String>,
 }
 
@@ -236,7 +236,7 @@ async fn run(client: HttpClient, Payload(job): Payload<OneJob>) -> Result<Json<A
 #[serde(deny_unknown_fields)]
 struct NewTime {
     id: String,
-    /// Epoch milliseconds or RFC 3339.
+    /// The new time of the next firing: epoch milliseconds or RFC 3339.
     due: String,
 }
 
@@ -249,7 +249,7 @@ async fn reschedule(client: HttpClient, Payload(job): Payload<NewTime>) -> Resul
         .await
 }
 
-/// `action` and `request` are for the log.
+/// Changes one job. `action` and `request` describe the change in the log.
 async fn change_one(
     client: &HttpClient,
     action: &str,

@@ -28,11 +28,12 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(links))
 }
 
+/// The memory and disk that the broker uses.
 #[derive(Serialize, ToSchema)]
 pub struct Resources {
     pub memory_bytes: u64,
     pub disk_bytes: u64,
-    /// Null if the store is a database.
+    /// The free space in the data directory. Null if the store is a database.
     pub disk_free_bytes: Option<u64>,
 }
 
@@ -55,7 +56,7 @@ struct Status {
     version: &'static str,
     /// `single` with a data directory, and `active` with a database. A standby answers 503.
     role: &'static str,
-    /// Who is asking. Null if the broker has no users.
+    /// The user who has made this request. Null if the broker has no users.
     user: Option<String>,
     #[serde(flatten)]
     overview: Overview,
@@ -144,7 +145,8 @@ async fn queue(client: HttpClient, Params(which): Params<Which>) -> Result<Json<
 struct Deletion {
     /// `/queue/NAME` or `/subscription/ID`.
     queue: String,
-    /// From a dry run of `messages/delete`. The request is refused if messages have come since then.
+    /// The `as_of` from a dry run of `messages/delete`. The request is refused if messages have come since
+    /// then.
     as_of: Option<String>,
 }
 

@@ -44,9 +44,9 @@ struct Browsing {
     /// Only messages that wait for another attempt.
     #[serde(default)]
     retries: bool,
-    /// The `next` of the last page, or a message's `position`.
+    /// Where to start: the `next` of the previous page, or a message's `position`.
     from: Option<String>,
-    /// By default 50, and at most 1,000.
+    /// The most messages to list. By default 50, and at most 1,000.
     limit: Option<usize>,
     /// How much of each body to show. By default 1,024.
     body_bytes: Option<usize>,
@@ -85,19 +85,21 @@ impl Browsing {
 #[derive(Serialize, ToSchema)]
 struct MessagePage {
     items: Vec<MessageView>,
-    /// Where to go on. One request reads at most 16 MiB, so a page may be short and not be the last.
+    /// The `from` of the next page. One request reads at most 16 MiB, so a page may be short and not be the
+    /// last.
     next: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
 struct MessageView {
     id: String,
-    /// Names this one copy to delete, move and replay, and is quicker than its id.
+    /// Identifies this one copy of the message for a deletion, move or replay. It is found more quickly
+    /// than by its id.
     key: String,
     /// The queue that it is in.
     queue: String,
     position: String,
-    /// It is out with a consumer, so it cannot be deleted, moved or replayed.
+    /// Whether it is out with a consumer, so that it cannot be deleted, moved or replayed.
     in_flight: bool,
     /// When it entered the queue.
     entered: u64,
@@ -138,16 +140,17 @@ async fn browse(client: HttpClient, Params(request): Params<Browsing>) -> Result
 
 #[derive(Serialize, ToSchema)]
 struct GroupPage {
-    /// Largest first.
+    /// The groups, with the largest first.
     items: Vec<Group>,
-    /// Where to go on. The counts of the pages add up.
+    /// The `from` of the next page. The counts of the pages add up.
     next: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
 struct Group {
     origin: String,
-    /// Empty for dead letters that have none, as those from another broker often do.
+    /// Why they were dead-lettered. It is empty if they do not say, as is usual for those from another
+    /// broker.
     cause: String,
     count: u64,
     /// When the last of them entered the queue.
@@ -182,21 +185,21 @@ async fn dead_letters(
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct NewMessage {
-    /// As in STOMP, such as `/queue/orders`.
+    /// The destination as it is written in STOMP, such as `/queue/orders`.
     destination: String,
-    /// Those of a SEND.
+    /// The headers, with the meaning that they have on a STOMP SEND.
     #[serde(default)]
     headers: BTreeMap<String, String>,
     #[serde(default)]
     body: String,
-    /// The body is in base64.
+    /// Whether `body` is in base64.
     #[serde(default)]
     base64: bool,
 }
 
 #[derive(Serialize, ToSchema)]
 struct Sent {
-    /// Null for a job or a duplicate.
+    /// The message's id. Null for a job or a duplicate.
     id: Option<String>,
     job_id: Option<String>,
     /// The full name of where it was sent.

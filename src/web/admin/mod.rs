@@ -33,7 +33,8 @@ pub fn routes() -> OpenApiRouter<App> {
         .merge(backup::routes())
 }
 
-/// Gives an admin request, and matches the report that answers it.
+/// Takes the report out of an admin request's result. The broker always answers with the kind that was
+/// asked for.
 macro_rules! report {
     ($outcome:expr, $pattern:pat => $value:expr) => {
         match $outcome {
@@ -48,7 +49,7 @@ macro_rules! report {
 pub(super) use report;
 
 impl HttpClient {
-    /// For an admin request that changes something. It is logged before it is given, since a part of it may
+    /// Logs and sends an admin request that changes something. It is logged first, since a part of it may
     /// take effect even if the client then leaves.
     async fn act(
         &self,
@@ -64,12 +65,14 @@ impl HttpClient {
     }
 }
 
-/// JSON leaves the control characters above U+001F as they are, and a terminal obeys those too.
+/// Serialises a value for the log. It also escapes the control characters above U+001F, which JSON leaves
+/// as they are and a terminal would obey.
 fn printable_json(value: &impl Serialize) -> String {
     let escape = |c: char| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
     serde_json::json!(value).to_string().chars().map(escape).collect()
 }
 
+/// Reads the `queue` of a request.
 fn queue_ref(text: &str) -> Result<QueueRef, RequestError> {
     let refuse = |problem: &dyn std::fmt::Display| {
         RequestError::header(
@@ -129,9 +132,9 @@ struct Content {
     priority: u8,
     persistent: bool,
     headers: BTreeMap<String, String>,
-    /// Of the whole body.
+    /// The size of the whole body.
     body_bytes: usize,
-    /// Its start, up to the `body_bytes` of the request.
+    /// The start of the body, up to the `body_bytes` of the request.
     body: String,
     /// `text`, or `base64` if the body is not UTF-8.
     encoding: &'static str,

@@ -19,13 +19,14 @@ pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(delete)).routes(routes!(move_to)).routes(routes!(replay))
 }
 
-/// The waiting messages that match all that is given. Those that are out with a consumer are never chosen.
+/// Selects the waiting messages that meet all given conditions. Those that are out with a consumer are
+/// never selected.
 #[derive(Deserialize, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Selection {
     /// `/queue/NAME` or `/subscription/ID`.
     queue: String,
-    /// Each is a message's `id` or `key`.
+    /// The `id` or `key` of each message to select.
     ids: Option<Vec<String>>,
     selector: Option<String>,
     origin: Option<String>,
@@ -33,7 +34,7 @@ struct Selection {
     #[serde(default)]
     exact_origin: bool,
     cause: Option<String>,
-    /// Needed if nothing else is given, so that a slip cannot empty a queue.
+    /// Selects every message. It is required if there is no condition, so that a slip cannot empty a queue.
     #[serde(default)]
     all: bool,
     /// Only for a move: the queue to move them to.
@@ -41,7 +42,7 @@ struct Selection {
     /// Only count the messages, and answer with an `as_of`.
     #[serde(default)]
     dry_run: bool,
-    /// From a dry run. Only messages that waited then are taken.
+    /// The `as_of` from a dry run. Only messages that waited then are taken.
     as_of: Option<String>,
 }
 

@@ -3,13 +3,16 @@
 const LOGIN = "stompede.login";
 
 export class Problem extends Error {
-  /** The status is 0 if the broker did not answer. */
+  /** `status` is the HTTP status, or 0 if the broker did not answer. */
   constructor(status, message, advice) {
     super(message);
     Object.assign(this, { status, advice });
   }
 
-  /** The broker, or a proxy before it, gave no real answer. The request may have taken effect, and may succeed later. */
+  /**
+   * Whether the broker, or a proxy in front of it, gave no real answer. The request may have taken effect, and may succeed
+   * later.
+   */
   get isOutage() {
     return this.status === 0 || this.status >= 500;
   }
@@ -28,7 +31,7 @@ export const get = (path, query, signal) => request("GET", path + queryString(qu
 export const post = (path, body, signal) => request("POST", path, signal, JSON.stringify(body));
 export const remove = (path, query, signal) => request("DELETE", path + queryString(query), signal);
 
-/** The pages of a list that has a cursor, up to its end. */
+/** Yields each page of a list that has a cursor, up to its end. */
 export async function* pages(path, query, signal) {
   let { from } = query;
   do {

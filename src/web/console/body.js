@@ -36,7 +36,7 @@ function isJson(text) {
   }
 }
 
-/** Only white space changes. Parsing and printing would round big numbers and drop repeated keys. */
+/** Indents JSON by changing only its white space. Parsing and printing it would round big numbers and drop repeated keys. */
 function layOutJson(text) {
   const tokens = text.match(JSON_TOKEN);
   let depth = 0;

@@ -9,7 +9,7 @@ const SIZE = 100;
 /** How far across the charts the pointer is, from 0 to 1. All charts show the same instant. */
 let pointer = null;
 
-/** A series has a `label`, and a `value` for each sample. `base` is 1024 for a scale of bytes. */
+/** Draws a chart. Each series has a `label`, and a function `value` of a sample. `base` is 1024 for a scale of bytes. */
 export function chart({ title, series, format, base = 1000, note }, redraw) {
   const { samples, latest } = pulse;
   const span = Math.min(HISTORY, Math.max(1, Math.ceil((latest.now - samples[0].now) / MINUTE)) * MINUTE);
@@ -43,14 +43,14 @@ export function chart({ title, series, format, base = 1000, note }, redraw) {
     h("div.axis", null, h("span", null, `${duration(span)} ago`), h("span", null, read === latest ? "now" : dateTime(read.now).slice(11))));
 }
 
-/** A round number with some room above `value`. */
+/** The top of the scale: a round number with some room above `value`. */
 function ceiling(value, base) {
   const least = Math.max(value * 1.05, 1);
   const unit = base ** Math.floor(Math.log(least) / Math.log(base));
   return unit * [1, 2, 4, 6, 10, 20, 40, 60, 100, 200, 400, 600, base].find((step) => step * unit >= least);
 }
 
-/** A line is not drawn across a restart or a pause. */
+/** Splits the samples where the broker restarted or sampling paused, so that no line is drawn across the gap. */
 function unbrokenRuns(samples, value) {
   const runs = [[]];
   for (const sample of samples) {

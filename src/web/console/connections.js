@@ -11,7 +11,9 @@ const PROTOCOLS = { stomp: "STOMP", websocket: "WebSocket", rest: "REST", link: 
 
 const clientName = ({ client_id, id }) => client_id ?? `Connection ${id}`;
 
-/** Tells it from other connections with the same client id, such as "invoicer (app, 10.0.0.7:51234)". */
+/**
+ * Names a connection so that it can be told from others with the same client id, such as "invoicer (app, 10.0.0.7:51234)".
+ */
 export function fullClientName(connection) {
   const details = [connection.user, connection.address].filter(Boolean);
   return clientName(connection) + (details.length > 0 ? ` (${details.join(", ")})` : "");

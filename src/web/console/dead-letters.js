@@ -32,7 +32,10 @@ export function deadLettersPage(page) {
 
   const read = (range) => get("/queues", { dead_letters: true, ...range }, page.signal);
 
-  /** Only counting shows which origins and causes a queue has, so a search needs every queue. */
+  /**
+   * Fetches every dead-letter queue. A search needs them all, since only counting shows which origins and causes a queue
+   * has.
+   */
   async function readAll() {
     const items = [];
     for (;;) {
@@ -79,9 +82,9 @@ export function deadLettersPage(page) {
 
 const keyOf = ({ origin, cause }) => JSON.stringify([origin, cause]);
 
-/** The groups of one queue. */
+/** Counts and shows the groups of one queue's dead letters. */
 class Tally {
-  /** Its latest report. */
+  /** The queue's latest report. */
   queue;
   #page;
   #origin;
@@ -108,7 +111,7 @@ class Tally {
     return JSON.stringify([this.queue.queue, this.#origin]);
   }
 
-  /** It changes whenever a message enters or leaves the queue. */
+  /** A value that changes whenever a message enters or leaves the queue. */
   get #version() {
     return [pulse.latest.started, this.queue.size, this.queue.enqueued].join();
   }
@@ -123,7 +126,7 @@ class Tally {
     return this.#countedAt === undefined || (this.#isStale && this.queue.bytes <= CHEAP_BYTES);
   }
 
-  /** Whether the search finds it, or may yet do so when it has been counted. */
+  /** Whether the search finds this queue, or may yet do so when it has been counted. */
   get isFound() {
     return this.#countedAt === undefined || this.#foundGroups().length > 0;
   }
@@ -142,7 +145,9 @@ class Tally {
     await this.#count();
   }
 
-  /** The largest groups come first, but those that are on show keep their order, and new ones follow them. */
+  /**
+   * Counts the groups. The largest come first, but those that are already shown keep their order, and new ones follow them.
+   */
   async #count() {
     const [sums, countedAt] = [new Map(), this.#version];
     const places = new Map(this.#groups?.map((group, place) => [keyOf(group), place]));

@@ -5,7 +5,10 @@ import { duration, plural } from "./format.js";
 import { href } from "./router.js";
 import { badge, link } from "./widgets.js";
 
-/** Those with the tone "info" are how a healthy queue looks under load. */
+/**
+ * What to show for each value of the API's `held_up_by`. Those with the tone "info" are normal for a healthy queue under
+ * load.
+ */
 export const HOLD_UPS = {
   stalled_consumer: {
     label: "Stalled consumer",
@@ -81,10 +84,10 @@ export const HOLD_UPS = {
   },
 };
 
-/** It holds what is on its way to a linked broker. */
+/** Whether a queue is an outbox, which holds the messages on their way to a linked broker. */
 export const isOutbox = ({ subscription }) => subscription?.topics === "";
 
-/** Null for a queue that is well. */
+/** Returns a queue's most urgent problem as `{ label, tone, cause, advice, links }`, or null if it has none. */
 export function diagnose(queue) {
   const problem = diagnoseDelivery(queue);
   if (!queue.limit_reached) return problem;
@@ -155,10 +158,10 @@ function describeStalls({ stalled_consumers: [longest], stalled_messages }) {
     (others > 0 ? ` Other stalled consumers hold ${plural(others, "more", "more")}.` : "");
 }
 
-/** The broker's own order for `sort=trouble`. */
+/** Compares queues as the broker does for `sort=trouble`. */
 export const bySeverity = (a, b) => b.severity - a.severity || b.oldest_age_ms - a.oldest_age_ms;
 
-/** Where to look next. */
+/** Links to a queue's retries and dead letters, if it has any. */
 function leadOf({ queue, subscription, retries, dead_lettered }) {
   return [
     retries > 0 && link("See its retries", href("queue", { queue, retries: true })),

@@ -1,4 +1,4 @@
-// Modal dialogs, and the notice that says what came of them.
+// Modal dialogs, and the notice that reports their result.
 
 import { h, render } from "./dom.js";
 import { actions, button, problem } from "./widgets.js";
@@ -14,7 +14,7 @@ export function notify(text) {
   noticeTimer = setTimeout(() => render(notice), NOTICE_MS);
 }
 
-/** Shows what `view` returns. The dialog's `signal` is aborted when it closes. */
+/** Opens a dialog that shows what `view` returns. The dialog's `signal` is aborted when it closes. */
 export function openDialog(title, kind, view) {
   const element = document.body.appendChild(document.createElement("dialog"));
   const closing = new AbortController();
@@ -84,7 +84,7 @@ export function ask({ title, prepare, text, fields, warning, verb, danger, perfo
       state.error = null;
       fetchSubject();
     } else if (state.phase === "ready") {
-      // A warning can come due without any input, as when a chosen time passes.
+      // A warning can begin to apply without any input, as when a chosen time passes.
       const unseenWarning = !state.warning && warning?.(values);
       if (unseenWarning) update({ warning: unseenWarning });
       else act(values);

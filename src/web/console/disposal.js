@@ -1,5 +1,5 @@
-// Replaying, moving and deleting messages. Each question takes a queue's report, and a `choice`: the
-// API's `ids`, `selector`, `origin` and `cause`, or none of them for all that waits.
+// The dialogs that replay, move and delete messages. Each takes a queue's report and a `choice`, which has the API's `ids`,
+// `selector`, `origin` and `cause`, or none of them for all waiting messages.
 
 import { post } from "./api.js";
 import { nameOf } from "./diagnosis.js";
@@ -19,7 +19,7 @@ export async function countChosen(queue, choice, signal) {
   return { count, request: { ...request, as_of } };
 }
 
-/** Such as ` from /queue/orders with the cause “timeout”`. */
+/** Describes a group of dead letters, such as ` from /queue/orders with the cause “timeout”`. */
 export function describeGroup({ origin, cause }) {
   const part = (value, ifEmpty, text) => (value === undefined ? "" : ` ${value === "" ? ifEmpty : text}`);
   return part(origin, "of unknown origin", `from ${origin}`) + part(cause, "with no cause given", `with the cause “${cause}”`);
@@ -36,7 +36,10 @@ function describe(queue, choice, count) {
   return `${plural(count, noun)}${group} ${place}${selector}`;
 }
 
-/** `text` gets the chosen messages in words, and `tell` the API's answer. */
+/**
+ * Asks for confirmation, and then posts `action`. `text` words the question from a description of the messages, and `tell`
+ * words the result from the API's answer.
+ */
 function askToDispose(action, queue, choice, { text, tell, ...question }) {
   return ask({
     ...question,

@@ -5,7 +5,10 @@ const SVG = "http://www.w3.org/2000/svg";
 const TEXT = "#text";
 const rendered = new WeakMap();
 
-/** `h("a.button", { href }, "Open")`. A child may be a list, or nothing; a `key` follows a row that moves. */
+/**
+ * Describes an element, as in `h("a.button", { href }, "Open")`. A child may be a list, or nothing. A `key` identifies a row
+ * that can move.
+ */
 export function h(selector, props, ...children) {
   const [tag, ...classes] = selector.split(".");
   const { key, ...rest } = props ?? {};
@@ -58,7 +61,10 @@ function assign(node, name, value) {
   else node.setAttribute(name, value === true ? "" : value);
 }
 
-/** Moving a node would take its focus away, so its siblings move round it. */
+/**
+ * Puts the children of `parent` in the order of `nodes`. Moving the focused node would take its focus away, so its siblings
+ * are moved instead.
+ */
 function arrange(parent, nodes) {
   let cursor = parent.firstChild;
   for (const node of nodes) {

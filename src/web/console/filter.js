@@ -1,4 +1,4 @@
-// The box for a filter that is applied by Enter, since half of one could be an error.
+// The input box for a filter. It is applied by Enter, since a half-typed filter could be an error.
 
 import { h } from "./dom.js";
 import { amend, current } from "./router.js";
@@ -6,7 +6,7 @@ import { input } from "./widgets.js";
 
 const typedFilter = () => document.querySelector("form.filter input").value.trim() || undefined;
 
-/** `parameter` is where the address keeps the filter. */
+/** Draws the box. `parameter` is the parameter of the page's address that holds the filter. */
 export function filterBox(label, placeholder, parameter, page) {
   const apply = (event) => {
     event.preventDefault();

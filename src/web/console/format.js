@@ -21,7 +21,7 @@ export function bytes(size) {
   return `${rounded.format(size / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }
 
-/** In its two largest units, such as "3 h 20 min". */
+/** Formats a duration in its two largest units, such as "3 h 20 min". */
 export function duration(millis) {
   const index = UNITS.findIndex(([size]) => millis >= size);
   if (index < 0) return "<1 s";
@@ -30,7 +30,7 @@ export function duration(millis) {
   return `${number(Math.floor(millis / size))} ${name}${rest > 0 ? ` ${rest} ${smallName}` : ""}`;
 }
 
-/** Exactly, in as many units as it takes, such as "1 h 30 s". */
+/** Formats a duration exactly, in as many units as it takes, such as "1 h 30 s". */
 export function period(millis) {
   let rest = millis;
   const parts = [...UNITS, [1, "ms"]].flatMap(([size, name]) => {
@@ -49,7 +49,7 @@ export function relative(instant, now) {
 export const LOCAL_ZONE = new Intl.DateTimeFormat().resolvedOptions().timeZone;
 
 const CLOCK = { year: "numeric", month: "2-digit", day: "2-digit", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
-/** A format for each time zone, since making one is slow. */
+/** Caches a formatter for each time zone, since making one is slow. */
 const clocks = new Map();
 
 /** What a clock in the time zone shows, such as "2026-03-01 09:30:00". It throws if the browser does not know the zone. */
@@ -59,7 +59,10 @@ export function wallClock(instant, timeZone = LOCAL_ZONE) {
   return `${parts.year}-${parts.month}-${parts.day} ${parts.hour}:${parts.minute}:${parts.second}`;
 }
 
-/** Such as "2026-03-01 09:30:00 Europe/Berlin". The broker may know a zone that the browser does not, and the time is then in UTC. */
+/**
+ * Formats an instant with its zone, such as "2026-03-01 09:30:00 Europe/Berlin". It uses UTC for a zone that the broker
+ * knows and the browser does not.
+ */
 export function dateTime(instant, timeZone = LOCAL_ZONE) {
   try {
     return `${wallClock(instant, timeZone)} ${timeZone}`;

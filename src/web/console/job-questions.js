@@ -1,4 +1,4 @@
-// Running, rescheduling and cancelling jobs.
+// The dialogs that run, reschedule and cancel jobs.
 
 import { Problem, get, post } from "./api.js";
 import { ask } from "./dialog.js";
@@ -8,13 +8,13 @@ import { field, input } from "./widgets.js";
 
 const [FIRST_YEAR, LAST_YEAR] = [2000, 9999];
 
-/** Undefined if it has ended. */
+/** Fetches one job. Resolves to undefined if the job has ended. */
 export const fetchJob = async (id, bodyBytes, signal) => (await get("/jobs", { id, body_bytes: bodyBytes }, signal)).items[0];
 
 /** An instant in the job's own time zone, if it has one that is not the browser's, and then in the browser's. */
 export const inBothZones = (instant, { timezone }) => [...new Set([dateTime(instant, timezone ?? LOCAL_ZONE), dateTime(instant)])];
 
-/** The question is about the job as it is now, since it may have fired or been replaced since it was listed. */
+/** Fetches the job again and then asks about it, since it may have fired or been replaced since it was listed. */
 function askAbout({ id }, question) {
   return ask({
     ...question,
@@ -35,7 +35,7 @@ export const askToRun = (listed) => askAbout(listed, {
   perform: (_, signal, { id }) => post("/jobs/run", { id }, signal).then(() => `Ran job ${id}.`),
 });
 
-/** Null unless it is a date and time in a plausible year. */
+/** Reads a typed date and time. Returns null unless it is valid and in a plausible year. */
 function instantOf(text) {
   const date = new Date(text);
   return date.getFullYear() >= FIRST_YEAR && date.getFullYear() <= LAST_YEAR ? date.getTime() : null;
@@ -72,7 +72,7 @@ export const askToCancel = (listed) => askAbout(listed, {
   perform: (_, signal, { id }) => post("/jobs/cancel", { id }, signal).then(() => "Cancelled 1 job."),
 });
 
-/** `search` and `end` are the API's, and either may be undefined. */
+/** Asks whether to cancel all matching jobs. `search` and `end` are the API's parameters, and either may be undefined. */
 export function askToCancelAll({ search, end }) {
   const filters = [search && `found by “${search}”`, end && `due by ${dateTime(Number(end))}`].filter(Boolean);
   const request = { search, end, all: filters.length === 0 };

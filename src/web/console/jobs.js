@@ -25,7 +25,7 @@ export function jobsPage(page) {
   const filter = (search) => ({ search, end: span && String(now() + span) });
   const isFiltered = Boolean(find ?? span);
   const steadyRows = new SteadyRows(({ id }) => id);
-  /** Where each page up to this one starts. */
+  /** The cursor at which each page starts, from the first page to the one that is shown. */
   let trail = [null];
   let list, soonest, chart;
 
@@ -120,7 +120,10 @@ function delayOf({ cron, scheduling_headers }) {
   return !cron && delay !== undefined && (/^\d+$/.test(delay) ? period(Number(delay)) : delay);
 }
 
-/** It is rounded unless it is short, since an absolute `expires` loses the time that its SEND took to arrive. */
+/**
+ * Formats the lifetime of a job's messages. It is rounded unless it is short, since an absolute `expires` loses the time
+ * that its SEND took to arrive.
+ */
 const lifetimeOf = ({ lifetime_ms }) => period(lifetime_ms < 5 * SECOND ? lifetime_ms : Math.round(lifetime_ms / SECOND) * SECOND);
 
 function inspectJob(listed, commands) {

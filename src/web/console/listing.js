@@ -11,7 +11,10 @@ const PAGE_SIZE = 50;
 const TYPING_PAUSE_MS = 150;
 let typingTimer;
 
-/** `sorts` has a label for each of the API's orders, with the default first. A column may name one as its `sort`. A `topic` in the address narrows the list. */
+/**
+ * Builds a page for a list. `sorts` has a label for each of the API's orders, with the default first. A column may name one
+ * as its `sort`. A `topic` in the address narrows the list.
+ */
 export function listing(page, { title, path, sorts, columns, keyOf, hint, tools }) {
   const { search, topic, sort = Object.keys(sorts)[0] } = page.params;
   const offset = Number(page.params.offset ?? 0);

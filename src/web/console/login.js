@@ -1,4 +1,4 @@
-// The form for a broker that has users.
+// The login form, which is shown if the broker has users.
 
 import { login } from "./api.js";
 import { h } from "./dom.js";
@@ -6,7 +6,7 @@ import { field, input, problem } from "./widgets.js";
 
 export const brand = [h("img", { src: "/console/icon.svg", alt: "", width: 22, height: 22 }), "stompede"];
 
-/** What to say about a 401, or the 403 of a user who is no admin. Nothing, if no login has been tried. */
+/** The message for a 401, or for the 403 of a user who is not an admin. There is none if no login has been tried. */
 export function explainRefusal(error) {
   if (error.status === 403) return error;
   return login.exists() ? { message: "the name or the password is wrong" } : null;

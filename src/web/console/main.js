@@ -19,9 +19,9 @@ const PAGE_INTERVAL = 2 * SECOND;
 
 const app = document.getElementById("app");
 let session = new AbortController();
-/** Ends the work of the page that was opened last. Null until the broker has let the user in. */
+/** Aborts the requests of the page that was opened last. Null until the broker has let the user in. */
 let visit = null;
-/** A page stays on show until the next one has something to show. */
+/** The page that is shown. It stays until the next one has loaded. */
 let shown = null;
 let outage = null;
 
@@ -65,7 +65,7 @@ function openPage() {
   const opened = { section: name, identity: `${address.page} ${address.params.queue}`, error: null };
 
   async function refresh() {
-    // A question can outlast the page that asked it, and its effect has to show on the page that is open now.
+    // A dialog can outlast the page that opened it, and its effect has to show on the page that is open now.
     if (signal.aborted) return visit && openPage();
     opened.error = await opened.page.refresh().then(() => null, (error) => error);
     if (!signal.aborted) show(opened);

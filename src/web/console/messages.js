@@ -25,7 +25,7 @@ export class MessageList {
   #filter;
   #items = [];
   #next = null;
-  /** Where each page up to this one starts. */
+  /** The cursor at which each page starts, from the first page to the one that is shown. */
   #trail = [null];
   #chosen = new Set();
   /** The queue's latest report. */
@@ -67,7 +67,7 @@ export class MessageList {
     this.#page.redraw();
   }
 
-  /** Call it when the broker has answered, so that a read that failed in an outage is made again. */
+  /** Repeats a read that failed in an outage. Call it whenever the broker has answered. */
   recover() {
     if (this.#scan.mayRecover) this.load();
   }
@@ -111,7 +111,7 @@ export class MessageList {
       button("Show all", () => amend({ origin: null, cause: null })));
   }
 
-  /** They act on the ticked rows, or else on all that the filter finds. */
+  /** The buttons that act on the ticked rows, or else on all messages that the filter finds. */
   #bulkActions() {
     const bar = (text, commands) => h("div.bar", null, muted(text), actions(commands.map(([label, run, kind]) => button(label, run, { class: kind }))));
     const canReplay = this.#items.some(({ dead_letter }) => dead_letter);
@@ -128,7 +128,7 @@ export class MessageList {
     return this.#commands(() => ({ ids }), canReplay, ["Replay", "Move", "Delete"]);
   }
 
-  /** `choose` gives the choice of messages at the moment of the click. */
+  /** The buttons to replay, move and delete. `choose` returns the choice of messages at the moment of the click. */
   #commands(choose, canReplay, [replay, move, remove]) {
     const run = (askTo) => () => this.reloadAfter(askTo(this.#queue, choose()));
     const first = isOutbox(this.#queue) ? ["Call back", run(askToCallBack), "solid"] : canReplay && [replay, run(askToReplay), "solid"];

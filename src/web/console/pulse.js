@@ -6,11 +6,14 @@ import { MINUTE, SECOND } from "./format.js";
 export const HISTORY = 5 * MINUTE;
 const PATIENCE = 10 * SECOND;
 
-/** Each sample is an overview with `rates`, which are null after a restart or a pause. */
+/**
+ * The latest sample, and those of the last `HISTORY`. Each is an overview with `rates`, which are null after a restart or a
+ * pause.
+ */
 export const pulse = { latest: null, samples: [] };
 let clockOffset = 0;
 
-/** By the broker's clock, which this machine's may not match. */
+/** The current time by the broker's clock, which this machine's may not match. */
 export const now = () => Date.now() + clockOffset;
 
 export async function takePulse() {

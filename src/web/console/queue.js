@@ -14,7 +14,7 @@ import { askToSend } from "./send.js";
 import { SteadyRows } from "./steady.js";
 import { badge, button, facts, figure, heading, muted, nothing, panel, table } from "./widgets.js";
 
-/** More would push the messages out of sight, so their list starts folded. */
+/** The list of consumers starts folded if it is longer than this, since it would push the messages out of sight. */
 const FEW_CONSUMERS = 3;
 
 export function queuePage(page) {

@@ -17,7 +17,7 @@ export class Scan {
     this.#page = page;
   }
 
-  /** It has failed in an outage, so it is worth running again once the broker answers. */
+  /** Whether the read has failed in an outage, so that it is worth running again once the broker answers. */
   get mayRecover() {
     return this.state === "failed" && Boolean(this.#error.isOutage);
   }

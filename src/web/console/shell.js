@@ -1,4 +1,4 @@
-// What is round every page: the navigation, its keys, and the state of the broker.
+// The frame around every page: the navigation, its keyboard shortcuts, and the state of the broker.
 
 import { login } from "./api.js";
 import { connectionsPage } from "./connections.js";
@@ -15,7 +15,10 @@ import { queuePage } from "./queue.js";
 import { go, href } from "./router.js";
 import { button, link, problem } from "./widgets.js";
 
-/** `key` follows `g` on the keyboard, and `total` names a figure of the overview. */
+/**
+ * The entries of the navigation. Typing `g` and then `key` opens one, and `total` names the overview's figure to show beside
+ * it.
+ */
 const SECTIONS = [
   { name: "", label: "Overview", key: "o", open: overviewPage },
   { name: "queues", label: "Queues", key: "q", open: queuesPage, total: "queues" },

@@ -4,11 +4,11 @@
 export class SteadyRows {
   #keyOf;
   #shown = [];
-  /** The rows that were on show when the pointer came. Null while it is elsewhere. */
+  /** The rows that were shown when the pointer entered the table. Null while it is elsewhere. */
   #held = null;
   #element;
 
-  /** For the element that holds the table. A click ends the hold, so that its effect is seen at once. */
+  /** The event listeners for the element around the table. A click releases the rows, so that its effect is seen at once. */
   listeners = {
     onpointermove: ({ currentTarget }) => {
       if (!this.isHeld) [this.#held, this.#element] = [this.#shown, currentTarget];

@@ -9,7 +9,7 @@ const MOST_LANES = 8;
 const TICKS = 4;
 const SPANS = [MINUTE, 4 * MINUTE, 20 * MINUTE, HOUR, 4 * HOUR, 12 * HOUR, DAY, 4 * DAY, 8 * DAY, 28 * DAY, 120 * DAY, 400 * DAY];
 
-/** The jobs come soonest first. With no `fixedSpan` it fits them all. */
+/** Draws the timeline of `jobs`, which are sorted by due time. With no `fixedSpan`, it is long enough for them all. */
 export function timeline(jobs, fixedSpan) {
   const start = now();
   const needed = jobs.at(-1).due - start;

@@ -12,7 +12,7 @@ export const muted = (...text) => h("span.muted", null, text);
 export const actions = (...buttons) => h("div.actions", null, buttons);
 export const nothing = muted("–");
 
-/** A zero is faint, so that the other figures stand out. */
+/** Formats a count. A zero is faint, so that the other figures stand out. */
 export const figure = (value) => (value === 0 ? muted("0") : number(value));
 export const when = (instant) => h("time", { title: dateTime(instant) }, relative(instant, now()));
 
@@ -38,7 +38,7 @@ export function select(label, options, value, choose) {
     Object.entries(options).map(([name, text]) => h("option", { value: name }, text)));
 }
 
-/** Pairs of a name and a value. Those with no value are left out. */
+/** Draws a list of names and values. Pairs with no value are left out. */
 export function facts(selector, pairs) {
   const given = pairs.filter(([, value]) => value !== null && value !== undefined && value !== false);
   return h(selector, null, given.map(([name, value]) => h("div", { key: name }, h("dt", null, name), h("dd", null, value))));
@@ -59,7 +59,7 @@ export function table(columns, rows, keys) {
 
 export const unseen = (text) => h("span.unseen", null, text);
 
-/** `back` and `forward` are functions, or false where there is no such page. */
+/** Draws the buttons that turn pages. `back` and `forward` are functions, or false where there is no such page. */
 export function pager(summary, back, forward) {
   // A button that is really disabled would lose the keyboard's focus.
   const turn = (label, action) => button(label, action || null, { "aria-disabled": String(!action) });
