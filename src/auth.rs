@@ -49,7 +49,7 @@ pub fn hash_password(password: &str) -> Result<String, argon2::password_hash::Er
 pub struct Users {
     accounts: HashMap<Arc<str>, Arc<Account>>,
     /// The account that unknown names are checked against, so that their attempts are slowed too.
-    nobody: Arc<Account>,
+    unknown: Arc<Account>,
     hasher: RandomState,
 }
 
@@ -62,7 +62,7 @@ struct Account {
     verified: OnceLock<String>,
     /// A lock for each address, which makes its attempts run one at a time. A failed attempt holds it for
     /// [`PAUSE_AFTER_FAILURE`].
-    lines: std::sync::Mutex<HashMap<IpAddr, Weak<Mutex<()>>>>,
+    address_locks: std::sync::Mutex<HashMap<IpAddr, Weak<Mutex<()>>>>,
     /// Hashes of the last wrong passwords.
     rejected: std::sync::Mutex<VecDeque<u64>>,
 }
@@ -82,7 +82,7 @@ impl Users {
     pub fn new(passwords: HashMap<Arc<str>, Option<Password>>) -> Self {
         let account = |password| Arc::new(Account { password, ..Account::default() });
         let accounts = passwords.into_iter().map(|(name, password)| (name, account(password)));
-        Self { accounts: accounts.collect(), nobody: Arc::default(), hasher: RandomState::new() }
+        Self { accounts: accounts.collect(), unknown: Arc::default(), hasher: RandomState::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -102,7 +102,7 @@ impl Users {
             return Ok(certified);
         }
         let (name, account) = self.accounts.get_key_value(credentials.login).unzip();
-        let account = account.unwrap_or(&self.nobody);
+        let account = account.unwrap_or(&self.unknown);
         let pending = PendingLogin { user: name };
         let guess = self.hasher.hash_one(credentials.passcode);
         let is_accepted = account.check(credentials.passcode, guess, credentials.address).await;
@@ -136,13 +136,14 @@ impl Account {
     /// begun, that runs to its end in a task, so that hanging up frees neither the hashing permit nor the
     /// lock early.
     async fn check(self: &Arc<Self>, passcode: &str, guess: u64, address: IpAddr) -> bool {
-        let turn = if self.has_rejected(guess) { None } else { Some(self.line(address).lock_owned().await) };
+        let guard =
+            if self.has_rejected(guess) { None } else { Some(self.address_lock(address).lock_owned().await) };
         // Clients that repeat an old password learn nothing, and must not hold up those that have the new one.
-        let turn = turn.filter(|_| !self.has_rejected(guess));
-        if turn.is_some() && self.is_known_password(passcode) {
+        let guard = guard.filter(|_| !self.has_rejected(guess));
+        if guard.is_some() && self.is_known_password(passcode) {
             return true;
         }
-        let needs_hashing = turn.is_some() && self.unverified_hash().is_some();
+        let needs_hashing = guard.is_some() && self.unverified_hash().is_some();
         let permit = if needs_hashing { HASHING.acquire().await.ok() } else { None };
         let (account, passcode) = (self.clone(), Arc::<str>::from(passcode));
         let rest = async move {
@@ -154,14 +155,14 @@ impl Account {
                 };
                 _ = tokio::task::spawn_blocking(hashing).await;
             }
-            if turn.is_some() {
+            if guard.is_some() {
                 if account.is_known_password(&passcode) {
                     return true;
                 }
                 account.reject(guess);
             }
             tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
-            drop(turn);
+            drop(guard);
             false
         };
         tokio::spawn(rest).await.unwrap_or(false)
@@ -205,14 +206,14 @@ impl Account {
 
     /// The lock for the attempts from `address`. Locks that nobody holds or waits for are forgotten before
     /// the map grows.
-    fn line(&self, address: IpAddr) -> Arc<Mutex<()>> {
-        let mut lines = self.lines.lock().expect("nothing panics with the lock");
-        if lines.len() == lines.capacity() {
-            lines.retain(|_, line| line.strong_count() > 0);
+    fn address_lock(&self, address: IpAddr) -> Arc<Mutex<()>> {
+        let mut address_locks = self.address_locks.lock().expect("nothing panics with the lock");
+        if address_locks.len() == address_locks.capacity() {
+            address_locks.retain(|_, address_lock| address_lock.strong_count() > 0);
         }
-        let slot = lines.entry(address).or_default();
-        let line = slot.upgrade().unwrap_or_default();
-        *slot = Arc::downgrade(&line);
-        line
+        let slot = address_locks.entry(address).or_default();
+        let address_lock = slot.upgrade().unwrap_or_default();
+        *slot = Arc::downgrade(&address_lock);
+        address_lock
     }
 }

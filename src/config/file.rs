@@ -15,7 +15,7 @@ use super::policy::{self, PolicyTable};
 use super::remote::{self, RemoteTable};
 use super::route::{self, RouteTable};
 use super::user::{self, User, UserTable};
-use super::value::{Origin, Switchable, Text};
+use super::value::{AddressOrOff, Origin, Text};
 use crate::model::{Policies, Routes, Zone};
 use crate::net::Connector;
 use crate::secret::Variables;
@@ -28,7 +28,7 @@ pub struct File {
     pub data_dir: Option<Spanned<PathBuf>>,
     pub store: StoreOptions,
     pub listen: Option<Text<SocketAddr>>,
-    pub http: Option<Text<Switchable>>,
+    pub http: Option<Text<AddressOrOff>>,
     pub allowed_origins: Option<Vec<Text<Origin>>>,
     pub tls: TlsOptions,
     pub timezone: Option<Text<Zone>>,

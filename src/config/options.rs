@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 
-use super::value::{LeaseTime, Origin, Period, Size, Switchable, Text};
+use super::value::{AddressOrOff, LeaseTime, Origin, Period, Size, Text};
 use crate::model::{Limits, Zone};
 
 #[derive(clap::Args, Clone, Default)]
@@ -22,7 +22,7 @@ pub struct Options {
     pub listen: Option<Text<SocketAddr>>,
     /// Where to serve the console, REST, WebSocket and metrics, or "off" [default: 127.0.0.1:8161]
     #[arg(long, env = "STOMPEDE_HTTP", value_name = "ADDR")]
-    pub http: Option<Text<Switchable>>,
+    pub http: Option<Text<AddressOrOff>>,
     /// Other sites whose pages may use the broker, such as https://app.example.com, separated by commas
     #[arg(long, env = "STOMPEDE_ALLOWED_ORIGINS", value_name = "ORIGINS", value_delimiter = ',')]
     pub allowed_origins: Option<Vec<Text<Origin>>>,
@@ -93,7 +93,7 @@ pub struct TlsOptions {
     pub listen: Option<Text<SocketAddr>>,
     /// Where to serve HTTPS, or "off" [default: port 8162 of --http's address]
     #[arg(id = "tls_http", long = "tls-http", env = "STOMPEDE_TLS_HTTP", value_name = "ADDR")]
-    pub http: Option<Text<Switchable>>,
+    pub http: Option<Text<AddressOrOff>>,
     /// The authority whose client certificates log in the user that they name
     #[arg(long = "tls-client-ca", env = "STOMPEDE_TLS_CLIENT_CA", value_name = "FILE")]
     pub client_ca: Option<PathBuf>,

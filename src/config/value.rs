@@ -83,7 +83,7 @@ pub struct Jitter(pub f64);
 
 /// The address of a listener, or `None` for "off".
 #[derive(Clone)]
-pub struct Switchable(pub Option<SocketAddr>);
+pub struct AddressOrOff(pub Option<SocketAddr>);
 
 /// A web origin in the form in which a browser sends it: in lower case, and without a default port.
 #[derive(Clone)]
@@ -131,7 +131,7 @@ values! {
     Selector: |text| Selector::parse_stored(text);
     Size: |text| parse_size(text).ok_or("is not a size above zero, such as 4096 or \"64 KiB\"");
     SocketAddr: |text| parse_address(text).ok_or("is not an address with a port, such as 127.0.0.1:61613");
-    Switchable: |text| parse_switchable(text).ok_or("is neither \"off\" nor an address with a port");
+    AddressOrOff: |text| parse_address_or_off(text).ok_or("is neither \"off\" nor an address with a port");
     Zone: |text| Zone::parse(text);
     std::num::NonZeroUsize: |text| text.parse().map_err(|_| "is not a whole number above zero");
     usize: |text| text.parse().map_err(|_| "is not a whole number");
@@ -153,11 +153,11 @@ fn parse_origin(text: &str) -> Option<Origin> {
     Some(Origin(format!("{scheme}://{}", host.strip_suffix(default_port).unwrap_or(host))))
 }
 
-fn parse_switchable(text: &str) -> Option<Switchable> {
+fn parse_address_or_off(text: &str) -> Option<AddressOrOff> {
     if text.eq_ignore_ascii_case("off") {
-        Some(Switchable(None))
+        Some(AddressOrOff(None))
     } else {
-        parse_address(text).map(Some).map(Switchable)
+        parse_address(text).map(Some).map(AddressOrOff)
     }
 }
 

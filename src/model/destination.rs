@@ -54,7 +54,7 @@ impl Destination {
 
     /// Reads a destination that the connection `client` has written. `/temp-queue/` and `/temp-topic/` name
     /// that connection's own destinations, so they are refused if there is none.
-    pub fn parse(text: &str, speaker: Option<ConnectionId>) -> Result<Self, DestinationError> {
+    pub fn parse(text: &str, client: Option<ConnectionId>) -> Result<Self, DestinationError> {
         let text = text.trim();
         let (prefix, name) = match text.strip_prefix('/') {
             // RabbitMQ's name for a queue that exists already.
@@ -69,7 +69,7 @@ impl Destination {
         };
         let (owner, name) = match scope {
             "" => (None, name),
-            "temp-" if speaker.is_some() => (speaker, name),
+            "temp-" if client.is_some() => (client, name),
             "remote-temp-" => name
                 .split_once('.')
                 .and_then(|(owner, name)| Some((Some(ConnectionId(Serial::parse(owner)?)), name)))

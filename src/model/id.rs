@@ -81,7 +81,7 @@ impl JobId {
     }
 
     /// The key that this id was generated from, or `None` if it is not a generated id.
-    pub fn home(&self) -> Option<JobKey> {
+    pub fn first_key(&self) -> Option<JobKey> {
         JobKey::parse(self.0.strip_prefix("job-")?)
     }
 }

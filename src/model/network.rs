@@ -116,7 +116,7 @@ impl Advert {
             PER_ITEM + edge.address.len() + permitted.map(pattern).sum::<usize>()
         };
         let topics = self.topics.iter().map(|interest| demand(&interest.topic, &interest.selector));
-        let queues = self.queues.iter().map(|want| demand(&want.queue, &want.selector));
+        let queues = self.queues.iter().map(|it| demand(&it.queue, &it.selector));
         self.links.iter().map(link).chain(topics).chain(queues).sum()
     }
 

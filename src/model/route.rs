@@ -77,21 +77,21 @@ impl Routes {
 
     /// Applies the routes to a message. Returns the copies to deliver, and how many copies were dropped.
     pub fn follow(&self, message: &Message) -> (Vec<Message>, u64) {
-        let mut journey = Journey::default();
+        let mut routed = Routed::default();
         match message.also_to {
             Some(_) => {
-                message.destinations().for_each(|member| self.apply(message.redirected(member), &mut journey))
+                message.destinations().for_each(|member| self.apply(message.redirected(member), &mut routed))
             }
-            None => self.apply(message.clone(), &mut journey),
+            None => self.apply(message.clone(), &mut routed),
         }
-        (journey.copies, journey.dropped)
+        (routed.copies, routed.dropped)
     }
 
-    fn apply(&self, mut message: Message, journey: &mut Journey) {
-        if journey.reached.contains(&message.destination) {
+    fn apply(&self, mut message: Message, routed: &mut Routed) {
+        if routed.reached.contains(&message.destination) {
             return;
         }
-        journey.reached.push(message.destination.clone());
+        routed.reached.push(message.destination.clone());
         for route in self.0.iter() {
             if !route.from.matches(&message.destination)
                 || route.when.as_ref().is_some_and(|when| !when.matches(&message, false, 0))
@@ -99,19 +99,19 @@ impl Routes {
                 continue;
             }
             route.set.iter().for_each(|(name, value)| message.headers.set(name, value));
-            route.targets().for_each(|target| self.apply(message.redirected(target), journey));
+            route.targets().for_each(|target| self.apply(message.redirected(target), routed));
             if let Some(instead) = &route.to {
-                journey.dropped += u64::from(instead.is_empty());
+                routed.dropped += u64::from(instead.is_empty());
                 return;
             }
         }
-        journey.copies.push(message);
+        routed.copies.push(message);
     }
 }
 
 /// What the routes have made of one message so far.
 #[derive(Default)]
-struct Journey {
+struct Routed {
     /// The destinations that have been visited. Each gets one copy, even if several routes lead there.
     reached: Vec<Destination>,
     copies: Vec<Message>,

@@ -47,21 +47,21 @@ pub enum Problem {
 /// The error type of the nom parsers. Most only mean "try the next alternative", so the position in
 /// characters is not worked out until [`Self::locate`].
 #[derive(Debug)]
-pub struct Fault {
+pub struct ParseFailure {
     bytes_left: usize,
     problem: Problem,
 }
 
-pub type Parsed<'a, T> = nom::IResult<&'a str, T, Fault>;
+pub type Parsed<'a, T> = nom::IResult<&'a str, T, ParseFailure>;
 
 impl Problem {
     /// Ends the parse with this problem, located at the start of `input`.
-    pub fn at(self, input: &str) -> nom::Err<Fault> {
-        nom::Err::Failure(Fault { bytes_left: input.len(), problem: self })
+    pub fn at(self, input: &str) -> nom::Err<ParseFailure> {
+        nom::Err::Failure(ParseFailure { bytes_left: input.len(), problem: self })
     }
 }
 
-impl Fault {
+impl ParseFailure {
     /// Turns the parser's error into one for the user. `text` is the whole selector.
     pub fn locate(self, text: &str) -> SyntaxError {
         let offset = text.len() - self.bytes_left;
@@ -76,14 +76,14 @@ impl Fault {
     }
 }
 
-impl ParseError<&str> for Fault {
+impl ParseError<&str> for ParseFailure {
     /// Reports a missing value. Everywhere but at the start of an operand, the grammar says itself what it
     /// expects.
     fn from_error_kind(input: &str, _: ErrorKind) -> Self {
         Self { bytes_left: input.len(), problem: Problem::Expected("a value") }
     }
 
-    fn append(_: &str, _: ErrorKind, fault: Self) -> Self {
-        fault
+    fn append(_: &str, _: ErrorKind, failure: Self) -> Self {
+        failure
     }
 }

@@ -81,7 +81,7 @@ impl Expression {
                 let [subject, low, high] = &**operands;
                 let subject = subject.value(candidate)?;
                 let tests = [(Comparison::AtLeast, low), (Comparison::AtMost, high)].into_iter();
-                settle(tests.map(|(test, bound)| Some(test.holds(subject, bound.value(candidate)?))), false)?
+                combine(tests.map(|(test, bound)| Some(test.holds(subject, bound.value(candidate)?))), false)?
             }
             Self::In(subject, list) => list.contains(subject.value(candidate)?),
             Self::Like(subject, pattern) => {
@@ -89,8 +89,8 @@ impl Expression {
             }
             Self::IsNull(subject) => subject.value(candidate).is_none(),
             Self::Not(condition) => !condition.truth(candidate)?,
-            Self::All(conditions) => settle(conditions.iter().map(|each| each.truth(candidate)), false)?,
-            Self::Any(conditions) => settle(conditions.iter().map(|each| each.truth(candidate)), true)?,
+            Self::All(conditions) => combine(conditions.iter().map(|each| each.truth(candidate)), false)?,
+            Self::Any(conditions) => combine(conditions.iter().map(|each| each.truth(candidate)), true)?,
         };
         Some(Value::Boolean(truth))
     }
@@ -102,7 +102,7 @@ impl Expression {
 
 /// Combines the operands of AND or OR. One operand that equals `decisive` (false for AND, true for OR)
 /// decides the result, even if others are unknown.
-fn settle(truths: impl Iterator<Item = Option<bool>>, decisive: bool) -> Option<bool> {
+fn combine(truths: impl Iterator<Item = Option<bool>>, decisive: bool) -> Option<bool> {
     let mut outcome = Some(!decisive);
     for truth in truths {
         match truth {

@@ -14,7 +14,7 @@ use nom::multi::many0_count;
 use nom::sequence::terminated;
 
 use super::error::Parsed;
-use super::token::{blanks, is_word_character, quoted_name, string};
+use super::token::{is_word_character, quoted_name, string, whitespace};
 
 /// The byte range of the first hyphenated name that stands where a number makes no sense.
 pub fn misused_name(text: &str) -> Option<Range<usize>> {
@@ -39,7 +39,7 @@ pub fn name_at(text: &str, offset: usize) -> Option<Range<usize>> {
 
 /// Splits a selector into tokens, each with its byte range. Words that hyphens join are one token.
 fn tokens(text: &str) -> impl Iterator<Item = (Range<usize>, &str)> {
-    let start = blanks(text).map_or("", |(rest, _)| rest);
+    let start = whitespace(text).map_or("", |(rest, _)| rest);
     let located = move |input| {
         let offset = text.len() - str::len(input);
         token(input).map(|(rest, token)| (rest, (offset..offset + token.len(), token)))
@@ -51,8 +51,11 @@ fn token(input: &str) -> Parsed<'_, &str> {
     let word = || take_while1(is_word_character);
     let words = recognize((word(), many0_count((char('-'), word()))));
     let operator = take_while1(|character| "<>=!".contains(character));
-    terminated(alt((recognize(string), recognize(quoted_name), words, operator, recognize(anychar))), blanks)
-        .parse(input)
+    terminated(
+        alt((recognize(string), recognize(quoted_name), words, operator, recognize(anychar))),
+        whitespace,
+    )
+    .parse(input)
 }
 
 fn is_hyphenated(token: &str) -> bool {

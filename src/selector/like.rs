@@ -8,14 +8,14 @@ use std::mem;
 
 pub struct LikePattern {
     /// The segments that a `%` follows. The first has to match at the start of the text.
-    leading: Vec<Stretch>,
+    leading: Vec<Segment>,
     /// The segment after the last `%`, which has to match at the end of the text.
-    last: Stretch,
+    last: Segment,
 }
 
 /// A part of a pattern that has no `%`.
 #[derive(Default)]
-struct Stretch(Vec<Piece>);
+struct Segment(Vec<Piece>);
 
 enum Piece {
     Literal(String),
@@ -25,7 +25,7 @@ enum Piece {
 impl LikePattern {
     /// Parses a pattern. `escape` has an effect only before `%`, `_` and itself.
     pub fn new(pattern: &str, escape: Option<char>) -> Self {
-        let (mut leading, mut last) = (Vec::new(), Stretch::default());
+        let (mut leading, mut last) = (Vec::new(), Segment::default());
         let mut characters = pattern.chars().peekable();
         while let Some(character) = characters.next() {
             let is_escaped =
@@ -46,12 +46,12 @@ impl LikePattern {
         first
             .strip_prefix(text)
             .and_then(|rest| self.last.strip_suffix(rest))
-            .and_then(|rest| middle.iter().try_fold(rest, |rest, stretch| stretch.skip_past(rest)))
+            .and_then(|rest| middle.iter().try_fold(rest, |rest, segment| segment.skip_past(rest)))
             .is_some()
     }
 }
 
-impl Stretch {
+impl Segment {
     fn push(&mut self, character: char) {
         match self.0.last_mut() {
             Some(Piece::Literal(literal)) => literal.push(character),

@@ -43,7 +43,7 @@ impl Selector {
 
     /// Reads a selector that may be in use already, and so has to load even if it has a mistake.
     pub fn parse_stored(text: &str) -> Result<Self, SyntaxError> {
-        let condition = parse::selector(text).map_err(|fault| fault.locate(text))?;
+        let condition = parse::selector(text).map_err(|failure| failure.locate(text))?;
         Ok(Self { text: text.into(), condition })
     }
 

@@ -9,11 +9,11 @@ use nom::sequence::preceded;
 use nom::{Finish, Parser};
 
 use super::MAX_DEPTH;
-use super::error::{Fault, Parsed, Problem};
+use super::error::{ParseFailure, Parsed, Problem};
 use super::expression::{Expression, List, Type};
 use super::like::LikePattern;
 use super::property::Property;
-use super::token::{blanks, keyword, number, quoted_name, string, symbol, word};
+use super::token::{keyword, number, quoted_name, string, symbol, whitespace, word};
 use super::value::{Comparison, Number, Operator};
 
 const RESERVED: [&str; 8] = ["AND", "BETWEEN", "ESCAPE", "IN", "IS", "LIKE", "NOT", "OR"];
@@ -23,9 +23,9 @@ const EXTENSIONS: [&str; 7] = ["XPATH", "XQUERY", "REGEX", "REPLACE", "SPLIT", "
 /// A parser for one level of precedence. Its second argument is how deeply the input is nested.
 type Level = fn(&str, usize) -> Parsed<'_, Expression>;
 
-pub fn selector(text: &str) -> Result<Expression, Fault> {
+pub fn selector(text: &str) -> Result<Expression, ParseFailure> {
     let whole = |text| {
-        let (start, _) = blanks(text)?;
+        let (start, _) = whitespace(text)?;
         let (rest, condition) = disjunction(start, 0)?;
         expect("an operator", eof, rest)?;
         check(&condition, Type::Condition, start)?;
@@ -231,7 +231,7 @@ fn bare_word(input: &str) -> Parsed<'_, Expression> {
 /// Runs a parser that has to match here. If it does not, the error says that `what` was expected.
 fn expect<'a, T>(
     what: &'static str,
-    parser: impl Parser<&'a str, Output = T, Error = Fault>,
+    parser: impl Parser<&'a str, Output = T, Error = ParseFailure>,
     input: &'a str,
 ) -> Parsed<'a, T> {
     let (rest, found) = opt(parser).parse(input)?;
@@ -245,7 +245,7 @@ fn typed(input: &str, depth: usize, level: Level, wanted: Type) -> Parsed<'_, Ex
     Ok((rest, expression))
 }
 
-fn check(expression: &Expression, wanted: Type, start: &str) -> Result<(), nom::Err<Fault>> {
+fn check(expression: &Expression, wanted: Type, start: &str) -> Result<(), nom::Err<ParseFailure>> {
     let what = match wanted {
         Type::Condition => "a condition",
         Type::Number => "a number",
@@ -254,6 +254,6 @@ fn check(expression: &Expression, wanted: Type, start: &str) -> Result<(), nom::
     if expression.can_be(wanted) { Ok(()) } else { Err(Problem::Expected(what).at(start)) }
 }
 
-fn deeper(depth: usize, start: &str) -> Result<usize, nom::Err<Fault>> {
+fn deeper(depth: usize, start: &str) -> Result<usize, nom::Err<ParseFailure>> {
     if depth < MAX_DEPTH { Ok(depth + 1) } else { Err(Problem::TooDeep.at(start)) }
 }

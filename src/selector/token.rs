@@ -9,11 +9,11 @@ use nom::combinator::{opt, recognize, verify};
 use nom::multi::many0_count;
 use nom::sequence::{preceded, terminated};
 
-use super::error::{Fault, Parsed, Problem};
+use super::error::{ParseFailure, Parsed, Problem};
 use super::value::Number;
 
 /// Skips white space and comments.
-pub fn blanks(input: &str) -> Parsed<'_, usize> {
+pub fn whitespace(input: &str) -> Parsed<'_, usize> {
     let line_comment = preceded(tag("--"), take_till(|c| c == '\n' || c == '\r'));
     many0_count(alt((is_a(" \t\n\r\x0c"), line_comment, block_comment))).parse(input)
 }
@@ -24,11 +24,11 @@ fn block_comment(input: &str) -> Parsed<'_, &str> {
     Ok((rest, comment))
 }
 
-pub fn symbol<'a>(text: &'static str) -> impl Parser<&'a str, Output = &'a str, Error = Fault> {
-    terminated(tag(text), blanks)
+pub fn symbol<'a>(text: &'static str) -> impl Parser<&'a str, Output = &'a str, Error = ParseFailure> {
+    terminated(tag(text), whitespace)
 }
 
-pub fn keyword<'a>(name: &'static str) -> impl Parser<&'a str, Output = &'a str, Error = Fault> {
+pub fn keyword<'a>(name: &'static str) -> impl Parser<&'a str, Output = &'a str, Error = ParseFailure> {
     verify(word, move |word: &str| word.eq_ignore_ascii_case(name))
 }
 
@@ -36,7 +36,7 @@ pub fn keyword<'a>(name: &'static str) -> impl Parser<&'a str, Output = &'a str,
 /// quotes.
 pub fn word(input: &str) -> Parsed<'_, &str> {
     let letters = (satisfy(|c| is_word_character(c) && !c.is_ascii_digit()), take_while(is_word_character));
-    terminated(recognize(letters), blanks).parse(input)
+    terminated(recognize(letters), whitespace).parse(input)
 }
 
 pub fn is_word_character(character: char) -> bool {
@@ -63,7 +63,7 @@ fn quoted<'a>(input: &'a str, quote: char, what: &'static str) -> Parsed<'a, Str
         text.push_str(piece);
         match after.strip_prefix(quote) {
             Some(more) => rest = more,
-            None => return Ok((blanks(after)?.0, text)),
+            None => return Ok((whitespace(after)?.0, text)),
         }
         text.push(quote);
     }
@@ -82,7 +82,7 @@ pub fn number(input: &str) -> Parsed<'_, Number> {
         (rest, signed.ok().and_then(|value| value.try_into().ok()).map(Number::Integer))
     };
     let number = number.ok_or(Problem::OutOfRange.at(input))?;
-    Ok((blanks(rest)?.0, number))
+    Ok((whitespace(rest)?.0, number))
 }
 
 /// Parses a floating-point literal, and returns it without Java's suffix. `1.1f` is read as a double too,

@@ -189,7 +189,7 @@ impl Jobs {
 
     pub fn get(&self, store: &dyn Store, id: &JobId) -> Result<Option<Job>> {
         let indexed = store.get(&key::job_index(id))?.map(|key| Fields(&key).job_key()).transpose()?;
-        let Some(key) = indexed.or(id.home()) else { return Ok(None) };
+        let Some(key) = indexed.or(id.first_key()) else { return Ok(None) };
         let decode = |value: &[u8]| record::decode_job(key.serial, value);
         let job = match (store.get(&key::job(key))?, self.run_of(key)) {
             (None, Some(run)) => {
@@ -239,7 +239,7 @@ impl Jobs {
 /// The job's key in the index by id, if it needs one. Most jobs fire once under a generated id, from
 /// which their key follows.
 fn index_key(id: &JobId, key: JobKey) -> Option<Key> {
-    (id.home() != Some(key)).then(|| key::job_index(id))
+    (id.first_key() != Some(key)).then(|| key::job_index(id))
 }
 
 /// Reads the next few jobs of a run, or loose ones if `run` is `None`. Also returns the key up to which

@@ -49,7 +49,7 @@ fn provider() -> Arc<CryptoProvider> {
 }
 
 /// Returns a function that turns a problem into an error about the file at `path`.
-fn kind<E: ToString>(path: &Path) -> impl Fn(E) -> Error {
+fn file_error<E: ToString>(path: &Path) -> impl Fn(E) -> Error {
     move |problem| Error::File { path: path.into(), problem: problem.to_string() }
 }
 
@@ -65,8 +65,8 @@ impl Identity {
     /// X.509 v1 certificate, which the other side may well accept.
     fn load(&self) -> Result<Arc<SingleCertAndKey>, Error> {
         let chain = certificates(&self.certificate)?;
-        let key = provider().key_provider.load_private_key(key(&self.key)?).map_err(kind(&self.key))?;
-        let certificate = verify::parse(&chain[0]).map_err(kind(&self.certificate))?;
+        let key = provider().key_provider.load_private_key(key(&self.key)?).map_err(file_error(&self.key))?;
+        let certificate = verify::parse(&chain[0]).map_err(file_error(&self.certificate))?;
         if key.public_key().is_some_and(|public| *public != *certificate.public_key().raw) {
             return Err(Error::WrongKey(self.clone()));
         }
@@ -87,7 +87,7 @@ pub fn acceptor(
             let verifier = WebPkiClientVerifier::builder_with_provider(roots(path)?.into(), provider());
             if requires_certificate { verifier } else { verifier.allow_unauthenticated() }
                 .build()
-                .map_err(kind(path))?
+                .map_err(file_error(path))?
         }
     };
     let config = ServerConfig::builder_with_provider(provider())
@@ -99,7 +99,7 @@ pub fn acceptor(
 
 /// What a client checks of a server's certificate.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Scrutiny {
+pub enum Verification {
     None,
     Issuer,
     IssuerAndName,
@@ -108,7 +108,7 @@ pub enum Scrutiny {
 /// How a client connects, and which servers it trusts.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClientSettings {
-    pub scrutiny: Scrutiny,
+    pub verification: Verification,
     /// A file of the authorities to trust, or `None` for the machine's.
     pub authorities: Option<PathBuf>,
     /// Whether those authorities may issue X.509 v1 certificates, or ones with the host only in the common
@@ -125,7 +125,7 @@ pub struct ClientSettings {
 /// `ca` names others.
 pub fn connector(ca: Option<&Path>, identity: Option<&Identity>) -> Result<TlsConnector, Error> {
     let settings = ClientSettings {
-        scrutiny: Scrutiny::IssuerAndName,
+        verification: Verification::IssuerAndName,
         authorities: ca.map(Into::into),
         accepts_legacy_chains: false,
         revocation_lists: Vec::new(),
@@ -160,22 +160,25 @@ pub fn client_name(connection: &ServerConnection) -> Option<Arc<str>> {
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
     let chain: Result<Vec<_>, pem::Error> = CertificateDer::pem_slice_iter(&read(path)?).collect();
-    let chain = chain.map_err(|_| kind(path)("its PEM is damaged or cut short"))?;
-    if chain.is_empty() { Err(kind(path)("it holds no certificate in PEM")) } else { Ok(chain) }
+    let chain = chain.map_err(|_| file_error(path)("its PEM is damaged or cut short"))?;
+    if chain.is_empty() { Err(file_error(path)("it holds no certificate in PEM")) } else { Ok(chain) }
 }
 
 fn key(path: &Path) -> Result<PrivateKeyDer<'static>, Error> {
     PrivateKeyDer::from_pem_slice(&read(path)?)
-        .map_err(|_| kind(path)("it holds no unencrypted private key in PEM"))
+        .map_err(|_| file_error(path)("it holds no unencrypted private key in PEM"))
 }
 
 fn roots(path: &Path) -> Result<RootCertStore, Error> {
     let mut roots = RootCertStore::empty();
-    certificates(path)?.into_iter().try_for_each(|certificate| roots.add(certificate)).map_err(kind(path))?;
+    certificates(path)?
+        .into_iter()
+        .try_for_each(|certificate| roots.add(certificate))
+        .map_err(file_error(path))?;
     Ok(roots)
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, Error> {
-    let bytes = std::fs::read(path).map_err(kind(path))?;
+    let bytes = std::fs::read(path).map_err(file_error(path))?;
     Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).into())
 }

@@ -13,14 +13,14 @@ use x509_parser::certificate::X509Certificate;
 
 use super::advice::NoAuthorities;
 use super::legacy::{self, LegacyRules};
-use super::{ClientSettings, Error, Scrutiny, certificates, kind, provider, read, roots};
+use super::{ClientSettings, Error, Verification, certificates, file_error, provider, read, roots};
 
 /// The name of a certificate's issuer and its serial number, which together identify it.
 type IssuerAndSerial = (Vec<u8>, Vec<u8>);
 
 #[derive(Debug)]
 pub struct Verifier {
-    scrutiny: Scrutiny,
+    verification: Verification,
     roots: RootCertStore,
     /// The certificates of the authorities that the user has named. It is empty if the machine's are used.
     named_authorities: Vec<CertificateDer<'static>>,
@@ -34,7 +34,7 @@ impl Verifier {
     pub fn load(settings: &ClientSettings) -> Result<Self, Error> {
         let authorities = settings.authorities.as_deref();
         let mut roots = authorities.map_or(Ok(RootCertStore::empty()), roots)?;
-        if authorities.is_none() && settings.scrutiny != Scrutiny::None {
+        if authorities.is_none() && settings.verification != Verification::None {
             roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         }
         let mut revoked = HashSet::new();
@@ -42,7 +42,7 @@ impl Verifier {
             revoked.extend(read_revoked(path)?);
         }
         Ok(Self {
-            scrutiny: settings.scrutiny,
+            verification: settings.verification,
             roots,
             named_authorities: authorities.map_or(Ok(Vec::new()), certificates)?,
             accepts_legacy_chains: settings.accepts_legacy_chains,
@@ -65,7 +65,7 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if self.scrutiny == Scrutiny::None {
+        if self.verification == Verification::None {
             return Ok(ServerCertVerified::assertion());
         }
         if self.roots.is_empty() {
@@ -85,7 +85,7 @@ impl ServerCertVerifier for Verifier {
                 verify_server_cert_signed_by_trust_anchor(&leaf, &self.roots, chain, now, algorithms)?;
             }
         }
-        if self.scrutiny == Scrutiny::IssuerAndName {
+        if self.verification == Verification::IssuerAndName {
             match legacy.and_then(|rules| rules.verify_name(&leaf, name)) {
                 Some(outcome) => outcome?,
                 None => verify_server_name(&certificate.try_into()?, name)?,
@@ -140,7 +140,7 @@ fn parse_all<'a>(certificates: &'a [CertificateDer]) -> Result<Vec<X509Certifica
 /// Reads which certificates the revocation lists in a file name. Their signatures are not checked: like the
 /// file of authorities, the file is trusted.
 fn read_revoked(path: &Path) -> Result<Vec<IssuerAndSerial>, Error> {
-    let invalid = || kind(path)("it holds no certificate revocation list in PEM");
+    let invalid = || file_error(path)("it holds no certificate revocation list in PEM");
     let lists: Result<Vec<_>, _> = CertificateRevocationListDer::pem_slice_iter(&read(path)?).collect();
     let mut revoked = Vec::new();
     for list in lists.ok().filter(|lists| !lists.is_empty()).ok_or_else(invalid)? {

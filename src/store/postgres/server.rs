@@ -15,7 +15,7 @@ use super::error::{no_answer, tls_failure};
 use super::session::{APPLICATION, Session};
 use super::url::Url;
 use crate::store;
-use crate::tls::{self, Scrutiny};
+use crate::tls::{self, Verification};
 
 /// The pause before a failed connection or statement is tried again.
 pub const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -27,7 +27,7 @@ pub struct Server {
     /// The index of the host to try first.
     preferred: Arc<AtomicUsize>,
     tls: MakeRustlsConnect,
-    scrutiny: Scrutiny,
+    verification: Verification,
     application_name: Option<String>,
     /// How long a lease lasts unless it is renewed.
     pub(super) lease: Duration,
@@ -54,7 +54,7 @@ impl Server {
             hosts: hosts.collect(),
             preferred: Arc::default(),
             tls: MakeRustlsConnect::new(tls),
-            scrutiny: url.tls.scrutiny,
+            verification: url.tls.verification,
             application_name: url.application_name.clone(),
             lease,
         })
@@ -89,7 +89,7 @@ impl Server {
     /// no rule for TLS. A user who has named the authorities to trust does not want that.
     fn may_go_without_tls(&self, host: &Config, error: &tokio_postgres::Error) -> bool {
         let is_unlisted = error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION);
-        (host.get_ssl_mode(), self.scrutiny) == (SslMode::Prefer, Scrutiny::None)
+        (host.get_ssl_mode(), self.verification) == (SslMode::Prefer, Verification::None)
             && (is_unlisted || tls_failure(error).is_some())
     }
 }

@@ -35,8 +35,8 @@ pub fn routes() -> OpenApiRouter<App> {
 async fn export(client: HttpClient) -> Result<impl IntoResponse, Failure> {
     client.act("export", &(), AdminRequest::PermitBackup).await?;
     let app = client.app;
-    let turn = app.backup.clone().try_lock_owned();
-    let turn = turn.map_err(|_| {
+    let lock = app.backup.clone().try_lock_owned();
+    let lock = lock.map_err(|_| {
         RequestError::new("another export is under way", "Try again when it has ended.")
             .with_kind(ErrorKind::State)
     })?;
@@ -59,7 +59,7 @@ async fn export(client: HttpClient) -> Result<impl IntoResponse, Failure> {
         }
         // The lock is released before the response ends, so that the client can start another export at
         // once.
-        drop((turn, writer));
+        drop((lock, writer));
     });
     is_copied.await.unwrap_or_else(|ended| Err(std::io::Error::other(ended).into())).map_err(|error| {
         Failure::new(

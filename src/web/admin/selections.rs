@@ -49,7 +49,7 @@ struct Selection {
 #[derive(Serialize, ToSchema)]
 struct SelectionResult {
     #[serde(flatten)]
-    tally: Disposed,
+    counts: Disposed,
     /// Only after a dry run. Give it with the real request, which then spares all that has arrived or been given back since.
     #[serde(skip_serializing_if = "Option::is_none")]
     as_of: Option<String>,
@@ -59,11 +59,11 @@ struct SelectionResult {
 }
 
 impl Selection {
-    async fn dispose(
+    async fn apply(
         self,
         client: &HttpClient,
-        action: &str,
-        disposal: MessageAction,
+        description: &str,
+        action: MessageAction,
     ) -> Result<Json<SelectionResult>, Failure> {
         let id = |text: &String| {
             let (id, seq) = text.split_once('@').map_or((text.as_str(), None), |(id, seq)| (id, Some(seq)));
@@ -86,7 +86,7 @@ impl Selection {
             )
             .into());
         }
-        if self.to.is_some() && !matches!(disposal, MessageAction::MoveTo(_)) {
+        if self.to.is_some() && !matches!(action, MessageAction::MoveTo(_)) {
             return Err(RequestError::new(
                 "only a move takes \"to\"",
                 "Leave it out, or post to messages/move.",
@@ -95,13 +95,13 @@ impl Selection {
         }
         filter.as_of = as_of(self.as_of.as_deref(), Snapshot::parse)?;
         let queue = queue_ref(&self.queue)?;
-        let to = if let MessageAction::MoveTo(target) = &disposal { Some(target.to_string()) } else { None };
-        let (tally, as_of) = if self.dry_run {
+        let to = if let MessageAction::MoveTo(target) = &action { Some(target.to_string()) } else { None };
+        let (counts, as_of) = if self.dry_run {
             report!(client.admin(AdminRequest::Count(queue, filter)).await?, Report::Counted(count, snapshot) => (Disposed { count, skipped: 0 }, self.as_of.or(Some(snapshot.to_string()))))
         } else {
-            report!(client.act(action, &self, AdminRequest::Dispose(queue, filter, disposal)).await?, Report::Disposed(tally) => (tally, None))
+            report!(client.act(description, &self, AdminRequest::Dispose(queue, filter, action)).await?, Report::Disposed(counts) => (counts, None))
         };
-        Ok(Json(SelectionResult { tally, as_of, to }))
+        Ok(Json(SelectionResult { counts, as_of, to }))
     }
 }
 
@@ -111,7 +111,7 @@ async fn delete(
     client: HttpClient,
     Payload(selection): Payload<Selection>,
 ) -> Result<Json<SelectionResult>, Failure> {
-    selection.dispose(&client, "delete messages", MessageAction::Delete).await
+    selection.apply(&client, "delete messages", MessageAction::Delete).await
 }
 
 /// Move messages to the end of a queue
@@ -131,7 +131,7 @@ async fn move_to(
     let target = target.ok_or_else(|| {
         RequestError::header("to", text, "is not a single lasting queue", "Give /queue/NAME.")
     })?;
-    selection.dispose(&client, "move messages", MessageAction::MoveTo(target)).await
+    selection.apply(&client, "move messages", MessageAction::MoveTo(target)).await
 }
 
 /// Move dead letters back to the queue or durable subscription where they failed
@@ -142,5 +142,5 @@ async fn replay(
     client: HttpClient,
     Payload(selection): Payload<Selection>,
 ) -> Result<Json<SelectionResult>, Failure> {
-    selection.dispose(&client, "replay dead letters", MessageAction::Replay).await
+    selection.apply(&client, "replay dead letters", MessageAction::Replay).await
 }

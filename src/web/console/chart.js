@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { MINUTE, dateTime, duration } from "./format.js";
-import { HISTORY, pulse } from "./pulse.js";
+import { HISTORY, totals } from "./totals.js";
 import { muted } from "./widgets.js";
 
 const SIZE = 100;
@@ -11,7 +11,7 @@ let pointer = null;
 
 /** Draws a chart. Each series has a `label`, and a function `value` of a sample. `base` is 1024 for a scale of bytes. */
 export function chart({ title, series, format, base = 1000, note }, redraw) {
-  const { samples, latest } = pulse;
+  const { samples, latest } = totals;
   const span = Math.min(HISTORY, Math.max(1, Math.ceil((latest.now - samples[0].now) / MINUTE)) * MINUTE);
   const top = ceiling(Math.max(...series.flatMap(({ value }) => samples.map((sample) => value(sample) ?? 0))), base);
   const x = (sample) => SIZE * (1 - (latest.now - sample.now) / span);

@@ -2,14 +2,14 @@
 
 import { get } from "./api.js";
 import { queueLink } from "./diagnosis.js";
-import { askToDelete, askToReplay } from "./disposal.js";
 import { h } from "./dom.js";
 import { number, plural } from "./format.js";
 import { filterBar, leaveEmptyPage, offsetPager, searchBox } from "./listing.js";
-import { pulse } from "./pulse.js";
+import { askToDelete, askToReplay } from "./message-dialogs.js";
+import { PinnedRows } from "./pinned-rows.js";
 import { href } from "./router.js";
 import { Scan } from "./scan.js";
-import { SteadyRows } from "./steady.js";
+import { totals } from "./totals.js";
 import { actions, button, empty, heading, link, muted, panel, table, unseen, when } from "./widgets.js";
 
 const QUEUES_PER_PAGE = 10;
@@ -25,10 +25,10 @@ export function deadLettersPage(page) {
   const { search, origin } = page.params;
   const offset = Number(page.params.offset ?? 0);
   const words = search?.toLowerCase().split(/\s+/) ?? [];
-  const tallies = new Map();
+  const groupsByQueue = new Map();
   let list;
   // Counting reads every message, so one queue is counted at a time.
-  let turn = Promise.resolve();
+  let lastCount = Promise.resolve();
 
   const read = (range) => get("/queues", { dead_letters: true, ...range }, page.signal);
 
@@ -46,18 +46,18 @@ export function deadLettersPage(page) {
   }
 
   function keepCounted(queue) {
-    if (!tallies.has(queue.queue)) tallies.set(queue.queue, new Tally(page, queue, origin, words));
-    const tally = tallies.get(queue.queue);
-    tally.queue = queue;
-    if (tally.needsCount) turn = tally.countAfter(turn);
+    if (!groupsByQueue.has(queue.queue)) groupsByQueue.set(queue.queue, new QueueGroups(page, queue, origin, words));
+    const queueGroups = groupsByQueue.get(queue.queue);
+    queueGroups.queue = queue;
+    if (queueGroups.needsCount) lastCount = queueGroups.countAfter(lastCount);
   }
 
   function queues() {
-    const all = list.items.map(({ queue }) => tallies.get(queue));
-    const found = all.filter((tally) => tally.isFound);
+    const all = list.items.map(({ queue }) => groupsByQueue.get(queue));
+    const found = all.filter((queueGroups) => queueGroups.isFound);
     const shown = search ? { total: found.length, items: found.slice(offset, offset + QUEUES_PER_PAGE) } : { ...list, items: all };
     return [
-      shown.items.map((tally) => h("div", { key: tally.queue.queue }, tally.view())),
+      shown.items.map((queueGroups) => h("div", { key: queueGroups.queue.queue }, queueGroups.view())),
       shown.total === 0 && panel(null, null, search
         ? empty("Nothing matches", `No dead letter has “${search}” in its queue, origin or cause.`)
         : empty("No dead letters", "A message ends here when its retries run out, it is rejected, or it expires.")),
@@ -83,14 +83,14 @@ export function deadLettersPage(page) {
 const keyOf = ({ origin, cause }) => JSON.stringify([origin, cause]);
 
 /** Counts and shows the groups of one queue's dead letters. */
-class Tally {
+class QueueGroups {
   /** The queue's latest report. */
   queue;
   #page;
   #origin;
   #words;
   #scan;
-  #rows = new SteadyRows(keyOf);
+  #rows = new PinnedRows(keyOf);
   #offset = 0;
   #isQueued = false;
   #groups;
@@ -113,7 +113,7 @@ class Tally {
 
   /** A value that changes whenever a message enters or leaves the queue. */
   get #version() {
-    return [pulse.latest.started, this.queue.size, this.queue.enqueued].join();
+    return [totals.latest.started, this.queue.size, this.queue.enqueued].join();
   }
 
   get #isStale() {
@@ -138,9 +138,9 @@ class Tally {
     });
   }
 
-  async countAfter(turn) {
+  async countAfter(lastCount) {
     this.#isQueued = true;
-    await turn;
+    await lastCount;
     this.#isQueued = false;
     await this.#count();
   }

@@ -10,8 +10,8 @@ import { button, figure, link, nothing } from "./widgets.js";
 
 const SORTS = { name: "By name", size: "Fullest first", age: "Oldest first" };
 
-const tally = (title, name, kind = "optional") => ({ title, kind: `number ${kind}`, cell: (row) => figure(row[name]) });
-const messages = { ...tally("Messages", "size", ""), sort: "size" };
+const countColumn = (title, name, kind = "optional") => ({ title, kind: `number ${kind}`, cell: (row) => figure(row[name]) });
+const messages = { ...countColumn("Messages", "size", ""), sort: "size" };
 const size = { title: "Size", kind: "number optional", cell: (row) => (row.bytes > 0 ? bytes(row.bytes) : nothing) };
 const oldest = {
   title: "Oldest",
@@ -28,11 +28,11 @@ const queueList = (title, cell) => ({
     { title: "State", sort: "trouble", cell: stateBadge },
     messages,
     oldest,
-    tally("In flight", "in_flight"),
-    tally("Retries", "retries"),
-    tally("Consumers", "consumers"),
-    tally("In", "enqueued", "extra"),
-    tally("Acked", "acknowledged", "extra"),
+    countColumn("In flight", "in_flight"),
+    countColumn("Retries", "retries"),
+    countColumn("Consumers", "consumers"),
+    countColumn("In", "enqueued", "extra"),
+    countColumn("Acked", "acknowledged", "extra"),
     size,
   ],
 });
@@ -65,11 +65,11 @@ export const topicsPage = (page) => listing(page, {
   keyOf: ({ topic }) => topic,
   columns: [
     { title: "Topic", sort: "name", kind: "main", cell: ({ topic }) => link(topic, href("subscriptions", { topic }), { class: "name" }) },
-    tally("Subscriptions", "matching_subscriptions", ""),
-    tally("Consumers", "consumers"),
+    countColumn("Subscriptions", "matching_subscriptions", ""),
+    countColumn("Consumers", "consumers"),
     messages,
     oldest,
-    tally("In", "enqueued"),
+    countColumn("In", "enqueued"),
     size,
   ],
 });

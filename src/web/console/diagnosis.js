@@ -96,7 +96,7 @@ export function diagnose(queue) {
     tone: "bad",
     cause: `Senders are refused, since it has reached its policy's ${queue.limit_reached}. ${(problem ?? HOLD_UPS[queue.held_up_by])?.cause ?? ""}`,
     advice: problem?.advice ?? "Add consumers, or raise the limit.",
-    lead: problem?.lead,
+    links: problem?.links,
   };
 }
 
@@ -109,28 +109,28 @@ function diagnoseDelivery(queue) {
       tone: "bad",
       cause: "What is here waits for the link.",
       advice: "If that broker has gone for good, call the messages back, and then delete the outbox.",
-      lead: link("See the links", href("links")),
+      links: link("See the links", href("links")),
     };
   }
-  if (queue.held_up_by === "bridge_down") return { ...holdUp, lead: link("See the links", href("links")) };
+  if (queue.held_up_by === "bridge_down") return { ...holdUp, links: link("See the links", href("links")) };
   if (queue.holds_dead_letters && queue.held_up_by === "no_consumer") {
     return {
       label: "Dead letters",
       tone: "info",
       cause: "Messages that could not be handled are kept here.",
       advice: "Mend the cause, and then replay them.",
-      lead: link("Group by cause", href("dead-letters", { search: queue.queue })),
+      links: link("Group by cause", href("dead-letters", { search: queue.queue })),
     };
   }
-  if (queue.stalled_messages > 0) return { ...holdUp, cause: describeStalls(queue), lead: leadOf(queue) };
-  if (holdUp && holdUp.tone !== "info") return { ...holdUp, lead: leadOf(queue) };
+  if (queue.stalled_messages > 0) return { ...holdUp, cause: describeStalls(queue), links: linksOf(queue) };
+  if (holdUp && holdUp.tone !== "info") return { ...holdUp, links: linksOf(queue) };
   if (queue.behind) {
     return {
       label: "Behind",
       tone: "warn",
       cause: `Its oldest message has been here for ${duration(queue.oldest_age_ms)}. ${holdUp?.cause ?? ""}`,
       advice: holdUp?.advice ?? "Look for a consumer that is slow, or that leaves some messages unacknowledged.",
-      lead: leadOf(queue),
+      links: linksOf(queue),
     };
   }
   if (queue.retries > 0) {
@@ -139,7 +139,7 @@ function diagnoseDelivery(queue) {
       tone: "warn",
       cause: `${plural(queue.retries, "message is", "messages are")} up for another attempt.`,
       advice: "Look in the consumer's log for why.",
-      lead: leadOf(queue),
+      links: linksOf(queue),
     };
   }
   if (!queue.failed_lately) return null;
@@ -148,7 +148,7 @@ function diagnoseDelivery(queue) {
     tone: "warn",
     cause: "A message has failed in the last ten minutes.",
     advice: queue.dead_lettered > 0 ? "Each dead letter says why." : "Look in the consumer's log for why.",
-    lead: leadOf(queue),
+    links: linksOf(queue),
   };
 }
 
@@ -162,7 +162,7 @@ function describeStalls({ stalled_consumers: [longest], stalled_messages }) {
 export const bySeverity = (a, b) => b.severity - a.severity || b.oldest_age_ms - a.oldest_age_ms;
 
 /** Links to a queue's retries and dead letters, if it has any. */
-function leadOf({ queue, subscription, retries, dead_lettered }) {
+function linksOf({ queue, subscription, retries, dead_lettered }) {
   return [
     retries > 0 && link("See its retries", href("queue", { queue, retries: true })),
     dead_lettered > 0 && link("See its dead letters", href("dead-letters", { origin: subscription ? null : queue })),

@@ -6,11 +6,11 @@ import { h } from "./dom.js";
 import { applyTypedFilter, filterBox } from "./filter.js";
 import { DAY, HOUR, SECOND, number, period, plural } from "./format.js";
 import { inspect } from "./inspector.js";
-import { askToCancel, askToCancelAll, askToReschedule, askToRun, fetchJob, inBothZones } from "./job-questions.js";
-import { now, pulse } from "./pulse.js";
+import { askToCancel, askToCancelAll, askToReschedule, askToRun, fetchJob, inBothZones } from "./job-dialogs.js";
+import { PinnedRows } from "./pinned-rows.js";
 import { amend } from "./router.js";
-import { SteadyRows } from "./steady.js";
 import { timeline } from "./timeline.js";
+import { now, totals } from "./totals.js";
 import { actions, button, empty, heading, pager, panel, select, table, unseen, when } from "./widgets.js";
 
 const PAGE_SIZE = 50;
@@ -24,14 +24,14 @@ export function jobsPage(page) {
   const span = SPANS[within];
   const filter = (search) => ({ search, end: span && String(now() + span) });
   const isFiltered = Boolean(find ?? span);
-  const steadyRows = new SteadyRows(({ id }) => id);
+  const pinnedRows = new PinnedRows(({ id }) => id);
   /** The cursor at which each page starts, from the first page to the one that is shown. */
-  let trail = [null];
+  let cursors = [null];
   let list, soonest, chart;
 
-  function turnTo(newTrail) {
-    trail = newTrail;
-    steadyRows.release();
+  function turnTo(newCursors) {
+    cursors = newCursors;
+    pinnedRows.release();
     page.refresh();
   }
 
@@ -57,29 +57,29 @@ export function jobsPage(page) {
         : empty("No jobs", "A SEND with a header such as AMQ_SCHEDULED_DELAY or AMQ_SCHEDULED_CRON becomes a job.");
     }
     // The timeline's height follows its lanes, and would shift the rows below it.
-    if (!steadyRows.isHeld) chart = timeline(soonest.items, span);
+    if (!pinnedRows.isHeld) chart = timeline(soonest.items, span);
     const isLastPage = list.next === null || (soonest.next === null && soonest.items.at(-1).id === list.items.at(-1).id);
     return [
       chart,
       h("p.caption", null, soonest.next && `Only the soonest ${number(TIMELINE_JOBS)} jobs are drawn. `, "Pale marks are repeats. A cron job shows its next match."),
-      table(columns, list.items, steadyRows),
+      table(columns, list.items, pinnedRows),
       pager(
-        `Page ${trail.length}${isFiltered ? "" : `, ${plural(pulse.latest.jobs, "job")} in all`}`,
-        trail.length > 1 && (() => turnTo(trail.slice(0, -1))),
-        !isLastPage && (() => turnTo([...trail.filter((from) => from !== list.next), list.next]))),
+        `Page ${cursors.length}${isFiltered ? "" : `, ${plural(totals.latest.jobs, "job")} in all`}`,
+        cursors.length > 1 && (() => turnTo(cursors.slice(0, -1))),
+        !isLastPage && (() => turnTo([...cursors.filter((from) => from !== list.next), list.next]))),
     ];
   }
 
   async function refresh() {
     const read = (query) => get("/jobs", { ...filter(find), ...query }, page.signal);
-    const from = trail.at(-1);
+    const from = cursors.at(-1);
     const answers = await Promise.all([
       read({ from, limit: PAGE_SIZE, body_bytes: PREVIEW_BYTES }),
       read({ limit: TIMELINE_JOBS, body_bytes: 0 }),
     ]);
-    if (from !== trail.at(-1)) return;
-    if (answers[0].items.length === 0 && trail.length > 1) {
-      trail = trail.slice(0, -1);
+    if (from !== cursors.at(-1)) return;
+    if (answers[0].items.length === 0 && cursors.length > 1) {
+      cursors = cursors.slice(0, -1);
       return refresh();
     }
     [list, soonest] = answers;

@@ -3,8 +3,8 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { sentence } from "./format.js";
-import { pulse } from "./pulse.js";
 import { href } from "./router.js";
+import { totals } from "./totals.js";
 import { badge, empty, figure, heading, link, muted, panel, table } from "./widgets.js";
 
 const other = ({ address, broker }) => [h("span.name", null, address), broker && h("p.muted", null, `Broker ${broker}`)];
@@ -34,6 +34,6 @@ export function linksPage(page) {
     async refresh() {
       links = await get("/links", {}, page.signal);
     },
-    view: () => [heading("Links"), panel(null, pulse.latest.name && muted(`This is broker ${pulse.latest.name}.`), links && rows())],
+    view: () => [heading("Links"), panel(null, totals.latest.name && muted(`This is broker ${totals.latest.name}.`), links && rows())],
   };
 }

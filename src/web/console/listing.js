@@ -3,8 +3,8 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { number } from "./format.js";
+import { PinnedRows } from "./pinned-rows.js";
 import { amend } from "./router.js";
-import { SteadyRows } from "./steady.js";
 import { button, empty, heading, input, pager, panel, select, table } from "./widgets.js";
 
 const PAGE_SIZE = 50;
@@ -18,7 +18,7 @@ let typingTimer;
 export function listing(page, { title, path, sorts, columns, keyOf, hint, tools }) {
   const { search, topic, sort = Object.keys(sorts)[0] } = page.params;
   const offset = Number(page.params.offset ?? 0);
-  const steadyRows = new SteadyRows(keyOf);
+  const pinnedRows = new PinnedRows(keyOf);
   const sortBy = (order) => amend({ sort: order, offset: null });
   const sortable = (column) => !column.sort ? column : {
     ...column,
@@ -28,7 +28,7 @@ export function listing(page, { title, path, sorts, columns, keyOf, hint, tools 
   let list;
 
   function rows() {
-    if (list.total > 0) return [table(columns.map(sortable), list.items, steadyRows), offsetPager(list, offset, PAGE_SIZE)];
+    if (list.total > 0) return [table(columns.map(sortable), list.items, pinnedRows), offsetPager(list, offset, PAGE_SIZE)];
     return search ? empty("Nothing matches", `No name contains or matches “${search}”.`) : empty(`No ${title.toLowerCase()}`, hint);
   }
 

@@ -9,18 +9,18 @@ import { h, render } from "./dom.js";
 import { SECOND } from "./format.js";
 import { explainRefusal, loginForm } from "./login.js";
 import { poll } from "./poll.js";
-import { takePulse } from "./pulse.js";
 import { current } from "./router.js";
 import { onShortcut, resolve, shell } from "./shell.js";
+import { sampleTotals } from "./totals.js";
 import { problem } from "./widgets.js";
 
-const PULSE_INTERVAL = SECOND;
+const TOTALS_INTERVAL = SECOND;
 const PAGE_INTERVAL = 2 * SECOND;
 
 const app = document.getElementById("app");
 let session = new AbortController();
 /** Aborts the requests of the page that was opened last. Null until the broker has let the user in. */
-let visit = null;
+let pageRequests = null;
 /** The page that is shown. It stays until the next one has loaded. */
 let shown = null;
 let outage = null;
@@ -28,14 +28,14 @@ let outage = null;
 function enter() {
   session.abort();
   session = new AbortController();
-  poll(checkBroker, PULSE_INTERVAL, session.signal);
+  poll(checkBroker, TOTALS_INTERVAL, session.signal);
 }
 
 async function checkBroker() {
   try {
-    await takePulse();
+    await sampleTotals();
     outage = null;
-    if (!visit) openPage();
+    if (!pageRequests) openPage();
   } catch (error) {
     if (error.status === 401 || error.status === 403) return askForLogin(explainRefusal(error));
     outage = error;
@@ -45,8 +45,8 @@ async function checkBroker() {
 
 function askForLogin(refusal) {
   session.abort();
-  visit?.abort();
-  visit = shown = outage = null;
+  pageRequests?.abort();
+  pageRequests = shown = outage = null;
   login.forget();
   closeDialogs();
   document.title = "Log in · stompede";
@@ -57,16 +57,16 @@ function askForLogin(refusal) {
 }
 
 function openPage() {
-  visit?.abort();
-  visit = new AbortController();
-  const { signal } = visit;
+  pageRequests?.abort();
+  pageRequests = new AbortController();
+  const { signal } = pageRequests;
   const address = current();
   const { name, open } = resolve(address);
   const opened = { section: name, identity: `${address.page} ${address.params.queue}`, error: null };
 
   async function refresh() {
     // A dialog can outlast the page that opened it, and its effect has to show on the page that is open now.
-    if (signal.aborted) return visit && openPage();
+    if (signal.aborted) return pageRequests && openPage();
     opened.error = await opened.page.refresh().then(() => null, (error) => error);
     if (!signal.aborted) show(opened);
   }
@@ -93,6 +93,6 @@ function draw() {
   else if (outage) render(app, h("main.login", null, problem(outage)));
 }
 
-addEventListener("hashchange", () => visit && openPage());
+addEventListener("hashchange", () => pageRequests && openPage());
 addEventListener("keydown", onShortcut);
 enter();

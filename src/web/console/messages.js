@@ -3,14 +3,14 @@
 import { get } from "./api.js";
 import { preview } from "./body.js";
 import { isOutbox } from "./diagnosis.js";
-import { askToCallBack, askToDelete, askToMove, askToReplay, describeGroup, isWholeQueue } from "./disposal.js";
 import { h } from "./dom.js";
 import { applyTypedFilter, filterBox } from "./filter.js";
 import { bytes, dateTime, number, plural } from "./format.js";
 import { inspect } from "./inspector.js";
-import { now } from "./pulse.js";
+import { askToCallBack, askToDelete, askToMove, askToReplay, describeGroup, isWholeQueue } from "./message-dialogs.js";
 import { amend } from "./router.js";
 import { Scan } from "./scan.js";
+import { now } from "./totals.js";
 import { actions, badge, button, empty, muted, nothing, pager, panel, table, when } from "./widgets.js";
 
 const PAGE_SIZE = 50;
@@ -26,7 +26,7 @@ export class MessageList {
   #items = [];
   #next = null;
   /** The cursor at which each page starts, from the first page to the one that is shown. */
-  #trail = [null];
+  #cursors = [null];
   #chosen = new Set();
   /** The queue's latest report. */
   #queue;
@@ -46,10 +46,10 @@ export class MessageList {
     return !isWholeQueue(this.#filter);
   }
 
-  async load(trail = this.#trail) {
-    const query = { queue: this.#page.params.queue, ...this.#filter, exact_origin: true, retries: this.#onlyRetries, from: trail.at(-1), limit: PAGE_SIZE, body_bytes: PREVIEW_BYTES };
+  async load(cursors = this.#cursors) {
+    const query = { queue: this.#page.params.queue, ...this.#filter, exact_origin: true, retries: this.#onlyRetries, from: cursors.at(-1), limit: PAGE_SIZE, body_bytes: PREVIEW_BYTES };
     let found = [];
-    this.#trail = trail;
+    this.#cursors = cursors;
     this.#next = null;
     await this.#scan.run("/messages", query, ({ items, next }) => {
       found = [...found, ...items];
@@ -59,9 +59,9 @@ export class MessageList {
       return found.length >= PAGE_SIZE;
     });
     if (this.#scan.state === "failed") this.#items = [];
-    if (this.#scan.state === "complete" && this.#items.length === 0 && this.#trail.length > 1) {
+    if (this.#scan.state === "complete" && this.#items.length === 0 && this.#cursors.length > 1) {
       // The last page has been emptied, which makes the one before it the last.
-      await this.load(this.#trail.slice(0, -1));
+      await this.load(this.#cursors.slice(0, -1));
       this.#next = null;
     }
     this.#page.redraw();
@@ -92,10 +92,10 @@ export class MessageList {
       this.#scan.view(this.#items.length),
       hasRows && this.#bulkActions(),
       hasRows ? table(this.#columns(), this.#items, ({ key }) => key) : this.#scan.state === "complete" && this.#nothingFound(),
-      (hasRows || this.#next !== null || this.#trail.length > 1) && pager(
-        `Page ${this.#trail.length}, ${plural(this.#items.length, "message")}`,
-        this.#trail.length > 1 && (() => this.load(this.#trail.slice(0, -1))),
-        this.#next !== null && (() => this.load([...this.#trail, this.#next]))));
+      (hasRows || this.#next !== null || this.#cursors.length > 1) && pager(
+        `Page ${this.#cursors.length}, ${plural(this.#items.length, "message")}`,
+        this.#cursors.length > 1 && (() => this.load(this.#cursors.slice(0, -1))),
+        this.#next !== null && (() => this.load([...this.#cursors, this.#next]))));
   }
 
   #nothingFound() {

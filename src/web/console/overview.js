@@ -6,9 +6,9 @@ import { bySeverity, diagnose, queueLink, stateBadge } from "./diagnosis.js";
 import { h } from "./dom.js";
 import { bytes, duration, number, plural, rate, sentence } from "./format.js";
 import { isTroubled, linkKey, troubleLabel } from "./links.js";
-import { pulse } from "./pulse.js";
 import { href } from "./router.js";
 import { askToSend } from "./send.js";
+import { totals } from "./totals.js";
 import { badge, button, empty, heading, link, muted, panel } from "./widgets.js";
 
 const MOST_TROUBLES = 6;
@@ -26,17 +26,17 @@ export function overviewPage(page) {
     view: ({ isCurrent }) => [
       heading("Overview", button("Send a message", () => askToSend())),
       troubled && attention(troubled, links, isCurrent),
-      totals(pulse.latest),
-      h("div.charts", null, charts(pulse.latest).map((spec) => chart(spec, page.redraw))),
+      tiles(totals.latest),
+      h("div.charts", null, charts(totals.latest).map((spec) => chart(spec, page.redraw))),
     ],
   };
 }
 
 function attention(troubled, links, isCurrent) {
-  const disk = pulse.latest.disk_full && diskTrouble(pulse.latest);
+  const disk = totals.latest.disk_full && diskTrouble(totals.latest);
   if (!disk && troubled.length + links.length === 0) {
     if (!isCurrent) return panel(null, null, empty("Not known", "Nothing needed attention when the broker last answered."));
-    return panel(null, null, pulse.latest.queues + pulse.latest.subscriptions > 0
+    return panel(null, null, totals.latest.queues + totals.latest.subscriptions > 0
       ? empty("All is well", "No queue is full, failing or stuck, and no link or bridge is down.")
       : empty("No queues yet", "A queue appears when a client sends or subscribes to it."));
   }
@@ -62,15 +62,15 @@ function linkTrouble(row) {
 }
 
 function trouble(queue) {
-  const { cause, advice, lead } = diagnose(queue);
+  const { cause, advice, links } = diagnose(queue);
   const age = queue.oldest_age_ms === null ? "" : `, oldest ${duration(queue.oldest_age_ms)}`;
   return h("li", { key: queue.queue },
     h("div", null, stateBadge(queue)),
     h("div", null, queueLink(queue), h("p.muted", null, plural(queue.size, "message"), age)),
-    h("div", null, h("p", null, cause), h("p.advice", null, muted(advice), lead)));
+    h("div", null, h("p", null, cause), h("p.advice", null, muted(advice), links)));
 }
 
-function totals({ contents, dead_letters, jobs, queues, consumers, connections }) {
+function tiles({ contents, dead_letters, jobs, queues, consumers, connections }) {
   const tile = (label, value, target) => link([muted(label), h("b", null, number(value))], target, { class: "panel" });
   return h("div.tiles", null,
     tile("Messages", contents.size, href("queues", { sort: "size" })),

@@ -5,13 +5,13 @@ import { client, closeColumn } from "./connections.js";
 import { describe } from "./destinations.js";
 import { HOLD_UPS, isOutbox, nameOf, stateBadge, stateOf } from "./diagnosis.js";
 import { ask } from "./dialog.js";
-import { countChosen } from "./disposal.js";
 import { h } from "./dom.js";
 import { bytes, duration, number, plural } from "./format.js";
+import { countChosen } from "./message-dialogs.js";
 import { MessageList } from "./messages.js";
+import { PinnedRows } from "./pinned-rows.js";
 import { go } from "./router.js";
 import { askToSend } from "./send.js";
-import { SteadyRows } from "./steady.js";
 import { badge, button, facts, figure, heading, muted, nothing, panel, table } from "./widgets.js";
 
 /** The list of consumers starts folded if it is longer than this, since it would push the messages out of sight. */
@@ -20,7 +20,7 @@ const FEW_CONSUMERS = 3;
 export function queuePage(page) {
   const name = page.params.queue ?? "";
   const messages = new MessageList(page);
-  const consumerRows = new SteadyRows(({ connection, id }) => `${connection.id} ${id}`);
+  const consumerRows = new PinnedRows(({ connection, id }) => `${connection.id} ${id}`);
   let queue;
   messages.load();
 
@@ -47,8 +47,8 @@ function kindOf(queue) {
 }
 
 function summary(queue) {
-  const { cause, advice, lead } = stateOf(queue);
-  return panel(null, h("p.advice", null, stateBadge(queue), h("span", null, cause, " ", muted(advice)), lead),
+  const { cause, advice, links } = stateOf(queue);
+  return panel(null, h("p.advice", null, stateBadge(queue), h("span", null, cause, " ", muted(advice)), links),
     facts("dl.figures", [
       ["Messages", figure(queue.size)],
       ["Size", bytes(queue.bytes)],

@@ -10,9 +10,9 @@ import { jobsPage } from "./jobs.js";
 import { linksPage } from "./links.js";
 import { brand } from "./login.js";
 import { overviewPage } from "./overview.js";
-import { pulse } from "./pulse.js";
 import { queuePage } from "./queue.js";
 import { go, href } from "./router.js";
+import { totals } from "./totals.js";
 import { button, link, problem } from "./widgets.js";
 
 /**
@@ -37,9 +37,9 @@ export function resolve({ page, params }) {
 }
 
 export function shell({ section, identity, content, error, isLive }) {
-  const { version, role, user, now, started } = pulse.latest;
+  const { version, role, user, now, started } = totals.latest;
   const entry = ({ name, label, key, total }) => link(
-    [label, pulse.latest[total] > 0 && h("small", { class: total }, compact(pulse.latest[total]))],
+    [label, totals.latest[total] > 0 && h("small", { class: total }, compact(totals.latest[total]))],
     href(name),
     { "aria-current": name === section && "page", title: `Press g, then ${key}` });
   return h("div.shell", null,

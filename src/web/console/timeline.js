@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { DAY, HOUR, MINUTE, dateTime, duration, plural } from "./format.js";
-import { now } from "./pulse.js";
+import { now } from "./totals.js";
 
 const SLOTS = 120;
 const MOST_LANES = 8;

@@ -2,8 +2,8 @@
 
 import { h } from "./dom.js";
 import { dateTime, number, relative, sentence } from "./format.js";
-import { now } from "./pulse.js";
-import { SteadyRows } from "./steady.js";
+import { PinnedRows } from "./pinned-rows.js";
+import { now } from "./totals.js";
 
 export const button = (label, onclick, props) => h("button", { type: "button", onclick, ...props }, label);
 export const link = (label, href, props) => h("a", { href, ...props }, label);
@@ -46,11 +46,11 @@ export function facts(selector, pairs) {
 
 /**
  * A column has a `title` and a `cell`, and may have a `kind`: the classes of its cells. `keys` is a function that gives
- * a row's key, or a `SteadyRows` if a refresh can move the rows.
+ * a row's key, or a `PinnedRows` if a refresh can move the rows.
  */
 export function table(columns, rows, keys) {
   const shown = columns.filter(Boolean);
-  const arranged = keys instanceof SteadyRows ? keys.arrange(rows) : rows.map((row) => ({ key: keys(row), row }));
+  const arranged = keys instanceof PinnedRows ? keys.arrange(rows) : rows.map((row) => ({ key: keys(row), row }));
   const tableRow = ({ key, row, hasGone }) => h("tr", { key, inert: hasGone }, shown.map(({ cell, kind }) => h("td", { class: kind }, cell(row))));
   return h("div.scroller", keys.listeners, h("table", null,
     h("thead", null, h("tr", null, shown.map(({ title, kind, sorted }) => h("th", { scope: "col", class: kind, "aria-sort": sorted }, title)))),

@@ -16,7 +16,7 @@ use tokio_rustls::rustls::version::{TLS12, TLS13};
 use super::parameters::Parameters;
 use super::passfile::find_password;
 use crate::secret::Variables;
-use crate::tls::{ClientSettings, Identity, Scrutiny};
+use crate::tls::{ClientSettings, Identity, Verification};
 
 const DEFAULT_PORT: u16 = 5432;
 
@@ -171,19 +171,19 @@ fn hosts(parameters: &Parameters, shared: &Config) -> Result<Vec<Config>, String
 /// Whether TLS is used, and how.
 fn tls_settings(parameters: &Parameters) -> Result<(SslMode, ClientSettings), String> {
     let modes = [
-        ("disable", (SslMode::Disable, Scrutiny::None)),
-        ("allow", (SslMode::Prefer, Scrutiny::None)),
-        ("prefer", (SslMode::Prefer, Scrutiny::None)),
-        ("require", (SslMode::Require, Scrutiny::None)),
-        ("verify-ca", (SslMode::Require, Scrutiny::Issuer)),
-        ("verify-full", (SslMode::Require, Scrutiny::IssuerAndName)),
+        ("disable", (SslMode::Disable, Verification::None)),
+        ("allow", (SslMode::Prefer, Verification::None)),
+        ("prefer", (SslMode::Prefer, Verification::None)),
+        ("require", (SslMode::Require, Verification::None)),
+        ("verify-ca", (SslMode::Require, Verification::Issuer)),
+        ("verify-full", (SslMode::Require, Verification::IssuerAndName)),
     ];
     let trusts_system = parameters.get("sslrootcert") == Some("system");
-    let (mode, scrutiny) = match parameters.choice("sslmode", &modes)? {
+    let (mode, verification) = match parameters.choice("sslmode", &modes)? {
         Some(chosen) => chosen,
-        None if trusts_system => (SslMode::Require, Scrutiny::IssuerAndName),
-        None if parameters.get("requiressl") == Some("1") => (SslMode::Require, Scrutiny::None),
-        None => (SslMode::Prefer, Scrutiny::None),
+        None if trusts_system => (SslMode::Require, Verification::IssuerAndName),
+        None if parameters.get("requiressl") == Some("1") => (SslMode::Require, Verification::None),
+        None => (SslMode::Prefer, Verification::None),
     };
     let authorities = match mode {
         _ if trusts_system => None,
@@ -192,16 +192,16 @@ fn tls_settings(parameters: &Parameters) -> Result<(SslMode, ClientSettings), St
         SslMode::Prefer => parameters.get("sslrootcert").map(Into::into),
         _ => parameters.file("sslrootcert", ".postgresql/root.crt"),
     };
-    let scrutiny = match (scrutiny, &authorities) {
-        (Scrutiny::IssuerAndName, _) => scrutiny,
+    let verification = match (verification, &authorities) {
+        (Verification::IssuerAndName, _) => verification,
         // Anyone can get a certificate from one of the machine's authorities.
         _ if trusts_system => return Err("sslrootcert=system needs sslmode=verify-full".into()),
-        (_, Some(_)) => Scrutiny::Issuer,
-        (Scrutiny::Issuer, None) => return Err("sslmode=verify-ca needs sslrootcert".into()),
-        (Scrutiny::None, None) => scrutiny,
+        (_, Some(_)) => Verification::Issuer,
+        (Verification::Issuer, None) => return Err("sslmode=verify-ca needs sslrootcert".into()),
+        (Verification::None, None) => verification,
     };
     let revocation_lists =
-        if scrutiny == Scrutiny::None { Vec::new() } else { revocation_lists(parameters)? };
+        if verification == Verification::None { Vec::new() } else { revocation_lists(parameters)? };
     let identity = if mode == SslMode::Disable { None } else { identity(parameters)? };
 
     let numbers = [("TLSv1", 0), ("TLSv1.1", 1), ("TLSv1.2", 2), ("TLSv1.3", 3)];
@@ -216,7 +216,7 @@ fn tls_settings(parameters: &Parameters) -> Result<(SslMode, ClientSettings), St
     Ok((
         mode,
         ClientSettings {
-            scrutiny,
+            verification,
             authorities,
             accepts_legacy_chains: true,
             revocation_lists,

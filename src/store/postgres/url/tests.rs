@@ -22,26 +22,26 @@ fn logins(url: &Url) -> String {
 
 #[test]
 fn tls_is_as_strict_as_the_url_or_the_variables_say() {
-    let full = (SslMode::Require, Scrutiny::IssuerAndName);
+    let full = (SslMode::Require, Verification::IssuerAndName);
     for (query, variables, expected) in [
-        ("", &[][..], (SslMode::Prefer, Scrutiny::None)),
-        ("?sslmode=disable", &[], (SslMode::Disable, Scrutiny::None)),
-        ("?sslmode=require&connect_timeout=3", &[], (SslMode::Require, Scrutiny::None)),
-        ("?ssl=true", &[], (SslMode::Require, Scrutiny::None)),
-        ("?sslmode=require&sslrootcert=ca.pem", &[], (SslMode::Require, Scrutiny::Issuer)),
-        ("?sslrootcert=ca.pem&sslmode=verify-ca", &[], (SslMode::Require, Scrutiny::Issuer)),
+        ("", &[][..], (SslMode::Prefer, Verification::None)),
+        ("?sslmode=disable", &[], (SslMode::Disable, Verification::None)),
+        ("?sslmode=require&connect_timeout=3", &[], (SslMode::Require, Verification::None)),
+        ("?ssl=true", &[], (SslMode::Require, Verification::None)),
+        ("?sslmode=require&sslrootcert=ca.pem", &[], (SslMode::Require, Verification::Issuer)),
+        ("?sslrootcert=ca.pem&sslmode=verify-ca", &[], (SslMode::Require, Verification::Issuer)),
         ("?sslmode=verify-full", &[], full),
         ("?sslrootcert=system", &[], full),
         ("", &[("PGSSLMODE", "verify-full")], full),
         ("", &[("PGSSLROOTCERT", "system")], full),
-        ("", &[("PGREQUIRESSL", "1")], (SslMode::Require, Scrutiny::None)),
-        ("", &[("PGREQUIRESSL", "1"), ("PGSSLMODE", "disable")], (SslMode::Disable, Scrutiny::None)),
-        ("?sslmode=require", &[("PGSSLMODE", "disable")], (SslMode::Require, Scrutiny::None)),
-        ("?sslmode=verify-ca", &[("PGSSLROOTCERT", "ca.pem")], (SslMode::Require, Scrutiny::Issuer)),
-        ("?host=/run/db&sslmode=require", &[], (SslMode::Disable, Scrutiny::None)),
+        ("", &[("PGREQUIRESSL", "1")], (SslMode::Require, Verification::None)),
+        ("", &[("PGREQUIRESSL", "1"), ("PGSSLMODE", "disable")], (SslMode::Disable, Verification::None)),
+        ("?sslmode=require", &[("PGSSLMODE", "disable")], (SslMode::Require, Verification::None)),
+        ("?sslmode=verify-ca", &[("PGSSLROOTCERT", "ca.pem")], (SslMode::Require, Verification::Issuer)),
+        ("?host=/run/db&sslmode=require", &[], (SslMode::Disable, Verification::None)),
     ] {
         let url = parse(&format!("postgres://u@h/d{query}"), variables).unwrap();
-        assert_eq!((url.hosts[0].get_ssl_mode(), url.tls.scrutiny), expected, "{query} {variables:?}");
+        assert_eq!((url.hosts[0].get_ssl_mode(), url.tls.verification), expected, "{query} {variables:?}");
     }
 }
 
@@ -78,7 +78,7 @@ fn the_files_in_the_home_directory_count() {
     let variables = [("HOME", home.path().to_str().unwrap()), ("PGSERVICE", "broker"), ("PGUSER", "v")];
     let url = parse("postgres:///d?sslmode=require", &variables).unwrap();
     assert_eq!(logins(&url), "u:one:\\@a:5432/d u:two@b:5432/d");
-    assert_eq!(url.tls.scrutiny, Scrutiny::Issuer);
+    assert_eq!(url.tls.verification, Verification::Issuer);
     assert!(parse("postgres://?service=none", &variables).err().unwrap().contains("'none' is not in"));
 }
 

@@ -1,7 +1,7 @@
 // Keeps a table's rows in their places while the pointer is on it, so that a refresh cannot put
 // another row's button under a click.
 
-export class SteadyRows {
+export class PinnedRows {
   #keyOf;
   #shown = [];
   /** The rows that were shown when the pointer entered the table. Null while it is elsewhere. */

@@ -40,7 +40,7 @@ function describe(queue, choice, count) {
  * Asks for confirmation, and then posts `action`. `text` words the question from a description of the messages, and `tell`
  * words the result from the API's answer.
  */
-function askToDispose(action, queue, choice, { text, tell, ...question }) {
+function askToApply(action, queue, choice, { text, tell, ...question }) {
   return ask({
     ...question,
     prepare: (signal) => countChosen(queue, choice, signal),
@@ -53,7 +53,7 @@ function askToDispose(action, queue, choice, { text, tell, ...question }) {
   });
 }
 
-export const askToReplay = (queue, choice) => askToDispose("replay", queue, choice, {
+export const askToReplay = (queue, choice) => askToApply("replay", queue, choice, {
   title: "Replay dead letters",
   text: (messages) => `Replay ${messages}? Each returns to the queue or durable subscription where it failed.`,
   verb: "Replay",
@@ -63,14 +63,14 @@ export const askToReplay = (queue, choice) => askToDispose("replay", queue, choi
   },
 });
 
-export const askToCallBack = (queue, choice) => askToDispose("replay", queue, choice, {
+export const askToCallBack = (queue, choice) => askToApply("replay", queue, choice, {
   title: "Call messages back",
   text: (messages) => `Call back ${messages}? A queue's returns to its queue here, and a topic's takes another way if there is one. If the other broker has one already, it is delivered twice.`,
   verb: "Call back",
   tell: ({ count }) => `Called ${plural(count, "message")} back.`,
 });
 
-export const askToMove = (queue, choice) => askToDispose("move", queue, choice, {
+export const askToMove = (queue, choice) => askToApply("move", queue, choice, {
   title: "Move messages",
   text: (messages) => `Move ${messages} to the end of another queue? Attempts count from zero again.` +
     (queue.holds_dead_letters ? " A dead letter becomes an ordinary message there, which cannot be replayed." : ""),
@@ -79,7 +79,7 @@ export const askToMove = (queue, choice) => askToDispose("move", queue, choice, 
   tell: ({ count, to }) => `Moved ${plural(count, "message")} to ${to}.`,
 });
 
-export const askToDelete = (queue, choice) => askToDispose("delete", queue, choice, {
+export const askToDelete = (queue, choice) => askToApply("delete", queue, choice, {
   title: isWholeQueue(choice) ? "Purge the queue" : "Delete messages",
   text: (messages) => `Delete ${messages}? This cannot be undone. Any that are out with a consumer, or arrive from now on, stay.`,
   verb: isWholeQueue(choice) ? "Purge" : "Delete",

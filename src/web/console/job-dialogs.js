@@ -3,7 +3,7 @@
 import { Problem, get, post } from "./api.js";
 import { ask } from "./dialog.js";
 import { LOCAL_ZONE, SECOND, dateTime, plural, wallClock } from "./format.js";
-import { now } from "./pulse.js";
+import { now } from "./totals.js";
 import { field, input } from "./widgets.js";
 
 const [FIRST_YEAR, LAST_YEAR] = [2000, 9999];
