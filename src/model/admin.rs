@@ -7,13 +7,11 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::{
-    ConnectionId, Destination, JobFilter, JobKey, Location, Message, MessageId, Origin, QueueId,
-    RequestError, Search, Seq, Serial, Snapshot, Timestamp,
+    ConnectionId, Destination, JobFilter, JobKey, Location, Message, MessageId, ORIGIN_HEADER, Origin,
+    QueueId, RequestError, Search, Seq, Serial, Snapshot, Timestamp,
 };
 use crate::selector::Selector;
 
-/// The header that says where a dead letter, or a copy of a message, was first sent.
-pub const ORIGIN_HEADER: &str = "original-destination";
 /// The header that says why a message became a dead letter.
 pub const CAUSE_HEADER: &str = "dlqDeliveryFailureCause";
 /// The header that names the durable subscription in which a dead letter failed, so that it can be replayed

@@ -1,47 +1,11 @@
-//! Identifiers. Their text holds no colon or backslash, which clients differ in unescaping.
+//! The ids of queues, consumers, jobs and positions. Their text holds no colon or backslash, which
+//! clients differ in unescaping.
 
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{JobKey, Timestamp};
-
-/// The number of a run of the broker. It counts the starts of a data directory.
-pub type Epoch = u32;
-
-/// A number that is unique for the life of a data directory, and grows with time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Serial {
-    pub epoch: Epoch,
-    pub number: u64,
-}
-
-impl Serial {
-    pub const MAX: Self = Self { epoch: Epoch::MAX, number: u64::MAX };
-
-    /// Increments the number, and returns the new value.
-    pub fn advance(&mut self) -> Self {
-        self.number += 1;
-        *self
-    }
-
-    pub fn parse(text: &str) -> Option<Self> {
-        let (epoch, number) = text.split_once('-')?;
-        Some(Self { epoch: epoch.parse().ok()?, number: number.parse().ok()? })
-    }
-}
-
-impl fmt::Display for Serial {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}-{}", self.epoch, self.number)
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct MessageId(pub Serial);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ConnectionId(pub Serial);
+use super::{JobKey, Serial, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueueId(pub Serial);

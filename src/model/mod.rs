@@ -4,12 +4,9 @@
 mod access;
 mod admin;
 mod cron;
-mod destination;
-mod headers;
 mod id;
 mod job;
 mod limits;
-mod message;
 mod names;
 mod network;
 mod notice;
@@ -22,7 +19,6 @@ mod route;
 mod snapshot;
 mod storage;
 mod subscription;
-mod time;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -30,12 +26,9 @@ use std::sync::Arc;
 pub use access::*;
 pub use admin::*;
 pub use cron::*;
-pub use destination::*;
-pub use headers::*;
 pub use id::*;
 pub use job::*;
 pub use limits::*;
-pub use message::*;
 pub use names::*;
 pub use network::*;
 pub use notice::*;
@@ -48,7 +41,8 @@ pub use route::*;
 pub use snapshot::*;
 pub use storage::*;
 pub use subscription::*;
-pub use time::*;
+
+pub use crate::message::*;
 
 /// All that the configuration tells the broker.
 #[derive(Clone, Debug, Default)]

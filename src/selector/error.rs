@@ -5,7 +5,7 @@ use std::ops::Range;
 use nom::error::{ErrorKind, ParseError};
 
 use super::{MAX_DEPTH, hyphens};
-use crate::model::clip;
+use crate::message::clip;
 
 /// Why a selector is refused. Each message continues a sentence that starts with the header that held it.
 #[derive(Debug, PartialEq, thiserror::Error)]

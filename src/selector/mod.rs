@@ -23,7 +23,7 @@ use expression::Expression;
 use property::Candidate;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::model::Message;
+use crate::message::Message;
 
 /// How deep parentheses, `NOT` and signs may nest. Nothing else recurses, so this bounds the stack.
 const MAX_DEPTH: usize = 32;

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use super::value::{Number, Value};
-use crate::model::{Message, Timestamp};
+use crate::message::{Message, Timestamp};
 
 /// What a name in a selector refers to: a header, or one of the fields that JMS defines.
 pub enum Property {

@@ -1,7 +1,7 @@
 //! The language, by example.
 
 use super::{Selector, message, parse, truth};
-use crate::model::{ConnectionId, Destination, Message, MessageId, Persistence, Serial, Timestamp};
+use crate::message::{ConnectionId, Destination, Message, MessageId, Persistence, Serial, Timestamp};
 use crate::selector::SyntaxError;
 
 /// The message has no `q`.

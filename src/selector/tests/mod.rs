@@ -3,7 +3,7 @@ mod limits;
 mod naive;
 
 use super::Selector;
-use crate::model::{Destination, Message, Timestamp};
+use crate::message::{Destination, Message, Timestamp};
 
 fn message(headers: &[(&str, &str)]) -> Message {
     let empty = Message::new(Destination::queue("orders"), Timestamp::from_millis(1_800_000_000_000));

@@ -1,12 +1,26 @@
-//! A message, as every queue that holds it shares it.
+//! A message and its parts: destination, headers, ids, times, and its settings for retries and forwarding.
+//!
+//! This module uses no other. `selector` reads messages, and `model` builds on both.
+
+mod destination;
+mod forwarding;
+mod headers;
+mod id;
+mod redelivery;
+mod time;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
+pub use destination::*;
+pub use forwarding::*;
+pub use headers::*;
+pub use id::*;
+pub use redelivery::*;
+pub use time::*;
 
-use super::{
-    ConnectionId, Destination, ForwardingHeader, Headers, MessageId, ORIGIN_HEADER, Redelivery, Timestamp,
-};
+/// The header that says where a dead letter, or a copy of a message, was first sent.
+pub const ORIGIN_HEADER: &str = "original-destination";
 
 /// A message. All queues that hold it share one copy.
 #[derive(Clone, Debug, PartialEq)]
@@ -137,7 +151,7 @@ impl Message {
     pub fn redirected(&self, destination: &Destination) -> Self {
         let mut copy = Self { destination: destination.clone(), also_to: None, ..self.clone() };
         if copy.headers.get(ORIGIN_HEADER).is_none() {
-            copy.headers.push(ORIGIN_HEADER, &super::join(self.destinations()));
+            copy.headers.push(ORIGIN_HEADER, &join(self.destinations()));
         }
         copy
     }

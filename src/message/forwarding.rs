@@ -1,0 +1,77 @@
+//! What a message carries while it is forwarded between linked brokers.
+//!
+//! The JSON of these types goes over links, into the store and into exports, so their fields are a format.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
+/// Identifies one run of one broker. It is random, and has 48 bits, which any JSON tool reads exactly.
+pub type RunId = u64;
+
+/// The name by which linked brokers know a broker. It is the id of the run in which its store first had a
+/// link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr)]
+pub struct BrokerName(pub RunId);
+
+impl fmt::Display for BrokerName {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:012x}", self.0)
+    }
+}
+
+impl FromStr for BrokerName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        u64::from_str_radix(text, 16).map(Self).map_err(|_| "a broker's name is hexadecimal")
+    }
+}
+
+/// Identifies one of the demands for queues' messages that a broker advertises.
+pub type DemandId = u64;
+
+/// Identifies the demand that credit is for, and the round in which it was granted. A new round voids all
+/// earlier credit, some of which may have been lost with a broken link.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CreditId {
+    #[serde(rename = "want")]
+    pub demand: DemandId,
+    pub round: u64,
+}
+
+/// The routing state of a message that is forwarded between brokers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ForwardingHeader {
+    pub origin: BrokerName,
+    /// The brokers that this copy is for, none of which is a target of any other copy. It is empty once the
+    /// message has arrived.
+    pub targets: Vec<BrokerName>,
+    pub stamp: Stamp,
+    pub hops: u8,
+    /// The credit that a queue's message has used.
+    #[serde(rename = "account")]
+    pub credit: Option<CreditId>,
+    /// Whether the message had been delivered in the queue that it left.
+    pub redelivered: bool,
+    /// How many attempts had failed in the queue that the message left.
+    pub failures: u32,
+}
+
+/// The sequence number that a message gets as it enters an outbox. Within a run, a link carries messages in
+/// the order of their stamps, so the receiver can recognise one that is sent again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub run: RunId,
+    pub number: u64,
+}
+
+impl Stamp {
+    /// Whether a neighbour has received this stamp. `marks` has the highest that it has received from each
+    /// run.
+    pub fn is_within(self, marks: &[Stamp]) -> bool {
+        marks.iter().rfind(|mark| mark.run == self.run).is_some_and(|mark| self.number <= mark.number)
+    }
+}
