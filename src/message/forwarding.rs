@@ -75,3 +75,24 @@ impl Stamp {
         marks.iter().rfind(|mark| mark.run == self.run).is_some_and(|mark| self.number <= mark.number)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forwarding_header_keeps_the_keys_under_which_it_is_stored() {
+        let stored = serde_json::json!({
+            "origin": "00000000000a",
+            "targets": ["00000000000b"],
+            "stamp": { "run": 1, "number": 2 },
+            "hops": 3,
+            "account": { "want": 4, "round": 5 },
+            "redelivered": true,
+            "failures": 6,
+        });
+        let header: ForwardingHeader = serde_json::from_value(stored.clone()).unwrap();
+        assert_eq!(header.credit, Some(CreditId { demand: 4, round: 5 }));
+        assert_eq!(serde_json::to_value(header).unwrap(), stored);
+    }
+}
