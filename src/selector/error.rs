@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use nom::error::{ErrorKind, ParseError};
 
-use super::{MAX_DEPTH, hyphens};
+use super::MAX_DEPTH;
 use crate::message::clip;
 
 /// Why a selector is refused. Each message continues a sentence that starts with the header that held it.
@@ -45,11 +45,12 @@ pub enum Problem {
 }
 
 /// The error type of the nom parsers. Most only mean "try the next alternative", so the position in
-/// characters is not worked out until [`Self::locate`].
+/// characters is not worked out until the parse has failed.
 #[derive(Debug)]
 pub struct ParseFailure {
-    bytes_left: usize,
-    problem: Problem,
+    /// The length of the input that remains where the problem is.
+    pub bytes_left: usize,
+    pub problem: Problem,
 }
 
 pub type Parsed<'a, T> = nom::IResult<&'a str, T, ParseFailure>;
@@ -58,21 +59,6 @@ impl Problem {
     /// Ends the parse with this problem, located at the start of `input`.
     pub fn at(self, input: &str) -> nom::Err<ParseFailure> {
         nom::Err::Failure(ParseFailure { bytes_left: input.len(), problem: self })
-    }
-}
-
-impl ParseFailure {
-    /// Turns the parser's error into one for the user. `text` is the whole selector.
-    pub fn locate(self, text: &str) -> SyntaxError {
-        let offset = text.len() - self.bytes_left;
-        if let Some(name) = hyphens::name_at(text, offset) {
-            return SyntaxError::hyphenated_name(text, name);
-        }
-        let error = SyntaxError::At { position: text[..offset].chars().count() + 1, problem: self.problem };
-        match hyphens::misused_name(text) {
-            Some(name) => SyntaxError::Both(error.into(), SyntaxError::hyphenated_name(text, name).into()),
-            None => error,
-        }
     }
 }
 

@@ -18,6 +18,7 @@ mod value;
 
 use std::fmt;
 
+use error::ParseFailure;
 pub use error::SyntaxError;
 use expression::Expression;
 use property::Candidate;
@@ -43,7 +44,7 @@ impl Selector {
 
     /// Reads a selector that may be in use already, and so has to load even if it has a mistake.
     pub fn parse_stored(text: &str) -> Result<Self, SyntaxError> {
-        let condition = parse::selector(text).map_err(|failure| failure.locate(text))?;
+        let condition = parse::selector(text).map_err(|failure| explain(failure, text))?;
         Ok(Self { text: text.into(), condition })
     }
 
@@ -66,6 +67,19 @@ impl Selector {
     /// Whether the condition is true, as opposed to false or unknown.
     pub fn matches(&self, message: &Message, redelivered: bool, failures: u32) -> bool {
         self.condition.truth(&Candidate::new(message, redelivered, failures)) == Some(true)
+    }
+}
+
+/// Turns the parser's error into one for the user, with advice if `text` has a hyphenated name.
+fn explain(ParseFailure { bytes_left, problem }: ParseFailure, text: &str) -> SyntaxError {
+    let offset = text.len() - bytes_left;
+    if let Some(name) = hyphens::name_at(text, offset) {
+        return SyntaxError::hyphenated_name(text, name);
+    }
+    let error = SyntaxError::At { position: text[..offset].chars().count() + 1, problem };
+    match hyphens::misused_name(text) {
+        Some(name) => SyntaxError::Both(error.into(), SyntaxError::hyphenated_name(text, name).into()),
+        None => error,
     }
 }
 
