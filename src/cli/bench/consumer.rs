@@ -1,18 +1,18 @@
 //! One connection that receives, checks and acknowledges.
 
 use anyhow::{Context, Result};
+use bytes::BytesMut;
 
-use super::frame::RawFrame;
-use super::link::{Link, encode};
+use super::connection::{Connection, Received, encode};
 use super::options::AckMode;
 use super::run::Run;
 use super::stamp::Stamp;
 use super::tally::Tally;
-use crate::protocol::stomp::{Command, Frame};
+use crate::protocol::stomp::{Command, Frame, HeadWriter, Version};
 
 pub struct Consumer {
     index: usize,
-    link: Link,
+    connection: Connection,
     batch: Batch,
     tally: Tally,
 }
@@ -21,31 +21,30 @@ pub struct Consumer {
 #[derive(Default)]
 struct Batch {
     stamps: Vec<Stamp>,
-    acks: Vec<u8>,
+    acks: BytesMut,
 }
 
 impl Batch {
-    fn add(&mut self, run: &Run, frame: &RawFrame) -> Result<()> {
-        if frame.command != b"MESSAGE" {
+    fn add(&mut self, run: &Run, frame: &Received) -> Result<()> {
+        if frame.command != Command::Message {
             return Ok(());
         }
         self.stamps.push(run.recognise(frame.body)?);
         match run.options.ack {
             AckMode::Auto => return Ok(()),
-            // The last one covers the others.
+            // A cumulative ACK covers the earlier messages, so only the last is sent.
             AckMode::Client => self.acks.clear(),
             AckMode::ClientIndividual => {}
         }
-        self.acks.extend_from_slice(b"ACK\nid:");
-        self.acks.extend_from_slice(frame.ack.context("the broker sent a MESSAGE with no ack header")?);
-        self.acks.extend_from_slice(b"\n\n\0");
+        let id = frame.header("ack").context("the broker sent a MESSAGE with no ack header")?;
+        HeadWriter::new(&mut self.acks, Command::Ack, Version::V1_2).raw("id:").value(id).raw("\n\n\0");
         Ok(())
     }
 }
 
 impl Consumer {
-    pub fn new(index: usize, link: Link) -> Self {
-        Self { index, link, batch: Batch::default(), tally: Tally::default() }
+    pub fn new(index: usize, connection: Connection) -> Self {
+        Self { index, connection, batch: Batch::default(), tally: Tally::default() }
     }
 
     pub fn subscribe(&mut self, run: &Run) -> Result<()> {
@@ -57,11 +56,11 @@ impl Consumer {
             .with("activemq.prefetchSize", &prefetch)
             .with("prefetch-count", &prefetch);
         if run.options.is_drain() {
-            // Messages may come ahead of a receipt, and no sender waits for one.
-            return self.link.write(&encode(&subscribe));
+            // Ask for no receipt: it could come behind the whole backlog, and no sender waits for it.
+            return self.connection.write(&encode(&subscribe));
         }
-        self.link.write(&encode(&subscribe.with("receipt", "subscribed")))?;
-        self.link.read_until("RECEIPT", |frame| self.batch.add(run, frame))?;
+        self.connection.write(&encode(&subscribe.with("receipt", "subscribed")))?;
+        self.connection.read_until(Command::Receipt, |frame| self.batch.add(run, frame))?;
         if self.index == 0 && run.options.destination.is_some() {
             // Gives a queue that is in use a moment to show it, before anything is sent there.
             self.receive_batch(run)?;
@@ -73,21 +72,21 @@ impl Consumer {
         while !run.stop_receiving.is_raised() {
             self.receive_batch(run).inspect_err(|_| self.leave())?;
         }
-        // A double may still be on its way.
-        self.link.disconnect(|frame| self.batch.add(run, frame))?;
+        // Go on counting until the receipt, since a duplicate may still be on its way.
+        self.connection.disconnect(|frame| self.batch.add(run, frame))?;
         self.count_batch(run)?;
         Ok(self.tally)
     }
 
-    /// Says goodbye after a failure, since a broker may charge a lost connection's messages an attempt.
+    /// Disconnects after a failure, since a broker may charge a lost connection's messages an attempt.
     pub fn leave(&mut self) {
-        _ = self.link.disconnect(|_| Ok(()));
+        _ = self.connection.disconnect(|_| Ok(()));
     }
 
     fn receive_batch(&mut self, run: &Run) -> Result<()> {
-        self.link.read(|frame| self.batch.add(run, frame))?;
+        self.connection.read(|frame| self.batch.add(run, frame))?;
         self.count_batch(run)?;
-        self.link.write(&self.batch.acks)?;
+        self.connection.write(&self.batch.acks)?;
         self.batch.acks.clear();
         Ok(())
     }

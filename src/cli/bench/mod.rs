@@ -3,10 +3,9 @@
 //! Each connection has a thread, because the runtime's timers are coarser than the latencies that
 //! are measured.
 
+mod connection;
 mod consumer;
-mod frame;
 mod ledger;
-mod link;
 mod options;
 mod pace;
 mod report;
@@ -25,8 +24,8 @@ use anyhow::{Context, Result, anyhow};
 use itertools::Itertools;
 use tokio::signal::unix::{SignalKind, signal};
 
+use self::connection::{Connection, Target};
 use self::consumer::Consumer;
-use self::link::{Link, Target};
 pub use self::options::Bench;
 use self::pace::Pace;
 use self::report::Report;
@@ -35,7 +34,8 @@ use self::tally::Tally;
 use self::template::Template;
 use super::output;
 
-/// No receipt says when one broker has heard of a subscription at another.
+/// How long to wait before sending across a link, since no receipt says when one broker has heard of a
+/// subscription at another.
 const TIME_FOR_DEMAND_TO_SPREAD: Duration = Duration::from_secs(1);
 
 impl Bench {
@@ -55,13 +55,13 @@ impl Bench {
 async fn measure(run: &Arc<Run>) -> Result<Report> {
     let options = &run.options;
     let connect = options.target.connect_frame()?;
-    let open = |count, address| -> Result<Vec<Link>> {
-        (0..count).map(|_| Link::open(address, &connect, options.timeout)).collect()
+    let open = |count, address| -> Result<Vec<Connection>> {
+        (0..count).map(|_| Connection::open(address, &connect, options.timeout)).collect()
     };
     let Target { address, consumer_address, .. } = &options.target;
     let sending = open(options.senders, address)?;
     let receiving = open(options.consumers, consumer_address.as_ref().unwrap_or(address))?;
-    let server = sending.iter().chain(&receiving).find_map(|link| link.server.clone());
+    let server = sending.iter().chain(&receiving).find_map(|connection| connection.server.clone());
     let template = Arc::new(Template::new(run, server.as_deref())?);
     let consumers = subscribe(run, receiving)?;
     if consumer_address.is_some() && options.is_topic() {
@@ -72,9 +72,9 @@ async fn measure(run: &Arc<Run>) -> Result<Report> {
     let start = run.clock.now();
     let pace = Pace::new(run, start);
     let start_consumer = |consumer: Consumer| spawn(run, |run| consumer.receive(run));
-    let start_sender = |link| {
+    let start_sender = |connection| {
         let template = template.clone();
-        spawn(run, move |run| sender::send(run, pace, &template, link))
+        spawn(run, move |run| sender::send(run, pace, &template, connection))
     };
     let consumers: Vec<_> = consumers.into_iter().map(start_consumer).try_collect()?;
     let senders: Vec<_> = sending.into_iter().map(start_sender).try_collect()?;
@@ -88,15 +88,18 @@ async fn measure(run: &Arc<Run>) -> Result<Report> {
     Ok(Report::new(run, server, start, sent_by, &total))
 }
 
-fn subscribe(run: &Run, links: Vec<Link>) -> Result<Vec<Consumer>> {
-    let mut consumers =
-        links.into_iter().enumerate().map(|(index, link)| Consumer::new(index, link)).collect_vec();
+fn subscribe(run: &Run, connections: Vec<Connection>) -> Result<Vec<Consumer>> {
+    let mut consumers = connections
+        .into_iter()
+        .enumerate()
+        .map(|(index, connection)| Consumer::new(index, connection))
+        .collect_vec();
     let outcome = consumers.iter_mut().try_for_each(|consumer| consumer.subscribe(run));
     outcome.inspect_err(|_| consumers.iter_mut().for_each(Consumer::leave))?;
     Ok(consumers)
 }
 
-/// If it fails, it stops the others.
+/// Starts one of the run's threads. If it fails, it stops the others.
 fn spawn<T: Send + 'static>(
     run: &Arc<Run>,
     work: impl FnOnce(&Run) -> Result<T> + Send + 'static,
@@ -106,7 +109,7 @@ fn spawn<T: Send + 'static>(
     thread.context("cannot start a thread for each connection")
 }
 
-/// Waits for all, also after one has failed, so that each can disconnect.
+/// Waits for all the threads, also after one has failed, so that each can disconnect.
 fn join<T>(threads: Vec<JoinHandle<Result<T>>>) -> Result<Vec<T>> {
     let outcome = |thread: JoinHandle<_>| thread.join().unwrap_or_else(|_| Err(anyhow!("a thread panicked")));
     threads.into_iter().map(outcome).collect_vec().into_iter().collect()

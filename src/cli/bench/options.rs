@@ -7,11 +7,9 @@ use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use clap::value_parser;
 
-use super::link::Target;
+use super::connection::{LARGEST_BODY, Target};
 use super::stamp::Stamp;
 use crate::model::parse_duration;
-
-pub const LARGEST_BODY: usize = 256 << 20;
 
 #[derive(clap::Args)]
 pub struct Bench {
@@ -124,7 +122,7 @@ impl Bench {
         self.senders == 0
     }
 
-    /// A composite may hold a queue, so it counts as one.
+    /// Returns whether the run uses one topic. A composite may hold a queue, so it counts as a queue.
     pub fn is_topic(&self) -> bool {
         let names_topic = |name: &String| name.starts_with("/topic/") && !name.contains(',');
         self.topic || self.destination.as_ref().is_some_and(names_topic)

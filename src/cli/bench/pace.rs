@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
 
-use super::link::LONGEST_NAP;
+use super::connection::POLL_INTERVAL;
 use super::run::Run;
 use super::stamp::Stamp;
 
@@ -27,7 +27,8 @@ impl Pace {
         Self { start, end, count: options.count.unwrap_or(Stamp::MOST_MESSAGES), rate: options.rate }
     }
 
-    /// Waits until messages are due, and takes the numbers of up to `most`. `None` ends the sending.
+    /// Waits until messages are due, and takes the numbers of up to `most` of them. Returns `None` when the
+    /// sending is over.
     pub fn claim(&self, run: &Run, most: u64) -> Option<Range<u64>> {
         loop {
             let (now, next) = (run.clock.now(), run.issued.load(SeqCst));
@@ -37,15 +38,15 @@ impl Pace {
             let numbers = next..self.due_by(now).min(self.count).min(next + most);
             if numbers.is_empty() {
                 let wait = self.intended_time(next).unwrap_or(now).saturating_sub(now);
-                thread::sleep(Duration::from_micros(wait).min(LONGEST_NAP));
+                thread::sleep(Duration::from_micros(wait).min(POLL_INTERVAL));
             } else if run.issued.compare_exchange(next, numbers.end, SeqCst, SeqCst).is_ok() {
                 return Some(numbers);
             }
         }
     }
 
-    /// A fixed rate keeps its timetable however far the broker holds the senders back, so a stall
-    /// counts against every message that it delays.
+    /// Returns when a message should be sent, if the rate is fixed. The timetable holds however far the
+    /// broker holds the senders back, so a stall counts against every message that it delays.
     pub fn intended_time(&self, number: u64) -> Option<u64> {
         self.rate.map(|rate| self.start + (number * MICROS_IN_SECOND).div_ceil(rate.get()))
     }

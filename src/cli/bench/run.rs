@@ -20,13 +20,14 @@ pub struct Run {
     pub issued: AtomicU64,
     /// No message is due after this.
     pub last_due: AtomicU64,
-    /// Deliveries, less the doubled ones.
+    /// How many messages have arrived, without the duplicates.
     pub arrived: AtomicU64,
     pub stop_sending: Flag,
     pub stop_receiving: Flag,
     /// The run whose messages are expected. A drain learns it from the first.
     source: OnceLock<u32>,
-    /// One for each subscriber of a topic, or one that a queue's consumers share.
+    /// The messages that have arrived: a ledger for each subscriber of a topic, or one that a queue's
+    /// consumers share.
     ledgers: Vec<Mutex<Ledger>>,
 }
 
@@ -53,7 +54,7 @@ impl Run {
         })
     }
 
-    /// The stamp of a message that this run may consume.
+    /// Reads a body's stamp, and fails if the message is not one that this run may consume.
     pub fn recognise(&self, body: &[u8]) -> Result<Stamp> {
         let destination = &self.destination;
         let stamp = Stamp::read(body).with_context(|| {
@@ -108,7 +109,8 @@ impl Flag {
     }
 }
 
-/// Epoch microseconds, so that a later run can read the stamps, but steady within a run.
+/// Tells the time in microseconds since 1970, so that a later run can read the stamps. Within a run it never
+/// jumps.
 pub struct Clock {
     origin: Instant,
     origin_micros: u64,

@@ -5,15 +5,17 @@ use std::sync::atomic::Ordering::SeqCst;
 use anyhow::Result;
 use bytes::BytesMut;
 
-use super::link::Link;
+use super::connection::Connection;
 use super::pace::Pace;
 use super::run::Run;
 use super::template::Template;
+use crate::protocol::stomp::Command;
 
 const BYTES_IN_WRITE: usize = 64 << 10;
 
-/// Returns the time by which the broker had confirmed all of it.
-pub fn send(run: &Run, pace: Pace, template: &Template, mut link: Link) -> Result<u64> {
+/// Sends messages until `pace` ends the sending. Returns the time by which the broker had confirmed all of
+/// them.
+pub fn send(run: &Run, pace: Pace, template: &Template, mut connection: Connection) -> Result<u64> {
     let largest_batch = BYTES_IN_WRITE.div_ceil(template.frame_length()) as u64;
     let mut window = Window { size: run.options.in_flight.into(), open: 0 };
     let mut out = BytesMut::new();
@@ -25,16 +27,16 @@ pub fn send(run: &Run, pace: Pace, template: &Template, mut link: Link) -> Resul
             last_due = last_due.max(template.write(number, intended_time, &mut out));
         }
         run.last_due.fetch_max(last_due, SeqCst);
-        link.write(&out)?;
+        connection.write(&out)?;
         out.clear();
         if window.room() == 0 {
-            window.await_receipts(&mut link)?;
+            window.await_receipts(&mut connection)?;
         }
     }
     while window.open > 0 {
-        window.await_receipts(&mut link)?;
+        window.await_receipts(&mut connection)?;
     }
-    link.disconnect(|_| Ok(()))?;
+    connection.disconnect(|_| Ok(()))?;
     Ok(run.clock.now())
 }
 
@@ -55,9 +57,9 @@ impl Window {
         }
     }
 
-    fn await_receipts(&mut self, link: &mut Link) -> Result<()> {
-        link.read_until("RECEIPT", |frame| {
-            self.open = self.open.saturating_sub((frame.command == b"RECEIPT").into());
+    fn await_receipts(&mut self, connection: &mut Connection) -> Result<()> {
+        connection.read_until(Command::Receipt, |frame| {
+            self.open = self.open.saturating_sub((frame.command == Command::Receipt).into());
             Ok(())
         })
     }

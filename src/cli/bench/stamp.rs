@@ -10,7 +10,7 @@ const DUE_DIGITS: usize = 14;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Stamp {
     pub run: u32,
-    /// From 0, with no gaps, across all senders.
+    /// The message's number. They count from 0 with no gaps, across all senders.
     pub number: u64,
     /// When a broker that took no time would deliver it, in epoch microseconds.
     pub due: u64,
@@ -35,7 +35,7 @@ impl Stamp {
     }
 }
 
-/// Several times as fast as `write!`.
+/// Formats a number as hexadecimal digits, several times as fast as `write!` does.
 fn to_hex<const DIGITS: usize>(value: u64) -> [u8; DIGITS] {
     std::array::from_fn(|index| b"0123456789abcdef"[(value >> (4 * (DIGITS - 1 - index))) as usize % 16])
 }

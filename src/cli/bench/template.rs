@@ -7,7 +7,7 @@ use anyhow::Result;
 use bytes::BytesMut;
 use foldhash::quality::FixedState;
 
-use super::link::encode;
+use super::connection::encode;
 use super::run::Run;
 use super::stamp::Stamp;
 use crate::protocol::stomp::{Command, FRAME_END, Frame};
@@ -45,12 +45,12 @@ impl Template {
         })
     }
 
-    /// Roughly.
+    /// Returns the approximate length of one frame.
     pub fn frame_length(&self) -> usize {
         self.head.len() + Stamp::LENGTH + self.text_length
     }
 
-    /// Returns when the message is due.
+    /// Appends the SEND for message `number`, and returns when that message is due.
     pub fn write(&self, number: u64, intended_time: u64, out: &mut BytesMut) -> u64 {
         let random = FixedState::with_seed(self.run.into()).hash_one(number);
         let delay = self.delay_millis.map(|least| least + random % (self.spread_millis + 1));

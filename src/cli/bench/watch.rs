@@ -9,7 +9,7 @@ use tokio::signal::unix::Signal;
 use super::run::Run;
 use crate::cli::output;
 
-const GLANCE: Duration = Duration::from_millis(20);
+const REFRESH_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Returns when all has arrived, the rest is overdue, or a thread has failed.
 /// The first Ctrl-C only ends the sending, so that there is a result.
@@ -33,7 +33,7 @@ pub async fn watch(run: &Run, mut interrupts: Signal, is_sending: impl Fn() -> b
             }
         }
         progress.set_position(count);
-        if tokio::time::timeout(GLANCE, interrupts.recv()).await.is_ok() {
+        if tokio::time::timeout(REFRESH_INTERVAL, interrupts.recv()).await.is_ok() {
             ensure!(is_sending() && !run.stop_sending.is_raised(), "interrupted");
             run.stop_sending.raise();
         }

@@ -16,16 +16,18 @@ use super::{Command, Frame, Version};
 use crate::model::{Headers, Limits, RequestError};
 use crate::protocol::{DecodeError, Output};
 
-/// A smaller body is copied, so that it does not pin the read buffer while it waits in a queue.
+/// A body below this size is copied out of the read buffer, so that it does not keep that buffer alive while
+/// it waits in a queue.
 const LARGE_BODY: usize = 256 << 10;
 
+/// Decodes and encodes the frames of one connection.
 pub struct Codec {
     limits: Limits,
     version: Version,
     logged_in: bool,
-    /// How much of the head or body is known not to hold its end.
+    /// How many bytes of the head or body have been searched without finding its end.
     scanned: usize,
-    /// Where the line feeds of the head are, so far.
+    /// The offsets of the head's line feeds that have been found so far.
     line_ends: Vec<usize>,
     /// A frame whose head has left the buffer, and whose body is still arriving.
     unfinished: Option<(Frame, Extent)>,
@@ -34,8 +36,16 @@ pub struct Codec {
 /// What a head says about its body.
 #[derive(Clone, Copy)]
 struct Extent {
+    /// The `content-length`, if there is one.
     length: Option<usize>,
+    /// The largest body that the limits allow.
     room: usize,
+}
+
+/// A frame's body, which is still in the read buffer if the whole frame arrived at once.
+enum Body<'a> {
+    InBuffer(&'a [u8]),
+    Taken(Bytes),
 }
 
 impl Codec {
@@ -77,11 +87,36 @@ impl Codec {
         output.end_frame();
     }
 
-    /// Gives the parts of the next frame to `make`. Headers that arrive with their body are not copied.
+    /// Takes the next whole frame off `input`, and returns what `make` makes of its parts. Headers that arrive
+    /// together with their body are not copied.
+    #[inline]
     pub fn decode_with<T>(
         &mut self,
         input: &mut BytesMut,
         make: impl FnOnce(Command, Fields, Bytes) -> T,
+    ) -> Result<Option<T>, DecodeError> {
+        self.decode_parts(input, |command, fields, body| match body {
+            Body::InBuffer(body) => make(command, fields, Bytes::copy_from_slice(body)),
+            Body::Taken(body) => make(command, fields, body),
+        })
+    }
+
+    /// Works as [`Self::decode_with`] does, but saves the copy of the body for a caller that does not keep it.
+    pub fn decode_borrowed<T>(
+        &mut self,
+        input: &mut BytesMut,
+        make: impl FnOnce(Command, Fields, &[u8]) -> T,
+    ) -> Result<Option<T>, DecodeError> {
+        self.decode_parts(input, |command, fields, body| match body {
+            Body::InBuffer(body) => make(command, fields, body),
+            Body::Taken(body) => make(command, fields, &body),
+        })
+    }
+
+    fn decode_parts<T>(
+        &mut self,
+        input: &mut BytesMut,
+        make: impl FnOnce(Command, Fields, Body) -> T,
     ) -> Result<Option<T>, DecodeError> {
         let made = match self.unfinished {
             None => self.begin_frame(input, make),
@@ -93,7 +128,7 @@ impl Codec {
     fn begin_frame<T>(
         &mut self,
         input: &mut BytesMut,
-        make: impl FnOnce(Command, Fields, Bytes) -> T,
+        make: impl FnOnce(Command, Fields, Body) -> T,
     ) -> Result<Option<T>, RequestError> {
         let Some(start) = self.find_body_start(input)? else { return Ok(None) };
         let mut unescaped = Headers::default();
@@ -102,7 +137,7 @@ impl Codec {
         self.scanned = 0;
         let (made, used) = match self.find_body_end(&input[start..], extent)? {
             Some(length) => {
-                let body = Bytes::copy_from_slice(&input[start..start + length]);
+                let body = Body::InBuffer(&input[start..start + length]);
                 (Some(make(command, fields, body)), start + length + 1)
             }
             None => {
@@ -119,16 +154,17 @@ impl Codec {
         &mut self,
         input: &mut BytesMut,
         extent: Extent,
-        make: impl FnOnce(Command, Fields, Bytes) -> T,
+        make: impl FnOnce(Command, Fields, Body) -> T,
     ) -> Result<Option<T>, RequestError> {
         let Some(length) = self.find_body_end(input, extent)? else { return Ok(None) };
-        let body = take_body(input, length);
+        let body = Body::Taken(take_body(input, length));
         Ok(self.unfinished.take().map(|(frame, _)| make(frame.command, Fields::new(&frame.headers), body)))
     }
 
+    /// Returns the offset after the head's blank line, or `None` if the head is not yet whole.
     fn find_body_start(&mut self, input: &mut BytesMut) -> Result<Option<usize>, RequestError> {
         if self.scanned == 0 {
-            // Heart-beats, and the blank lines that people type between frames.
+            // Skip heart-beats, and the blank lines that people type between frames.
             input.advance(input.iter().take_while(|byte| matches!(byte, b'\n' | b'\r' | 0)).count());
         }
         let (key, limit) = self.limit("header_bytes", self.limits.header_bytes);
@@ -157,7 +193,7 @@ impl Codec {
             self.line_ends.push(end);
             self.scanned = end + 1;
             if self.line_ends.len() == 1 && end + 1 == input.len() {
-                // Someone is typing: say at once if the command is wrong.
+                // Only the command line has come, as when a person types. Refuse a wrong command at once.
                 self.parse_head(input, &mut Headers::default())?;
             }
         }
@@ -168,7 +204,7 @@ impl Codec {
         Ok(None)
     }
 
-    /// Of the whole lines so far, without the blank one.
+    /// Returns the length of the head's whole lines so far, without the blank one.
     fn head_length(&self) -> usize {
         self.line_ends.last().map_or(0, |end| end + 1)
     }
@@ -181,7 +217,7 @@ impl Codec {
         let head = &input[..self.head_length()];
         let line_at = |offset| {
             let start = head[..offset].iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
-            // Only up to the colon: the value may be a password.
+            // Quote the line only up to its colon, since the value may be a password.
             String::from_utf8_lossy(
                 head[start..].split(|byte| b"\r\n:".contains(byte)).next().unwrap_or_default(),
             )
@@ -216,6 +252,7 @@ impl Codec {
         Ok(Extent { length: length.transpose()?, room })
     }
 
+    /// Returns the body's length, or `None` if its NUL has not yet come.
     fn find_body_end(
         &mut self,
         body: &[u8],
@@ -242,16 +279,17 @@ impl Codec {
         Ok(Some(end))
     }
 
-    /// The limit that applies, and its key.
+    /// Returns the limit that applies and its key in the settings. Before the login, that is `connect_bytes`.
     fn limit(&self, key: &'static str, limit: usize) -> (&'static str, usize) {
         if self.logged_in { (key, limit) } else { ("connect_bytes", self.limits.connect_bytes) }
     }
 
+    /// Returns the `receipt` header of a frame that has been refused, if it can be read.
     fn receipt_so_far(&self, input: &[u8]) -> Option<Box<str>> {
         if let Some((frame, _)) = &self.unfinished {
             return frame.headers.get("receipt").map(Box::from);
         }
-        // The command or the encoding may be what was wrong.
+        // Parse leniently, since the command or the encoding may be what was wrong.
         let (head, mut unescaped) =
             (String::from_utf8_lossy(&input[..self.head_length()]), Headers::default());
         let lines: Vec<_> = head.lines().skip(1).collect();
