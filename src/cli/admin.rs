@@ -42,7 +42,7 @@ impl Common {
 }
 
 impl Admin {
-    /// Follows `next` until there are `limit` items, or no more.
+    /// Fetches the pages of a list until there are `limit` items, or no more.
     pub async fn collect(&self, path: &str, parameters: &Parameters<'_>, limit: usize) -> Result<Vec<Value>> {
         let (progress, mut items, mut from) = (output::count_so_far("Reading"), Vec::new(), None::<String>);
         loop {
@@ -111,7 +111,8 @@ impl Admin {
         Ok(request)
     }
 
-    /// Posts a request, and follows it by a number at `gauge` that falls as it goes.
+    /// Posts a request, and shows its progress by polling the number at `gauge`, which falls as the work goes
+    /// on.
     pub async fn work(
         &self,
         path: &str,
@@ -167,7 +168,7 @@ impl Admin {
     }
 }
 
-/// The destination as the broker reads it, so that a name with no prefix is seen to be a queue's.
+/// Returns a destination as the broker reads it, so that a name with no prefix is shown as a queue's.
 pub fn full_name(text: &str) -> String {
     parse_names("", text, Kind::Queue).map_or(text.into(), |names| join(names.iter().map(|name| &name.0)))
 }

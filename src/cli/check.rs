@@ -24,7 +24,7 @@ pub struct Check {
     salvage: Option<PathBuf>,
 }
 
-/// Of what is whole.
+/// The counts of what is undamaged.
 #[derive(Default)]
 struct Tally {
     queues: u64,

@@ -11,18 +11,16 @@ use hyper::body::Incoming;
 use hyper::http::request::Builder;
 use hyper::{Method, Request, Response, StatusCode, Uri, header};
 use hyper_util::rt::TokioIo;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_util::codec::Decoder;
 
+use super::http::{self, HttpClient};
 use crate::config::DEFAULT_DATA_DIR;
 use crate::data_dir::DataDir;
 use crate::model::Limits;
+use crate::net::Transport;
 use crate::net::websocket::{self, WebSocket};
-use crate::net::{Socket, Transport};
 use crate::protocol::DecodeError;
 use crate::protocol::stomp::{Codec, Command, Frame, Version};
 use crate::secret::Login;
@@ -48,10 +46,11 @@ pub struct Remote {
     key: Option<PathBuf>,
 }
 
+/// A client of one broker's admin API and WebSocket.
 pub struct Client {
-    url: Uri,
-    host: String,
-    tls: Option<TlsConnector>,
+    /// The broker's URL, with a scheme and without a final slash.
+    url: String,
+    http: HttpClient,
     login: Option<(String, String)>,
 }
 
@@ -63,46 +62,37 @@ impl Remote {
             Some("http") | None => None,
             Some(_) => bail!("--url {} is neither http nor https", self.url),
         };
-        let host = self
-            .url
-            .host()
-            .with_context(|| format!("--url {} has no host", self.url))?
-            .trim_matches(['[', ']'])
-            .to_owned();
+        let authority = self.url.authority().with_context(|| format!("--url {} has no host", self.url))?;
+        let scheme = self.url.scheme_str().unwrap_or("http");
+        let url = format!("{scheme}://{authority}{}", self.url.path().trim_end_matches('/'));
         let login = match self.login.credentials()? {
-            // Beside the broker, as in `docker exec`. The password is not for any other host.
-            None if matches!(&*host, "127.0.0.1" | "localhost" | "::1") => {
+            // On the broker's own machine, as with `docker exec`, use its generated password. That must not
+            // be sent to any other host.
+            None if matches!(authority.host(), "127.0.0.1" | "localhost" | "[::1]") => {
                 let data_dir =
                     DataDir(std::env::var_os("STOMPEDE_DATA_DIR").unwrap_or(DEFAULT_DATA_DIR.into()).into());
                 data_dir.password().ok().map(|password| (GENERATED_USER.into(), password))
             }
             given => given,
         };
-        Ok(Client { url: self.url, host, tls, login })
+        Ok(Client { url, http: http::client(tls.as_ref()), login })
     }
 }
 
 impl Client {
-    /// Leaves out the parameters that have no value.
+    /// Gets a path of the admin API. Parameters that have no value are left out.
     pub async fn get(&self, path: &str, parameters: &[(&str, Option<&str>)]) -> Result<Value> {
-        let given = parameters.iter().filter_map(|(name, value)| {
-            Some(format!("{name}={}", utf8_percent_encode((*value)?, NON_ALPHANUMERIC)))
-        });
-        json(
-            self.open(
-                Method::GET,
-                &format!("/api/admin/{path}?{}", given.collect::<Vec<_>>().join("&")),
-                None,
-            )
-            .await?,
-        )
-        .await
+        let given = parameters.iter().filter_map(|(name, value)| Some((name, (*value)?)));
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
+        json(self.open(Method::GET, &format!("/api/admin/{path}?{query}"), None).await?).await
     }
 
+    /// Posts JSON to a path of the admin API.
     pub async fn post(&self, path: &str, body: Value) -> Result<Value> {
         json(self.open(Method::POST, &format!("/api/admin/{path}"), Some(body)).await?).await
     }
 
+    /// Makes a request with the user's login, and returns the response's body as a stream.
     pub async fn open(&self, method: Method, path: &str, body: Option<Value>) -> Result<Incoming> {
         let mut request = Request::builder().method(method).header(header::CONTENT_TYPE, "application/json");
         if let Some((user, password)) = &self.login {
@@ -117,7 +107,7 @@ impl Client {
             .into_body())
     }
 
-    /// Logs in by STOMP.
+    /// Opens a WebSocket, and logs in over it by STOMP.
     pub async fn session(&self) -> Result<Session> {
         let request = Request::builder()
             .header(header::CONNECTION, "upgrade")
@@ -147,16 +137,10 @@ impl Client {
         Ok(session)
     }
 
+    /// Sends a request, and turns a response that is no success into an error.
     async fn exchange(&self, request: Builder, path: &str, body: String) -> Result<Response<Incoming>> {
-        let socket = self.connect().await?;
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
-        tokio::spawn(connection.with_upgrades());
-        let request = request
-            .uri(format!("{}{path}", self.url.path().trim_end_matches('/')))
-            .header(header::HOST, self.url.authority().map_or("", |authority| authority.as_str()));
-        let response = sender.send_request(request.body(Full::new(Bytes::from(body)))?).await;
-        let response = response
-            .with_context(|| format!("{} does not answer as the broker's HTTP port does", self.url))?;
+        let request = request.uri(format!("{}{path}", self.url)).body(Full::new(Bytes::from(body)))?;
+        let response = self.http.request(request).await.map_err(|error| http::explain(error, &self.url))?;
         let status = response.status();
         if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
             return Ok(response);
@@ -169,19 +153,6 @@ impl Client {
             problem["advice"].as_str()
         };
         bail!("{}. {}", problem["error"].as_str().unwrap_or(status.as_str()), advice.unwrap_or_default())
-    }
-
-    async fn connect(&self) -> Result<Socket> {
-        let port = self.url.port_u16().unwrap_or(if self.tls.is_some() { 443 } else { 80 });
-        let socket = TcpStream::connect((&*self.host, port))
-            .await
-            .with_context(|| format!("cannot reach the broker at {}; --url names another", self.url))?;
-        socket.set_nodelay(true)?;
-        let Some(tls) = &self.tls else { return Ok(Box::new(socket)) };
-        let stream = tls.connect(self.host.clone().try_into()?, socket).await.map_err(tls::with_advice);
-        let stream = stream
-            .with_context(|| format!("no TLS with {} (--ca names the authority to trust)", self.url))?;
-        Ok(Box::new(stream))
     }
 }
 
@@ -219,7 +190,7 @@ impl Session {
         Ok(frame)
     }
 
-    /// Returns once the broker has synced what this session has done.
+    /// Disconnects, and returns once the broker has synced what this session has done.
     pub async fn disconnect(mut self) -> Result<()> {
         self.push(&Frame::new(Command::Disconnect).with("receipt", "bye"));
         while self.read().await?.headers.get("receipt-id") != Some("bye") {}

@@ -1,4 +1,4 @@
-//! `dlq`.
+//! `stompede dlq`: counts, lists, replays and deletes dead letters.
 
 use std::collections::BTreeMap;
 

@@ -4,17 +4,18 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use hyper::StatusCode;
 use tokio::net::TcpStream;
 use tokio_util::codec::Decoder;
 
+use super::http;
 use crate::model::Limits;
 use crate::net::Transport;
 use crate::protocol::stomp::{Codec, Command, Frame, HEALTH_CHECK};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Succeeds if the broker's engine answers, which needs no login.
+/// Checks over the STOMP port that the broker's engine answers, which needs no login.
 pub async fn check_health(address: SocketAddr) -> io::Result<()> {
     let check = async {
         let mut transport = Transport::new(TcpStream::connect(address).await?);
@@ -26,16 +27,17 @@ pub async fn check_health(address: SocketAddr) -> io::Result<()> {
             _ => Err(io::Error::other("it did not answer the health check")),
         }
     };
-    tokio::time::timeout(PATIENCE, check).await?
+    tokio::time::timeout(TIMEOUT, check).await?
 }
 
-/// A standby has only its HTTP port open.
-pub async fn check_standby(http: SocketAddr) -> io::Result<()> {
+/// Checks a standby by `/healthz`, since it has only its HTTP port open.
+pub async fn check_standby(address: SocketAddr) -> io::Result<()> {
     let check = async {
-        let (mut socket, mut status) = (TcpStream::connect(http).await?, *b"HTTP/1.0 000");
-        socket.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await?;
-        socket.read_exact(&mut status).await?;
-        status.ends_with(b" 200").then_some(()).ok_or(io::Error::other("it did not answer the health check"))
+        let url = format!("http://{address}/healthz").parse().map_err(io::Error::other)?;
+        let response = http::client(None).get(url).await.map_err(io::Error::other)?;
+        (response.status() == StatusCode::OK)
+            .then_some(())
+            .ok_or(io::Error::other("it did not answer the health check"))
     };
-    tokio::time::timeout(PATIENCE, check).await?
+    tokio::time::timeout(TIMEOUT, check).await?
 }

@@ -1,4 +1,4 @@
-//! `jobs`.
+//! `stompede jobs`: lists, cancels, runs and reschedules jobs.
 
 use std::io::{self, IsTerminal};
 use std::time::Duration;
@@ -97,7 +97,8 @@ impl Jobs {
     }
 }
 
-/// A time that has passed fires the job at once. A person is asked first, and a script is told.
+/// Changes when a job fires next. A time that has passed fires it at once, so a user at a terminal is asked
+/// first, and a script is told.
 async fn reschedule(admin: &Admin, id: &str, instant: &str) -> Result<()> {
     let now = admin.client.get("overview", &[]).await?["now"].as_u64();
     let has_passed = Timestamp::parse(instant).is_ok_and(|due| Some(due.millis()) <= now);

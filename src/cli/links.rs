@@ -1,4 +1,4 @@
-//! `links`.
+//! `stompede links`: lists links and bridges.
 
 use anyhow::Result;
 use serde_json::Value;
@@ -34,7 +34,8 @@ pub async fn fetch(admin: &Admin) -> Result<Vec<Value>> {
     Ok(serde_json::from_value(admin.client.get("links", &[]).await?)?)
 }
 
-/// What is wrong with a link or bridge, with the whole reason, which a table would cut short.
+/// Returns a sentence that says what is wrong with a link or bridge. It has the whole reason, which a table
+/// would cut short.
 pub fn problem(link: &Value) -> Option<String> {
     let (is_up, reason) = (link["up"] == true, link["error"].as_str());
     (!is_up || reason.is_some()).then(|| {

@@ -24,10 +24,10 @@ pub async fn serve(options: Options) -> Result<()> {
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
         .with_target(false)
-        // Its complaint about a closed standard error would go there too, and panic.
+        // The logger would report a closed standard error on standard error, and panic.
         .log_internal_errors(false)
         .with_max_level(config.log_level);
-    // What the stores have to say reaches the log as errors. PostgreSQL's client would log each value.
+    // These libraries' failures reach the log as the store's errors. PostgreSQL's client would log each value.
     let silenced = ["sled", "tokio_postgres"].map(|target| (target, LevelFilter::OFF));
     let own = Targets::new().with_default(config.log_level).with_targets(silenced);
     match config.log_format {
@@ -69,6 +69,7 @@ pub async fn health(options: Options) -> Result<()> {
     say(outcome.with_context(|| format!("the broker at {address} is not healthy"))?)
 }
 
+/// Turns an address that means all interfaces into the loopback address.
 fn reachable(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() {

@@ -1,4 +1,4 @@
-//! `send` and `receive`.
+//! `stompede send` and `stompede receive`.
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
@@ -15,7 +15,7 @@ use super::output::{self, say};
 use crate::model::{check_prefix, parse_duration};
 use crate::protocol::stomp::{Command, Frame};
 
-/// So many SENDs may be without their receipt.
+/// How many SENDs may be waiting for their receipt.
 const WINDOW: u64 = 256;
 
 fn header(text: &str) -> Result<(String, String), &'static str> {

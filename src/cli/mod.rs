@@ -6,6 +6,7 @@ mod check;
 mod client;
 mod dlq;
 mod health;
+mod http;
 mod jobs;
 mod links;
 mod local;
@@ -71,7 +72,7 @@ pub fn run() -> ExitCode {
     let cli = Cli::parse();
     match perform(cli.command.unwrap_or(Command::Serve(cli.options))) {
         Ok(()) => return ExitCode::SUCCESS,
-        // The reader has seen enough, as `head` does.
+        // A closed standard output is no failure: a reader such as `head` has seen enough.
         Err(error) if output::is_broken_pipe(&error) => {}
         Err(error) if tracing::enabled!(tracing::Level::ERROR) => tracing::error!("{error:#}"),
         Err(error) => eprintln!("stompede: {}", output::printable(&format!("{error:#}"))),
@@ -107,7 +108,7 @@ fn perform(command: Command) -> Result<()> {
 fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(work);
-    // A read of standard input may still be waiting.
+    // Do not wait for the runtime's threads, since one may be blocked on standard input.
     runtime.shutdown_background();
     result
 }

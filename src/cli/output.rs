@@ -21,7 +21,7 @@ pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-/// Whether a terminal would act on it.
+/// Returns whether a terminal would act on the character instead of showing it.
 fn is_active(character: char) -> bool {
     character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
@@ -34,7 +34,8 @@ pub fn printable(text: &str) -> String {
         .collect()
 }
 
-/// JSON leaves the control characters from 0x7f on as they are.
+/// Prints a line of JSON that is safe for a terminal. JSON itself does not escape the control characters from
+/// 0x7f on.
 pub fn say_json(value: &Value) -> Result<()> {
     let escape = |character: char| {
         if is_active(character) { format!("\\u{:04x}", u32::from(character)) } else { character.into() }
@@ -76,12 +77,12 @@ pub fn text(value: &Value) -> String {
     }
 }
 
-/// Such as `1 job` or `2 jobs`.
+/// Formats a count with its noun, such as `1 job` or `2 jobs`.
 pub fn plural(count: &Value, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// In its two largest units.
+/// Formats a duration in its two largest units.
 pub fn age(millis: &Value) -> String {
     let exact = millis
         .as_u64()
@@ -111,7 +112,7 @@ pub fn confirm(question: &str) -> Result<()> {
     Ok(())
 }
 
-/// It shows only on a terminal.
+/// Styles a progress bar, which shows only on a terminal.
 fn progress(bar: ProgressBar, template: &str, label: &'static str) -> ProgressBar {
     let bar = bar
         .with_style(ProgressStyle::with_template(template).expect("the template is valid"))

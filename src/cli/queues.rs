@@ -1,4 +1,4 @@
-//! `queues`.
+//! `stompede queues`: lists, browses and purges queues.
 
 use anyhow::Result;
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! `export` and `import`.
+//! `stompede export` and `stompede import`.
 
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -97,7 +97,8 @@ impl Import {
     }
 }
 
-/// Holds the lease meanwhile, which keeps a broker from becoming active.
+/// Runs an export or import on a database. It holds the lease meanwhile, which keeps a broker from becoming
+/// active.
 fn on_database(
     url: &str,
     password_file: Option<&Path>,
