@@ -3,12 +3,12 @@
 use bytes::BytesMut;
 use tokio_util::codec::Decoder;
 
-use super::assert_one_short_line;
+use super::common::assert_one_short_line;
 use crate::model::{ConnectionId, Limits, RequestError, Serial};
 use crate::protocol::DecodeError;
 use crate::protocol::stomp::{Codec, Connect, Frame, Version};
 
-/// The refusal that ended a stream, and the receipt that its frame asked for.
+/// The error that ended a stream, and the receipt that its frame asked for.
 type End = Option<(RequestError, Option<Box<str>>)>;
 
 pub fn frames(input: &[u8]) {
@@ -27,7 +27,8 @@ pub fn frames(input: &[u8]) {
     }
 }
 
-/// Someone who types is told of a wrong command before the rest of the frame, which may be wrong too.
+/// Returns whether an error is about the command. A frame that arrives in pieces is refused for that before
+/// the rest of it, which may be wrong too, has come.
 fn blames_command(error: &RequestError) -> bool {
     error.message.starts_with("command '")
 }
@@ -39,7 +40,7 @@ fn check_frame(frame: &Frame) {
         let read = written_and_read(&answer, version);
         assert_eq!((read.headers.iter().count(), &read.body), (answer.headers.iter().count(), &answer.body));
     }
-    // The others have no escapes.
+    // The handshake's frames have no escapes, so not every header survives them.
     if !frame.command.is_handshake() {
         assert_eq!(written_and_read(frame, Version::V1_2), *frame);
     }
@@ -58,7 +59,7 @@ pub fn only_frame(bytes: &[u8], version: Version) -> Frame {
     frame
 }
 
-/// With no version, it has not logged in.
+/// Makes a codec, which has logged in if there is a `version`.
 pub fn codec(limits: Limits, version: Option<Version>) -> Codec {
     let mut codec = Codec::new(limits);
     version.into_iter().for_each(|version| codec.log_in(version));

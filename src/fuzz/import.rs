@@ -27,7 +27,7 @@ pub fn import(input: &[u8]) {
     }
 }
 
-/// Its export can be imported, and is then the same.
+/// Checks that the store's export can be imported, and that the imported store exports the same.
 pub fn assert_restorable(store: &MemoryStore) {
     let export = exported(store);
     let restored = imported(export.as_bytes()).unwrap_or_else(|error| panic!("{error}\n{export}"));
@@ -37,7 +37,8 @@ pub fn assert_restorable(store: &MemoryStore) {
     assert_eq!(essence(&exported(&restored)), essence(&export));
 }
 
-/// An import marks all that is ahead of a delivered message, and may round a fraction's last digit.
+/// Removes from an export what an import may change: it marks all that is ahead of a delivered message, and
+/// may round a fraction's last digit.
 fn essence(value: Value) -> Value {
     match value {
         Value::Object(fields) => {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 
+use super::common::{NOW, assert_one_short_line};
 use super::frames::only_frame;
-use super::{NOW, assert_one_short_line};
 use crate::broker::{Broker, Input};
 use crate::model::{ConnectionId, Delivery, Peer, Protocol, Reply, Rules, Serial, Timestamp, Zone};
 use crate::protocol::activemq::ActiveMq;
@@ -14,7 +14,7 @@ use crate::protocol::stomp::{FRAME_END, Fields, Frame, FrameHandler, MessageWrit
 use crate::store::Database;
 use crate::store::memory::MemoryStore;
 
-/// A job may repeat for ever.
+/// A bound on the rig's loops, since a job may repeat for ever.
 const MOST_TURNS: usize = 12;
 const HORIZON: Duration = Duration::from_secs(400 * 24 * 3600);
 
@@ -28,7 +28,7 @@ pub struct Rig {
 impl Rig {
     pub fn on(store: &MemoryStore) -> Self {
         let (database, mut recovered) = Database::open(Box::new(store.clone())).unwrap();
-        // It is also the name that samples call this broker by.
+        // The samples refer to this broker by this number.
         recovered.run = 1;
         let connection = ConnectionId(Serial { epoch: recovered.epoch, number: 1 });
         let mut broker = Broker::new(recovered, Rules::default(), &ActiveMq, NOW);
@@ -91,7 +91,7 @@ impl Rig {
     }
 }
 
-/// No header can end the frame early, or pass for one of the broker's own.
+/// Checks that no header of a delivery can end its frame early, or pass for one of the broker's own.
 fn assert_one_frame(delivery: &Delivery, reader: ConnectionId, version: Version) {
     let mut bytes = BytesMut::new();
     MessageWriter::new(reader, version).write_head(delivery, &mut bytes);

@@ -4,7 +4,7 @@
 
 use itertools::Itertools;
 
-use super::NOW;
+use super::common::NOW;
 use crate::model::{Destination, Message};
 use crate::selector::Selector;
 

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::TestRunner;
 
-/// The samples, and the words of the dictionary.
+/// Returns a target's samples, and the words of its dictionary.
 fn material(target: &str) -> (Vec<Vec<u8>>, Vec<Vec<u8>>) {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz");
     let files = fs::read_dir(root.join("seeds").join(target)).unwrap();
@@ -17,7 +17,7 @@ fn material(target: &str) -> (Vec<Vec<u8>>, Vec<Vec<u8>>) {
     (samples, dictionary.lines().map(|line| unescape(&line[1..line.len() - 1])).collect())
 }
 
-/// The dictionaries have no other escape than `\xFF`.
+/// Decodes a word of a dictionary, whose only escape is of the form `\xFF`.
 fn unescape(word: &str) -> Vec<u8> {
     let mut pieces = word.split("\\x");
     let start = pieces.next().unwrap().bytes();

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 
-use super::{Error, Server, finish};
+use super::error::Error;
+use super::instance::{Server, finish};
 use crate::config::SharedStore;
 use crate::engine::Handle;
 use crate::model::Counters;
@@ -16,14 +17,17 @@ use crate::store::postgres::{Candidate, Lease, PostgresStore};
 use crate::store::{self, Database};
 use crate::web::Role;
 
-/// After a turn that has failed, another broker gets the first try.
+/// How long a broker that is no longer active waits before it tries for the lease, so that another gets the
+/// first try.
 const PAUSE: Duration = Duration::from_millis(500);
 
-/// The broker stops, with what it has served if it has come so far, or it stands by again for a reason.
+/// How a time as the active broker ends. `Break` stops the process, and has the context and counters if the
+/// engine ran. `Continue` returns to standby, and has the reason.
 type Ending = ControlFlow<Option<(Arc<Context>, Counters)>, store::Error>;
 
 impl Server<'_> {
-    pub(super) async fn take_turns(&mut self, store: &SharedStore) -> Result<(), Error> {
+    /// Alternates between standby and active until the broker is stopped.
+    pub(super) async fn run_with_failover(&mut self, store: &SharedStore) -> Result<(), Error> {
         if self.data_dir.has_store().unwrap_or(false) {
             warn!(directory = %self.data_dir.0.display(), "the store in the data directory is not used; export and import move it");
         }
@@ -36,7 +40,7 @@ impl Server<'_> {
             };
             let Some(lease) = self.unless_stopped(won, &standby).await else { return Ok(()) };
             let lease = lease.map_err(|error| unusable(store, error))?;
-            let ending = self.take_turn(store, &lease, &standby).await;
+            let ending = self.run_as_active(store, &lease, &standby).await;
             let released = tokio::spawn(lease.release());
             if let Ok(ControlFlow::Continue(reason)) = &ending {
                 warn!(%reason, "no longer active");
@@ -52,7 +56,7 @@ impl Server<'_> {
         }
     }
 
-    async fn take_turn(
+    async fn run_as_active(
         &mut self,
         store: &SharedStore,
         lease: &Lease,
@@ -66,7 +70,7 @@ impl Server<'_> {
         };
         let opened = match opened.map_err(io::Error::from)? {
             Ok(opened) => opened,
-            Err(error) => return stand_by_if_passing(store, error),
+            Err(error) => return stand_by_if_transient(store, error),
         };
         standby.stopping.cancel();
         self.listeners.close().await;
@@ -79,11 +83,12 @@ impl Server<'_> {
             Err(error) if context.stopping.is_cancelled() => Err(unusable(store, error)),
             Err(error) => {
                 context.stopping.cancel();
-                stand_by_if_passing(store, error)
+                stand_by_if_transient(store, error)
             }
         }
     }
 
+    /// Runs `work`, or returns `None` if a signal stops the broker first.
     async fn unless_stopped<T>(&mut self, work: impl Future<Output = T>, standby: &Context) -> Option<T> {
         tokio::select! {
             outcome = work => Some(outcome),
@@ -92,7 +97,7 @@ impl Server<'_> {
     }
 }
 
-fn stand_by_if_passing(store: &SharedStore, error: store::Error) -> Result<Ending, Error> {
+fn stand_by_if_transient(store: &SharedStore, error: store::Error) -> Result<Ending, Error> {
     match error {
         store::Error::Deposed | store::Error::Disconnected(_) | store::Error::Unavailable(_) => {
             Ok(ControlFlow::Continue(error))

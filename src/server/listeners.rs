@@ -1,4 +1,4 @@
-//! The ports. Those of HTTP stay open when the broker's role changes.
+//! Binds the ports, and says which protocol each one serves. The HTTP ports stay open when the broker's role changes.
 
 use std::io;
 use std::net::SocketAddr;
@@ -8,7 +8,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
-use super::Error;
+use super::error::Error;
 use crate::config::{Config, DEFAULT_HTTP};
 use crate::data_dir::DataDir;
 use crate::net::{self, Context};
@@ -16,10 +16,11 @@ use crate::protocol::link::ClientOrLink;
 use crate::protocol::stomp::ServerHandshake;
 use crate::web::{Role, Site};
 
-/// After a restart every client connects at once.
+/// How many connections may wait to be accepted. It is large, since every client connects at once after a
+/// restart.
 const ACCEPT_BACKLOG: u32 = 4096;
 
-/// With whether it speaks TLS.
+/// A listening socket, and whether it speaks TLS.
 type Port = (Arc<TcpListener>, bool);
 
 #[derive(Default)]
@@ -29,6 +30,7 @@ pub struct Listeners {
 }
 
 impl Listeners {
+    /// Starts to accept connections on the ports that `role` serves.
     pub fn open(
         &mut self,
         config: &Config,
@@ -36,7 +38,7 @@ impl Listeners {
         context: &Arc<Context>,
         role: Role,
     ) -> Result<(), Error> {
-        // Both are bound before either is announced, so "listening for STOMP" means a good start.
+        // All ports are bound before any is announced, so "listening for STOMP" means a good start.
         let stomp = if role.is_serving() {
             bind_both(Some(config.listen), config.tls.as_ref().map(|tls| tls.listen), config)?
         } else {
@@ -83,7 +85,7 @@ fn bind_both(
     let wanted = [plain.zip(Some(false)), secure.zip(Some(true))].into_iter().flatten();
     let bound = wanted.filter_map(|(address, is_secure)| match bind(address) {
         Ok(listener) => Some(Ok((listener.into(), is_secure))),
-        // A second broker on a machine has to name its STOMP port, and need not know of this one.
+        // The default HTTP port is optional, so that a second broker on a machine needs only a STOMP port.
         Err(_) if address == DEFAULT_HTTP && config.is_http_implied => None,
         Err(error) => Some(Err(Error::Listen(address, error))),
     });

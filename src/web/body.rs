@@ -18,7 +18,7 @@ pub async fn read_body(mut body: Body, largest: usize, limits: Limits) -> Result
         if bytes.len() + piece.len() > largest {
             return Err(body_too_large(limits));
         }
-        // Copied at once, since even a piece of one byte pins a whole buffer of the connection.
+        // Copy each piece at once, since even a piece of one byte pins a whole buffer of the connection.
         bytes.extend_from_slice(&piece);
     }
     Ok(bytes.into_boxed_slice().into())

@@ -1,4 +1,4 @@
-//! an error as an HTTP response, and extractors that fail with one.
+//! Errors as HTTP responses, and extractors that fail with them.
 
 use axum::Json;
 use axum::extract::{FromRequest, FromRequestParts, OptionalFromRequestParts, Path, Query, Request};
@@ -12,10 +12,11 @@ use super::App;
 use super::body::read_body;
 use crate::model::{ErrorKind, RequestError};
 
+/// An error with its HTTP status.
 pub struct Failure {
     status: StatusCode,
     error: RequestError,
-    /// Makes a browser ask for a password.
+    /// Whether the response has `WWW-Authenticate`, which makes a browser ask for a password.
     challenges: bool,
 }
 
@@ -87,7 +88,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Segment {
     }
 }
 
-/// The query string.
+/// Extracts the query string.
 pub struct Params<T>(pub T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
@@ -100,7 +101,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
     }
 }
 
-/// A body in JSON.
+/// Extracts a JSON body, within the broker's limits.
 pub struct Payload<T>(pub T);
 
 impl<T: DeserializeOwned> FromRequest<App> for Payload<T> {

@@ -7,11 +7,13 @@ use percent_encoding::percent_decode;
 
 use crate::model::{Headers, Limits, RequestError, parse_duration};
 
+/// A request's parameters, in the order in which they came.
 #[derive(Default)]
 pub struct Parameters {
-    /// It may be any bytes, where the others are text.
+    /// The `body` parameter. It may hold any bytes, whereas the others are text.
     pub body: Option<Bytes>,
     others: Vec<(String, String)>,
+    /// The total length of the names and values in `others`.
     bytes: usize,
 }
 
@@ -21,8 +23,8 @@ impl Parameters {
         parameters.read(query.unwrap_or_default().as_bytes(), limits).map(|()| parameters)
     }
 
-    /// Returns what is left as the raw body. `curl -d` calls any text a form, so one with no `body`
-    /// field, or with names that no form would have, is itself the message.
+    /// Adds a form's fields, and returns an empty body. `curl -d` calls any text a form, so one with no
+    /// `body` field, or with names that no form would have, is returned as the raw body instead.
     pub fn absorb_form(&mut self, form: Bytes, limits: Limits) -> Result<Bytes, RequestError> {
         let is_name =
             |name: &[u8]| name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.%+*$~".contains(byte));
@@ -75,6 +77,7 @@ impl Parameters {
         self.others.iter().find(|(other, _)| other == name).map(|(_, value)| value.as_str())
     }
 
+    /// Removes all the parameters of this name, and returns the first one's value.
     pub fn take(&mut self, name: &str) -> Option<String> {
         self.others
             .extract_if(.., |(other, _)| other == name)
@@ -109,6 +112,8 @@ pub fn body_too_large(limits: Limits) -> RequestError {
     RequestError::limit("the body is", "body", format_args!("{} bytes", limits.body))
 }
 
+/// Splits a form into its names and values, which are still encoded. `form_urlencoded::parse` would not do:
+/// it replaces the bytes that are not UTF-8, and so would corrupt a binary `body`.
 fn fields(encoded: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     encoded.split(|&byte| byte == b'&').filter(|field| !field.is_empty()).map(|field| {
         memchr::memchr(b'=', field)
@@ -119,4 +124,24 @@ fn fields(encoded: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
 fn decode(encoded: &[u8]) -> Vec<u8> {
     let spaced: Vec<_> = encoded.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
     percent_decode(&spaced).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_body_keeps_bytes_that_are_not_utf8() {
+        let mut parameters = Parameters::default();
+        let rest = parameters.absorb_form(Bytes::from_static(b"a=b+c&body=%FF%00+\xFE"), Limits::default());
+        assert_eq!(rest, Ok(Bytes::new()));
+        assert_eq!(parameters.body.as_deref(), Some(&b"\xFF\0 \xFE"[..]));
+        assert_eq!(parameters.peek("a"), Some("b c"));
+    }
+
+    #[test]
+    fn a_header_that_is_not_utf8_is_refused() {
+        let error = Parameters::from_query(Some("a=%FF"), Limits::default()).err().unwrap();
+        assert_eq!(&*error.message, "the header 'a' is not UTF-8, or has a NUL");
+    }
 }

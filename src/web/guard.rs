@@ -1,4 +1,5 @@
-//! Keeps pages from other sites away from the broker, and what it serves from running as a page.
+//! The checks that run before a handler. They refuse requests that the broker cannot serve now and those made
+//! by other sites' pages, and they keep a browser from running a message as a page.
 
 use std::net::IpAddr;
 
@@ -18,6 +19,7 @@ use crate::net::Caller;
 const ADVICE: &str =
     "If that site is yours, add its origin to allowed_origins in the broker's configuration.";
 
+/// Refuses the requests of a connection that is beyond the limit on connections.
 pub async fn check_permit(Extension(caller): Extension<Caller>, request: Request, next: Next) -> Response {
     let Some(error) = caller.permit.error.clone() else { return next.run(request).await };
     warn!(reason = &*error.message, "refused an HTTP request");
@@ -34,6 +36,7 @@ pub async fn check_started(State(app): State<App>, request: Request, next: Next)
         .into_response()
 }
 
+/// Refuses requests while the broker is a standby.
 pub async fn check_role(State(app): State<App>, request: Request, next: Next) -> Response {
     if !matches!(app.role, Role::Standby) {
         return next.run(request).await;
@@ -42,6 +45,7 @@ pub async fn check_role(State(app): State<App>, request: Request, next: Next) ->
     Failure::new(StatusCode::SERVICE_UNAVAILABLE, "this broker is a standby", advice).into_response()
 }
 
+/// Refuses requests that another site has made, and adds CORS headers for the sites in `allowed_origins`.
 pub async fn check_origin(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
@@ -53,14 +57,17 @@ pub async fn check_origin(
     let is_allowed = |origin: &&HeaderValue| {
         access.allowed_origins.iter().any(|allowed| allowed.as_bytes() == origin.as_bytes())
     };
-    let guest = headers.get(header::ORIGIN).filter(is_allowed).cloned();
-    // Elsewhere there are users, whose logins a browser does not hand to another name.
+    let allowed_origin = headers.get(header::ORIGIN).filter(is_allowed).cloned();
+    // Only loopback needs the check of the host name. Any other address needs a login, which a browser does
+    // not send to another name.
     let host = if caller.came_to_loopback { check_host(headers, &access.allowed_origins) } else { Ok(()) };
-    if let Err(error) = host.and_then(|()| if guest.is_some() { Ok(()) } else { check_site(&request) }) {
+    if let Err(error) =
+        host.and_then(|()| if allowed_origin.is_some() { Ok(()) } else { check_site(&request) })
+    {
         warn!(reason = &*error.message, "refused an HTTP request");
         return Failure::from(error.with_kind(ErrorKind::Rights)).into_response();
     }
-    let Some(guest) = guest else { return next.run(request).await };
+    let Some(allowed_origin) = allowed_origin else { return next.run(request).await };
 
     let asked_headers = headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
     let mut response = if request.method() == Method::OPTIONS {
@@ -69,7 +76,7 @@ pub async fn check_origin(
         next.run(request).await
     };
     response.headers_mut().extend([
-        (header::ACCESS_CONTROL_ALLOW_ORIGIN, guest),
+        (header::ACCESS_CONTROL_ALLOW_ORIGIN, allowed_origin),
         (header::ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static("GET, POST, DELETE")),
         (
             header::ACCESS_CONTROL_ALLOW_HEADERS,
@@ -84,8 +91,9 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<std::borrow::Cow<'a, s
     headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()))
 }
 
-/// Another site can point a name of its own at 127.0.0.1, and its pages are then of the same origin.
-/// And to an address such as 0.0.0.0, which leads here too, browsers send no `Sec-Fetch-Site`.
+/// Refuses a `Host` that is not a name of this broker. In DNS rebinding, another site points its own name at
+/// 127.0.0.1, and its pages are then of the same origin. Browsers also send no `Sec-Fetch-Site` to an address
+/// such as 0.0.0.0, which leads here too.
 fn check_host(headers: &HeaderMap, allowed_origins: &[String]) -> Result<(), RequestError> {
     let Some(host) = text(headers, "host") else { return Ok(()) };
     let name_in = |authority: &str| {
@@ -103,10 +111,11 @@ fn check_host(headers: &HeaderMap, allowed_origins: &[String]) -> Result<(), Req
     }
 }
 
+/// Refuses a request whose headers show that a page of another site has made it.
 fn check_site(request: &Request) -> Result<(), RequestError> {
     let headers = request.headers();
     let (host, site) = (text(headers, "host").unwrap_or_default(), text(headers, "sec-fetch-site"));
-    // A link may lead to the console, which does nothing by itself. A WebSocket at that path does.
+    // Another site may link to the console, since opening it changes nothing. A WebSocket at that path is checked.
     if request.method() == Method::GET && request.uri().path() == "/" && !upgrade::is_handshake(headers) {
         return Ok(());
     }
@@ -150,7 +159,8 @@ fn authority_of(url: &str) -> &str {
     url.split('/').nth(2).unwrap_or(url)
 }
 
-/// The console replaces the policy with one of its own.
+/// Adds the headers that keep a browser from running, caching or embedding a response. Those that a handler
+/// has set stay, such as the console's own policy.
 pub async fn harden(mut response: Response) -> Response {
     for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'; frame-ancestors 'none'"),

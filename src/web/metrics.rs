@@ -5,13 +5,14 @@ use axum::response::IntoResponse;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::admin::{Resources, report};
-use super::session::HttpClient;
+use super::client::HttpClient;
 use super::{Failure, Role};
 use crate::model::{
     AdminRequest, Counters, LinkReport, Listed, Overview, QueueReport, Report, StalledConsumer,
 };
 
-/// Each label value is a series that Prometheus keeps, so only the fullest queues get one.
+/// How many queues get series of their own. Prometheus keeps a series for each label value, so only the
+/// fullest queues do.
 const LABELLED_QUEUES: usize = 1000;
 
 pub async fn scrape(client: HttpClient) -> Result<impl IntoResponse, Failure> {
@@ -35,7 +36,7 @@ pub async fn scrape(client: HttpClient) -> Result<impl IntoResponse, Failure> {
 struct Metrics(Registry);
 
 impl Metrics {
-    /// It is a counter if its name ends in `_total`.
+    /// Adds a metric, which is a counter if its name ends in `_total`.
     fn add<const N: usize>(
         &self,
         name: &str,
@@ -135,7 +136,7 @@ impl Metrics {
         );
     }
 
-    /// These series exist only while a consumer is stalled.
+    /// Adds the series about stalled consumers, which exist only while one is stalled.
     fn add_stalls(&self, queues: &[QueueReport]) {
         type Figure = fn(&StalledConsumer) -> f64;
         let figures: [(&str, &str, Figure); 2] = [

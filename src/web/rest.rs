@@ -14,9 +14,10 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::body::read_body;
+use super::client::HttpClient;
 use super::failure::{Problem, Segment};
 use super::form::{Parameters, check_body};
-use super::session::{HttpClient, HttpSession};
+use super::session::HttpSession;
 use super::{App, Failure};
 use crate::model::{
     Action, Delivery, DeliveryRef, Mode, Outcome, Protocol, RequestError, RequestResult, Step, Timestamp,
@@ -25,16 +26,17 @@ use crate::model::{
 use crate::protocol::stomp::{Command, Frame, LONGEST_NAME, parse_boolean};
 
 const DEFAULT_READ_TIMEOUT: Duration = Duration::from_secs(20);
-/// A message that waits on a linked broker needs a moment to cross.
+/// The shortest wait for a message, since one that is on a linked broker needs a moment to cross.
 const LEAST_READ_TIMEOUT: Duration = Duration::from_millis(100);
 const CHUNK_BYTES: usize = 64 << 10;
-/// What one byte can take in a form.
+/// How many bytes one byte can take when it is encoded in a form.
 const ENCODED_BYTES: usize = "%FF".len();
 
 /// The name of the durable subscription that a `clientId` has to a topic starts with this.
 const DURABLE_PREFIX: &str = "rest ";
 
-/// A message's header with such a name, or such a start, would mean something to a browser or a proxy.
+/// Header names, and prefixes that end in a hyphen, that mean something to a browser or a proxy. A message's
+/// header with such a name gets the prefix `message-`.
 const HTTP_NAMES: &[&str] = &[
     "origin-agent-cluster",
     "status",
@@ -172,7 +174,7 @@ fn add_outcome(headers: &mut HeaderMap, outcome: &RequestResult) {
     }
 }
 
-/// As STOMP writes it.
+/// Returns the destination that a path and its parameters name, in STOMP's spelling.
 fn destination(name: &str, parameters: &mut Parameters) -> Result<String, RequestError> {
     let (mut kind, mut name) = (parameters.take("type").unwrap_or("queue".into()), name.replace('/', "."));
     if let Some(uri) = parameters.take("destination") {
@@ -259,7 +261,7 @@ async fn receive(
     }
     let mut parameters = Parameters::from_query(query.as_deref(), client.app.context.limits)?;
     let destination = destination(&name, &mut parameters)?;
-    let patience =
+    let read_timeout =
         parameters.duration("readTimeout")?.unwrap_or(DEFAULT_READ_TIMEOUT).max(LEAST_READ_TIMEOUT);
     let (lease, client_id) = (parameters.duration("lease")?, client_id(&mut parameters)?);
     if lease == Some(Duration::ZERO) {
@@ -280,7 +282,7 @@ async fn receive(
         .with("ack", "client-individual")
         .with("max-messages", "1");
     if durable.is_some() {
-        // Under both of its names, so that no parameter can name another subscription.
+        // Set the header under both of its names, so that no parameter can name another subscription.
         for header in ["activemq.subscriptionName", "durable-subscription-name"] {
             frame.headers.push(header, &format!("{DURABLE_PREFIX}{destination}"));
         }
@@ -291,9 +293,9 @@ async fn receive(
     parameters.add_to(&mut frame.headers);
     let mut session = client.session(Protocol::Rest, client_id);
     session.request(session.translate(frame)).await?;
-    let delivery = match tokio::time::timeout(patience, session.message()).await {
+    let delivery = match tokio::time::timeout(read_timeout, session.message()).await {
         Ok(delivery) => Some(delivery?),
-        // The time is for messages that have yet to come, and not for finding those that are there.
+        // The timeout limits the wait for new messages. The search among stored ones is allowed to finish.
         Err(_) => session.drain().await?,
     };
     let Some(delivery) = delivery else {
@@ -310,7 +312,7 @@ async fn receive(
             add_header(
                 &mut headers,
                 "lease-id",
-                &client.app.leases.grant(&client, session, &delivery, term, durable),
+                &client.app.leases.grant(client.peer.user.clone(), session, &delivery, term, durable),
             );
             delivery.message.body.clone().into()
         }
@@ -319,7 +321,8 @@ async fn receive(
     Ok((headers, body).into_response())
 }
 
-/// A client that leaves before the last of the body is on its way has not taken the message.
+/// Returns a response body that acknowledges its message with the last chunk. A client that leaves before
+/// then has not taken the message.
 fn acknowledged_once_sent(session: HttpSession, delivery: &Delivery) -> Body {
     let delivery_ref = DeliveryRef::Delivery(delivery.message.id, delivery.tag);
     let (mut rest, mut ack) =
@@ -330,11 +333,12 @@ fn acknowledged_once_sent(session: HttpSession, delivery: &Delivery) -> Body {
         ack.take_if(|_| rest.is_empty()).into_iter().for_each(|ack| session.submit(ack));
         Some(Ok::<_, Infallible>(chunk))
     };
-    // An empty body is never polled.
+    // hyper never polls an empty body, so its message is acknowledged here.
     let first = delivery.message.body.is_empty().then(&mut next_chunk).flatten();
     Body::from_stream(futures_util::stream::iter(first.into_iter().chain(std::iter::from_fn(next_chunk))))
 }
 
+/// Returns the response headers for a delivery.
 fn describe(
     Delivery { message, redelivered, failures, .. }: &Delivery,
     forced_type: Option<&str>,
@@ -372,7 +376,7 @@ fn describe(
     headers
 }
 
-/// What HTTP cannot carry is percent-encoded.
+/// Adds a response header. Characters that HTTP cannot carry are percent-encoded.
 fn add_header(headers: &mut HeaderMap, name: &str, value: &str) {
     const NOT_IN_NAMES: &percent_encoding::AsciiSet =
         &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'$');

@@ -15,8 +15,8 @@ use utoipa_axum::routes;
 use crate::archive;
 use crate::model::{AdminRequest, ErrorKind, RequestError};
 use crate::store::{self, Backup, Database};
+use crate::web::client::HttpClient;
 use crate::web::failure::Problem;
-use crate::web::session::HttpClient;
 use crate::web::{App, Failure};
 
 const BUFFER_BYTES: usize = 64 << 10;

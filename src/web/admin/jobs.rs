@@ -13,8 +13,8 @@ use crate::model::{
     AdminRequest, Count, ErrorKind, Job, JobChange, JobFilter, JobId, JobKey, JobsChanged, Kind, Report,
     RequestError, Search, Serial, Timestamp, parse_name,
 };
+use crate::web::client::HttpClient;
 use crate::web::failure::{Params, Payload, Problem};
-use crate::web::session::HttpClient;
 use crate::web::{App, Failure};
 
 const LARGEST_PAGE: usize = 1000;

@@ -12,8 +12,8 @@ use crate::model::{
     AdminRequest, ConnectionId, ConnectionReport, ErrorKind, LinkReport, Listed, Overview, Query,
     QueueDetail, QueueReport, Report, RequestError, Serial, Snapshot, TopicReport,
 };
+use crate::web::client::HttpClient;
 use crate::web::failure::{Params, Problem, Segment};
-use crate::web::session::HttpClient;
 use crate::web::{App, Failure, Role};
 
 pub fn routes() -> OpenApiRouter<App> {

@@ -16,9 +16,9 @@ use crate::model::{
     Protocol, Report, RequestError, RequestResult, Step, check_prefix, join,
 };
 use crate::protocol::stomp::{Command, Frame};
+use crate::web::client::HttpClient;
 use crate::web::failure::{Params, Payload, Problem};
 use crate::web::form::{Parameters, check_body};
-use crate::web::session::HttpClient;
 use crate::web::{App, Failure};
 
 const LARGEST_PAGE: usize = 1000;

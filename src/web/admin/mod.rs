@@ -17,7 +17,7 @@ use utoipa_axum::router::OpenApiRouter;
 
 pub use self::lists::Resources;
 use super::App;
-use super::session::HttpClient;
+use super::client::HttpClient;
 use crate::model::{
     AdminRequest, Destination, Kind, Message, Origin, QueueId, QueueRef, RequestError, RequestResult, Serial,
     Timestamp, check_prefix,

@@ -11,8 +11,8 @@ use crate::model::{
     AdminRequest, Destination, Disposed, MessageAction, MessageFilter, MessageId, Report, RequestError,
     Serial, Snapshot, check_prefix,
 };
+use crate::web::client::HttpClient;
 use crate::web::failure::{Payload, Problem};
-use crate::web::session::HttpClient;
 use crate::web::{App, Failure};
 
 pub fn routes() -> OpenApiRouter<App> {
