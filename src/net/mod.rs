@@ -11,6 +11,8 @@ mod login;
 mod permits;
 mod remote;
 mod socket;
+#[cfg(test)]
+mod tests;
 mod transport;
 pub mod websocket;
 
@@ -19,5 +21,5 @@ pub use listener::listen;
 pub use login::{serve, serve_websocket};
 pub use permits::ConnectionPermits;
 pub use remote::{Connector, ConnectorTls, Connectors};
-pub use socket::{Socket, Stream};
+pub use socket::Stream;
 pub use transport::{Transport, stop_deadline};

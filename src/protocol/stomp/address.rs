@@ -1,16 +1,17 @@
 //! The headers that name destinations.
 
 use super::fields::Field;
-use super::spelling::{slips_between, starts_like};
+use super::spelling::{edit_distance, starts_like};
 use super::values::OptionalField;
 use crate::model::{ConnectionId, Destination, DestinationError, Kind, Pattern, RequestError};
 
-/// Each copy of a composite SEND names all the members, so their cost is quadratic.
+/// The most members of a composite destination. Each copy of a SEND names all of them, so their cost is
+/// quadratic.
 const MAX_MEMBERS: usize = 100;
 
 const ADVICE: &str = "Write /queue/NAME, /topic/NAME, /temp-queue/NAME or /temp-topic/NAME.";
 
-/// Our own prefixes, and RabbitMQ's. Under those, a name means something other than a queue of that name.
+/// The prefixes, ours and RabbitMQ's, under which a name means something other than a queue of that name.
 const PREFIXES: [&str; 8] = [
     "queue",
     "topic",
@@ -22,16 +23,16 @@ const PREFIXES: [&str; 8] = [
     "replyqueue",
 ];
 
-/// As in ActiveMQ, a name with an unknown prefix, such as `/app/orders`, is a queue with all that as its
-/// name. A prefix that may be a mistyped one of [`PREFIXES`] is refused.
-fn destination(text: &str, speaker: ConnectionId) -> Result<Destination, DestinationError> {
+/// Parses one destination. As in ActiveMQ, a name with an unknown prefix, such as `/app/orders`, is a queue
+/// with all that as its name. A prefix that may be a mistyped one of [`PREFIXES`] is refused.
+fn destination(text: &str, connection: ConnectionId) -> Result<Destination, DestinationError> {
     let is_own_name = || {
         let first = text.split('/').nth(1).unwrap_or_default();
         let resembles =
-            |prefix: &&str| starts_like(first, prefix) || slips_between(first, prefix, 2).is_some();
+            |prefix: &&str| starts_like(first, prefix) || edit_distance(first, prefix, 2).is_some();
         !matches!(first, "" | "amq") && !PREFIXES.iter().any(resembles)
     };
-    match Destination::parse(text, Some(speaker)) {
+    match Destination::parse(text, Some(connection)) {
         Err(DestinationError::UnknownPrefix) if is_own_name() => {
             Destination::parse(&format!("/queue/{}", text.trim()), None)
         }
@@ -40,15 +41,17 @@ fn destination(text: &str, speaker: ConnectionId) -> Result<Destination, Destina
 }
 
 impl Field<'_> {
-    /// The members of a composite, each once, or else the one destination. `routing` is the header
-    /// by which Artemis's clients say whether a name is a queue or a topic.
+    /// Reads the members of a composite destination, each once, or else the one destination. `routing` is the
+    /// header by which Artemis's clients say whether a name is a queue or a topic.
     pub fn members(
         self,
-        speaker: ConnectionId,
+        connection: ConnectionId,
         routing: Option<Field>,
     ) -> Result<Vec<Destination>, RequestError> {
         if routing.is_none() && memchr::memchr2(b',', b'?', self.value.as_bytes()).is_none() {
-            return Ok(vec![destination(self.value, speaker).map_err(|error| self.refuse(error, ADVICE))?]);
+            return Ok(vec![
+                destination(self.value, connection).map_err(|error| self.refuse(error, ADVICE))?,
+            ]);
         }
         let mut members = Vec::new();
         // ActiveMQ's `?option=value` does nothing over STOMP.
@@ -70,7 +73,7 @@ impl Field<'_> {
             read_kind(routing.given())?
         };
         for text in texts {
-            let mut member = destination(text, speaker)
+            let mut member = destination(text, connection)
                 .map_err(|error| Field { value: text, ..self }.refuse(error, ADVICE))?;
             match routing.zip(kind) {
                 Some((_, kind)) if !has_prefix(text) => member.kind = kind,
@@ -94,17 +97,17 @@ impl Field<'_> {
         if members.is_empty() { Err(self.refuse(DestinationError::Empty, ADVICE)) } else { Ok(members) }
     }
 
-    pub fn pattern(self, speaker: ConnectionId) -> Result<Pattern, RequestError> {
+    pub fn pattern(self, connection: ConnectionId) -> Result<Pattern, RequestError> {
         let [only] = self
-            .members(speaker, None)?
+            .members(connection, None)?
             .try_into()
             .map_err(|_| self.refuse("names more than one destination", ADVICE))?;
         Ok(Pattern(only))
     }
 
-    /// One destination that a message can be put in.
-    pub fn target(self, speaker: ConnectionId) -> Result<Destination, RequestError> {
-        let Pattern(target) = self.pattern(speaker)?;
+    /// Reads one destination that a message can be sent to.
+    pub fn target(self, connection: ConnectionId) -> Result<Destination, RequestError> {
+        let Pattern(target) = self.pattern(connection)?;
         self.check_target(&target).map(|()| target)
     }
 

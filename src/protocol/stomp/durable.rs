@@ -9,7 +9,7 @@ use crate::model::{Destination, DurableName, Kind, RequestError, join};
 const ACTIVEMQ_NAME: &str = "activemq.subscriptionName";
 /// ActiveMQ's spelling until 5.7, which clients still send beside the right one.
 const OLD_ACTIVEMQ_NAME: &str = "activemq.subcriptionName";
-/// The first outranks the second.
+/// Artemis's two names for the header. If a frame has both, the first counts.
 const ARTEMIS_NAMES: [&str; 2] = ["durable-subscription-name", "durable-subscriber-name"];
 
 /// The durable subscription that a frame names.
@@ -20,7 +20,7 @@ pub struct Durability {
 }
 
 impl Durability {
-    /// RabbitMQ names a subscription by `x-queue-name` or else its id, and has no client id.
+    /// Names a subscription as RabbitMQ does: by `x-queue-name` or else its id, and with no client id.
     pub fn as_in_rabbitmq(
         fields: &mut Fields,
         id: &str,
@@ -57,7 +57,8 @@ impl Translator {
         }
     }
 
-    /// ActiveMQ's name wins over Artemis's, which stomp-php sets to the id of one subscription.
+    /// Reads ActiveMQ's or Artemis's name for a durable subscription. ActiveMQ's wins, since stomp-php sets
+    /// Artemis's to the id of one subscription.
     pub(super) fn durability_by_name(&self, fields: &mut Fields) -> Result<Option<Durability>, RequestError> {
         let [activemq, artemis] = [[ACTIVEMQ_NAME, OLD_ACTIVEMQ_NAME], ARTEMIS_NAMES]
             .map(|[first, second]| fields.option(first).or(fields.option(second)));

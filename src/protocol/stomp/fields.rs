@@ -1,5 +1,5 @@
-//! A frame's headers, from which each meaning takes its own. What is left passes through, or is
-//! refused as a typo.
+//! A frame's headers while they are being read. The code for each option takes its own headers out. What is
+//! left passes through to the consumer, or is refused as a typo.
 
 use std::fmt::Display;
 
@@ -7,22 +7,25 @@ use foldhash::HashSet;
 
 use crate::model::{Headers, RequestError};
 
-/// In bytes, of the names that the broker keeps in memory or repeats in each MESSAGE.
+/// The longest name, in bytes, that the broker keeps in memory or repeats in each MESSAGE.
 pub const LONGEST_NAME: usize = 1000;
 
+/// The headers of a frame that have not been taken yet.
 pub struct Fields<'a> {
     left: Vec<Field<'a>>,
-    /// The [`signature`] of each name. Most names that are asked for are absent, and this tells at once.
+    /// The [`signature`] bits of all names. Most names that are asked for are absent, and this shows that
+    /// without a search.
     signatures: u64,
 }
 
+/// One header.
 #[derive(Clone, Copy)]
 pub struct Field<'a> {
     pub name: &'a str,
     pub value: &'a str,
 }
 
-/// One bit, which is the same in any letter case.
+/// Hashes a name to one bit, which is the same in any letter case.
 fn signature(name: &str) -> u64 {
     1 << ((name.len() + 5 * usize::from(name.bytes().next().unwrap_or_default() % 32)) % 64)
 }
@@ -53,6 +56,7 @@ impl<'a> Fields<'a> {
         self.may_have(name).then(|| self.take(|field| field.name == name))?
     }
 
+    /// Takes one of STOMP's own headers, and fails if it is missing.
     pub fn required(&mut self, name: &str) -> Result<Field<'a>, RequestError> {
         self.exact(name).ok_or_else(|| missing(name))
     }
@@ -73,7 +77,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    /// Reads an option header that also passes through.
+    /// Reads an option header in any letter case, and leaves it in place.
     pub fn peek(&self, name: &str) -> Option<Field<'a>> {
         self.may_have(name).then(|| self.iter().find(|field| is_spelling_of(field.name, name)))?
     }
@@ -97,6 +101,7 @@ impl<'a> Fields<'a> {
         self.signatures & signature(name) != 0
     }
 
+    /// Removes all the headers that match, and returns the first.
     fn take(&mut self, wanted: impl Fn(&Field) -> bool) -> Option<Field<'a>> {
         let mut first = None;
         self.left.retain(|field| {
@@ -108,7 +113,7 @@ impl<'a> Fields<'a> {
     }
 }
 
-/// The usual spelling is much quicker to compare.
+/// Compares in any letter case. It tries an exact match first, since that is usual and much quicker.
 fn is_spelling_of(text: &str, word: &str) -> bool {
     text == word || text.eq_ignore_ascii_case(word)
 }

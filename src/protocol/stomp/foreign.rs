@@ -1,4 +1,4 @@
-//! The frames of another broker, to which this one is a client.
+//! Reads and writes the frames that this broker exchanges with another one, over a bridge or link.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -13,13 +13,14 @@ use crate::model::{
     Action, DeliveryRef, Destination, DuplicateId, Message, ORIGIN_HEADER, Outcome, Step, Timestamp, clip,
 };
 
-/// How the names start of headers that have done their work, which a MESSAGE may still have.
-const SPENT: [&str; 5] = ["AMQ_SCHEDULE", "_AMQ_SCHED_", "x-delay", "schedule-id", "schedule-timezone"];
-const OF_THE_FRAME: [&str; 3] = ["destination", "transaction", "receipt"];
+/// The prefixes of scheduling headers. A MESSAGE may still have them, and they must not schedule it again.
+const SCHEDULING_PREFIXES: [&str; 5] =
+    ["AMQ_SCHEDULE", "_AMQ_SCHED_", "x-delay", "schedule-id", "schedule-timezone"];
+const FRAME_HEADERS: [&str; 3] = ["destination", "transaction", "receipt"];
 const DUPLICATE_ID: &str = "_AMQ_DUPL_ID";
 const TEN_YEARS_MS: u64 = 315_360_000_000;
 
-/// A RECEIPT whose id is a delivery's `ack` value acknowledges that delivery.
+/// Returns the ACK for the delivery whose `ack` value is the RECEIPT's id.
 pub fn confirmed_by(mut receipt: Fields) -> Action {
     Action::Step(
         Step::Settle(delivery_ref_in(&mut receipt).unwrap_or(DeliveryRef::Unknown), Outcome::Ack),
@@ -32,24 +33,26 @@ pub fn delivery_ref_in(answer: &mut Fields) -> Option<DeliveryRef> {
     answer.exact("receipt-id").and_then(|field| delivery_ref(field.value, None))
 }
 
-/// Whether it may have its SEND's duplicate id and still be another message: a firing, or a dead letter.
+/// Returns whether a message is a job's firing or a dead letter. Those can have their SEND's duplicate id
+/// without being duplicates.
 fn is_derived(has_header: impl Fn(&str) -> bool) -> bool {
     has_header("scheduledJobId") || has_header(ORIGIN_HEADER)
 }
 
-/// A `message-id` together with the message's `timestamp`, since another store gives out the same ids.
+/// Joins a `message-id` with the message's `timestamp`, since a broker with a new store gives out the same
+/// ids again.
 fn unique_id(id: impl Display, timestamp: impl Display) -> String {
     format!("{id} {timestamp}")
 }
 
-/// For a SEND that passes a message on.
+/// Writes a message's headers into the SEND that passes it on to another broker.
 pub fn write_foreign_headers(message: &Message, to: &Connected, now: Timestamp, head: &mut HeadWriter) {
     head.header("persistent", if message.is_persistent() { "true" } else { "false" });
     head.raw("priority:").number(message.priority.into()).end_line();
     if let Some(expires) = message.expires {
         head.raw("expires:").number(expires.millis()).end_line();
         if to.is_rabbitmq {
-            // It refuses a time that is more than ten years.
+            // RabbitMQ refuses a time that is more than ten years.
             head.raw("expiration:")
                 .number(expires.millis().saturating_sub(now.millis()).min(TEN_YEARS_MS))
                 .end_line();
@@ -58,14 +61,14 @@ pub fn write_foreign_headers(message: &Message, to: &Connected, now: Timestamp, 
     if message.sized || message.body.contains(&0) {
         head.raw("content-length:").number(message.body.len() as u64).end_line();
     }
-    // It tells a message that a consumer sent back from the first one with its duplicate id. Other brokers
-    // would refuse the header, or show it in place of their own.
+    // The `message-id` tells a message that a consumer has sent back from the first one with its duplicate id.
+    // Other brokers would refuse the header, or show it in place of their own.
     if to.is_stompede && message.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case(DUPLICATE_ID)) {
         head.header("message-id", &unique_id(message.id.0, message.timestamp.millis()));
     }
     let is_kept = |name: &str| match name {
         "expiration" => false,
-        // The name would mean another destination there.
+        // A temporary destination's name would mean another destination at the other broker.
         "reply-to" => message.temporary_reply_to().is_none(),
         _ if name.eq_ignore_ascii_case(DUPLICATE_ID) => {
             !is_derived(|name| message.headers.get(name).is_some())
@@ -79,7 +82,7 @@ pub fn write_foreign_headers(message: &Message, to: &Connected, now: Timestamp, 
         .for_each(|(name, value)| head.header(name, value));
 }
 
-/// Of an ERROR, fit for the log.
+/// Returns the reason in another broker's ERROR, shortened and cleaned for the log.
 pub fn reason_of(mut error: Fields) -> String {
     let text = error.exact("message").map_or("no reason", |field| field.value);
     format!("the other broker says: {}", clip(text, 1000).replace(char::is_control, " "))
@@ -99,8 +102,8 @@ impl Translator {
         let is_kept = |Field { name, value }: &Field| {
             let is_lasting = || Destination::parse(value, None).is_ok_and(|it| it.owner.is_none());
             !(name.eq_ignore_ascii_case("reply-to") && !is_lasting()
-                || OF_THE_FRAME.contains(name)
-                || SPENT.iter().any(|start| has_prefix(name, start)))
+                || FRAME_HEADERS.contains(name)
+                || SCHEDULING_PREFIXES.iter().any(|start| has_prefix(name, start)))
         };
         let mut kept: Fields = fields.iter().filter(is_kept).collect();
         let plain = Message {

@@ -5,6 +5,7 @@ use bytes::Bytes;
 use super::fields::Fields;
 use crate::model::Headers;
 
+/// A STOMP frame that owns its parts. The busiest paths avoid it, and use [`Fields`] and `HeadWriter`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Frame {
     pub command: Command,
@@ -17,6 +18,7 @@ impl Frame {
         Self { command, headers: Headers::default(), body: Bytes::new() }
     }
 
+    /// Copies the parts that the codec has decoded into a frame.
     pub fn of(command: Command, fields: Fields, body: Bytes) -> Self {
         Self { command, headers: fields.iter().map(|field| (field.name, field.value)).collect(), body }
     }
@@ -109,7 +111,7 @@ impl Command {
         matches!(self, Self::Send | Self::Message | Self::Error)
     }
 
-    /// These come before the version is agreed, so their headers have no escapes.
+    /// Returns whether the frame comes before the version is agreed. The headers of those have no escapes.
     pub fn is_handshake(self) -> bool {
         matches!(self, Self::Connect | Self::Stomp | Self::Connected)
     }

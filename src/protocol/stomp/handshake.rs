@@ -10,7 +10,7 @@ use super::{Command, Frame, Translator, Version, error_frame};
 use crate::model::{ConnectionId, RequestError, Zone};
 use crate::protocol::HeartbeatIntervals;
 
-/// Clients pick their dialect by finding "ActiveMQ" in it.
+/// The `server` header of CONNECTED. Clients use ActiveMQ's headers if they find "ActiveMQ" in it.
 const SERVER: &str = concat!("stompede/", env!("CARGO_PKG_VERSION"), " (ActiveMQ-compatible)");
 
 /// A CONNECT with this header needs no login, and gets only a RECEIPT with this id.
@@ -19,13 +19,14 @@ pub const HEALTH_CHECK: &str = "stompede-health-check";
 /// A CONNECT with this header opens a link, and its CONNECTED has it too. The value is the link's version.
 pub const LINK: (&str, &str) = ("stompede-link", "1");
 
-/// What a CONNECT says. Not `Debug`, so that the passcode cannot reach a log.
+/// What a client's CONNECT says. It is not `Debug`, so that the passcode cannot reach a log.
 pub struct Connect {
     pub version: Version,
     pub login: String,
     pub passcode: String,
     pub client_id: Option<Arc<str>>,
     pub heartbeats: HeartbeatIntervals,
+    /// The `consumerMaxRate` for subscriptions that give none.
     pub max_rate: Option<f64>,
     pub receipt: Option<Box<str>>,
     pub is_health_check: bool,
@@ -42,7 +43,8 @@ pub struct Connected {
 }
 
 impl Connected {
-    /// `offered` is the heart-beat that CONNECT had for both ways. `None` for STOMP 1.0.
+    /// Reads a CONNECTED, or returns `None` if its version is 1.0. `offered` is the heart-beat interval that
+    /// CONNECT gave for both directions.
     pub fn parse(Frame { headers, .. }: &Frame, offered: Duration) -> Option<Self> {
         let version =
             highest_common_version(headers.get("version")?).ok().filter(|&it| it > Version::V1_0)?;
@@ -116,7 +118,7 @@ impl Connect {
         Translator { connection, client_id: self.client_id, max_rate: self.max_rate, zone }
     }
 
-    /// Agrees to the heart-beats that were asked for.
+    /// Returns the CONNECTED that answers this CONNECT. It agrees to the heart-beats that were asked for.
     pub fn connected(&self, connection: ConnectionId) -> Frame {
         let millis = |beat: Option<Duration>| beat.unwrap_or_default().as_millis();
         let frame = Frame::new(Command::Connected)

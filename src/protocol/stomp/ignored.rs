@@ -11,11 +11,11 @@ use tracing::warn;
 use super::fields::{Field, Fields, has_prefix};
 use crate::model::clip;
 
-/// Clients choose the names, so their number and length are bounded.
+/// The most names that are logged. Clients choose the names, so their number and length have to be bounded.
 const MAX_NAMES: usize = 256;
 const MAX_NAME_BYTES: usize = 100;
 
-/// How the names of brokers' options start, ours included.
+/// The prefixes of brokers' options, ours included.
 const OPTION_PREFIXES: [&str; 14] = [
     "_AMQ_",
     "AMQ_",
@@ -60,7 +60,7 @@ impl Fields<'_> {
     }
 }
 
-/// In lower case.
+/// The names of the options that have been logged, in lower case.
 struct LoggedNames(RwLock<BTreeSet<String>>);
 
 impl LoggedNames {

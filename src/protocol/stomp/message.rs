@@ -13,8 +13,10 @@ pub struct MessageWriter<'a> {
     reader: ConnectionId,
     version: Version,
     last: Option<&'a Delivery>,
-    /// The lines that open the head, and from `timestamp_at` the broker's `timestamp`.
+    /// The encoded lines that deliveries can share: those that open the head, and then the broker's
+    /// `timestamp`.
     common: BytesMut,
+    /// Where the `timestamp` line starts in `common`.
     timestamp_at: usize,
 }
 
@@ -50,13 +52,14 @@ impl<'a> MessageWriter<'a> {
         out.extend_from_slice(b"\n");
     }
 
-    /// It must read no more of the delivery than [`have_common_lines`] compares.
+    /// Fills `common` from a delivery. It must read no more of the delivery than [`have_common_lines`]
+    /// compares.
     fn encode_common_lines(
         &mut self,
         Delivery { message, subscription, redelivered, failures, .. }: &Delivery,
     ) {
         self.common.clear();
-        // Enough for most, so that the buffer grows once.
+        // Reserve enough for most frames, so that the buffer grows only once.
         self.common.reserve(256);
         let mut head = HeadWriter::new(&mut self.common, Command::Message, self.version);
         destination(head.raw("destination:"), &message.destination, self.reader);
@@ -79,6 +82,7 @@ impl<'a> MessageWriter<'a> {
         head.raw("timestamp:").number(message.timestamp.millis()).end_line();
     }
 
+    /// Writes one of the sender's headers.
     fn pass_on(&self, name: &str, value: &str, head: &mut HeadWriter) {
         if matches!(name, "reply-to" | "original-destination")
             && value.starts_with("/remote-temp-")

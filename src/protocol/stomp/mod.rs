@@ -1,4 +1,7 @@
 //! The STOMP protocol: bytes to frames, frames to requests, and replies to bytes.
+//!
+//! `server` and `client` are the two sides of the login, and `session` is the connection after it. `codec`
+//! decodes frames, and `request` hands each to the file for its command, such as `send` or `subscribe`.
 
 mod address;
 mod client;

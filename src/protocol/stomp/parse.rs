@@ -27,7 +27,7 @@ pub fn command(line: &str) -> Option<Command> {
     Command::ALL.into_iter().find(|command| command.name() == line.trim_ascii())
 }
 
-/// The fields point into the lines, unless they have escapes. `unescaped` then holds them.
+/// Parses header lines. The fields point into the lines, or into `unescaped` if the lines have escapes.
 pub fn headers<'a>(
     lines: impl ExactSizeIterator<Item = &'a str>,
     encoding: HeaderEncoding,
@@ -51,8 +51,11 @@ pub fn headers<'a>(
 /// How the header lines of one frame are to be read.
 #[derive(Clone, Copy)]
 pub enum HeaderEncoding {
+    /// Names and values are taken as they are.
     Literal,
+    /// STOMP 1.0: there are no escapes, and spaces around names and values are dropped.
     Padded,
+    /// The head has backslashes, which are escapes of this version.
     Escaped(Version),
 }
 
@@ -67,18 +70,18 @@ impl HeaderEncoding {
     }
 }
 
-/// Later colons belong to the value. A line without one is a name with an empty value.
+/// Splits a line at its first colon. A line without one is a name with an empty value.
 fn header(line: &str) -> IResult<&str, (&str, &str)> {
     separated_pair(name, opt(char(':')), rest).parse(line)
 }
 
-/// As `take_till`, which would decode each character.
+/// Takes a line up to its first colon. It is faster than nom's `take_till`, which decodes each character.
 fn name(line: &str) -> IResult<&str, &str> {
     let (name, rest) = line.split_at(line.bytes().position(|byte| byte == b':').unwrap_or(line.len()));
     Ok((rest, name))
 }
 
-/// An unknown escape is kept as it is, for the sake of Windows paths.
+/// Replaces a text's escapes. An unknown escape is kept as it is, for the sake of Windows paths.
 fn unescape(text: &str, version: Version) -> Cow<'_, str> {
     if !text.contains('\\') {
         return text.into();

@@ -20,7 +20,7 @@ impl Fields<'_> {
     pub fn redelivery(&mut self, kept: &mut Headers) -> Result<Redelivery, RequestError> {
         let [delay, multiplier, max_delay, limit, jitter, ordered, on_abort, dead_letter] =
             NAMES.map(|name| self.option(name).inspect(|field| kept.push(field.name, field.value)));
-        // Only with the hyphens, since `redeliveryDelay` is a header that ActiveMQ adds to its retries.
+        // Look for typos only in names with hyphens, since ActiveMQ adds `redeliveryDelay` to its retries.
         self.iter()
             .filter(|field| has_prefix(field.name, "redelivery-") || has_prefix(field.name, "dead-letter-"))
             .try_for_each(|field| field.refuse_near_miss(&NAMES))?;

@@ -7,7 +7,7 @@ use super::{Command, Frame, Version};
 use crate::model::{RequestError, RequestResult};
 
 pub fn write_receipt(id: &str, result: &RequestResult, version: Version, out: &mut BytesMut) {
-    // Enough for most, so that the buffer grows once.
+    // Reserve enough for most frames, so that the buffer grows only once.
     out.reserve(64);
     let mut head = HeadWriter::new(out, Command::Receipt, version);
     head.raw("receipt-id:").value(id).end_line();

@@ -14,6 +14,7 @@ use crate::model::{
 };
 
 impl Translator {
+    /// Turns a frame into a request. A frame that is invalid becomes [`Action::Refuse`].
     pub fn request(&self, command: Command, mut fields: Fields, body: Bytes, now: Timestamp) -> Request {
         let receipt = fields.exact("receipt").map(|field| field.value.into());
         let transaction = |mut fields: Fields| fields.required("transaction").map(|field| field.value.into());
@@ -41,7 +42,8 @@ impl Translator {
     }
 }
 
-/// Takes either kind of id under either name, since clients mix up the versions' rules.
+/// Reads an ACK or NACK. It takes either kind of id under either name, since clients mix up the versions'
+/// rules.
 fn settle(fields: &mut Fields, outcome: Outcome) -> Result<Action, RequestError> {
     let ids = [fields.exact("id"), fields.exact("message-id")];
     if ids.iter().all(Option::is_none) {
@@ -55,6 +57,7 @@ fn settle(fields: &mut Fields, outcome: Outcome) -> Result<Action, RequestError>
     Ok(Action::Step(Step::Settle(delivery_ref.unwrap_or(DeliveryRef::Unknown), outcome), transaction))
 }
 
+/// Parses a MESSAGE's `ack` value, or its `message-id`.
 pub fn delivery_ref(text: &str, subscription: Option<&str>) -> Option<DeliveryRef> {
     Some(match text.trim().split_once('.') {
         Some((id, tag)) => DeliveryRef::Delivery(MessageId(Serial::parse(id)?), tag.parse().ok()?),
@@ -63,16 +66,16 @@ pub fn delivery_ref(text: &str, subscription: Option<&str>) -> Option<DeliveryRe
 }
 
 fn nack(fields: &mut Fields) -> Result<Nack, RequestError> {
-    // A MESSAGE can have this header, and some clients repeat a MESSAGE's headers.
+    // Drop this header, since a MESSAGE can have it, and some clients repeat a MESSAGE's headers.
     fields.option("AMQ_SCHEDULED_ID");
-    // Ignoring a schedule would bring the retry early.
+    // Refuse other scheduling headers, since ignoring them would bring the retry early.
     fields.refuse_unknown(&["AMQ_SCHEDULE"]).map_err(|error| RequestError {
         advice: "To set the wait before the retry, give redelivery-delay.".into(),
         ..error
     })?;
     Ok(Nack {
         give_up: fields.option("requeue").flag()? == Some(false),
-        // It becomes a header line of the broker's own, which stays under 1,024 bytes.
+        // The reason becomes a header line of the broker's own, which stays under 1,024 bytes.
         reason: fields.option("reason").map(|field| clip(field.value, 990).into()),
         redelivery: fields.redelivery(&mut Headers::default())?,
     })

@@ -11,10 +11,11 @@ use crate::model::{
     Timing, TransactionName, Zone, parse_number,
 };
 
-/// With no period the repeats come all at once, so a large number would flood the disk.
+/// The most repeats of a job that has no period. They all come at once, so a large number would flood the
+/// disk.
 const MAX_REPEAT_WITHOUT_PERIOD: u64 = 1000;
 
-/// A job stores each series that is under way.
+/// The most series of repeats that a cron job may have under way at once, since the job stores each of them.
 const MAX_OVERLAPPING_SERIES: usize = 100;
 
 /// The headers that make a SEND a job. The last two are RabbitMQ's and Artemis's spellings.
@@ -29,7 +30,7 @@ const TIMING: [&str; 7] = [
 ];
 const JOB_OPTIONS: [&str; 2] = ["schedule-timezone", "schedule-id"];
 
-/// The headers that say which jobs a management request is about, and how their names start.
+/// The headers that say which jobs a management request is about.
 const FILTERS: [&str; 7] = [
     "ACTION_START_TIME",
     "ACTION_END_TIME",
@@ -39,6 +40,7 @@ const FILTERS: [&str; 7] = [
     "job-limit",
     "job-after",
 ];
+/// The prefixes of headers that may be meant as filters.
 const FILTER_PREFIXES: [&str; 4] = ["ACTION_", "job", "schedule", "AMQ_"];
 
 /// JavaScript's largest safe integer. It and larger ones, such as Java's `Long.MAX_VALUE`, leave a window open.
@@ -52,7 +54,8 @@ enum Operation {
 }
 
 impl Translator {
-    /// The sender's job id, the timing, and the headers that gave them. `None` if the SEND is no job.
+    /// Takes a SEND's scheduling headers. Returns the sender's job id, the timing and the headers that gave
+    /// them, or `None` if the SEND is no job.
     pub(super) fn scheduling<'a>(
         &self,
         fields: &mut Fields<'a>,
@@ -104,6 +107,7 @@ impl Translator {
         Ok(Some((job_id(id.given())?, timing, sent)))
     }
 
+    /// Reads a SEND to the scheduler's management destination.
     pub(super) fn manage(
         &self,
         mut fields: Fields,

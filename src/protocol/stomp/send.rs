@@ -14,11 +14,13 @@ use crate::model::{
     STATISTICS_PREFIX, StatisticsRequest, Step, TimeError, Timestamp, parse_duration, parse_number,
 };
 
-/// Only the broker sets these. `scheduledJobId` is among them so that a fired message can be sent on.
+/// The headers that only the broker sets. A SEND's are dropped.
 const RESERVED: [&str; 4] = ["message-id", "subscription", "ack", "redelivered"];
+/// Further headers that only the broker sets, in any letter case. `scheduledJobId` is among them so that a
+/// fired message can be sent on.
 const RESERVED_OPTIONS: [&str; 3] = ["JMSXDeliveryCount", "JMSXUserID", "scheduledJobId"];
 
-/// In bytes, of the ids that become keys in the store.
+/// The longest id, in bytes, that becomes a key in the store.
 pub const LONGEST_KEY: usize = 255;
 
 /// Whether the broker acts on a header or sets it, as opposed to passing it through.
@@ -48,6 +50,7 @@ pub fn has_meaning_on_send(name: &str) -> bool {
 }
 
 impl Translator {
+    /// Reads a SEND, which is a message, a job, or a request to the scheduler or for statistics.
     pub(super) fn send(
         &self,
         mut fields: Fields,
@@ -100,6 +103,7 @@ impl Translator {
         })))
     }
 
+    /// Reads the headers that set a message's properties, and passes the others through.
     pub(super) fn describe(&self, message: &mut Message, mut fields: Fields) -> Result<(), RequestError> {
         read_keys(message, &mut fields)?;
         RESERVED.iter().for_each(|name| _ = fields.exact(name));
@@ -138,7 +142,7 @@ impl Translator {
     }
 }
 
-/// A message whose persistence is unreadable is stored.
+/// Takes the headers that say whether to store a message. If they are unreadable, it is stored.
 pub fn persistence(fields: &mut Fields) -> Persistence {
     const MODES: [(&str, bool); 4] =
         [("PERSISTENT", true), ("2", true), ("NON_PERSISTENT", false), ("1", false)];
@@ -155,7 +159,7 @@ pub fn persistence(fields: &mut Fields) -> Persistence {
     }
 }
 
-/// The headers that tie a message to others. They pass through too.
+/// Reads a message's group, duplicate id and last-value name. Their headers pass through too.
 fn read_keys(message: &mut Message, fields: &mut Fields) -> Result<(), RequestError> {
     const ARTEMIS_KEYS: [&str; 3] = ["_AMQ_GROUP_ID", "_AMQ_DUPL_ID", "_AMQ_LVQ_NAME"];
 

@@ -3,7 +3,7 @@
 use super::fields::{Field, Fields};
 use crate::model::RequestError;
 
-/// A name with this many letters is still recognised after two slips. A shorter one allows one.
+/// A name with this many letters is still recognised at an edit distance of two. A shorter one allows one.
 const LONG_NAME: usize = 14;
 
 impl Fields<'_> {
@@ -16,8 +16,8 @@ impl Fields<'_> {
 impl Field<'_> {
     pub fn refuse_near_miss(self, names: &[&str]) -> Result<(), RequestError> {
         let nearest = names.iter().filter_map(|name| {
-            let slips = if letters(name).count() >= LONG_NAME { 2 } else { 1 };
-            Some((slips_between(self.name, name, slips)?, name))
+            let edits = if letters(name).count() >= LONG_NAME { 2 } else { 1 };
+            Some((edit_distance(self.name, name, edits)?, name))
         });
         nearest.min().map_or(Ok(()), |(_, name)| {
             Err(self.refuse(
@@ -30,13 +30,13 @@ impl Field<'_> {
 
 /// How many letters are added, dropped, changed or swapped between two names, if it is at most `limit`.
 /// Letter case and punctuation do not count.
-pub fn slips_between(text: &str, name: &str, limit: usize) -> Option<usize> {
+pub fn edit_distance(text: &str, name: &str, limit: usize) -> Option<usize> {
     // Names that differ much in length are the usual case, and cost no allocation.
     if text.len().abs_diff(name.len()) > limit + 3 {
         return None;
     }
     let [text, name] = [text, name].map(|it| letters(it).collect::<String>());
-    Some(strsim::osa_distance(&text, &name)).filter(|&slips| slips <= limit)
+    Some(strsim::osa_distance(&text, &name)).filter(|&edits| edits <= limit)
 }
 
 /// Whether `text` starts with the lower-case `prefix`, if letter case and punctuation do not count.

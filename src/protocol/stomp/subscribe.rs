@@ -27,7 +27,7 @@ const CRITICAL_NAMES: [&str; 9] = [
     "consumerMaxRate",
 ];
 
-/// What may follow `ActiveMQ.Advisory.`.
+/// The segments that may follow `ActiveMQ.Advisory.` in a destination.
 const ADVISORIES: [&str; 10] = [
     "Connection",
     "Queue",
@@ -73,7 +73,7 @@ impl Translator {
                 .rabbitmq_dead_letter_queue(&mut redelivery, &mut Headers::default()),
             redelivery,
         };
-        // By these, RabbitMQ deletes a queue and its messages when its consumers have left.
+        // With these options, RabbitMQ deletes a queue when its consumers have left. Here they are ignored.
         for field in ["exclusive", "auto-delete"].into_iter().filter_map(|name| fields.option(name)) {
             if Some(field).flag() != Ok(Some(false)) {
                 field.ignore();
@@ -190,7 +190,8 @@ impl Translator {
     }
 }
 
-/// In messages and in bytes. Artemis's window replaces the default count.
+/// Reads the prefetch, as a number of messages and a number of bytes. Artemis's window replaces the default
+/// number of messages.
 fn prefetch(fields: &mut Fields) -> (usize, usize) {
     let [activemq, rabbitmq] = ["activemq.prefetchSize", "prefetch-count"]
         .map(|name| fields.option(name).or_ignore(|field| field.number::<usize>("")));
@@ -210,7 +211,7 @@ fn quota(field: Option<Field>) -> Result<Option<u64>, RequestError> {
     })
 }
 
-/// `Some(None)` is -1: no limit, whatever CONNECT said.
+/// Reads `consumerMaxRate`. `Some(None)` stands for -1, which is no limit, whatever CONNECT said.
 pub(super) fn max_rate(field: Option<Field>) -> Result<Option<Option<f64>>, RequestError> {
     let parser = |text: &str| match parse_number(text) {
         Some(-1.0) => Ok(None),

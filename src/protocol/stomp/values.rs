@@ -8,7 +8,7 @@ use super::ignored;
 use crate::model::{Count, RequestError, Timestamp, parse_duration, parse_number};
 
 const TRUE: [&str; 6] = ["true", "1", "yes", "on", "t", "y"];
-/// PHP and Perl print false as nothing.
+/// The words for false. The empty one is how PHP and Perl print it.
 const FALSE: [&str; 7] = ["false", "0", "", "no", "off", "f", "n"];
 /// What languages print for a variable that has no value.
 const NULL: [&str; 4] = ["null", "None", "nil", "undefined"];
@@ -52,7 +52,7 @@ pub trait OptionalField<'a>: Sized {
 
     fn flag(self) -> Result<Option<bool>, RequestError>;
 
-    /// Any text of up to `bytes`.
+    /// Reads any text of up to `bytes` bytes.
     fn short(self, bytes: usize) -> Result<Option<&'a str>, RequestError>;
 
     fn duration(self) -> Result<Option<Duration>, RequestError> {
@@ -73,7 +73,7 @@ pub trait OptionalField<'a>: Sized {
         self.given().parse(parse_whole, advice)
     }
 
-    /// A number of retries or repeats, or -1 for no limit.
+    /// Reads a number of retries or repeats, or -1 for no limit.
     fn count(self, advice: &str) -> Result<Option<Count>, RequestError> {
         let parser = |text: &str| match parse_whole(text) {
             Ok(-1) => Ok(Count::Unlimited),

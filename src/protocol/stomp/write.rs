@@ -5,9 +5,10 @@ use bytes::BytesMut;
 use super::{Command, Version};
 use crate::model::{Delivery, Serial};
 
-/// Some parsers expect the line feed, and some misread more than one.
+/// The bytes that end a frame. Some clients' parsers expect the line feed, and some misread more than one.
 pub const FRAME_END: &[u8] = b"\0\n";
 
+/// Appends a frame's command and header lines to a buffer.
 pub struct HeadWriter<'a> {
     out: &'a mut BytesMut,
     version: Version,
@@ -20,7 +21,7 @@ impl<'a> HeadWriter<'a> {
         Self { out, version: if command.is_handshake() { Version::V1_0 } else { version } }
     }
 
-    /// For further lines of a head.
+    /// Makes a writer for further lines of a head that has been started.
     pub fn resume(out: &'a mut BytesMut, version: Version) -> Self {
         Self { out, version }
     }
@@ -29,7 +30,8 @@ impl<'a> HeadWriter<'a> {
         self.text(name, true).raw(":").value(value).end_line();
     }
 
-    /// Adds text that is known to need no escapes. Inlined, a constant text needs no call to copy it.
+    /// Appends text that is known to need no escapes. It is inlined, so that copying a constant text takes no
+    /// call.
     #[inline(always)]
     pub fn raw(&mut self, text: &str) -> &mut Self {
         self.out.extend_from_slice(text.as_bytes());
@@ -49,12 +51,13 @@ impl<'a> HeadWriter<'a> {
         self.number(serial.epoch.into()).raw("-").number(serial.number)
     }
 
-    /// What an ACK names the delivery by.
+    /// Appends a delivery's `ack` value, by which an ACK names it.
     #[inline]
     pub fn delivery_ref(&mut self, delivery: &Delivery) -> &mut Self {
         self.serial(delivery.message.id.0).raw(".").number(delivery.tag)
     }
 
+    /// Appends a header's value, with escapes.
     pub fn value(&mut self, text: &str) -> &mut Self {
         self.text(text, false)
     }
@@ -73,8 +76,8 @@ impl<'a> HeadWriter<'a> {
         if is_plain { self.raw(text) } else { self.escape(text, is_name) }
     }
 
-    /// STOMP 1.0 has no escapes. Its readers get one all the same wherever the raw character would
-    /// turn one header into another.
+    /// Appends text with escapes. STOMP 1.0 has none, but its readers get one wherever the raw character
+    /// would turn one header into another.
     fn escape(&mut self, text: &str, is_name: bool) -> &mut Self {
         let has_escapes = self.version > Version::V1_0;
         let mut written = 0;
