@@ -14,10 +14,11 @@ const FALSE: [&str; 7] = ["false", "0", "", "no", "off", "f", "n"];
 const NULL: [&str; 4] = ["null", "None", "nil", "undefined"];
 
 fn is_one_of(text: &str, words: &[&str]) -> bool {
-    words.iter().any(|word| text.trim().eq_ignore_ascii_case(word))
+    words.iter().any(|word| text.eq_ignore_ascii_case(word))
 }
 
 pub fn parse_boolean(text: &str) -> Option<bool> {
+    let text = text.trim();
     is_one_of(text, &TRUE).then_some(true).or_else(|| is_one_of(text, &FALSE).then_some(false))
 }
 
@@ -94,7 +95,10 @@ impl<'a> OptionalField<'a> for Option<Field<'a>> {
     }
 
     fn given(self) -> Self {
-        self.filter(|field| !field.value.trim().is_empty() && !is_one_of(field.value, &NULL))
+        self.filter(|field| {
+            let value = field.value.trim();
+            !value.is_empty() && !is_one_of(value, &NULL)
+        })
     }
 
     fn or_ignore<T>(self, read: impl FnOnce(Self) -> Result<Option<T>, RequestError>) -> Option<T> {
@@ -104,7 +108,8 @@ impl<'a> OptionalField<'a> for Option<Field<'a>> {
 
     fn flag(self) -> Result<Option<bool>, RequestError> {
         let parser = |text: &str| parse_boolean(text).ok_or("is not one of true, false");
-        self.filter(|field| !is_one_of(field.value, &NULL)).parse(parser, "Give true or false, or 1 or 0.")
+        self.filter(|field| !is_one_of(field.value.trim(), &NULL))
+            .parse(parser, "Give true or false, or 1 or 0.")
     }
 
     fn short(self, bytes: usize) -> Result<Option<&'a str>, RequestError> {
