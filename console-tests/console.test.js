@@ -270,7 +270,8 @@ scenario("outlasts a restart of the broker, and rests in a hidden tab", { expect
   await Promise.all([page.waitForRequest(/overview/), setHidden(false)]);
 });
 
-scenario("shows a link, and lets an operator give up a broker that has gone", {}, async (ui) => {
+// The page of the outbox may refresh between its deletion and the answer to that.
+scenario("shows a link, and lets an operator give up a broker that has gone", { expected: /status of 404/ }, async (ui) => {
   const { broker, page, question, open, see, follow, press } = ui;
   const other = await Broker.start(`[[link]]\nurl = "stomp://${broker.stomp}"`);
   try {
