@@ -34,6 +34,29 @@ impl Scheduled {
         (0..=repeat.unwrap_or(u64::MAX)).map(move |index| first + index * period)
     }
 
+    /// When the jobs that this one may have continued were scheduled, at the earliest. A repeating job takes
+    /// over the due time and the remaining repeats of one with its name and schedule.
+    fn inherited_start(&self, Facts { history, effects, .. }: &Facts) -> Option<Micros> {
+        let repeats = matches!(self.job.timing, Timing::Periodic { .. } | Timing::EachSecond);
+        let earlier = effects.possible().filter(|(_, request, effect)| {
+            matches!(request.operation, Operation::Send(other)
+                if other != self.id && history.messages[other].job == Some(self.job))
+                && !self.sent.is_before(*effect)
+        });
+        let start = earlier.map(|(.., effect)| effects.earliest_time(effect)).min();
+        start.filter(|_| repeats && self.job.name.is_some())
+    }
+
+    /// The earliest time from which its due times may count.
+    fn earliest_start(&self, facts: &Facts) -> Micros {
+        let own = facts.effects.earliest_time(self.sent);
+        match self.inherited_start(facts) {
+            // A cron job makes up for only one of the firings that were missed.
+            Some(inherited) if self.job.timing == Timing::EachSecond => inherited.clamp(own - SECOND, own),
+            inherited => inherited.map_or(own, |inherited| inherited.min(own)),
+        }
+    }
+
     fn is_ended_by(&self, operation: &Operation, history: &History) -> bool {
         match *operation {
             Operation::RemoveJobs(name) => name.is_none() || name == self.job.name,
@@ -72,7 +95,7 @@ fn scheduled<'f>(
 
 pub fn are_never_early(facts: &Facts) -> Result<()> {
     for it in scheduled(facts) {
-        for (due, &seen) in it.due_times(facts.effects.earliest_time(it.sent)).zip(&it.firings) {
+        for (due, &seen) in it.due_times(it.earliest_start(facts)).zip(&it.firings) {
             let latest = facts.effects.latest_time(it.sent.from, seen);
             ensure!(latest >= due, "message {} came in step {}, before {due}", it.id, seen.step);
         }
@@ -84,7 +107,7 @@ pub fn fire_as_often_as_asked(facts: &Facts) -> Result<()> {
     let Facts { history, effects, .. } = facts;
     let is_steady = history.incidents.iter().all(|(at, _)| *at > history.quiesced);
     for it in scheduled(facts) {
-        let (id, fired, start) = (it.id, it.firings.len(), effects.earliest_time(it.sent));
+        let (id, fired, start) = (it.id, it.firings.len(), it.earliest_start(facts));
         let later = |wanted: &dyn Fn(&Operation) -> bool| -> Vec<_> {
             let requests = effects.possible().filter(|(_, request, _)| wanted(&request.operation));
             requests.map(|(.., effect)| effect).filter(|effect| !effect.is_before(it.sent)).collect()
@@ -102,6 +125,7 @@ pub fn fire_as_often_as_asked(facts: &Facts) -> Result<()> {
             {
                 0
             }
+            _ if it.job.timing != Timing::EachSecond && it.inherited_start(facts).is_some() => 0,
             None => most,
             Some(end) if is_steady => it.due_by(it.sent.confirmed.wall, end.wall - LATENESS),
             Some(_) => 0,
