@@ -41,7 +41,7 @@ use self::world::World;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const QUICK_SEEDS: Range<u64> = 0..300;
-const SEEDS_THAT_HAVE_FAILED: [u64; 1] = [8057];
+const SEEDS_THAT_HAVE_FAILED: [u64; 5] = [698, 769, 8057, 12761, 15979];
 const REPLAYED_SEEDS: Range<u64> = 0..20;
 const MAX_FAILURES: usize = 10;
 

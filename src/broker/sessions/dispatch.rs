@@ -151,9 +151,9 @@ impl Sessions {
         }
     }
 
-    /// Gives a suspect's consumer a turn before the others, if the connection has now settled all that
+    /// Gives a suspect's consumer a turn before the others, if the connection no longer holds any of what
     /// the suspect has waited for.
-    fn admit_suspect(&mut self, id: ConnectionId, cx: &mut Context) {
+    pub(super) fn admit_suspect(&mut self, id: ConnectionId, cx: &mut Context) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         if let Some(isolation) = &mut connection.isolation
             && let Stage::Draining(consumer) = isolation.stage

@@ -241,6 +241,7 @@ impl Sessions {
             connection.congested.retain(|other| self.consumers.contains_key(other));
         }
         let claims = consumer.claim(0..=DeliveryTag::MAX, connection);
+        self.admit_suspect(consumer.connection, cx);
         self.relieve(consumer.connection, cx);
         if let ConsumerState::RateLimited(until) | ConsumerState::Isolating(until) = consumer.state {
             cx.timers.remove(&(until, Timer::Consumer(id)));

@@ -149,3 +149,11 @@ fn a_suspect_waits_for_other_subscriptions_for_a_bounded_time() {
     sim.advance(60_000);
     assert_eq!(sim.times(worker), [0, 10_000, 20_000]);
 }
+
+#[test]
+fn a_suspect_stops_waiting_when_the_other_subscription_ends() {
+    let (mut sim, worker) = with_waiting_suspect();
+    sim.take_one(worker);
+    sim.request(worker, "UNSUBSCRIBE|destination:b", "");
+    assert_eq!(sim.bodies(worker), ["0"]);
+}
