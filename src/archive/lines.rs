@@ -9,9 +9,9 @@ use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    self, BrokerName, ConnectionId, Count, Cron, DeadLetterQueue, Destination, DurableName, Epoch, Filter,
-    ForwardingHeader, Headers, JobId, Kind, Membership, MessageId, Pattern, Persistence, ReceivedStamps,
-    Recurrence, Role, Serial, Subscriber, Timestamp, Timetable, Zone,
+    self, Body, BrokerName, ConnectionId, Count, Cron, DeadLetterQueue, Destination, DurableName, Epoch,
+    Filter, ForwardingHeader, Headers, JobId, Kind, Membership, MessageId, Pattern, Persistence,
+    ReceivedStamps, Recurrence, Role, Serial, Subscriber, Timestamp, Timetable, Zone,
 };
 use crate::selector::Selector;
 use crate::store::validate_message;
@@ -259,7 +259,7 @@ impl Subscription {
 
 impl From<&model::Message> for Message {
     fn from(message: &model::Message) -> Self {
-        let text = str::from_utf8(&message.body).ok();
+        let text = str::from_utf8(&message.body.bytes).ok();
         Self {
             id: (message.id != MessageId::default()).then(|| message.id.0.to_string()),
             destinations: message.destinations().map(Destination::to_string).collect(),
@@ -268,7 +268,7 @@ impl From<&model::Message> for Message {
             expires_us: message.expires.map(|expires| expires.0),
             priority: message.priority,
             persistent: (message.persistence != Persistence::Implied).then(|| message.is_persistent()),
-            sized: message.sized.then_some(true),
+            sized: message.body.is_binary().then_some(true),
             dead_letter: message.dead_letter.then_some(true),
             sender: message.sender.map(|sender| sender.0.to_string()),
             group: message.group.as_deref().map(Into::into),
@@ -283,10 +283,10 @@ impl From<&model::Message> for Message {
                 on_abort: settings.on_abort,
                 dead_letter: settings.dead_letter.as_ref().map(|queue| format!("/queue/{}", queue.0)),
             }),
-            headers: pairs(&message.headers),
+            headers: pairs(message.properties.as_text()),
             voyage: message.forwarding.clone(),
             body: text.map(Into::into),
-            body_base64: text.is_none().then(|| BASE64_STANDARD.encode(&message.body)),
+            body_base64: text.is_none().then(|| BASE64_STANDARD.encode(&message.body.bytes)),
             ..Self::default()
         }
     }
@@ -315,15 +315,14 @@ impl TryFrom<Message> for model::Message {
             persistence: line.persistent.map_or(Persistence::Implied, |on| {
                 if on { Persistence::Requested } else { Persistence::Transient }
             }),
-            sized: line.sized.unwrap_or(false),
             dead_letter: line.dead_letter.unwrap_or(false),
             sender: line.sender.map(|sender| serial("sender", sender).map(ConnectionId)).transpose()?,
             group: line.group.map(Into::into),
             last_value: line.last_value.map(Into::into),
             redelivery: line.redelivery.map(|settings| settings.read().map(Arc::new)).transpose()?,
             forwarding: line.voyage,
-            headers: headers(&line.headers)?,
-            body: body.into(),
+            properties: headers(&line.headers)?.into(),
+            body: Body::text_or_binary(body.into(), line.sized.unwrap_or(false)),
             ..Self::new(first.clone(), instant(line.timestamp_us))
         };
         message.address_to(first, others);

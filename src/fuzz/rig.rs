@@ -95,7 +95,7 @@ impl Rig {
 fn assert_one_frame(delivery: &Delivery, reader: ConnectionId, version: Version) {
     let mut bytes = BytesMut::new();
     MessageWriter::new(reader, version).write_head(delivery, &mut bytes);
-    let frame = only_frame(&[&bytes[..], &delivery.message.body, FRAME_END].concat(), version);
-    assert_eq!(frame.body, delivery.message.body);
+    let frame = only_frame(&[&bytes[..], &delivery.message.body.bytes, FRAME_END].concat(), version);
+    assert_eq!(frame.body, delivery.message.body.bytes);
     assert_eq!(frame.headers.get("redelivered").is_some(), delivery.redelivered, "{frame:?}");
 }

@@ -12,7 +12,8 @@ pub fn selectors(input: &[u8]) {
     let input = String::from_utf8_lossy(input).replace('\0', "");
     let mut parts = input.split('~');
     let text = parts.next().unwrap_or_default();
-    let message = Message { headers: parts.tuples().collect(), ..Message::new(Destination::queue("a"), NOW) };
+    let message =
+        Message { properties: parts.tuples().collect(), ..Message::new(Destination::queue("a"), NOW) };
     let holds = match Selector::parse(text) {
         Ok(selector) => selector.matches(&message, true, 1),
         Err(error) => return assert!(!error.to_string().contains(char::is_control)),

@@ -1,4 +1,5 @@
-//! A list of header names and values in one allocation.
+//! Names and values that are all text, in one allocation. They are the headers of a frame, or the text form of
+//! a message's properties.
 
 use std::fmt;
 

@@ -1,28 +1,38 @@
-//! A message and its parts: destination, headers, ids, times, and its settings for retries and forwarding.
+//! A message and its parts: an envelope, [`Properties`] and a [`Body`]. No part belongs to one protocol, and
+//! `convert` has the rules by which a message crosses from one protocol to another.
 //!
 //! This module uses no other. `selector` reads messages, and `model` builds on both.
 
+mod body;
+mod convert;
 mod destination;
 mod forwarding;
 mod headers;
 mod id;
+mod properties;
 mod redelivery;
 mod time;
+mod value;
 
 use std::sync::Arc;
 
-use bytes::Bytes;
+pub use body::*;
 pub use destination::*;
 pub use forwarding::*;
 pub use headers::*;
 pub use id::*;
+pub use properties::*;
 pub use redelivery::*;
 pub use time::*;
+pub use value::*;
 
 /// The header that says where a dead letter, or a copy of a message, was first sent.
 pub const ORIGIN_HEADER: &str = "original-destination";
 
 /// A message. All queues that hold it share one copy.
+///
+/// The fields before `properties` are its envelope, which is what the broker acts on. A front end fills them
+/// in from whatever its protocol has for the purpose. The properties and the body are for the consumer.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
     pub id: MessageId,
@@ -38,8 +48,6 @@ pub struct Message {
     pub expires: Option<Timestamp>,
     pub priority: u8,
     pub persistence: Persistence,
-    /// Whether the sender gave a `content-length`, by which clients tell bytes from text.
-    pub sized: bool,
     /// Whether this is a dead letter. One has nowhere further to go, so it is retried without limit.
     pub dead_letter: bool,
     /// The message's group, from `JMSXGroupID`.
@@ -59,9 +67,8 @@ pub struct Message {
     pub dead_letter_queue_is_optional: bool,
     /// Present if the message is on its way to another broker, or has come from one.
     pub forwarding: Option<Arc<ForwardingHeader>>,
-    /// The headers that are passed on to the consumer.
-    pub headers: Headers,
-    pub body: Bytes,
+    pub properties: Properties,
+    pub body: Body,
 }
 
 /// Identifies a SEND for deduplication. The SEND's retries have the same value, and no other SEND does.
@@ -99,7 +106,7 @@ pub enum Persistence {
 
 impl Message {
     pub const DEFAULT_PRIORITY: u8 = 4;
-    /// The bytes that [`Self::size`] counts beside the headers and body. It is a constant, because sums of
+    /// The bytes that [`Self::size`] counts beside the properties and body. It is a constant, because sums of
     /// sizes are stored and must not change with the compiler.
     pub const OVERHEAD: usize = 256;
 
@@ -113,7 +120,6 @@ impl Message {
             expires: None,
             priority: Self::DEFAULT_PRIORITY,
             persistence: Persistence::Implied,
-            sized: false,
             dead_letter: false,
             also_to: None,
             sender: None,
@@ -124,8 +130,8 @@ impl Message {
             redelivery: None,
             dead_letter_queue_is_optional: false,
             forwarding: None,
-            headers: Headers::default(),
-            body: Bytes::new(),
+            properties: Properties::default(),
+            body: Body::default(),
         }
     }
 
@@ -137,8 +143,8 @@ impl Message {
     pub fn json(destination: Destination, body: &impl serde::Serialize, timestamp: Timestamp) -> Self {
         Self {
             persistence: Persistence::Transient,
-            headers: [("content-type", "application/json")].into_iter().collect(),
-            body: serde_json::to_vec(body).expect("the broker's reports are plain data").into(),
+            properties: [("content-type", "application/json")].into_iter().collect(),
+            body: Body::text(serde_json::to_vec(body).expect("the broker's reports are plain data")),
             ..Self::new(destination, timestamp)
         }
     }
@@ -150,15 +156,16 @@ impl Message {
     /// A copy for another destination, which says where the message was first sent.
     pub fn redirected(&self, destination: &Destination) -> Self {
         let mut copy = Self { destination: destination.clone(), also_to: None, ..self.clone() };
-        if copy.headers.get(ORIGIN_HEADER).is_none() {
-            copy.headers.push(ORIGIN_HEADER, &join(self.destinations()));
+        if copy.properties.text(ORIGIN_HEADER).is_none() {
+            copy.properties.set(ORIGIN_HEADER, join(self.destinations()));
         }
         copy
     }
 
     /// Whether the message is the last of its group, which a negative `JMSXGroupSeq` says.
     pub fn closes_group(&self) -> bool {
-        self.headers
+        self.properties
+            .as_text()
             .iter()
             .any(|(name, value)| name.eq_ignore_ascii_case("JMSXGroupSeq") && value.trim().starts_with('-'))
     }
@@ -173,6 +180,6 @@ impl Message {
 
     /// About how much memory the message takes while it waits. Every byte budget counts in this unit.
     pub fn size(&self) -> usize {
-        Self::OVERHEAD + self.headers.packed().len() + self.body.len()
+        Self::OVERHEAD + self.properties.size() + self.body.len()
     }
 }

@@ -186,7 +186,7 @@ pub struct MessageFilter {
 
 impl MessageFilter {
     pub fn includes(&self, seq: Seq, message: &Message, redelivered: bool, failures: u32) -> bool {
-        let header = |name| message.headers.get(name).unwrap_or_default();
+        let header = |name| message.properties.text(name).unwrap_or_default();
         self.ids
             .as_ref()
             .is_none_or(|ids| [None, Some(seq)].iter().any(|&seq| ids.contains(&(message.id, seq))))

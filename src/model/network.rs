@@ -7,8 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BrokerName, ConnectionId, CreditId, DemandId, Destination, ForwardingHeader, Lists, Message, Pattern,
-    Protocol, Rights, RunId, Serial, Stamp, Subscription, Verb,
+    BrokerName, ConnectionId, CreditId, DemandId, Destination, ForwardingHeader, Headers, Lists, Message,
+    Pattern, Protocol, Rights, RunId, Serial, Stamp, Subscription, Verb,
 };
 use crate::selector::Selector;
 
@@ -211,7 +211,8 @@ impl Destination {
 
 impl Message {
     pub fn temporary_reply_to(&self) -> Option<Destination> {
-        let text = self.headers.get("reply-to").filter(|text| text.starts_with("/remote-temp-"))?;
+        let text =
+            self.properties.text(Headers::REPLY_TO).filter(|text| text.starts_with("/remote-temp-"))?;
         Destination::parse(text, None).ok()
     }
 

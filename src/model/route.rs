@@ -98,7 +98,7 @@ impl Routes {
             {
                 continue;
             }
-            route.set.iter().for_each(|(name, value)| message.headers.set(name, value));
+            route.set.iter().for_each(|(name, value)| message.properties.set(name, value));
             route.targets().for_each(|target| self.apply(message.redirected(target), routed));
             if let Some(instead) = &route.to {
                 routed.dropped += u64::from(instead.is_empty());

@@ -9,8 +9,8 @@ use super::{Access, Caller, ConnectionPermits, Context, serve};
 use crate::auth::Users;
 use crate::engine::Engine;
 use crate::model::{
-    Action, ConnectionId, Destination, Limits, Message, Protocol, Reply, Request, RequestError, Rules, Step,
-    Timestamp, Zone,
+    Action, Body, ConnectionId, Destination, Limits, Message, Protocol, Reply, Request, RequestError, Rules,
+    Step, Timestamp, Zone,
 };
 use crate::protocol::{
     DecodeError, Handshake, HeartbeatIntervals, Login, LoginError, Opening, Output, Session,
@@ -71,7 +71,8 @@ impl Session for Lines {
     fn decode(&mut self, input: &mut BytesMut, now: Timestamp) -> Result<Option<Request>, DecodeError> {
         Ok(take_line(input).map(|body| {
             let receipt = Some(String::from_utf8_lossy(&body).into());
-            let message = Message { body, ..Message::new(Destination::queue("lines"), now) };
+            let message =
+                Message { body: Body::text(body), ..Message::new(Destination::queue("lines"), now) };
             Request { action: Action::Step(Step::Send(message.into()), None), receipt }
         }))
     }

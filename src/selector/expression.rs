@@ -65,7 +65,7 @@ impl Expression {
         let truth = match self {
             Self::Null => return None,
             Self::Number(number) => return Some(Value::Number(*number)),
-            Self::Text(text) => return Some(Value::Text(text)),
+            Self::Text(text) => return Some(candidate.text(text)),
             Self::Property(property) => return candidate.get(property),
             Self::Arithmetic(first, steps) => {
                 let result = steps.iter().try_fold(first.number(candidate)?, |left, (operator, right)| {
@@ -83,9 +83,9 @@ impl Expression {
                 let tests = [(Comparison::AtLeast, low), (Comparison::AtMost, high)].into_iter();
                 combine(tests.map(|(test, bound)| Some(test.holds(subject, bound.value(candidate)?))), false)?
             }
-            Self::In(subject, list) => list.contains(subject.value(candidate)?),
+            Self::In(subject, list) => list.contains(subject.value(candidate)?, candidate),
             Self::Like(subject, pattern) => {
-                matches!(subject.value(candidate)?, Value::Text(text) if pattern.matches(text))
+                subject.value(candidate)?.text().is_some_and(|text| pattern.matches(text))
             }
             Self::IsNull(subject) => subject.value(candidate).is_none(),
             Self::Not(condition) => !condition.truth(candidate)?,
@@ -116,10 +116,10 @@ fn combine(truths: impl Iterator<Item = Option<bool>>, decisive: bool) -> Option
 
 impl List {
     /// Whether `value` equals any member.
-    fn contains(&self, value: Value) -> bool {
-        let among_texts = match value {
-            Value::Text(text) => self.texts.contains(text),
-            _ => self.texts.iter().any(|text| Comparison::Equal.holds(value, Value::Text(text))),
+    fn contains(&self, value: Value, candidate: &Candidate) -> bool {
+        let among_texts = match value.text() {
+            Some(text) => self.texts.contains(text),
+            None => self.texts.iter().any(|text| Comparison::Equal.holds(value, candidate.text(text))),
         };
         let among_numbers = |number: Number| self.numbers.iter().any(|&member| number.order(member).is_eq());
         among_texts || (!self.numbers.is_empty() && value.number().is_some_and(among_numbers))

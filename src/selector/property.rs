@@ -3,11 +3,12 @@
 use std::cell::OnceCell;
 
 use super::value::{Number, Value};
-use crate::message::{Message, Timestamp};
+use crate::message::{Headers, Message, Timestamp, TypedProperties};
 
-/// What a name in a selector refers to: a header, or one of the fields that JMS defines.
+/// What a name in a selector refers to: an application's property, or one of the fields that JMS defines.
 pub enum Property {
-    Header(Box<str>),
+    Named(Box<str>),
+    CorrelationId,
     DeliveryCount,
     DeliveryMode,
     Destination,
@@ -17,26 +18,28 @@ pub enum Property {
     MessageId,
     Priority,
     Redelivered,
+    ReplyTo,
     Timestamp,
+    Type,
 }
 
 impl Property {
     pub fn named(name: &str) -> Self {
         match name {
-            "JMSCorrelationID" => Self::Header("correlation-id".into()),
+            "JMSCorrelationID" => Self::CorrelationId,
             "JMSDeliveryMode" => Self::DeliveryMode,
             "JMSDestination" => Self::Destination,
             "JMSExpiration" => Self::Expiration,
             "JMSMessageID" => Self::MessageId,
             "JMSPriority" => Self::Priority,
             "JMSRedelivered" => Self::Redelivered,
-            "JMSReplyTo" => Self::Header("reply-to".into()),
+            "JMSReplyTo" => Self::ReplyTo,
             "JMSTimestamp" => Self::Timestamp,
-            "JMSType" => Self::Header("type".into()),
+            "JMSType" => Self::Type,
             "JMSXDeliveryCount" => Self::DeliveryCount,
             "JMSXGroupID" => Self::GroupId,
             "JMSXGroupSeq" => Self::GroupSeq,
-            _ => Self::Header(name.into()),
+            _ => Self::Named(name.into()),
         }
     }
 }
@@ -56,29 +59,64 @@ impl<'a> Candidate<'a> {
         Self { message, redelivered, failures, id: OnceCell::new(), destination: OnceCell::new() }
     }
 
+    /// Makes a value of a text. It can be read as a number or a boolean only if the message has no types.
+    pub fn text<'b>(&self, text: &'b str) -> Value<'b> {
+        if self.message.properties.as_typed().is_some() { Value::String(text) } else { Value::Text(text) }
+    }
+
     pub fn get(&self, property: &Property) -> Option<Value<'_>> {
-        let message = self.message;
+        let (message, typed) = (self.message, self.message.properties.as_typed());
         Some(match property {
-            Property::Header(name) => Value::Text(message.headers.get(name)?),
+            Property::Named(name) => self.named(name)?,
+            Property::CorrelationId => {
+                self.standard(Headers::CORRELATION_ID, |it| it.correlation_id.is_some())?
+            }
             Property::DeliveryCount => integer(i64::from(self.failures) + 1),
-            Property::DeliveryMode if message.is_persistent() => Value::Text("PERSISTENT"),
-            Property::DeliveryMode => Value::Text("NON_PERSISTENT"),
-            Property::Destination => Value::Text(self.destination.get_or_init(|| message.destination.uri())),
+            Property::DeliveryMode if message.is_persistent() => self.text("PERSISTENT"),
+            Property::DeliveryMode => self.text("NON_PERSISTENT"),
+            Property::Destination => self.text(self.destination.get_or_init(|| message.destination.uri())),
             Property::Expiration => millis(message.expires.unwrap_or(Timestamp::ZERO)),
-            Property::GroupId => Value::Text(message.group.as_deref()?),
-            Property::GroupSeq => self.numeric_header("JMSXGroupSeq").unwrap_or(integer(0)),
-            Property::MessageId => Value::Text(self.id.get_or_init(|| message.id.0.to_string())),
+            Property::GroupId => self.text(message.group.as_deref()?),
+            Property::GroupSeq => self.numeric("JMSXGroupSeq").unwrap_or(integer(0)),
+            Property::MessageId => match typed.and_then(|typed| typed.message_id.as_deref()) {
+                Some(producers) => self.text(producers),
+                None => self.text(self.id.get_or_init(|| message.id.0.to_string())),
+            },
             Property::Priority => integer(message.priority.into()),
             Property::Redelivered => Value::Boolean(self.redelivered),
-            Property::Timestamp => self.numeric_header("timestamp").unwrap_or(millis(message.timestamp)),
+            Property::ReplyTo => self.standard(Headers::REPLY_TO, |it| it.reply_to.is_some())?,
+            Property::Timestamp => match typed {
+                Some(typed) => millis(typed.timestamp.unwrap_or(message.timestamp)),
+                None => self.numeric(Headers::TIMESTAMP).unwrap_or(millis(message.timestamp)),
+            },
+            Property::Type => self.standard(Headers::TYPE, |it| it.message_type.is_some())?,
         })
     }
 
-    /// Reads a header as a number if it is one, so that a header that is compared with it is read as one
+    /// Reads a property by its name. A typed message's standard properties can be named as their headers are,
+    /// since that is how a STOMP consumer sees them.
+    fn named(&self, name: &str) -> Option<Value<'a>> {
+        let properties = &self.message.properties;
+        match properties.as_typed().and_then(|typed| typed.get(name)) {
+            Some(value) => Value::of(value),
+            None => properties.text(name).map(|text| self.text(text)),
+        }
+    }
+
+    /// Reads the standard property that has this header. A typed message has to have it by `is_set`, since an
+    /// application's property could have the same name.
+    fn standard(&self, header: &str, is_set: fn(&TypedProperties) -> bool) -> Option<Value<'a>> {
+        let properties = &self.message.properties;
+        properties
+            .text(header)
+            .filter(|_| properties.as_typed().is_none_or(is_set))
+            .map(|text| self.text(text))
+    }
+
+    /// Reads a property as a number if it is one, so that a header that is compared with it is read as one
     /// too.
-    fn numeric_header(&self, name: &str) -> Option<Value<'a>> {
-        let text = Value::Text(self.message.headers.get(name)?);
-        Some(text.number().map_or(text, Value::Number))
+    fn numeric(&self, name: &str) -> Option<Value<'a>> {
+        self.named(name).map(|value| value.number().map_or(value, Value::Number))
     }
 }
 

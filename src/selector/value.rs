@@ -2,17 +2,25 @@
 
 use std::cmp::Ordering;
 
+use crate::message::Value as Typed;
+
+/// What a part of a selector evaluates to.
 #[derive(Clone, Copy)]
 pub enum Value<'a> {
     Boolean(bool),
     Number(Number),
+    /// Text of no declared type, which is read as a number or a boolean where one is needed.
     Text(&'a str),
+    /// A string in a message that has types. As in JMS, it is never read as anything else.
+    String(&'a str),
+    /// A value that is not null, and yet neither equals nor is ordered against any other: bytes, or NaN.
+    Incomparable,
 }
 
 #[derive(Clone, Copy)]
 pub enum Number {
     Integer(i64),
-    /// A number that is neither infinite nor NaN.
+    /// A number that is not NaN.
     Float(f64),
 }
 
@@ -36,7 +44,29 @@ pub enum Operator {
     Remainder,
 }
 
-impl Value<'_> {
+impl<'a> Value<'a> {
+    /// The value of a typed property, or `None` if it is null.
+    pub fn of(typed: &'a Typed) -> Option<Self> {
+        let integer = |number| Self::Number(Number::Integer(number));
+        let float = |it: f64| if it.is_nan() { Self::Incomparable } else { Self::Number(Number::Float(it)) };
+        Some(match *typed {
+            Typed::Null => return None,
+            Typed::Boolean(truth) => Self::Boolean(truth),
+            Typed::Byte(number) => integer(number.into()),
+            Typed::Short(number) => integer(number.into()),
+            Typed::Int(number) => integer(number.into()),
+            Typed::Long(number) => integer(number),
+            Typed::Float(number) => float(number.into()),
+            Typed::Double(number) => float(number),
+            Typed::String(ref text) => Self::String(text),
+            Typed::Bytes(_) => Self::Incomparable,
+        })
+    }
+
+    pub fn text(self) -> Option<&'a str> {
+        if let Self::Text(text) | Self::String(text) = self { Some(text) } else { None }
+    }
+
     pub fn boolean(self) -> Option<bool> {
         match self {
             Self::Boolean(truth) => Some(truth),
@@ -48,7 +78,7 @@ impl Value<'_> {
 
     pub fn number(self) -> Option<Number> {
         match self {
-            Self::Boolean(_) => None,
+            Self::Boolean(_) | Self::String(_) | Self::Incomparable => None,
             Self::Number(number) => Some(number),
             Self::Text(text) => {
                 let text = text.trim_ascii();
@@ -61,7 +91,9 @@ impl Value<'_> {
     /// other value.
     fn order(self, other: Self) -> Option<Ordering> {
         match (self, other) {
-            (Self::Text(left), Self::Text(right)) => Some(left.cmp(right)),
+            (Self::Text(left), Self::Text(right)) | (Self::String(left), Self::String(right)) => {
+                Some(left.cmp(right))
+            }
             (Self::Boolean(_), _) | (_, Self::Boolean(_)) => Some(self.boolean()?.cmp(&other.boolean()?)),
             _ => Some(self.number()?.order(other.number()?)),
         }

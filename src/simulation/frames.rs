@@ -160,7 +160,7 @@ pub fn read(history: &History, delivery: &model::Delivery, at: Moment) -> Delive
         message,
         is_intact: message.map_or(text("browser") == Some("end"), |id| {
             let sent = &history.messages[id];
-            delivery.message.body == body(id, sent)
+            delivery.message.body.bytes == body(id, sent)
                 && number("priority") == Some(sent.priority.into())
                 && number("colour") == Some(sent.colour.into())
                 && number("JMSXGroupID") == sent.group.map(usize::from)

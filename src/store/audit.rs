@@ -297,8 +297,10 @@ mod tests {
         let store = MemoryStore::default();
         let (mut database, _) = Database::open(Box::new(store.clone())).unwrap();
         for (seq, body) in (0..).zip(["first", "second"]) {
-            let message =
-                Message { body: body.into(), ..Message::new(Destination::queue("work"), Timestamp::ZERO) };
+            let message = Message {
+                body: crate::model::Body::text(body),
+                ..Message::new(Destination::queue("work"), Timestamp::ZERO)
+            };
             let changes = vec![Change::PutMessage(QUEUE, seq, message.into()), record(messages)];
             database.execute(Batch { changes, reads: Vec::new() }).unwrap();
         }
@@ -310,7 +312,9 @@ mod tests {
         let note = |finding| {
             lines.push(match finding {
                 Finding::Queue(role) => role.to_string(),
-                Finding::Message { message, redelivered } => format!("{:?} {redelivered}", message.body),
+                Finding::Message { message, redelivered } => {
+                    format!("{:?} {redelivered}", message.body.bytes)
+                }
                 Finding::Discrepancy(text) => text,
                 _ => panic!("no such thing was stored"),
             });

@@ -14,7 +14,7 @@ use super::pack::{Packing, Released, Unpacker};
 use super::record::{self, MessageRecord};
 use super::sled::PART_BYTES;
 use super::{Key, Result, Store, Writes, damaged};
-use crate::model::{Message, QueueId, Seq, Serial};
+use crate::model::{Body, Message, QueueId, Seq, Serial};
 
 /// A bit for each message of a chunk.
 type Mask = u64;
@@ -142,7 +142,7 @@ impl Chunks {
         writes: &mut Writes,
     ) {
         let is_one_queue = messages.first().map(|first| first.0.0) == messages.last().map(|last| last.0.0);
-        let bodies = messages.iter().map(|(_, message)| &message.body);
+        let bodies = messages.iter().map(|(_, message)| &message.body.bytes);
         let packing = if is_one_queue { Packing::default() } else { Packing::new(bodies, serial, writes) };
         while let Some(&((queue, first), _)) = messages.first() {
             let consecutive = messages.iter().zip(first..).take(Mask::BITS as usize);
@@ -150,16 +150,15 @@ impl Chunks {
                 .take_while(|((position, _), seq)| *position == (queue, *seq))
                 .map(|((_, message), _)| message);
             let sizes = consecutive.clone().scan(0, |sum, message| {
-                *sum += RECORD_OVERHEAD + message.headers.packed().len() + message.body.len();
+                *sum += RECORD_OVERHEAD + message.properties.size() + message.body.len();
                 Some(*sum)
             });
             let mut value =
                 Vec::with_capacity(sizes.find_or_last(|&sum| sum >= PART_BYTES).unwrap_or(0).min(PART_BYTES));
             let (mut chunk, mut content) = (Chunk { queue, first, count: 0 }, CONTENT);
             for message in consecutive {
-                let packed = packing.find(&message.body);
-                let least =
-                    message.headers.packed().len() + if packed.is_some() { 0 } else { message.body.len() };
+                let packed = packing.find(&message.body.bytes);
+                let least = message.properties.size() + if packed.is_some() { 0 } else { message.body.len() };
                 // End the chunk here, so that sled seldom has to split it into parts.
                 if !value.is_empty() && value.len() + least + RECORD_OVERHEAD > PART_BYTES {
                     break;
@@ -212,7 +211,10 @@ impl Chunks {
         })?;
 
         let complete = found.into_iter().map(|(seq, message, packed)| match packed {
-            Some(body) => Ok((seq, Arc::new(Message { body: unpacker.body(store, body)?, ..message }))),
+            Some(packed) => {
+                let body = Body { bytes: unpacker.body(store, packed)?, ..message.body };
+                Ok((seq, Arc::new(Message { body, ..message })))
+            }
             None => Ok((seq, Arc::new(message))),
         });
         complete.collect()

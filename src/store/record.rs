@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Result, damaged};
 use crate::model::{
-    self, Attempts, BrokerName, ConnectionId, Count, CreditId, Cron, DeadLetterQueue, Destination,
-    DurableName, Filter, ForwardingHeader, Headers, Job, JobId, Kind, Message, MessageId, Pattern,
-    Persistence, QueueId, Recurrence, Redelivery, Retry, RetryKey, Serial, Series, Stamp, Subscriber,
-    Timestamp, Timetable, Zone,
+    self, Attempts, Body, BodyKind, BrokerName, ConnectionId, Count, CreditId, Cron, DeadLetterQueue,
+    Destination, DurableName, Filter, ForwardingHeader, Headers, Job, JobId, Kind, Message, MessageId,
+    Pattern, Persistence, QueueId, Recurrence, Redelivery, Retry, RetryKey, Serial, Series, Stamp,
+    Subscriber, Timestamp, Timetable, Zone,
 };
 use crate::selector::Selector;
 
@@ -79,6 +79,8 @@ pub struct Packed {
 }
 
 /// The stored form of a message without its body. The body follows as raw bytes, unless it is in a pack.
+///
+/// The format has properties only as text, and tells only text bodies from binary ones.
 #[derive(Serialize, Deserialize)]
 struct MessageHead<'a> {
     id: (u32, u64),
@@ -94,7 +96,7 @@ struct MessageHead<'a> {
 enum Attribute<'a> {
     Transient,
     RequestedPersistent,
-    Sized,
+    Binary,
     DeadLetter,
     Expires(u64),
     Priority(u8),
@@ -167,7 +169,7 @@ impl From<ForwardingRecord> for ForwardingHeader {
 pub fn put_message(message: &Message, packed: Option<Packed>, out: &mut Vec<u8>) {
     put_head(message, packed, out);
     if packed.is_none() {
-        out.extend_from_slice(&message.body);
+        out.extend_from_slice(&message.body.bytes);
     }
 }
 
@@ -181,14 +183,16 @@ pub fn put_message_head(message: &Message, out: &mut Vec<u8>) {
 pub fn decode_message(record: Bytes) -> Option<Message> {
     let mut body = &record[..];
     let head = take::<MessageHead>(&mut body).ok().filter(|head| head.body_bytes == body.len())?;
-    Some(Message { body: record.slice_ref(body), ..MessageRecord(head, &[]).into_message() })
+    let mut message = MessageRecord(head, &[]).into_message();
+    message.body.bytes = record.slice_ref(body);
+    Some(message)
 }
 
 fn put_head(message: &Message, packed: Option<Packed>, out: &mut Vec<u8>) {
     let own = [
         (message.persistence == Persistence::Transient).then_some(Attribute::Transient),
         (message.persistence == Persistence::Requested).then_some(Attribute::RequestedPersistent),
-        message.sized.then_some(Attribute::Sized),
+        message.body.is_binary().then_some(Attribute::Binary),
         message.dead_letter.then_some(Attribute::DeadLetter),
         message.expires.map(|expires| Attribute::Expires(expires.0)),
         (message.priority != Message::DEFAULT_PRIORITY).then_some(Attribute::Priority(message.priority)),
@@ -217,7 +221,7 @@ fn put_head(message: &Message, packed: Option<Packed>, out: &mut Vec<u8>) {
         destination: (&message.destination).into(),
         timestamp: message.timestamp.0,
         attributes: own.into_iter().chain(redelivery).flatten().collect(),
-        headers: message.headers.packed(),
+        headers: message.properties.as_text().packed(),
         body_bytes: message.body.len(),
     };
     append(&head, out);
@@ -252,8 +256,8 @@ impl<'a> MessageRecord<'a> {
             self;
         let mut message = Message {
             id: MessageId(Serial { epoch, number }),
-            headers: Headers::from_packed(headers),
-            body: Bytes::copy_from_slice(body),
+            properties: Headers::from_packed(headers).into(),
+            body: Body::text(Bytes::copy_from_slice(body)),
             ..Message::new(destination.into(), Timestamp(timestamp))
         };
         let mut settings = Redelivery::default();
@@ -261,7 +265,7 @@ impl<'a> MessageRecord<'a> {
             match attribute {
                 Attribute::Transient => message.persistence = Persistence::Transient,
                 Attribute::RequestedPersistent => message.persistence = Persistence::Requested,
-                Attribute::Sized => message.sized = true,
+                Attribute::Binary => message.body.kind = BodyKind::Bytes,
                 Attribute::DeadLetter => message.dead_letter = true,
                 Attribute::Expires(instant) => message.expires = Some(Timestamp(instant)),
                 Attribute::Priority(priority) => message.priority = priority,

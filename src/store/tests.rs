@@ -105,7 +105,7 @@ const QUEUE: QueueId = QueueId(Serial { epoch: 1, number: 2 });
 const NOW: Timestamp = Timestamp(1_800_000_000_000_000);
 
 fn plain(body: &'static str) -> Arc<Message> {
-    Arc::new(Message { body: body.into(), ..Message::new(Destination::queue("a"), NOW) })
+    Arc::new(Message { body: Body::text(body), ..Message::new(Destination::queue("a"), NOW) })
 }
 
 /// A message with every stored attribute but a forwarding header.
@@ -128,7 +128,6 @@ fn elaborate() -> Arc<Message> {
         expires: Some(NOW + Duration::from_secs(1)),
         priority: 9,
         persistence: Persistence::Requested,
-        sized: true,
         dead_letter: true,
         group: Some("g".into()),
         also_to: Some([Destination::queue("b")].into()),
@@ -139,8 +138,8 @@ fn elaborate() -> Arc<Message> {
         is_surely_new: false,
         dead_letter_queue_is_optional: false,
         redelivery: Some(Arc::new(redelivery)),
-        headers: [("name", "value")].into_iter().collect(),
-        body: "\0body".into(),
+        properties: [("name", "value")].into_iter().collect(),
+        body: Body::text_or_binary("\0body".into(), true),
     })
 }
 
@@ -166,7 +165,7 @@ fn sample() -> Sample {
     };
     let shared = Message {
         persistence: Persistence::Transient,
-        body: vec![7; 128].into(),
+        body: Body::text(vec![7; 128]),
         ..Message::clone(&plain(""))
     };
     let named = QueueRecord {
@@ -277,7 +276,11 @@ fn assert_holds_sample(database: &mut Database) {
             Page::DedupEntries(dedup_entries),
         ] => {
             assert_eq!((&backlog[..], &copies[..]), (&messages[..], &messages[1..]));
-            assert_eq!(backlog[1].1.body.as_ptr(), copies[0].1.body.as_ptr(), "a shared body is read once");
+            assert_eq!(
+                backlog[1].1.body.bytes.as_ptr(),
+                copies[0].1.body.bytes.as_ptr(),
+                "a shared body is read once"
+            );
             assert_eq!(Vec::from_iter(retries.items.values()), [&retry]);
             assert_eq!(*found, Some(job));
             assert_eq!(*dedup_entries, [(dedup_entry.0, Some(dedup_entry.1))]);
@@ -377,7 +380,7 @@ fn job(number: u64, delay_ms: u64, body_bytes: usize, is_named: bool) -> Arc<Job
         id: if is_named { JobId(number.to_string().into()) } else { JobId::generate(key) },
         serial: key.serial,
         timetable,
-        message: Arc::new(Message { body: vec![7; body_bytes].into(), ..Message::clone(&plain("")) }),
+        message: Arc::new(Message { body: Body::text(vec![7; body_bytes]), ..Message::clone(&plain("")) }),
         headers: Headers::default(),
     })
 }
@@ -515,7 +518,7 @@ fn a_backup_is_the_store_as_it_is_when_the_backup_ends() {
         Change::PutMessage(
             queue,
             seq,
-            Arc::new(Message { body: vec![1; 50_000].into(), ..Message::clone(&plain("")) }),
+            Arc::new(Message { body: Body::text(vec![1; 50_000]), ..Message::clone(&plain("")) }),
         )
     };
     commit(&mut database, (100..300).map(|seq| put(DURABLE, seq)));

@@ -24,7 +24,7 @@ type Result = std::result::Result<(), InvalidField>;
 /// It does not check that a client may send to the destination, because the broker also stores messages
 /// for its own destinations, such as advisory topics.
 pub fn validate_message(message: &Message) -> Result {
-    let Message { timestamp, expires, priority, headers, group, last_value, redelivery, .. } = message;
+    let Message { timestamp, expires, priority, properties, group, last_value, redelivery, .. } = message;
     for Destination { name, .. } in message.destinations() {
         check_name("destination", name, Destination::MAX_NAME_BYTES)?;
         require(**name == *name.trim_end(), "destination", "ends with white space")?;
@@ -32,7 +32,7 @@ pub fn validate_message(message: &Message) -> Result {
     require(*timestamp <= Timestamp::MAX, "timestamp", "is too far in the future")?;
     require(expires.is_none_or(|expires| expires <= Timestamp::MAX), "expires", "is too far in the future")?;
     require(*priority <= MAX_PRIORITY, "priority", format_args!("is not 0 to {MAX_PRIORITY}"))?;
-    require(headers.is_whole(), "headers", "do not end with a value")?;
+    require(properties.as_text().is_whole(), "headers", "do not end with a value")?;
     group.iter().try_for_each(|group| check_text("group", group))?;
     last_value.iter().try_for_each(|name| check_name("last_value", name, JobId::MAX_BYTES))?;
     redelivery.as_deref().map_or(Ok(()), check_redelivery)
@@ -126,7 +126,7 @@ mod tests {
             ("timestamp", Message { timestamp: late, ..plain() }),
             ("expires", Message { expires: Some(late), ..plain() }),
             ("priority", Message { priority: 10, ..plain() }),
-            ("headers", Message { headers: Headers::from_packed("name\0"), ..plain() }),
+            ("headers", Message { properties: Headers::from_packed("name\0").into(), ..plain() }),
             ("group", Message { group: Some("\0".into()), ..plain() }),
             ("last_value", Message { last_value: Some("".into()), ..plain() }),
             ("multiplier", retried(Redelivery { multiplier: Some(f64::NAN), ..none() })),

@@ -302,7 +302,9 @@ async fn receive(
         session.submit(Action::Disconnect);
         return Ok(StatusCode::NO_CONTENT.into_response());
     };
-    if delivery.subscription.mode == Mode::Browse && delivery.message.headers.get("browser") == Some("end") {
+    if delivery.subscription.mode == Mode::Browse
+        && delivery.message.properties.text("browser") == Some("end")
+    {
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
 
@@ -314,7 +316,7 @@ async fn receive(
                 "lease-id",
                 &client.app.leases.grant(client.peer.user.clone(), session, &delivery, term, durable),
             );
-            delivery.message.body.clone().into()
+            delivery.message.body.bytes.clone().into()
         }
         None => acknowledged_once_sent(session, &delivery),
     };
@@ -325,8 +327,10 @@ async fn receive(
 /// then has not taken the message.
 fn acknowledged_once_sent(session: HttpSession, delivery: &Delivery) -> Body {
     let delivery_ref = DeliveryRef::Delivery(delivery.message.id, delivery.tag);
-    let (mut rest, mut ack) =
-        (delivery.message.body.clone(), Some(Action::Step(Step::Settle(delivery_ref, Outcome::Ack), None)));
+    let (mut rest, mut ack) = (
+        delivery.message.body.bytes.clone(),
+        Some(Action::Step(Step::Settle(delivery_ref, Outcome::Ack), None)),
+    );
     let mut next_chunk = move || {
         ack.as_ref()?;
         let chunk = rest.split_to(rest.len().min(CHUNK_BYTES));
@@ -344,7 +348,7 @@ fn describe(
     forced_type: Option<&str>,
 ) -> HeaderMap {
     let mut headers = HeaderMap::new();
-    let guessed_type = if str::from_utf8(&message.body).is_ok() {
+    let guessed_type = if str::from_utf8(&message.body.bytes).is_ok() {
         "text/plain; charset=utf-8"
     } else {
         "application/octet-stream"
@@ -352,7 +356,7 @@ fn describe(
     let own = [
         (
             "content-type",
-            Some(forced_type.or(message.headers.get("content-type")).unwrap_or(guessed_type).into()),
+            Some(forced_type.or(message.properties.text("content-type")).unwrap_or(guessed_type).into()),
         ),
         ("content-length", Some(message.body.len().to_string())),
         ("content-disposition", Some("attachment".into())),
@@ -364,7 +368,7 @@ fn describe(
         ("JMSXDeliveryCount", Some((u64::from(*failures) + 1).to_string())),
     ];
     own.iter().for_each(|(name, value)| value.iter().for_each(|value| add_header(&mut headers, name, value)));
-    for (name, value) in message.headers.iter().filter(|(name, _)| *name != "content-type") {
+    for (name, value) in message.properties.as_text().iter().filter(|(name, _)| *name != "content-type") {
         let name = name.to_ascii_lowercase();
         let is_taken = own.iter().any(|(own, _)| own.eq_ignore_ascii_case(&name))
             || HTTP_NAMES

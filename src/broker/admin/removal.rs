@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::broker::context::{Context, Event};
 use crate::broker::permissions::Permissions;
-use crate::broker::queue::without_dead_letter_headers;
+use crate::broker::queue::DEAD_LETTER_HEADERS;
 use crate::broker::queues::Queues;
 use crate::model::{
     CLIENT_ID_HEADER, Destination, Disposed, DurableName, Message, MessageAction, MessageFilter,
@@ -52,7 +52,7 @@ impl Removal {
         };
         let is_replay = matches!(self.action, MessageAction::Replay);
         if is_replay {
-            moved.headers = without_dead_letter_headers(&moved.headers);
+            moved.properties.remove(&DEAD_LETTER_HEADERS);
         }
         // A dead letter is retried without limit, which must not follow it into a working queue.
         moved.dead_letter &= !is_replay && queue == self.queue;
@@ -69,16 +69,20 @@ fn origin_of(
     queues: &mut Queues,
     cx: &mut Context,
 ) -> Option<(QueueId, Destination)> {
-    let origin =
-        Destination::parse(dead_letter.headers.get(ORIGIN_HEADER).filter(|_| dead_letter.dead_letter)?, None)
-            .ok();
+    let origin = Destination::parse(
+        dead_letter.properties.text(ORIGIN_HEADER).filter(|_| dead_letter.dead_letter)?,
+        None,
+    )
+    .ok();
     let origin = origin.filter(|origin| origin.owner.is_none() && permissions.allows(Verb::Send, origin))?;
     let queue = if origin.is_stored_queue() {
         queues.open(&origin, cx)
     } else {
-        let client_id = dead_letter.headers.get(CLIENT_ID_HEADER).map(Arc::from);
-        queues
-            .durable(&DurableName { client_id, name: dead_letter.headers.get(SUBSCRIPTION_HEADER)?.into() })?
+        let client_id = dead_letter.properties.text(CLIENT_ID_HEADER).map(Arc::from);
+        queues.durable(&DurableName {
+            client_id,
+            name: dead_letter.properties.text(SUBSCRIPTION_HEADER)?.into(),
+        })?
     };
     Some((queue, origin))
 }

@@ -59,7 +59,7 @@ impl Federation {
     /// Sends a message of this broker on its way, with a `reply-to` that other brokers can answer to.
     fn enter_network(&mut self, mut message: Message, header: ForwardingHeader, local: &mut Local) {
         if let Some(reply_to) = message.temporary_reply_to().and_then(|own| own.network_name(header.origin)) {
-            message.headers.set("reply-to", &reply_to.to_string());
+            message.properties.set_reply_to(reply_to);
         }
         self.route_to_targets(Message { sender: None, ..message }, &header, local);
     }
@@ -195,7 +195,7 @@ impl Federation {
     fn deliver_here(&self, mut message: Message, header: &ForwardingHeader, local: &mut Local) {
         let if_own = |(home, destination)| (home == self.topology.name()).then_some(destination);
         if let Some(reply_to) = message.temporary_reply_to().and_then(|name| if_own(name.local_name()?)) {
-            message.headers.set("reply-to", &reply_to.to_string());
+            message.properties.set_reply_to(reply_to);
         }
         let arrived = Message {
             id: local.cx.next_message_id(),

@@ -31,7 +31,7 @@ use self::mark::Outlook;
 pub use self::members::Member;
 use self::members::Members;
 pub use self::next::Offer;
-pub use self::redelivery::without_dead_letter_headers;
+pub use self::redelivery::DEAD_LETTER_HEADERS;
 use self::remote::RemoteConsumers;
 pub use self::run::Turn;
 use self::suspects::Suspects;

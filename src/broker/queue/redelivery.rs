@@ -8,13 +8,15 @@ use super::{Queue, RemovalReason, suspects};
 use crate::broker::context::{Context, Event};
 use crate::broker::entry::{Entry, Hold};
 use crate::model::{
-    CAUSE_HEADER, CLIENT_ID_HEADER, Count, Destination, Headers, Message, Nack, Notice, ORIGIN_HEADER,
-    Overflow, Persistence, Policies, Redelivery, Role, SUBSCRIPTION_HEADER, Subscriber, Subscription,
-    Timestamp,
+    CAUSE_HEADER, CLIENT_ID_HEADER, Count, Destination, Message, Nack, Notice, ORIGIN_HEADER, Overflow,
+    Persistence, Policies, Redelivery, Role, SUBSCRIPTION_HEADER, Subscriber, Subscription, Timestamp,
 };
 
 const EXPIRY_HEADER: &str = "originalExpiration";
 const PERSISTENCE_HEADER: &str = "originalDeliveryMode";
+/// The properties that a message gets when it becomes a dead letter.
+pub const DEAD_LETTER_HEADERS: [&str; 6] =
+    [ORIGIN_HEADER, CAUSE_HEADER, SUBSCRIPTION_HEADER, CLIENT_ID_HEADER, EXPIRY_HEADER, PERSISTENCE_HEADER];
 
 const DEFAULT_DELAY: Duration = Duration::from_secs(1);
 const DEFAULT_MULTIPLIER: f64 = 2.0;
@@ -88,19 +90,6 @@ fn noise(entry: &Entry) -> f64 {
 
     let hash = foldhash::quality::FixedState::default().hash_one((entry.message.id, entry.attempts.failures));
     hash as f64 / u64::MAX as f64 * 2.0 - 1.0
-}
-
-/// The headers of a dead letter, without those that dead-lettering has added.
-pub fn without_dead_letter_headers(headers: &Headers) -> Headers {
-    let added = [
-        ORIGIN_HEADER,
-        CAUSE_HEADER,
-        SUBSCRIPTION_HEADER,
-        CLIENT_ID_HEADER,
-        EXPIRY_HEADER,
-        PERSISTENCE_HEADER,
-    ];
-    headers.iter().filter(|(name, _)| !added.contains(name)).collect()
 }
 
 impl Queue {
@@ -276,22 +265,18 @@ impl Queue {
             entered: cx.now,
             ..Message::clone(&original)
         };
-        message.headers.set(ORIGIN_HEADER, &original.destination.to_string());
-        message.headers.set(CAUSE_HEADER, cause);
-        message.headers = message
-            .headers
-            .iter()
-            .filter(|(name, _)| ![SUBSCRIPTION_HEADER, CLIENT_ID_HEADER].contains(name))
-            .collect();
+        message.properties.set(ORIGIN_HEADER, original.destination.to_string());
+        message.properties.set(CAUSE_HEADER, cause);
+        message.properties.remove(&[SUBSCRIPTION_HEADER, CLIENT_ID_HEADER]);
         if let Role::Subscription { subscriber: Subscriber::Durable { name, .. }, .. } = &self.role {
-            message.headers.push(SUBSCRIPTION_HEADER, &name.name);
-            name.client_id.iter().for_each(|id| message.headers.push(CLIENT_ID_HEADER, id));
+            message.properties.set(SUBSCRIPTION_HEADER, &*name.name);
+            name.client_id.iter().for_each(|id| message.properties.set(CLIENT_ID_HEADER, &**id));
         }
         if let Some(expires) = original.expires {
-            message.headers.set(EXPIRY_HEADER, &expires.millis().to_string());
+            message.properties.set(EXPIRY_HEADER, expires.millis().cast_signed());
         }
         if !original.is_persistent() {
-            message.headers.set(PERSISTENCE_HEADER, "NON_PERSISTENT");
+            message.properties.set(PERSISTENCE_HEADER, "NON_PERSISTENT");
         }
         self.counts.dead_lettered += 1;
         self.counts.last_failure = Some(cx.now);

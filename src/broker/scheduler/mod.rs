@@ -200,7 +200,7 @@ impl Scheduler {
 /// Emits a copy of the job's message, whose lifetime starts again.
 fn emit_firing(job: &Job, cx: &mut Context) {
     let mut message = Message { entered: cx.now, ..Message::clone(&job.message) };
-    message.headers.push("scheduledJobId", &job.id.0);
+    message.properties.set("scheduledJobId", &*job.id.0);
     if let Some(expires) = message.expires {
         message.expires = Some(cx.now + expires.since(message.timestamp));
         message.timestamp = cx.now;

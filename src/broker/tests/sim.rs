@@ -56,11 +56,11 @@ pub struct Received {
 
 impl Received {
     pub fn body(&self) -> String {
-        String::from_utf8_lossy(&self.delivery.message.body).into()
+        String::from_utf8_lossy(&self.delivery.message.body.bytes).into()
     }
 
     pub fn header(&self, name: &str) -> &str {
-        self.delivery.message.headers.get(name).unwrap_or_else(|| panic!("no {name} in {self:?}"))
+        self.delivery.message.properties.text(name).unwrap_or_else(|| panic!("no {name} in {self:?}"))
     }
 
     pub fn ack_id(&self) -> String {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::model::{ADVISORY_PREFIX, Destination, Kind, Message, Notice, Timestamp};
+use crate::model::{ADVISORY_PREFIX, Destination, Headers, Kind, Message, Notice, Timestamp};
 
 /// Nothing about an advisory topic is announced, since each advisory would then cause another.
 pub fn topic(notice: &Notice) -> Option<Destination> {
@@ -27,14 +27,14 @@ pub fn topic(notice: &Notice) -> Option<Destination> {
 
 pub fn message(notice: &Notice, topic: Destination, now: Timestamp) -> Message {
     let mut advisory = Message::json(topic, &body(notice), now);
-    advisory.headers.push("type", "Advisory");
+    advisory.properties.set(Headers::TYPE, "Advisory");
     match notice {
         Notice::Subscribed(it) | Notice::Unsubscribed(it) => {
-            advisory.headers.push("consumerCount", &it.consumers.to_string());
+            advisory.properties.set("consumerCount", it.consumers.to_string());
         }
         // The misspelling is ActiveMQ's.
         Notice::Expired(message) | Notice::DeadLettered(message) => {
-            advisory.headers.push("orignalMessageId", &message.id.0.to_string())
+            advisory.properties.set("orignalMessageId", message.id.0.to_string())
         }
         _ => {}
     }

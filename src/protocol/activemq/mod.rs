@@ -5,8 +5,8 @@ mod advisories;
 mod statistics;
 
 use crate::model::{
-    Destination, Job, Listing, Message, MessageFormat, Notice, ORIGIN_HEADER, Persistence, Statistics,
-    StatisticsRequest, Timestamp, join,
+    BodyKind, Destination, Headers, Job, Listing, Message, MessageFormat, Notice, ORIGIN_HEADER, Persistence,
+    Statistics, StatisticsRequest, Timestamp, join,
 };
 
 pub struct ActiveMq;
@@ -22,7 +22,8 @@ impl MessageFormat for ActiveMq {
 
     fn statistics(&self, statistics: &Statistics, request: &StatisticsRequest, now: Timestamp) -> Message {
         let mut reply = Message::json(request.reply_to.clone(), &statistics::body(statistics), now);
-        request.correlation_id.iter().for_each(|id| reply.headers.push("correlation-id", id));
+        reply.body.kind = BodyKind::Map;
+        request.correlation_id.iter().for_each(|id| reply.properties.set(Headers::CORRELATION_ID, &**id));
         reply
     }
 
@@ -40,21 +41,21 @@ impl MessageFormat for ActiveMq {
             priority: Message::DEFAULT_PRIORITY,
             ..Message::clone(&job.message)
         };
-        job.headers.iter().for_each(|(name, value)| reply.headers.push(name, value));
+        job.headers.iter().for_each(|(name, value)| reply.properties.set(name, value));
         if job.message.priority != reply.priority {
-            reply.headers.set("job-priority", &job.message.priority.to_string());
+            reply.properties.set("job-priority", i64::from(job.message.priority));
         }
-        reply.headers.set("scheduledJobId", &job.id.0);
-        reply.headers.set(ORIGIN_HEADER, &join(job.message.destinations()));
-        reply.headers.set("job-cursor", &job.key().to_string());
-        reply.headers.set("scheduled-time", &job.key().due.millis().to_string());
+        reply.properties.set("scheduledJobId", &*job.id.0);
+        reply.properties.set(ORIGIN_HEADER, join(job.message.destinations()));
+        reply.properties.set("job-cursor", job.key().to_string());
+        reply.properties.set("scheduled-time", job.key().due.millis().cast_signed());
         reply
     }
 
     fn end_of_list(&self, to: Destination, jobs: Option<u64>, now: Timestamp) -> Message {
         let mut end = Message { persistence: Persistence::Transient, ..Message::new(to, now) };
-        end.headers.push("browser", "end");
-        jobs.into_iter().for_each(|count| end.headers.push("job-count", &count.to_string()));
+        end.properties.set("browser", "end");
+        jobs.into_iter().for_each(|count| end.properties.set("job-count", count.to_string()));
         end
     }
 }

@@ -124,7 +124,7 @@ impl<'a> BridgeHandler<'a> {
         head.raw("receipt:").delivery_ref(delivery).end_line();
         write_foreign_headers(message, &self.connected, (self.clock)(), &mut head);
         head.end_line();
-        output.push_body(&message.body);
+        output.push_body(&message.body.bytes);
         output.buffer().extend_from_slice(FRAME_END);
         output.end_message(start);
         self.unconfirmed = self.on_probation_for.map(|_| DeliveryRef::Delivery(message.id, delivery.tag));
@@ -133,10 +133,10 @@ impl<'a> BridgeHandler<'a> {
 
 /// Whether a pulled message is one of the other broker's dead letters. `original-destination` alone does
 /// not show that, since copies for composite destinations and virtual topics have it too.
-fn is_dead_letter(Message { destination, headers, .. }: &Message) -> bool {
-    let origin = headers.get(ORIGIN_HEADER).and_then(|origin| Destination::parse(origin, None).ok());
+fn is_dead_letter(Message { destination, properties, .. }: &Message) -> bool {
+    let origin = properties.text(ORIGIN_HEADER).and_then(|origin| Destination::parse(origin, None).ok());
     // ActiveMQ gives no cause after a NACK, but always records the expiry.
-    let is_marked = [CAUSE_HEADER, "originalExpiration"].iter().any(|name| headers.get(name).is_some());
+    let is_marked = [CAUSE_HEADER, "originalExpiration"].iter().any(|name| properties.text(name).is_some());
     destination.kind == Kind::Queue
         && origin.is_some_and(|origin| origin != *destination)
         && (is_marked || destination.name.split('.').any(|segment| segment == "DLQ"))

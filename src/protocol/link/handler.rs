@@ -65,7 +65,7 @@ impl FrameHandler for LinkHandler {
                     let start = output.end();
                     put_message_head(&delivery.message, &mut prefix);
                     let confirming = (last_message == Some(index)).then_some(delivery);
-                    write_send("message", confirming, &prefix, &delivery.message.body, codec, output);
+                    write_send("message", confirming, &prefix, &delivery.message.body.bytes, codec, output);
                     output.end_message(start);
                 }
                 Reply::Signal(signal) => {

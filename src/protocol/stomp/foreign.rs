@@ -6,11 +6,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::fields::{Field, Fields, has_prefix};
+use super::message::needs_content_length;
 use super::request::delivery_ref;
 use super::send::{LONGEST_KEY, has_meaning_on_send, persistence};
 use super::{Connected, HeadWriter, Translator};
 use crate::model::{
-    Action, DeliveryRef, Destination, DuplicateId, Message, ORIGIN_HEADER, Outcome, Step, Timestamp, clip,
+    Action, Body, DeliveryRef, Destination, DuplicateId, Headers, Message, ORIGIN_HEADER, Outcome, Step,
+    Timestamp, clip,
 };
 
 /// The prefixes of scheduling headers. A MESSAGE may still have them, and they must not schedule it again.
@@ -58,28 +60,23 @@ pub fn write_foreign_headers(message: &Message, to: &Connected, now: Timestamp, 
                 .end_line();
         }
     }
-    if message.sized || message.body.contains(&0) {
+    if needs_content_length(&message.body) {
         head.raw("content-length:").number(message.body.len() as u64).end_line();
     }
+    let headers = message.properties.as_text();
     // The `message-id` tells a message that a consumer has sent back from the first one with its duplicate id.
     // Other brokers would refuse the header, or show it in place of their own.
-    if to.is_stompede && message.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case(DUPLICATE_ID)) {
+    if to.is_stompede && headers.iter().any(|(name, _)| name.eq_ignore_ascii_case(DUPLICATE_ID)) {
         head.header("message-id", &unique_id(message.id.0, message.timestamp.millis()));
     }
     let is_kept = |name: &str| match name {
         "expiration" => false,
         // A temporary destination's name would mean another destination at the other broker.
         "reply-to" => message.temporary_reply_to().is_none(),
-        _ if name.eq_ignore_ascii_case(DUPLICATE_ID) => {
-            !is_derived(|name| message.headers.get(name).is_some())
-        }
+        _ if name.eq_ignore_ascii_case(DUPLICATE_ID) => !is_derived(|name| headers.get(name).is_some()),
         _ => true,
     };
-    message
-        .headers
-        .iter()
-        .filter(|(name, _)| is_kept(name))
-        .for_each(|(name, value)| head.header(name, value));
+    headers.iter().filter(|(name, _)| is_kept(name)).for_each(|(name, value)| head.header(name, value));
 }
 
 /// Returns the reason in another broker's ERROR, shortened and cleaned for the log.
@@ -107,19 +104,19 @@ impl Translator {
         };
         let mut kept: Fields = fields.iter().filter(is_kept).collect();
         let plain = Message {
-            sized: kept.exact("content-length").is_some(),
+            body: Body::text_or_binary(body, kept.exact("content-length").is_some()),
             persistence: persistence(&mut kept),
-            body,
             ..Message::new(to, now)
         };
         let inert: Fields = kept.iter().filter(|field| !has_meaning_on_send(field.name)).collect();
         let mut message = plain.clone();
         if self.describe(&mut message, kept).is_err() {
-            message = plain;
-            inert.pass_through(&mut message.headers);
+            let mut headers = Headers::default();
+            inert.pass_through(&mut headers);
+            message = Message { properties: headers.into(), ..plain };
         }
         if let Some(job) = fields.peek("scheduledJobId") {
-            message.headers.push(job.name, job.value);
+            message.properties.set(job.name, job.value);
         }
         let key = unique_id(id, fields.peek("timestamp").map_or("", |field| field.value));
         // One message can make several dead letters, or reach a queue by several ways, under its one id.

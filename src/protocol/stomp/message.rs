@@ -6,7 +6,7 @@ use bytes::BytesMut;
 
 use super::write::HeadWriter;
 use super::{Command, Version};
-use crate::model::{AckMode, ConnectionId, Delivery, Destination, Timestamp};
+use crate::model::{AckMode, Body, ConnectionId, Delivery, Destination, Timestamp};
 
 /// Writes the MESSAGEs of one burst. Lines that one has in common with the last are not encoded again.
 pub struct MessageWriter<'a> {
@@ -38,11 +38,11 @@ impl<'a> MessageWriter<'a> {
         if subscription.ack != AckMode::Auto {
             head.raw("ack:").delivery_ref(delivery).end_line();
         }
-        if message.sized || memchr::memchr(0, &message.body).is_some() {
+        if needs_content_length(&message.body) {
             head.raw("content-length:").number(message.body.len() as u64).end_line();
         }
         let mut has_timestamp = false;
-        for (name, value) in message.headers.iter() {
+        for (name, value) in message.properties.as_text().iter() {
             has_timestamp |= name == "timestamp";
             self.pass_on(name, value, &mut head);
         }
@@ -98,6 +98,12 @@ impl<'a> MessageWriter<'a> {
     }
 }
 
+/// Whether a frame with this body has to say how long it is. STOMP's clients tell bytes from text by that, and
+/// without it a NUL would end the frame.
+pub fn needs_content_length(body: &Body) -> bool {
+    body.is_binary() || memchr::memchr(0, &body.bytes).is_some()
+}
+
 fn have_common_lines(one: &Delivery, other: &Delivery) -> bool {
     let traits = |Delivery { message, redelivered, failures, .. }: &Delivery| {
         (message.timestamp, message.expires, message.priority, message.persistence, *redelivered, *failures)
@@ -116,7 +122,7 @@ mod tests {
     use bytes::Bytes;
 
     use super::*;
-    use crate::model::{Action, Headers, Message, Persistence, Serial, Subscription, Zone};
+    use crate::model::{Action, BodyKind, Headers, Message, Persistence, Serial, Subscription, Zone};
     use crate::protocol::stomp::{Fields, Translator};
 
     const READER: ConnectionId = ConnectionId(Serial { epoch: 1, number: 1 });
@@ -155,8 +161,8 @@ mod tests {
             |it| Arc::make_mut(&mut it.message).expires = Some(Timestamp::from_millis(3)),
             |it| Arc::make_mut(&mut it.message).priority = 9,
             |it| Arc::make_mut(&mut it.message).persistence = Persistence::Transient,
-            |it| Arc::make_mut(&mut it.message).sized = true,
-            |it| Arc::make_mut(&mut it.message).headers.push("timestamp", "own"),
+            |it| Arc::make_mut(&mut it.message).body.kind = BodyKind::Bytes,
+            |it| Arc::make_mut(&mut it.message).properties.set("timestamp", "own"),
         ];
         for change in changes {
             let mut changed = plain.clone();

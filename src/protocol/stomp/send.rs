@@ -10,7 +10,7 @@ use super::fields::{Field, Fields, LONGEST_NAME, has_prefix, missing};
 use super::spelling::starts_like;
 use super::values::OptionalField;
 use crate::model::{
-    Action, Destination, DuplicateId, Message, NewJob, Persistence, Redelivery, RequestError,
+    Action, Body, Destination, DuplicateId, Headers, Message, NewJob, Persistence, Redelivery, RequestError,
     STATISTICS_PREFIX, StatisticsRequest, Step, TimeError, Timestamp, parse_duration, parse_number,
 };
 
@@ -68,9 +68,8 @@ impl Translator {
         let mut message = Message {
             also_to: (members.len() > 1).then(|| members.drain(1..).collect()),
             sender: Some(self.connection),
-            sized: fields.exact("content-length").is_some(),
+            body: Body::text_or_binary(body, fields.exact("content-length").is_some()),
             persistence: persistence(&mut fields),
-            body,
             ..Message::new(members.swap_remove(0), now)
         };
         if fields.is_empty() {
@@ -103,9 +102,10 @@ impl Translator {
         })))
     }
 
-    /// Reads the headers that set a message's properties, and passes the others through.
+    /// Reads the headers that set a message's envelope, and makes the others its properties.
     pub(super) fn describe(&self, message: &mut Message, mut fields: Fields) -> Result<(), RequestError> {
-        read_keys(message, &mut fields)?;
+        let mut headers = Headers::default();
+        read_keys(message, &mut fields, &mut headers)?;
         RESERVED.iter().for_each(|name| _ = fields.exact(name));
         RESERVED_OPTIONS.iter().for_each(|name| _ = fields.option(name));
 
@@ -121,23 +121,24 @@ impl Translator {
         {
             if let Some(field) = fields.exact(jms) {
                 fields.exact(stomp);
-                message.headers.push(stomp, field.value);
+                headers.push(stomp, field.value);
             }
         }
         if let Some(field) = fields.exact("JMSReplyTo").or(fields.option("reply-to")) {
             match Destination::parse(field.value, Some(self.connection)) {
                 Ok(temporary) if temporary.owner.is_some() => {
-                    message.headers.push("reply-to", &temporary.to_string())
+                    headers.push("reply-to", &temporary.to_string())
                 }
-                _ => message.headers.push("reply-to", field.value),
+                _ => headers.push("reply-to", field.value),
             }
         }
-        let mut redelivery = fields.redelivery(&mut message.headers)?;
+        let mut redelivery = fields.redelivery(&mut headers)?;
         message.dead_letter_queue_is_optional =
-            fields.rabbitmq_dead_letter_queue(&mut redelivery, &mut message.headers);
+            fields.rabbitmq_dead_letter_queue(&mut redelivery, &mut headers);
         message.redelivery = (redelivery != Redelivery::default()).then(|| Arc::new(redelivery));
         fields.note_ignored_options();
-        fields.pass_through(&mut message.headers);
+        fields.pass_through(&mut headers);
+        message.properties = headers.into();
         Ok(())
     }
 }
@@ -160,12 +161,12 @@ pub fn persistence(fields: &mut Fields) -> Persistence {
 }
 
 /// Reads a message's group, duplicate id and last-value name. Their headers pass through too.
-fn read_keys(message: &mut Message, fields: &mut Fields) -> Result<(), RequestError> {
+fn read_keys(message: &mut Message, fields: &mut Fields, headers: &mut Headers) -> Result<(), RequestError> {
     const ARTEMIS_KEYS: [&str; 3] = ["_AMQ_GROUP_ID", "_AMQ_DUPL_ID", "_AMQ_LVQ_NAME"];
 
     let [artemis_group, duplicate_id, last_value] = ARTEMIS_KEYS;
     let mut key = |name, bytes| {
-        let field = fields.option(name).inspect(|field| message.headers.push(field.name, field.value));
+        let field = fields.option(name).inspect(|field| headers.push(field.name, field.value));
         field.short(bytes).map(|key| key.filter(|key| !key.is_empty()).map(Arc::from))
     };
     message.group = key("JMSXGroupID", LONGEST_NAME)?.or(key(artemis_group, LONGEST_NAME)?);

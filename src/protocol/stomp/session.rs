@@ -92,7 +92,7 @@ impl FrameHandler for Translator {
                 Reply::Message(delivery) => {
                     let start = output.end();
                     messages.write_head(delivery, output.buffer());
-                    output.push_body(&delivery.message.body);
+                    output.push_body(&delivery.message.body.bytes);
                     output.buffer().extend_from_slice(FRAME_END);
                     output.end_message(start);
                 }

@@ -1,13 +1,14 @@
 mod examples;
 mod limits;
 mod naive;
+mod types;
 
 use super::Selector;
 use crate::message::{Destination, Message, Timestamp};
 
 fn message(headers: &[(&str, &str)]) -> Message {
     let empty = Message::new(Destination::queue("orders"), Timestamp::from_millis(1_800_000_000_000));
-    Message { headers: headers.iter().copied().collect(), ..empty }
+    Message { properties: headers.iter().copied().collect(), ..empty }
 }
 
 fn parse(text: &str) -> Selector {

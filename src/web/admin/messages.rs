@@ -167,7 +167,7 @@ async fn dead_letters(
     let mut groups: BTreeMap<_, (u64, u64)> = BTreeMap::new();
     for letter in found.iter().map(|peeked| &peeked.message).filter(|message| message.dead_letter) {
         let (count, newest) = groups
-            .entry([ORIGIN_HEADER, CAUSE_HEADER].map(|name| letter.headers.get(name).unwrap_or_default()))
+            .entry([ORIGIN_HEADER, CAUSE_HEADER].map(|name| letter.properties.text(name).unwrap_or_default()))
             .or_default();
         (*count, *newest) = (*count + 1, letter.entered.millis().max(*newest));
     }

@@ -142,9 +142,10 @@ struct Content {
 
 impl Content {
     fn of(message: &Message, body_bytes: usize) -> Self {
-        let (body, encoding) = match str::from_utf8(&message.body) {
+        let (headers, bytes) = (message.properties.as_text(), &message.body.bytes);
+        let (body, encoding) = match str::from_utf8(bytes) {
             Ok(text) => (text[..text.floor_char_boundary(body_bytes)].into(), "text"),
-            Err(_) => (BASE64_STANDARD.encode(&message.body[..body_bytes.min(message.body.len())]), "base64"),
+            Err(_) => (BASE64_STANDARD.encode(&bytes[..body_bytes.min(bytes.len())]), "base64"),
         };
         Self {
             destination: crate::model::join(message.destinations()),
@@ -152,8 +153,8 @@ impl Content {
             expires: message.expires.map(Timestamp::millis),
             priority: message.priority,
             persistent: message.is_persistent(),
-            headers: message.headers.iter().map(|(name, value)| (name.into(), value.into())).collect(),
-            body_bytes: message.body.len(),
+            headers: headers.iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            body_bytes: bytes.len(),
             body,
             encoding,
         }

@@ -173,7 +173,7 @@ fn read(reply: Reply) -> Option<Request> {
         Reply::Message(delivery) => {
             let mut record = Vec::new();
             put_message_head(&delivery.message, &mut record);
-            record.extend_from_slice(&delivery.message.body);
+            record.extend_from_slice(&delivery.message.body.bytes);
             let receipt = format!("{}.{}", delivery.message.id.0, delivery.tag);
             send("message", record).with("receipt", &receipt)
         }

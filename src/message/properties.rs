@@ -1,0 +1,139 @@
+//! A message's properties: the names and values that go from the producer to the consumer beside the body.
+
+use super::{Destination, Headers, Timestamp, Value};
+
+/// The properties of a message, in the producer's order.
+///
+/// A protocol gives them either as text of no declared type, as STOMP does, or with types. They can be read
+/// in both forms, and the one that they came in is unchanged.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Properties {
+    /// For typed properties, this is made from `typed`. Every message has it, since sizes are counted in it.
+    text: Headers,
+    typed: Option<Box<TypedProperties>>,
+}
+
+/// Properties as a protocol with types gives them. It keeps the standard ones apart from the application's,
+/// so an application may use their names too.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TypedProperties {
+    /// The id that the producer has given the message. The broker gives it one of its own as well.
+    pub message_id: Option<Box<str>>,
+    pub correlation_id: Option<Box<str>>,
+    pub reply_to: Option<Destination>,
+    /// The application's name for this kind of message, which JMS calls `JMSType`.
+    pub message_type: Option<Box<str>>,
+    /// When the message was sent, by the producer's clock.
+    pub timestamp: Option<Timestamp>,
+    /// The application's properties. No two have the same name.
+    pub values: Vec<(Box<str>, Value)>,
+}
+
+impl Properties {
+    /// The properties as text, for a protocol that has no types.
+    pub fn as_text(&self) -> &Headers {
+        &self.text
+    }
+
+    /// The properties with their types, or `None` if they came as text. [`Self::to_typed`] converts those.
+    pub fn as_typed(&self) -> Option<&TypedProperties> {
+        self.typed.as_deref()
+    }
+
+    /// The value of a property as text.
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.text.get(name)
+    }
+
+    /// The bytes that the properties count for in a message's size.
+    pub fn size(&self) -> usize {
+        self.text.packed().len()
+    }
+
+    /// Adds a property at the end, in place of any with that name.
+    pub fn set(&mut self, name: &str, value: impl Into<Value>) {
+        let value = value.into();
+        match self.typed.take() {
+            None => self.text.set(name, &value.to_text()),
+            Some(mut typed) => {
+                typed.values.retain(|(other, _)| **other != *name);
+                typed.values.push((name.into(), value));
+                *self = Self::from(*typed);
+            }
+        }
+    }
+
+    /// Removes the properties that have one of these names.
+    pub fn remove(&mut self, names: &[&str]) {
+        *self = match self.typed.take() {
+            None => self.text.iter().filter(|(name, _)| !names.contains(name)).collect(),
+            Some(mut typed) => {
+                typed.values.retain(|(name, _)| !names.contains(&&**name));
+                Self::from(*typed)
+            }
+        };
+    }
+
+    /// Replaces the destination that replies are to go to.
+    pub fn set_reply_to(&mut self, destination: Destination) {
+        match self.typed.take() {
+            None => self.text.set(Headers::REPLY_TO, &destination.to_string()),
+            Some(typed) => *self = TypedProperties { reply_to: Some(destination), ..*typed }.into(),
+        }
+    }
+}
+
+impl TypedProperties {
+    /// The value of one of the application's properties.
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        self.values.iter().find(|(other, _)| **other == *name).map(|(_, value)| value)
+    }
+}
+
+impl From<Headers> for Properties {
+    fn from(text: Headers) -> Self {
+        Self { text, typed: None }
+    }
+}
+
+impl From<TypedProperties> for Properties {
+    fn from(typed: TypedProperties) -> Self {
+        Self { text: typed.to_text(), typed: Some(typed.into()) }
+    }
+}
+
+impl<'a> FromIterator<(&'a str, &'a str)> for Properties {
+    fn from_iter<I: IntoIterator<Item = (&'a str, &'a str)>>(pairs: I) -> Self {
+        Headers::from_iter(pairs).into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn typed(values: &[(&str, Value)]) -> Properties {
+        let values = values.iter().map(|(name, value)| ((*name).into(), value.clone())).collect();
+        TypedProperties { values, ..TypedProperties::default() }.into()
+    }
+
+    #[test]
+    fn a_change_to_typed_properties_shows_in_both_forms() {
+        let mut properties = typed(&[("a", Value::Int(1)), ("b", Value::Byte(2)), ("c", Value::Short(3))]);
+        properties.set("a", 10);
+        properties.remove(&["b"]);
+        assert_eq!(properties, typed(&[("c", Value::Short(3)), ("a", Value::Long(10))]));
+        assert_eq!(Vec::from_iter(properties.as_text().iter()), [("c", "3"), ("a", "10")]);
+
+        properties.set_reply_to(Destination::topic("replies"));
+        assert_eq!(properties.as_typed().unwrap().reply_to, Some(Destination::topic("replies")));
+        assert_eq!(properties.text("reply-to"), Some("/topic/replies"));
+    }
+
+    #[test]
+    fn text_stays_text_when_a_number_is_set() {
+        let mut properties = Properties::from_iter([("a", "1"), ("b", "2")]);
+        properties.set("a", 10);
+        assert_eq!(properties, Properties::from_iter([("b", "2"), ("a", "10")]));
+    }
+}
