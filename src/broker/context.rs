@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::disk::DiskAlarm;
 use super::journal::Journal;
 use crate::model::{
-    BrokerName, ConnectionId, ConsumerId, Counters, CreditId, Destination, Message, MessageFormat, MessageId,
-    Notice, QueueId, RequestError, Role, Rules, Seq, Serial, Timestamp,
+    BrokerError, BrokerName, ConnectionId, ConsumerId, Counters, CreditId, Destination, Message,
+    MessageFormat, MessageId, Notice, QueueId, Role, Rules, Seq, Serial, Timestamp,
 };
 
 /// The time, the settings and the open batch, with the places for a component's effects.
@@ -30,8 +30,8 @@ pub enum Timer {
     Consumer(ConsumerId),
     /// Runs a queue for a retry, an expiry sweep, its rate or its idle timeout.
     Queue(QueueId),
-    /// Retries a bridge that was paused because a queue or the disk was full.
-    Bridge(ConnectionId),
+    /// Retries a connection whose message waits for room in a queue or on the disk.
+    Sender(ConnectionId),
     /// Lets the store forget the duplicate ids whose window has ended.
     PruneDuplicateIds,
 }
@@ -90,7 +90,7 @@ pub enum Event {
     /// The broker answers a request with this message.
     Answer(Box<Message>),
     /// A connection has to be closed with this error.
-    Close(ConnectionId, Ending, Box<RequestError>),
+    Close(ConnectionId, Ending, Box<BrokerError>),
 }
 
 /// What the rest of the broker has to know of a queue that no longer exists.
@@ -141,7 +141,7 @@ impl Context {
     }
 
     /// Closes a connection for a reason that is no fault of its messages.
-    pub fn close(&mut self, connection: ConnectionId, error: RequestError) {
+    pub fn close(&mut self, connection: ConnectionId, error: BrokerError) {
         self.emit(Event::Close(connection, Ending::Orderly, error.into()));
     }
 

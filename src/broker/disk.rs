@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::journal::Journal;
-use crate::model::{ErrorKind, RequestError, Timestamp};
+use crate::model::{BrokerError, DiskUse, Timestamp};
 
 /// Senders leave this much room, so that jobs can fire on a disk that is full of jobs.
 const KEPT_FOR_JOBS: usize = 2 << 20;
@@ -38,25 +38,21 @@ impl DiskAlarm {
 
 impl Journal {
     /// Refuses new messages and jobs of this size if they do not fit. Transient ones count, as they may be paged.
-    pub fn check_disk(&self, bytes: usize) -> Result<(), RequestError> {
+    pub fn check_disk(&self, bytes: usize) -> Result<(), BrokerError> {
         if bytes == 0 || self.fits_on_disk(bytes + KEPT_FOR_JOBS) {
             return Ok(());
         }
-        let problem = match self.fits_on_disk(KEPT_FOR_JOBS + SMALL_MESSAGE) {
-            true => format!("the broker's disk is too full for {bytes} more bytes"),
-            false => "the broker's disk is full".into(),
-        };
-        let advice = "Nothing was sent. Send again when messages have been consumed or purged, or the disk has more room.";
-        Err(RequestError::new(problem, advice).with_kind(ErrorKind::State))
+        let takes_small_ones = self.fits_on_disk(KEPT_FOR_JOBS + SMALL_MESSAGE);
+        Err(BrokerError::DiskFull(if takes_small_ones {
+            DiskUse::Messages(bytes)
+        } else {
+            DiskUse::AnyMessage
+        }))
     }
 
     /// Refuses a listing of jobs on a full disk, since its replies are paged there if nobody reads them.
-    pub fn check_disk_for_replies(&self) -> Result<(), RequestError> {
-        if self.fits_on_disk(1) {
-            return Ok(());
-        }
-        let advice = "List the jobs with `stompede jobs`, or make room on the disk.";
-        Err(RequestError::new("the broker's disk is full", advice).with_kind(ErrorKind::State))
+    pub fn check_disk_for_replies(&self) -> Result<(), BrokerError> {
+        if self.fits_on_disk(1) { Ok(()) } else { Err(BrokerError::DiskFull(DiskUse::Listing)) }
     }
 
     pub fn can_fire_jobs(&self) -> bool {
@@ -69,12 +65,10 @@ impl Journal {
     }
 
     /// Refuses NACKs of messages of this size if there is no room to write them again.
-    pub fn check_disk_for_failures(&self, bytes: usize) -> Result<(), RequestError> {
+    pub fn check_disk_for_failures(&self, bytes: usize) -> Result<(), BrokerError> {
         if bytes == 0 || self.can_rewrite(bytes) {
             return Ok(());
         }
-        let problem = format!("the broker's disk is too full to retry or dead-letter {bytes} bytes");
-        let advice = "The messages return to their queue. NACK fewer at a time, or make room on the disk.";
-        Err(RequestError::new(problem, advice).with_kind(ErrorKind::State))
+        Err(BrokerError::DiskFull(DiskUse::Retries(bytes)))
     }
 }

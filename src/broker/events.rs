@@ -29,7 +29,7 @@ impl Broker {
         }
     }
 
-    /// Does `work` and all that follows from it, and makes the connection's later receipts wait for what
+    /// Does `work` and all that follows from it, and makes the connection's later results wait for what
     /// that has changed.
     #[inline]
     pub(super) fn on_behalf_of<T>(&mut self, id: ConnectionId, work: impl FnOnce(&mut Self) -> T) -> T {
@@ -81,9 +81,9 @@ impl Broker {
                 }
             }
             Event::SearchFinished(operator) => {
-                if let Some((receipt, result)) = self.admin.finish_search(operator, queues) {
+                if let Some((requester, result)) = self.admin.finish_search(operator, queues) {
                     sessions.wait_for_open_batch(operator, cx);
-                    self.conclude(operator, receipt, Ok(result));
+                    self.finish(requester, Ok(result));
                 }
             }
             Event::Transferred { proxy, message, redelivered, failures } => {
@@ -106,7 +106,7 @@ impl Broker {
                 let id = cx.next_message_id();
                 self.enqueue(Arc::new(Message { id, ..*message }), 0);
             }
-            Event::Close(id, ending, error) => self.close(id, ending, Some(Reply::Error(*error, None))),
+            Event::Close(id, ending, error) => self.close(id, ending, Some(Reply::Error(None, error))),
         }
     }
 

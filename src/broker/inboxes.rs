@@ -21,8 +21,6 @@ pub struct Inboxes {
 pub struct Inbox {
     items: VecDeque<Item>,
     is_paused: bool,
-    /// Its SENDs wait for room in a queue or on the disk, where another connection's are refused.
-    pub waits_for_room: bool,
 }
 
 pub enum Item {
@@ -62,7 +60,7 @@ impl Inbox {
 impl Item {
     /// The size of a SEND for which nothing depends on when the one before it was delivered.
     fn plain_send_size(&self) -> Option<usize> {
-        let Self::Request(Request { action: Action::Step(Step::Send(message), None), receipt: None }) = self
+        let Self::Request(Request { action: Action::Step(Step::Send(message), None), id: None, .. }) = self
         else {
             return None;
         };
@@ -71,8 +69,8 @@ impl Item {
 }
 
 impl Inboxes {
-    pub fn open(&mut self, id: ConnectionId, waits_for_room: bool) {
-        self.inboxes.insert(id, Inbox { items: VecDeque::new(), is_paused: false, waits_for_room });
+    pub fn open(&mut self, id: ConnectionId) {
+        self.inboxes.insert(id, Inbox { items: VecDeque::new(), is_paused: false });
     }
 
     /// Drops a connection's requests, and takes no more. Returns false if it was closed already.

@@ -71,8 +71,8 @@ use self::scheduler::Scheduler;
 use self::sessions::{Replies, Sessions};
 use self::transactions::Transactions;
 use crate::model::{
-    Batch, ConnectionId, Counters, ErrorKind, JobReader, MessageFormat, Page, Peer, Protocol, QueuePage,
-    Reader, Recovered, Reply, Request, RequestError, Rules, Timestamp,
+    Batch, BrokerError, ConnectionId, Counters, JobReader, MessageFormat, Page, Peer, Protocol, QueuePage,
+    Reader, Recovered, Reply, Request, Rules, Timestamp,
 };
 
 /// Bounds the work of one [`Broker::tick`].
@@ -294,7 +294,7 @@ impl Broker {
         match timer {
             Timer::Consumer(id) => self.sessions.wake(id),
             Timer::Queue(id) => self.queues.touch(id).into_iter().for_each(|queue| queue.timer_fired()),
-            Timer::Bridge(id) => self.inboxes.resume(id),
+            Timer::Sender(id) => self.inboxes.resume(id),
             Timer::PruneDuplicateIds => self.deduplication.prune(&mut self.cx),
         }
     }
@@ -346,8 +346,8 @@ impl Broker {
             Page::DedupEntries(entries) => cx.journal.lookups.dedup_entries.extend(entries),
             Page::Queue(_, Reader::Browser(id), page) => self.browsers.load(id, page, queues, cx),
             Page::Queue(_, Reader::Operator(id), page) => {
-                if let Some((receipt, result)) = self.admin.load(id, page, queues, cx) {
-                    self.conclude(id, receipt, Ok(result));
+                if let Some((requester, result)) = self.admin.load(id, page, queues, cx) {
+                    self.finish(requester, Ok(result));
                 }
             }
             Page::Queue(id, Reader::ClockCorrection, QueuePage::Retries(span)) => {
@@ -370,14 +370,13 @@ impl Broker {
     fn open(&mut self, id: ConnectionId, peer: Peer) {
         let (rights, protocol) = (self.cx.rules.rights_of(&peer), peer.protocol);
         self.sessions.open(id, peer, rights, &mut self.cx);
-        // A bridge waits where a client is refused, or the other broker would count the attempts.
-        self.inboxes.open(id, protocol == Protocol::Bridge);
+        self.inboxes.open(id);
         if self.stopping {
             self.close_for_shutdown(id);
         } else if protocol == Protocol::Link
             && let Err(error) = self.federate(|federation, local| federation.open_link(id, local))
         {
-            self.conclude(id, None, Err(error));
+            self.close(id, Ending::Lost, Some(Reply::Error(None, error.into())));
         }
     }
 
@@ -396,11 +395,7 @@ impl Broker {
     }
 
     fn close_for_shutdown(&mut self, id: ConnectionId) {
-        let error = RequestError::new(
-            "the broker is shutting down",
-            "Connect again, and resend what had no receipt.",
-        );
-        self.close(id, Ending::Orderly, Some(Reply::Error(error.with_kind(ErrorKind::Broker), None)));
+        self.close(id, Ending::Orderly, Some(Reply::Error(None, BrokerError::ShuttingDown.into())));
     }
 
     /// Takes new policies, routes and users. Only a connection that has lost the right to one of its

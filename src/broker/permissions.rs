@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::queue::Queue;
 use crate::model::{
-    ADVISORY_PREFIX, Action, AdminRequest, ConnectionId, Destination, ErrorKind, JobFilter, Message,
-    MessageAction, Outcome, Pattern, Permit, Redelivery, RequestError, Rights, Role, STATISTICS_PREFIX, Step,
+    ADVISORY_PREFIX, Action, AdminRequest, AllowedJobs, BrokerError, ConnectionId, Denial, Destination,
+    JobFilter, Message, MessageAction, Pattern, Redelivery, Rights, Role, STATISTICS_PREFIX, Step,
     Subscriber, Subscription, Verb,
 };
 
@@ -29,15 +29,12 @@ impl Permissions {
 
     /// Checks the right to attach to a durable subscription, or to delete it. If the user who owns it no
     /// longer `exists`, it is open to whoever may read its topics.
-    pub fn check_durable(&self, role: &Role, exists: impl Fn(&str) -> bool) -> Result<(), RequestError> {
+    pub fn check_durable(&self, role: &Role, exists: impl Fn(&str) -> bool) -> Result<(), BrokerError> {
         if let Role::Subscription { subscriber: Subscriber::Durable { name, user: Some(owner) }, .. } = role
             && exists(owner)
             && self.user.as_ref() != Some(owner)
         {
-            return Err(self.refuse(
-                format_args!("may not use {name}, which is another user's"),
-                "Choose another client-id or name.",
-            ));
+            return Err(self.refuse(Denial::OthersDurable(name.clone())));
         }
         self.check_role(role)
     }
@@ -47,11 +44,11 @@ impl Permissions {
         &self,
         subscription: &Subscription,
         queues: impl Iterator<Item = &'a Queue>,
-    ) -> Result<(), RequestError> {
+    ) -> Result<(), BrokerError> {
         self.check_subscription(subscription)?;
         queues.filter(|queue| queue.is_pinned()).try_for_each(|queue| self.check_role(queue.role()))?;
         if self.must_hide_advisories(subscription) && !subscription.filter.hides_advisories {
-            return Err(self.refuse("may no longer hear advisories", "Subscribe again."));
+            return Err(self.refuse(Denial::Advisories));
         }
         Ok(())
     }
@@ -66,35 +63,29 @@ impl Permissions {
     }
 
     /// Checks the right to see the messages of a queue with this role.
-    pub fn check_role(&self, role: &Role) -> Result<(), RequestError> {
+    pub fn check_role(&self, role: &Role) -> Result<(), BrokerError> {
         match role {
             Role::Named(name) if name.owner.is_some() && self.rights.lists.is_some() => {
-                Err(self.refuse(format_args!("may not read {name}"), "It is another connection's."))
+                Err(self.refuse(Denial::OthersTemporary(name.clone())))
             }
-            Role::Outbox(_) if self.rights.lists.is_some() => {
-                Err(self
-                    .refuse(format_args!("may not read {role}"), "It holds messages for any destination."))
-            }
+            Role::Outbox(peer) if self.rights.lists.is_some() => Err(self.refuse(Denial::Outbox(*peer))),
             Role::Named(name) => self.check(Verb::Subscribe, name),
             _ => role.topics().iter().try_for_each(|topic| self.check(Verb::Subscribe, &topic.0)),
         }
     }
 
-    fn check(&self, verb: Verb, destination: &Destination) -> Result<(), RequestError> {
+    fn check(&self, verb: Verb, destination: &Destination) -> Result<(), BrokerError> {
         if self.allows(verb, destination) {
             return Ok(());
         }
-        let advice =
-            format!("Add a pattern that covers it to the user's {verb} list in the broker's configuration.");
-        Err(self.refuse(format_args!("may not {verb} to {destination}"), advice))
+        Err(self.refuse(Denial::Use(verb, destination.clone())))
     }
 
-    fn refuse(&self, problem: impl std::fmt::Display, advice: impl std::fmt::Display) -> RequestError {
-        RequestError::header("user", self.user.as_deref().unwrap_or_default(), problem, advice)
-            .with_kind(ErrorKind::Rights)
+    fn refuse(&self, denial: Denial) -> BrokerError {
+        BrokerError::Forbidden(self.user.clone(), denial.into())
     }
 
-    fn check_message(&self, message: &mut Message) -> Result<(), RequestError> {
+    fn check_message(&self, message: &mut Message) -> Result<(), BrokerError> {
         message.destinations().try_for_each(|destination| self.check(Verb::Send, destination))?;
         if let (Some(redelivery), true) = (&mut message.redelivery, message.dead_letter_queue_is_optional) {
             self.drop_forbidden_dead_letter_queue(Arc::make_mut(redelivery));
@@ -104,7 +95,7 @@ impl Permissions {
 
     /// Checks a message that has come over a link. If it names a dead-letter queue that the link may not send
     /// to, the policy's is used instead, since an error would hold up every message behind it.
-    pub fn check_forwarded(&self, message: &mut Message) -> Result<(), RequestError> {
+    pub fn check_forwarded(&self, message: &mut Message) -> Result<(), BrokerError> {
         if let Some(redelivery) = &mut message.redelivery {
             self.drop_forbidden_dead_letter_queue(Arc::make_mut(redelivery));
         }
@@ -118,16 +109,15 @@ impl Permissions {
         }
     }
 
-    pub fn check_link(&self) -> Result<(), RequestError> {
-        let advice = "Set link = true for the user in the broker's configuration.";
-        if self.rights.link { Ok(()) } else { Err(self.refuse("may not open a link", advice)) }
+    pub fn check_link(&self) -> Result<(), BrokerError> {
+        if self.rights.link { Ok(()) } else { Err(self.refuse(Denial::Link)) }
     }
 
-    fn check_dead_letters(&self, redelivery: &Redelivery) -> Result<(), RequestError> {
-        redelivery.dead_letter.iter().try_for_each(|queue| self.check(Verb::Send, &queue.reach().0))
+    fn check_dead_letters(&self, redelivery: &Redelivery) -> Result<(), BrokerError> {
+        redelivery.dead_letter.iter().try_for_each(|queue| self.check(Verb::Send, &queue.pattern().0))
     }
 
-    fn check_subscription(&self, subscription: &Subscription) -> Result<(), RequestError> {
+    fn check_subscription(&self, subscription: &Subscription) -> Result<(), BrokerError> {
         subscription.sources.iter().try_for_each(|source| self.check(Verb::Subscribe, &source.0))?;
         self.check_dead_letters(&subscription.redelivery)
     }
@@ -138,14 +128,14 @@ impl Permissions {
             && !self.allows(Verb::Subscribe, &Destination::topic(&format!("{ADVISORY_PREFIX}>")))
     }
 
-    fn check_statistics(&self, subject: &str) -> Result<(), RequestError> {
+    fn check_statistics(&self, subject: &str) -> Result<(), BrokerError> {
         self.check(Verb::Send, &Destination::queue(&format!("{STATISTICS_PREFIX}{subject}")))
     }
 
     /// Narrows a filter to the jobs that the user has a right to. The others are treated as if they did not
     /// exist.
     pub fn narrow(&self, filter: &mut JobFilter, verb: Verb) {
-        filter.permit = self.rights.lists.is_some().then(|| Permit {
+        filter.allowed = self.rights.lists.is_some().then(|| AllowedJobs {
             rights: self.rights.clone(),
             verb,
             connection: self.connection,
@@ -153,29 +143,25 @@ impl Permissions {
     }
 
     /// Checks an admin request. What depends on a queue or a job is checked when that has been found.
-    fn check_admin_request(&self, admin: &AdminRequest) -> Result<(), RequestError> {
+    fn check_admin_request(&self, admin: &AdminRequest) -> Result<(), BrokerError> {
         match admin {
             AdminRequest::Metrics(_) => self.check_statistics(">"),
-            _ if !self.rights.admin => {
-                Err(self
-                    .refuse("is no admin", "Set admin = true for the user in the broker's configuration."))
-            }
+            _ if !self.rights.admin => Err(self.refuse(Denial::Admin)),
             AdminRequest::Dispose(_, _, MessageAction::MoveTo(target)) => self.check(Verb::Send, target),
-            AdminRequest::PermitBackup if self.rights.lists.is_some() => Err(self.refuse(
-                "may not read every destination",
-                "Export as an admin who has no send or subscribe list.",
-            )),
+            AdminRequest::PermitBackup if self.rights.lists.is_some() => Err(self.refuse(Denial::Export)),
             _ => Ok(()),
         }
     }
 
     /// Checks a request, and narrows it to what the user may see.
-    pub fn check_action(&self, action: &mut Action) -> Result<(), RequestError> {
+    pub fn check_action(&self, action: &mut Action) -> Result<(), BrokerError> {
         match action {
             Action::Step(Step::Send(message), _) => return self.check_message(Arc::make_mut(message)),
             Action::Step(Step::Schedule(job), _) => return self.check_message(&mut job.message),
-            Action::Step(Step::Settle(_, Outcome::Nack(nack)), _) => {
-                return self.check_dead_letters(&nack.redelivery);
+            Action::Step(Step::Settle(_, outcome), _) => {
+                return outcome
+                    .failure()
+                    .map_or(Ok(()), |failure| self.check_dead_letters(&failure.redelivery));
             }
             Action::Step(Step::RemoveJob(_, filter), _) | Action::RemoveJobs(filter) => {
                 self.narrow(filter, Verb::Send)
@@ -200,9 +186,11 @@ impl Permissions {
                 self.check(Verb::Send, &request.reply_to)?;
             }
             Action::Admin(admin) => return self.check_admin_request(admin),
-            Action::Step(Step::Settle(_, Outcome::Ack), _)
-            | Action::Unsubscribe(_)
-            | Action::Drain
+            Action::Unsubscribe(_)
+            | Action::Credit(..)
+            | Action::Drain(_)
+            | Action::CloseSession(_)
+            | Action::OpenLink
             | Action::Begin(_)
             | Action::Commit(_)
             | Action::Abort(_)

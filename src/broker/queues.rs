@@ -1,7 +1,6 @@
 //! Which queues exist, how each is found, and which have work to do.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::fmt::Display;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -12,8 +11,8 @@ use super::memory::Memory;
 use super::patterns::PatternIndex;
 use super::queue::Queue;
 use crate::model::{
-    BrokerName, ConnectionId, Destination, DurableName, Epoch, ErrorKind, Message, Notice, Pattern, Policies,
-    QueueId, RecoveredQueue, RequestError, Role, Rules, Serial, Subscriber,
+    BrokerError, BrokerName, ConnectionId, Destination, DurableName, Epoch, Limit, Message, NewQueue, Notice,
+    Pattern, Policies, QueueId, RecoveredQueue, Role, Rules, Serial, Subscriber,
 };
 
 /// So many unused queues are kept, so that one which is empty for a moment keeps its counts and
@@ -224,35 +223,34 @@ impl Queues {
         &mut self,
         names: &HashSet<&Destination>,
         cx: &mut Context,
-    ) -> Result<(), RequestError> {
+    ) -> Result<(), BrokerError> {
         loop {
             let new = names.iter().filter(|name| self.named(name).is_none());
-            let Some(first) = new.clone().map(ToString::to_string).min() else { return Ok(()) };
+            let Some(first) = new.clone().min_by_key(|name| name.to_string()) else { return Ok(()) };
             if self.named_count() + new.count() <= cx.rules.limits.queues {
                 return Ok(());
             }
-            self.discard_one_for(&first, cx)?;
+            self.discard_one_for(&NewQueue::Named((*first).clone()), cx)?;
         }
     }
 
     /// As [`Self::make_room_for`], for one queue.
-    pub fn make_room_for_queue(&mut self, name: &Destination, cx: &mut Context) -> Result<(), RequestError> {
-        self.named(name).map_or_else(|| self.make_room_for_one(name, cx), |_| Ok(()))
+    pub fn make_room_for_queue(&mut self, name: &Destination, cx: &mut Context) -> Result<(), BrokerError> {
+        self.named(name)
+            .map_or_else(|| self.make_room_for_one(&NewQueue::Named(name.clone()), cx), |_| Ok(()))
     }
 
-    /// As [`Self::make_room_for`], for a new queue of any kind. An error calls it `name`.
-    pub fn make_room_for_one(&mut self, name: &impl Display, cx: &mut Context) -> Result<(), RequestError> {
+    /// As [`Self::make_room_for`], for a new queue of any kind.
+    pub fn make_room_for_one(&mut self, new: &NewQueue, cx: &mut Context) -> Result<(), BrokerError> {
         while self.named_count() >= cx.rules.limits.queues {
-            self.discard_one_for(name, cx)?;
+            self.discard_one_for(new, cx)?;
         }
         Ok(())
     }
 
-    fn discard_one_for(&mut self, name: &impl Display, cx: &mut Context) -> Result<(), RequestError> {
-        let unused = self.next_unused(0).ok_or_else(|| {
-            let what = format!("a new queue for {name} is");
-            RequestError::limit(&what, "queues", cx.rules.limits.queues).with_kind(ErrorKind::State)
-        })?;
+    fn discard_one_for(&mut self, new: &NewQueue, cx: &mut Context) -> Result<(), BrokerError> {
+        let count = cx.rules.limits.queues;
+        let unused = self.next_unused(0).ok_or_else(|| Limit::Queues { new: new.clone(), count })?;
         self.discard(unused, cx);
         Ok(())
     }

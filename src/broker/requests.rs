@@ -8,15 +8,15 @@ use super::context::{Ending, Event, Timer};
 use super::inboxes::{Item, Pause};
 use super::lookups::LookupKeys;
 use super::scheduler::ScanAction;
-use super::sessions::ConsumerState;
+use super::sessions::{Consumer, ConsumerState, Requester};
 use super::{Broker, routing};
 use crate::model::{
-    Action, AdminRequest, ConnectionId, ConsumerId, ErrorKind, Job, JobKey, Message, Outcome, Reply, Report,
-    Request, RequestError, RequestResult, Step,
+    Action, AdminRequest, BrokerError, ConnectionId, CreditChange, Job, JobKey, Message, OnError, Outcome,
+    Reply, Report, Request, RequestResult, Step, SubscriptionName,
 };
 
-/// How often a bridge looks whether a full queue or disk has room.
-const BRIDGE_RETRY_INTERVAL: Duration = Duration::from_millis(50);
+/// How often a message that waits for room looks whether its queue or the disk has some.
+const ROOM_RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
 /// So many bytes of a burst of SENDs go into their queues before those are run. A queue that is
 /// being read may always keep more than this in memory.
@@ -58,17 +58,14 @@ impl Broker {
 
     /// Says what the next request has to wait for, and asks the store for what it has to look up.
     fn reason_to_pause(&mut self, id: ConnectionId, insist: bool) -> Option<Pause> {
-        if self.scheduler.is_scanning_for(id) {
+        if self.scheduler.is_scanning_for(id) || self.admin.is_working_for(id) {
             return Some(Pause::Resume);
         }
         let inbox = self.inboxes.get(id)?;
-        let mut keys = LookupKeys::default();
-        match &inbox.next_request()?.action {
-            Action::Step(Step::Settle(_, Outcome::Ack), _) => return None,
-            Action::Drain => {
-                let mut consumers = self.sessions.connection(id)?.consumers();
-                return consumers.any(|consumer| self.is_reading_for(consumer)).then_some(Pause::Sync);
-            }
+        let (request, mut keys) = (inbox.next_request()?, LookupKeys::default());
+        match &request.action {
+            Action::Step(Step::Settle(_, Outcome::Accept), _) => return None,
+            Action::Drain(name) => return self.is_draining(id, name).then_some(Pause::Sync),
             // Each of these can write messages anew.
             Action::Step(Step::Settle(..), None) | Action::Abort(_) | Action::Forwarded(_) => {}
             Action::Step(step, None) => keys.add_step(step),
@@ -81,7 +78,7 @@ impl Broker {
             return Some(Pause::Room);
         }
         if self.cx.journal.lookups.answers(&keys) {
-            let may_wait = inbox.waits_for_room || self.cx.rules.policies.limits_any_queue();
+            let may_wait = request.waits_for_room || self.cx.rules.policies.limits_any_queue();
             return if may_wait { self.wait_for_room(id) } else { None };
         }
         // One read serves the requests behind this one too.
@@ -90,20 +87,24 @@ impl Broker {
         Some(Pause::Lookup(self.cx.journal.open()))
     }
 
-    /// Whether a consumer has room for a message, and may get one when the store has answered.
-    fn is_reading_for(&self, id: ConsumerId) -> bool {
-        let Some(consumer) = self.sessions.consumer(id).filter(|it| it.state == ConsumerState::Ready) else {
-            return false;
+    /// Whether a subscription has room for a message, and may get one when the store has answered.
+    fn is_draining(&self, id: ConnectionId, name: &SubscriptionName) -> bool {
+        let is_reading_for = |consumer: &Consumer| {
+            let mut queues = consumer.queues.iter().filter_map(|&queue| self.queues.get(queue));
+            queues.any(|queue| queue.is_reading_for(consumer.id) || self.browsers.is_browsing(queue.id()))
         };
-        let mut queues = consumer.queues.iter().filter_map(|&queue| self.queues.get(queue));
-        queues.any(|queue| queue.is_reading_for(id) || self.browsers.is_browsing(queue.id()))
+        self.sessions.consumers_called(id, name).into_iter().any(|consumer| match consumer.state {
+            ConsumerState::Starting => true,
+            ConsumerState::Ready => is_reading_for(consumer),
+            _ => false,
+        })
     }
 
     /// Holds back a request that sends messages, if it would be refused only for the moment: because a
-    /// queue is full of what waits for its sync, or because a bridge meets a full queue or disk.
+    /// queue is full of what waits for its sync, or because it has asked to wait for room.
     fn wait_for_room(&mut self, id: ConnectionId) -> Option<Pause> {
-        let inbox = self.inboxes.get(id)?;
-        let sends: Vec<&Arc<Message>> = match &inbox.next_request()?.action {
+        let request = self.inboxes.get(id)?.next_request()?;
+        let sends: Vec<&Arc<Message>> = match &request.action {
             Action::Step(Step::Send(message), _) => vec![message],
             Action::Commit(name) => self.transactions.sends(id, name).collect(),
             _ => return None,
@@ -114,86 +115,109 @@ impl Broker {
         }
         let disk = self.cx.journal.check_disk(sends.iter().map(|message| message.size()).sum());
         let error = disk.and(room.map_err(|full| full.error)).err()?;
-        (inbox.waits_for_room && error.kind == ErrorKind::State).then(|| {
-            self.cx.timers.insert((self.cx.now + BRIDGE_RETRY_INTERVAL, Timer::Bridge(id)));
+        (request.waits_for_room && error.is_lack_of_room()).then(|| {
+            self.cx.timers.insert((self.cx.now + ROOM_RETRY_INTERVAL, Timer::Sender(id)));
             Pause::Resume
         })
     }
 
-    fn perform(&mut self, id: ConnectionId, Request { mut action, receipt }: Request) {
+    fn perform(&mut self, id: ConnectionId, request: Request) {
+        let Request { mut action, id: request_id, on_error, .. } = request;
+        let requester = Requester { connection: id, id: request_id, on_error };
         if let Err(error) = self.sessions.permit(id, &mut action, &self.cx) {
-            return self.conclude(id, receipt, Err(error));
+            if let Action::Step(_, Some(name)) = &action {
+                self.transactions.fail(id, name);
+            }
+            return self.conclude(requester, Err(error));
         }
         let done = |()| RequestResult::Done;
         let result = match action {
-            Action::Step(step, name) => self.on_behalf_of(id, |broker| broker.step(id, step, name)),
-            Action::Subscribe(subscription) => return self.subscribe(id, subscription, receipt),
+            Action::Step(step, None) => self.on_behalf_of(id, |broker| broker.step(id, step)),
+            Action::Step(step, Some(name)) => self
+                .on_behalf_of(id, |broker| broker.add_step(id, step, &name))
+                .inspect_err(|_| self.transactions.fail(id, &name)),
+            Action::Subscribe(subscription) => return self.subscribe(requester, subscription),
             Action::Unsubscribe(request) => {
                 self.on_behalf_of(id, |broker| broker.unsubscribe(id, request)).map(done)
             }
-            Action::Drain => Ok(RequestResult::Done),
+            Action::Credit(name, change) => self.change_credit(id, name, change).map(done),
+            Action::Drain(name) => self.change_credit(id, name, CreditChange::Set(0)).map(done),
             Action::Begin(name) => {
                 self.transactions.begin(id, name, self.cx.rules.limits.transactions).map(done)
             }
             Action::Commit(name) => self.on_behalf_of(id, |broker| broker.commit(id, &name)),
             Action::Abort(name) => self.on_behalf_of(id, |broker| broker.abort(id, &name)).map(done),
+            Action::CloseSession(session) => {
+                let claims = self.transactions.abandon_session(id, session);
+                self.on_behalf_of(id, |it| {
+                    it.sessions.close_session(id, session, claims, &mut it.queues, &mut it.cx)
+                });
+                Ok(RequestResult::Done)
+            }
             Action::BrowseJobs(filter, listing) => {
                 return self.scheduler.start_scan(
-                    id,
+                    requester,
                     *filter,
                     ScanAction::Reply(*listing),
-                    receipt,
                     &mut self.cx,
                 );
             }
             Action::RemoveJobs(filter) => {
-                return self.scheduler.start_scan(id, *filter, ScanAction::Remove, receipt, &mut self.cx);
+                return self.scheduler.start_scan(requester, *filter, ScanAction::Remove, &mut self.cx);
             }
             Action::Statistics(request) => {
                 for statistics in self.inspect().statistics(request.names.as_deref()) {
-                    self.cx.emit(Event::Answer(
-                        self.cx.format.statistics(&statistics, &request, self.cx.now).into(),
-                    ));
+                    let answer = self.cx.format.statistics(&statistics, &request, self.cx.now);
+                    self.cx.emit(Event::Answer(answer.into()));
                 }
                 Ok(RequestResult::Done)
             }
-            Action::Admin(request) => return self.administer(id, *request, receipt),
+            Action::Admin(request) => return self.administer(requester, *request),
+            Action::OpenLink => self.federate(|it, local| it.open_link(id, local)).map(done),
             Action::Signal(signal) => self.federate(|it, local| it.take_signal(id, *signal, local)).map(done),
             Action::Forwarded(message) => {
                 match self.federate(|it, local| it.take_forwarded(id, *message, local)) {
-                    // Neither a message that is declined nor those behind it get a receipt.
+                    // Neither a message that is declined nor those behind it get a result.
                     Ok(false) => return,
                     taken => taken.map(|_| RequestResult::Done),
                 }
             }
             Action::Disconnect => {
-                let last = receipt.map(|receipt| Reply::Receipt(receipt, RequestResult::Done));
+                let last = request_id.map(|request_id| Reply::Result(request_id, RequestResult::Done));
                 return self.close(id, Ending::Orderly, last);
             }
             Action::Hangup => return self.close(id, Ending::Lost, None),
-            Action::Refuse(error) => Err(error),
+            Action::Refuse(error) => Err(BrokerError::Invalid(error)),
         };
-        self.conclude(id, receipt, result);
+        self.conclude(requester, result);
     }
 
-    /// Answers a request. An error also closes the connection.
-    pub(super) fn conclude(
-        &mut self,
-        id: ConnectionId,
-        receipt: Option<Box<str>>,
-        result: Result<RequestResult, RequestError>,
-    ) {
-        match (result, receipt) {
-            (Err(error), receipt) => self.close(id, Ending::Lost, Some(Reply::Error(error, receipt))),
-            (Ok(result), Some(receipt)) => {
+    /// Answers a request. An error closes the connection if the request has asked for that.
+    pub(super) fn conclude(&mut self, requester: Requester, result: Result<RequestResult, BrokerError>) {
+        let Requester { connection, id, on_error } = requester;
+        match (result, id) {
+            (Err(error), _) => {
+                let reply = Reply::Error(id, error.into());
+                match on_error {
+                    OnError::Close => self.close(connection, Ending::Lost, Some(reply)),
+                    OnError::Continue => self.sessions.reply(connection, reply, &mut self.cx),
+                }
+            }
+            (Ok(result), Some(id)) => {
                 // "There is no such job" may rest on another connection's change, which a crash could undo.
                 if is_about_jobs(&result) {
-                    self.sessions.wait_for_open_batch(id, &mut self.cx);
+                    self.sessions.wait_for_open_batch(connection, &mut self.cx);
                 }
-                self.sessions.reply(id, Reply::Receipt(receipt, result), &mut self.cx);
+                self.sessions.reply(connection, Reply::Result(id, result), &mut self.cx);
             }
             (Ok(_), None) => {}
         }
+    }
+
+    /// Answers a request that has taken several turns, and lets its connection go on.
+    pub(super) fn finish(&mut self, requester: Requester, result: Result<RequestResult, BrokerError>) {
+        self.conclude(requester, result);
+        self.inboxes.resume(requester.connection);
     }
 
     /// Gives a page of jobs to a connection's scan, and answers the request if that was the last.
@@ -205,16 +229,14 @@ impl Broker {
     ) {
         let finished =
             self.on_behalf_of(id, |broker| broker.scheduler.advance_scan(id, jobs, next, &mut broker.cx));
-        if let Some((receipt, result)) = finished {
-            self.conclude(id, receipt, result);
-            self.inboxes.resume(id);
-        }
+        finished.into_iter().for_each(|(requester, result)| self.finish(requester, result));
     }
 
-    fn administer(&mut self, id: ConnectionId, request: AdminRequest, receipt: Option<Box<str>>) {
+    fn administer(&mut self, requester: Requester, request: AdminRequest) {
+        let id = requester.connection;
         let progress = match self.inspect().answer(id, request) {
             Ok(progress) => progress,
-            Err(error) => return self.conclude(id, receipt, Err(error)),
+            Err(error) => return self.conclude(requester, Err(error)),
         };
         let result = match progress {
             Progress::Answered(result) => result,
@@ -228,18 +250,18 @@ impl Broker {
                 self.sessions.wait_for_open_batch(id, &mut self.cx);
                 RequestResult::Done
             }
-            Progress::CloseConnection(other, error) => {
-                self.on_behalf_of(id, |broker| broker.cx.close(other, error));
+            Progress::CloseConnection(other) => {
+                self.on_behalf_of(id, |broker| broker.cx.close(other, BrokerError::ClosedByOperator));
                 RequestResult::Done
             }
             Progress::Task(work) => {
-                return self.admin.start(id, work, receipt, &mut self.queues, &mut self.cx);
+                return self.admin.start(requester, work, &mut self.queues, &mut self.cx);
             }
             Progress::ScanJobs(filter, action) => {
-                return self.scheduler.start_scan(id, filter, action, receipt, &mut self.cx);
+                return self.scheduler.start_scan(requester, filter, action, &mut self.cx);
             }
         };
-        self.conclude(id, receipt, Ok(result));
+        self.conclude(requester, Ok(result));
     }
 }
 

@@ -9,33 +9,47 @@ use super::scheduler::PendingJob;
 use super::sessions::Claim;
 use super::transactions::{PreparedStep, check_replacements};
 use super::{Broker, routing};
-use crate::model::{ConnectionId, Nack, Outcome, RequestError, RequestResult, Step, TransactionName};
+use crate::model::{BrokerError, ConnectionId, Outcome, RequestResult, Step, TransactionId};
 
 impl Broker {
-    /// Performs a step, or adds it to the transaction `name`.
-    pub(super) fn step(
+    /// Performs a step that is not part of a transaction.
+    pub(super) fn step(&mut self, id: ConnectionId, step: Step) -> Result<RequestResult, BrokerError> {
+        let mut steps = [self.prepare(id, step)?];
+        let visible_after = self.admit(id, &mut steps)?;
+        let [step] = steps;
+        Ok(self.apply(step, visible_after))
+    }
+
+    /// Adds a step to the transaction `name`.
+    pub(super) fn add_step(
         &mut self,
         id: ConnectionId,
         step: Step,
-        name: Option<TransactionName>,
-    ) -> Result<RequestResult, RequestError> {
-        let Some(name) = name else {
-            let mut steps = [self.prepare(id, step)?];
-            let visible_after = self.admit(id, &mut steps)?;
-            let [step] = steps;
-            return Ok(self.apply(step, visible_after));
-        };
-        self.transactions.check_open(id, &name)?;
-        let step = self.prepare(id, step)?;
+        name: &TransactionId,
+    ) -> Result<RequestResult, BrokerError> {
+        self.transactions.check_usable(id, name)?;
+        let mut step = self.prepare(id, step)?;
+        if let Err(error) = self.transactions.check_room(id, &step, self.cx.rules.limits.transactions) {
+            self.unclaim(std::slice::from_mut(&mut step));
+            return Err(error);
+        }
         let result = match &step {
             PreparedStep::Schedule(pending) => RequestResult::Scheduled(pending.job.id.clone()),
             _ => RequestResult::Done,
         };
-        self.transactions.add(id, &name, step, self.cx.rules.limits.transactions).map(|()| result)
+        self.transactions.add(id, name, step);
+        Ok(result)
     }
 
-    pub(super) fn commit(&mut self, id: ConnectionId, name: &str) -> Result<RequestResult, RequestError> {
+    /// Makes a transaction's steps take effect. The transaction ends even if it is refused.
+    pub(super) fn commit(
+        &mut self,
+        id: ConnectionId,
+        name: &TransactionId,
+    ) -> Result<RequestResult, BrokerError> {
+        let usable = self.transactions.check_usable(id, name);
         let mut steps = self.transactions.end(id, name)?;
+        usable.inspect_err(|_| self.unclaim(&mut steps))?;
         self.admit(id, &mut steps)?;
         // Not even a transient copy is seen before the whole is synced.
         let batch = self.cx.journal.open();
@@ -56,17 +70,17 @@ impl Broker {
 
     /// Drops a transaction's steps. What it had settled goes back to its consumers, or fails if the
     /// redelivery settings say so.
-    pub(super) fn abort(&mut self, id: ConnectionId, name: &str) -> Result<(), RequestError> {
-        let (rollback, mut failed) = (Arc::new(Nack::default()), Vec::new());
+    pub(super) fn abort(&mut self, id: ConnectionId, name: &TransactionId) -> Result<(), BrokerError> {
+        let (rollback, mut failed) = (Outcome::Retry(Arc::default()), Vec::new());
         for step in self.transactions.end(id, name)? {
             let PreparedStep::Settle(claims, outcome) = step else { continue };
-            let nack = if let Outcome::Nack(nack) = outcome { nack } else { rollback.clone() };
+            let outcome = if outcome.failure().is_some() { outcome } else { rollback.clone() };
             for claim in claims {
                 let queue = self.queues.get(claim.queue);
                 if queue.is_some_and(|it| {
-                    it.fails_on_abort(&claim.entry.message, &claim.subscription, &nack, &self.cx)
+                    it.fails_on_abort(&claim.entry.message, &claim.subscription, &outcome, &self.cx)
                 }) {
-                    failed.push(PreparedStep::Settle(vec![claim], Outcome::Nack(nack.clone())));
+                    failed.push(PreparedStep::Settle(vec![claim], outcome.clone()));
                 } else {
                     self.sessions.unclaim(claim, &mut self.queues, &mut self.cx);
                 }
@@ -77,7 +91,7 @@ impl Broker {
         Ok(())
     }
 
-    fn prepare(&mut self, id: ConnectionId, step: Step) -> Result<PreparedStep, RequestError> {
+    fn prepare(&mut self, id: ConnectionId, step: Step) -> Result<PreparedStep, BrokerError> {
         Ok(match step {
             Step::Send(message) => {
                 self.sessions.count_received(id);
@@ -93,13 +107,9 @@ impl Broker {
 
     /// Returns the batch that has to be synced before anyone sees the messages. If it refuses, the
     /// deliveries that the steps had claimed go back to their consumers.
-    fn admit(&mut self, id: ConnectionId, steps: &mut [PreparedStep]) -> Result<BatchNumber, RequestError> {
+    fn admit(&mut self, id: ConnectionId, steps: &mut [PreparedStep]) -> Result<BatchNumber, BrokerError> {
         let new_ids = self.mark_duplicates(steps);
-        if let Err(error) = self.check(steps) {
-            let claims = steps.iter_mut().flat_map(PreparedStep::take_claims);
-            claims.for_each(|claim| self.sessions.unclaim(claim, &mut self.queues, &mut self.cx));
-            return Err(error);
-        }
+        self.check(steps).inspect_err(|_| self.unclaim(steps))?;
         let Some(new_ids) = new_ids else { return Ok(0) };
         self.deduplication.remember(new_ids, &mut self.cx);
         // A sender repeats what had no receipt, so a message is not seen before its id is synced.
@@ -107,14 +117,20 @@ impl Broker {
         Ok(self.sessions.wait_for_open_batch(id, &mut self.cx))
     }
 
+    /// Gives the deliveries that refused steps had claimed back to their consumers.
+    fn unclaim(&mut self, steps: &mut [PreparedStep]) {
+        let claims = steps.iter_mut().flat_map(PreparedStep::take_claims);
+        claims.for_each(|claim| self.sessions.unclaim(claim, &mut self.queues, &mut self.cx));
+    }
+
     /// Finds every reason to refuse the steps, before any of them has taken effect.
-    fn check(&mut self, steps: &[PreparedStep]) -> Result<(), RequestError> {
+    fn check(&mut self, steps: &[PreparedStep]) -> Result<(), BrokerError> {
         let Self { cx, queues, sessions, .. } = self;
         check_replacements(steps, &cx.journal.lookups)?;
         let added = steps.iter().filter(|step| step.is_addition()).map(PreparedStep::size).sum();
         cx.journal.check_disk(added).inspect_err(|_| cx.disk_alarm.record_refusal(added, cx.now))?;
         cx.journal
-            .check_disk_for_failures(steps.iter().flat_map(PreparedStep::nacked).map(Claim::size).sum())?;
+            .check_disk_for_failures(steps.iter().flat_map(PreparedStep::rewritten).map(Claim::size).sum())?;
         routing::check_names(steps.iter().filter_map(PreparedStep::as_scheduled), sessions, queues, cx)?;
         routing::check_room(steps.iter().filter_map(PreparedStep::as_send), sessions, queues, cx)
             .map_err(|full| full.error)
@@ -162,10 +178,8 @@ impl Broker {
             }
             PreparedStep::Settle(claims, outcome) => {
                 for Claim { queue, subscription, entry, .. } in claims {
-                    match (queues.touch(queue), &outcome) {
-                        (Some(queue), Outcome::Ack) => queue.acknowledge(entry, cx),
-                        (Some(queue), Outcome::Nack(nack)) => queue.nack(entry, &subscription, nack, cx),
-                        (None, _) => {}
+                    if let Some(queue) = queues.touch(queue) {
+                        queue.settle(entry, &subscription, &outcome, cx);
                     }
                 }
                 RequestResult::Done

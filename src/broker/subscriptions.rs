@@ -4,36 +4,42 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::context::Ending;
-use super::sessions::PendingReply;
+use super::sessions::{PendingReply, Requester};
 use super::{Broker, advisories};
 use crate::model::{
-    ConnectionId, ConsumerId, DurableName, ErrorKind, Kind, Mode, QueueId, Reply, RequestError,
+    BrokerError, ConnectionId, ConsumerId, CreditChange, DurableName, Kind, Mode, NewQueue, QueueId, Reply,
     RequestResult, Role, Subscriber, Subscription, SubscriptionName, Unsubscribe,
 };
 
 impl Broker {
-    /// Adds a consumer. It gets its first message behind the receipt.
-    pub(super) fn subscribe(
-        &mut self,
-        id: ConnectionId,
-        subscription: Arc<Subscription>,
-        receipt: Option<Box<str>>,
-    ) {
-        match (self.add_consumer(id, subscription), receipt) {
-            (Err(error), receipt) => self.conclude(id, receipt, Err(error)),
-            (Ok(consumer), None) => self.sessions.wake(consumer),
-            (Ok(consumer), receipt) => {
-                self.conclude(id, receipt, Ok(RequestResult::Done));
-                self.sessions.add_pending(id, PendingReply::Start(consumer), &mut self.cx);
+    /// Adds a consumer. It gets its first message behind the result.
+    pub(super) fn subscribe(&mut self, requester: Requester, subscription: Arc<Subscription>) {
+        match self.add_consumer(requester.connection, subscription) {
+            Err(error) => self.conclude(requester, Err(error)),
+            Ok(consumer) if requester.id.is_none() => self.sessions.wake(consumer),
+            Ok(consumer) => {
+                self.conclude(requester, Ok(RequestResult::Done));
+                self.sessions.add_pending(requester.connection, PendingReply::Start(consumer), &mut self.cx);
             }
         }
+    }
+
+    pub(super) fn change_credit(
+        &mut self,
+        id: ConnectionId,
+        name: SubscriptionName,
+        change: CreditChange,
+    ) -> Result<(), BrokerError> {
+        let consumers = Vec::from_iter(self.sessions.consumers_called(id, &name).iter().map(|it| it.id));
+        consumers.iter().for_each(|&consumer| self.sessions.change_credit(consumer, change));
+        if consumers.is_empty() { Err(BrokerError::NotSubscribed(name)) } else { Ok(()) }
     }
 
     fn add_consumer(
         &mut self,
         id: ConnectionId,
         mut subscription: Arc<Subscription>,
-    ) -> Result<ConsumerId, RequestError> {
+    ) -> Result<ConsumerId, BrokerError> {
         // A subscription that is stored under the alias is renamed, unless another one has the name.
         if let (Mode::Durable(name), Some(alias)) = (&subscription.mode, &subscription.alias)
             && self.queues.durable(name).and(self.queues.durable(alias)).is_some()
@@ -51,7 +57,7 @@ impl Broker {
             Mode::Link(_) | Mode::Proxy => unreachable!("the federation adds its consumers itself"),
         };
         if by_name.iter().filter_map(|&queue| self.queues.get(queue)).any(|queue| queue.is_pinned()) {
-            // The receipt promises that the queue goes on collecting after a crash.
+            // The result promises that the queue goes on collecting after a crash.
             self.sessions.wait_for_open_batch(id, &mut self.cx);
         }
         Ok(self.sessions.add_consumer(id, subscription, &by_name, &mut self.queues, &mut self.cx))
@@ -62,7 +68,7 @@ impl Broker {
         &mut self,
         id: ConnectionId,
         subscription: &Subscription,
-    ) -> Result<Vec<QueueId>, RequestError> {
+    ) -> Result<Vec<QueueId>, BrokerError> {
         let named =
             subscription.sources.iter().filter(|source| source.is_one_queue()).map(|source| &source.0);
         self.queues.make_room_for(&named.clone().collect(), &mut self.cx)?;
@@ -79,12 +85,12 @@ impl Broker {
         id: ConnectionId,
         name: &DurableName,
         subscription: &Subscription,
-    ) -> Result<QueueId, RequestError> {
+    ) -> Result<QueueId, BrokerError> {
         let user = self.sessions.connection(id).and_then(|connection| connection.peer.user.clone());
         let subscriber = Subscriber::Durable { name: name.clone(), user };
         let Some(queue) = self.queues.durable(self.stored_name(name, subscription.alias.as_ref())) else {
             check_new_selector(subscription)?;
-            self.queues.make_room_for_one(name, &mut self.cx)?;
+            self.queues.make_room_for_one(&NewQueue::Durable(name.clone()), &mut self.cx)?;
             return Ok(self.start_collecting(subscription, subscriber));
         };
         let role = self.permit_durable(id, queue)?;
@@ -98,10 +104,9 @@ impl Broker {
             && let Some(&(holder, _)) = self.attached_to(queue).first()
         {
             if holder == id {
-                let problem = format!("{name} is attached to this connection already");
-                return Err(RequestError::new(problem, "UNSUBSCRIBE first."));
+                return Err(BrokerError::DurableIsAttached(name.clone()));
             }
-            self.evict(holder, name, "taken over");
+            self.evict(holder, BrokerError::DurableTakenOver(name.clone()));
         }
         self.queues.change_role(queue, subscription.collector(subscriber), &self.cx.rules.policies);
         Ok(queue)
@@ -113,7 +118,7 @@ impl Broker {
     }
 
     /// Checks that the connection may use a durable subscription that exists, and returns its role.
-    fn permit_durable(&self, id: ConnectionId, queue: QueueId) -> Result<&Role, RequestError> {
+    fn permit_durable(&self, id: ConnectionId, queue: QueueId) -> Result<&Role, BrokerError> {
         let role = self.queues.get(queue).expect("it has just been looked up").role();
         self.sessions.permissions(id).check_durable(role, |user| self.cx.rules.users.contains_key(user))?;
         Ok(role)
@@ -144,14 +149,12 @@ impl Broker {
 
     /// Closes a connection whose durable subscription another has taken over or deleted. It may be half
     /// dead, so no message is left to wait for its socket.
-    fn evict(&mut self, id: ConnectionId, name: &DurableName, deed: &str) {
-        let advice = "Check that no other client uses the same name.";
-        let error = RequestError::new(format_args!("{name} was {deed} by another connection"), advice);
-        self.close(id, Ending::Orderly, Some(Reply::Error(error.with_kind(ErrorKind::State), None)));
+    fn evict(&mut self, id: ConnectionId, error: BrokerError) {
+        self.close(id, Ending::Orderly, Some(Reply::Error(None, error.into())));
         self.sessions.take_back_unwritten(id, &mut self.queues, &mut self.cx);
     }
 
-    pub(super) fn unsubscribe(&mut self, id: ConnectionId, request: Unsubscribe) -> Result<(), RequestError> {
+    pub(super) fn unsubscribe(&mut self, id: ConnectionId, request: Unsubscribe) -> Result<(), BrokerError> {
         let (name, deletes) = match request {
             Unsubscribe::End(name) => (name, false),
             Unsubscribe::DeleteAttached(name) => (name, true),
@@ -172,7 +175,7 @@ impl Broker {
         };
         let consumers = self.sessions.consumers_called(id, &name);
         if consumers.is_empty() {
-            return Err(name.error("is not subscribed", "Name a subscription that this connection has made."));
+            return Err(BrokerError::NotSubscribed(name));
         }
         for (consumer, subscription) in
             Vec::from_iter(consumers.iter().map(|it| (it.id, it.subscription.clone())))
@@ -185,11 +188,8 @@ impl Broker {
         Ok(())
     }
 
-    fn delete_durable(&mut self, id: ConnectionId, name: &DurableName) -> Result<(), RequestError> {
-        let queue = self.queues.durable(name).ok_or_else(|| {
-            let advice = "Give the client-id and the name that it was made with.";
-            RequestError::new(format_args!("{name} does not exist"), advice).with_kind(ErrorKind::Missing)
-        })?;
+    fn delete_durable(&mut self, id: ConnectionId, name: &DurableName) -> Result<(), BrokerError> {
+        let queue = self.queues.durable(name).ok_or_else(|| BrokerError::UnknownDurable(name.clone()))?;
         self.permit_durable(id, queue)?;
         let attached = self.attached_to(queue);
         self.queues.discard(queue, &mut self.cx);
@@ -199,7 +199,7 @@ impl Broker {
             if holder == id {
                 self.sessions.end_consumer(consumer, &mut self.queues, &mut self.cx);
             } else {
-                self.evict(holder, name, "deleted");
+                self.evict(holder, BrokerError::DurableDeleted(name.clone()));
             }
         }
         Ok(())
@@ -207,10 +207,7 @@ impl Broker {
 }
 
 /// Refuses a selector that has a likely mistake, which only a stored subscription may keep.
-fn check_new_selector(subscription: &Subscription) -> Result<(), RequestError> {
-    let Some(selector) = &subscription.filter.selector else { return Ok(()) };
-    let advice = "Correct the selector. A subscription that exists keeps its backlog.";
-    selector
-        .mistake()
-        .map_or(Ok(()), |mistake| Err(RequestError::header("selector", selector.text(), mistake, advice)))
+fn check_new_selector(subscription: &Subscription) -> Result<(), BrokerError> {
+    let mistaken = subscription.filter.selector.clone().filter(|selector| selector.mistake().is_some());
+    mistaken.map_or(Ok(()), |selector| Err(BrokerError::SelectorMistake(selector)))
 }

@@ -1,4 +1,4 @@
-//! The open transactions, and the steps that wait in them for their COMMIT.
+//! The open transactions, and the steps that wait in them for their commit.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,7 +9,9 @@ use super::lookups::{LookupKeys, Lookups};
 use super::routing::Duplicate;
 use super::scheduler::PendingJob;
 use super::sessions::Claim;
-use crate::model::{ConnectionId, JobFilter, JobId, Message, Outcome, RequestError, TransactionName};
+use crate::model::{
+    BrokerError, ConnectionId, JobFilter, JobId, Limit, Message, Outcome, SessionId, TransactionId,
+};
 
 /// What a transaction or a small step counts for against `limits.transactions`.
 const OVERHEAD: usize = 256;
@@ -21,7 +23,7 @@ pub struct Transactions(HashMap<ConnectionId, OfConnection>);
 #[derive(Default)]
 struct OfConnection {
     /// In order, so that a connection's end gives their messages back the same way each time.
-    open: BTreeMap<TransactionName, Transaction>,
+    open: BTreeMap<TransactionId, Transaction>,
     bytes: usize,
 }
 
@@ -29,6 +31,8 @@ struct OfConnection {
 struct Transaction {
     steps: Vec<PreparedStep>,
     bytes: usize,
+    /// A step has been refused, so that it can only be aborted.
+    has_failed: bool,
 }
 
 /// A step that has been accepted. It takes effect at once, or with the rest of its transaction.
@@ -53,7 +57,7 @@ impl PreparedStep {
             Self::RemoveJob(id, _) => OVERHEAD + id.0.len(),
             Self::Duplicate(_) => OVERHEAD,
             Self::Settle(claims, outcome) => {
-                let reason = if let Outcome::Nack(nack) = outcome { nack.reason.as_deref() } else { None };
+                let reason = outcome.failure().and_then(|failure| failure.reason.as_deref());
                 OVERHEAD + reason.map_or(0, str::len) + claims.iter().map(Claim::size).sum::<usize>()
             }
         }
@@ -72,9 +76,12 @@ impl PreparedStep {
         if let Self::Schedule(pending) = self { Some(&pending.job.message) } else { None }
     }
 
-    /// The deliveries that it rejects.
-    pub fn nacked(&self) -> &[Claim] {
-        if let Self::Settle(claims, Outcome::Nack(_)) = self { claims } else { &[] }
+    /// The deliveries that it may write again, as retries or dead letters.
+    pub fn rewritten(&self) -> &[Claim] {
+        match self {
+            Self::Settle(claims, Outcome::Retry(_) | Outcome::Reject(_) | Outcome::Expire) => claims,
+            _ => &[],
+        }
     }
 
     /// Takes the deliveries that it settles.
@@ -89,7 +96,7 @@ fn size_with_members(message: &Message) -> usize {
 }
 
 /// Refuses steps in which a job would replace one for another destination.
-pub fn check_replacements(steps: &[PreparedStep], lookups: &Lookups) -> Result<(), RequestError> {
+pub fn check_replacements(steps: &[PreparedStep], lookups: &Lookups) -> Result<(), BrokerError> {
     let mut latest = BTreeMap::new();
     let stored = |id| lookups.job(id).cloned();
     for step in steps {
@@ -98,12 +105,7 @@ pub fn check_replacements(steps: &[PreparedStep], lookups: &Lookups) -> Result<(
                 let job = &pending.job;
                 let replaced = latest.insert(&job.id, Some(job.summary())).unwrap_or_else(|| stored(&job.id));
                 if replaced.is_some_and(|other| !job.message.destinations().eq(&other.destinations)) {
-                    // It does not name the other destination, which the user may have no right to know.
-                    let (problem, advice) = (
-                        "belongs to a job for another destination",
-                        "Use another schedule-id, or remove that job first.",
-                    );
-                    return Err(RequestError::header("schedule-id", &job.id.0, problem, advice));
+                    return Err(BrokerError::JobIdInUse(job.id.clone()));
                 }
             }
             PreparedStep::RemoveJob(id, filter) => {
@@ -118,48 +120,64 @@ pub fn check_replacements(steps: &[PreparedStep], lookups: &Lookups) -> Result<(
 
 impl Transactions {
     /// Opens a transaction. All those of a connection may hold `limit` bytes.
-    pub fn begin(
-        &mut self,
-        id: ConnectionId,
-        name: TransactionName,
-        limit: usize,
-    ) -> Result<(), RequestError> {
-        let own = self.0.entry(id).or_default();
+    pub fn begin(&mut self, id: ConnectionId, name: TransactionId, limit: usize) -> Result<(), BrokerError> {
+        let (own, bytes) = (self.0.entry(id).or_default(), OVERHEAD + name.name.len());
         if own.open.contains_key(&name) {
-            return Err(RequestError::header(
-                "transaction",
-                &name,
-                "is already open",
-                "COMMIT or ABORT it first.",
-            ));
+            return Err(BrokerError::TransactionIsOpen(name));
         }
-        own.open.insert(name.clone(), Transaction::default());
-        own.grow(&name, OVERHEAD + name.len(), limit)
+        own.check_room(bytes, limit)?;
+        own.bytes += bytes;
+        own.open.insert(name, Transaction { bytes, ..Transaction::default() });
+        Ok(())
     }
 
-    pub fn check_open(&mut self, id: ConnectionId, name: &str) -> Result<(), RequestError> {
-        self.0.entry(id).or_default().get(name).map(drop)
+    /// Checks that a transaction is open, and that none of its steps has been refused.
+    pub fn check_usable(&self, id: ConnectionId, name: &TransactionId) -> Result<(), BrokerError> {
+        match self.0.get(&id).and_then(|own| own.open.get(name)) {
+            None => Err(BrokerError::UnknownTransaction(name.clone())),
+            Some(transaction) if transaction.has_failed => Err(BrokerError::TransactionFailed(name.clone())),
+            Some(_) => Ok(()),
+        }
     }
 
-    /// Adds a step to an open transaction. One that passes the limit is kept all the same, so that the
-    /// close that follows the error gives its deliveries back.
-    pub fn add(
-        &mut self,
-        id: ConnectionId,
-        name: &str,
-        step: PreparedStep,
-        limit: usize,
-    ) -> Result<(), RequestError> {
+    /// Checks that a connection's transactions stay within `limit` bytes with one more step.
+    pub fn check_room(&self, id: ConnectionId, step: &PreparedStep, limit: usize) -> Result<(), BrokerError> {
+        self.0[&id].check_room(step.size(), limit)
+    }
+
+    /// Adds a step to a transaction, which must be open.
+    pub fn add(&mut self, id: ConnectionId, name: &TransactionId, step: PreparedStep) {
         let (own, size) = (self.0.entry(id).or_default(), step.size());
-        own.get(name)?.steps.push(step);
-        own.grow(name, size, limit)
+        let transaction = own.open.get_mut(name).expect("it has been checked");
+        transaction.steps.push(step);
+        transaction.bytes += size;
+        own.bytes += size;
+    }
+
+    /// Keeps a transaction from committing, because one of its steps has been refused. A client that does not
+    /// wait for each result would otherwise commit the rest without it.
+    pub fn fail(&mut self, id: ConnectionId, name: &TransactionId) {
+        if let Some(transaction) = self.0.get_mut(&id).and_then(|own| own.open.get_mut(name)) {
+            transaction.has_failed = true;
+        }
     }
 
     /// Closes a transaction, and returns its steps.
-    pub fn end(&mut self, id: ConnectionId, name: &str) -> Result<Vec<PreparedStep>, RequestError> {
+    pub fn end(&mut self, id: ConnectionId, name: &TransactionId) -> Result<Vec<PreparedStep>, BrokerError> {
         let own = self.0.entry(id).or_default();
-        own.bytes -= own.get(name)?.bytes;
-        Ok(own.open.remove(name).unwrap_or_default().steps)
+        let transaction =
+            own.open.remove(name).ok_or_else(|| BrokerError::UnknownTransaction(name.clone()))?;
+        own.bytes -= transaction.bytes;
+        Ok(transaction.steps)
+    }
+
+    /// Closes all of a session's transactions, and returns the deliveries that they had settled.
+    pub fn abandon_session(&mut self, id: ConnectionId, session: SessionId) -> Vec<Claim> {
+        let Some(own) = self.0.get_mut(&id) else { return Vec::new() };
+        let later = own.open.range(TransactionId { session, name: "".into() }..).map(|(name, _)| name);
+        let names = Vec::from_iter(later.take_while(|name| name.session == session).cloned());
+        let steps = names.iter().flat_map(|name| self.end(id, name).unwrap_or_default());
+        steps.flat_map(|mut step| step.take_claims()).collect()
     }
 
     /// Closes all of a connection's transactions, and returns the deliveries that they had settled.
@@ -169,12 +187,16 @@ impl Transactions {
     }
 
     /// The messages that a transaction sends.
-    pub fn sends(&self, id: ConnectionId, name: &str) -> impl Iterator<Item = &Arc<Message>> + Clone {
+    pub fn sends(
+        &self,
+        id: ConnectionId,
+        name: &TransactionId,
+    ) -> impl Iterator<Item = &Arc<Message>> + Clone {
         self.steps(id, name).iter().filter_map(PreparedStep::as_send)
     }
 
     /// Adds to `keys` what has to be looked up before a transaction can commit.
-    pub fn add_lookup_keys(&self, id: ConnectionId, name: &str, keys: &mut LookupKeys) {
+    pub fn add_lookup_keys(&self, id: ConnectionId, name: &TransactionId, keys: &mut LookupKeys) {
         for step in self.steps(id, name) {
             match step {
                 PreparedStep::Send(message) => keys.add(None, Some(message)),
@@ -197,30 +219,13 @@ impl Transactions {
         })
     }
 
-    fn steps(&self, id: ConnectionId, name: &str) -> &[PreparedStep] {
+    fn steps(&self, id: ConnectionId, name: &TransactionId) -> &[PreparedStep] {
         self.0.get(&id).and_then(|own| own.open.get(name)).map_or(&[], |transaction| &transaction.steps)
     }
 }
 
 impl OfConnection {
-    fn get(&mut self, name: &str) -> Result<&mut Transaction, RequestError> {
-        self.open.get_mut(name).ok_or_else(|| {
-            RequestError::header(
-                "transaction",
-                name,
-                "is not open",
-                "BEGIN a transaction before you use its name.",
-            )
-        })
-    }
-
-    fn grow(&mut self, name: &str, bytes: usize, limit: usize) -> Result<(), RequestError> {
-        self.get(name)?.bytes += bytes;
-        self.bytes += bytes;
-        if self.bytes > limit {
-            let what = "this connection's open transactions are";
-            return Err(RequestError::limit(what, "transactions", format_args!("{limit} bytes")));
-        }
-        Ok(())
+    fn check_room(&self, bytes: usize, limit: usize) -> Result<(), BrokerError> {
+        if self.bytes + bytes > limit { Err(Limit::Transactions { bytes: limit }.into()) } else { Ok(()) }
     }
 }

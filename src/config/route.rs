@@ -8,7 +8,7 @@ use toml::Spanned;
 use super::FileError;
 use super::value::Text;
 use crate::model::{Cycle, Destination, Pattern, Route, Routes};
-use crate::protocol::stomp::has_meaning_on_send;
+use crate::protocol::options::has_meaning_on_send;
 use crate::selector::Selector;
 
 #[derive(Deserialize)]

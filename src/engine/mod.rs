@@ -19,8 +19,8 @@ use self::clock::Clock;
 use self::turn::{Core, EVENTS_PER_TURN, LONGEST_SLEEP, StoreTask, store_turn};
 use crate::broker::Input;
 use crate::model::{
-    Action, ConnectionId, Counters, Epoch, Peer, Protocol, Recovered, Reply, Request, Rules, Serial,
-    Timestamp,
+    Action, ConnectionId, Counters, Epoch, Peer, Protocol, Recovered, Reply, Request, RequestId, Rules,
+    Serial, Timestamp,
 };
 use crate::store::{self, Backup, Database};
 
@@ -182,8 +182,8 @@ impl Handle {
     /// Whether the broker is running and answers a request. It waits for as long as the answer takes.
     pub async fn is_healthy(&self) -> bool {
         let mut connection = self.connect(Peer { protocol: Protocol::Internal, ..Peer::default() });
-        connection.submit(vec![Request { action: Action::Disconnect, receipt: Some("".into()) }], 0);
-        matches!(connection.replies().await.as_deref(), Some([Reply::Receipt(..), ..]))
+        connection.submit(vec![Request::new(Action::Disconnect, Some(RequestId::default()))], 0);
+        matches!(connection.replies().await.as_deref(), Some([Reply::Result(..), ..]))
     }
 
     /// Ends the engine at once, with nothing more confirmed.
@@ -240,13 +240,13 @@ mod tests {
         let running = tokio::spawn(engine.run());
         let send = || {
             let action = Action::Step(Step::Send(Message::new(Destination::queue("a"), now()).into()), None);
-            vec![Request { action, receipt: Some("r".into()) }]
+            vec![Request::new(action, Some(RequestId(1)))]
         };
 
         connection.submit(send(), 0);
         assert!(matches!(
             connection.replies().await.as_deref(),
-            Some([Reply::Receipt(..), Reply::Processed(0)])
+            Some([Reply::Result(..), Reply::Processed(0)])
         ));
 
         store.disk().failing = true;

@@ -7,10 +7,14 @@ use bytes::BytesMut;
 use super::common::{NOW, assert_one_short_line};
 use super::frames::only_frame;
 use crate::broker::{Broker, Input};
-use crate::model::{ConnectionId, Delivery, Peer, Protocol, Reply, Rules, Serial, Timestamp, Zone};
+use crate::model::{
+    ConnectionId, Delivery, Peer, Protocol, Reply, Request, RequestId, Rules, Serial, Timestamp, Zone,
+};
 use crate::protocol::activemq::ActiveMq;
+use crate::protocol::describe;
 use crate::protocol::link::LinkHandler;
-use crate::protocol::stomp::{FRAME_END, Fields, Frame, FrameHandler, MessageWriter, Translator, Version};
+use crate::protocol::options::{Fields, Translator};
+use crate::protocol::stomp::{FRAME_END, Frame, FrameHandler, MessageWriter, Version, action_of};
 use crate::store::Database;
 use crate::store::memory::MemoryStore;
 
@@ -39,7 +43,10 @@ impl Rig {
     }
 
     pub fn submit(&mut self, Frame { command, headers, body }: Frame) {
-        let request = self.client.request(command, Fields::new(&headers), body, self.now);
+        let request = Request::new(
+            action_of(&self.client, command, Fields::new(&headers), body, self.now),
+            headers.get("receipt").map(|_| RequestId(0)),
+        );
         self.broker.handle(Input::Requests(self.client.connection, vec![request], 0), self.now);
         self.settle();
     }
@@ -84,7 +91,7 @@ impl Rig {
                 Version::ALL.into_iter().for_each(|version| assert_one_frame(&delivery, id, version));
                 self.broker.handle(Input::Written(id, 1), self.now);
             }
-            Reply::Error(error, _) => assert_one_short_line(&error),
+            Reply::Error(_, error) => assert_one_short_line(&describe(&error)),
             Reply::Close => self.broker.handle(Input::Closed(id), self.now),
             _ => {}
         }

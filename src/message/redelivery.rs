@@ -95,7 +95,7 @@ impl DeadLetterQueue {
     }
 
     /// A pattern that matches every queue that this name could stand for.
-    pub fn reach(&self) -> Pattern {
+    pub fn pattern(&self) -> Pattern {
         let Some((start, _)) = self.0.split_once("{name}") else {
             return Pattern(Destination::queue(&self.0));
         };

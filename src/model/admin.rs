@@ -7,8 +7,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::{
-    ConnectionId, Destination, JobFilter, JobKey, Location, Message, MessageId, ORIGIN_HEADER, Origin,
-    QueueId, RequestError, Search, Seq, Serial, Snapshot, Timestamp,
+    ConnectionId, Destination, JobFilter, JobKey, Kind, Location, Message, MessageId, ORIGIN_HEADER, Origin,
+    Pattern, QueueId, RequestError, Search, Seq, Serial, Snapshot, Timestamp, parse_name, parse_names,
 };
 use crate::selector::Selector;
 
@@ -87,6 +87,17 @@ pub struct Query {
     pub limit: usize,
 }
 
+impl Query {
+    pub fn parse_topic(&self) -> Result<Option<Pattern>, RequestError> {
+        let Some(text) = &self.topic else { return Ok(None) };
+        let topic = parse_name("topic", text, Kind::Topic)?;
+        match topic.0.kind {
+            Kind::Topic => Ok(Some(topic)),
+            Kind::Queue => Err(RequestError::header("topic", text, "is a queue", "Give /topic/NAME.")),
+        }
+    }
+}
+
 impl Default for Query {
     fn default() -> Self {
         Self {
@@ -119,6 +130,13 @@ pub enum QueueRef {
 }
 
 impl QueueRef {
+    /// Reads the name as a pattern or a composite of queues.
+    pub fn patterns(&self) -> Result<Vec<Pattern>, RequestError> {
+        let patterns = parse_names("queue", &self.to_string(), Kind::Queue)?;
+        let topic = patterns.iter().find(|pattern| pattern.0.kind == Kind::Topic).map(Pattern::to_string);
+        topic.map_or(Ok(patterns), |topic| Err(Self::refuse_topic(&topic)))
+    }
+
     /// The error for a topic's name where a queue's is needed.
     pub fn refuse_topic(text: &str) -> RequestError {
         let advice = "Give /queue/NAME, or the /subscription/ID that the list of subscriptions shows.";

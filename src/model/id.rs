@@ -1,4 +1,4 @@
-//! The ids of queues, consumers, jobs and positions. Their text holds no colon or backslash, which
+//! The ids of queues, sessions, consumers, jobs and positions. Their text holds no colon or backslash, which
 //! clients differ in unescaping.
 
 use std::fmt;
@@ -13,6 +13,11 @@ pub struct QueueId(pub Serial);
 /// Identifies a consumer within one run of the broker. An older consumer has a lower id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConsumerId(pub u64);
+
+/// Identifies a session within its connection. A session is a group of subscriptions and transactions that can
+/// be closed together. The front end chooses the id, and needs no request to open one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SessionId(pub u64);
 
 /// A message's position in its queue. The top byte is its lane, so that higher priorities sort first.
 pub type Seq = u64;

@@ -55,12 +55,14 @@ impl Job {
     }
 
     /// Whether both jobs were sent with the same scheduling headers, and have the same time zone.
+    /// Without headers, nothing shows that two schedules are the same.
     pub fn has_schedule_of(&self, other: &JobSummary) -> bool {
         let is_same = |(name, value): (&str, &str), (other_name, other_value): (&str, &str)| {
             name.eq_ignore_ascii_case(other_name) && value.trim() == other_value.trim()
         };
         let mut pairs = self.headers.iter().zip_longest(other.headers.iter());
-        pairs.all(|pair| pair.both().is_some_and(|(one, other)| is_same(one, other)))
+        self.headers != Headers::default()
+            && pairs.all(|pair| pair.both().is_some_and(|(one, other)| is_same(one, other)))
             && self.timetable.cron() == other.timetable.cron()
     }
 }

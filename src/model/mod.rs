@@ -1,9 +1,10 @@
-//! Plain data that the other modules pass to each other: requests, replies, policies, jobs, and what is
+//! Plain data that the other modules pass to each other: requests, replies, errors, policies, jobs, and what is
 //! asked of the store. It also exports the types of [`crate::message`], which nearly all of these contain.
 
 mod access;
 mod admin;
 mod cron;
+mod error;
 mod id;
 mod job;
 mod limits;
@@ -14,6 +15,7 @@ mod policy;
 mod reply;
 mod report;
 mod request;
+mod request_error;
 mod role;
 mod route;
 mod snapshot;
@@ -26,6 +28,7 @@ use std::sync::Arc;
 pub use access::*;
 pub use admin::*;
 pub use cron::*;
+pub use error::*;
 pub use id::*;
 pub use job::*;
 pub use limits::*;
@@ -36,6 +39,7 @@ pub use policy::*;
 pub use reply::*;
 pub use report::*;
 pub use request::*;
+pub use request_error::*;
 pub use role::*;
 pub use route::*;
 pub use snapshot::*;

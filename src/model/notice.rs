@@ -50,6 +50,19 @@ pub struct DestinationStatistics {
     pub expired: u64,
 }
 
+/// Why a message becomes a dead letter, if no consumer has given a reason.
+#[derive(Clone, Copy)]
+pub enum DeadLetterCause {
+    Rejected,
+    /// The redelivery limit allows no attempt after this one.
+    LastAttemptFailed(u32),
+    /// The same, where the attempt failed because its consumer lost its connection.
+    ConnectionLost(u32),
+    /// Its queue has passed the limit that has this key in the policy.
+    Overflowed(&'static str),
+    Expired(Timestamp),
+}
+
 /// Gives the broker's own messages the names, headers and bodies that clients expect, so that the
 /// broker's rules need not know them.
 pub trait MessageFormat: Sync {
@@ -59,6 +72,9 @@ pub trait MessageFormat: Sync {
     fn advisory(&self, notice: &Notice, topic: Destination, now: Timestamp) -> Message;
 
     fn statistics(&self, statistics: &Statistics, request: &StatisticsRequest, now: Timestamp) -> Message;
+
+    /// The text with which a dead letter says why it is one.
+    fn dead_letter_cause(&self, cause: DeadLetterCause) -> String;
 
     /// The reply that stands for one job in a listing.
     fn listed_job(&self, job: &Job, listing: &Listing) -> Message;

@@ -1,46 +1,107 @@
-//! What a client asks of the broker, whatever protocol it came by.
+//! What a front end asks of the broker. With [`Reply`](super::Reply), this is the whole interface between the two.
+//!
+//! A connection's requests are performed in order. Each ends in a result or an error, and a refused one has
+//! changed nothing.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::{
     AdminRequest, ConnectionId, DeliveryTag, Destination, DurableName, Headers, JobId, JobKey, Message,
-    MessageId, Pattern, Redelivery, RequestError, Rights, Signal, Subscription, SubscriptionName, Timestamp,
-    Timing, Verb,
+    MessageId, Pattern, Redelivery, RequestError, Rights, SessionId, Signal, Subscription, SubscriptionName,
+    Timestamp, Timing, Verb,
 };
 
-/// One request of a client, with the id of the receipt that it asks for.
+/// An action, and how the front end wants it to be answered.
 #[derive(Debug)]
 pub struct Request {
     pub action: Action,
-    pub receipt: Option<Box<str>>,
+    /// The id under which the result is to be reported, once all that the request has changed is synced.
+    /// Without one, only an error is reported.
+    pub id: Option<RequestId>,
+    pub on_error: OnError,
+    /// Whether a message waits for room in a full queue or on a full disk, where it would otherwise be
+    /// refused. The connection's later requests wait behind it.
+    pub waits_for_room: bool,
 }
 
+/// The front end's name for one of its requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RequestId(pub u64);
+
+/// What becomes of a connection if a request is refused. The front end says so with the request, because the
+/// requests behind it are with the broker before the error is known.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OnError {
+    /// The connection is closed, and none of its later requests is performed.
+    Close,
+    /// The connection goes on. If the request was a step of a transaction, that can no longer commit.
+    Continue,
+}
+
+impl Request {
+    /// A request that closes its connection if it is refused.
+    pub fn new(action: Action, id: Option<RequestId>) -> Self {
+        Self { action, id, on_error: OnError::Close, waits_for_room: false }
+    }
+
+    /// Whether the connection is certain to end with this request.
+    pub fn is_last(&self) -> bool {
+        match self.action {
+            Action::Disconnect | Action::Hangup => true,
+            Action::Refuse(_) => self.on_error == OnError::Close,
+            _ => false,
+        }
+    }
+}
+
+/// What a request does.
 #[derive(Debug)]
 pub enum Action {
-    /// A step that takes effect now, or when the named transaction commits.
-    Step(Step, Option<TransactionName>),
+    /// A step that takes effect now, or when the transaction commits.
+    Step(Step, Option<TransactionId>),
     Subscribe(Arc<Subscription>),
     Unsubscribe(Unsubscribe),
-    /// Waits until the connection's consumers have been given every message that they match and have room
-    /// for, however deep in a queue it lies. The receipt comes then.
-    Drain,
-    Begin(TransactionName),
-    Commit(TransactionName),
-    Abort(TransactionName),
+    /// Changes how many more messages a subscription may get.
+    #[cfg_attr(not(test), expect(dead_code, reason = "STOMP and REST give credit only as they subscribe"))]
+    Credit(SubscriptionName, CreditChange),
+    /// Waits until a subscription has been given every message that it matches and has room for, however
+    /// deep in a queue it lies. It then withdraws the credit that is left, so no message follows the result.
+    Drain(SubscriptionName),
+    Begin(TransactionId),
+    Commit(TransactionId),
+    Abort(TransactionId),
+    /// Drops a session's open transactions and ends its subscriptions. Their messages return uncounted.
+    #[cfg_attr(not(test), expect(dead_code, reason = "a STOMP or REST session ends with its connection"))]
+    CloseSession(SessionId),
     BrowseJobs(Box<JobFilter>, Box<Listing>),
     RemoveJobs(Box<JobFilter>),
     Statistics(Box<StatisticsRequest>),
     Admin(Box<AdminRequest>),
+    /// Makes the connection a link to another broker.
+    #[allow(dead_code)]
+    OpenLink,
     /// A control frame from a linked broker.
     Signal(Box<Signal>),
     /// A message from a linked broker.
     Forwarded(Box<Message>),
+    /// Closes the connection at the client's wish. What it has not settled returns uncounted.
     Disconnect,
-    /// The client sent something unusable. The ERROR follows the replies to what came before.
+    /// Stands for a request that the front end has found invalid, so that the error follows the answers to
+    /// what came before.
     Refuse(RequestError),
-    /// The client has gone without DISCONNECT.
+    /// Closes a connection whose client has gone without a word. That counts as a failure of the oldest
+    /// message of each of its subscriptions.
     Hangup,
+}
+
+/// A change to a subscription's credit, which is the number of further messages that it may get.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CreditChange {
+    /// Adds to what is left. A subscription with no limit keeps none.
+    Add(u64),
+    /// Replaces what is left. Zero withdraws the credit.
+    Set(u64),
 }
 
 /// A request that can be part of a transaction.
@@ -52,15 +113,28 @@ pub enum Step {
     Settle(DeliveryRef, Outcome),
 }
 
-pub type TransactionName = Box<str>;
+/// Names a transaction within its connection.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TransactionId {
+    pub session: SessionId,
+    pub name: Box<str>,
+}
 
-/// A SEND that asks to be scheduled.
+impl TransactionId {
+    /// A transaction on a connection that has only one session.
+    pub fn named(name: &str) -> Self {
+        Self { session: SessionId::default(), name: name.into() }
+    }
+}
+
+/// A message that is to be sent later.
 #[derive(Debug)]
 pub struct NewJob {
     pub id: Option<JobId>,
     pub timing: Timing,
     pub message: Message,
-    /// The scheduling headers as they were sent.
+    /// The timing as the sender wrote it. Listings show it, and a repeating job that is sent again with the
+    /// same keeps its due time.
     pub headers: Headers,
 }
 
@@ -85,12 +159,12 @@ pub struct StatisticsRequest {
     pub correlation_id: Option<Box<str>>,
 }
 
-/// How an ACK or NACK names its delivery.
+/// How a consumer names the delivery that it settles.
 #[derive(Clone, Debug, PartialEq)]
 pub enum DeliveryRef {
-    /// The message and the attempt, as the `ack` header gives them.
+    /// The message, and the tag of this attempt.
     Delivery(MessageId, DeliveryTag),
-    /// A `message-id`, and perhaps the id of the subscription that got it.
+    /// The message, and perhaps the id of the subscription that got it.
     Message(MessageId, Option<Box<str>>),
     /// An id that this broker cannot have issued.
     Unknown,
@@ -99,15 +173,32 @@ pub enum DeliveryRef {
 /// How a consumer settles a delivery.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
-    Ack,
-    Nack(Arc<Nack>),
+    /// The message has been dealt with, and is removed.
+    Accept,
+    /// The message returns to its queue at once, and the attempt does not count.
+    #[cfg_attr(not(test), expect(dead_code, reason = "STOMP and REST cannot say it"))]
+    Release,
+    /// The attempt counts as failed. The message is retried after a wait, or dead-lettered at its limit.
+    Retry(Arc<Failure>),
+    /// The attempt counts as failed, and the message is dead-lettered with no further one.
+    Reject(Arc<Failure>),
+    /// The message has expired while the consumer held it, and is treated as if that had been in its queue.
+    #[cfg_attr(not(test), expect(dead_code, reason = "STOMP and REST cannot say it"))]
+    Expire,
 }
 
+impl Outcome {
+    pub fn failure(&self) -> Option<&Failure> {
+        if let Self::Retry(failure) | Self::Reject(failure) = self { Some(failure) } else { None }
+    }
+}
+
+/// What a consumer says about an attempt that has failed.
 #[derive(Debug, Default, PartialEq)]
-pub struct Nack {
-    /// Whether the consumer wants no further attempt, as `requeue:false` says.
-    pub give_up: bool,
+pub struct Failure {
+    /// The cause that a dead letter gets.
     pub reason: Option<Box<str>>,
+    /// Settings that override those of the subscription, the message and the policy.
     pub redelivery: Redelivery,
 }
 
@@ -117,19 +208,19 @@ pub struct JobFilter {
     pub id: Option<JobId>,
     pub due: RangeInclusive<Timestamp>,
     pub destination: Option<Pattern>,
-    pub permit: Option<Permit>,
+    pub allowed: Option<AllowedJobs>,
 }
 
 /// Limits a [`JobFilter`] to the jobs whose destinations a user may use.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Permit {
+pub struct AllowedJobs {
     pub rights: Arc<Rights>,
     pub verb: Verb,
     pub connection: ConnectionId,
 }
 
-impl Permit {
-    fn allows(&self, destination: &Destination) -> bool {
+impl AllowedJobs {
+    fn include(&self, destination: &Destination) -> bool {
         destination.owner.is_none_or(|owner| owner == self.connection)
             && self.rights.allow(self.verb, &Pattern(destination.clone()))
     }
@@ -145,9 +236,9 @@ impl JobFilter {
         self.id.as_ref().is_none_or(|wanted| wanted == id)
             && self.due.contains(&key.due)
             && self
-                .permit
+                .allowed
                 .as_ref()
-                .is_none_or(|permit| destinations.clone().into_iter().all(|member| permit.allows(member)))
+                .is_none_or(|allowed| destinations.clone().into_iter().all(|member| allowed.include(member)))
             && self
                 .destination
                 .as_ref()
@@ -157,7 +248,7 @@ impl JobFilter {
 
 impl Default for JobFilter {
     fn default() -> Self {
-        Self { id: None, due: Timestamp::ZERO..=Timestamp::MAX, destination: None, permit: None }
+        Self { id: None, due: Timestamp::ZERO..=Timestamp::MAX, destination: None, allowed: None }
     }
 }
 

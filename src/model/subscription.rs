@@ -1,11 +1,9 @@
-//! What a SUBSCRIBE asks for.
+//! What a consumer asks for when it subscribes.
 
 use std::fmt;
 use std::sync::Arc;
 
-use super::{
-    BrokerName, ConnectionId, Kind, Message, Pattern, Redelivery, RequestError, Role, Subscriber, join,
-};
+use super::{BrokerName, ConnectionId, Kind, Message, Pattern, Redelivery, Role, SessionId, Subscriber};
 use crate::selector::Selector;
 
 /// The destinations and options of one consumer.
@@ -13,6 +11,7 @@ use crate::selector::Selector;
 pub struct Subscription {
     /// The client's id for the subscription. STOMP 1.0 clients, and people who type frames, leave it out.
     pub id: Option<Box<str>>,
+    pub session: SessionId,
     /// The destinations and patterns to take messages from, with no duplicates. It is empty only for a
     /// link.
     pub sources: Vec<Pattern>,
@@ -36,9 +35,9 @@ pub struct Subscription {
     pub priority: i32,
     /// Whether it starts with the messages that its topics have retained.
     pub retroactive: bool,
-    /// The most messages that it gets in all, so that a client that wants only a few does not hold others
-    /// that it will never read.
-    pub quota: Option<u64>,
+    /// How many messages it may get until [`Action::Credit`](super::Action::Credit) changes that. With `None`,
+    /// only the prefetch limits it.
+    pub credit: Option<u64>,
 }
 
 impl Subscription {
@@ -48,6 +47,7 @@ impl Subscription {
     pub fn new(mode: Mode, sources: Vec<Pattern>) -> Self {
         Self {
             id: None,
+            session: SessionId::default(),
             sources,
             mode,
             alias: None,
@@ -61,7 +61,7 @@ impl Subscription {
             exclusive: false,
             priority: 0,
             retroactive: false,
-            quota: None,
+            credit: None,
         }
     }
 
@@ -167,21 +167,6 @@ impl Role {
     pub fn warn_of_selector_mistake(&self) {
         if let Self::Subscription { filter, subscriber: Subscriber::Durable { name, .. }, .. } = self {
             filter.selector.iter().for_each(|selector| selector.warn_of_mistake(name));
-        }
-    }
-}
-
-impl SubscriptionName {
-    /// An error that names the subscription as the request did.
-    pub fn error(&self, problem: &str, advice: &str) -> RequestError {
-        match self {
-            Self::Id(id) => RequestError::header("id", id, problem, advice),
-            Self::Sources(sources) => RequestError::header(
-                "destination",
-                &join(sources.iter().map(|source| &source.0)),
-                problem,
-                advice,
-            ),
         }
     }
 }

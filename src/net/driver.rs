@@ -13,9 +13,9 @@ use super::socket::Stream;
 use super::transport::{Transport, stop_deadline, write_some};
 use crate::engine::{self, ConnectionHandle};
 use crate::model::{Action, Message, Reply, Request};
-use crate::protocol::{DecodeError, Session};
+use crate::protocol::{DecodeError, Session, describe};
 
-/// Reading pauses for a client that leaves this many bytes of receipts unread. Unread messages do not count,
+/// Reading pauses for a client that leaves this many bytes of results unread. Unread messages do not count,
 /// since the broker bounds them itself, and a client's sending must not wait for its consuming.
 const MAX_UNREAD: usize = 32 << 20;
 
@@ -142,7 +142,7 @@ impl<S: Stream, P: Session> Driver<'_, S, P> {
         }
         if has_fired && has_come(self.silent_at()) {
             let error = self.session.heartbeat_error();
-            self.finish(vec![Request { action: Action::Refuse(error), receipt: None }]);
+            self.finish(vec![Request::new(Action::Refuse(error), None)]);
             self.has_peer_left = true;
             // If the peer is not reading either, stop writing, so that its messages go to others now.
             self.cannot_write |= !self.transport.output.is_empty();
@@ -172,15 +172,12 @@ impl<S: Stream, P: Session> Driver<'_, S, P> {
                 Ok(None) => break,
                 Err(error) => last_request(error),
             };
-            if matches!(
-                requests.push_mut(request).action,
-                Action::Disconnect | Action::Refuse(_) | Action::Hangup
-            ) {
+            if requests.push_mut(request).is_last() {
                 return self.finish(requests);
             }
         }
         if self.session.is_done() {
-            requests.push(Request { action: Action::Disconnect, receipt: None });
+            requests.push(Request::new(Action::Disconnect, None));
             return self.finish(requests);
         }
         if !requests.is_empty() {
@@ -208,15 +205,15 @@ impl<S: Stream, P: Session> Driver<'_, S, P> {
             _ => None,
         }));
         self.session.encode(&replies, &mut self.transport.output);
+        if let [.., Reply::Error(_, error), Reply::Close] = &replies[..] {
+            warn!(reason = &*describe(error).message, "closing a connection");
+            self.transport.mark_refused();
+        }
         for reply in replies {
             match reply {
-                Reply::Error(error, _) => {
-                    warn!(reason = &*error.message, "closing a connection");
-                    self.transport.mark_refused();
-                }
                 Reply::Processed(bytes) => self.outstanding -= bytes,
                 Reply::Close => (self.closed_at, self.has_submitted_last) = (Some(Instant::now()), true),
-                Reply::Message(_) | Reply::Receipt(..) | Reply::Signal(_) => {}
+                Reply::Message(_) | Reply::Result(..) | Reply::Error(..) | Reply::Signal(_) => {}
             }
         }
     }
@@ -235,7 +232,7 @@ impl<S: Stream, P: Session> Driver<'_, S, P> {
 /// Returns the request that ends a connection whose input cannot be read.
 fn last_request(error: DecodeError) -> Request {
     match error {
-        DecodeError::Refused(error, receipt) => Request { action: Action::Refuse(error), receipt },
-        DecodeError::Io(_) => Request { action: Action::Hangup, receipt: None },
+        DecodeError::Refused(error, _) => Request::new(Action::Refuse(error), None),
+        DecodeError::Io(_) => Request::new(Action::Hangup, None),
     }
 }

@@ -9,8 +9,8 @@ use super::{Access, Caller, ConnectionPermits, Context, serve};
 use crate::auth::Users;
 use crate::engine::Engine;
 use crate::model::{
-    Action, Body, ConnectionId, Destination, Limits, Message, Protocol, Reply, Request, RequestError, Rules,
-    Step, Timestamp, Zone,
+    Action, Body, ConnectionId, Destination, Limits, Message, Protocol, Reply, Request, RequestError,
+    RequestId, Rules, Step, Timestamp, Zone,
 };
 use crate::protocol::{
     DecodeError, Handshake, HeartbeatIntervals, Login, LoginError, Opening, Output, Session,
@@ -70,17 +70,17 @@ impl Handshake for Lines {
 impl Session for Lines {
     fn decode(&mut self, input: &mut BytesMut, now: Timestamp) -> Result<Option<Request>, DecodeError> {
         Ok(take_line(input).map(|body| {
-            let receipt = Some(String::from_utf8_lossy(&body).into());
+            let id = RequestId(body.len() as u64);
             let message =
                 Message { body: Body::text(body), ..Message::new(Destination::queue("lines"), now) };
-            Request { action: Action::Step(Step::Send(message.into()), None), receipt }
+            Request::new(Action::Step(Step::Send(message.into()), None), Some(id))
         }))
     }
 
     fn encode(&mut self, replies: &[Reply], output: &mut Output) {
         for reply in replies {
-            if let Reply::Receipt(id, _) = reply {
-                push_line(&format!("stored {id}"), output);
+            if let Reply::Result(RequestId(length), _) = reply {
+                push_line(&format!("stored {length} bytes"), output);
             }
         }
     }
@@ -122,7 +122,7 @@ async fn another_protocol_logs_in_over_several_rounds_and_sends() {
     tokio::spawn(serve::<Lines>(Box::new(server), caller, context));
 
     let mut client = BufReader::new(client);
-    for (line, expected) in [("hello\n", "name?\n"), ("app\n", "welcome\n"), ("one\n", "stored one\n")] {
+    for (line, expected) in [("hello\n", "name?\n"), ("app\n", "welcome\n"), ("one\n", "stored 3 bytes\n")] {
         let mut answer = String::new();
         client.write_all(line.as_bytes()).await.unwrap();
         client.read_line(&mut answer).await.unwrap();

@@ -5,12 +5,15 @@
 
 pub mod activemq;
 pub mod bridge;
+mod errors;
 mod handshake;
 pub mod link;
+pub mod options;
 mod output;
 mod session;
 pub mod stomp;
 
+pub use errors::describe;
 pub use handshake::{Handshake, HeartbeatIntervals, Login, LoginError, Opening};
 pub use output::Output;
 pub use session::{DecodeError, Session};

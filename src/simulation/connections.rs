@@ -3,17 +3,16 @@
 
 use std::collections::VecDeque;
 
+use super::actions;
 use super::client::Client;
 use super::clock::Moment;
-use super::frames;
 use super::history::{Answer, Connection, ConnectionIndex, Operation, Request, RequestId};
 use super::plan::{Feature, RngExt};
 use super::socket::Socket;
 use super::world::World;
 use crate::broker::Input;
 use crate::engine::turn::Event;
-use crate::model::{self, Action, Reply, Zone};
-use crate::protocol::stomp::Translator;
+use crate::model::{self, Action, Reply};
 
 impl World {
     pub fn connect(&mut self, client: Client) -> ConnectionIndex {
@@ -21,12 +20,7 @@ impl World {
         let (left, closed) = (Moment::NEVER, Moment::NEVER);
         self.history.connections.push(Connection { opened: self.clock.now, left, error: None, closed });
         let socket = Socket {
-            translator: Translator {
-                connection: id,
-                client_id: Some("all".into()),
-                max_rate: None,
-                zone: Zone::UTC,
-            },
+            id,
             client: Some(client),
             unread: Vec::new(),
             unwritten: VecDeque::new(),
@@ -73,15 +67,15 @@ impl World {
             sent,
             answer: None,
         });
-        let request = frames::translate(&self.history, id, &self.sockets[&connection].translator);
+        let request = actions::request(&self.history, id, self.sockets[&connection].id);
         self.socket(connection).unread.push(request);
         id
     }
 
     pub fn flush(&mut self, connection: ConnectionIndex) {
-        let Socket { translator, unread, .. } = self.socket(connection);
+        let Socket { id, unread, .. } = self.socket(connection);
         if !unread.is_empty() {
-            let input = Input::Requests(translator.connection, std::mem::take(unread), 0);
+            let input = Input::Requests(*id, std::mem::take(unread), 0);
             self.post(Event::Input(input));
         }
     }
@@ -95,7 +89,7 @@ impl World {
     pub fn hang_up(&mut self, connection: ConnectionIndex) {
         let socket = self.socket(connection);
         socket.has_hung_up = true;
-        socket.unread.push(model::Request { action: Action::Hangup, receipt: None });
+        socket.unread.push(model::Request::new(Action::Hangup, None));
         self.leave(connection);
     }
 
@@ -112,7 +106,7 @@ impl World {
     }
 
     fn close_socket(&mut self, connection: ConnectionIndex) {
-        let id = self.socket(connection).translator.connection;
+        let id = self.socket(connection).id;
         self.post(Event::Input(Input::Closed(id)));
         self.sockets.remove(&connection);
     }
@@ -123,13 +117,13 @@ impl World {
         match reply {
             Reply::Message(message) => {
                 let id = self.history.deliveries.len();
-                self.history.deliveries.push(frames::read(&self.history, &message, now));
+                self.history.deliveries.push(actions::read(&self.history, &message, now));
                 socket.into_iter().filter(|it| !it.has_hung_up).for_each(|it| it.unwritten.push_back(id));
             }
-            Reply::Receipt(id, result) => self.note_answer(&id, Answer::Receipt(result)),
-            Reply::Error(error, id) => {
-                self.history.connections[connection].error = Some(error.message.into());
-                id.into_iter().for_each(|id| self.note_answer(&id, Answer::Error));
+            Reply::Result(id, result) => self.note_answer(id, Answer::Receipt(result)),
+            Reply::Error(id, error) => {
+                self.history.connections[connection].error = Some(*error);
+                id.into_iter().for_each(|id| self.note_answer(id, Answer::Error));
             }
             Reply::Processed(_) | Reply::Signal(_) => {}
             Reply::Close => {
@@ -140,8 +134,8 @@ impl World {
         self.await_socket(connection);
     }
 
-    fn note_answer(&mut self, receipt: &str, answer: Answer) {
-        let id: RequestId = receipt.parse().unwrap();
+    fn note_answer(&mut self, id: model::RequestId, answer: Answer) {
+        let id = id.0 as RequestId;
         let earlier = self.history.requests[id].answer.replace((self.clock.now, answer));
         assert_eq!(earlier, None, "request {id} was answered twice");
     }
@@ -160,7 +154,7 @@ impl World {
     pub fn run_socket(&mut self, connection: ConnectionIndex) {
         let most = self.rng.pick(&[1, 3, usize::MAX, usize::MAX]);
         let socket = self.sockets.get_mut(&connection).expect("it was due");
-        let (id, count) = (socket.translator.connection, most.min(socket.unwritten.len()));
+        let (id, count) = (socket.id, most.min(socket.unwritten.len()));
         socket.due = None;
         for id in socket.unwritten.drain(..count) {
             self.history.deliveries[id].written = Some(self.clock.now);

@@ -1,13 +1,13 @@
 //! The record of what passed between the clients and the broker. The checks see nothing else.
 //!
-//! A frame from the broker counts from when the engine gave it out, since a client may see it then.
+//! A reply counts from when the engine gave it out, since a client may see it then.
 
 use std::fmt;
 
 use super::clock::{Micros, Moment};
 use super::destinations::{Colour, Name, covers};
 use super::plan::Plan;
-use crate::model::RequestResult;
+use crate::model::{BrokerError, DeliveryRef, RequestResult};
 
 /// An index into [`History::messages`].
 pub type TestMessageId = usize;
@@ -26,7 +26,7 @@ pub struct History {
     pub connections: Vec<Connection>,
     pub messages: Vec<TestMessage>,
     pub requests: Vec<Request>,
-    /// Every MESSAGE frame, in the order in which the engine produced them.
+    /// Every delivery, in the order in which the engine produced them.
     pub deliveries: Vec<Delivery>,
     pub incidents: Vec<(Moment, Incident)>,
     /// When the faults had ended, and the consumers that survived them had taken all that they would.
@@ -39,8 +39,8 @@ pub struct Connection {
     pub opened: Moment,
     /// When the client sent DISCONNECT or went away.
     pub left: Moment,
-    /// The text of the ERROR frame that it got, if any.
-    pub error: Option<String>,
+    /// The error with which it was closed, if any.
+    pub error: Option<BrokerError>,
     /// When the broker closed the connection, or the broker's process ended.
     pub closed: Moment,
 }
@@ -154,7 +154,7 @@ pub enum Answer {
     Error,
 }
 
-/// A MESSAGE frame.
+/// A message on its way to a subscription.
 #[derive(Debug, PartialEq)]
 pub struct Delivery {
     pub at: Moment,
@@ -165,9 +165,9 @@ pub struct Delivery {
     pub is_intact: bool,
     pub destination: String,
     pub message_id: String,
-    pub ack_id: String,
+    pub reference: DeliveryRef,
     pub is_redelivered: bool,
-    /// Its `JMSXDeliveryCount`, or 1.
+    /// The number of this attempt, of those that count.
     pub count: u32,
     pub original_destination: Option<String>,
     pub original_durable: Option<usize>,

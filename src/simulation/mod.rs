@@ -10,6 +10,7 @@
 //! SIMULATION_SEEDS=0..100000 cargo test --profile long --lib simulation::every -- --nocapture
 //! ```
 
+mod actions;
 mod check;
 mod client;
 mod clock;
@@ -17,7 +18,6 @@ mod connections;
 mod destinations;
 mod ending;
 mod faults;
-mod frames;
 mod history;
 mod node;
 mod plan;

@@ -29,7 +29,7 @@ pub struct Node {
 
 /// What one turn of the engine produced.
 pub struct Turn {
-    /// The replies. MESSAGE frames come first, in the order in which the broker made them.
+    /// The replies. Deliveries come first, in the order in which the broker made them.
     pub replies: Vec<(ConnectionIndex, Reply)>,
     pub has_stopped: bool,
 }

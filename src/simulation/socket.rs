@@ -5,12 +5,11 @@ use std::collections::VecDeque;
 use super::client::Client;
 use super::clock::Micros;
 use super::history::DeliveryId;
-use crate::model;
-use crate::protocol::stomp::Translator;
+use crate::model::{self, ConnectionId};
 
 /// The broker's end of a connection, with the client at the other end.
 pub struct Socket {
-    pub translator: Translator,
+    pub id: ConnectionId,
     /// The client, or `None` once it has left.
     pub client: Option<Client>,
     /// Requests that the client has written, which the broker will read all at once.

@@ -1,9 +1,9 @@
 //! The workload: draws the requests that clients send.
 
+use super::actions::LARGEST_BODY;
 use super::client::Client;
 use super::clock::{MILLISECOND, Micros};
 use super::destinations::*;
-use super::frames::LARGEST_BODY;
 use super::history::{
     Ack, ConnectionIndex, Job, Mode, Operation, Outcome, RequestId, Subscription, TestMessage, Timing,
 };
@@ -31,7 +31,7 @@ impl World {
         }
     }
 
-    /// Has one random client send one or a few frames.
+    /// Has one random client send one or a few requests.
     fn send_requests(&mut self) {
         self.close_one_shots();
         let long_lived = self

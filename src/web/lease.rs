@@ -9,8 +9,8 @@ use super::client::HttpClient;
 use super::failure::{Problem, Segment};
 use super::form::Parameters;
 use super::{App, Failure};
-use crate::model::{Action, ErrorKind, Protocol, RequestError};
-use crate::protocol::stomp::{Command, Frame};
+use crate::model::{Action, ErrorKind, Headers, Outcome, RequestError, Step};
+use crate::protocol::options::{Fields, read_nack};
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(ack)).routes(routes!(nack))
@@ -22,7 +22,7 @@ pub fn routes() -> OpenApiRouter<App> {
     responses((status = NO_CONTENT, description = "It is synced"), (status = "4XX", body = Problem)),
 )]
 async fn ack(client: HttpClient, Segment(id): Segment) -> Result<StatusCode, Failure> {
-    settle(&client, &id, Frame::new(Command::Ack)).await
+    settle(&client, &id, Outcome::Accept).await
 }
 
 /// Have a leased message retried
@@ -37,18 +37,14 @@ async fn nack(
     Segment(id): Segment,
     RawQuery(query): RawQuery,
 ) -> Result<StatusCode, Failure> {
-    let mut frame = Frame::new(Command::Nack);
-    Parameters::from_query(query.as_deref(), client.app.context.limits)?.add_to(&mut frame.headers);
-    settle(&client, &id, frame).await
+    let mut options = Headers::default();
+    Parameters::from_query(query.as_deref(), client.app.context.limits)?.add_to(&mut options);
+    let outcome = read_nack(&mut Fields::new(&options))?;
+    settle(&client, &id, outcome).await
 }
 
-async fn settle(client: &HttpClient, id: &str, mut frame: Frame) -> Result<StatusCode, Failure> {
-    frame.headers.set("id", &id.replace('\0', ""));
-    // Check the parameters before claiming the lease, so that a mistake in one does not end it.
-    if let Action::Refuse(error) = client.session(Protocol::Internal, None).translate(frame.clone()) {
-        return Err(error.into());
-    }
-    let mut session = client.app.leases.claim(id, &client.peer.user).await.ok_or_else(|| {
+async fn settle(client: &HttpClient, id: &str, outcome: Outcome) -> Result<StatusCode, Failure> {
+    let (mut session, delivery) = client.app.leases.claim(id, &client.peer.user).await.ok_or_else(|| {
         RequestError::header(
             "lease",
             id,
@@ -58,6 +54,6 @@ async fn settle(client: &HttpClient, id: &str, mut frame: Frame) -> Result<Statu
         .with_kind(ErrorKind::Missing)
     })?;
 
-    session.request(session.translate(frame)).await?;
+    session.request(Action::Step(Step::Settle(delivery, outcome), None)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

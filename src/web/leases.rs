@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::session::HttpSession;
-use crate::model::{Delivery, ErrorKind, Limits, RequestError};
+use crate::model::{Delivery, DeliveryRef, ErrorKind, Limits, RequestError};
 
 /// The open leases, by their id.
 #[derive(Default)]
@@ -16,6 +16,7 @@ pub struct Leases(Mutex<HashMap<String, Lease>>);
 
 struct Lease {
     user: Option<Arc<str>>,
+    delivery: DeliveryRef,
     bytes: usize,
     /// The client id and topic of a durable subscription.
     durable: Option<(Arc<str>, String)>,
@@ -72,7 +73,8 @@ impl Leases {
     ) -> String {
         let id = format!("{}.{}", delivery.message.id.0, delivery.tag);
         let (claim, claimed) = oneshot::channel();
-        self.all().insert(id.clone(), Lease { user, bytes: delivery.message.size(), durable, claim });
+        let (bytes, delivery) = (delivery.message.size(), delivery.reference());
+        self.all().insert(id.clone(), Lease { user, delivery, bytes, durable, claim });
         let (leases, key) = (self.clone(), id.clone());
         tokio::spawn(async move {
             tokio::select! {
@@ -83,8 +85,8 @@ impl Leases {
         id
     }
 
-    /// Ends one of the user's leases, and returns the session that holds its message.
-    pub async fn claim(&self, id: &str, user: &Option<Arc<str>>) -> Option<HttpSession> {
+    /// Ends one of the user's leases, and returns its delivery with the session that holds it.
+    pub async fn claim(&self, id: &str, user: &Option<Arc<str>>) -> Option<(HttpSession, DeliveryRef)> {
         let lease = {
             let mut leases = self.all();
             leases.get(id).filter(|lease| lease.user == *user)?;
@@ -92,6 +94,6 @@ impl Leases {
         };
         let (claimant, session) = oneshot::channel();
         lease.claim.send(claimant).ok()?;
-        session.await.ok()
+        Some((session.await.ok()?, lease.delivery))
     }
 }

@@ -1,4 +1,4 @@
-//! ActiveMQ's REST messaging. A request becomes a STOMP frame, and so has the same rules.
+//! ActiveMQ's REST messaging. A request's parameters are the options that STOMP has as headers.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -19,11 +19,12 @@ use super::failure::{Problem, Segment};
 use super::form::{Parameters, check_body};
 use super::session::HttpSession;
 use super::{App, Failure};
+use crate::engine;
 use crate::model::{
-    Action, Delivery, DeliveryRef, Mode, Outcome, Protocol, RequestError, RequestResult, Step, Timestamp,
-    parse_number,
+    AckMode, Action, Delivery, Headers, Mode, Outcome, Protocol, RequestError, RequestResult, Step,
+    Subscription, Timestamp, parse_number,
 };
-use crate::protocol::stomp::{Command, Frame, LONGEST_NAME, parse_boolean};
+use crate::protocol::options::{Fields, LONGEST_NAME, parse_boolean};
 
 const DEFAULT_READ_TIMEOUT: Duration = Duration::from_secs(20);
 /// The shortest wait for a message, since one that is on a linked broker needs a moment to cross.
@@ -137,21 +138,22 @@ async fn send(
     };
     check_body(body.len(), limits)?;
 
-    let mut frame = Frame::new(Command::Send).with("destination", &destination);
+    let mut options = Headers::from_iter([("destination", &*destination)]);
     if str::from_utf8(&body).is_err() {
-        frame.headers.push("content-length", &body.len().to_string());
+        options.push("content-length", &body.len().to_string());
     }
     // As in JMS, a time to live that is not above zero means for ever.
     if parameters.peek("JMSTimeToLive").and_then(parse_number).is_some_and(|millis| millis <= 0.0) {
         parameters.take("JMSTimeToLive");
     }
     if let Some(lifetime) = parameters.duration("JMSTimeToLive")? {
-        frame.headers.push("expiration", &lifetime.as_millis().to_string());
+        options.push("expiration", &lifetime.as_millis().to_string());
     }
-    parameters.add_to(&mut frame.headers);
-    content_type.into_iter().for_each(|media| frame.headers.push("content-type", media));
+    parameters.add_to(&mut options);
+    content_type.into_iter().for_each(|media| options.push("content-type", media));
     let mut session = client.session(Protocol::Internal, None);
-    let outcome = session.request(session.translate(Frame { body, ..frame })).await?;
+    let action = session.translator().send(Fields::new(&options), body, engine::now())?;
+    let outcome = session.request(action).await?;
     let mut response = "Message sent".into_response();
     add_outcome(response.headers_mut(), &outcome);
     Ok(response)
@@ -220,9 +222,10 @@ async fn unsubscribe(
 ) -> Result<Response, Failure> {
     if destination.starts_with("/topic/") {
         let mut session = client.session(Protocol::Internal, client_id(&mut parameters)?);
-        let frame = Frame::new(Command::Unsubscribe)
-            .with("durable-subscription-name", &format!("{DURABLE_PREFIX}{destination}"));
-        session.request(session.translate(frame)).await?;
+        let name = format!("{DURABLE_PREFIX}{destination}");
+        let options = Headers::from_iter([("durable-subscription-name", &*name)]);
+        let action = session.translator().unsubscribe(Fields::new(&options))?;
+        session.request(action).await?;
     }
     Ok(StatusCode::OK.into_response())
 }
@@ -277,26 +280,31 @@ async fn receive(
         .into_iter()
         .find(|(flag, _)| parameters.peek(flag).and_then(parse_boolean) == Some(true));
 
-    let mut frame = Frame::new(Command::Subscribe)
-        .with("destination", &destination)
-        .with("ack", "client-individual")
-        .with("max-messages", "1");
+    let mut options = Headers::from_iter([("destination", &*destination)]);
     if durable.is_some() {
         // Set the header under both of its names, so that no parameter can name another subscription.
         for header in ["activemq.subscriptionName", "durable-subscription-name"] {
-            frame.headers.push(header, &format!("{DURABLE_PREFIX}{destination}"));
+            options.push(header, &format!("{DURABLE_PREFIX}{destination}"));
         }
     }
     if let Some(selector) = headers.get("selector") {
-        frame.headers.push("selector", &String::from_utf8_lossy(selector.as_bytes()));
+        options.push("selector", &String::from_utf8_lossy(selector.as_bytes()));
     }
-    parameters.add_to(&mut frame.headers);
+    // A request takes one message, and settles it by itself.
+    ["ack", "max-messages"].into_iter().for_each(|name| _ = parameters.take(name));
+    parameters.add_to(&mut options);
     let mut session = client.session(Protocol::Rest, client_id);
-    session.request(session.translate(frame)).await?;
+    let subscription = Subscription {
+        ack: AckMode::Individual,
+        credit: Some(1),
+        ..session.translator().subscribe(Fields::new(&options))?
+    };
+    let name = subscription.name();
+    session.request(Action::Subscribe(subscription.into())).await?;
     let delivery = match tokio::time::timeout(read_timeout, session.message()).await {
         Ok(delivery) => Some(delivery?),
         // The timeout limits the wait for new messages. The search among stored ones is allowed to finish.
-        Err(_) => session.drain().await?,
+        Err(_) => session.drain(name).await?,
     };
     let Some(delivery) = delivery else {
         session.submit(Action::Disconnect);
@@ -326,10 +334,10 @@ async fn receive(
 /// Returns a response body that acknowledges its message with the last chunk. A client that leaves before
 /// then has not taken the message.
 fn acknowledged_once_sent(session: HttpSession, delivery: &Delivery) -> Body {
-    let delivery_ref = DeliveryRef::Delivery(delivery.message.id, delivery.tag);
+    let delivery_ref = delivery.reference();
     let (mut rest, mut ack) = (
         delivery.message.body.bytes.clone(),
-        Some(Action::Step(Step::Settle(delivery_ref, Outcome::Ack), None)),
+        Some(Action::Step(Step::Settle(delivery_ref, Outcome::Accept), None)),
     );
     let mut next_chunk = move || {
         ack.as_ref()?;

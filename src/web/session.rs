@@ -2,10 +2,14 @@
 
 use std::collections::VecDeque;
 
-use crate::engine::{self, ConnectionHandle};
-use crate::model::{Action, Delivery, ErrorKind, Peer, Reply, Request, RequestError, RequestResult};
+use crate::engine::ConnectionHandle;
+use crate::model::{
+    Action, Delivery, ErrorKind, OnError, Peer, Reply, Request, RequestError, RequestId, RequestResult,
+    SubscriptionName,
+};
 use crate::net::Context;
-use crate::protocol::stomp::{Fields, Frame, Translator};
+use crate::protocol::describe;
+use crate::protocol::options::Translator;
 
 /// A connection to the engine. If it is dropped without a disconnect, the broker treats it as lost.
 pub struct HttpSession {
@@ -23,16 +27,16 @@ impl HttpSession {
         Self { connection, translator, replies: VecDeque::new() }
     }
 
-    /// Reads a frame by STOMP's rules.
-    pub fn translate(&self, frame: Frame) -> Action {
-        self.translator.request(frame.command, Fields::new(&frame.headers), frame.body, engine::now()).action
+    /// Reads a request's parameters, which mean the same as STOMP's headers.
+    pub fn translator(&self) -> &Translator {
+        &self.translator
     }
 
     /// Makes a request, and returns its result once what it has changed is synced.
     pub async fn request(&mut self, action: Action) -> Result<RequestResult, RequestError> {
-        self.connection.submit(vec![Request { action, receipt: Some("".into()) }], 0);
+        self.send(action, Some(RequestId::default()));
         loop {
-            if let Reply::Receipt(_, outcome) = self.reply().await? {
+            if let Reply::Result(_, outcome) = self.reply().await? {
                 return Ok(outcome);
             }
         }
@@ -40,7 +44,12 @@ impl HttpSession {
 
     /// Makes a request without waiting for its result.
     pub fn submit(&self, action: Action) {
-        self.connection.submit(vec![Request { action, receipt: None }], 0);
+        self.send(action, None);
+    }
+
+    /// An error is only an HTTP response, so it does not close the connection.
+    fn send(&self, action: Action, id: Option<RequestId>) {
+        self.connection.submit(vec![Request { on_error: OnError::Continue, ..Request::new(action, id) }], 0);
     }
 
     /// Waits for the next delivery. Cancelling the wait loses nothing.
@@ -52,15 +61,15 @@ impl HttpSession {
         }
     }
 
-    /// Waits until the broker has looked through all that its subscription can take, and returns the
+    /// Waits until the broker has looked through all that a subscription can take, and returns the
     /// message that it has found.
-    pub async fn drain(&mut self) -> Result<Option<Delivery>, RequestError> {
-        self.connection.submit(vec![Request { action: Action::Drain, receipt: Some("".into()) }], 0);
+    pub async fn drain(&mut self, subscription: SubscriptionName) -> Result<Option<Delivery>, RequestError> {
+        self.send(Action::Drain(subscription), Some(RequestId::default()));
         let mut found = None;
         loop {
             match self.reply().await? {
                 Reply::Message(delivery) => found = Some(delivery),
-                Reply::Receipt(..) => return Ok(found),
+                Reply::Result(..) => return Ok(found),
                 _ => {}
             }
         }
@@ -71,7 +80,7 @@ impl HttpSession {
             self.replies.extend(self.connection.replies().await.unwrap_or_default());
         }
         match self.replies.pop_front() {
-            Some(Reply::Error(error, _)) => Err(error),
+            Some(Reply::Error(_, error)) => Err(describe(&error)),
             None | Some(Reply::Close) => {
                 Err(RequestError::new("the broker has stopped", "Try again when it is back.")
                     .with_kind(ErrorKind::Broker))

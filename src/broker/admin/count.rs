@@ -8,7 +8,7 @@ use crate::broker::queue::Queue;
 use crate::broker::queues::Queues;
 use crate::broker::walk::Walk;
 use crate::model::{
-    ConnectionId, ErrorKind, MessageFilter, QueuePage, QueueRef, Read, Reader, Report, RequestError,
+    AdminError, BrokerError, ConnectionId, MessageFilter, QueuePage, QueueRef, Read, Reader, Report,
     RetryKey, Snapshot, Timestamp,
 };
 
@@ -51,7 +51,7 @@ impl Inspector<'_> {
         id: ConnectionId,
         name: &QueueRef,
         selection: MessageFilter,
-    ) -> Result<ControlFlow<Report, Counting>, RequestError> {
+    ) -> Result<ControlFlow<Report, Counting>, BrokerError> {
         let queue = self.find_queue(id, name)?;
         let queue = if self.is_snapshot_of(selection.as_of.as_ref(), queue)? { queue } else { None };
         let (snapshot, mut walk) = (self.snapshot(queue), Walk::default());
@@ -75,16 +75,14 @@ impl Inspector<'_> {
         &self,
         snapshot: Option<&Snapshot>,
         queue: Option<&Queue>,
-    ) -> Result<bool, RequestError> {
+    ) -> Result<bool, BrokerError> {
         let Some(snapshot) = snapshot else { return Ok(true) };
-        let advice = "Nothing was changed. Count the messages again.";
         if snapshot.epoch != self.cx.last_serial().epoch {
-            let error = RequestError::new("the broker has restarted since the messages were counted", advice);
-            return Err(error.with_kind(ErrorKind::State));
+            return Err(AdminError::RestartedSinceCount.into());
         }
         let is_same = snapshot.queue == queue.map(|queue| queue.id());
         if !is_same && snapshot.queue.is_some_and(|other| self.queues.get(other).is_some()) {
-            return Err(RequestError::new("as_of is from a count of another queue", advice));
+            return Err(AdminError::CountOfAnotherQueue.into());
         }
         Ok(is_same)
     }

@@ -11,8 +11,8 @@ use super::status::{queue_ref, subscription_report};
 use crate::broker::permissions::Permissions;
 use crate::broker::queue::Queue;
 use crate::model::{
-    ConnectionReport, Destination, Kind, Listed, Metrics, Pattern, Query, QueueReport, RequestError, Role,
-    Search, Sort, TopicReport, parse_name,
+    BrokerError, ConnectionReport, Destination, Listed, Metrics, Pattern, Query, QueueReport, Role, Search,
+    Sort, TopicReport,
 };
 
 const LARGEST_PAGE: usize = 1000;
@@ -29,15 +29,6 @@ impl Query {
         items.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         Listed { total, items: items.into_iter().skip(self.offset).map(|(_, item)| row(item)).collect() }
     }
-
-    fn parse_topic(&self) -> Result<Option<Pattern>, RequestError> {
-        let Some(text) = &self.topic else { return Ok(None) };
-        let topic = parse_name("topic", text, Kind::Topic)?;
-        match topic.0.kind {
-            Kind::Topic => Ok(Some(topic)),
-            Kind::Queue => Err(RequestError::header("topic", text, "is a queue", "Give /topic/NAME.")),
-        }
-    }
 }
 
 impl Inspector<'_> {
@@ -48,8 +39,9 @@ impl Inspector<'_> {
         permissions: &Permissions,
         query: &Query,
         subscriptions: bool,
-    ) -> Result<Listed<QueueReport>, RequestError> {
-        let (search, topic) = (Search::new(&query.search), query.parse_topic()?);
+    ) -> Result<Listed<QueueReport>, BrokerError> {
+        let (search, topic) =
+            (Search::new(&query.search), query.parse_topic().map_err(BrokerError::Invalid)?);
         let listed = self.queues.all().filter(|queue| {
             let is_of_kind = match queue.role() {
                 Role::Named(_) => !subscriptions || topic.is_some(),

@@ -1,4 +1,4 @@
-//! An operator's requests. Each comes on a connection of its own, and its receipt carries the answer.
+//! An operator's requests. Each comes on a connection of its own, and its result carries the answer.
 
 mod count;
 mod in_flight;
@@ -22,8 +22,8 @@ use super::scheduler::{ChangeJobs, ScanAction, Scheduler};
 use super::sessions::Sessions;
 use super::transactions::Transactions;
 use crate::model::{
-    AdminRequest, ConnectionId, Disposed, ErrorKind, JobFilter, JobsChanged, Pattern, QueueId, QueueRef,
-    Report, RequestError, RequestResult, Role, Snapshot, Verb,
+    AdminError, AdminRequest, BrokerError, ConnectionId, Disposed, JobFilter, JobsChanged, Pattern, QueueId,
+    QueueRef, Report, RequestResult, Role, Snapshot, Verb,
 };
 
 /// A read-only view of the broker's components, from which reports are made.
@@ -43,7 +43,7 @@ pub enum Progress {
     /// still undo.
     AnsweredOnceSynced(Report),
     DeleteQueue(QueueId),
-    CloseConnection(ConnectionId, RequestError),
+    CloseConnection(ConnectionId),
     /// The answer has to be worked out over several turns.
     Task(Work),
     ScanJobs(JobFilter, ScanAction),
@@ -64,7 +64,7 @@ impl Progress {
 
 impl Inspector<'_> {
     /// Checks a connection's request, and answers it if that needs neither the store nor a change.
-    pub fn answer(&self, id: ConnectionId, request: AdminRequest) -> Result<Progress, RequestError> {
+    pub fn answer(&self, id: ConnectionId, request: AdminRequest) -> Result<Progress, BrokerError> {
         let permissions = self.sessions.permissions(id);
         let narrow = |mut filter, verb| {
             permissions.narrow(&mut filter, verb);
@@ -112,14 +112,10 @@ impl Inspector<'_> {
             AdminRequest::CloseConnection(other)
                 if self.sessions.connection(other).is_some_and(|it| it.is_listed()) =>
             {
-                let advice = "Connect again, and resend what had no receipt.";
-                Progress::CloseConnection(
-                    other,
-                    RequestError::new("an operator has closed this connection", advice),
-                )
+                Progress::CloseConnection(other)
             }
             AdminRequest::CloseConnection(other) => {
-                return Err(missing(format_args!("connection {}", other.0)));
+                return Err(AdminError::UnknownConnection(other).into());
             }
             AdminRequest::ListJobs { filter, search, after, limit } => Progress::ScanJobs(
                 narrow(filter, Verb::Subscribe),
@@ -153,15 +149,12 @@ impl Inspector<'_> {
 
     /// Finds a queue, and checks that the user may read it. `None` for a name that is not in use, which is
     /// treated as an empty queue.
-    fn find_queue(&self, id: ConnectionId, queue: &QueueRef) -> Result<Option<&Queue>, RequestError> {
+    fn find_queue(&self, id: ConnectionId, queue: &QueueRef) -> Result<Option<&Queue>, BrokerError> {
         let permissions = self.sessions.permissions(id);
         match queue {
-            QueueRef::Name(_) if self.names_many_queues(queue) => Err(RequestError::header(
-                "queue",
-                &queue.to_string(),
-                "has a wildcard, a comma or ?options, and no queue has that name",
-                "Name one queue. Only browsing takes a pattern or a composite.",
-            )),
+            QueueRef::Name(_) if self.names_many_queues(queue) => {
+                Err(AdminError::NotOneQueue(queue.clone()).into())
+            }
             QueueRef::Name(name) => {
                 permissions.check_role(&Role::Named(name.clone()))?;
                 Ok(self.queues.named(name).and_then(|id| self.queues.get(id)))
@@ -171,7 +164,7 @@ impl Inspector<'_> {
                     .queues
                     .get(*found)
                     .filter(|queue| matches!(queue.role(), Role::Subscription { .. } | Role::Outbox(_)));
-                let found = found.ok_or_else(|| missing(queue))?;
+                let found = found.ok_or_else(|| AdminError::UnknownQueue(queue.clone()))?;
                 permissions.check_role(found.role()).map(|()| Some(found))
             }
         }
@@ -183,25 +176,15 @@ impl Inspector<'_> {
         id: ConnectionId,
         name: &QueueRef,
         as_of: Option<Snapshot>,
-    ) -> Result<QueueId, RequestError> {
-        let queue = self.find_queue(id, name)?.ok_or_else(|| missing(name))?;
-        let conflict = |problem, advice| Err(RequestError::new(problem, advice).with_kind(ErrorKind::State));
+    ) -> Result<QueueId, BrokerError> {
+        let queue = self.find_queue(id, name)?.ok_or_else(|| AdminError::UnknownQueue(name.clone()))?;
         if queue.members().has_any_by_name() || queue.counts().out > 0 {
-            return conflict(
-                format!("{name} has a consumer"),
-                "Close its consumers' connections first, or purge it.",
-            );
+            return Err(AdminError::HasConsumer(name.clone()).into());
         }
         self.is_snapshot_of(as_of.as_ref(), Some(queue))?;
         if queue.counts().held > 0 && as_of.is_some_and(|counted| counted != self.snapshot(Some(queue))) {
-            let problem = format!("messages have come to {name} since it was counted");
-            return conflict(problem, "Nothing was deleted. Count them again.");
+            return Err(AdminError::GrownSinceCount(name.clone()).into());
         }
         Ok(queue.id())
     }
-}
-
-fn missing(what: impl std::fmt::Display) -> RequestError {
-    RequestError::new(format_args!("{what} does not exist"), "It may have ended since it was listed.")
-        .with_kind(ErrorKind::Missing)
 }

@@ -13,8 +13,8 @@ use crate::broker::queue::Queue;
 use crate::broker::queues::Queues;
 use crate::broker::walk::{PAGE_BYTES, Walk};
 use crate::model::{
-    ConnectionId, Kind, Location, Peek, Peeked, Position, QueueId, QueuePage, QueueRef, Read, Reader, Report,
-    RequestError, RetryKey, Role, Timestamp, parse_names,
+    AdminError, BrokerError, ConnectionId, Location, Peek, Peeked, Position, QueueId, QueuePage, QueueRef,
+    Read, Reader, Report, RetryKey, Role, Timestamp,
 };
 
 /// The most that one request reads. It then says where to continue, so that it answers soon even if nothing
@@ -43,17 +43,14 @@ impl Inspector<'_> {
         &self,
         id: ConnectionId,
         peek: Peek,
-    ) -> Result<ControlFlow<Report, Peeking>, RequestError> {
+    ) -> Result<ControlFlow<Report, Peeking>, BrokerError> {
         let spans_queues = self.names_many_queues(&peek.queue);
         let queues = match spans_queues {
             true => self.matching_queues(id, &peek.queue)?,
             false => Vec::from_iter(self.find_queue(id, &peek.queue)?),
         };
         if peek.from.is_some_and(|from| from.queue.is_some() != spans_queues) {
-            return Err(RequestError::new(
-                format_args!("from is not a position in {}", peek.queue),
-                "Give the next of the last page.",
-            ));
+            return Err(AdminError::ForeignPosition(peek.queue).into());
         }
         let first_queue = peek.from.and_then(|from| from.queue);
         let queues = queues.into_iter().filter(|queue| {
@@ -86,12 +83,10 @@ impl Inspector<'_> {
 
     /// The queues that a pattern or composite names, oldest first. A wildcard skips those that the user may
     /// not read, as the list of queues does.
-    fn matching_queues(&self, id: ConnectionId, names: &QueueRef) -> Result<Vec<&Queue>, RequestError> {
+    fn matching_queues(&self, id: ConnectionId, names: &QueueRef) -> Result<Vec<&Queue>, BrokerError> {
         let (permissions, mut found) = (self.sessions.permissions(id), BTreeSet::new());
-        for pattern in parse_names("queue", &names.to_string(), Kind::Queue)? {
-            if pattern.0.kind == Kind::Topic {
-                return Err(QueueRef::refuse_topic(&pattern.to_string()));
-            } else if !pattern.has_wildcard() {
+        for pattern in names.patterns().map_err(BrokerError::Invalid)? {
+            if !pattern.has_wildcard() {
                 permissions.check_role(&Role::Named(pattern.0.clone()))?;
             }
             found.extend(self.queues.matching(&pattern));

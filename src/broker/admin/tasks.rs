@@ -9,7 +9,7 @@ use super::peek::Peeking;
 use super::removal::Removal;
 use crate::broker::context::Context;
 use crate::broker::queues::Queues;
-use crate::broker::sessions::Sessions;
+use crate::broker::sessions::{Requester, Sessions};
 use crate::model::{
     ConnectionId, Message, MessageAction, QueueId, QueuePage, Read, Reader, Report, RequestResult,
 };
@@ -19,7 +19,7 @@ use crate::model::{
 pub struct AdminTasks(HashMap<ConnectionId, Task>);
 
 struct Task {
-    receipt: Option<Box<str>>,
+    requester: Requester,
     work: Work,
 }
 
@@ -30,8 +30,8 @@ pub enum Work {
     Removing(Removal),
 }
 
-/// The receipt id and the result of a task that has ended.
-type Finished = (Option<Box<str>>, RequestResult);
+/// The requester and the result of a task that has ended.
+type Finished = (Requester, RequestResult);
 
 impl Work {
     /// The read for the task's next page. `None` at the end, and for a removal, for which the queue does the
@@ -52,27 +52,27 @@ impl Task {
             Work::Counting(counting) => counting.into_report(),
             Work::Removing(removal) => Report::Disposed(removal.result),
         };
-        (self.receipt, RequestResult::Report(report.into()))
+        (self.requester, RequestResult::Report(report.into()))
     }
 }
 
 impl AdminTasks {
     /// Starts a task for a connection, and asks for its first page.
-    pub fn start(
-        &mut self,
-        id: ConnectionId,
-        mut work: Work,
-        receipt: Option<Box<str>>,
-        queues: &mut Queues,
-        cx: &mut Context,
-    ) {
+    pub fn start(&mut self, requester: Requester, mut work: Work, queues: &mut Queues, cx: &mut Context) {
+        let id = requester.connection;
         if let Work::Removing(removal) = &mut work
             && let Some(queue) = queues.touch(removal.queue)
         {
             queue.start_search(id, std::mem::take(&mut removal.selection));
         }
         work.next_read(id).into_iter().for_each(|read| cx.journal.read(read));
-        self.0.insert(id, Task { receipt, work });
+        self.0.insert(id, Task { requester, work });
+    }
+
+    /// Whether the connection waits for a task.
+    #[inline]
+    pub fn is_working_for(&self, id: ConnectionId) -> bool {
+        !self.0.is_empty() && self.0.contains_key(&id)
     }
 
     /// Takes a page of messages that was read for the connection's task. Returns the result if the task has

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::demand::topic_interests;
-use super::{Federation, Local, copy_error};
+use super::{Federation, Local};
 use crate::broker::context::Context;
-use crate::model::{Advert, Change, ConnectionId, Reply, RequestError, RunId, Signal, Timestamp};
+use crate::model::{Advert, BrokerError, Change, ConnectionId, LinkError, Reply, RunId, Signal, Timestamp};
 
 /// An advert lists all demand, so the pause before the next grows with the broker.
 const LEAST_PAUSE: Duration = Duration::from_millis(2);
@@ -90,7 +90,7 @@ impl Federation {
         from: ConnectionId,
         advert: Arc<Advert>,
         local: &mut Local,
-    ) -> Result<(), RequestError> {
+    ) -> Result<(), BrokerError> {
         let (topology, known) = (&self.topology, self.topology.get(advert.broker));
         let is_own = advert.broker == topology.name();
         let has_same_version_by_chance =
@@ -116,7 +116,7 @@ impl Federation {
         // The two were linked before the brokers between them had heard of both. Once this link is
         // closed, its other end can reach only one of them, and refuses the other.
         if advert.run.is_some_and(|run| self.publishing.note_rival(run)) {
-            return Err(copy_error(advert.broker));
+            return Err(LinkError::CopyOf(advert.broker).into());
         }
         Ok(())
     }

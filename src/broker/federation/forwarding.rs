@@ -13,7 +13,7 @@ use super::{Federation, Local};
 use crate::broker::context::Event;
 use crate::broker::queues::Queues;
 use crate::model::{
-    BrokerName, ConnectionId, ConsumerId, ErrorKind, ForwardingHeader, Kind, Message, QueueId, RequestError,
+    BrokerError, BrokerName, ConnectionId, ConsumerId, ForwardingHeader, Kind, LinkError, Message, QueueId,
     Stamp,
 };
 
@@ -71,12 +71,10 @@ impl Federation {
         id: ConnectionId,
         mut message: Message,
         local: &mut Local,
-    ) -> Result<bool, RequestError> {
+    ) -> Result<bool, BrokerError> {
         let neighbour = self.neighbour_at(id)?;
         let header = message.forwarding.take().filter(|header| !header.targets.is_empty());
-        let header = header.ok_or_else(|| {
-            RequestError::new("a link's message has no target", "Only a stompede can open a link.")
-        })?;
+        let header = header.ok_or(LinkError::NoTarget)?;
         local.sessions.permissions(id).check_forwarded(&mut message)?;
         let is_new = !header.stamp.is_within(self.received.from(neighbour));
         let shortage = if is_new { self.shortage_for(&message, &header, local) } else { None };
@@ -127,9 +125,7 @@ impl Federation {
                 Some(Shortage::Queue(name)) => local.queues.make_room_for_queue(name, local.cx),
             };
             if room.is_ok() {
-                let error =
-                    RequestError::new("the broker had no room for a message, and has now", "Connect again.");
-                local.cx.close(id, error.with_kind(ErrorKind::State));
+                local.cx.close(id, LinkError::HasRoomAgain.into());
             }
         }
     }

@@ -5,12 +5,12 @@
 
 use std::sync::Arc;
 
-use super::{Federation, Local, copy_error};
+use super::{Federation, Local};
 use crate::broker::queues::Queues;
 use crate::broker::sessions::{PendingReply, Sessions};
 use crate::model::{
-    AckMode, BrokerName, ConnectionId, ConsumerId, Destination, Edge, ErrorKind, ForwardingHeader,
-    LinkPermissions, Message, Mode, Peer, QueueId, Reply, RequestError, Role, RunId, Signal, Stamp,
+    AckMode, BrokerError, BrokerName, ConnectionId, ConsumerId, Destination, Edge, ForwardingHeader,
+    LinkError, LinkPermissions, Message, Mode, NewQueue, Peer, QueueId, Reply, Role, RunId, Signal, Stamp,
     Subscription,
 };
 
@@ -55,7 +55,7 @@ impl Link {
 
 impl Federation {
     /// Greets the broker at the other end of a new link.
-    pub fn open_link(&mut self, id: ConnectionId, local: &mut Local) -> Result<(), RequestError> {
+    pub fn open_link(&mut self, id: ConnectionId, local: &mut Local) -> Result<(), BrokerError> {
         let granted = link_permissions(id, local.sessions)?;
         self.join(local);
         self.links.insert(id, Link { granted: granted.clone(), neighbour: None, shortage: None });
@@ -71,8 +71,8 @@ impl Federation {
         id: ConnectionId,
         signal: Signal,
         local: &mut Local,
-    ) -> Result<(), RequestError> {
-        let link = self.links.get_mut(&id).ok_or_else(out_of_turn)?;
+    ) -> Result<(), BrokerError> {
+        let link = self.links.get_mut(&id).ok_or(LinkError::OutOfTurn)?;
         match (signal, &mut link.neighbour) {
             (Signal::Greeting { broker, run, terms }, None) => {
                 let address =
@@ -92,29 +92,26 @@ impl Federation {
             }
             (Signal::Advert(advert), Some(_)) => return self.receive_advert(id, advert, local),
             (Signal::Credit(credit), Some(_)) => self.pass_on_credit(credit, local),
-            _ => return Err(out_of_turn()),
+            _ => return Err(LinkError::OutOfTurn.into()),
         }
         Ok(())
     }
 
     /// The name of the broker at the other end of a link, which must have greeted.
-    pub(super) fn neighbour_at(&self, id: ConnectionId) -> Result<BrokerName, RequestError> {
-        self.links.get(&id).and_then(Link::neighbour).ok_or_else(out_of_turn)
+    pub(super) fn neighbour_at(&self, id: ConnectionId) -> Result<BrokerName, BrokerError> {
+        self.links.get(&id).and_then(Link::neighbour).ok_or(LinkError::OutOfTurn.into())
     }
 
     /// Refuses a second broker with the name of one that is in the network now. Each would take messages
     /// that are meant for the other. After a restart, the broker gets in once its old links have timed out.
-    fn check_identity(&self, peer: BrokerName, run: Option<RunId>) -> Result<(), RequestError> {
+    fn check_identity(&self, peer: BrokerName, run: Option<RunId>) -> Result<(), BrokerError> {
         if peer == self.topology.name() {
-            return Err(RequestError::new(
-                format_args!("the link leads from the broker {peer} to itself, or to a copy of its data"),
-                "Take the link out, or give the other broker a store of its own.",
-            ));
+            return Err(LinkError::ToItself(peer).into());
         }
         let neighbours = self.links.values().filter_map(|link| link.neighbour.as_ref());
         let direct_runs = neighbours.filter(|it| it.edge.peer == peer).filter_map(|it| it.run);
         if direct_runs.chain(self.topology.run_of(peer)).any(|live| Some(live) != run) {
-            return Err(copy_error(peer));
+            return Err(LinkError::CopyOf(peer).into());
         }
         Ok(())
     }
@@ -126,13 +123,13 @@ impl Federation {
         edge: Edge,
         run: Option<RunId>,
         local: &mut Local,
-    ) -> Result<(), RequestError> {
+    ) -> Result<(), BrokerError> {
         let peer = edge.peer;
         self.check_identity(peer, run)?;
         let outbox = match local.queues.outbox(peer) {
             Some(outbox) => outbox,
             None => {
-                local.queues.make_room_for_one(&Role::Outbox(peer), local.cx)?;
+                local.queues.make_room_for_one(&NewQueue::Outbox(peer), local.cx)?;
                 local.queues.create(Role::Outbox(peer), &local.cx.rules.policies)
             }
         };
@@ -196,8 +193,7 @@ impl Federation {
         self.demand_changed();
         for (&id, link) in &self.links {
             if link_permissions(id, local.sessions).ok().as_ref() != Some(&link.granted) {
-                let error = RequestError::new("the rights of the link's user have changed", "Connect again.");
-                local.cx.close(id, error.with_kind(ErrorKind::Rights));
+                local.cx.close(id, LinkError::RightsChanged.into());
             }
         }
     }
@@ -246,7 +242,7 @@ fn as_sent(message: &Arc<Message>, outbox: QueueId) -> Arc<Message> {
 }
 
 /// What the user of a connection may send and get over a link, if it may open one.
-fn link_permissions(id: ConnectionId, sessions: &Sessions) -> Result<LinkPermissions, RequestError> {
+fn link_permissions(id: ConnectionId, sessions: &Sessions) -> Result<LinkPermissions, BrokerError> {
     sessions.permissions(id).check_link()?;
     Ok(LinkPermissions(sessions.connection(id).and_then(|connection| connection.rights.lists.clone())))
 }
@@ -257,8 +253,4 @@ fn address_of(peer: &Peer) -> Arc<str> {
         Some(remote) => remote.url.clone(),
         None => peer.address.map(|address| address.ip().to_string()).unwrap_or_default().into(),
     }
-}
-
-fn out_of_turn() -> RequestError {
-    RequestError::new("a link's greeting has to come first, and once", "Only a stompede can open a link.")
 }

@@ -31,7 +31,7 @@ use super::queues::Queues;
 use super::sessions::Sessions;
 use crate::model::{
     BrokerName, ConnectionId, CreditId, Destination, Membership, Peer, Protocol, QueueId, ReceivedStamps,
-    RequestError, Rights, Role, RunId, Stamp, Timestamp,
+    Rights, Role, RunId, Stamp, Timestamp,
 };
 
 pub struct Federation {
@@ -151,14 +151,4 @@ impl Federation {
     pub fn write_received_stamps(&mut self, journal: &mut Journal) {
         self.received.write(journal);
     }
-}
-
-/// The error for a link to a second broker that has the name of one in the network.
-fn copy_error(name: BrokerName) -> RequestError {
-    RequestError::new(
-        format_args!(
-            "the broker {name} is in the network already, and a copy of its data must not run beside it"
-        ),
-        "Stop one of the two, or give the copy a store of its own.",
-    )
 }

@@ -10,8 +10,8 @@ use super::topology::Topology;
 use crate::broker::patterns::PatternIndex;
 use crate::broker::sessions::Sessions;
 use crate::model::{
-    BrokerName, ConnectionId, ConsumerId, Credit, CreditId, DemandId, Destination, Filter, Mode, Pattern,
-    QueueDemand, QueueId, Role, Subscription,
+    BrokerName, ConnectionId, ConsumerId, Credit, CreditChange, CreditId, DemandId, Destination, Filter,
+    Mode, Pattern, QueueDemand, QueueId, Role, Subscription,
 };
 
 /// On a full disk, proxies go on while the open links have less than this to send. Otherwise a backlog
@@ -98,7 +98,9 @@ impl Proxies {
                 self.by_consumer.get_mut(&id).filter(|proxy| credit.id.round >= proxy.credit.round)
         {
             let is_new_round = std::mem::replace(&mut proxy.credit, credit.id) != credit.id;
-            sessions.grant_credit(id, credit.count, is_new_round);
+            let change = if is_new_round { CreditChange::Set } else { CreditChange::Add };
+            sessions.change_credit(id, change(credit.count));
+            sessions.wake(id);
         }
     }
 
@@ -136,7 +138,7 @@ impl Proxies {
             id: Some(format!("broker {broker}, {}", demand.queue.0).into()),
             filter: Filter { selector: demand.selector.clone(), ..Filter::default() },
             priority: i32::MIN,
-            quota: Some(0),
+            credit: Some(0),
             ..Subscription::new(Mode::Proxy, vec![demand.queue.clone()])
         };
         let id = local.sessions.add_consumer(

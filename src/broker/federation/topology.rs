@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use crate::broker::patterns::PatternIndex;
 use crate::model::{
-    Advert, BrokerName, Destination, Edge, Membership, Message, RequestError, RunId, Timestamp,
+    Advert, BrokerError, BrokerName, Destination, Edge, Limit, Membership, Message, RunId, Timestamp,
 };
 
 /// How long messages are kept for the plain topic subscribers of a broker that is out of reach.
@@ -104,21 +104,17 @@ impl Topology {
 
     /// Refuses another broker's advert if it would add to the network beyond [`MAX_BROKERS`], or beyond
     /// `limit` bytes.
-    pub fn check_room_for(&self, advert: &Advert, limit: usize) -> Result<(), RequestError> {
+    pub fn check_room_for(&self, advert: &Advert, limit: usize) -> Result<(), BrokerError> {
         let known = self.get(advert.broker);
         let (old_size, new_size) = (known.map_or(0, |known| known.size()), advert.size());
         if new_size > old_size && self.size - old_size + new_size > limit {
-            let what = format!("with the subscriptions of the broker {}, the network is", advert.broker);
-            return Err(RequestError::limit(&what, "network", format_args!("{limit} bytes")));
+            return Err(Limit::Network { broker: advert.broker, bytes: limit }.into());
         }
         let has_same_links = known.is_some_and(|known| known.brokers().eq(advert.brokers()));
         let others = self.adverts().filter(|other| other.broker != advert.broker);
         let brokers = others.flat_map(|other| other.brokers()).chain(advert.brokers());
         if !has_same_links && brokers.unique().nth(MAX_BROKERS).is_some() {
-            return Err(RequestError::new(
-                format_args!("the network would have more than {MAX_BROKERS} brokers"),
-                "Delete the outboxes for brokers that have gone, or join two networks with a bridge.",
-            ));
+            return Err(Limit::Brokers { count: MAX_BROKERS }.into());
         }
         Ok(())
     }

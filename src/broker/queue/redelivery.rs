@@ -8,8 +8,9 @@ use super::{Queue, RemovalReason, suspects};
 use crate::broker::context::{Context, Event};
 use crate::broker::entry::{Entry, Hold};
 use crate::model::{
-    CAUSE_HEADER, CLIENT_ID_HEADER, Count, Destination, Message, Nack, Notice, ORIGIN_HEADER, Overflow,
-    Persistence, Policies, Redelivery, Role, SUBSCRIPTION_HEADER, Subscriber, Subscription, Timestamp,
+    CAUSE_HEADER, CLIENT_ID_HEADER, Count, DeadLetterCause, Destination, Failure, Message, Notice,
+    ORIGIN_HEADER, Outcome, Overflow, Persistence, Policies, Redelivery, Role, SUBSCRIPTION_HEADER,
+    Subscriber, Subscription, Timestamp,
 };
 
 const EXPIRY_HEADER: &str = "originalExpiration";
@@ -23,7 +24,7 @@ const DEFAULT_MULTIPLIER: f64 = 2.0;
 const DEFAULT_MAX_DELAY: Duration = Duration::from_secs(5 * 60);
 const DEFAULT_LIMIT: Count = Count::Finite(6);
 
-/// The redelivery settings of a NACK, a subscription, a message and a policy. Each setting comes from the
+/// The redelivery settings of a failure, a subscription, a message and a policy. Each setting comes from the
 /// first of them that has it.
 struct Settings<'a>([Option<&'a Redelivery>; 4]);
 
@@ -34,8 +35,8 @@ impl<'a> Settings<'a> {
         Self([None, subscription.map(|subscription| &subscription.redelivery), sent, Some(policy)])
     }
 
-    fn with_nack(mut self, nack: &'a Nack) -> Self {
-        self.0[0] = Some(&nack.redelivery);
+    fn with_failure(mut self, failure: Option<&'a Failure>) -> Self {
+        self.0[0] = failure.map(|failure| &failure.redelivery);
         self
     }
 
@@ -55,11 +56,11 @@ impl<'a> Settings<'a> {
     }
 
     /// The wait before the next retry: the first delay, and then the last wait times the multiplier, up to
-    /// the maximum. A delay that the NACK gives is used as it is.
+    /// the maximum. A delay that the failure gives is used as it is.
     fn wait_after(&self, last_wait: Duration) -> Duration {
         let first = self.get(|source| source.delay).unwrap_or(DEFAULT_DELAY);
-        let is_from_nack = self.0[0].is_some_and(|nack| nack.delay.is_some());
-        if last_wait.is_zero() || is_from_nack {
+        let is_from_failure = self.0[0].is_some_and(|failure| failure.delay.is_some());
+        if last_wait.is_zero() || is_from_failure {
             return first;
         }
         let cap = self.get(|source| source.max_delay).unwrap_or(DEFAULT_MAX_DELAY).max(first);
@@ -107,30 +108,45 @@ impl Queue {
     #[inline]
     pub fn hold_if_ordered(&mut self, entry: &mut Entry, subscription: &Subscription, cx: &Context) {
         let policy = self.redelivery_policy(&entry.message, &cx.rules.policies);
-        // A retry keeps the hold that its NACK asked for.
+        // A retry keeps the hold that its consumer asked for.
         let is_ordered = entry.hold == Hold::Order && entry.attempts.failures > 0
             || Settings::of(&entry.message, Some(subscription), &policy).is_ordered()
                 && !self.is_pass_through();
         self.set_hold(entry, if is_ordered { Hold::Order } else { Hold::None });
     }
 
-    /// Retries a message that its consumer has rejected, or dead-letters it.
-    pub fn nack(&mut self, mut entry: Entry, subscription: &Subscription, nack: &Nack, cx: &mut Context) {
-        if self.is_browser() {
-            return self.acknowledge(entry, cx);
+    /// Ends a delivery as its consumer says. A browser's copy is removed whatever the outcome.
+    pub fn settle(&mut self, entry: Entry, subscription: &Subscription, outcome: &Outcome, cx: &mut Context) {
+        match outcome {
+            Outcome::Accept => self.acknowledge(entry, cx),
+            _ if self.is_browser() => self.acknowledge(entry, cx),
+            Outcome::Release => self.give_back(entry, cx),
+            Outcome::Retry(failure) => self.fail(entry, subscription, failure, false, cx),
+            Outcome::Reject(failure) => self.fail(entry, subscription, failure, true, cx),
+            Outcome::Expire => self.remove_as(RemovalReason::Expired, entry, cx),
         }
+    }
+
+    /// Retries a message whose attempt has failed, or dead-letters it.
+    fn fail(
+        &mut self,
+        mut entry: Entry,
+        subscription: &Subscription,
+        failure: &Failure,
+        is_rejected: bool,
+        cx: &mut Context,
+    ) {
         self.count_failure(&mut entry, cx);
         let policy = self.redelivery_policy(&entry.message, &cx.rules.policies);
-        let settings = Settings::of(&entry.message, Some(subscription), &policy).with_nack(nack);
-        let gives_up = nack.give_up && !entry.message.dead_letter;
+        let settings = Settings::of(&entry.message, Some(subscription), &policy).with_failure(Some(failure));
+        let gives_up = is_rejected && !entry.message.dead_letter;
         if gives_up || settings.is_exhausted(&entry.message, entry.attempts.failures) {
-            let cause = match &nack.reason {
+            let cause = match &failure.reason {
                 Some(reason) => reason.to_string(),
-                None if gives_up => "The consumer rejected it with requeue=false".into(),
-                None => format!(
-                    "Delivery {} failed, and the redelivery limit allows no more",
-                    entry.attempts.failures
-                ),
+                None if gives_up => cx.format.dead_letter_cause(DeadLetterCause::Rejected),
+                None => {
+                    cx.format.dead_letter_cause(DeadLetterCause::LastAttemptFailed(entry.attempts.failures))
+                }
             };
             let target = settings.dead_letter_queue(&entry.message.destination);
             let message = self.remove(entry, cx);
@@ -139,7 +155,7 @@ impl Queue {
         let wait = settings.wait_after(entry.attempts.last_wait);
         let due = cx.now + settings.spread(wait, &entry);
         entry.attempts.last_wait = wait;
-        if let Some(ordered) = nack.redelivery.ordered {
+        if let Some(ordered) = failure.redelivery.ordered {
             self.set_hold(&mut entry, if ordered { Hold::Order } else { Hold::None });
         }
         self.retry_at(due, entry, cx);
@@ -178,10 +194,7 @@ impl Queue {
         if !was_last {
             return self.retry_at(Timestamp::ZERO, entry, cx);
         }
-        let cause = format!(
-            "Its consumers lost their connections while it was the oldest unacknowledged message; delivery {} was its last",
-            entry.attempts.failures
-        );
+        let cause = cx.format.dead_letter_cause(DeadLetterCause::ConnectionLost(entry.attempts.failures));
         let message = self.remove(entry, cx);
         self.dead_letter(message, target, &cause, cx);
     }
@@ -199,12 +212,12 @@ impl Queue {
         &self,
         message: &Message,
         subscription: &Subscription,
-        nack: &Nack,
+        outcome: &Outcome,
         cx: &Context,
     ) -> bool {
         let policy = self.redelivery_policy(message, &cx.rules.policies);
         let settings = Settings::of(message, Some(subscription), &policy);
-        settings.with_nack(nack).get(|source| source.on_abort).unwrap_or(false)
+        settings.with_failure(outcome.failure()).get(|source| source.on_abort).unwrap_or(false)
     }
 
     /// Counts or dead-letters a message that the queue has removed, or hands it to its operator.
@@ -214,20 +227,14 @@ impl Queue {
                 cx.emit(Event::Selected { operator, source: self.id, message })
             }
             RemovalReason::Overflowed(key) if self.policy.overflow == Some(Overflow::DeadLetterOldest) => {
-                let cause =
-                    format!("It was the oldest message of a queue that had passed its policy's {key}");
-                self.dead_letter_undelivered(message, &cause, cx);
+                self.dead_letter_undelivered(message, DeadLetterCause::Overflowed(key), cx);
             }
             RemovalReason::Overflowed(_) => cx.counters.dropped += 1,
             RemovalReason::Expired => {
                 self.counts.expired += 1;
                 if self.dead_letters_on_expiry(&message) {
-                    let expiry = message.expires.map_or(0, Timestamp::millis);
-                    self.dead_letter_undelivered(
-                        message.clone(),
-                        &format!("Message Expired. Expiration:{expiry}"),
-                        cx,
-                    );
+                    let cause = DeadLetterCause::Expired(message.expires.unwrap_or(Timestamp::ZERO));
+                    self.dead_letter_undelivered(message.clone(), cause, cx);
                 } else {
                     cx.counters.expired += 1;
                 }
@@ -240,10 +247,10 @@ impl Queue {
     }
 
     /// Dead-letters a message that has expired or overflowed, for which no subscription's settings apply.
-    fn dead_letter_undelivered(&mut self, message: Arc<Message>, cause: &str, cx: &mut Context) {
+    fn dead_letter_undelivered(&mut self, message: Arc<Message>, cause: DeadLetterCause, cx: &mut Context) {
         let policy = self.redelivery_policy(&message, &cx.rules.policies);
         let target = Settings::of(&message, None, &policy).dead_letter_queue(&message.destination);
-        self.dead_letter(message, target, cause, cx);
+        self.dead_letter(message, target, &cx.format.dead_letter_cause(cause), cx);
     }
 
     /// Turns a removed message into a dead letter for `destination`, with headers that say where it came from

@@ -2,7 +2,7 @@
 
 use super::{Member, Queue};
 use crate::broker::context::{Context, Ending, Event, Timer};
-use crate::model::{RequestError, Role, Subscriber, Timestamp};
+use crate::model::{BrokerError, Limit, Role, Subscriber, Timestamp};
 
 /// What has come of offering the queue's next message to a consumer.
 pub enum Turn {
@@ -37,8 +37,8 @@ impl Queue {
             Role::Subscription { subscriber: Subscriber::Connection(id), .. }
                 if self.stored_bytes > limit as u64 =>
             {
-                let what = format!("the unread backlog of {} is", self.role);
-                let error = RequestError::limit(&what, "subscriber_backlog", format_args!("{limit} bytes"));
+                let error =
+                    BrokerError::from(Limit::SubscriberBacklog { queue: self.role.clone(), bytes: limit });
                 cx.emit(Event::Close(id, Ending::Lost, error.into()));
             }
             _ if self.idle_deadline().is_some_and(|end| end <= cx.now) => cx.emit(Event::QueueIdle(self.id)),

@@ -9,17 +9,17 @@ use super::find_targets;
 use crate::broker::context::Context;
 use crate::broker::queues::Queues;
 use crate::broker::sessions::Sessions;
-use crate::model::{Destination, ErrorKind, Kind, Message, Overflow, RequestError};
+use crate::model::{BrokerError, Destination, Kind, Limit, Message, Overflow};
 
 /// Why messages cannot be taken now.
 pub struct NoRoom {
-    pub error: RequestError,
+    pub error: BrokerError,
     /// A consumer is ready for the queue's messages, and waits only for their sync.
     pub is_about_to_clear: bool,
 }
 
-impl From<RequestError> for NoRoom {
-    fn from(error: RequestError) -> Self {
+impl From<BrokerError> for NoRoom {
+    fn from(error: BrokerError) -> Self {
         Self { error, is_about_to_clear: false }
     }
 }
@@ -32,7 +32,7 @@ pub fn check_names<'a>(
     sessions: &Sessions,
     queues: &mut Queues,
     cx: &mut Context,
-) -> Result<(), RequestError> {
+) -> Result<(), BrokerError> {
     let limits = &cx.rules.limits;
     let named = messages.clone().flat_map(Message::destinations).count();
     let has_last_value = messages.clone().any(|message| message.last_value.is_some());
@@ -47,7 +47,7 @@ pub fn check_names<'a>(
     queues.make_room_for(&copies.iter().map(|copy| &copy.destination).collect(), cx)
 }
 
-fn check_last_values(copies: &[Message], queues: &Queues, limit: usize) -> Result<(), RequestError> {
+fn check_last_values(copies: &[Message], queues: &Queues, limit: usize) -> Result<(), BrokerError> {
     let is_new = |&(destination, name): &(&Destination, &str)| {
         let queue = queues.named(destination).and_then(|id| queues.get(id));
         queue.is_none_or(|queue| !queue.has_last_value(name))
@@ -56,8 +56,7 @@ fn check_last_values(copies: &[Message], queues: &Queues, limit: usize) -> Resul
     let new: HashSet<_> = names.filter(is_new).collect();
     match new.iter().min_by_key(|(_, name)| name) {
         Some((_, name)) if queues.last_value_count() + new.len() > limit => {
-            let what = format!("the new _AMQ_LVQ_NAME '{name}' is");
-            Err(RequestError::limit(&what, "last_values", limit).with_kind(ErrorKind::State))
+            Err(Limit::LastValues { new: (*name).into(), count: limit }.into())
         }
         _ => Ok(()),
     }
@@ -87,10 +86,8 @@ pub fn check_room<'a>(
         // A plain topic subscriber never holds up a sender.
         let Some(queue) = queues.get(*id).filter(|queue| queue.is_stored()) else { continue };
         let (role, policy) = (queue.role(), queue.policy());
-        if let Some((key, limit)) = policy.limit_passed_by(1, message.size() as u64) {
-            let problem =
-                format!("the message alone is too large for {role}: its policy has {key} = {limit}");
-            return Err(RequestError::new(problem, "Send a smaller one.").with_kind(ErrorKind::Size).into());
+        if let Some(limit) = policy.limit_passed_by(1, message.size() as u64) {
+            return Err(BrokerError::TooLargeForQueue(role.clone().into(), limit).into());
         }
         let name = queue.last_value_name(message);
         let replaced = name
@@ -99,13 +96,10 @@ pub fn check_room<'a>(
         *length += u64::from(replaced.is_none());
         *bytes = *bytes + message.size() as u64 - replaced.unwrap_or(0) as u64;
         if policy.overflow.unwrap_or_default() == Overflow::Refuse
-            && let Some((key, limit)) = policy.limit_passed_by(*length, *bytes)
+            && let Some(limit) = policy.limit_passed_by(*length, *bytes)
         {
-            let advice = "Nothing was sent. Send again when consumers have caught up.";
-            let error =
-                RequestError::new(format_args!("{role} is full: its policy has {key} = {limit}"), advice);
             return Err(NoRoom {
-                error: error.with_kind(ErrorKind::State),
+                error: BrokerError::QueueFull(role.clone().into(), limit),
                 is_about_to_clear: queues.awaits_sync(*id),
             });
         }

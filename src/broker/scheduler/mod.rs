@@ -11,8 +11,8 @@ pub use self::scan::{ChangeJobs, ScanAction};
 use super::context::{Context, Event};
 use super::timeline::Timeline;
 use crate::model::{
-    Change, ConnectionId, Destination, Job, JobFilter, JobId, JobKey, JobReader, Message, NewJob, Read,
-    RequestError, Span, Start, Timestamp, Timetable, Timing,
+    BrokerError, Change, ConnectionId, Destination, Job, JobFilter, JobId, JobKey, JobReader, Message,
+    NewJob, Read, Span, Start, Timestamp, Timetable, Timing,
 };
 
 /// A smaller step back of the clock only delays what waits. Correcting it could fire a cron match twice
@@ -51,10 +51,8 @@ impl PendingJob {
     pub fn new(
         NewJob { id, timing, message, headers }: NewJob,
         cx: &mut Context,
-    ) -> Result<Self, RequestError> {
-        let timetable = Timetable::new(&timing, cx.now).ok_or_else(|| {
-            RequestError::new("AMQ_SCHEDULED_CRON never matches", "Check that the day exists in that month.")
-        })?;
+    ) -> Result<Self, BrokerError> {
+        let timetable = Timetable::new(&timing, cx.now).ok_or(BrokerError::CronNeverMatches)?;
         let (serial, may_replace) = (cx.next_serial(), id.is_some());
         let id = id.unwrap_or_else(|| JobId::generate(JobKey { due: timetable.due(), serial }));
         Ok(Self {

@@ -7,9 +7,10 @@ use foldhash::HashSet;
 
 use super::Scheduler;
 use crate::broker::context::{Context, Event};
+use crate::broker::sessions::Requester;
 use crate::model::{
-    ConnectionId, Job, JobChange, JobFilter, JobKey, JobReader, JobsChanged, Listing, Read, Report,
-    RequestError, RequestResult, Search, Serial,
+    BrokerError, ConnectionId, Job, JobChange, JobFilter, JobKey, JobReader, JobsChanged, Listing, Read,
+    Report, RequestResult, Search, Serial,
 };
 
 const PAGE_BYTES: usize = 256 << 10;
@@ -44,7 +45,7 @@ pub struct ChangeJobs {
 pub(super) struct Scan {
     filter: JobFilter,
     action: ScanAction,
-    receipt: Option<Box<str>>,
+    requester: Requester,
     /// The keys that have been looked at.
     passed: std::ops::Range<JobKey>,
     /// Repeating jobs that have fired since they were looked at, and may turn up again.
@@ -102,16 +103,15 @@ impl Scan {
     }
 }
 
-/// The receipt id and the result of a scan that has ended.
-type Finished = (Option<Box<str>>, Result<RequestResult, RequestError>);
+/// The requester and the result of a scan that has ended.
+type Finished = (Requester, Result<RequestResult, BrokerError>);
 
 impl Scheduler {
     pub fn start_scan(
         &mut self,
-        id: ConnectionId,
+        requester: Requester,
         filter: JobFilter,
         action: ScanAction,
-        receipt: Option<Box<str>>,
         cx: &mut Context,
     ) {
         let after = match action {
@@ -125,7 +125,7 @@ impl Scheduler {
         let mut scan = Scan {
             filter,
             action,
-            receipt,
+            requester,
             passed: first..first,
             moved: HashSet::default(),
             newest: cx.last_serial(),
@@ -133,8 +133,8 @@ impl Scheduler {
             bytes: 0,
             written_bytes: self.written_bytes,
         };
-        cx.journal.read(scan.next_read(id, self.written_bytes));
-        self.scans.insert(id, scan);
+        cx.journal.read(scan.next_read(requester.connection, self.written_bytes));
+        self.scans.insert(requester.connection, scan);
     }
 
     /// Whether the connection waits for a scan.
@@ -160,7 +160,7 @@ impl Scheduler {
         if matches!(scan.action, ScanAction::Reply(_))
             && let Err(error) = cx.journal.check_disk_for_replies()
         {
-            return Some((scan.receipt, Err(error)));
+            return Some((scan.requester, Err(error)));
         }
         for job in jobs {
             if !scan.is_full() && scan.selects(&job) {
@@ -197,7 +197,7 @@ impl Scheduler {
             }
             ScanAction::Change(request) => RequestResult::Report(Report::JobsChanged(request.result).into()),
         };
-        Some((scan.receipt, Ok(result)))
+        Some((scan.requester, Ok(result)))
     }
 
     fn change(&mut self, job: &Job, request: &mut ChangeJobs, cx: &mut Context) {

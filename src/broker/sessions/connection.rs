@@ -1,7 +1,7 @@
 //! What the broker keeps for one connection: the replies that wait for their sync, the messages on
 //! their way to its socket, and the index of what it has yet to acknowledge.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -12,8 +12,8 @@ use crate::broker::deque::ShrinkingDeque;
 use crate::broker::entry::Entry;
 use crate::broker::journal::BatchNumber;
 use crate::model::{
-    ConsumerId, DeliveryTag, Limits, MessageId, Peer, Protocol, QueueId, Reply, Rights, SubscriptionName,
-    Timestamp,
+    ConsumerId, DeliveryTag, Limits, MessageId, Peer, Protocol, QueueId, Reply, Rights, SessionId,
+    Subscription, SubscriptionName, Timestamp,
 };
 
 /// Past this many bytes on their way to the socket, messages wait in their queues instead.
@@ -34,6 +34,7 @@ pub struct Connection {
     pub stall_timer: StallTimer,
 
     pub(super) consumers: HashMap<SubscriptionName, ConsumerId>,
+    by_session: BTreeSet<(SessionId, ConsumerId)>,
     /// Finds the consumer of an unacknowledged delivery by its message id, with or without its tag.
     pub(super) deliveries: BTreeMap<(MessageId, DeliveryTag), ConsumerId>,
     pub(super) unacknowledged_bytes: usize,
@@ -73,6 +74,7 @@ impl Connection {
             received: 0,
             stall_timer: StallTimer::default(),
             consumers: HashMap::default(),
+            by_session: BTreeSet::new(),
             deliveries: BTreeMap::new(),
             unacknowledged_bytes: 0,
             congested: VecDeque::new(),
@@ -92,6 +94,21 @@ impl Connection {
     /// Its consumers, in no particular order.
     pub fn consumers(&self) -> impl ExactSizeIterator<Item = ConsumerId> {
         self.consumers.values().copied()
+    }
+
+    /// The consumers of one of its sessions, oldest first.
+    pub(super) fn consumers_of(&self, session: SessionId) -> impl Iterator<Item = ConsumerId> {
+        self.by_session.range((session, ConsumerId(0))..=(session, ConsumerId(u64::MAX))).map(|&(_, id)| id)
+    }
+
+    pub(super) fn add_consumer(&mut self, id: ConsumerId, subscription: &Subscription) {
+        self.consumers.insert(subscription.name(), id);
+        self.by_session.insert((subscription.session, id));
+    }
+
+    pub(super) fn remove_consumer(&mut self, id: ConsumerId, subscription: &Subscription) {
+        self.consumers.remove(&subscription.name());
+        self.by_session.remove(&(subscription.session, id));
     }
 
     pub fn unacknowledged_count(&self) -> usize {

@@ -77,7 +77,7 @@ impl Consumer {
             state: ConsumerState::Starting,
             queues: BTreeSet::new(),
             stall_timer: StallTimer::default(),
-            credit: subscription.quota,
+            credit: subscription.credit,
             rate_limiter: subscription.max_rate.map(RateLimiter::new),
             adapter: None,
             idle_queues: VecDeque::new(),

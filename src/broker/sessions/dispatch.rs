@@ -10,7 +10,8 @@ use crate::broker::context::{Context, Event, Timer};
 use crate::broker::queue::{Member, Offer, Queue, Turn};
 use crate::broker::queues::Queues;
 use crate::model::{
-    AckMode, ConnectionId, ConsumerId, Delivery, DeliveryRef, DeliveryTag, Mode, QueueId, Reply, Seq,
+    AckMode, ConnectionId, ConsumerId, CreditChange, Delivery, DeliveryRef, DeliveryTag, Mode, QueueId,
+    Reply, Seq,
 };
 
 impl Sessions {
@@ -191,10 +192,15 @@ impl Sessions {
         }
     }
 
-    /// Lets a consumer take `count` more messages. With `replaces`, the credit that it has left is void.
-    pub fn grant_credit(&mut self, id: ConsumerId, count: u64, replaces: bool) {
-        if let Some(credit) = self.consumers.get_mut(&id).and_then(|consumer| consumer.credit.as_mut()) {
-            *credit = if replaces { count } else { credit.saturating_add(count) };
+    /// Changes how many more messages a consumer may get.
+    pub fn change_credit(&mut self, id: ConsumerId, change: CreditChange) {
+        let Some(consumer) = self.consumers.get_mut(&id) else { return };
+        consumer.credit = match change {
+            CreditChange::Add(count) => consumer.credit.map(|left| left.saturating_add(count)),
+            CreditChange::Set(count) => Some(count),
+        };
+        // A consumer in another state waits for something else, and is woken when that comes.
+        if matches!(consumer.state, ConsumerState::Ready | ConsumerState::PrefetchFull) {
             self.wake(id);
         }
     }

@@ -1,7 +1,7 @@
 //! The connections and their consumers, with all that is in flight to them.
 //!
 //! This file has how connections and consumers begin and end. `dispatch` gives them messages and takes
-//! their acknowledgements, and `replies` holds their receipts until the store has synced.
+//! their acknowledgements, and `replies` holds their results until the store has synced.
 
 mod connection;
 mod consumer;
@@ -17,7 +17,7 @@ use foldhash::{HashMap, HashSet};
 
 pub use self::connection::{Connection, PendingReply};
 pub use self::consumer::{Adapter, Claim, Consumer, ConsumerState};
-pub use self::replies::Replies;
+pub use self::replies::{Replies, Requester};
 pub use self::stall::StallTimer;
 use super::context::{Context, Ending, Timer};
 use super::journal::BatchNumber;
@@ -25,8 +25,8 @@ use super::patterns::PatternIndex;
 use super::permissions::Permissions;
 use super::queues::Queues;
 use crate::model::{
-    Action, ConnectionId, ConsumerId, ConsumerNotice, DeliveryTag, Destination, Notice, Pattern, Peer,
-    QueueId, RequestError, Rights, Subscription, SubscriptionName, Timestamp,
+    Action, BrokerError, ConnectionId, ConsumerId, ConsumerNotice, DeliveryTag, Destination, Limit, Notice,
+    Pattern, Peer, QueueId, Rights, SessionId, Subscription, SubscriptionName, Timestamp,
 };
 
 #[derive(Default)]
@@ -89,7 +89,7 @@ impl Sessions {
 
     /// Checks a request against its connection's rights, and narrows it to what the user may see.
     #[inline]
-    pub fn permit(&self, id: ConnectionId, action: &mut Action, cx: &Context) -> Result<(), RequestError> {
+    pub fn permit(&self, id: ConnectionId, action: &mut Action, cx: &Context) -> Result<(), BrokerError> {
         if cx.rules.users.is_empty()
             || self.connections[&id].rights.lists.is_none() && !matches!(action, Action::Admin(_))
         {
@@ -106,7 +106,7 @@ impl Sessions {
     }
 
     /// The connections that have lost the right to one of their subscriptions, each with the reason.
-    pub fn revoked(&self, queues: &Queues) -> Vec<(ConnectionId, RequestError)> {
+    pub fn revoked(&self, queues: &Queues) -> Vec<(ConnectionId, BrokerError)> {
         let mut consumers = Vec::from_iter(self.consumers().filter(|consumer| consumer.is_client()));
         consumers.sort_by_key(|consumer| consumer.id);
         let recheck = |consumer: &Consumer| {
@@ -166,6 +166,20 @@ impl Sessions {
         notice.into_iter().for_each(|notice| cx.notify(notice));
     }
 
+    /// Ends a session's consumers. `claims` are those that its open transactions had settled.
+    pub fn close_session(
+        &mut self,
+        id: ConnectionId,
+        session: SessionId,
+        claims: Vec<Claim>,
+        queues: &mut Queues,
+        cx: &mut Context,
+    ) {
+        claims.into_iter().for_each(|claim| self.unclaim(claim, queues, cx));
+        let consumers = Vec::from_iter(self.connections[&id].consumers_of(session));
+        consumers.into_iter().for_each(|consumer| self.end_consumer(consumer, queues, cx));
+    }
+
     /// Forgets a connection that has been closed and will write nothing more.
     pub fn remove(&mut self, id: ConnectionId, queues: &mut Queues, cx: &mut Context) {
         self.take_back_unwritten(id, queues, cx);
@@ -178,13 +192,13 @@ impl Sessions {
         id: ConnectionId,
         name: &SubscriptionName,
         cx: &Context,
-    ) -> Result<(), RequestError> {
+    ) -> Result<(), BrokerError> {
         let (existing, limit) = (&self.connections[&id].consumers, cx.rules.limits.subscriptions);
         if existing.contains_key(name) {
-            return Err(name.error("is already subscribed", "Give each subscription an id of its own."));
+            return Err(BrokerError::AlreadySubscribed(name.clone()));
         }
         if existing.len() >= limit {
-            return Err(RequestError::limit("this SUBSCRIBE is", "subscriptions", limit));
+            return Err(Limit::Subscriptions { count: limit }.into());
         }
         Ok(())
     }
@@ -215,7 +229,7 @@ impl Sessions {
         self.last_tag += 1;
         let id = ConsumerId(self.last_tag);
         self.consumers.insert(id, Consumer::new(id, connection, subscription.clone()));
-        self.connections.entry(connection).and_modify(|it| _ = it.consumers.insert(subscription.name(), id));
+        self.connections.entry(connection).and_modify(|it| it.add_consumer(id, &subscription));
         by_name.iter().for_each(|&queue| self.join(id, queue, true, queues));
         for pattern in subscription.queue_patterns() {
             self.wildcard_consumers.insert(pattern, id);
@@ -236,7 +250,7 @@ impl Sessions {
     pub fn end_consumer(&mut self, id: ConsumerId, queues: &mut Queues, cx: &mut Context) {
         let Some(mut consumer) = self.consumers.remove(&id) else { return };
         let connection = self.connections.get_mut(&consumer.connection).expect("it outlives its consumers");
-        connection.consumers.remove(&consumer.subscription.name());
+        connection.remove_consumer(id, &consumer.subscription);
         if connection.congested.len() > 2 * connection.consumers.len() {
             connection.congested.retain(|other| self.consumers.contains_key(other));
         }

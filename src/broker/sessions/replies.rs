@@ -5,7 +5,15 @@ use foldhash::HashMap;
 use super::{PendingReply, Sessions};
 use crate::broker::context::Context;
 use crate::broker::journal::BatchNumber;
-use crate::model::{ConnectionId, Reply};
+use crate::model::{ConnectionId, OnError, Reply, RequestId};
+
+/// The connection that has made a request, and how it wants the answer.
+#[derive(Clone, Copy)]
+pub struct Requester {
+    pub connection: ConnectionId,
+    pub id: Option<RequestId>,
+    pub on_error: OnError,
+}
 
 /// What is to be sent to each connection.
 pub type Replies = HashMap<ConnectionId, Vec<Reply>>;

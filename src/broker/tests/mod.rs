@@ -5,6 +5,7 @@ mod clock;
 mod deletion;
 mod disk;
 mod groups;
+mod interface;
 mod mixes;
 mod model;
 mod network;

@@ -2,7 +2,7 @@
 
 use super::sim::{START, Sim, numbers};
 use crate::broker::Input;
-use crate::model::{Counters, Limits, RequestError};
+use crate::model::{BrokerError, Counters, Limits};
 
 #[test]
 fn neither_receipt_nor_delivery_comes_before_the_sync() {
@@ -299,7 +299,7 @@ fn thousands_of_connections_can_be_closed_at_once() {
     let mut sim = Sim::new();
     let clients = Vec::from_iter((0..5000).map(|_| sim.connect()));
     for &client in &clients {
-        sim.broker.cx.close(client, RequestError::new("its right was revoked", ""));
+        sim.broker.cx.close(client, BrokerError::ClosedByOperator);
     }
     sim.settle();
     assert!(clients.iter().all(|&client| sim.broker.inboxes.get(client).is_none()));

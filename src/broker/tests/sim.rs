@@ -8,11 +8,13 @@ use bytes::BytesMut;
 
 use crate::broker::{Broker, Input};
 use crate::model::{
-    Action, AdminRequest, Batch, ConnectionId, Delivery, Limits, Peer, Protocol, Reply, Request,
-    RequestError, RequestResult, Rules, Serial, Timestamp, Zone,
+    Action, AdminRequest, Batch, BrokerError, ConnectionId, Delivery, Limits, OnError, Peer, Protocol, Reply,
+    Request, RequestError, RequestId, RequestResult, Rules, Serial, Timestamp, Zone,
 };
 use crate::protocol::activemq::ActiveMq;
-use crate::protocol::stomp::{Codec, Translator, Version};
+use crate::protocol::describe;
+use crate::protocol::options::Translator;
+use crate::protocol::stomp::{Codec, Version, action_of};
 use crate::store::Database;
 use crate::store::memory::MemoryStore;
 
@@ -39,6 +41,10 @@ pub struct Sim {
 pub struct Client {
     pub messages: Vec<Received>,
     pub receipts: Vec<(Box<str>, RequestResult)>,
+    /// The `receipt` of each request that has had one. A request's id is its index here.
+    receipt_names: Vec<Box<str>>,
+    /// The last error, as the broker gave it and in words.
+    broker_error: Option<BrokerError>,
     pub error: Option<RequestError>,
     /// Whether its socket takes nothing, so that no message is reported as written.
     pub stalled: bool,
@@ -155,21 +161,46 @@ impl Sim {
         let text = format!("{}\n\n{body}\0", head.trim_end_matches('|').replace('|', "\n"));
         let translator =
             Translator { connection: id, client_id: Some("sim".into()), max_rate: None, zone: Zone::UTC };
-        let request = codec.decode_with(&mut BytesMut::from(text.as_str()), |command, fields, body| {
-            translator.request(command, fields, body, self.now)
+        let decoded = codec.decode_with(&mut BytesMut::from(text.as_str()), |command, mut fields, body| {
+            let receipt = fields.exact("receipt").map(|field| field.value.to_owned());
+            (action_of(&translator, command, fields, body, self.now), receipt)
         });
-        let request = request.unwrap().unwrap();
-        self.input(Input::Requests(id, vec![request], 0));
+        let (action, receipt) = decoded.unwrap().unwrap();
+        self.submit_action(id, action, receipt.as_deref(), OnError::Close);
+    }
+
+    /// Performs an action, and returns its answer. The connection goes on after an error.
+    pub fn perform(&mut self, id: ConnectionId, action: Action) -> Result<RequestResult, BrokerError> {
+        self.submit_action(id, action, Some("r"), OnError::Continue);
+        self.settle();
+        let client = self.client(id);
+        client
+            .receipts
+            .pop()
+            .map(|(_, result)| result)
+            .ok_or_else(|| client.broker_error.take().expect("it is answered"))
+    }
+
+    pub fn submit_action(
+        &mut self,
+        id: ConnectionId,
+        action: Action,
+        receipt: Option<&str>,
+        on_error: OnError,
+    ) {
+        let names = &mut self.client(id).receipt_names;
+        let request_id = receipt.map(|_| RequestId(names.len() as u64));
+        names.extend(receipt.map(Box::from));
+        self.input(Input::Requests(id, vec![Request { on_error, ..Request::new(action, request_id) }], 0));
     }
 
     /// Submits an admin request, without running the store.
     pub fn admin(&mut self, id: ConnectionId, admin: AdminRequest) {
-        let request = Request { action: Action::Admin(Box::new(admin)), receipt: Some("r".into()) };
-        self.input(Input::Requests(id, vec![request], 0));
+        self.submit_action(id, Action::Admin(Box::new(admin)), Some("r"), OnError::Close);
     }
 
     pub fn hang_up(&mut self, id: ConnectionId) {
-        self.input(Input::Requests(id, vec![Request { action: Action::Hangup, receipt: None }], 0));
+        self.submit_action(id, Action::Hangup, None, OnError::Close);
     }
 
     /// Submits a frame that must be accepted, and returns what its receipt says.
@@ -284,8 +315,12 @@ impl Sim {
                     match (reply, &mut client.frames) {
                         (reply, Some(frames)) => frames.push_back(reply),
                         (Reply::Message(delivery), _) => client.messages.push(Received { delivery, at }),
-                        (Reply::Receipt(receipt, result), _) => client.receipts.push((receipt, result)),
-                        (Reply::Error(error, _), _) => client.error = Some(error),
+                        (Reply::Result(RequestId(index), result), _) => {
+                            client.receipts.push((client.receipt_names[index as usize].clone(), result))
+                        }
+                        (Reply::Error(_, error), _) => {
+                            (client.error, client.broker_error) = (Some(describe(&error)), Some(*error))
+                        }
                         (Reply::Processed(_) | Reply::Signal(_) | Reply::Close, _) => {}
                     }
                 }

@@ -10,7 +10,8 @@ use humantime::format_duration;
 
 use crate::model::Limits;
 use crate::protocol::DecodeError;
-use crate::protocol::stomp::{Codec, Command, Fields, Frame, Version};
+use crate::protocol::options::Fields;
+use crate::protocol::stomp::{Codec, Command, Frame, Version};
 use crate::secret::Login;
 
 /// How long a thread may block before it checks whether the run is over.

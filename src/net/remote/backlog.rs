@@ -84,7 +84,7 @@ impl Pull<'_, '_> {
             self.session.encode(&replies, &mut self.transport.output);
             for reply in replies {
                 match reply {
-                    Reply::Error(error, _) => bail!(error.message),
+                    Reply::Error(_, error) => bail!(crate::protocol::describe(&error).message),
                     Reply::Processed(_) => return Ok(()),
                     _ => {}
                 }

@@ -37,7 +37,7 @@ impl Connectors {
                 if let Some(bridge) =
                     connector.bridge.as_ref().filter(|it| it.destination.kind == Kind::Topic)
                 {
-                    let request = Request { action: bridge.register(), receipt: None };
+                    let request = Request::new(bridge.register(), None);
                     self.context.engine.connect(connector.peer()).submit(vec![request], 0);
                 }
                 let task = connector.clone().run(self.context.clone());

@@ -14,7 +14,7 @@ use tracing::{Instrument, info, warn, warn_span};
 use super::connector::Connector;
 use crate::model::{
     Action, AdminRequest, Destination, Peer, Protocol, Query, QueueId, QueueRef, QueueReport, Remote, Reply,
-    Report, Request, RequestResult, Rights, Serial, SubscriptionReport, Unsubscribe,
+    Report, Request, RequestId, RequestResult, Rights, Serial, SubscriptionReport, Unsubscribe,
 };
 use crate::net::context::Context;
 use crate::protocol::bridge::{Bridge, Direction};
@@ -165,7 +165,7 @@ async fn request(context: &Context, user: Option<Arc<str>>, action: Action) -> O
     let remote = Remote { protocol, url: "".into(), rights: Rights::ALL.into(), pushed: None };
     let mut connection =
         context.engine.connect(Peer { protocol, user, remote: Some(remote.into()), ..Peer::default() });
-    connection.submit(vec![Request { action, receipt: Some("".into()) }], 0);
-    let Reply::Receipt(_, result) = connection.replies().await?.into_iter().next()? else { return None };
+    connection.submit(vec![Request::new(action, Some(RequestId::default()))], 0);
+    let Reply::Result(_, result) = connection.replies().await?.into_iter().next()? else { return None };
     Some(result)
 }

@@ -1,12 +1,12 @@
 //! The broker's own messages in ActiveMQ's form, which is the same in every protocol: advisories,
-//! statistics, and the replies of the scheduler's management destination.
+//! statistics, the causes of dead letters, and the replies of the scheduler's management destination.
 
 mod advisories;
 mod statistics;
 
 use crate::model::{
-    BodyKind, Destination, Headers, Job, Listing, Message, MessageFormat, Notice, ORIGIN_HEADER, Persistence,
-    Statistics, StatisticsRequest, Timestamp, join,
+    BodyKind, DeadLetterCause, Destination, Headers, Job, Listing, Message, MessageFormat, Notice,
+    ORIGIN_HEADER, Persistence, Statistics, StatisticsRequest, Timestamp, join,
 };
 
 pub struct ActiveMq;
@@ -25,6 +25,22 @@ impl MessageFormat for ActiveMq {
         reply.body.kind = BodyKind::Map;
         request.correlation_id.iter().for_each(|id| reply.properties.set(Headers::CORRELATION_ID, &**id));
         reply
+    }
+
+    fn dead_letter_cause(&self, cause: DeadLetterCause) -> String {
+        match cause {
+            DeadLetterCause::Rejected => "The consumer rejected it with requeue=false".into(),
+            DeadLetterCause::LastAttemptFailed(attempt) => {
+                format!("Delivery {attempt} failed, and the redelivery limit allows no more")
+            }
+            DeadLetterCause::ConnectionLost(attempt) => format!(
+                "Its consumers lost their connections while it was the oldest unacknowledged message; delivery {attempt} was its last"
+            ),
+            DeadLetterCause::Overflowed(key) => {
+                format!("It was the oldest message of a queue that had passed its policy's {key}")
+            }
+            DeadLetterCause::Expired(expiry) => format!("Message Expired. Expiration:{}", expiry.millis()),
+        }
     }
 
     /// The reply leaves out whatever could drop it or change its place in the list, such as an expiry.

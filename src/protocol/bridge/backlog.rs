@@ -7,7 +7,8 @@ use tokio_util::codec::Decoder;
 
 use super::handler::BridgeHandler;
 use crate::model::{Reply, Request, RequestError, Timestamp};
-use crate::protocol::stomp::{Command, Fields, Frame, FrameHandler, StompSession, reason_of};
+use crate::protocol::options::Fields;
+use crate::protocol::stomp::{Command, Frame, FrameHandler, StompSession, reason_of};
 use crate::protocol::{DecodeError, Output, Session};
 
 /// The id of each receipt that the other broker is asked for.

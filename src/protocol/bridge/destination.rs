@@ -103,7 +103,7 @@ impl Bridge {
         let subscribe =
             || Action::Subscribe(self.local_subscription(is_on_probation.then_some(PROBATION_MESSAGES)));
         let action = (self.direction == Direction::Push).then(subscribe);
-        Vec::from_iter(action.map(|action| Request { action, receipt: None }))
+        Vec::from_iter(action.map(|action| Request::new(action, None)))
     }
 
     /// Returns the action that makes or updates a topic's durable subscription on this broker, and takes no
@@ -119,7 +119,7 @@ impl Bridge {
 
     /// Returns the subscription on this broker that a bridge pushes from. A pulled topic has one too, which
     /// collects nothing: it records that the other broker has a subscription that must be deleted one day.
-    pub fn local_subscription(&self, quota: Option<u64>) -> Arc<Subscription> {
+    pub fn local_subscription(&self, credit: Option<u64>) -> Arc<Subscription> {
         let mode = match self.destination.kind {
             Kind::Topic => Mode::Durable(self.durable_name()),
             Kind::Queue => Mode::Consume,
@@ -128,8 +128,8 @@ impl Bridge {
         let selector = (!collects).then(|| Selector::parse("FALSE").expect("it is a selector").into());
         Arc::new(Subscription {
             ack: AckMode::Individual,
-            prefetch: if quota.is_some() { 1 } else { PREFETCH },
-            quota,
+            prefetch: if credit.is_some() { 1 } else { PREFETCH },
+            credit,
             filter: Filter { selector, ..Filter::default() },
             // Retry for ever, since an error is seldom the message's fault: the other broker may be full.
             redelivery: Redelivery { limit: Some(Count::Unlimited), ..Redelivery::default() },

@@ -10,17 +10,20 @@ use crate::model::{
     Action, CAUSE_HEADER, ConnectionId, Delivery, DeliveryRef, Destination, Kind, Message, ORIGIN_HEADER,
     Outcome, Persistence, Reply, Request, RequestError, Step, Timestamp, Zone,
 };
-use crate::protocol::Output;
+use crate::protocol::options::{Fields, Translator};
 use crate::protocol::stomp::{
-    Codec, Command, Connected, FRAME_END, Fields, Frame, FrameHandler, HeadWriter, Translator, Version,
-    confirmed_by, delivery_ref_in, reason_of, write_foreign_headers,
+    Codec, Command, Connected, FRAME_END, Frame, FrameHandler, HeadWriter, Receipts, Version, confirmed_by,
+    delivery_ref_in, reason_of, write_foreign_headers,
 };
+use crate::protocol::{Output, describe};
 
 /// The frame handler for a bridge's connection to the other broker.
 pub struct BridgeHandler<'a> {
     bridge: &'a Bridge,
     translator: Translator,
     connected: Connected,
+    /// The ids by which the pulled messages that are not yet stored will be acknowledged.
+    acks: Receipts,
     /// Tells the time, from which a pushed message's remaining lifetime is computed.
     clock: fn() -> Timestamp,
     /// How many more messages have to cross one at a time, if the connection is on probation.
@@ -44,7 +47,16 @@ impl<'a> BridgeHandler<'a> {
     ) -> Self {
         let translator = Translator { connection, client_id: None, max_rate: None, zone };
         let on_probation_for = is_on_probation.then_some(PROBATION_MESSAGES);
-        Self { bridge, translator, connected, clock, on_probation_for, unconfirmed: None, failure: None }
+        Self {
+            bridge,
+            translator,
+            connected,
+            acks: Receipts::default(),
+            clock,
+            on_probation_for,
+            unconfirmed: None,
+            failure: None,
+        }
     }
 
     /// Appends the first frames of the connection: a SUBSCRIBE if the bridge pulls, and none if it pushes.
@@ -71,9 +83,8 @@ impl<'a> BridgeHandler<'a> {
         (self.on_probation_for != Some(0)).then(|| self.failure.clone().unwrap_or_else(lost))
     }
 
-    /// Turns the other broker's MESSAGE into a request to store it. The request's receipt is the id that the
-    /// ACK needs.
-    fn pull(&self, mut fields: Fields, body: Bytes, now: Timestamp) -> Result<Request, RequestError> {
+    /// Turns the other broker's MESSAGE into a request to store it.
+    fn pull(&mut self, mut fields: Fields, body: Bytes, now: Timestamp) -> Result<Request, RequestError> {
         let id = fields.required("message-id")?.value;
         let ack = if self.connected.version == Version::V1_2 { fields.required("ack")?.value } else { id };
         let mut message =
@@ -82,7 +93,10 @@ impl<'a> BridgeHandler<'a> {
             let persistence = Persistence::Requested;
             message = Message { dead_letter: true, persistence, expires: None, last_value: None, ..message };
         }
-        Ok(Request { action: Action::Step(Step::Send(Arc::new(message)), None), receipt: Some(ack.into()) })
+        let request =
+            Request::new(Action::Step(Step::Send(Arc::new(message)), None), Some(self.acks.add(ack)));
+        // It waits where a client's would be refused, or the other broker would count the attempts.
+        Ok(Request { waits_for_room: true, ..request })
     }
 
     /// Counts a message towards the end of the probation.
@@ -104,7 +118,7 @@ impl<'a> BridgeHandler<'a> {
             warn!(reason, message_id = %id.0, "a pushed message was refused, and will be retried");
         }
         self.count_one();
-        Action::Step(Step::Settle(delivery_ref, Outcome::Nack(Arc::default())), None)
+        Action::Step(Step::Settle(delivery_ref, Outcome::Retry(Arc::default())), None)
     }
 
     fn acknowledge(&self, id: &str) -> Frame {
@@ -127,7 +141,7 @@ impl<'a> BridgeHandler<'a> {
         output.push_body(&message.body.bytes);
         output.buffer().extend_from_slice(FRAME_END);
         output.end_message(start);
-        self.unconfirmed = self.on_probation_for.map(|_| DeliveryRef::Delivery(message.id, delivery.tag));
+        self.unconfirmed = self.on_probation_for.map(|_| delivery.reference());
     }
 }
 
@@ -159,7 +173,7 @@ impl FrameHandler for BridgeHandler<'_> {
             (Command::Error, _) => self.take_error(fields),
             _ => Action::Refuse(RequestError::header("command", command.name(), "was not asked for", "")),
         };
-        Request { action, receipt: None }
+        Request::new(action, None)
     }
 
     fn is_done(&self) -> bool {
@@ -170,9 +184,12 @@ impl FrameHandler for BridgeHandler<'_> {
         for reply in replies {
             match reply {
                 Reply::Message(delivery) => self.push(delivery, output),
-                Reply::Receipt(id, _) => codec.write(&self.acknowledge(id), output.buffer()),
-                Reply::Error(error, _) => {
-                    (self.failure, self.on_probation_for) = (Some(error.message.to_string()), None);
+                Reply::Result(id, _) => {
+                    let ack = self.acks.take(*id).unwrap_or_default();
+                    codec.write(&self.acknowledge(&ack), output.buffer());
+                }
+                Reply::Error(_, error) => {
+                    (self.failure, self.on_probation_for) = (Some(describe(error).message.into()), None);
                 }
                 Reply::Close => codec.write(&Frame::new(Command::Disconnect), output.buffer()),
                 Reply::Signal(_) | Reply::Processed(_) => {}

@@ -3,13 +3,14 @@
 use bytes::Bytes;
 
 use super::handler::LinkHandler;
-use crate::model::{ConnectionId, Reply, Request, Timestamp, Zone};
+use crate::model::{ConnectionId, Reply, Request, RequestError, Timestamp, Zone};
 use crate::protocol::Output;
-use crate::protocol::stomp::{Codec, Command, Connect, Fields, FrameHandler, ServerHandler, Translator};
+use crate::protocol::options::Fields;
+use crate::protocol::stomp::{ClientHandler, Codec, Command, Connect, FrameHandler, ServerHandler};
 
 /// The frame handler for a connection to a STOMP port. Its CONNECT says which of the two it is.
 pub enum ClientOrLink {
-    Client(Translator),
+    Client(ClientHandler),
     Link(LinkHandler),
 }
 
@@ -18,7 +19,7 @@ impl ServerHandler for ClientOrLink {
         if connect.is_link {
             Self::Link(LinkHandler::default())
         } else {
-            Self::Client(connect.into_translator(connection, zone.clone()))
+            Self::Client(ClientHandler::new(connect.into_translator(connection, zone.clone())))
         }
     }
 }
@@ -29,6 +30,13 @@ impl FrameHandler for ClientOrLink {
         match self {
             Self::Client(client) => client.read(command, fields, body, now),
             Self::Link(link) => link.read(command, fields, body, now),
+        }
+    }
+
+    fn refuse(&mut self, error: RequestError, receipt: Option<&str>) -> Request {
+        match self {
+            Self::Client(client) => client.refuse(error, receipt),
+            Self::Link(link) => link.refuse(error, receipt),
         }
     }
 

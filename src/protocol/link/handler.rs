@@ -4,11 +4,12 @@ use bytes::Bytes;
 
 use super::message::read_message;
 use crate::model::{Action, Delivery, Reply, Request, RequestError, RequestResult, Signal, Timestamp};
-use crate::protocol::Output;
+use crate::protocol::options::Fields;
 use crate::protocol::stomp::{
-    Codec, Command, FRAME_END, Fields, FrameHandler, HeadWriter, confirmed_by, error_frame, reason_of,
+    Codec, Command, FRAME_END, FrameHandler, HeadWriter, Receipts, confirmed_by, error_frame, reason_of,
     write_receipt,
 };
+use crate::protocol::{Output, describe};
 use crate::store::put_message_head;
 
 /// The frame handler for either end of a link.
@@ -16,6 +17,7 @@ use crate::store::put_message_head;
 pub struct LinkHandler {
     /// The reason in the last ERROR that either end has sent.
     pub failure: Option<String>,
+    receipts: Receipts,
 }
 
 impl FrameHandler for LinkHandler {
@@ -30,7 +32,7 @@ impl FrameHandler for LinkHandler {
     }
 
     fn read(&mut self, command: Command, mut fields: Fields, body: Bytes, _: Timestamp) -> Request {
-        let receipt = fields.exact("receipt").map(|field| field.value.into());
+        let id = fields.exact("receipt").map(|field| self.receipts.add(field.value));
         let action = match (command, fields.exact("destination").map(|field| field.value)) {
             (Command::Send, Some("message")) => {
                 read_message(body).map(|message| Action::Forwarded(message.into()))
@@ -52,7 +54,7 @@ impl FrameHandler for LinkHandler {
                 advice,
             ))
         };
-        Request { action: action.unwrap_or_else(refuse), receipt }
+        Request::new(action.unwrap_or_else(refuse), id)
     }
 
     fn write(&mut self, replies: &[Reply], codec: &Codec, output: &mut Output) {
@@ -72,10 +74,12 @@ impl FrameHandler for LinkHandler {
                     serde_json::to_writer(&mut prefix, signal).expect("it is plain data");
                     write_send("signal", None, &prefix, &Bytes::new(), codec, output);
                 }
-                Reply::Receipt(id, _) => {
+                Reply::Result(id, _) => {
+                    let id = &self.receipts.take(*id).unwrap_or_default();
                     write_receipt(id, &RequestResult::Done, codec.version(), output.buffer())
                 }
-                Reply::Error(error, _) => {
+                Reply::Error(_, error) => {
+                    let error = &describe(error);
                     self.failure = Some(error.message.to_string());
                     codec.write(&error_frame(error, None), output.buffer());
                 }

@@ -6,11 +6,11 @@ use bytes::BytesMut;
 use tokio_util::codec::Decoder;
 
 use super::codec::Codec;
-use super::fields::Fields;
 use super::foreign::reason_of;
 use super::frame::{Command, Frame};
 use super::handshake::{Connected, LINK};
 use crate::model::Limits;
+use crate::protocol::options::Fields;
 use crate::protocol::{DecodeError, Output};
 
 /// What this broker's CONNECT says. It is not `Debug`, so that the password cannot reach a log.

@@ -9,11 +9,11 @@ use bytes::{Buf, Bytes, BytesMut};
 use memchr::{memchr, memchr2};
 use tokio_util::codec::{Decoder, Encoder};
 
-use super::fields::Fields;
 use super::parse::{self, HeaderEncoding};
 use super::write::{FRAME_END, HeadWriter};
 use super::{Command, Frame, Version};
 use crate::model::{Headers, Limits, RequestError};
+use crate::protocol::options::Fields;
 use crate::protocol::{DecodeError, Output};
 
 /// A body below this size is copied out of the read buffer, so that it does not keep that buffer alive while

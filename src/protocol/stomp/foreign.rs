@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::fields::{Field, Fields, has_prefix};
 use super::message::needs_content_length;
 use super::request::delivery_ref;
-use super::send::{LONGEST_KEY, has_meaning_on_send, persistence};
-use super::{Connected, HeadWriter, Translator};
+use super::{Connected, HeadWriter};
 use crate::model::{
     Action, Body, DeliveryRef, Destination, DuplicateId, Headers, Message, ORIGIN_HEADER, Outcome, Step,
     Timestamp, clip,
+};
+use crate::protocol::options::{
+    Field, Fields, LONGEST_KEY, Translator, has_meaning_on_send, has_prefix, persistence,
 };
 
 /// The prefixes of scheduling headers. A MESSAGE may still have them, and they must not schedule it again.
@@ -25,7 +26,7 @@ const TEN_YEARS_MS: u64 = 315_360_000_000;
 /// Returns the ACK for the delivery whose `ack` value is the RECEIPT's id.
 pub fn confirmed_by(mut receipt: Fields) -> Action {
     Action::Step(
-        Step::Settle(delivery_ref_in(&mut receipt).unwrap_or(DeliveryRef::Unknown), Outcome::Ack),
+        Step::Settle(delivery_ref_in(&mut receipt).unwrap_or(DeliveryRef::Unknown), Outcome::Accept),
         None,
     )
 }

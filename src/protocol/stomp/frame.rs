@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
-use super::fields::Fields;
 use crate::model::Headers;
+use crate::protocol::options::Fields;
 
 /// A STOMP frame that owns its parts. The busiest paths avoid it, and use [`Fields`] and `HeadWriter`.
 #[derive(Clone, Debug, PartialEq)]

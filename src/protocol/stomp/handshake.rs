@@ -3,12 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::fields::{Fields, LONGEST_NAME};
-use super::subscribe::max_rate;
-use super::values::{OptionalField, parse_whole};
-use super::{Command, Frame, Translator, Version, error_frame};
+use super::{Command, Frame, Version, error_frame};
 use crate::model::{ConnectionId, RequestError, Zone};
 use crate::protocol::HeartbeatIntervals;
+use crate::protocol::options::{Fields, LONGEST_NAME, OptionalField, Translator, max_rate, parse_whole};
 
 /// The `server` header of CONNECTED. Clients use ActiveMQ's headers if they find "ActiveMQ" in it.
 const SERVER: &str = concat!("stompede/", env!("CARGO_PKG_VERSION"), " (ActiveMQ-compatible)");

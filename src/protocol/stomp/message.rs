@@ -119,24 +119,16 @@ fn destination(head: &mut HeadWriter, destination: &Destination, reader: Connect
 
 #[cfg(test)]
 mod tests {
-    use bytes::Bytes;
-
     use super::*;
-    use crate::model::{Action, BodyKind, Headers, Message, Persistence, Serial, Subscription, Zone};
-    use crate::protocol::stomp::{Fields, Translator};
+    use crate::model::{BodyKind, Headers, Message, Persistence, Serial, Subscription, Zone};
+    use crate::protocol::options::{Fields, Translator};
 
     const READER: ConnectionId = ConnectionId(Serial { epoch: 1, number: 1 });
 
     fn subscription(id: &str) -> Arc<Subscription> {
         let translator = Translator { connection: READER, client_id: None, max_rate: None, zone: Zone::UTC };
         let headers = Headers::from_iter([("id", id), ("destination", "/queue/>"), ("ack", "client")]);
-        match translator
-            .request(Command::Subscribe, Fields::new(&headers), Bytes::new(), Timestamp::ZERO)
-            .action
-        {
-            Action::Subscribe(subscription) => subscription,
-            other => panic!("{other:?}"),
-        }
+        translator.subscribe(Fields::new(&headers)).unwrap().into()
     }
 
     fn heads(burst: &[&Delivery]) -> BytesMut {

@@ -10,9 +10,9 @@ use nom::multi::fold_many0;
 use nom::sequence::{preceded, separated_pair};
 use nom::{IResult, Parser};
 
-use super::fields::{Field, Fields};
 use super::{Command, Version};
 use crate::model::Headers;
+use crate::protocol::options::{Field, Fields};
 
 /// The lines of a head, given where each one's line feed is.
 pub fn lines<'a>(text: &'a str, ends: &[usize]) -> impl ExactSizeIterator<Item = &'a str> {

@@ -3,20 +3,26 @@
 use bytes::{Bytes, BytesMut};
 
 use super::codec::Codec;
-use super::fields::Fields;
 use super::frame::Command;
 use super::message::MessageWriter;
+use super::receipts::Receipts;
 use super::reply::{error_frame, write_receipt};
-use super::translator::Translator;
+use super::request::action_of;
 use super::write::FRAME_END;
-use crate::model::{Reply, Request, RequestError, Timestamp};
-use crate::protocol::{DecodeError, Output, Session};
+use crate::model::{Action, Reply, Request, RequestError, Timestamp};
+use crate::protocol::options::{Fields, Translator};
+use crate::protocol::{DecodeError, Output, Session, describe};
 
 /// Decides what a connection's frames mean. Clients, links and bridges all use STOMP's frames, and each has
-/// a handler of its own. A client's is the [`Translator`].
+/// a handler of its own. A client's is the [`ClientHandler`].
 pub trait FrameHandler {
     /// Turns a frame into a request.
     fn read(&mut self, command: Command, fields: Fields, body: Bytes, now: Timestamp) -> Request;
+
+    /// Returns the request that stands for a frame which cannot be decoded, and which has asked for `receipt`.
+    fn refuse(&mut self, error: RequestError, _receipt: Option<&str>) -> Request {
+        Request::new(Action::Refuse(error), None)
+    }
 
     /// Appends the frames for `replies`, as [`Session::encode`] describes.
     fn write(&mut self, replies: &[Reply], codec: &Codec, output: &mut Output);
@@ -53,7 +59,15 @@ impl<H: FrameHandler> StompSession<H> {
 impl<H: FrameHandler> Session for StompSession<H> {
     #[inline]
     fn decode(&mut self, input: &mut BytesMut, now: Timestamp) -> Result<Option<Request>, DecodeError> {
-        self.codec.decode_with(input, |command, fields, body| self.handler.read(command, fields, body, now))
+        match self
+            .codec
+            .decode_with(input, |command, fields, body| self.handler.read(command, fields, body, now))
+        {
+            Err(DecodeError::Refused(error, receipt)) => {
+                Ok(Some(self.handler.refuse(error, receipt.as_deref())))
+            }
+            decoded => decoded,
+        }
     }
 
     fn encode(&mut self, replies: &[Reply], output: &mut Output) {
@@ -79,14 +93,31 @@ impl<H: FrameHandler> Session for StompSession<H> {
     }
 }
 
-impl FrameHandler for Translator {
+/// The frame handler for a client. As STOMP requires, each error closes the connection.
+pub struct ClientHandler {
+    translator: Translator,
+    receipts: Receipts,
+}
+
+impl ClientHandler {
+    pub fn new(translator: Translator) -> Self {
+        Self { translator, receipts: Receipts::default() }
+    }
+}
+
+impl FrameHandler for ClientHandler {
     #[inline]
-    fn read(&mut self, command: Command, fields: Fields, body: Bytes, now: Timestamp) -> Request {
-        self.request(command, fields, body, now)
+    fn read(&mut self, command: Command, mut fields: Fields, body: Bytes, now: Timestamp) -> Request {
+        let id = fields.exact("receipt").map(|field| self.receipts.add(field.value));
+        Request::new(action_of(&self.translator, command, fields, body, now), id)
+    }
+
+    fn refuse(&mut self, error: RequestError, receipt: Option<&str>) -> Request {
+        Request::new(Action::Refuse(error), receipt.map(|text| self.receipts.add(text)))
     }
 
     fn write(&mut self, replies: &[Reply], codec: &Codec, output: &mut Output) {
-        let mut messages = MessageWriter::new(self.connection, codec.version());
+        let mut messages = MessageWriter::new(self.translator.connection, codec.version());
         for reply in replies {
             match reply {
                 Reply::Message(delivery) => {
@@ -96,12 +127,18 @@ impl FrameHandler for Translator {
                     output.buffer().extend_from_slice(FRAME_END);
                     output.end_message(start);
                 }
-                Reply::Receipt(id, result) => {
-                    write_receipt(id, result, codec.version(), output.buffer());
+                Reply::Result(id, result) => {
+                    write_receipt(
+                        &self.receipts.take(*id).unwrap_or_default(),
+                        result,
+                        codec.version(),
+                        output.buffer(),
+                    );
                     output.end_frame();
                 }
-                Reply::Error(error, receipt) => {
-                    codec.push(&error_frame(error, receipt.as_deref()), output);
+                Reply::Error(id, error) => {
+                    let receipt = id.and_then(|id| self.receipts.take(id));
+                    codec.push(&error_frame(&describe(error), receipt.as_deref()), output);
                 }
                 Reply::Signal(_) | Reply::Processed(_) | Reply::Close => {}
             }

@@ -1,9 +1,9 @@
-//! Checks that requests are answered in order, and that each ERROR has a cause.
+//! Checks that requests are answered in order, and that each error has a cause.
 
 use anyhow::{Result, ensure};
 
 use super::facts::Facts;
-use crate::model::Overflow;
+use crate::model::{BrokerError, Overflow};
 use crate::simulation::clock::Moment;
 use crate::simulation::history::Incident;
 use crate::simulation::plan::Feature;
@@ -30,18 +30,17 @@ pub fn errors_have_reasons(Facts { history, .. }: &Facts) -> Result<()> {
                 .iter()
                 .any(|&(at, it)| it == wanted && at.incarnation == connection.opened.incarnation)
         };
-        let reasons = [
-            ("is shutting down", occurred(Incident::StopAsked)),
-            ("has max_length", history.plan.overflow() == Some(Overflow::Refuse)),
-            ("broker's disk is", occurred(Incident::FullDisk)),
-            ("was taken over", history.plan.has(Feature::Durables)),
-            ("was deleted", history.plan.has(Feature::DurableDeletion)),
-            ("does not exist", history.plan.has(Feature::DurableDeletion)),
-        ];
-        ensure!(
-            reasons.iter().any(|&(words, holds)| holds && error.contains(words)),
-            "connection {id} was told: {error}"
-        );
+        let has_reason = match error {
+            BrokerError::ShuttingDown => occurred(Incident::StopAsked),
+            BrokerError::QueueFull(..) => history.plan.overflow() == Some(Overflow::Refuse),
+            BrokerError::DiskFull(_) => occurred(Incident::FullDisk),
+            BrokerError::DurableTakenOver(_) => history.plan.has(Feature::Durables),
+            BrokerError::DurableDeleted(_) | BrokerError::UnknownDurable(_) => {
+                history.plan.has(Feature::DurableDeletion)
+            }
+            _ => false,
+        };
+        ensure!(has_reason, "connection {id} was told: {error:?}");
     }
     Ok(())
 }

@@ -60,7 +60,7 @@ fn filter(
         due: start.map_or(Ok(Timestamp::ZERO), |text| instant("start", text))?
             ..=end.map_or(Ok(Timestamp::MAX), |text| instant("end", text))?,
         destination: destination.map(|text| parse_name("destination", text, Kind::Queue)).transpose()?,
-        permit: None,
+        allowed: None,
     })
 }
 

@@ -11,11 +11,12 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::{Content, DEFAULT_BODY_BYTES, origin, queue_ref, report, selector};
+use crate::engine;
 use crate::model::{
-    Action, AdminRequest, CAUSE_HEADER, Location, MessageFilter, ORIGIN_HEADER, Peek, Peeked, Position,
-    Protocol, Report, RequestError, RequestResult, Step, check_prefix, join,
+    Action, AdminRequest, CAUSE_HEADER, Headers, Location, MessageFilter, ORIGIN_HEADER, Peek, Peeked,
+    Position, Protocol, Report, RequestError, RequestResult, Step, check_prefix, join,
 };
-use crate::protocol::stomp::{Command, Frame};
+use crate::protocol::options::Fields;
 use crate::web::client::HttpClient;
 use crate::web::failure::{Params, Payload, Problem};
 use crate::web::form::{Parameters, check_body};
@@ -229,10 +230,10 @@ async fn send(client: HttpClient, Payload(message): Payload<NewMessage>) -> Resu
         .chain(message.base64.then(|| ("content-length".into(), body.len().to_string())));
     own.chain(message.headers)
         .try_for_each(|(name, value)| headers.push(name.into_bytes(), value.into_bytes(), limits))?;
-    let mut frame = Frame { body: body.into(), ..Frame::new(Command::Send) };
-    headers.add_to(&mut frame.headers);
+    let mut options = Headers::default();
+    headers.add_to(&mut options);
     let mut session = client.session(Protocol::Internal, None);
-    let action = session.translate(frame);
+    let action = session.translator().send(Fields::new(&options), body.into(), engine::now())?;
     let destination = match &action {
         Action::Step(Step::Send(message), _) => Some(join(message.destinations())),
         Action::Step(Step::Schedule(job), _) => Some(join(job.message.destinations())),

@@ -42,11 +42,11 @@ fn open_link(sim: &mut Sim) -> ConnectionId {
 
 /// Sends a signal over a link, and returns the error if it is refused.
 fn signal(sim: &mut Sim, link: ConnectionId, signal: Signal) -> Option<String> {
-    let request = Request { action: Action::Signal(signal.into()), receipt: None };
+    let request = Request::new(Action::Signal(signal.into()), None);
     sim.input(Input::Requests(link, vec![request], 0));
     sim.settle();
     sim.client(link).frames.as_mut()?.drain(..).find_map(|reply| match reply {
-        Reply::Error(error, _) => Some(error.message.into()),
+        Reply::Error(_, error) => Some(crate::protocol::describe(&error).message.into()),
         _ => None,
     })
 }

@@ -7,9 +7,12 @@ use std::time::Duration;
 
 use crate::broker::Input;
 use crate::broker::tests::sim::{START, Sim};
-use crate::model::{Action, ConnectionId, Peer, Protocol, Remote, Reply, Request, Rights};
+use crate::model::{
+    Action, ConnectionId, MessageId, Peer, Protocol, Remote, Reply, Request, RequestId, Rights,
+};
 use crate::protocol::link::LinkHandler;
-use crate::protocol::stomp::{Command, Fields, Frame, FrameHandler};
+use crate::protocol::options::Fields;
+use crate::protocol::stomp::{Command, Frame, FrameHandler};
 use crate::store::put_message_head;
 
 pub struct Mesh {
@@ -169,22 +172,28 @@ impl Mesh {
 
 /// Turns one broker's reply into the request that the other receives, by way of the link's own encoding.
 fn read(reply: Reply) -> Option<Request> {
+    thread_local!(static SENT: std::cell::RefCell<Vec<(MessageId, u64)>> = Default::default());
+    let mut id = None;
     let frame = match reply {
         Reply::Message(delivery) => {
             let mut record = Vec::new();
             put_message_head(&delivery.message, &mut record);
             record.extend_from_slice(&delivery.message.body.bytes);
-            let receipt = format!("{}.{}", delivery.message.id.0, delivery.tag);
-            send("message", record).with("receipt", &receipt)
+            SENT.with_borrow_mut(|sent| sent.push((delivery.message.id, delivery.tag)));
+            id = Some(RequestId(SENT.with_borrow(Vec::len) as u64 - 1));
+            send("message", record)
         }
         Reply::Signal(signal) => send("signal", serde_json::to_vec(&signal).unwrap()),
-        Reply::Receipt(id, _) => Frame::new(Command::Receipt).with("receipt-id", &id),
+        Reply::Result(RequestId(id), _) => {
+            let (message, tag) = SENT.with_borrow(|sent| sent[id as usize]);
+            Frame::new(Command::Receipt).with("receipt-id", &format!("{}.{tag}", message.0))
+        }
         Reply::Close => Frame::new(Command::Error),
         Reply::Error(..) | Reply::Processed(_) => return None,
     };
     let request = LinkHandler::default().read(frame.command, Fields::new(&frame.headers), frame.body, START);
     assert!(!matches!(request.action, Action::Refuse(_)), "{request:?}");
-    Some(request)
+    Some(Request { id, ..request })
 }
 
 fn send(kind: &str, body: Vec<u8>) -> Frame {

@@ -8,7 +8,7 @@ use super::spelling::starts_like;
 use super::values::{OptionalField, parse_whole};
 use crate::model::{
     Action, Count, Cron, Headers, JobFilter, JobId, JobKey, Listing, RequestError, Start, Step, Timestamp,
-    Timing, TransactionName, Zone, parse_number,
+    Timing, TransactionId, Zone, parse_number,
 };
 
 /// The most repeats of a job that has no period. They all come at once, so a large number would flood the
@@ -111,7 +111,7 @@ impl Translator {
     pub(super) fn manage(
         &self,
         mut fields: Fields,
-        transaction: Option<TransactionName>,
+        transaction: Option<TransactionId>,
     ) -> Result<Action, RequestError> {
         let named = fields.option("AMQ_SCHEDULER_ACTION").ok_or_else(|| missing("AMQ_SCHEDULER_ACTION"))?;
         let operation = named.keyword(&[
@@ -125,7 +125,7 @@ impl Translator {
         let last =
             end.filter(|field| parse_number(field.value).is_none_or(|millis| millis < OPEN_END)).instant()?;
         let filter = Box::new(JobFilter {
-            permit: None,
+            allowed: None,
             id: job_id(fields.either("scheduledJobId", "AMQ_SCHEDULED_ID")?)?,
             due: first.unwrap_or(Timestamp::ZERO)..=last.unwrap_or(Timestamp::MAX),
             destination: fields

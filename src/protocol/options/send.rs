@@ -1,4 +1,4 @@
-//! The headers of SEND.
+//! The options with which a message is sent.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,11 +11,12 @@ use super::spelling::starts_like;
 use super::values::OptionalField;
 use crate::model::{
     Action, Body, Destination, DuplicateId, Headers, Message, NewJob, Persistence, Redelivery, RequestError,
-    STATISTICS_PREFIX, StatisticsRequest, Step, TimeError, Timestamp, parse_duration, parse_number,
+    STATISTICS_PREFIX, StatisticsRequest, Step, TimeError, Timestamp, TransactionId, parse_duration,
+    parse_number,
 };
 
-/// The headers that only the broker sets. A SEND's are dropped.
-const RESERVED: [&str; 4] = ["message-id", "subscription", "ack", "redelivered"];
+/// The headers that belong to a frame, and not to its message. They are not passed on.
+const RESERVED: [&str; 5] = ["message-id", "subscription", "ack", "redelivered", "receipt"];
 /// Further headers that only the broker sets, in any letter case. `scheduledJobId` is among them so that a
 /// fired message can be sent on.
 const RESERVED_OPTIONS: [&str; 3] = ["JMSXDeliveryCount", "JMSXUserID", "scheduledJobId"];
@@ -25,12 +26,11 @@ pub const LONGEST_KEY: usize = 255;
 
 /// Whether the broker acts on a header or sets it, as opposed to passing it through.
 pub fn has_meaning_on_send(name: &str) -> bool {
-    const NAMES: [&str; 14] = [
+    const NAMES: [&str; 13] = [
         "destination",
         "destination-type",
         "content-length",
         "transaction",
-        "receipt",
         "persistent",
         "priority",
         "expires",
@@ -51,15 +51,10 @@ pub fn has_meaning_on_send(name: &str) -> bool {
 
 impl Translator {
     /// Reads a SEND, which is a message, a job, or a request to the scheduler or for statistics.
-    pub(super) fn send(
-        &self,
-        mut fields: Fields,
-        body: Bytes,
-        now: Timestamp,
-    ) -> Result<Action, RequestError> {
+    pub fn send(&self, mut fields: Fields, body: Bytes, now: Timestamp) -> Result<Action, RequestError> {
         let named = fields.required("destination")?;
         let mut members = named.members(self.connection, fields.option("destination-type"))?;
-        let transaction = fields.exact("transaction").map(|field| field.value.into());
+        let transaction = fields.exact("transaction").map(|field| TransactionId::named(field.value));
         match members.as_slice() {
             [only] if only.is_management() => return self.manage(fields, transaction),
             [only] if only.is_statistics() => return self.ask_statistics(only, fields),
@@ -103,7 +98,7 @@ impl Translator {
     }
 
     /// Reads the headers that set a message's envelope, and makes the others its properties.
-    pub(super) fn describe(&self, message: &mut Message, mut fields: Fields) -> Result<(), RequestError> {
+    pub fn describe(&self, message: &mut Message, mut fields: Fields) -> Result<(), RequestError> {
         let mut headers = Headers::default();
         read_keys(message, &mut fields, &mut headers)?;
         RESERVED.iter().for_each(|name| _ = fields.exact(name));

@@ -1,4 +1,4 @@
-//! The headers of SUBSCRIBE and UNSUBSCRIBE.
+//! The options with which a subscription begins and ends.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use super::ignored;
 use super::values::{OptionalField, parse_whole};
 use crate::model::{
     ADVISORY_PREFIX, AckMode, Action, Count, Destination, Filter, Headers, Kind, Mode, Pattern, RequestError,
-    Subscription, SubscriptionName, Unsubscribe, parse_number, parse_rate,
+    SessionId, Subscription, SubscriptionName, Unsubscribe, parse_number, parse_rate,
 };
 use crate::selector::Selector;
 
@@ -45,7 +45,8 @@ const ACK_MODES: [(&str, AckMode); 3] =
     [("auto", AckMode::Auto), ("client", AckMode::Cumulative), ("client-individual", AckMode::Individual)];
 
 impl Translator {
-    pub(super) fn subscribe(&self, mut fields: Fields) -> Result<Action, RequestError> {
+    /// Reads the options of a SUBSCRIBE.
+    pub fn subscribe(&self, mut fields: Fields) -> Result<Subscription, RequestError> {
         let members =
             fields.required("destination")?.members(self.connection, fields.option("subscription-type"))?;
         members.iter().try_for_each(|member| self.check_source(member))?;
@@ -58,6 +59,7 @@ impl Translator {
         let subscription = Subscription {
             filter: self.filter(&mut fields, &mode)?,
             mode,
+            session: SessionId::default(),
             alias: durability.and_then(|durability| durability.alias),
             id: id.map(Box::from),
             sources: members.into_iter().map(Pattern).collect(),
@@ -67,7 +69,7 @@ impl Translator {
             max_rate: max_rate(fields.option("consumerMaxRate"))?.unwrap_or(self.max_rate),
             exclusive: fields.is_on("activemq.exclusive")? | fields.is_on("x-single-active-consumer")?,
             priority: priority.or_ignore(|field| field.number("")).unwrap_or(0),
-            quota: quota(fields.option("max-messages"))?,
+            credit: max_messages(fields.option("max-messages"))?,
             retroactive: fields.is_on("activemq.retroactive")?,
             dead_letter_queue_is_optional: fields
                 .rabbitmq_dead_letter_queue(&mut redelivery, &mut Headers::default()),
@@ -81,10 +83,11 @@ impl Translator {
         }
         fields.refuse_near_misses(&CRITICAL_NAMES)?;
         fields.note_ignored_options();
-        Ok(Action::Subscribe(Arc::new(subscription)))
+        Ok(subscription)
     }
 
-    pub(super) fn unsubscribe(&self, mut fields: Fields) -> Result<Action, RequestError> {
+    /// Reads the options of an UNSUBSCRIBE.
+    pub fn unsubscribe(&self, mut fields: Fields) -> Result<Action, RequestError> {
         let id = fields.exact("id").map(|field| field.value);
         let (destination, routing) = (fields.exact("destination"), fields.option("subscription-type"));
         let members = || destination.map(|field| field.members(self.connection, routing)).transpose();
@@ -204,7 +207,7 @@ fn prefetch(fields: &mut Fields) -> (usize, usize) {
     }
 }
 
-fn quota(field: Option<Field>) -> Result<Option<u64>, RequestError> {
+fn max_messages(field: Option<Field>) -> Result<Option<u64>, RequestError> {
     Ok(match field.given().count("Give how many messages the subscription is to get in all.")? {
         Some(Count::Finite(messages)) => Some(messages),
         Some(Count::Unlimited) | None => None,
@@ -212,7 +215,7 @@ fn quota(field: Option<Field>) -> Result<Option<u64>, RequestError> {
 }
 
 /// Reads `consumerMaxRate`. `Some(None)` stands for -1, which is no limit, whatever CONNECT said.
-pub(super) fn max_rate(field: Option<Field>) -> Result<Option<Option<f64>>, RequestError> {
+pub fn max_rate(field: Option<Field>) -> Result<Option<Option<f64>>, RequestError> {
     let parser = |text: &str| match parse_number(text) {
         Some(-1.0) => Ok(None),
         Some(rate) => parse_rate(&rate.to_string()).map(Some),

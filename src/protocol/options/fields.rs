@@ -1,4 +1,4 @@
-//! A frame's headers while they are being read. The code for each option takes its own headers out. What is
+//! A request's headers while they are being read. The code for each option takes its own headers out. What is
 //! left passes through to the consumer, or is refused as a typo.
 
 use std::fmt::Display;
@@ -10,7 +10,7 @@ use crate::model::{Headers, RequestError};
 /// The longest name, in bytes, that the broker keeps in memory or repeats in each MESSAGE.
 pub const LONGEST_NAME: usize = 1000;
 
-/// The headers of a frame that have not been taken yet.
+/// The headers of a request that have not been taken yet.
 pub struct Fields<'a> {
     left: Vec<Field<'a>>,
     /// The [`signature`] bits of all names. Most names that are asked for are absent, and this shows that

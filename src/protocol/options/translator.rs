@@ -1,11 +1,10 @@
-//! The settings that a connection's frames are read with.
+//! The settings that a connection's options are read with.
 
 use std::sync::Arc;
 
 use crate::model::{ConnectionId, Zone};
 
-/// Turns one client's frames into requests. [`Self::request`] is the entry point, and each command's
-/// headers are read in the file that is named after it.
+/// Turns one client's options into actions. Its methods are in the files that are named after them.
 pub struct Translator {
     pub connection: ConnectionId,
     pub client_id: Option<Arc<str>>,

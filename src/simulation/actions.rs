@@ -1,0 +1,202 @@
+//! Turns the clients' operations into the broker's actions, and reads the deliveries that they get.
+//!
+//! No protocol is involved, so what the simulation shows holds for every front end.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use fastrand::Rng;
+
+use super::clock::Moment;
+use super::destinations::{DEAD_PREFIX, is_topic};
+use super::history::{
+    Ack, Delivery, History, Job, Mode, Operation, Outcome, RequestId, Subscription, TestMessage,
+    TestMessageId, Timing,
+};
+use super::plan::destination;
+use crate::model::{
+    self, AckMode, Action, AdminRequest, Body, ConnectionId, Count, Cron, DeadLetterQueue, DuplicateId,
+    DurableName, Failure, Filter, Headers, JobFilter, JobId, Message, MessageAction, MessageFilter, NewJob,
+    ORIGIN_HEADER, Pattern, Persistence, QueueRef, Redelivery, SUBSCRIPTION_HEADER, Start, Step,
+    SubscriptionName, Timestamp, TransactionId, TypedProperties, Unsubscribe, Value, Zone,
+};
+use crate::selector::Selector;
+
+pub const LARGEST_BODY: usize = 1 << 20;
+
+/// The body of a test message: a slice of shared random bytes, at an offset that depends on its id.
+fn body(id: TestMessageId, message: &TestMessage) -> Bytes {
+    static NOISE: LazyLock<Bytes> = LazyLock::new(|| {
+        let mut noise = vec![0; 2 * LARGEST_BODY];
+        Rng::with_seed(0).fill(&mut noise);
+        noise.into()
+    });
+    NOISE.slice(id..id + message.size)
+}
+
+/// The message that a client sends. Every other one has typed properties, and every third a binary body.
+fn message(id: TestMessageId, sent: &TestMessage, sender: ConnectionId, now: Timestamp) -> Message {
+    let values =
+        vec![("number".into(), Value::Long(id as i64)), ("colour".into(), Value::Int(sent.colour.into()))];
+    let typed = model::Properties::from(TypedProperties { values, ..TypedProperties::default() });
+    let to = Vec::from_iter(sent.to.iter().copied().map(destination));
+    let mut message = Message {
+        sender: Some(sender),
+        priority: sent.priority,
+        persistence: match sent.persistent {
+            Some(true) => Persistence::Requested,
+            Some(false) => Persistence::Transient,
+            None => Persistence::Implied,
+        },
+        group: sent.group.map(|group| group.to_string().into()),
+        last_value: sent.last_value.map(|name| name.to_string().into()),
+        duplicate_id: sent
+            .has_duplicate_id
+            .then(|| DuplicateId { id: id.to_string().into(), message_id: None }.into()),
+        expires: sent.expires.map(Timestamp),
+        properties: if id.is_multiple_of(2) { typed } else { typed.as_text().clone().into() },
+        body: Body::text_or_binary(body(id, sent), id.is_multiple_of(3)),
+        ..Message::new(to[0].clone(), now)
+    };
+    message.address_to(&to[0], &to[1..]);
+    message
+}
+
+fn job(Job { name, timing }: Job, message: Message) -> NewJob {
+    let headers = Headers::from_iter([("timing", &*format!("{timing:?}"))]);
+    let once = |start| model::Timing { start, period: Duration::ZERO, repeat: Count::Finite(0) };
+    let timing = match timing {
+        Timing::Once { delay } => once(Start::After(Duration::from_micros(delay))),
+        Timing::At(instant) => once(Start::At(Timestamp(instant))),
+        Timing::Periodic { delay, period, repeat } => model::Timing {
+            start: Start::After(Duration::from_micros(delay)),
+            period: Duration::from_micros(period),
+            repeat: repeat.map_or(Count::Unlimited, Count::Finite),
+        },
+        Timing::EachSecond => {
+            once(Start::Cron(Cron::parse("* * * * * *", Zone::UTC).unwrap().into(), Duration::ZERO))
+        }
+    };
+    NewJob { id: name.map(job_id), timing, message, headers }
+}
+
+fn job_id(name: u8) -> JobId {
+    JobId(name.to_string().into())
+}
+
+fn durable_name(name: usize) -> DurableName {
+    DurableName { client_id: Some("all".into()), name: name.to_string().into() }
+}
+
+fn subscription(id: RequestId, options: &Subscription) -> model::Subscription {
+    let mode = match options.mode {
+        Mode::Consume => model::Mode::Consume,
+        Mode::Durable(name) => model::Mode::Durable(durable_name(name)),
+        Mode::Browse => model::Mode::Browse,
+    };
+    // Only a queue of its own tells which plain topic subscription a dead letter came from.
+    let dead_letter = (options.mode == Mode::Consume && is_topic(options.sources[0]))
+        .then(|| DeadLetterQueue::parse(&format!("{DEAD_PREFIX}{id}")).unwrap());
+    let selector =
+        options.excluded_colour.map(|colour| Selector::parse(&format!("colour <> {colour}")).unwrap().into());
+    model::Subscription {
+        id: Some(id.to_string().into()),
+        ack: match options.ack {
+            Ack::Auto => AckMode::Auto,
+            Ack::Cumulative => AckMode::Cumulative,
+            Ack::Individual => AckMode::Individual,
+        },
+        prefetch: options.prefetch,
+        exclusive: options.is_exclusive,
+        max_rate: options.rate.map(f64::from),
+        filter: Filter { selector, ..Filter::default() },
+        redelivery: Redelivery { dead_letter, ..Redelivery::default() },
+        ..model::Subscription::new(
+            mode,
+            options.sources.iter().map(|source| Pattern(destination(source))).collect(),
+        )
+    }
+}
+
+fn outcome(outcome: Outcome) -> model::Outcome {
+    match outcome {
+        Outcome::Ack => model::Outcome::Accept,
+        Outcome::Nack { delay } => {
+            let redelivery = Redelivery { delay: delay.map(Duration::from_micros), ..Redelivery::default() };
+            model::Outcome::Retry(Arc::new(Failure { reason: None, redelivery }))
+        }
+        Outcome::Reject => model::Outcome::Reject(Arc::default()),
+    }
+}
+
+/// The broker's form of a recorded request. Its id is its index in the history.
+pub fn request(history: &History, id: RequestId, connection: ConnectionId) -> model::Request {
+    let request = &history.requests[id];
+    let transaction = |begin: RequestId| TransactionId::named(&begin.to_string());
+    let step = |step| Action::Step(step, request.transaction.map(transaction));
+    let action = match request.operation {
+        Operation::Send(number) => {
+            let sent = &history.messages[number];
+            let message = message(number, sent, connection, Timestamp(request.sent.wall));
+            step(match sent.job {
+                Some(schedule) => Step::Schedule(job(schedule, message).into()),
+                None => Step::Send(message.into()),
+            })
+        }
+        Operation::Subscribe(ref options) => Action::Subscribe(subscription(id, options).into()),
+        Operation::Unsubscribe(begun) => {
+            Action::Unsubscribe(Unsubscribe::End(SubscriptionName::Id(begun.to_string().into())))
+        }
+        Operation::Settle(ref covered, settled) => step(Step::Settle(
+            history.deliveries[*covered.last().unwrap()].reference.clone(),
+            outcome(settled),
+        )),
+        Operation::Begin => Action::Begin(transaction(id)),
+        Operation::Commit(begin) => Action::Commit(transaction(begin)),
+        Operation::Abort(begin) => Action::Abort(transaction(begin)),
+        Operation::RemoveJobs(Some(name)) => step(Step::RemoveJob(
+            job_id(name),
+            JobFilter { id: Some(job_id(name)), ..JobFilter::default() }.into(),
+        )),
+        Operation::RemoveJobs(None) => Action::RemoveJobs(Box::default()),
+        Operation::DeleteDurable(name) => Action::Unsubscribe(Unsubscribe::Delete(durable_name(name))),
+        Operation::Purge(queue) => {
+            let queue = QueueRef::Name(destination(queue));
+            Action::Admin(
+                AdminRequest::Dispose(queue, MessageFilter::default(), MessageAction::Delete).into(),
+            )
+        }
+        Operation::Overview => Action::Admin(AdminRequest::Overview.into()),
+        Operation::Disconnect => Action::Disconnect,
+    };
+    model::Request::new(action, request.wants_receipt.then_some(model::RequestId(id as u64)))
+}
+
+/// Records what a client can see of a delivery.
+pub fn read(history: &History, delivery: &model::Delivery, at: Moment) -> Delivery {
+    let model::Delivery { message: received, subscription, .. } = delivery;
+    let text = |name| received.properties.text(name);
+    let number = |name| text(name).map(|value| value.parse::<usize>().unwrap());
+    let message = number("number");
+    Delivery {
+        at,
+        subscription: subscription.id.as_ref().unwrap().parse().unwrap(),
+        message,
+        is_intact: message.map_or(text("browser") == Some("end"), |id| {
+            let sent = &history.messages[id];
+            received.body == Body::text_or_binary(body(id, sent), id.is_multiple_of(3))
+                && received.priority == sent.priority
+                && number("colour") == Some(sent.colour.into())
+                && received.group.as_ref().map(|group| group.parse().unwrap()) == sent.group
+        }),
+        destination: received.destination.to_string(),
+        message_id: received.id.0.to_string(),
+        reference: delivery.reference(),
+        is_redelivered: delivery.redelivered,
+        count: delivery.failures + 1,
+        original_destination: text(ORIGIN_HEADER).map(Into::into),
+        original_durable: number(SUBSCRIPTION_HEADER),
+        written: None,
+    }
+}
