@@ -55,6 +55,7 @@ mod transactions;
 mod walk;
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -71,8 +72,8 @@ use self::scheduler::Scheduler;
 use self::sessions::{Replies, Sessions};
 use self::transactions::Transactions;
 use crate::model::{
-    Batch, BrokerError, ConnectionId, Counters, JobReader, MessageFormat, Page, Peer, Protocol, QueuePage,
-    Reader, Recovered, Reply, Request, Rules, Timestamp,
+    Batch, BrokerError, ConnectionId, Counters, JobReader, MessageFormat, Page, Peer, QueuePage, Reader,
+    Recovered, Reply, Request, Rules, Timestamp,
 };
 
 /// Bounds the work of one [`Broker::tick`].
@@ -93,6 +94,8 @@ pub enum Input {
     DiskRoom(i64),
     /// The link or bridge with this URL has failed, for this reason.
     DialFailed(Arc<str>, Box<str>),
+    /// A link from this host has been refused at its login, for this reason.
+    LinkRefused(IpAddr, Box<str>),
     /// The clock has gone forward by this much more than the time that has passed.
     ClockJumped(Duration),
     /// Replaces the users, policies and routes. Limits change only at a restart.
@@ -167,6 +170,7 @@ impl Broker {
             Input::Stored(pages) => self.stored(pages),
             Input::DiskRoom(bytes) => self.cx.journal.set_disk_room(bytes),
             Input::DialFailed(url, reason) => self.federation.record_dial_failure(url, reason),
+            Input::LinkRefused(host, reason) => self.federation.record_refusal(host, reason),
             Input::ClockJumped(size) => self.clock.note_jump_forward(size, now),
             Input::Reload(rules) => self.reload(*rules),
             Input::Stop => {
@@ -368,15 +372,11 @@ impl Broker {
     }
 
     fn open(&mut self, id: ConnectionId, peer: Peer) {
-        let (rights, protocol) = (self.cx.rules.rights_of(&peer), peer.protocol);
+        let rights = self.cx.rules.rights_of(&peer);
         self.sessions.open(id, peer, rights, &mut self.cx);
         self.inboxes.open(id);
         if self.stopping {
             self.close_for_shutdown(id);
-        } else if protocol == Protocol::Link
-            && let Err(error) = self.federate(|federation, local| federation.open_link(id, local))
-        {
-            self.close(id, Ending::Lost, Some(Reply::Error(None, error.into())));
         }
     }
 

@@ -6,6 +6,7 @@
 mod clock;
 pub mod turn;
 
+use std::net::IpAddr;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -172,6 +173,11 @@ impl Handle {
     /// Tells the broker why the link or bridge with this URL has failed, so that operators can see it.
     pub fn report_failure(&self, url: Arc<str>, reason: &str) {
         _ = self.events.send(Event::Input(Input::DialFailed(url, reason.into())));
+    }
+
+    /// Tells the broker why a link from this host has been refused, so that operators can see it.
+    pub fn report_refused_link(&self, host: IpAddr, reason: &str) {
+        _ = self.events.send(Event::Input(Input::LinkRefused(host, reason.into())));
     }
 
     /// Has the store's thread start a backup.

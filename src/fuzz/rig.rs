@@ -8,13 +8,12 @@ use super::common::{NOW, assert_one_short_line};
 use super::frames::only_frame;
 use crate::broker::{Broker, Input};
 use crate::model::{
-    ConnectionId, Delivery, Peer, Protocol, Reply, Request, RequestId, Rules, Serial, Timestamp, Zone,
+    Action, ConnectionId, Delivery, Peer, Protocol, Reply, Request, RequestId, Rules, Serial, Timestamp, Zone,
 };
 use crate::protocol::activemq::ActiveMq;
 use crate::protocol::describe;
-use crate::protocol::link::LinkHandler;
 use crate::protocol::options::{Fields, Translator};
-use crate::protocol::stomp::{FRAME_END, Frame, FrameHandler, MessageWriter, Version, action_of};
+use crate::protocol::stomp::{FRAME_END, Frame, MessageWriter, Version, action_of};
 use crate::store::Database;
 use crate::store::memory::MemoryStore;
 
@@ -57,11 +56,11 @@ impl Rig {
             Input::Opened(link, Peer { protocol: Protocol::Link, ..Peer::default() }.into()),
             self.now,
         );
+        self.submit_over(link, Request::new(Action::OpenLink, None));
         link
     }
 
-    pub fn submit_over(&mut self, link: ConnectionId, Frame { command, headers, body }: Frame) {
-        let request = LinkHandler::default().read(command, Fields::new(&headers), body, self.now);
+    pub fn submit_over(&mut self, link: ConnectionId, request: Request) {
         self.broker.handle(Input::Requests(link, vec![request], 0), self.now);
         self.settle();
     }

@@ -8,7 +8,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::TestRunner;
 
 /// Returns a target's samples, and the words of its dictionary.
-fn material(target: &str) -> (Vec<Vec<u8>>, Vec<Vec<u8>>) {
+pub(super) fn material(target: &str) -> (Vec<Vec<u8>>, Vec<Vec<u8>>) {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz");
     let files = fs::read_dir(root.join("seeds").join(target)).unwrap();
     let mut samples = Vec::from_iter(files.map(|file| fs::read(file.unwrap().path()).unwrap()));

@@ -11,7 +11,6 @@ pub struct Body {
 
 /// What the producer says that a body is. The kinds are those of JMS.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[allow(dead_code, reason = "STOMP and REST have only text and bytes")]
 pub enum BodyKind {
     /// The message has only properties, and its body has no bytes.
     None,

@@ -1,6 +1,6 @@
 //! What a message carries while it is forwarded between linked brokers.
 //!
-//! The JSON of these types goes over links, into the store and into exports, so their fields are a format.
+//! The JSON of these types goes into the store and into exports, so their fields are a format.
 
 use std::fmt;
 use std::str::FromStr;

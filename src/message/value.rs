@@ -2,7 +2,6 @@
 
 /// A value with one of the types that JMS and AMQP share.
 #[derive(Clone, Debug, PartialEq)]
-#[allow(dead_code, reason = "STOMP and REST have no types")]
 pub enum Value {
     Null,
     Boolean(bool),

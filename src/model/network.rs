@@ -1,6 +1,7 @@
 //! What linked brokers tell each other.
 //!
-//! The JSON of these types goes over links, into the store and into exports, so their fields are a format.
+//! The JSON of the types that derive `Serialize` goes into the store and into exports, so their keys are a
+//! format. `protocol/link` has an encoding of its own.
 
 use std::sync::Arc;
 
@@ -24,22 +25,25 @@ pub struct Remote {
     pub pushed: Option<Arc<Subscription>>,
 }
 
-/// A control frame of a link, which is any frame but a message or its receipt.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+/// A control frame of a link, which is any frame but a message or its confirmation.
+#[derive(Clone, Debug, PartialEq)]
 pub enum Signal {
-    /// The first frame from each end, which says what that end lets the other do.
-    Greeting {
-        broker: BrokerName,
-        /// Tells the broker from a copy of its data that runs beside it.
-        run: Option<RunId>,
-        terms: LinkPermissions,
-    },
+    Greeting(Greeting),
     /// The answer to a greeting, with the highest stamps that have been received from the other end.
     /// Messages are sent only after it.
-    Taken(Vec<Stamp>),
+    LastReceived(Vec<Stamp>),
     Advert(Arc<Advert>),
     Credit(Credit),
+}
+
+/// The first frame from each end of a link.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Greeting {
+    pub broker: BrokerName,
+    /// Tells the broker from a copy of its data that runs beside it.
+    pub run: RunId,
+    /// What the broker lets the other end do.
+    pub permissions: LinkPermissions,
 }
 
 /// What one end of a link may send to the other, and get from it. The default is everything.
@@ -63,28 +67,33 @@ pub struct Advert {
     /// Grows with each advert of the broker. It is even, except in the reduced advert that
     /// [`Self::lasting`] returns.
     pub version: u64,
-    /// The version of the last advert that voided all credit, because a link had changed or credit may have
-    /// been lost in another way.
-    pub turn: u64,
+    /// The version of the broker's last advert that reset all credit in the network.
+    #[serde(rename = "turn")]
+    pub credit_reset: u64,
     pub links: Vec<Edge>,
     pub topics: Vec<Interest>,
     pub queues: Vec<QueueDemand>,
 }
 
 impl Advert {
+    /// About how many bytes of memory a parsed selector takes for each byte of its text.
+    pub const MEMORY_PER_SELECTOR_BYTE: usize = 32;
+
     pub fn blank(broker: BrokerName) -> Self {
         let (links, topics, queues) = Default::default();
-        Self { broker, run: None, version: 0, turn: 0, links, topics, queues }
+        Self { broker, run: None, version: 0, credit_reset: 0, links, topics, queues }
     }
 
     /// About how many bytes of memory it takes, with the consumers and indexes that are made from it.
     pub fn size(&self) -> usize {
         const PER_ITEM: usize = 1024;
-        const PER_SELECTOR_BYTE: usize = 32;
 
         let pattern = |pattern: &Pattern| PER_ITEM + pattern.0.name.len();
         let demand = |name, selector: &Option<Arc<Selector>>| {
-            pattern(name) + selector.as_ref().map_or(0, |selector| PER_SELECTOR_BYTE * selector.text().len())
+            pattern(name)
+                + selector
+                    .as_ref()
+                    .map_or(0, |selector| Self::MEMORY_PER_SELECTOR_BYTE * selector.text().len())
         };
         let link = |edge: &Edge| {
             let lists = [&edge.granted.0, &edge.received.0].into_iter().flatten();
@@ -160,11 +169,10 @@ pub struct QueueDemand {
 
 /// Tells the broker `to` that the consumers of a demand at the broker `from` have room for `count` more of
 /// its messages.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Credit {
     pub from: BrokerName,
     pub to: BrokerName,
-    #[serde(rename = "account")]
     pub id: CreditId,
     pub count: u64,
     pub hops: u8,

@@ -79,7 +79,6 @@ pub enum Action {
     Statistics(Box<StatisticsRequest>),
     Admin(Box<AdminRequest>),
     /// Makes the connection a link to another broker.
-    #[allow(dead_code)]
     OpenLink,
     /// A control frame from a linked broker.
     Signal(Box<Signal>),

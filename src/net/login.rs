@@ -83,6 +83,10 @@ async fn authenticate<H: Handshake, S: Stream>(
     let (login, options) = match opening {
         Ok(Opening::Login(login, options)) => (login, options),
         Ok(Opening::Invalid(reason)) => return Err(reason),
+        Ok(Opening::IncompatibleLink(reason)) => {
+            context.engine.report_refused_link(caller.address.ip(), &reason);
+            return Err(reason);
+        }
         Ok(Opening::HealthCheck) => {
             if context.engine.is_healthy().await {
                 handshake.confirm_health(output);

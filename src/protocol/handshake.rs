@@ -47,6 +47,9 @@ pub enum Opening<Options> {
     HealthCheck,
     /// The frames break the protocol for this reason, and the answer is already in the output.
     Invalid(Box<str>),
+    /// Another broker asks for a link in a version that this one does not speak. It is refused as for
+    /// [`Self::Invalid`], and the reason is also shown in the report of that link.
+    IncompatibleLink(Box<str>),
 }
 
 /// Who a client claims to be. It is not `Debug`, so that the password cannot reach a log.

@@ -7,6 +7,7 @@ pub mod activemq;
 pub mod bridge;
 mod errors;
 mod handshake;
+mod input;
 pub mod link;
 pub mod options;
 mod output;
@@ -15,5 +16,6 @@ pub mod stomp;
 
 pub use errors::describe;
 pub use handshake::{Handshake, HeartbeatIntervals, Login, LoginError, Opening};
+use input::take_body;
 pub use output::Output;
 pub use session::{DecodeError, Session};

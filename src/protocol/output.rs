@@ -97,6 +97,18 @@ impl Output {
         self.parts.front().map_or(&self.tail, |part| part)
     }
 
+    /// Takes all the unwritten bytes, as a socket with no limit would.
+    #[cfg(test)]
+    pub fn take_bytes(&mut self) -> BytesMut {
+        let mut bytes = BytesMut::new();
+        while !self.is_empty() {
+            bytes.extend_from_slice(self.next());
+            self.unflushed = self.next().len();
+            self.advance();
+        }
+        bytes
+    }
+
     /// Drops the bytes that `unflushed` counts, and returns how many messages that completes.
     pub fn advance(&mut self) -> usize {
         let bytes = std::mem::take(&mut self.unflushed);

@@ -12,8 +12,7 @@ use super::error::Error;
 use crate::config::{Config, DEFAULT_HTTP};
 use crate::data_dir::DataDir;
 use crate::net::{self, Context};
-use crate::protocol::link::ClientOrLink;
-use crate::protocol::stomp::ServerHandshake;
+use crate::protocol::link::ClientOrLinkHandshake;
 use crate::web::{Role, Site};
 
 /// How many connections may wait to be accepted. It is large, since every client connects at once after a
@@ -54,7 +53,7 @@ impl Listeners {
                 listener,
                 is_secure,
                 context.clone(),
-                net::serve::<ServerHandshake<ClientOrLink>>,
+                net::serve::<ClientOrLinkHandshake>,
             ));
         }
         let site = Site::new(context.clone(), data_dir.clone(), role);

@@ -30,6 +30,5 @@ pub use self::database::{Database, check_empty};
 use self::error::damaged;
 pub use self::error::{Error, Result};
 pub use self::interface::{Key, Store, Visitor, Writes};
-pub use self::record::{decode_message, put_message_head};
 pub use self::sled::{SalvageReader, SledStore};
 pub use self::validate::validate_message;

@@ -37,7 +37,7 @@ pub fn take<'a, T: Deserialize<'a>>(input: &mut &'a [u8]) -> Result<T> {
     Ok(record)
 }
 
-/// Encodes one of the network's records, which are stored in the JSON form that they have on a link.
+/// Encodes one of the network's records, which are stored as JSON.
 pub fn encode_json(record: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(record).expect("a record is plain data")
 }
@@ -167,28 +167,6 @@ impl From<ForwardingRecord> for ForwardingHeader {
 
 /// Appends a message to `out`. If its body is `packed`, only the reference to that is written.
 pub fn put_message(message: &Message, packed: Option<Packed>, out: &mut Vec<u8>) {
-    put_head(message, packed, out);
-    if packed.is_none() {
-        out.extend_from_slice(&message.body.bytes);
-    }
-}
-
-/// Appends a message without its body to `out`. A link sends this ahead of the body.
-pub fn put_message_head(message: &Message, out: &mut Vec<u8>) {
-    put_head(message, None, out);
-}
-
-/// Decodes what [`put_message_head`] wrote, followed by the body. It checks no value, so the caller has
-/// to use `validate_message`.
-pub fn decode_message(record: Bytes) -> Option<Message> {
-    let mut body = &record[..];
-    let head = take::<MessageHead>(&mut body).ok().filter(|head| head.body_bytes == body.len())?;
-    let mut message = MessageRecord(head, &[]).into_message();
-    message.body.bytes = record.slice_ref(body);
-    Some(message)
-}
-
-fn put_head(message: &Message, packed: Option<Packed>, out: &mut Vec<u8>) {
     let own = [
         (message.persistence == Persistence::Transient).then_some(Attribute::Transient),
         (message.persistence == Persistence::Requested).then_some(Attribute::RequestedPersistent),
@@ -225,6 +203,9 @@ fn put_head(message: &Message, packed: Option<Packed>, out: &mut Vec<u8>) {
         body_bytes: message.body.len(),
     };
     append(&head, out);
+    if packed.is_none() {
+        out.extend_from_slice(&message.body.bytes);
+    }
 }
 
 /// A stored message that has been found, but not yet copied out.

@@ -12,8 +12,7 @@ use tracing::Instrument;
 
 use super::{App, Failure};
 use crate::net::{self, Caller};
-use crate::protocol::link::ClientOrLink;
-use crate::protocol::stomp::ServerHandshake;
+use crate::protocol::link::ClientOrLinkHandshake;
 
 /// The version of RFC 6455, which is the only one in use.
 const VERSION: &str = "13";
@@ -69,12 +68,8 @@ pub async fn to_websocket(
     let (upgrade, context) = (hyper::upgrade::on(&mut request), app.context.clone());
     let session = async move {
         if let Ok(socket) = upgrade.await {
-            net::serve_websocket::<ServerHandshake<ClientOrLink>>(
-                Box::new(TokioIo::new(socket)),
-                caller,
-                context,
-            )
-            .await;
+            net::serve_websocket::<ClientOrLinkHandshake>(Box::new(TokioIo::new(socket)), caller, context)
+                .await;
         }
     };
     app.context.connections.spawn(session.in_current_span());

@@ -77,9 +77,16 @@ impl Federation {
         let resets_credit = std::mem::take(&mut publishing.resets_credit) || links != old.links;
         if resets_credit || topics != old.topics || queues != old.queues {
             let version = publishing.next_version(now);
-            let turn = if resets_credit { version } else { old.turn };
-            let advert =
-                Advert { broker: old.broker, run: Some(self.run), version, turn, links, topics, queues };
+            let credit_reset = if resets_credit { version } else { old.credit_reset };
+            let advert = Advert {
+                broker: old.broker,
+                run: Some(self.run),
+                version,
+                credit_reset,
+                links,
+                topics,
+                queues,
+            };
             self.apply_advert(Arc::new(advert), None, local);
         }
     }
@@ -140,7 +147,7 @@ impl Federation {
             self.store_membership(local.cx);
         }
         self.proxies.match_demand(&mut self.topology, local);
-        if (old.turn, &old.links) != (advert.turn, &advert.links) {
+        if (old.credit_reset, &old.links) != (advert.credit_reset, &advert.links) {
             self.demand.start_round();
             self.proxies.reroute(&mut self.topology, local);
         }

@@ -10,8 +10,8 @@ use crate::broker::queues::Queues;
 use crate::broker::sessions::{PendingReply, Sessions};
 use crate::model::{
     AckMode, BrokerError, BrokerName, ConnectionId, ConsumerId, Destination, Edge, ForwardingHeader,
-    LinkError, LinkPermissions, Message, Mode, NewQueue, Peer, QueueId, Reply, Role, RunId, Signal, Stamp,
-    Subscription,
+    Greeting, LinkError, LinkPermissions, Message, Mode, NewQueue, Peer, QueueId, Reply, Role, RunId, Signal,
+    Stamp, Subscription,
 };
 
 /// So many messages, and so many bytes, may be on their way to a neighbour unconfirmed.
@@ -30,11 +30,11 @@ pub struct Link {
 
 struct Neighbour {
     edge: Edge,
-    run: Option<RunId>,
+    run: RunId,
     /// The consumer that sends it the messages of its outbox.
     consumer: ConsumerId,
-    /// The highest stamps that it had taken when the link came up.
-    taken: Vec<Stamp>,
+    /// The highest stamps that it had received when the link came up.
+    last_received: Vec<Stamp>,
 }
 
 /// What a neighbour's message needs, and this broker has no room for.
@@ -61,7 +61,8 @@ impl Federation {
         self.links.insert(id, Link { granted: granted.clone(), neighbour: None, shortage: None });
         // Nobody hears of a name that a crash could change.
         local.sessions.wait_for_open_batch(id, local.cx);
-        let greeting = Signal::Greeting { broker: self.topology.name(), run: Some(self.run), terms: granted };
+        let greeting =
+            Signal::Greeting(Greeting { broker: self.topology.name(), run: self.run, permissions: granted });
         local.sessions.reply(id, Reply::Signal(greeting.into()), local.cx);
         Ok(())
     }
@@ -74,7 +75,7 @@ impl Federation {
     ) -> Result<(), BrokerError> {
         let link = self.links.get_mut(&id).ok_or(LinkError::OutOfTurn)?;
         match (signal, &mut link.neighbour) {
-            (Signal::Greeting { broker, run, terms }, None) => {
+            (Signal::Greeting(Greeting { broker, run, permissions }), None) => {
                 let address =
                     local.sessions.connection(id).map(|it| address_of(&it.peer)).unwrap_or_default();
                 let edge = Edge {
@@ -82,12 +83,12 @@ impl Federation {
                     address,
                     is_up: true,
                     granted: link.granted.clone(),
-                    received: terms,
+                    received: permissions,
                 };
                 return self.take_greeting(id, edge, run, local);
             }
-            (Signal::Taken(stamps), Some(neighbour)) => {
-                neighbour.taken = stamps;
+            (Signal::LastReceived(stamps), Some(neighbour)) => {
+                neighbour.last_received = stamps;
                 local.sessions.add_pending(id, PendingReply::Start(neighbour.consumer), local.cx);
             }
             (Signal::Advert(advert), Some(_)) => return self.receive_advert(id, advert, local),
@@ -104,13 +105,13 @@ impl Federation {
 
     /// Refuses a second broker with the name of one that is in the network now. Each would take messages
     /// that are meant for the other. After a restart, the broker gets in once its old links have timed out.
-    fn check_identity(&self, peer: BrokerName, run: Option<RunId>) -> Result<(), BrokerError> {
+    fn check_identity(&self, peer: BrokerName, run: RunId) -> Result<(), BrokerError> {
         if peer == self.topology.name() {
             return Err(LinkError::ToItself(peer).into());
         }
         let neighbours = self.links.values().filter_map(|link| link.neighbour.as_ref());
-        let direct_runs = neighbours.filter(|it| it.edge.peer == peer).filter_map(|it| it.run);
-        if direct_runs.chain(self.topology.run_of(peer)).any(|live| Some(live) != run) {
+        let direct_runs = neighbours.filter(|it| it.edge.peer == peer).map(|it| it.run);
+        if direct_runs.chain(self.topology.run_of(peer)).any(|live| live != run) {
             return Err(LinkError::CopyOf(peer).into());
         }
         Ok(())
@@ -121,11 +122,12 @@ impl Federation {
         &mut self,
         id: ConnectionId,
         edge: Edge,
-        run: Option<RunId>,
+        run: RunId,
         local: &mut Local,
     ) -> Result<(), BrokerError> {
         let peer = edge.peer;
         self.check_identity(peer, run)?;
+        self.refusals.remove(&edge.address);
         let outbox = match local.queues.outbox(peer) {
             Some(outbox) => outbox,
             None => {
@@ -146,7 +148,7 @@ impl Federation {
             carrier.carries(&message.destination).then(|| as_sent(message, outbox))
         };
         local.sessions.set_adapter(consumer, Box::new(adapter));
-        let neighbour = Neighbour { edge, run, consumer, taken: Vec::new() };
+        let neighbour = Neighbour { edge, run, consumer, last_received: Vec::new() };
         self.links.entry(id).and_modify(|link| link.neighbour = Some(neighbour));
 
         // The outbox has to be stored before the neighbour hears that the link is up.
@@ -156,8 +158,8 @@ impl Federation {
         }
         self.publishing.reset_credit();
         self.advertise(local);
-        let taken = Signal::Taken(self.received.from(peer).to_vec());
-        local.sessions.reply(id, Reply::Signal(taken.into()), local.cx);
+        let last_received = Signal::LastReceived(self.received.from(peer).to_vec());
+        local.sessions.reply(id, Reply::Signal(last_received.into()), local.cx);
         Ok(())
     }
 
@@ -170,9 +172,15 @@ impl Federation {
         message: Arc<Message>,
         local: &mut Local,
     ) {
-        let taken =
-            self.links.get(&id).and_then(|link| link.neighbour.as_ref()).map_or(&[][..], |it| &it.taken);
-        if !as_sent(&message, outbox).forwarding.as_ref().is_some_and(|header| header.stamp.is_within(taken))
+        let last_received = self
+            .links
+            .get(&id)
+            .and_then(|link| link.neighbour.as_ref())
+            .map_or(&[][..], |it| &it.last_received);
+        if !as_sent(&message, outbox)
+            .forwarding
+            .as_ref()
+            .is_some_and(|header| header.stamp.is_within(last_received))
         {
             self.call_back(message, local);
         }

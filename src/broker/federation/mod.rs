@@ -15,6 +15,7 @@ mod report;
 mod topology;
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -48,6 +49,8 @@ pub struct Federation {
     received: Received,
     /// Why each link or bridge that this broker dials last failed, by its URL.
     dial_failures: HashMap<Arc<str>, Box<str>>,
+    /// Why a link from a neighbour's host has been refused, by that host, until a link from there comes up.
+    refusals: HashMap<Arc<str>, Box<str>>,
 }
 
 /// The components of this broker to which the federation is a producer and a consumer.
@@ -72,6 +75,7 @@ impl Federation {
             last_stamp: Stamp { run, number: 0 },
             received: Received::recover(received),
             dial_failures: HashMap::default(),
+            refusals: HashMap::default(),
         }
     }
 
@@ -145,6 +149,15 @@ impl Federation {
 
     pub fn record_dial_failure(&mut self, url: Arc<str>, reason: Box<str>) {
         self.dial_failures.insert(url, reason);
+    }
+
+    /// Keeps the reason for which a link from `host` has been refused, for the report of a neighbour at that
+    /// host. Other hosts are ignored, since the caller has not logged in and must not take up memory.
+    pub fn record_refusal(&mut self, host: IpAddr, reason: Box<str>) {
+        let host = host.to_string();
+        if let Some(edge) = self.topology.own().links.iter().find(|edge| *edge.address == host) {
+            self.refusals.insert(edge.address.clone(), reason);
+        }
     }
 
     /// Stores what has come from the neighbours. Call it as the last change of a batch.

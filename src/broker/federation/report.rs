@@ -74,12 +74,13 @@ impl Federation {
         sessions: &Sessions,
     ) -> LinkReport {
         let connections = || ids.iter().filter_map(|&id| sessions.connection(id));
+        let failure = self.dial_failures.get(address).or(self.refusals.get(address));
         LinkReport {
             kind,
             address: address.into(),
             broker: None,
             up: !ids.is_empty(),
-            error: self.dial_failures.get(address).filter(|_| ids.is_empty()).map(ToString::to_string),
+            error: failure.filter(|_| ids.is_empty()).map(ToString::to_string),
             outbox: None,
             waiting: 0,
             sent: connections().map(|connection| connection.delivered).sum(),

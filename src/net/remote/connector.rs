@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{anyhow, ensure};
+use anyhow::anyhow;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsConnector;
 use tracing::{info, warn};
@@ -19,7 +19,7 @@ use crate::net::socket::{Socket, dial};
 use crate::net::transport::Transport;
 use crate::protocol::DecodeError;
 use crate::protocol::bridge::{BacklogSession, Bridge, BridgeHandler, Direction};
-use crate::protocol::link::LinkHandler;
+use crate::protocol::link::{self, LinkSession};
 use crate::protocol::stomp::{ClientHandshake, Codec, ConnectOptions, Connected, StompSession};
 use crate::tls::{self, Identity};
 
@@ -161,7 +161,7 @@ impl Connector {
             login: self.login.as_ref(),
             heartbeat: self.heartbeat(),
             client_id: self.bridge.as_ref().and_then(Bridge::remote_client_id),
-            is_link: self.bridge.is_none(),
+            link_version: self.bridge.is_none().then_some(link::VERSION),
         };
         let mut handshake = ClientHandshake::start(&options, context.limits, &mut transport.output);
         transport.flush().await?;
@@ -171,10 +171,11 @@ impl Connector {
                 DecodeError::Io(error) => anyhow!("{host} closed the connection: {error}"),
             })?;
         let (codec, connected) = handshake.finish(&answer).map_err(anyhow::Error::msg)?;
-        ensure!(
-            connected.is_link || self.bridge.is_some(),
-            "the other broker has no links; use a [[bridge]]"
-        );
+        if self.bridge.is_none() {
+            let version =
+                connected.link_version.ok_or(anyhow!("the other broker has no links; use a [[bridge]]"))?;
+            link::check_version(version).map_err(|error| anyhow!(error.message))?;
+        }
         Ok(LoggedIn { transport, codec, connected })
     }
 
@@ -218,9 +219,9 @@ impl Connector {
                 }
             }
             None => {
-                let mut session = StompSession::new(codec, LinkHandler::default());
+                let mut session = LinkSession::new(context.limits);
                 driver::run(&mut transport, connection, &mut session, heartbeat, context).await;
-                Ending::Failed(session.handler.failure.unwrap_or("the connection was lost".into()))
+                Ending::Failed(session.into_failure().unwrap_or("the connection was lost".into()))
             }
         };
         // Close in the background, since a peer that has fallen silent would hold up the next attempt.

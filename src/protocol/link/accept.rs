@@ -1,63 +1,113 @@
 //! Serves links on the same ports as STOMP's clients.
 
-use bytes::Bytes;
+use bytes::BytesMut;
 
-use super::handler::LinkHandler;
-use crate::model::{ConnectionId, Reply, Request, RequestError, Timestamp, Zone};
-use crate::protocol::Output;
-use crate::protocol::options::Fields;
-use crate::protocol::stomp::{ClientHandler, Codec, Command, Connect, FrameHandler, ServerHandler};
+use super::VERSION;
+use super::session::LinkSession;
+use crate::model::{ConnectionId, Limits, Reply, Request, RequestError, Timestamp, Zone};
+use crate::protocol::stomp::{ClientHandler, Connect, ServerHandshake, StompSession};
+use crate::protocol::{DecodeError, Handshake, LoginError, Opening, Output, Session};
 
-/// The frame handler for a connection to a STOMP port. Its CONNECT says which of the two it is.
+/// Refuses a link to a broker that speaks another version of the protocol.
+pub fn check_version(theirs: u32) -> Result<(), RequestError> {
+    if theirs == VERSION {
+        return Ok(());
+    }
+    // Both brokers log this text, so it says neither "this broker" nor "the other".
+    let (older, newer) = (theirs.min(VERSION), theirs.max(VERSION));
+    Err(RequestError::new(
+        format_args!(
+            "the two brokers speak versions {older} and {newer} of the link protocol; \
+             upgrade the one that speaks version {older}"
+        ),
+        "Run the same release on both brokers. Until then, each keeps its messages for the other.",
+    ))
+}
+
+/// The [`Handshake`] of a STOMP port. It is STOMP's own, and starts a link's session if CONNECT asks for one.
+pub struct ClientOrLinkHandshake {
+    stomp: ServerHandshake,
+    limits: Limits,
+}
+
+/// The [`Session`] of a connection to a STOMP port.
 pub enum ClientOrLink {
-    Client(ClientHandler),
-    Link(LinkHandler),
+    Client(StompSession<ClientHandler>),
+    Link(LinkSession),
 }
 
-impl ServerHandler for ClientOrLink {
-    fn new(connect: Connect, connection: ConnectionId, zone: &Zone) -> Self {
-        if connect.is_link {
-            Self::Link(LinkHandler::default())
-        } else {
-            Self::Client(ClientHandler::new(connect.into_translator(connection, zone.clone())))
+impl Handshake for ClientOrLinkHandshake {
+    type Options = Connect;
+    type Session = ClientOrLink;
+
+    fn new(limits: Limits, is_websocket: bool) -> Self {
+        Self { stomp: ServerHandshake::new(limits, is_websocket), limits }
+    }
+
+    fn decode(&mut self, input: &mut BytesMut, output: &mut Output) -> Option<Opening<Connect>> {
+        let opening = self.stomp.decode(input, output)?;
+        if let Opening::Login(_, Connect { link_version: Some(version), .. }) = &opening
+            && let Err(error) = check_version(*version)
+        {
+            return Some(Opening::IncompatibleLink(self.stomp.refuse_with(&error, output)));
         }
+        Some(opening)
+    }
+
+    fn accept(
+        self,
+        connect: Connect,
+        connection: ConnectionId,
+        zone: &Zone,
+        output: &mut Output,
+    ) -> ClientOrLink {
+        let is_link = connect.link_version.is_some();
+        let client = self.stomp.accept(connect, connection, zone, output);
+        if is_link { ClientOrLink::Link(LinkSession::new(self.limits)) } else { ClientOrLink::Client(client) }
+    }
+
+    fn refuse(&mut self, error: LoginError, output: &mut Output) -> Box<str> {
+        self.stomp.refuse(error, output)
+    }
+
+    fn confirm_health(&mut self, output: &mut Output) {
+        self.stomp.confirm_health(output);
     }
 }
 
-impl FrameHandler for ClientOrLink {
+/// Evaluates `$call` with `$session` bound to whichever session a [`ClientOrLink`] holds.
+macro_rules! with_either {
+    ($either:expr, $session:ident => $call:expr) => {
+        match $either {
+            ClientOrLink::Client($session) => $call,
+            ClientOrLink::Link($session) => $call,
+        }
+    };
+}
+
+impl Session for ClientOrLink {
     #[inline]
-    fn read(&mut self, command: Command, fields: Fields, body: Bytes, now: Timestamp) -> Request {
-        match self {
-            Self::Client(client) => client.read(command, fields, body, now),
-            Self::Link(link) => link.read(command, fields, body, now),
-        }
+    fn decode(&mut self, input: &mut BytesMut, now: Timestamp) -> Result<Option<Request>, DecodeError> {
+        with_either!(self, session => session.decode(input, now))
     }
 
-    fn refuse(&mut self, error: RequestError, receipt: Option<&str>) -> Request {
-        match self {
-            Self::Client(client) => client.refuse(error, receipt),
-            Self::Link(link) => link.refuse(error, receipt),
-        }
+    fn encode(&mut self, replies: &[Reply], output: &mut Output) {
+        with_either!(self, session => session.encode(replies, output));
     }
 
-    fn write(&mut self, replies: &[Reply], codec: &Codec, output: &mut Output) {
-        match self {
-            Self::Client(client) => client.write(replies, codec, output),
-            Self::Link(link) => link.write(replies, codec, output),
-        }
+    fn encode_heartbeat(&mut self, output: &mut Output) {
+        with_either!(self, session => session.encode_heartbeat(output));
+    }
+
+    fn heartbeat_error(&self) -> RequestError {
+        with_either!(self, session => session.heartbeat_error())
     }
 
     fn window(&self) -> usize {
-        match self {
-            Self::Client(client) => client.window(),
-            Self::Link(link) => link.window(),
-        }
+        with_either!(self, session => session.window())
     }
 
-    fn extra_body_bytes(&self) -> usize {
-        match self {
-            Self::Client(client) => client.extra_body_bytes(),
-            Self::Link(link) => link.extra_body_bytes(),
-        }
+    fn is_done(&self) -> bool {
+        with_either!(self, session => session.is_done())
     }
 }

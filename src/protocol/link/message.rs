@@ -1,19 +1,145 @@
-//! Decodes and checks a message that has come over a link.
+//! The layout of a message on a link, and the checks of one that has arrived.
 
-use bytes::Bytes;
+use std::time::Duration;
 
-use crate::model::Message;
-use crate::store::{decode_message, validate_message};
+use bytes::BytesMut;
 
-/// Decodes a forwarded message, and refuses one that no client could have sent, since the broker relies on
-/// the checks that a SEND passes.
-pub fn read_message(record: Bytes) -> Result<Message, String> {
-    let message =
-        Message { sender: None, also_to: None, ..decode_message(record).ok_or("it is no message")? };
-    validate_message(&message).map_err(|error| format!("its message's {error}"))?;
+use super::wire::{Reader, Result, Wire, enum_layout, struct_layout, unreadable, write_primitive};
+use crate::model::{
+    Body, BodyKind, BrokerName, ConnectionId, Count, CreditId, DeadLetterQueue, Destination,
+    ForwardingHeader, Headers, Kind, Message, Persistence, Properties, Redelivery, Serial, Stamp, Timestamp,
+    TypedProperties, Value,
+};
+use crate::store::validate_message;
+
+/// Appends all of a message but the bytes of its body.
+pub fn write_head(message: &Message, out: &mut BytesMut) {
+    // Every field is named, so that a new one cannot be forgotten here. Those that are left out mean something
+    // only on the broker that has the message.
+    let Message {
+        destination,
+        timestamp,
+        expires,
+        priority,
+        persistence,
+        dead_letter,
+        group,
+        last_value,
+        redelivery,
+        forwarding,
+        properties,
+        body: Body { kind, bytes: _ },
+        id: _,
+        also_to: _,
+        sender: _,
+        entered: _,
+        duplicate_id: _,
+        is_surely_new: _,
+        dead_letter_queue_is_optional: _,
+    } = message;
+    destination.write(out);
+    timestamp.write(out);
+    expires.write(out);
+    priority.write(out);
+    persistence.write(out);
+    dead_letter.write(out);
+    group.write(out);
+    last_value.write(out);
+    redelivery.write(out);
+    forwarding.write(out);
+    properties.write(out);
+    kind.write(out);
+}
+
+/// Reads what [`write_head`] has written. The message's body is empty.
+pub fn read_head(input: &mut Reader) -> Result<Message> {
+    let plain = Message::new(input.read()?, input.read()?);
+    Ok(Message {
+        expires: input.read()?,
+        priority: input.read()?,
+        persistence: input.read()?,
+        dead_letter: input.read()?,
+        group: input.read()?,
+        last_value: input.read()?,
+        redelivery: input.read()?,
+        forwarding: input.read()?,
+        properties: input.read()?,
+        body: Body { kind: input.read()?, ..Body::default() },
+        ..plain
+    })
+}
+
+/// Refuses a message that no client could have sent, since the broker relies on the checks that a SEND passes.
+pub fn check(message: &Message) -> Result<()> {
+    validate_message(message).map_err(|error| unreadable(format_args!("its message's {error}")))?;
     // The broker makes queues that no SEND could name, for virtual topics and dead letters.
-    if !message.destination.is_stored_queue() {
-        message.destination.check_target().map_err(|error| format!("its message's destination {error}"))?;
+    if message.destination.is_stored_queue() {
+        return Ok(());
     }
-    Ok(message)
+    message
+        .destination
+        .check_target()
+        .map_err(|error| unreadable(format_args!("its message's destination {error}")))
+}
+
+struct_layout!(Destination { kind, owner, name });
+enum_layout!(Kind { 0 => Queue, 1 => Topic });
+struct_layout!(ConnectionId(_));
+struct_layout!(Serial { epoch, number });
+struct_layout!(Timestamp(_));
+enum_layout!(Persistence { 0 => Transient, 1 => Implied, 2 => Requested });
+
+struct_layout!(Redelivery { delay, multiplier, max_delay, limit, jitter, ordered, on_abort, dead_letter });
+enum_layout!(Count { 0 => Finite(count), 1 => Unlimited });
+struct_layout!(DeadLetterQueue(_));
+
+struct_layout!(ForwardingHeader { origin, targets, stamp, hops, credit, redelivered, failures });
+struct_layout!(BrokerName(_));
+struct_layout!(Stamp { run, number });
+struct_layout!(CreditId { demand, round });
+
+struct_layout!(TypedProperties { message_id, correlation_id, reply_to, message_type, timestamp, values });
+enum_layout!(Value {
+    0 => Null,
+    1 => Boolean(truth),
+    2 => Byte(number),
+    3 => Short(number),
+    4 => Int(number),
+    5 => Long(number),
+    6 => Float(number),
+    7 => Double(number),
+    8 => String(text),
+    9 => Bytes(bytes),
+});
+enum_layout!(BodyKind { 0 => None, 1 => Text, 2 => Bytes, 3 => Map, 4 => Stream, 5 => Object });
+
+/// A duration is a number of microseconds.
+impl Wire for Duration {
+    fn write(&self, out: &mut BytesMut) {
+        u64::try_from(self.as_micros()).unwrap_or(u64::MAX).write(out);
+    }
+
+    fn read(input: &mut Reader) -> Result<Self> {
+        input.read().map(Self::from_micros)
+    }
+}
+
+/// Properties cross in the form that the producer gave them, after a boolean that says whether they are typed.
+/// Those without types are one text, in which each name and each value ends in a NUL.
+impl Wire for Properties {
+    fn write(&self, out: &mut BytesMut) {
+        self.as_typed().is_some().write(out);
+        match self.as_typed() {
+            Some(typed) => typed.write(out),
+            None => write_primitive(self.as_text().packed(), out),
+        }
+    }
+
+    fn read(input: &mut Reader) -> Result<Self> {
+        if input.read()? {
+            input.read::<TypedProperties>().map(Self::from)
+        } else {
+            input.primitive().map(Headers::from_packed).map(Self::from)
+        }
+    }
 }

@@ -1,15 +1,23 @@
-//! The protocol of a link between two brokers. It logs in as STOMP does and uses STOMP's frames, which are the
-//! same in both directions.
+//! The protocol of a link between two brokers.
 //!
-//! | Frame | Body |
-//! |---|---|
-//! | SEND to `message` | The message as the store encodes it |
-//! | RECEIPT | None. It confirms that message and all before it |
-//! | SEND to `signal` | A [`Signal`](crate::model::Signal) as JSON |
+//! A link logs in on a STOMP port, with a CONNECT whose `stompede-link` header gives [`VERSION`] (`accept`).
+//! After CONNECTED, both ends send the same binary frames (`frame`), which `session` turns into requests and
+//! makes from replies. `message` and `signal` give the layout of what is in the frames, in terms of `wire`.
+//!
+//! The layout shares nothing with the stored format, so either can change without the other.
 
 mod accept;
-mod handler;
+mod frame;
 mod message;
+mod session;
+mod signal;
+#[cfg(test)]
+mod tests;
+mod wire;
 
-pub use accept::ClientOrLink;
-pub use handler::LinkHandler;
+pub use accept::{ClientOrLinkHandshake, check_version};
+pub use session::LinkSession;
+
+/// The version of the protocol. Raise it with any change to the layout or meaning of a frame. A broker speaks
+/// one version only, and refuses a link of any other.
+pub const VERSION: u32 = 2;

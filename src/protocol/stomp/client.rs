@@ -21,7 +21,8 @@ pub struct ConnectOptions<'a> {
     /// The heart-beat interval to offer for both directions. Zero offers none.
     pub heartbeat: Duration,
     pub client_id: Option<String>,
-    pub is_link: bool,
+    /// The version of the link protocol, to open a link.
+    pub link_version: Option<u32>,
 }
 
 /// A login at another broker that has been sent and not yet answered.
@@ -43,8 +44,8 @@ impl ClientHandshake {
         if let Some(id) = &options.client_id {
             frame = frame.with("client-id", id);
         }
-        if options.is_link {
-            frame = frame.with(LINK.0, LINK.1);
+        if let Some(version) = options.link_version {
+            frame = frame.with(LINK, &version.to_string());
         }
         let codec = Codec::new(limits);
         codec.push(&frame, output);

@@ -14,11 +14,7 @@ use super::write::{FRAME_END, HeadWriter};
 use super::{Command, Frame, Version};
 use crate::model::{Headers, Limits, RequestError};
 use crate::protocol::options::Fields;
-use crate::protocol::{DecodeError, Output};
-
-/// A body below this size is copied out of the read buffer, so that it does not keep that buffer alive while
-/// it waits in a queue.
-const LARGE_BODY: usize = 256 << 10;
+use crate::protocol::{DecodeError, Output, take_body};
 
 /// Decodes and encodes the frames of one connection.
 pub struct Codec {
@@ -63,10 +59,6 @@ impl Codec {
     /// Switches to the agreed version, and lifts the limit on frames before login.
     pub fn log_in(&mut self, version: Version) {
         (self.version, self.logged_in) = (version, true);
-    }
-
-    pub fn raise_body_limit(&mut self, by: usize) {
-        self.limits.body = self.limits.body.saturating_add(by);
     }
 
     pub fn version(&self) -> Version {
@@ -158,6 +150,8 @@ impl Codec {
     ) -> Result<Option<T>, RequestError> {
         let Some(length) = self.find_body_end(input, extent)? else { return Ok(None) };
         let body = Body::Taken(take_body(input, length));
+        // Skip the NUL that ends the frame.
+        input.advance(1);
         Ok(self.unfinished.take().map(|(frame, _)| make(frame.command, Fields::new(&frame.headers), body)))
     }
 
@@ -298,18 +292,6 @@ impl Codec {
             .exact("receipt")
             .map(|field| field.value.into())
     }
-}
-
-/// Takes the body and its NUL off the buffer.
-fn take_body(input: &mut BytesMut, length: usize) -> Bytes {
-    if length < LARGE_BODY.max(input.len() / 2) {
-        let body = Bytes::copy_from_slice(&input[..length]);
-        input.advance(length + 1);
-        return body;
-    }
-    // The body keeps the buffer that grew for it, and what follows moves out.
-    let following = BytesMut::from(&input[length + 1..]);
-    std::mem::replace(input, following).freeze().slice(..length)
 }
 
 impl Decoder for Codec {

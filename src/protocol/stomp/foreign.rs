@@ -1,4 +1,4 @@
-//! Reads and writes the frames that this broker exchanges with another one, over a bridge or link.
+//! Reads and writes the frames that this broker exchanges with another one, over a bridge.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -80,9 +80,13 @@ pub fn write_foreign_headers(message: &Message, to: &Connected, now: Timestamp, 
     headers.iter().filter(|(name, _)| is_kept(name)).for_each(|(name, value)| head.header(name, value));
 }
 
-/// Returns the reason in another broker's ERROR, shortened and cleaned for the log.
+/// Returns the reason in another broker's ERROR, as [`quote_reason`] gives it.
 pub fn reason_of(mut error: Fields) -> String {
-    let text = error.exact("message").map_or("no reason", |field| field.value);
+    quote_reason(error.exact("message").map_or("no reason", |field| field.value))
+}
+
+/// Returns a reason that another broker has given, shortened and cleaned for the log.
+pub fn quote_reason(text: &str) -> String {
     format!("the other broker says: {}", clip(text, 1000).replace(char::is_control, " "))
 }
 

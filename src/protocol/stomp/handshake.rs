@@ -14,8 +14,9 @@ const SERVER: &str = concat!("stompede/", env!("CARGO_PKG_VERSION"), " (ActiveMQ
 /// A CONNECT with this header needs no login, and gets only a RECEIPT with this id.
 pub const HEALTH_CHECK: &str = "stompede-health-check";
 
-/// A CONNECT with this header opens a link, and its CONNECTED has it too. The value is the link's version.
-pub const LINK: (&str, &str) = ("stompede-link", "1");
+/// A CONNECT with this header opens a link, and its CONNECTED has it too. The value is the version of the
+/// link protocol.
+pub const LINK: &str = "stompede-link";
 
 /// What a client's CONNECT says. It is not `Debug`, so that the passcode cannot reach a log.
 pub struct Connect {
@@ -28,14 +29,16 @@ pub struct Connect {
     pub max_rate: Option<f64>,
     pub receipt: Option<Box<str>>,
     pub is_health_check: bool,
-    pub is_link: bool,
+    /// The version of the link protocol, if the CONNECT opens a link.
+    pub link_version: Option<u32>,
 }
 
 /// What another broker's CONNECTED says.
 pub struct Connected {
     pub version: Version,
     pub heartbeats: HeartbeatIntervals,
-    pub is_link: bool,
+    /// The version of the link protocol, if the other broker has accepted a link.
+    pub link_version: Option<u32>,
     pub is_rabbitmq: bool,
     pub is_stompede: bool,
 }
@@ -54,7 +57,7 @@ impl Connected {
                 outgoing: own.map(|beat| beat.max(offered)),
                 incoming: theirs.map(|beat| beat.max(offered)),
             },
-            is_link: headers.get(LINK.0) == Some(LINK.1),
+            link_version: headers.get(LINK).and_then(|text| text.parse().ok()),
             is_rabbitmq: headers.get("server").is_some_and(|name| name.starts_with("RabbitMQ")),
             is_stompede: headers.get("server").is_some_and(|name| name.starts_with("stompede/")),
         })
@@ -86,9 +89,9 @@ impl Connect {
             .parse(heart_beats, advice)
             .map_err(to_frame)?
             .unwrap_or_default();
-        let check = |text: &str| if text == LINK.1 { Ok(()) } else { Err("is an unknown version") };
-        let link =
-            fields.exact(LINK.0).parse(check, "Run the same release on both brokers.").map_err(to_frame)?;
+        let number = |text: &str| text.parse().map_err(|_| "is an unknown version");
+        let link_version =
+            fields.exact(LINK).parse(number, "Run the same release on both brokers.").map_err(to_frame)?;
         let mut credential = |name| {
             let value = fields.exact(name).map_or("", |field| field.value);
             if version == Version::V1_0 { value.trim().into() } else { value.into() }
@@ -108,7 +111,7 @@ impl Connect {
             max_rate: max_rate(fields.option("consumerMaxRate")).map_err(to_frame)?.flatten(),
             receipt: receipt.map(Box::from),
             is_health_check: fields.exact(HEALTH_CHECK).is_some(),
-            is_link: link.is_some(),
+            link_version,
         })
     }
 
@@ -127,7 +130,10 @@ impl Connect {
             )
             .with("server", SERVER)
             .with("session", &connection.0.to_string());
-        let frame = if self.is_link { frame.with(LINK.0, LINK.1) } else { frame };
+        let frame = match self.link_version {
+            Some(version) => frame.with(LINK, &version.to_string()),
+            None => frame,
+        };
         match &self.receipt {
             Some(id) => frame.with("receipt-id", id).with("response-id", id),
             None => frame,

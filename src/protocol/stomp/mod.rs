@@ -21,15 +21,15 @@ mod write;
 
 pub use client::{ClientHandshake, ConnectOptions};
 pub use codec::Codec;
-pub use foreign::{confirmed_by, delivery_ref_in, reason_of, write_foreign_headers};
+pub use foreign::{confirmed_by, delivery_ref_in, quote_reason, reason_of, write_foreign_headers};
 pub use frame::{Command, Frame, Version};
 pub use handshake::{Connect, Connected, HEALTH_CHECK};
 #[cfg(any(test, fuzzing))]
 pub use message::MessageWriter;
 pub use receipts::Receipts;
-pub use reply::{error_frame, write_receipt};
+pub use reply::error_frame;
 #[cfg(any(test, fuzzing))]
 pub use request::action_of;
-pub use server::{ServerHandler, ServerHandshake};
+pub use server::ServerHandshake;
 pub use session::{ClientHandler, FrameHandler, StompSession};
 pub use write::{FRAME_END, HeadWriter};

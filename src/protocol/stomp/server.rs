@@ -1,6 +1,5 @@
 //! The server's side of STOMP's handshake: CONNECT comes in, and CONNECTED or ERROR goes out.
 
-use std::marker::PhantomData;
 use std::mem::take;
 
 use bytes::BytesMut;
@@ -10,27 +9,25 @@ use super::codec::Codec;
 use super::frame::Frame;
 use super::handshake::{Connect, HEALTH_CHECK};
 use super::reply::{error_frame, write_receipt};
-use super::session::{FrameHandler, StompSession};
+use super::session::{ClientHandler, StompSession};
 use crate::model::{ConnectionId, Limits, Protocol, RequestError, RequestResult, Zone};
 use crate::protocol::{DecodeError, Handshake, Login, LoginError, Opening, Output};
 
-/// A [`FrameHandler`] for connections that the broker accepts.
-pub trait ServerHandler: FrameHandler {
-    /// Makes the handler for a connection that has logged in with `connect`.
-    fn new(connect: Connect, connection: ConnectionId, zone: &Zone) -> Self;
-}
-
-/// The [`Handshake`] of a STOMP port. `H` handles the frames that follow the login.
-pub struct ServerHandshake<H> {
+/// The [`Handshake`] of a STOMP client.
+pub struct ServerHandshake {
     codec: Codec,
     /// The protocol that a client which is not a link is listed under.
     protocol: Protocol,
     /// The receipt that CONNECT asked for, which an ERROR repeats.
     receipt: Option<Box<str>>,
-    handler: PhantomData<H>,
 }
 
-impl<H> ServerHandshake<H> {
+impl ServerHandshake {
+    /// Answers the CONNECT that has been read with an ERROR, and returns its `message`.
+    pub fn refuse_with(&self, error: &RequestError, output: &mut Output) -> Box<str> {
+        self.push_error(&error_frame(error, self.receipt.as_deref()), output)
+    }
+
     /// Appends an ERROR frame, and returns its `message`.
     fn push_error(&self, error: &Frame, output: &mut Output) -> Box<str> {
         self.codec.push(error, output);
@@ -38,13 +35,13 @@ impl<H> ServerHandshake<H> {
     }
 }
 
-impl<H: ServerHandler> Handshake for ServerHandshake<H> {
+impl Handshake for ServerHandshake {
     type Options = Connect;
-    type Session = StompSession<H>;
+    type Session = StompSession<ClientHandler>;
 
     fn new(limits: Limits, is_websocket: bool) -> Self {
         let protocol = if is_websocket { Protocol::WebSocket } else { Protocol::Stomp };
-        Self { codec: Codec::new(limits), protocol, receipt: None, handler: PhantomData }
+        Self { codec: Codec::new(limits), protocol, receipt: None }
     }
 
     fn decode(&mut self, input: &mut BytesMut, output: &mut Output) -> Option<Opening<Connect>> {
@@ -59,7 +56,7 @@ impl<H: ServerHandler> Handshake for ServerHandshake<H> {
             Ok(mut connect) => {
                 self.receipt = connect.receipt.clone();
                 let login = Login {
-                    protocol: if connect.is_link { Protocol::Link } else { self.protocol },
+                    protocol: if connect.link_version.is_some() { Protocol::Link } else { self.protocol },
                     user: take(&mut connect.login),
                     password: take(&mut connect.passcode),
                     client_id: connect.client_id.clone(),
@@ -76,10 +73,10 @@ impl<H: ServerHandler> Handshake for ServerHandshake<H> {
         connection: ConnectionId,
         zone: &Zone,
         output: &mut Output,
-    ) -> StompSession<H> {
+    ) -> StompSession<ClientHandler> {
         self.codec.log_in(connect.version);
         self.codec.push(&connect.connected(connection), output);
-        StompSession::new(self.codec, H::new(connect, connection, zone))
+        StompSession::new(self.codec, ClientHandler::new(connect.into_translator(connection, zone.clone())))
     }
 
     fn refuse(&mut self, error: LoginError, output: &mut Output) -> Box<str> {

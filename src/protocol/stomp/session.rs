@@ -13,7 +13,7 @@ use crate::model::{Action, Reply, Request, RequestError, Timestamp};
 use crate::protocol::options::{Fields, Translator};
 use crate::protocol::{DecodeError, Output, Session, describe};
 
-/// Decides what a connection's frames mean. Clients, links and bridges all use STOMP's frames, and each has
+/// Decides what a connection's frames mean. Clients and bridges both use STOMP's frames, and each has
 /// a handler of its own. A client's is the [`ClientHandler`].
 pub trait FrameHandler {
     /// Turns a frame into a request.
@@ -26,16 +26,6 @@ pub trait FrameHandler {
 
     /// Appends the frames for `replies`, as [`Session::encode`] describes.
     fn write(&mut self, replies: &[Reply], codec: &Codec, output: &mut Output);
-
-    /// Returns the session's [`Session::window`].
-    fn window(&self) -> usize {
-        512 << 10
-    }
-
-    /// Returns by how many bytes a frame's body may exceed `limits.body`.
-    fn extra_body_bytes(&self) -> usize {
-        0
-    }
 
     /// Returns whether to disconnect after the frames that have been read.
     fn is_done(&self) -> bool {
@@ -50,8 +40,7 @@ pub struct StompSession<H> {
 }
 
 impl<H: FrameHandler> StompSession<H> {
-    pub fn new(mut codec: Codec, handler: H) -> Self {
-        codec.raise_body_limit(handler.extra_body_bytes());
+    pub fn new(codec: Codec, handler: H) -> Self {
         Self { codec, handler }
     }
 }
@@ -85,7 +74,7 @@ impl<H: FrameHandler> Session for StompSession<H> {
     }
 
     fn window(&self) -> usize {
-        self.handler.window()
+        512 << 10
     }
 
     fn is_done(&self) -> bool {

@@ -4,9 +4,11 @@ mod bridges;
 mod cable;
 mod links;
 mod operating;
+mod peer;
 mod rights;
 mod ring;
 mod unlisted_topics;
+mod versions;
 
 #[allow(dead_code, reason = "shared with another test binary")]
 #[path = "../web/http.rs"]

@@ -2,7 +2,10 @@
 
 use std::fs;
 
+use stomp_spec_tests::Version;
+
 use crate::http::{Http, PASSWORD, log_in, user};
+use crate::peer::{self, forwarded, greeting};
 use crate::steps::*;
 use crate::{await_failure, await_link, link_to, linked_to};
 
@@ -78,24 +81,6 @@ fn rights_that_a_reload_gives_or_takes_reach_an_open_link() {
     Http::of(&called).by("app").await_view("links", "/0/up", false);
 }
 
-fn open_link(broker: &Broker, login: Headers) -> Client {
-    let mut link = broker.connect_with(&[login, &[("stompede-link", "1")]].concat());
-    assert_mentions(link.reply("SEND").text(), &["greeting"]);
-    link
-}
-
-fn greeting() -> Frame {
-    Frame::send("signal", r#"{"greeting":{"broker":"1","terms":null}}"#)
-}
-
-/// An empty message from broker 1, in postcard's encoding, where a number under 128 is one byte.
-fn forwarded(queue: &str, priority: u8, targets: &[u8]) -> Frame {
-    let voyage = [&[20, 1, targets.len() as u8], targets, &[1, 1, 1, 0, 0, 0]].concat();
-    let parts: [&[u8]; 5] =
-        [&[1, 1, 0, 0, queue.len() as u8], queue.as_bytes(), &[1, 2, 5, priority], &voyage, &[0, 0]];
-    Frame::send_bytes("message", &parts.concat())
-}
-
 #[test]
 fn a_frame_that_no_broker_would_send_ends_only_that_link() {
     let broker =
@@ -103,18 +88,17 @@ fn a_frame_that_no_broker_would_send_ends_only_that_link() {
     for (frames, words) in [
         (vec![forwarded("work", 4, &[2])], "greeting"),
         (vec![greeting(), greeting()], "greeting"),
-        (vec![Frame::subscribe(QUEUE)], "SUBSCRIBE"),
-        (vec![Frame::send("signal", "{")], "unreadable"),
-        (vec![greeting(), Frame::send("message", "text")], "no message"),
+        (vec![Frame::subscribe(QUEUE).encode(Version::V1_2)], "no kind of frame"),
+        (vec![peer::frame(peer::SIGNAL, b"{")], "unreadable"),
+        (vec![greeting(), peer::frame(peer::MESSAGE, b"text")], "unreadable"),
         (vec![greeting(), forwarded("work", 4, &[])], "no target"),
         (vec![greeting(), forwarded("", 4, &[2])], "destination"),
         (vec![greeting(), forwarded("work", 10, &[2])], "priority"),
         (vec![greeting(), forwarded("other", 4, &[2])], "may not send"),
     ] {
-        let mut link = open_link(&broker, &[("login", "branch"), ("passcode", PASSWORD)]);
-        link.write_all(frames);
-        let error = std::iter::repeat_with(|| link.frame()).find(|frame| frame.command == "ERROR").unwrap();
-        assert_mentions(&error["message"], &[words]);
+        let mut link = peer::open_link(&broker, &[("login", "branch"), ("passcode", PASSWORD)]);
+        link.write_bytes(frames.concat());
+        assert_mentions(&peer::await_error(&mut link), &[words]);
     }
     let mut client = log_in(&broker, "app");
     client.subscribe("/queue/*", "auto");

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::*;
 use crate::model::{
-    Action, Advert, BrokerName, ConnectionId, Interest, LinkPermissions, Peer, Protocol, Reply, Request,
-    Signal,
+    Action, Advert, BrokerName, ConnectionId, Greeting, Interest, LinkPermissions, Peer, Protocol, Reply,
+    Request, Signal,
 };
 
 #[test]
@@ -28,12 +28,12 @@ fn a_message_that_needs_a_queue_past_the_limit_waits_with_the_neighbour() {
 
 /// Opens a link whose other end is the test, which greets as broker 1.
 fn open_link(sim: &mut Sim) -> ConnectionId {
-    let link = sim.connect_as(Peer { protocol: Protocol::Link, ..Peer::default() });
+    let link = super::mesh::open_link(sim, Peer { protocol: Protocol::Link, ..Peer::default() });
     assert_eq!(
         signal(
             sim,
             link,
-            Signal::Greeting { broker: BrokerName(1), run: None, terms: LinkPermissions(None) }
+            Signal::Greeting(Greeting { broker: BrokerName(1), run: 1, permissions: LinkPermissions(None) })
         ),
         None
     );

@@ -5,15 +5,13 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::BytesMut;
+
 use crate::broker::Input;
 use crate::broker::tests::sim::{START, Sim};
-use crate::model::{
-    Action, ConnectionId, MessageId, Peer, Protocol, Remote, Reply, Request, RequestId, Rights,
-};
-use crate::protocol::link::LinkHandler;
-use crate::protocol::options::Fields;
-use crate::protocol::stomp::{Command, Frame, FrameHandler};
-use crate::store::put_message_head;
+use crate::model::{Action, ConnectionId, Limits, Peer, Protocol, Remote, Reply, Request, Rights};
+use crate::protocol::link::LinkSession;
+use crate::protocol::{Output, Session};
 
 pub struct Mesh {
     pub sims: Vec<Sim>,
@@ -31,8 +29,19 @@ pub struct End {
     pub broker: usize,
     /// The link's connection at this broker. `None` once the broker has noticed a cut, or gone down.
     connection: Option<ConnectionId>,
-    /// The frames that the other end has sent, and this one has yet to receive.
-    arriving: VecDeque<Request>,
+    session: LinkSession,
+    /// The bytes that the other end has sent, and this one has yet to receive.
+    arriving: BytesMut,
+    /// Whether the other end has closed the connection after those bytes.
+    is_closing: bool,
+}
+
+impl End {
+    /// Decodes the next frame that has arrived.
+    fn receive(&mut self) -> Option<Request> {
+        let request = self.session.decode(&mut self.arriving, START).unwrap();
+        request.or_else(|| std::mem::take(&mut self.is_closing).then(|| Request::new(Action::Hangup, None)))
+    }
 }
 
 impl Index<usize> for Mesh {
@@ -74,7 +83,9 @@ impl Mesh {
             Some(Arc::new(Remote { protocol: Protocol::Link, url, rights: rights.into(), pushed: None }));
         let ends = brokers.map(|broker| {
             let peer = Peer { protocol: Protocol::Link, remote: remote.take(), ..Peer::default() };
-            End { broker, connection: Some(self[broker].connect_as(peer)), arriving: VecDeque::new() }
+            let (connection, session) =
+                (Some(open_link(&mut self[broker], peer)), LinkSession::opened(Limits::default()));
+            End { broker, connection, session, arriving: BytesMut::new(), is_closing: false }
         });
         self.wires.push(Wire { ends, is_cut: false });
     }
@@ -83,8 +94,7 @@ impl Mesh {
     pub fn carry(&mut self, wire: usize, side: usize, most: usize) -> bool {
         self.collect(wire, side);
         let end = &mut self.wires[wire].ends[side];
-        let (broker, frames) =
-            (end.broker, Vec::from_iter(end.arriving.drain(..most.min(end.arriving.len()))));
+        let (broker, frames) = (end.broker, Vec::from_iter(std::iter::from_fn(|| end.receive()).take(most)));
         let Some(id) = end.connection.filter(|_| !frames.is_empty()) else { return false };
         self.crossings += frames.iter().filter(|frame| matches!(frame.action, Action::Forwarded(_))).count();
         self[broker].input(Input::Requests(id, frames, 0));
@@ -96,13 +106,21 @@ impl Mesh {
         let Wire { ends, is_cut } = &mut self.wires[wire];
         let Some(id) = ends[1 - side].connection else { return };
         let written = self.sims[ends[1 - side].broker].client(id).frames.replace(VecDeque::new());
-        ends[side].arriving.extend(written.into_iter().flatten().filter(|_| !*is_cut).filter_map(read));
+        // Each reply is encoded alone, so that a wire can break between the confirmations of any two messages.
+        for reply in written.into_iter().flatten().filter(|_| !*is_cut) {
+            let mut output = Output::default();
+            ends[side].is_closing |= matches!(reply, Reply::Close);
+            ends[1 - side].session.encode(&[reply], &mut output);
+            ends[side].arriving.extend_from_slice(&output.take_bytes());
+        }
     }
 
     /// Cuts a wire. The frames on it are lost, and neither end knows yet.
     pub fn cut(&mut self, wire: usize) {
         self.wires[wire].is_cut = true;
-        self.wires[wire].ends.iter_mut().for_each(|end| end.arriving.clear());
+        for end in &mut self.wires[wire].ends {
+            (end.arriving, end.is_closing) = (BytesMut::new(), false);
+        }
     }
 
     /// Lets one end of a wire notice that its connection is lost.
@@ -170,32 +188,9 @@ impl Mesh {
     }
 }
 
-/// Turns one broker's reply into the request that the other receives, by way of the link's own encoding.
-fn read(reply: Reply) -> Option<Request> {
-    thread_local!(static SENT: std::cell::RefCell<Vec<(MessageId, u64)>> = Default::default());
-    let mut id = None;
-    let frame = match reply {
-        Reply::Message(delivery) => {
-            let mut record = Vec::new();
-            put_message_head(&delivery.message, &mut record);
-            record.extend_from_slice(&delivery.message.body.bytes);
-            SENT.with_borrow_mut(|sent| sent.push((delivery.message.id, delivery.tag)));
-            id = Some(RequestId(SENT.with_borrow(Vec::len) as u64 - 1));
-            send("message", record)
-        }
-        Reply::Signal(signal) => send("signal", serde_json::to_vec(&signal).unwrap()),
-        Reply::Result(RequestId(id), _) => {
-            let (message, tag) = SENT.with_borrow(|sent| sent[id as usize]);
-            Frame::new(Command::Receipt).with("receipt-id", &format!("{}.{tag}", message.0))
-        }
-        Reply::Close => Frame::new(Command::Error),
-        Reply::Error(..) | Reply::Processed(_) => return None,
-    };
-    let request = LinkHandler::default().read(frame.command, Fields::new(&frame.headers), frame.body, START);
-    assert!(!matches!(request.action, Action::Refuse(_)), "{request:?}");
-    Some(Request { id, ..request })
-}
-
-fn send(kind: &str, body: Vec<u8>) -> Frame {
-    Frame { body: body.into(), ..Frame::new(Command::Send).with("destination", kind) }
+/// Connects as `peer`, and asks for a link as a link's session does.
+pub fn open_link(sim: &mut Sim, peer: Peer) -> ConnectionId {
+    let id = sim.connect_as(peer);
+    sim.input(Input::Requests(id, vec![Request::new(Action::OpenLink, None)], 0));
+    id
 }

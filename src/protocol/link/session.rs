@@ -1,0 +1,129 @@
+//! Either end of a link that has logged in: frames become requests, and replies become frames.
+
+use std::collections::VecDeque;
+
+use bytes::BytesMut;
+
+use super::frame::{self, Frame};
+use super::wire::unreadable;
+use crate::model::{
+    Action, DeliveryRef, Limits, Outcome, Reply, Request, RequestError, RequestId, Step, Timestamp,
+};
+use crate::protocol::stomp::quote_reason;
+use crate::protocol::{DecodeError, Output, Session, describe};
+
+/// The [`Session`] of a link.
+pub struct LinkSession {
+    limits: Limits,
+    /// Whether the first request, [`Action::OpenLink`], has been made.
+    is_open: bool,
+    /// The deliveries for which the other end has been asked for a confirmation and has not given it, oldest first.
+    /// They are numbered in that order.
+    unconfirmed: VecDeque<DeliveryRef>,
+    /// The number of the first delivery in `unconfirmed`.
+    first_unconfirmed: u64,
+    /// The reason in the last error that either end has sent.
+    failure: Option<String>,
+}
+
+impl LinkSession {
+    pub fn new(limits: Limits) -> Self {
+        Self { limits, is_open: false, unconfirmed: VecDeque::new(), first_unconfirmed: 0, failure: None }
+    }
+
+    /// Makes a session that is past its first request, and so only decodes frames.
+    #[cfg(any(test, fuzzing))]
+    pub fn opened(limits: Limits) -> Self {
+        Self { is_open: true, ..Self::new(limits) }
+    }
+
+    /// Returns why the link has ended, if either end has said so.
+    pub fn into_failure(self) -> Option<String> {
+        self.failure
+    }
+
+    fn request_for(&mut self, frame: Frame) -> Result<Request, RequestError> {
+        let (action, number) = match frame {
+            Frame::Message(message, number) => (Action::Forwarded(message), number),
+            Frame::Confirmation(number) => {
+                (Action::Step(Step::Settle(self.take_confirmed(number)?, Outcome::Accept), None), None)
+            }
+            Frame::Signal(signal) => (Action::Signal(signal), None),
+            Frame::Error(reason) => {
+                self.failure = Some(quote_reason(&reason));
+                (Action::Hangup, None)
+            }
+        };
+        Ok(Request::new(action, number.map(RequestId)))
+    }
+
+    /// Notes that a delivery needs a confirmation, and returns the number that this is to have.
+    fn expect_confirmation(&mut self, delivery: DeliveryRef) -> u64 {
+        let number = self.first_unconfirmed + self.unconfirmed.len() as u64;
+        self.unconfirmed.push_back(delivery);
+        number
+    }
+
+    /// Returns the delivery that has this number, and forgets it and those before it.
+    fn take_confirmed(&mut self, number: u64) -> Result<DeliveryRef, RequestError> {
+        let index = number.checked_sub(self.first_unconfirmed).and_then(|index| usize::try_from(index).ok());
+        let index = index.filter(|&index| index < self.unconfirmed.len());
+        let delivery = index.and_then(|index| self.unconfirmed.drain(..=index).next_back());
+        let delivery = delivery
+            .ok_or_else(|| unreadable(format_args!("no message awaits the confirmation {number}")))?;
+        self.first_unconfirmed = number + 1;
+        Ok(delivery)
+    }
+}
+
+impl Session for LinkSession {
+    fn decode(&mut self, input: &mut BytesMut, _: Timestamp) -> Result<Option<Request>, DecodeError> {
+        if !std::mem::replace(&mut self.is_open, true) {
+            return Ok(Some(Request::new(Action::OpenLink, None)));
+        }
+        frame::read(input, &self.limits)
+            .and_then(|frame| frame.map(|frame| self.request_for(frame)).transpose())
+            .map_err(|error| DecodeError::Refused(error, None))
+    }
+
+    fn encode(&mut self, replies: &[Reply], output: &mut Output) {
+        // A confirmation covers all earlier messages, so only the last message of a burst asks for one.
+        let last_message = replies.iter().rposition(|reply| matches!(reply, Reply::Message(_)));
+        for (index, reply) in replies.iter().enumerate() {
+            match reply {
+                Reply::Message(delivery) => {
+                    let number = (last_message == Some(index)).then(|| {
+                        self.expect_confirmation(DeliveryRef::Delivery(delivery.message.id, delivery.tag))
+                    });
+                    frame::write_message(&delivery.message, number, output);
+                }
+                Reply::Result(RequestId(number), _) => frame::write_confirmation(*number, output),
+                Reply::Signal(signal) => frame::write_signal(signal, output),
+                Reply::Error(_, error) => {
+                    frame::write_error(self.failure.insert(describe(error).message.into()), output);
+                }
+                Reply::Processed(_) | Reply::Close => {}
+            }
+        }
+    }
+
+    fn encode_heartbeat(&mut self, output: &mut Output) {
+        frame::write_heartbeat(output);
+    }
+
+    fn heartbeat_error(&self) -> RequestError {
+        RequestError::new(
+            "no heart-beat came for three times the promised interval",
+            "Check the network between the two brokers.",
+        )
+    }
+
+    /// A link has a larger window than a client, since it carries what many clients have sent.
+    fn window(&self) -> usize {
+        4 << 20
+    }
+
+    fn is_done(&self) -> bool {
+        false
+    }
+}
