@@ -74,7 +74,7 @@ impl Broker {
             Event::Moved(queue, message) => queues.push(queue, message, cx.journal.open(), cx),
             Event::Selected { operator, source, message } => {
                 if queues.get(source).is_some_and(|queue| queue.is_outbox()) {
-                    federation.write_off_credit();
+                    federation.reset_credit();
                 }
                 if let Some(message) = self.admin.act_on(operator, source, message, sessions, queues, cx) {
                     self.federate(|federation, local| federation.call_back(message, local));
@@ -97,7 +97,7 @@ impl Broker {
                 });
             }
             Event::CreditSpent(origin, credit) => federation.credit_spent(origin, credit),
-            Event::CreditLost => federation.write_off_credit(),
+            Event::CreditLost => federation.reset_credit(),
             Event::SuspectReturned(id, suspect) => sessions.end_isolation(id, suspect, cx),
             Event::Fired(message) => _ = self.publish(message, self.cx.journal.open()),
             Event::Arrived(message) => self.arrive(message, self.cx.journal.open()),

@@ -17,25 +17,20 @@ const ADVERTS_OF_A_COPY: u32 = 5;
 
 /// When the next advert goes out, and with which version.
 #[derive(Default)]
-pub struct Publishing {
+pub struct AdvertSchedule {
     /// The links or the demand may have changed since the last advert.
     is_stale: bool,
     not_before: Timestamp,
-    /// The next advert makes every broker start its credit afresh, even if no link has changed.
+    /// Whether [`Federation::reset_credit`] has been called since the last advert.
     resets_credit: bool,
     last_version: u64,
     /// The other run whose adverts have last overtaken this broker's own, and how often.
     rival: Option<(RunId, u32)>,
 }
 
-impl Publishing {
+impl AdvertSchedule {
     pub fn mark_stale(&mut self) {
         self.is_stale = true;
-    }
-
-    /// Has all credit in the network start afresh. It is the remedy whenever some may have been lost.
-    pub fn reset_credit(&mut self) {
-        (self.is_stale, self.resets_credit) = (true, true);
     }
 
     pub fn deadline(&self) -> Option<Timestamp> {
@@ -57,11 +52,22 @@ impl Publishing {
 }
 
 impl Federation {
+    /// Makes every broker of the network void the credit that it has given, and give it anew. Call it whenever
+    /// credit may have been lost: when a link changes, or when a message that was sent on credit will never
+    /// reach a consumer.
+    ///
+    /// This broker's next advert gets a new [`credit_reset`](crate::model::Advert::credit_reset). Each broker
+    /// that applies the advert, including this one, then starts a new round of credit.
+    pub fn reset_credit(&mut self) {
+        self.schedule.is_stale = true;
+        self.schedule.resets_credit = true;
+    }
+
     pub fn advertise_if_due(&mut self, local: &mut Local) {
-        let (publishing, now) = (&mut self.publishing, local.cx.now);
+        let (schedule, now) = (&mut self.schedule, local.cx.now);
         // The clock may have been set back.
-        publishing.not_before = publishing.not_before.min(now + Duration::from_secs(1));
-        if publishing.deadline().is_some_and(|due| due <= now) {
+        schedule.not_before = schedule.not_before.min(now + Duration::from_secs(1));
+        if schedule.deadline().is_some_and(|due| due <= now) {
             self.advertise(local);
         }
     }
@@ -69,14 +75,14 @@ impl Federation {
     /// Tells the network of this broker's links and demand, if they have changed.
     pub(super) fn advertise(&mut self, local: &mut Local) {
         let (links, topics) = (self.edges(local.sessions, local.queues), topic_interests(local.queues));
-        let (old, publishing, now) = (self.topology.own(), &mut self.publishing, local.cx.now);
+        let (old, schedule, now) = (self.topology.own(), &mut self.schedule, local.cx.now);
         let queues = self.demand.update(&old.queues, local.sessions);
         let items =
             u32::try_from(local.queues.count() + local.sessions.consumers().len()).unwrap_or(u32::MAX);
-        (publishing.is_stale, publishing.not_before) = (false, now + (LEAST_PAUSE + PAUSE_PER_ITEM * items));
-        let resets_credit = std::mem::take(&mut publishing.resets_credit) || links != old.links;
+        (schedule.is_stale, schedule.not_before) = (false, now + (LEAST_PAUSE + PAUSE_PER_ITEM * items));
+        let resets_credit = std::mem::take(&mut schedule.resets_credit) || links != old.links;
         if resets_credit || topics != old.topics || queues != old.queues {
-            let version = publishing.next_version(now);
+            let version = schedule.next_version(now);
             let credit_reset = if resets_credit { version } else { old.credit_reset };
             let advert = Advert {
                 broker: old.broker,
@@ -118,11 +124,11 @@ impl Federation {
             return room;
         }
         // It is from an earlier run whose clock was not behind, or from a copy of this broker.
-        self.publishing.last_version = self.publishing.last_version.max(advert.version);
-        self.publishing.reset_credit();
+        self.schedule.last_version = self.schedule.last_version.max(advert.version);
+        self.reset_credit();
         // The two were linked before the brokers between them had heard of both. Once this link is
         // closed, its other end can reach only one of them, and refuses the other.
-        if advert.run.is_some_and(|run| self.publishing.note_rival(run)) {
+        if advert.run.is_some_and(|run| self.schedule.note_rival(run)) {
             return Err(LinkError::CopyOf(advert.broker).into());
         }
         Ok(())
@@ -140,13 +146,14 @@ impl Federation {
         if old.links.iter().any(|edge| advert.edge_to(edge.peer).is_none()) {
             self.topology.prune();
             // Another broker may have forgotten this one too, before it heard of a further link to it.
-            self.publishing.reset_credit();
+            self.reset_credit();
         }
         let (before, after) = (old.lasting(), advert.lasting());
         if (before.links, before.topics) != (after.links, after.topics) {
             self.store_membership(local.cx);
         }
         self.proxies.match_demand(&mut self.topology, local);
+        // A stored advert has no `credit_reset`, so its links are compared too.
         if (old.credit_reset, &old.links) != (advert.credit_reset, &advert.links) {
             self.demand.start_round();
             self.proxies.reroute(&mut self.topology, local);

@@ -44,7 +44,8 @@ impl LocalDemand {
         Self { last_id: run, ..Self::default() }
     }
 
-    /// Voids all credit that has been given, so that it is given anew.
+    /// Voids all credit that has been given, so that it is given anew. This is each broker's part in
+    /// [`Federation::reset_credit`], which is what other code calls.
     pub fn start_round(&mut self) {
         self.round += 1;
         self.demands.values_mut().for_each(|demand| demand.unspent.clear());

@@ -177,7 +177,7 @@ impl Federation {
 
     /// Puts a queue's message that cannot reach its target into this broker's queue of that name.
     fn keep_here(&mut self, message: Message, header: &ForwardingHeader, local: &mut Local) {
-        self.write_off_credit();
+        self.reset_credit();
         let queue = local.queues.named(&message.destination).and_then(|id| local.queues.get(id));
         let has_newer =
             queue.zip(message.last_value.as_ref()).is_some_and(|(queue, name)| queue.has_last_value(name));

@@ -156,7 +156,7 @@ impl Federation {
         for advert in self.topology.adverts().filter(|advert| advert.broker != self.topology.name()) {
             local.sessions.reply_ahead(id, Reply::Signal(Signal::Advert(advert.clone()).into()), local.cx);
         }
-        self.publishing.reset_credit();
+        self.reset_credit();
         self.advertise(local);
         let last_received = Signal::LastReceived(self.received.from(peer).to_vec());
         local.sessions.reply(id, Reply::Signal(last_received.into()), local.cx);
@@ -191,7 +191,7 @@ impl Federation {
         let Some(neighbour) = self.links.remove(&id).and_then(|link| link.neighbour) else { return };
         local.sessions.end_consumer(neighbour.consumer, local.queues, local.cx);
         if self.is_joined {
-            self.publishing.reset_credit();
+            self.reset_credit();
             self.advertise(local);
         }
     }

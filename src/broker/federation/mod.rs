@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use self::adverts::Publishing;
+use self::adverts::AdvertSchedule;
 use self::demand::LocalDemand;
 use self::links::Link;
 use self::proxies::Proxies;
@@ -40,7 +40,7 @@ pub struct Federation {
     is_joined: bool,
     run: RunId,
     topology: Topology,
-    publishing: Publishing,
+    schedule: AdvertSchedule,
     demand: LocalDemand,
     proxies: Proxies,
     links: BTreeMap<ConnectionId, Link>,
@@ -68,7 +68,7 @@ impl Federation {
             topology: Topology::new(
                 membership.unwrap_or(Membership { name: BrokerName(run), adverts: Vec::new() }),
             ),
-            publishing: Publishing::default(),
+            schedule: AdvertSchedule::default(),
             demand: LocalDemand::new(run),
             proxies: Proxies::default(),
             links: BTreeMap::new(),
@@ -109,21 +109,16 @@ impl Federation {
 
     /// When the next advert is due.
     pub fn deadline(&self) -> Option<Timestamp> {
-        self.publishing.deadline().filter(|_| self.is_joined)
+        self.schedule.deadline().filter(|_| self.is_joined)
     }
 
     /// Call it when a subscription has begun or ended.
     pub fn demand_changed(&mut self) {
-        self.publishing.mark_stale();
+        self.schedule.mark_stale();
     }
 
     pub fn credit_spent(&mut self, origin: BrokerName, credit: CreditId) {
         self.demand.note_spent(origin, credit);
-    }
-
-    /// Call it when a message has left an outbox and will not reach its broker, which still counts on it.
-    pub fn write_off_credit(&mut self) {
-        self.publishing.reset_credit();
     }
 
     pub fn queue_created(&mut self, name: &Destination, queue: QueueId, local: &mut Local) {
@@ -132,7 +127,7 @@ impl Federation {
 
     pub fn queue_removed(&mut self, queue: &RemovedQueue, local: &mut Local) {
         if queue.held_credit {
-            self.demand.start_round();
+            self.reset_credit();
         }
         match queue.role {
             Role::Subscription { .. } => self.demand_changed(),
