@@ -93,7 +93,7 @@ impl Broker {
             }
             Event::Declined { connection, queue, message } => {
                 self.federate(|federation, local| {
-                    federation.take_back_barred(connection, queue, message, local)
+                    federation.call_back_forbidden(connection, queue, message, local)
                 });
             }
             Event::CreditSpent(origin, credit) => federation.credit_spent(origin, credit),

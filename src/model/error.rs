@@ -147,7 +147,7 @@ pub enum LinkError {
     /// The other end has the name of a broker that is in the network already.
     CopyOf(BrokerName),
     /// The greeting has not come first, or has come twice.
-    OutOfTurn,
+    GreetingOrder,
     NoTarget,
     RightsChanged,
     /// The broker has declined messages and has room now. They are sent again on the next connection.

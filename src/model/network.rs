@@ -65,7 +65,7 @@ pub struct Advert {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<RunId>,
     /// Grows with each advert of the broker. It is even, except in the reduced advert that
-    /// [`Self::lasting`] returns.
+    /// [`Self::durable_part`] returns.
     pub version: u64,
     /// The version of the broker's last advert that reset all credit in the network.
     #[serde(rename = "turn")]
@@ -117,7 +117,7 @@ impl Advert {
     /// The part of the advert that still holds while its broker is out of reach: its links, marked as down,
     /// and its durable subscriptions. Its version is just below this one's, so that the whole advert
     /// replaces it.
-    pub fn lasting(&self) -> Self {
+    pub fn durable_part(&self) -> Self {
         Self {
             version: self.version.saturating_sub(1) | 1,
             links: self.links.iter().map(|edge| Edge { is_up: false, ..edge.clone() }).collect(),
@@ -182,7 +182,7 @@ pub struct Credit {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Membership {
     pub name: BrokerName,
-    /// The [lasting](Advert::lasting) part of each broker's advert, including this broker's own.
+    /// The [durable part](Advert::durable_part) of each broker's advert, including this broker's own.
     pub adverts: Vec<Advert>,
 }
 

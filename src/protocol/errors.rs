@@ -229,7 +229,7 @@ fn link(error: LinkError) -> RequestError {
             ),
             "Stop one of the two, or give the copy a store of its own.",
         ),
-        LinkError::OutOfTurn => {
+        LinkError::GreetingOrder => {
             RequestError::new("a link's greeting has to come first, and once", ONLY_STOMPEDE)
         }
         LinkError::NoTarget => RequestError::new("a link's message has no target", ONLY_STOMPEDE),

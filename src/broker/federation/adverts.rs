@@ -8,8 +8,9 @@ use super::{Federation, Local};
 use crate::broker::context::Context;
 use crate::model::{Advert, BrokerError, Change, ConnectionId, LinkError, Reply, RunId, Signal, Timestamp};
 
-/// An advert lists all demand, so the pause before the next grows with the broker.
-const LEAST_PAUSE: Duration = Duration::from_millis(2);
+/// The shortest pause between two adverts. An advert lists all demand, so the pause grows by
+/// [`PAUSE_PER_ITEM`] for each queue and consumer.
+const MIN_PAUSE: Duration = Duration::from_millis(2);
 const PAUSE_PER_ITEM: Duration = Duration::from_micros(10);
 /// One or two adverts with this broker's name may be left over from its last run. This many from one
 /// other run show that it is running now.
@@ -24,8 +25,8 @@ pub struct AdvertSchedule {
     /// Whether [`Federation::reset_credit`] has been called since the last advert.
     resets_credit: bool,
     last_version: u64,
-    /// The other run whose adverts have last overtaken this broker's own, and how often.
-    rival: Option<(RunId, u32)>,
+    /// The last other run that has published newer adverts under this broker's name, and how many.
+    possible_copy: Option<(RunId, u32)>,
 }
 
 impl AdvertSchedule {
@@ -37,14 +38,17 @@ impl AdvertSchedule {
         self.is_stale.then_some(self.not_before)
     }
 
-    /// Counts an advert that has overtaken this broker's own. Returns whether it shows a running copy.
-    fn note_rival(&mut self, run: RunId) -> bool {
-        let count = self.rival.take().filter(|&(known, _)| known == run).map_or(1, |(_, count)| count + 1);
-        self.rival = (count < ADVERTS_OF_A_COPY).then_some((run, count));
-        self.rival.is_none()
+    /// Counts a newer advert that another run has published under this broker's name. Returns whether there
+    /// have been enough to show that a copy of this broker is running.
+    fn count_advert_of_other_run(&mut self, run: RunId) -> bool {
+        let count =
+            self.possible_copy.take().filter(|&(known, _)| known == run).map_or(1, |(_, count)| count + 1);
+        self.possible_copy = (count < ADVERTS_OF_A_COPY).then_some((run, count));
+        self.possible_copy.is_none()
     }
 
-    /// Versions follow the clock, so that a start seldom has to learn from the others how far the last run came.
+    /// Returns the version for a new advert. Versions follow the clock, so that after a restart they are usually
+    /// higher than the last run's at once.
     fn next_version(&mut self, now: Timestamp) -> u64 {
         self.last_version = self.last_version.max(now.0).saturating_add(2) & !1;
         self.last_version
@@ -79,7 +83,7 @@ impl Federation {
         let queues = self.demand.update(&old.queues, local.sessions);
         let items =
             u32::try_from(local.queues.count() + local.sessions.consumers().len()).unwrap_or(u32::MAX);
-        (schedule.is_stale, schedule.not_before) = (false, now + (LEAST_PAUSE + PAUSE_PER_ITEM * items));
+        (schedule.is_stale, schedule.not_before) = (false, now + (MIN_PAUSE + PAUSE_PER_ITEM * items));
         let resets_credit = std::mem::take(&mut schedule.resets_credit) || links != old.links;
         if resets_credit || topics != old.topics || queues != old.queues {
             let version = schedule.next_version(now);
@@ -106,9 +110,9 @@ impl Federation {
     ) -> Result<(), BrokerError> {
         let (topology, known) = (&self.topology, self.topology.get(advert.broker));
         let is_own = advert.broker == topology.name();
-        let has_same_version_by_chance =
+        let conflicts_with_own =
             is_own && topology.own().version == advert.version && *topology.own() != *advert;
-        if known.is_some_and(|known| known.version >= advert.version) && !has_same_version_by_chance {
+        if known.is_some_and(|known| known.version >= advert.version) && !conflicts_with_own {
             return Ok(());
         }
         if !is_own {
@@ -128,7 +132,7 @@ impl Federation {
         self.reset_credit();
         // The two were linked before the brokers between them had heard of both. Once this link is
         // closed, its other end can reach only one of them, and refuses the other.
-        if advert.run.is_some_and(|run| self.schedule.note_rival(run)) {
+        if advert.run.is_some_and(|run| self.schedule.count_advert_of_other_run(run)) {
             return Err(LinkError::CopyOf(advert.broker).into());
         }
         Ok(())
@@ -148,7 +152,7 @@ impl Federation {
             // Another broker may have forgotten this one too, before it heard of a further link to it.
             self.reset_credit();
         }
-        let (before, after) = (old.lasting(), advert.lasting());
+        let (before, after) = (old.durable_part(), advert.durable_part());
         if (before.links, before.topics) != (after.links, after.topics) {
             self.store_membership(local.cx);
         }

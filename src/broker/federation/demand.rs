@@ -15,7 +15,7 @@ use crate::model::{
 use crate::selector::Selector;
 
 /// The most messages that one other broker may have on their way for one demand.
-const MOST_CREDIT: u64 = 10_000;
+const MAX_CREDIT: u64 = 10_000;
 /// A consumer with a rate gets this part of a second's messages at a time.
 const RATE_LIMITED_SHARE: f64 = 0.1;
 
@@ -106,7 +106,7 @@ impl LocalDemand {
                 .filter_map(|&id| sessions.consumer(id))
                 .map(room_of)
                 .sum::<u64>()
-                .min(MOST_CREDIT);
+                .min(MAX_CREDIT);
             for to in brokers.clone() {
                 let unspent = unspent.entry(to).or_default();
                 if room > *unspent {
@@ -128,8 +128,8 @@ fn key<'a>(pattern: &'a Pattern, selector: &'a Option<Arc<Selector>>) -> (&'a st
 /// How many messages another broker should send for a consumer now.
 fn room_of(consumer: &Consumer) -> u64 {
     let by_rate =
-        consumer.subscription.max_rate.map_or(MOST_CREDIT, |rate| (rate * RATE_LIMITED_SHARE).ceil() as u64);
-    consumer.free_slots().min(by_rate).min(MOST_CREDIT)
+        consumer.subscription.max_rate.map_or(MAX_CREDIT, |rate| (rate * RATE_LIMITED_SHARE).ceil() as u64);
+    consumer.free_slots().min(by_rate).min(MAX_CREDIT)
 }
 
 /// What the topic subscriptions of this broker ask for. A virtual topic's queue is not among them: it has

@@ -14,7 +14,7 @@ use crate::model::{
     Stamp, Subscription,
 };
 
-/// So many messages, and so many bytes, may be on their way to a neighbour unconfirmed.
+/// The most messages, and the most bytes, that may be on their way to a neighbour unconfirmed.
 const WINDOW: usize = 10_000;
 const WINDOW_BYTES: usize = 8 << 20;
 
@@ -24,7 +24,7 @@ pub struct Link {
     granted: LinkPermissions,
     /// `None` until the other end has greeted.
     neighbour: Option<Neighbour>,
-    /// Why it has declined a message, and so takes no more.
+    /// Set once this broker has had no room for one of the link's messages. It then takes no more of them.
     pub shortage: Option<Shortage>,
 }
 
@@ -59,7 +59,7 @@ impl Federation {
         let granted = link_permissions(id, local.sessions)?;
         self.join(local);
         self.links.insert(id, Link { granted: granted.clone(), neighbour: None, shortage: None });
-        // Nobody hears of a name that a crash could change.
+        // The broker's name has to be stored before the greeting tells it, or a crash could change it.
         local.sessions.wait_for_open_batch(id, local.cx);
         let greeting =
             Signal::Greeting(Greeting { broker: self.topology.name(), run: self.run, permissions: granted });
@@ -73,7 +73,7 @@ impl Federation {
         signal: Signal,
         local: &mut Local,
     ) -> Result<(), BrokerError> {
-        let link = self.links.get_mut(&id).ok_or(LinkError::OutOfTurn)?;
+        let link = self.links.get_mut(&id).ok_or(LinkError::GreetingOrder)?;
         match (signal, &mut link.neighbour) {
             (Signal::Greeting(Greeting { broker, run, permissions }), None) => {
                 let address =
@@ -93,14 +93,14 @@ impl Federation {
             }
             (Signal::Advert(advert), Some(_)) => return self.receive_advert(id, advert, local),
             (Signal::Credit(credit), Some(_)) => self.pass_on_credit(credit, local),
-            _ => return Err(LinkError::OutOfTurn.into()),
+            _ => return Err(LinkError::GreetingOrder.into()),
         }
         Ok(())
     }
 
     /// The name of the broker at the other end of a link, which must have greeted.
     pub(super) fn neighbour_at(&self, id: ConnectionId) -> Result<BrokerName, BrokerError> {
-        self.links.get(&id).and_then(Link::neighbour).ok_or(LinkError::OutOfTurn.into())
+        self.links.get(&id).and_then(Link::neighbour).ok_or(LinkError::GreetingOrder.into())
     }
 
     /// Refuses a second broker with the name of one that is in the network now. Each would take messages
@@ -143,9 +143,9 @@ impl Federation {
             ..Subscription::new(Mode::Link(peer), Vec::new())
         };
         let consumer = local.sessions.add_consumer(id, reader.into(), &[outbox], local.queues, local.cx);
-        let carrier = edge.clone();
+        let allowed = edge.clone();
         let adapter = move |message: &Arc<Message>| {
-            carrier.carries(&message.destination).then(|| as_sent(message, outbox))
+            allowed.carries(&message.destination).then(|| as_sent(message, outbox))
         };
         local.sessions.set_adapter(consumer, Box::new(adapter));
         let neighbour = Neighbour { edge, run, consumer, last_received: Vec::new() };
@@ -165,7 +165,7 @@ impl Federation {
 
     /// Takes a message that has left an outbox because its link no longer carries its destination. It is
     /// called back, unless the neighbour has it already.
-    pub fn take_back_barred(
+    pub fn call_back_forbidden(
         &mut self,
         id: ConnectionId,
         outbox: QueueId,
@@ -186,7 +186,7 @@ impl Federation {
         }
     }
 
-    /// Call it for any connection that closes.
+    /// Forgets a connection that has closed, if it was a link.
     pub fn close_link(&mut self, id: ConnectionId, local: &mut Local) {
         let Some(neighbour) = self.links.remove(&id).and_then(|link| link.neighbour) else { return };
         local.sessions.end_consumer(neighbour.consumer, local.queues, local.cx);
@@ -206,7 +206,7 @@ impl Federation {
         }
     }
 
-    /// The connection that messages for a neighbour take.
+    /// The connection on which messages go to a neighbour, if one is up.
     pub(super) fn link_to(
         &self,
         peer: BrokerName,

@@ -36,7 +36,8 @@ use crate::model::{
 };
 
 pub struct Federation {
-    /// The broker has or has had a link, and is not stopping. Until then the network costs nothing.
+    /// Whether the broker has or has had a link, and is not stopping. While it is false, the broker skips all
+    /// work for the network.
     is_joined: bool,
     run: RunId,
     topology: Topology,
@@ -94,7 +95,7 @@ impl Federation {
         }
     }
 
-    /// Call it when the broker stops.
+    /// Ends the proxies, because the broker is stopping.
     pub fn leave(&mut self, local: &mut Local) {
         self.is_joined = false;
         self.proxies.end_all(local);
@@ -112,7 +113,7 @@ impl Federation {
         self.schedule.deadline().filter(|_| self.is_joined)
     }
 
-    /// Call it when a subscription has begun or ended.
+    /// Schedules an advert, because a subscription has begun or ended.
     pub fn demand_changed(&mut self) {
         self.schedule.mark_stale();
     }

@@ -56,8 +56,8 @@ impl Proxies {
             .flat_map(|advert| advert.queues.iter().map(|demand| ((advert.broker, demand.id), demand)))
             .filter(|(_, demand)| demand.queue.0.is_stored_queue())
             .collect();
-        let spare = Vec::from_iter(self.by_demand.extract_if(.., |key, _| !demands.contains_key(key)));
-        spare.into_iter().for_each(|(_, proxy)| self.end(proxy, local));
+        let unwanted = Vec::from_iter(self.by_demand.extract_if(.., |key, _| !demands.contains_key(key)));
+        unwanted.into_iter().for_each(|(_, proxy)| self.end(proxy, local));
         for (key, demand) in demands {
             if !self.by_demand.contains_key(&key) {
                 self.start(key.0, demand, topology, local);
@@ -122,8 +122,8 @@ impl Proxies {
                 .sum()
         };
         if !cx.journal.is_full() && (cx.journal.fits_on_disk(1) || outgoing() < OUTGOING_ON_A_FULL_DISK) {
-            let taken = sessions.connection(ConnectionId::NETWORK).map_or(0, |it| it.unwritten_count());
-            sessions.written(ConnectionId::NETWORK, taken, queues, cx);
+            let transferred = sessions.connection(ConnectionId::NETWORK).map_or(0, |it| it.unwritten_count());
+            sessions.written(ConnectionId::NETWORK, transferred, queues, cx);
         }
     }
 

@@ -13,7 +13,7 @@ use crate::model::{
 };
 
 /// How long messages are kept for the plain topic subscribers of a broker that is out of reach.
-const GRACE: Duration = Duration::from_secs(60);
+const GRACE_PERIOD: Duration = Duration::from_secs(60);
 const CACHED_DESTINATIONS: usize = 4096;
 /// The most brokers that a network may have. Each cached destination has a route to each broker, so this also
 /// bounds that cache.
@@ -70,7 +70,7 @@ impl Topology {
 
     /// What is stored of the topology.
     pub fn membership(&self) -> Membership {
-        Membership { name: self.name, adverts: self.adverts().map(|advert| advert.lasting()).collect() }
+        Membership { name: self.name, adverts: self.adverts().map(|advert| advert.durable_part()).collect() }
     }
 
     /// This broker's own advert.
@@ -153,9 +153,9 @@ impl Topology {
     /// Forgets the brokers that no links lead to, whether up or down.
     pub fn prune(&mut self) {
         let connected = self.explore(|_, _| true);
-        let strays =
+        let disconnected =
             self.adverts.keys().filter(|&&broker| broker != self.name && !connected.contains_key(&broker));
-        for broker in Vec::from_iter(strays.copied()) {
+        for broker in Vec::from_iter(disconnected.copied()) {
             self.remove(broker);
             self.lost.remove(&broker);
         }
@@ -189,12 +189,12 @@ impl Topology {
         let mut brokers = BTreeSet::new();
         for (broker, index) in self.interests.find(&message.destination) {
             let interest = &self.adverts[&broker].topics[index];
-            let is_near = || {
+            let is_recently_reachable = || {
                 self.reachable.contains_key(&broker)
-                    || self.lost.get(&broker).is_some_and(|&at| (at..at + GRACE).contains(&now))
+                    || self.lost.get(&broker).is_some_and(|&at| (at..at + GRACE_PERIOD).contains(&now))
             };
             if !brokers.contains(&broker)
-                && (interest.is_durable || is_near())
+                && (interest.is_durable || is_recently_reachable())
                 && interest.selector.as_ref().is_none_or(|selector| selector.matches(message, false, 0))
             {
                 brokers.insert(broker);
