@@ -279,7 +279,15 @@ impl Broker {
     /// A read-only view of all components, for an operator's reports.
     fn inspect(&self) -> Inspector<'_> {
         let Self { cx, queues, sessions, scheduler, transactions, federation, .. } = self;
-        Inspector { cx, queues, sessions, scheduler, transactions, federation }
+        Inspector {
+            cx,
+            queues,
+            sessions,
+            scheduler,
+            transactions,
+            federation,
+            behind_down_links: Default::default(),
+        }
     }
 
     fn set_time(&mut self, now: Timestamp) {

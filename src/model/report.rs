@@ -181,6 +181,8 @@ pub enum HoldUp {
     NoConsumer,
     /// It has no consumer, because the bridge that pushes its messages to another broker is down.
     BridgeDown,
+    /// Its only consumers are behind a link that is down, or it is that link's outbox.
+    LinkDown,
     PrefetchFull,
     Rate,
     /// The connection has too much unwritten or unacknowledged.

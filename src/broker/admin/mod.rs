@@ -9,6 +9,8 @@ mod statistics;
 mod status;
 mod tasks;
 
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use self::removal::Removal;
@@ -34,6 +36,8 @@ pub struct Inspector<'a> {
     pub scheduler: &'a Scheduler,
     pub transactions: &'a Transactions,
     pub federation: &'a Federation,
+    /// The queues whose consumers are behind a link that is down. They are found once, when first needed.
+    pub behind_down_links: OnceCell<BTreeSet<QueueId>>,
 }
 
 /// The answer to an admin request, or what has to be done for it.

@@ -104,7 +104,7 @@ impl Inspector<'_> {
             _ if limit_reached(queue).is_some() => 6,
             Some(HoldUp::RetryDelay) => 5,
             Some(HoldUp::NoConsumer) if queue.holds_dead_letters() => 1,
-            Some(HoldUp::NoConsumer | HoldUp::BridgeDown | HoldUp::Selector) => 4,
+            Some(HoldUp::NoConsumer | HoldUp::BridgeDown | HoldUp::LinkDown | HoldUp::Selector) => 4,
             _ if self.is_behind(queue, in_flight) => 4,
             _ if queue.waiting_retries() > 0 => 3,
             _ if queue.has_failed_lately(self.cx.now) => 2,
@@ -123,11 +123,18 @@ impl Inspector<'_> {
             queue.members().active().take(SAMPLE).filter_map(|id| self.sessions.consumer(id)).map(hold_up_of);
         match consumers.reduce(Option::and) {
             None if self.is_pushed_by_bridge(queue) => Some(HoldUp::BridgeDown),
+            None if self.waits_for_link(queue) => Some(HoldUp::LinkDown),
             None => Some(HoldUp::NoConsumer),
             Some(consumers) => {
                 consumers.or_else(|| queue.own_hold_up(self.cx.now, self.queues.awaits_sync(queue.id())))
             }
         }
+    }
+
+    /// Whether a queue that has no consumer would have one if a link were up.
+    fn waits_for_link(&self, queue: &Queue) -> bool {
+        let find = || self.federation.queues_behind_down_links(self.sessions, self.queues);
+        queue.is_outbox() || self.behind_down_links.get_or_init(find).contains(&queue.id())
     }
 
     /// Whether a configured bridge takes the messages of this queue or durable subscription.

@@ -7,10 +7,11 @@ use itertools::Itertools;
 use super::Federation;
 use super::links::Shortage;
 use crate::broker::context::Context;
+use crate::broker::queue::Queue;
 use crate::broker::queues::Queues;
 use crate::broker::sessions::Sessions;
 use crate::model::{
-    BrokerName, ConnectionId, Edge, LinkReport, Mode, Protocol, QueueRef, Role, Subscription,
+    BrokerName, ConnectionId, Edge, LinkReport, Mode, Protocol, QueueId, QueueRef, Role, Subscription,
 };
 
 impl Federation {
@@ -59,7 +60,8 @@ impl Federation {
         Some(LinkReport {
             broker: Some(edge.peer.to_string()),
             outbox: Some(QueueRef::Subscription(outbox.id()).to_string()),
-            waiting: outbox.counts().held + self.waiting_in_queues_for(edge, queues),
+            waiting: outbox.counts().held
+                + self.cut_off_queues(edge, queues).map(|queue| queue.counts().held).sum::<u64>(),
             error: report.error.clone().or_else(|| self.shortage_of(edge.peer, &ids, cx)),
             ..report
         })
@@ -88,15 +90,23 @@ impl Federation {
         }
     }
 
-    /// How many messages wait in queues whose only known consumers are cut off behind this link.
-    fn waiting_in_queues_for(&self, edge: &Edge, queues: &Queues) -> u64 {
+    /// The queues that have no consumer now, because their consumers are behind a link that is down.
+    pub fn queues_behind_down_links(&self, sessions: &Sessions, queues: &Queues) -> BTreeSet<QueueId> {
+        self.edges(sessions, queues)
+            .iter()
+            .flat_map(|edge| self.cut_off_queues(edge, queues))
+            .map(Queue::id)
+            .collect()
+    }
+
+    /// The queues whose only known consumers are behind this link, and cannot be reached now.
+    fn cut_off_queues<'a>(&self, edge: &'a Edge, queues: &'a Queues) -> impl Iterator<Item = &'a Queue> {
         let demands = self.topology.cut_off_behind(edge.peer).flat_map(|advert| &advert.queues);
         let patterns = demands.map(|demand| &demand.queue).unique();
         let wanted: BTreeSet<_> = patterns.flat_map(|pattern| queues.matching(pattern)).collect();
-        let stuck = wanted.into_iter().filter_map(|id| queues.get(id)).filter(|queue| {
+        wanted.into_iter().filter_map(|id| queues.get(id)).filter(|queue| {
             queue.members().count() == 0 && matches!(queue.role(), Role::Named(name) if edge.carries(name))
-        });
-        stuck.map(|queue| queue.counts().held).sum()
+        })
     }
 
     /// Says what this broker has no room for, if that keeps it from serving a neighbour.

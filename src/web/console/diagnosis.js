@@ -40,6 +40,12 @@ export const HOLD_UPS = {
     cause: "Its messages wait for a bridge that is down.",
     advice: "They go on when the bridge has connected again.",
   },
+  link_down: {
+    label: "Link down",
+    tone: "warn",
+    cause: "Its consumers are on another broker, behind a link that is down.",
+    advice: "The messages go on when the link is up again.",
+  },
   prefetch_full: {
     label: "Busy",
     tone: "info",
@@ -112,7 +118,9 @@ function diagnoseDelivery(queue) {
       links: link("See the links", href("links")),
     };
   }
-  if (queue.held_up_by === "bridge_down") return { ...holdUp, links: link("See the links", href("links")) };
+  if (["bridge_down", "link_down"].includes(queue.held_up_by)) {
+    return { ...holdUp, links: link("See the links", href("links")) };
+  }
   if (queue.holds_dead_letters && queue.held_up_by === "no_consumer") {
     return {
       label: "Dead letters",

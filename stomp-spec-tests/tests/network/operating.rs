@@ -170,3 +170,20 @@ fn a_copy_of_a_broker_is_refused_until_the_original_has_stopped() {
     original.kill();
     share_demand(&hub, &copy);
 }
+
+#[test]
+fn a_queue_whose_consumers_are_cut_off_waits_for_the_link() {
+    let far = Broker::start();
+    let cable = Cable::to(far.address());
+    let near = linked_to(cable.address, "");
+    let mut consumer = far.listener(QUEUE, &[]);
+    share_demand(&near, &far);
+    cable.cut();
+    await_link(&near, "up", false);
+    for (queue, reason) in [(QUEUE, "link_down"), ("/queue/unread", "no_consumer")] {
+        near.publish_texts(queue, &["waits"]);
+        Http::of(&near).await_view(&format!("queue?queue={}", encode(queue)), "/held_up_by", reason);
+    }
+    cable.lead_to(far.address());
+    consumer.expect(["waits"]);
+}
