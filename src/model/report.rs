@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Job, JobKey, Message, Position, Protocol, QueueRef, Seq, Serial, Snapshot};
+use super::{Destination, Job, JobKey, Message, Position, Protocol, QueueRef, Seq, Serial, Snapshot};
 
 /// The answer to an admin request.
 #[derive(Clone, Debug, PartialEq)]
@@ -266,6 +266,9 @@ pub struct LinkReport {
     pub up: bool,
     /// Why it is down, or takes no messages.
     pub error: Option<String>,
+    /// The limit that keeps it from taking messages. The admin API words it as `error`.
+    #[serde(skip)]
+    pub limit_reached: Option<LinkLimit>,
     /// The name by which other requests refer to a link's outbox.
     pub outbox: Option<String>,
     /// Messages that wait for it: those that the other end has yet to confirm, and those still in queues.
@@ -274,6 +277,17 @@ pub struct LinkReport {
     pub sent: u64,
     /// The messages that have been received since it came up.
     pub received: u64,
+}
+
+/// A limit of this broker that keeps it from serving a neighbour.
+#[derive(Clone, Debug, PartialEq)]
+pub enum LinkLimit {
+    Disk,
+    /// The queue `new` would be over `limits.queues`, which is `count`.
+    Queues {
+        new: Destination,
+        count: usize,
+    },
 }
 
 /// A message that an operator browses, and where it is.

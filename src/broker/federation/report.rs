@@ -11,7 +11,8 @@ use crate::broker::queue::Queue;
 use crate::broker::queues::Queues;
 use crate::broker::sessions::Sessions;
 use crate::model::{
-    BrokerName, ConnectionId, Edge, LinkReport, Mode, Protocol, QueueId, QueueRef, Role, Subscription,
+    BrokerName, ConnectionId, Edge, LinkLimit, LinkReport, Mode, Protocol, QueueId, QueueRef, Role,
+    Subscription,
 };
 
 impl Federation {
@@ -62,7 +63,7 @@ impl Federation {
             outbox: Some(QueueRef::Subscription(outbox.id()).to_string()),
             waiting: outbox.counts().held
                 + self.cut_off_queues(edge, queues).map(|queue| queue.counts().held).sum::<u64>(),
-            error: report.error.clone().or_else(|| self.shortage_of(edge.peer, &ids, cx)),
+            limit_reached: self.limit_reached(edge.peer, &ids, cx),
             ..report
         })
     }
@@ -83,6 +84,7 @@ impl Federation {
             broker: None,
             up: !ids.is_empty(),
             error: failure.filter(|_| ids.is_empty()).map(ToString::to_string),
+            limit_reached: None,
             outbox: None,
             waiting: 0,
             sent: connections().map(|connection| connection.delivered).sum(),
@@ -109,8 +111,13 @@ impl Federation {
         })
     }
 
-    /// Says what this broker has no room for, if that keeps it from serving a neighbour.
-    fn shortage_of(&self, neighbour: BrokerName, links: &[ConnectionId], cx: &Context) -> Option<String> {
+    /// The limit of this broker that keeps it from serving a neighbour, if there is one.
+    fn limit_reached(
+        &self,
+        neighbour: BrokerName,
+        links: &[ConnectionId],
+        cx: &Context,
+    ) -> Option<LinkLimit> {
         let declined = links.iter().find_map(|id| self.links[id].shortage.clone());
         let missing_queue = || {
             let is_behind_it = |broker| self.topology.reachable().get(&broker) == Some(&neighbour);
@@ -118,13 +125,8 @@ impl Federation {
             Some(Shortage::Queue(name.clone()))
         };
         Some(match declined.or_else(missing_queue)? {
-            Shortage::Disk(_) => "this broker's disk is full".into(),
-            Shortage::Queue(name) => {
-                format!(
-                    "a new queue for {name} is over this broker's limits.queues ({})",
-                    cx.rules.limits.queues
-                )
-            }
+            Shortage::Disk(_) => LinkLimit::Disk,
+            Shortage::Queue(new) => LinkLimit::Queues { new, count: cx.rules.limits.queues },
         })
     }
 }

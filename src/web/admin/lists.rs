@@ -9,7 +9,7 @@ use utoipa_axum::routes;
 
 use super::{as_of, queue_ref, report};
 use crate::model::{
-    AdminRequest, ConnectionId, ConnectionReport, ErrorKind, LinkReport, Listed, Overview, Query,
+    AdminRequest, ConnectionId, ConnectionReport, ErrorKind, LinkLimit, LinkReport, Listed, Overview, Query,
     QueueDetail, QueueReport, Report, RequestError, Serial, Snapshot, TopicReport,
 };
 use crate::web::client::HttpClient;
@@ -120,7 +120,20 @@ async fn connections(
 /// List links and bridges
 #[utoipa::path(get, path = "/links", tag = "status", responses((status = OK, body = Vec<LinkReport>), (status = "4XX", body = Problem)))]
 async fn links(client: HttpClient) -> Result<Json<Vec<LinkReport>>, Failure> {
-    Ok(report!(client.admin(AdminRequest::Links).await?, Report::Links(list) => Json(list)))
+    let mut links = report!(client.admin(AdminRequest::Links).await?, Report::Links(list) => list);
+    for link in &mut links {
+        link.error = link.error.take().or(link.limit_reached.as_ref().map(describe_link_limit));
+    }
+    Ok(Json(links))
+}
+
+fn describe_link_limit(limit: &LinkLimit) -> String {
+    match limit {
+        LinkLimit::Disk => "this broker's disk is full".into(),
+        LinkLimit::Queues { new, count } => {
+            format!("a new queue for {new} is over this broker's limits.queues ({count})")
+        }
+    }
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -187,3 +187,14 @@ fn a_queue_whose_consumers_are_cut_off_waits_for_the_link() {
     cable.lead_to(far.address());
     consumer.expect(["waits"]);
 }
+
+#[test]
+fn a_link_names_the_limit_that_keeps_it_from_taking_messages() {
+    let far = Broker::with_config("limits.queues = 2");
+    let near = linked_to(far.address(), "");
+    let mut consumer = far.subscriber("/queue/q.*", "client");
+    near.publish_texts("/queue/q.a", &["fits"]);
+    consumer.expect(["fits"]);
+    near.publish_texts("/queue/q.b", &["declined"]);
+    await_failure(&far, "a new queue for /queue/q.b is over this broker's limits.queues (2)");
+}

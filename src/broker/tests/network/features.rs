@@ -25,10 +25,10 @@ fn a_virtual_topics_queue_with_a_consumer_elsewhere_waits_for_room_and_cannot_be
     let reader = mesh[1].subscribe(&format!("destination:{VIRTUAL}"));
     mesh.settle();
     assert_eq!(mesh[0].broker.queues.named_count(), 2);
-    assert!(mesh[0].broker.inspect().links()[0].error.as_ref().unwrap().contains("limits.queues"));
+    assert!(matches!(mesh[0].broker.inspect().links()[0].limit_reached, Some(LinkLimit::Queues { .. })));
 
     administer(&mut mesh[0], AdminRequest::DeleteQueue(QueueRef::Name(Destination::queue("full")), None));
-    assert_eq!(mesh[0].broker.inspect().links()[0].error, None);
+    assert_eq!(mesh[0].broker.inspect().links()[0].limit_reached, None);
     let operator = mesh[0].connect();
     mesh[0].admin(operator, AdminRequest::DeleteQueue(QueueRef::Name(Destination::queue(VIRTUAL)), None));
     send(&mut mesh, 0, "/topic/VirtualTopic.t", 3);

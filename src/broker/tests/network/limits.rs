@@ -15,7 +15,8 @@ fn a_message_that_needs_a_queue_past_the_limit_waits_with_the_neighbour() {
     let worker = mesh[1].subscribe("destination:/queue/q.*|ack:client-individual");
     ["q.a", "q.b"].into_iter().for_each(|queue| send(&mut mesh, 0, queue, 1));
     assert_eq!((mesh[1].broker.queues.named_count(), mesh.held()), (3, vec![1, 2]));
-    assert!(mesh[1].broker.inspect().links()[0].error.as_ref().unwrap().contains("/queue/q.b"));
+    let limit = mesh[1].broker.inspect().links().remove(0).limit_reached;
+    assert!(matches!(limit, Some(LinkLimit::Queues { new, .. }) if new == Destination::queue("q.b")));
 
     let first = mesh[1].take_one(worker);
     mesh[1].ack(worker, &first);

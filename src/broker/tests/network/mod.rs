@@ -10,7 +10,7 @@ use self::mesh::Mesh;
 use super::sim::{Sim, numbers};
 use crate::broker::Input;
 use crate::model::{
-    AdminRequest, Destination, Lists, MessageAction, MessageFilter, Pattern, QueueRef, Rights,
+    AdminRequest, Destination, LinkLimit, Lists, MessageAction, MessageFilter, Pattern, QueueRef, Rights,
 };
 
 const PAIR: &[[usize; 2]] = &[[0, 1]];
