@@ -167,38 +167,36 @@ impl From<ForwardingRecord> for ForwardingHeader {
 
 /// Appends a message to `out`. If its body is `packed`, only the reference to that is written.
 pub fn put_message(message: &Message, packed: Option<Packed>, out: &mut Vec<u8>) {
-    let own = [
-        (message.persistence == Persistence::Transient).then_some(Attribute::Transient),
-        (message.persistence == Persistence::Requested).then_some(Attribute::RequestedPersistent),
-        message.body.is_binary().then_some(Attribute::Binary),
-        message.dead_letter.then_some(Attribute::DeadLetter),
-        message.expires.map(|expires| Attribute::Expires(expires.0)),
-        (message.priority != Message::DEFAULT_PRIORITY).then_some(Attribute::Priority(message.priority)),
-        (message.entered != message.timestamp).then_some(Attribute::Entered(message.entered.0)),
-        message.group.as_deref().map(Attribute::Group),
-        message.sender.map(|ConnectionId(sender)| Attribute::Sender(sender.epoch, sender.number)),
-        message.last_value.as_deref().map(Attribute::LastValue),
-        message.also_to.as_ref().map(|more| Attribute::AlsoTo(more.iter().map(Into::into).collect())),
-        message.forwarding.as_deref().map(|forwarding| Attribute::ForwardingHeader(forwarding.into())),
-        packed.map(|Packed { pack, offset, .. }| Attribute::Packed(pack.epoch, pack.number, offset)),
-    ];
-    let redelivery = message.redelivery.iter().flat_map(|settings| {
-        [
-            settings.delay.map(micros).map(Attribute::Delay),
-            settings.multiplier.map(Attribute::Multiplier),
-            settings.max_delay.map(micros).map(Attribute::MaxDelay),
-            settings.limit.map(finite).map(Attribute::Limit),
-            settings.jitter.map(Attribute::Jitter),
-            settings.ordered.map(Attribute::Ordered),
-            settings.on_abort.map(Attribute::OnAbort),
-            settings.dead_letter.as_ref().map(|queue| Attribute::DeadLetterQueue(&queue.0)),
-        ]
-    });
+    let mut attributes = Vec::new();
+    let mut add = |attribute: Option<_>| attribute.into_iter().for_each(|it| attributes.push(it));
+    add((message.persistence == Persistence::Transient).then_some(Attribute::Transient));
+    add((message.persistence == Persistence::Requested).then_some(Attribute::RequestedPersistent));
+    add(message.body.is_binary().then_some(Attribute::Binary));
+    add(message.dead_letter.then_some(Attribute::DeadLetter));
+    add(message.expires.map(|expires| Attribute::Expires(expires.0)));
+    add((message.priority != Message::DEFAULT_PRIORITY).then_some(Attribute::Priority(message.priority)));
+    add((message.entered != message.timestamp).then_some(Attribute::Entered(message.entered.0)));
+    add(message.group.as_deref().map(Attribute::Group));
+    add(message.sender.map(|ConnectionId(sender)| Attribute::Sender(sender.epoch, sender.number)));
+    add(message.last_value.as_deref().map(Attribute::LastValue));
+    add(message.also_to.as_ref().map(|more| Attribute::AlsoTo(more.iter().map(Into::into).collect())));
+    add(message.forwarding.as_deref().map(|forwarding| Attribute::ForwardingHeader(forwarding.into())));
+    add(packed.map(|Packed { pack, offset, .. }| Attribute::Packed(pack.epoch, pack.number, offset)));
+    if let Some(settings) = &message.redelivery {
+        add(settings.delay.map(micros).map(Attribute::Delay));
+        add(settings.multiplier.map(Attribute::Multiplier));
+        add(settings.max_delay.map(micros).map(Attribute::MaxDelay));
+        add(settings.limit.map(finite).map(Attribute::Limit));
+        add(settings.jitter.map(Attribute::Jitter));
+        add(settings.ordered.map(Attribute::Ordered));
+        add(settings.on_abort.map(Attribute::OnAbort));
+        add(settings.dead_letter.as_ref().map(|queue| Attribute::DeadLetterQueue(&queue.0)));
+    }
     let head = MessageHead {
         id: (message.id.0.epoch, message.id.0.number),
         destination: (&message.destination).into(),
         timestamp: message.timestamp.0,
-        attributes: own.into_iter().chain(redelivery).flatten().collect(),
+        attributes,
         headers: message.properties.as_text().packed(),
         body_bytes: message.body.len(),
     };

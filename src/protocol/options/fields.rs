@@ -16,6 +16,8 @@ pub struct Fields<'a> {
     /// The [`signature`] bits of all names. Most names that are asked for are absent, and this shows that
     /// without a search.
     signatures: u64,
+    /// Whether two names have the same bit. If not, no name is repeated, and a search can stop at its match.
+    may_repeat: bool,
 }
 
 /// One header.
@@ -33,7 +35,8 @@ fn signature(name: &str) -> u64 {
 impl<'a> FromIterator<Field<'a>> for Fields<'a> {
     fn from_iter<I: IntoIterator<Item = Field<'a>>>(fields: I) -> Self {
         let left = Vec::from_iter(fields);
-        Self { signatures: left.iter().fold(0, |bits, field| bits | signature(field.name)), left }
+        let signatures = left.iter().fold(0, |bits, field| bits | signature(field.name));
+        Self { may_repeat: (signatures.count_ones() as usize) < left.len(), signatures, left }
     }
 }
 
@@ -103,13 +106,11 @@ impl<'a> Fields<'a> {
 
     /// Removes all the headers that match, and returns the first.
     fn take(&mut self, wanted: impl Fn(&Field) -> bool) -> Option<Field<'a>> {
-        let mut first = None;
-        self.left.retain(|field| {
-            let is_wanted = wanted(field);
-            first = first.or(is_wanted.then_some(*field));
-            !is_wanted
-        });
-        first
+        let first = self.left.remove(self.left.iter().position(&wanted)?);
+        if self.may_repeat {
+            self.left.retain(|field| !wanted(field));
+        }
+        Some(first)
     }
 }
 

@@ -107,6 +107,10 @@ impl<'a> OptionalField<'a> for Option<Field<'a>> {
     }
 
     fn flag(self) -> Result<Option<bool>, RequestError> {
+        // Most SENDs have one of these two for `persistent`.
+        if let Some(Field { value: usual @ ("true" | "false"), .. }) = self {
+            return Ok(Some(usual == "true"));
+        }
         let parser = |text: &str| parse_boolean(text).ok_or("is not one of true, false");
         self.filter(|field| !is_one_of(field.value.trim(), &NULL))
             .parse(parser, "Give true or false, or 1 or 0.")

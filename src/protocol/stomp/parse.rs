@@ -71,8 +71,9 @@ impl HeaderEncoding {
 }
 
 /// Splits a line at its first colon. A line without one is a name with an empty value.
+#[inline]
 fn header(line: &str) -> IResult<&str, (&str, &str)> {
-    separated_pair(name, opt(char(':')), rest).parse(line)
+    separated_pair(name, opt(tag(":")), rest).parse(line)
 }
 
 /// Takes a line up to its first colon. It is faster than nom's `take_till`, which decodes each character.
