@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! socket - net - protocol -> engine -> broker -> batch -> store thread -> sync
-//! socket <- net - protocol <- engine <- deliveries, receipts <- "the batch is durable"
+//! socket <- net - protocol <- engine <- deliveries, results  <- "the batch is durable"
 //! ```
 //!
 //! Start reading at `broker`, which holds the rules. `docs/architecture.md` has the reasons.

@@ -29,7 +29,7 @@ pub fn export(database: Database, recovered: Recovered, out: impl Write) -> Resu
     database.each_dedup_entry(|key, entry| write(&mut out, &Line::of_dedup_entry(&key, &entry)))?;
     let network = recovered.membership.map(Line::Network).into_iter();
     network
-        .chain(recovered.marks.into_iter().map(Line::Received))
+        .chain(recovered.received.into_iter().map(Line::Received))
         .try_for_each(|line| write(&mut out, &line))?;
     write(&mut out, &Line::End {})?;
     Ok(out.flush()?)

@@ -137,7 +137,7 @@ impl Importer {
                 self.start_queue(Role::Outbox(broker).to_string(), Role::Outbox(broker))?
             }
             Line::Network(membership) => self.changes.push(Change::PutMembership(membership.into())),
-            Line::Received(marks) => self.changes.push(Change::PutMarks(marks)),
+            Line::Received(received) => self.changes.push(Change::PutReceivedStamps(received)),
             Line::Message(message) => self.add_message(message)?,
             Line::Job(job) => {
                 let job = job.read(self.serial.advance())?;

@@ -20,7 +20,7 @@ pub fn salvage(store: &dyn Store, epoch: Epoch, mut out: impl Write) -> Result<(
             Finding::Job(job) => Some(Line::Job((&job).into())),
             Finding::DedupEntry(key, entry) => Some(Line::of_dedup_entry(&key, &entry)),
             Finding::Membership(membership) => Some(Line::Network(membership)),
-            Finding::ReceivedStamps(marks) => Some(Line::Received(marks)),
+            Finding::ReceivedStamps(received) => Some(Line::Received(received)),
             Finding::Discrepancy(_) => None,
         };
         line.map_or(Ok(()), |line| write(&mut out, &line))

@@ -47,13 +47,14 @@ pub fn replay(
     let mut destinations = Vec::from_iter(named.chain(sessions.subscribed_topics()));
     destinations.sort_by_key(|destination| &destination.name);
     let mut consumers = Vec::from_iter(sessions.consumers());
-    consumers.sort_by_key(|consumer| consumer.id);
+    consumers.sort_by_key(|consumer| consumer.id());
 
-    let connected = connections.into_iter().map(|(id, it)| Notice::Connected(id, it.peer.client_id.clone()));
+    let connected =
+        connections.into_iter().map(|(id, it)| Notice::Connected(id, it.peer().client_id.clone()));
     let created = destinations.into_iter().cloned().map(Notice::Created);
     let subscribed = consumers.into_iter().flat_map(|consumer| {
         consumer
-            .subscription
+            .subscription()
             .consumed()
             .map(|source| Notice::Subscribed(sessions.notice_of(consumer, source)))
     });

@@ -29,7 +29,7 @@ impl LookupKeys {
             Step::Send(message) => self.add(None, Some(message)),
             Step::Schedule(job) => self.add(job.id.as_ref(), Some(&job.message)),
             Step::RemoveJob(id, _) => self.add(Some(id), None),
-            Step::Settle(..) => {}
+            Step::Settle(..) | Step::Invalid(_) => {}
         }
     }
 

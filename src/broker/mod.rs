@@ -128,7 +128,7 @@ impl Broker {
         now: Timestamp,
     ) -> Self {
         let mut cx = Context::new(rules, format, recovered.first_serial(), now);
-        let Recovered { epoch, run, membership, marks, queues, jobs, has_dedup_entries } = recovered;
+        let Recovered { epoch, run, membership, received, queues, jobs, has_dedup_entries } = recovered;
         let is_member = membership.is_some();
         let mut broker = Self {
             queues: Queues::recover(epoch, queues, &cx.rules),
@@ -140,7 +140,7 @@ impl Broker {
             clock: ClockCorrection::new(now),
             transactions: Transactions::default(),
             inboxes: Inboxes::default(),
-            federation: Federation::recover(run, membership, marks),
+            federation: Federation::recover(run, membership, received),
             admin: AdminTasks::default(),
             stopping: false,
             cx,

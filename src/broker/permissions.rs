@@ -147,8 +147,8 @@ impl Permissions {
         match admin {
             AdminRequest::Metrics(_) => self.check_statistics(">"),
             _ if !self.rights.admin => Err(self.refuse(Denial::Admin)),
-            AdminRequest::Dispose(_, _, MessageAction::MoveTo(target)) => self.check(Verb::Send, target),
-            AdminRequest::PermitBackup if self.rights.lists.is_some() => Err(self.refuse(Denial::Export)),
+            AdminRequest::Remove(_, _, MessageAction::MoveTo(target)) => self.check(Verb::Send, target),
+            AdminRequest::CheckMayExport if self.rights.lists.is_some() => Err(self.refuse(Denial::Export)),
             _ => Ok(()),
         }
     }
@@ -186,7 +186,8 @@ impl Permissions {
                 self.check(Verb::Send, &request.reply_to)?;
             }
             Action::Admin(admin) => return self.check_admin_request(admin),
-            Action::Unsubscribe(_)
+            Action::Step(Step::Invalid(_), _)
+            | Action::Unsubscribe(_)
             | Action::Credit(..)
             | Action::Drain(_)
             | Action::CloseSession(_)

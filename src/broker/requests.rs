@@ -11,8 +11,8 @@ use super::scheduler::ScanAction;
 use super::sessions::{Consumer, ConsumerState, Requester};
 use super::{Broker, routing};
 use crate::model::{
-    Action, AdminRequest, BrokerError, ConnectionId, CreditChange, Job, JobKey, Message, OnError, Outcome,
-    Reply, Report, Request, RequestResult, Step, SubscriptionName,
+    Action, AdminRequest, BrokerError, ConnectionId, Job, JobKey, Message, OnError, Outcome, Reply, Report,
+    Request, RequestResult, Step, SubscriptionName,
 };
 
 /// How often a message that waits for room looks whether its queue or the disk has some.
@@ -90,10 +90,10 @@ impl Broker {
     /// Whether a subscription has room for a message, and may get one when the store has answered.
     fn is_draining(&self, id: ConnectionId, name: &SubscriptionName) -> bool {
         let is_reading_for = |consumer: &Consumer| {
-            let mut queues = consumer.queues.iter().filter_map(|&queue| self.queues.get(queue));
-            queues.any(|queue| queue.is_reading_for(consumer.id) || self.browsers.is_browsing(queue.id()))
+            let mut queues = consumer.queues().iter().filter_map(|&queue| self.queues.get(queue));
+            queues.any(|queue| queue.is_reading_for(consumer.id()) || self.browsers.is_browsing(queue.id()))
         };
-        self.sessions.consumers_called(id, name).into_iter().any(|consumer| match consumer.state {
+        self.sessions.consumers_called(id, name).into_iter().any(|consumer| match consumer.state() {
             ConsumerState::Starting => true,
             ConsumerState::Ready => is_reading_for(consumer),
             _ => false,
@@ -141,7 +141,7 @@ impl Broker {
                 self.on_behalf_of(id, |broker| broker.unsubscribe(id, request)).map(done)
             }
             Action::Credit(name, change) => self.change_credit(id, name, change).map(done),
-            Action::Drain(name) => self.change_credit(id, name, CreditChange::Set(0)).map(done),
+            Action::Drain(name) => self.end_drain(id, name),
             Action::Begin(name) => {
                 self.transactions.begin(id, name, self.cx.rules.limits.transactions).map(done)
             }

@@ -102,6 +102,7 @@ impl Broker {
             Step::Settle(delivery, outcome) => {
                 PreparedStep::Settle(self.sessions.claim(id, &delivery, &mut self.cx), outcome)
             }
+            Step::Invalid(error) => return Err(BrokerError::Invalid(*error)),
         })
     }
 

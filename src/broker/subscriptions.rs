@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::context::Ending;
-use super::sessions::{PendingReply, Requester};
+use super::sessions::{ConsumerState, PendingReply, Requester};
 use super::{Broker, advisories};
 use crate::model::{
     BrokerError, ConnectionId, ConsumerId, CreditChange, DurableName, Kind, Mode, NewQueue, QueueId, Reply,
@@ -30,9 +30,22 @@ impl Broker {
         name: SubscriptionName,
         change: CreditChange,
     ) -> Result<(), BrokerError> {
-        let consumers = Vec::from_iter(self.sessions.consumers_called(id, &name).iter().map(|it| it.id));
+        let consumers = Vec::from_iter(self.sessions.consumers_called(id, &name).iter().map(|it| it.id()));
         consumers.iter().for_each(|&consumer| self.sessions.change_credit(consumer, change));
         if consumers.is_empty() { Err(BrokerError::NotSubscribed(name)) } else { Ok(()) }
+    }
+
+    /// Withdraws the credit of a subscription that has taken all that it can. Waiting for room on a congested
+    /// connection would hold up the acknowledgements that make it.
+    pub(super) fn end_drain(
+        &mut self,
+        id: ConnectionId,
+        name: SubscriptionName,
+    ) -> Result<RequestResult, BrokerError> {
+        if self.sessions.consumers_called(id, &name).iter().any(|it| it.state() == ConsumerState::Congested) {
+            return Ok(RequestResult::Congested);
+        }
+        self.change_credit(id, name, CreditChange::Set(0)).map(|()| RequestResult::Done)
     }
 
     fn add_consumer(
@@ -86,7 +99,7 @@ impl Broker {
         name: &DurableName,
         subscription: &Subscription,
     ) -> Result<QueueId, BrokerError> {
-        let user = self.sessions.connection(id).and_then(|connection| connection.peer.user.clone());
+        let user = self.sessions.connection(id).and_then(|connection| connection.peer().user.clone());
         let subscriber = Subscriber::Durable { name: name.clone(), user };
         let Some(queue) = self.queues.durable(self.stored_name(name, subscription.alias.as_ref())) else {
             check_new_selector(subscription)?;
@@ -144,7 +157,7 @@ impl Broker {
 
     fn attached_to(&self, durable: QueueId) -> BTreeSet<(ConnectionId, ConsumerId)> {
         let members = self.queues.get(durable).into_iter().flat_map(|queue| queue.members().ids());
-        members.filter_map(|id| Some((self.sessions.consumer(id)?.connection, id))).collect()
+        members.filter_map(|id| Some((self.sessions.consumer(id)?.connection(), id))).collect()
     }
 
     /// Closes a connection whose durable subscription another has taken over or deleted. It may be half
@@ -164,7 +177,8 @@ impl Broker {
                 let is_plain = |other: &SubscriptionName| {
                     let consumers = self.sessions.consumers_called(id, other);
                     consumers.iter().any(|it| {
-                        it.subscription.name() == *other && !matches!(it.subscription.mode, Mode::Durable(_))
+                        it.subscription().name() == *other
+                            && !matches!(it.subscription().mode, Mode::Durable(_))
                     })
                 };
                 match or_end.filter(|other| self.queues.durable(name).is_none() && is_plain(other)) {
@@ -178,7 +192,7 @@ impl Broker {
             return Err(BrokerError::NotSubscribed(name));
         }
         for (consumer, subscription) in
-            Vec::from_iter(consumers.iter().map(|it| (it.id, it.subscription.clone())))
+            Vec::from_iter(consumers.iter().map(|it| (it.id(), it.subscription().clone())))
         {
             match &subscription.mode {
                 Mode::Durable(name) if deletes => self.delete_durable(id, name)?,

@@ -21,17 +21,19 @@ impl Headers {
 
 /// The headers by which a text protocol frames a message or gives its envelope. A typed property with one
 /// of these names gets [`RENAMED_PREFIX`], so that a producer cannot pass it off as the broker's.
-const RESERVED_NAMES: [&str; 12] = [
+const RESERVED_NAMES: [&str; 14] = [
     "ack",
     "content-length",
     "destination",
     "expires",
     "JMSXDeliveryCount",
+    "JMSXUserID",
     "message-id",
     "persistent",
     "priority",
     "receipt",
     "redelivered",
+    "scheduledJobId",
     "subscription",
     "transaction",
 ];

@@ -69,10 +69,10 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    /// Whether a neighbour has received this stamp. `marks` has the highest that it has received from each
+    /// Whether a neighbour has received this stamp. `highest` has the highest that it has received from each
     /// run.
-    pub fn is_within(self, marks: &[Stamp]) -> bool {
-        marks.iter().rfind(|mark| mark.run == self.run).is_some_and(|mark| self.number <= mark.number)
+    pub fn is_within(self, highest: &[Stamp]) -> bool {
+        highest.iter().rfind(|last| last.run == self.run).is_some_and(|last| self.number <= last.number)
     }
 }
 

@@ -33,10 +33,10 @@ pub enum AdminRequest {
     Links,
     Queue(QueueRef),
     Peek(Peek),
-    /// Counts the messages that [`Self::Dispose`] would take, and changes nothing.
+    /// Counts the messages that [`Self::Remove`] would take, and changes nothing.
     Count(QueueRef, MessageFilter),
     /// Deletes, moves or replays the messages that the filter selects.
-    Dispose(QueueRef, MessageFilter, MessageAction),
+    Remove(QueueRef, MessageFilter, MessageAction),
     /// Deletes a queue. If a snapshot is given, the request is refused when the queue may hold a message
     /// that is not in it.
     DeleteQueue(QueueRef, Option<Snapshot>),
@@ -55,9 +55,9 @@ pub enum AdminRequest {
         change: JobChange,
     },
     /// Only checks that the user is an admin.
-    Permit,
+    CheckIsAdmin,
     /// Only checks the right to see everything. The store makes the backup.
-    PermitBackup,
+    CheckMayExport,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -52,6 +52,9 @@ pub enum RequestResult {
     /// How many jobs were listed or removed.
     Jobs(u64),
     Report(Box<Report>),
+    /// A drain has stopped early, because the connection has too many bytes unwritten or unacknowledged. The
+    /// subscription keeps its credit, and the front end can drain it again when there are fewer.
+    Congested,
     /// The number of messages that were dropped as duplicates, and the result of the rest of the request.
     Duplicates(u64, Box<Self>),
 }

@@ -24,7 +24,7 @@ pub enum Report {
     JobsChanged(JobsChanged),
     /// How many messages a selection holds, and the snapshot in which they were counted.
     Counted(u64, Snapshot),
-    Disposed(Disposed),
+    Removed(Removed),
 }
 
 /// What one scrape of the metrics reports.
@@ -314,7 +314,7 @@ pub struct JobsChanged {
 
 /// The result of deleting, moving or replaying messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, ToSchema)]
-pub struct Disposed {
+pub struct Removed {
     pub count: u64,
     /// Messages that were chosen for a replay but left in the queue, because they are not dead letters, or
     /// their origin has gone or is closed to this user.

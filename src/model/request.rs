@@ -1,7 +1,7 @@
 //! What a front end asks of the broker. With [`Reply`](super::Reply), this is the whole interface between the two.
 //!
-//! A connection's requests are performed in order. Each ends in a result or an error, and a refused one has
-//! changed nothing.
+//! A connection's requests are performed in order. Each ends in a result or an error. A refused request has
+//! no effect, except that a commit or an abort ends its transaction either way.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ pub struct Request {
     pub id: Option<RequestId>,
     pub on_error: OnError,
     /// Whether a message waits for room in a full queue or on a full disk, where it would otherwise be
-    /// refused. The connection's later requests wait behind it.
+    /// refused. The connection's later requests wait behind it, so this is only for one that does not consume.
     pub waits_for_room: bool,
 }
 
@@ -67,6 +67,7 @@ pub enum Action {
     Credit(SubscriptionName, CreditChange),
     /// Waits until a subscription has been given every message that it matches and has room for, however
     /// deep in a queue it lies. It then withdraws the credit that is left, so no message follows the result.
+    /// The exception is [`RequestResult::Congested`](super::RequestResult::Congested).
     Drain(SubscriptionName),
     Begin(TransactionId),
     Commit(TransactionId),
@@ -110,6 +111,9 @@ pub enum Step {
     Schedule(Box<NewJob>),
     RemoveJob(JobId, Box<JobFilter>),
     Settle(DeliveryRef, Outcome),
+    /// As [`Action::Refuse`], for a step that keeps its transaction from committing.
+    #[cfg_attr(not(test), expect(dead_code, reason = "STOMP's transactions end with their connection"))]
+    Invalid(Box<RequestError>),
 }
 
 /// Names a transaction within its connection.
@@ -182,6 +186,7 @@ pub enum Outcome {
     /// The attempt counts as failed, and the message is dead-lettered with no further one.
     Reject(Arc<Failure>),
     /// The message has expired while the consumer held it, and is treated as if that had been in its queue.
+    /// One that has no expiry is released.
     #[cfg_attr(not(test), expect(dead_code, reason = "STOMP and REST cannot say it"))]
     Expire,
 }

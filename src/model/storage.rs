@@ -39,7 +39,7 @@ pub enum Change {
     DeleteJob(JobId, JobKey),
     PutMembership(Arc<Membership>),
     /// Stores what has been received from a neighbour. If there are no stamps, it forgets the neighbour.
-    PutMarks(ReceivedStamps),
+    PutReceivedStamps(ReceivedStamps),
 }
 
 /// What is stored about a queue, apart from its messages.
@@ -252,7 +252,7 @@ pub struct Recovered {
     pub epoch: Epoch,
     pub run: RunId,
     pub membership: Option<Membership>,
-    pub marks: Vec<ReceivedStamps>,
+    pub received: Vec<ReceivedStamps>,
     pub queues: Vec<RecoveredQueue>,
     pub jobs: u64,
     pub has_dedup_entries: bool,

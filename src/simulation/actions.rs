@@ -163,9 +163,7 @@ pub fn request(history: &History, id: RequestId, connection: ConnectionId) -> mo
         Operation::DeleteDurable(name) => Action::Unsubscribe(Unsubscribe::Delete(durable_name(name))),
         Operation::Purge(queue) => {
             let queue = QueueRef::Name(destination(queue));
-            Action::Admin(
-                AdminRequest::Dispose(queue, MessageFilter::default(), MessageAction::Delete).into(),
-            )
+            Action::Admin(AdminRequest::Remove(queue, MessageFilter::default(), MessageAction::Delete).into())
         }
         Operation::Overview => Action::Admin(AdminRequest::Overview.into()),
         Operation::Disconnect => Action::Disconnect,

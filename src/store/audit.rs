@@ -239,7 +239,7 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
     }
 
     fn network(&mut self) -> Result<(), E> {
-        for key in [self.keys(key::MEMBERSHIP)?, self.keys(key::MARKS)?].concat() {
+        for key in [self.keys(key::MEMBERSHIP)?, self.keys(key::RECEIVED_STAMPS)?].concat() {
             let finding = match key == key::MEMBERSHIP {
                 true => self.decode(&key, record::decode_json)?.map(Finding::Membership),
                 false => self.decode(&key, record::decode_json)?.map(Finding::ReceivedStamps),

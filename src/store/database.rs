@@ -64,7 +64,7 @@ impl Database {
             epoch,
             run: getrandom::u64().map_err(|error| io::Error::other(error.to_string()))? >> 16,
             membership: store.get(key::MEMBERSHIP)?.as_deref().map(record::decode_json).transpose()?,
-            marks: collect(&*store, key::MARKS, |_, value| record::decode_json(value))?,
+            received: collect(&*store, key::RECEIVED_STAMPS, |_, value| record::decode_json(value))?,
             queues,
             jobs: jobs.count,
             has_dedup_entries: !dedup_entries.is_empty(),
@@ -218,9 +218,9 @@ impl Database {
                 Change::PutMembership(membership) => {
                     writes.insert(key::MEMBERSHIP.into(), Some(record::encode_json(&membership)));
                 }
-                Change::PutMarks(marks) => {
-                    let value = (!marks.stamps.is_empty()).then(|| record::encode_json(&marks));
-                    writes.insert(key::marks(marks.peer), value);
+                Change::PutReceivedStamps(received) => {
+                    let value = (!received.stamps.is_empty()).then(|| record::encode_json(&received));
+                    writes.insert(key::received_stamps(received.peer), value);
                 }
             }
         }

@@ -32,7 +32,7 @@ pub const JOB_BLOCKS: &[u8] = b"k";
 pub const JOB_COUNT: &[u8] = b"J";
 pub const JOB_RUNS: &[u8] = b"K";
 pub const LOOSE_JOBS: &[u8] = b"j";
-pub const MARKS: &[u8] = b"O";
+pub const RECEIVED_STAMPS: &[u8] = b"O";
 pub const MEMBERSHIP: &[u8] = b"N";
 pub const QUEUE_CONTENTS: &[u8] = b"q";
 pub const QUEUE_RECORDS: &[u8] = b"Q";
@@ -118,8 +118,8 @@ pub fn job_index(id: &JobId) -> Key {
     [b"i", id.0.as_bytes()].concat()
 }
 
-pub fn marks(peer: BrokerName) -> Key {
-    [MARKS, &peer.0.to_be_bytes()].concat()
+pub fn received_stamps(peer: BrokerName) -> Key {
+    [RECEIVED_STAMPS, &peer.0.to_be_bytes()].concat()
 }
 
 fn serial(serial: Serial) -> [u8; 12] {

@@ -172,7 +172,7 @@ fn add_outcome(headers: &mut HeaderMap, outcome: &RequestResult) {
             add_header(headers, "duplicate", "true");
             add_outcome(headers, rest);
         }
-        RequestResult::Done | RequestResult::Report(_) => {}
+        RequestResult::Done | RequestResult::Report(_) | RequestResult::Congested => {}
     }
 }
 
@@ -290,15 +290,13 @@ async fn receive(
     if let Some(selector) = headers.get("selector") {
         options.push("selector", &String::from_utf8_lossy(selector.as_bytes()));
     }
-    // A request takes one message, and settles it by itself.
-    ["ack", "max-messages"].into_iter().for_each(|name| _ = parameters.take(name));
     parameters.add_to(&mut options);
     let mut session = client.session(Protocol::Rest, client_id);
-    let subscription = Subscription {
-        ack: AckMode::Individual,
-        credit: Some(1),
-        ..session.translator().subscribe(Fields::new(&options))?
-    };
+    let mut fields = Fields::new(&options);
+    // A request takes one message, and settles it by itself.
+    ["ack", "max-messages"].into_iter().for_each(|name| _ = fields.option(name));
+    let subscription =
+        Subscription { ack: AckMode::Individual, credit: Some(1), ..session.translator().subscribe(fields)? };
     let name = subscription.name();
     session.request(Action::Subscribe(subscription.into())).await?;
     let delivery = match tokio::time::timeout(read_timeout, session.message()).await {

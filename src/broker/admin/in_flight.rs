@@ -63,8 +63,8 @@ impl InFlight {
     }
 
     pub fn is_stalled(&self, queue: QueueId, consumer: &Consumer) -> bool {
-        let id = (consumer.subscription.ack != AckMode::Auto).then_some(consumer.id);
-        let stall = self.queues.get(&queue).and_then(|queue| queue.stalls.get(&consumer.connection));
+        let id = (consumer.subscription().ack != AckMode::Auto).then_some(consumer.id());
+        let stall = self.queues.get(&queue).and_then(|queue| queue.stalls.get(&consumer.connection()));
         stall.is_some_and(|stall| stall.consumers.contains(&id))
     }
 
@@ -81,9 +81,9 @@ impl Inspector<'_> {
             consumer.unacknowledged().map(|(queue, entry)| OpenDelivery {
                 queue,
                 entry,
-                connection: consumer.connection,
-                consumer: Some(consumer.id),
-                timer: Some(&consumer.stall_timer),
+                connection: consumer.connection(),
+                consumer: Some(consumer.id()),
+                timer: Some(consumer.stall_timer()),
             })
         });
         let unwritten = self.sessions.connections().flat_map(|(id, connection)| {
@@ -92,7 +92,7 @@ impl Inspector<'_> {
                 entry,
                 connection: id,
                 consumer: None,
-                timer: Some(&connection.stall_timer),
+                timer: Some(&connection.stall_timer()),
             })
         });
         let uncommitted = self.transactions.claims().map(|(connection, claim)| OpenDelivery {
@@ -100,7 +100,7 @@ impl Inspector<'_> {
             entry: &claim.entry,
             connection,
             consumer: Some(claim.consumer),
-            timer: self.sessions.consumer(claim.consumer).map(|consumer| &consumer.stall_timer),
+            timer: self.sessions.consumer(claim.consumer).map(|consumer| consumer.stall_timer()),
         });
         unacknowledged.chain(unwritten).chain(uncommitted)
     }

@@ -24,8 +24,8 @@ use super::scheduler::{ChangeJobs, ScanAction, Scheduler};
 use super::sessions::Sessions;
 use super::transactions::Transactions;
 use crate::model::{
-    AdminError, AdminRequest, BrokerError, ConnectionId, Disposed, JobFilter, JobsChanged, Pattern, QueueId,
-    QueueRef, Report, RequestResult, Role, Snapshot, Verb,
+    AdminError, AdminRequest, BrokerError, ConnectionId, JobFilter, JobsChanged, Pattern, QueueId, QueueRef,
+    Removed, Report, RequestResult, Role, Snapshot, Verb,
 };
 
 /// A read-only view of the broker's components, from which reports are made.
@@ -99,15 +99,15 @@ impl Inspector<'_> {
             AdminRequest::Count(name, selection) => {
                 Progress::report_or_task(self.start_counting(id, &name, selection)?, Work::Counting)
             }
-            AdminRequest::Dispose(name, selection, action) => {
+            AdminRequest::Remove(name, selection, action) => {
                 let queue = self.find_queue(id, &name)?;
                 let (was_counted, result) =
-                    (self.is_snapshot_of(selection.as_of.as_ref(), queue)?, Disposed::default());
+                    (self.is_snapshot_of(selection.as_of.as_ref(), queue)?, Removed::default());
                 match queue.filter(|_| was_counted).map(Queue::id) {
                     Some(queue) => {
                         Progress::Task(Work::Removing(Removal { queue, selection, action, result }))
                     }
-                    None => Progress::AnsweredOnceSynced(Report::Disposed(result)),
+                    None => Progress::AnsweredOnceSynced(Report::Removed(result)),
                 }
             }
             AdminRequest::DeleteQueue(name, as_of) => {
@@ -139,7 +139,9 @@ impl Inspector<'_> {
                 };
                 Progress::ScanJobs(filter, ScanAction::Change(Box::new(request)))
             }
-            AdminRequest::Permit | AdminRequest::PermitBackup => Progress::Answered(RequestResult::Done),
+            AdminRequest::CheckIsAdmin | AdminRequest::CheckMayExport => {
+                Progress::Answered(RequestResult::Done)
+            }
         })
     }
 

@@ -8,8 +8,8 @@ use crate::broker::permissions::Permissions;
 use crate::broker::queue::DEAD_LETTER_HEADERS;
 use crate::broker::queues::Queues;
 use crate::model::{
-    CLIENT_ID_HEADER, Destination, Disposed, DurableName, Message, MessageAction, MessageFilter,
-    ORIGIN_HEADER, QueueId, SUBSCRIPTION_HEADER, Verb,
+    CLIENT_ID_HEADER, Destination, DurableName, Message, MessageAction, MessageFilter, ORIGIN_HEADER,
+    QueueId, Removed, SUBSCRIPTION_HEADER, Verb,
 };
 
 /// A deletion, move or replay that is under way.
@@ -18,7 +18,7 @@ pub struct Removal {
     /// Which messages to take. It is moved to the queue when the search starts.
     pub selection: MessageFilter,
     pub action: MessageAction,
-    pub result: Disposed,
+    pub result: Removed,
 }
 
 impl Removal {

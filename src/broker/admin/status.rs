@@ -153,16 +153,16 @@ impl Inspector<'_> {
         let in_flight = self.in_flight();
         let consumers = BTreeSet::from_iter(queue.members().ids()).into_iter().take(SAMPLE);
         let consumers = consumers.filter_map(|id| self.sessions.consumer(id)).map(|consumer| {
-            let subscription = &consumer.subscription;
+            let subscription = &consumer.subscription();
             ConsumerReport {
-                connection: self.connection_report(consumer.connection, &in_flight),
+                connection: self.connection_report(consumer.connection(), &in_flight),
                 id: subscription.id.as_deref().map(Into::into),
                 selector: subscription.filter.selector.as_ref().map(|selector| selector.text().into()),
                 unacknowledged: consumer.unacknowledged_count(),
                 prefetch: Some(subscription.prefetch).filter(|&prefetch| prefetch < usize::MAX),
                 held_up_by: if in_flight.is_stalled(queue.id(), consumer) {
                     Some(HoldUp::StalledConsumer)
-                } else if queue.members().shuts_out(consumer.id) {
+                } else if queue.members().shuts_out(consumer.id()) {
                     Some(HoldUp::Standby)
                 } else {
                     hold_up_of(consumer)
@@ -177,11 +177,11 @@ impl Inspector<'_> {
         let connection = self.sessions.connection(id).expect("it has just been listed");
         ConnectionReport {
             id: id.0.to_string(),
-            protocol: connection.peer.protocol,
-            address: connection.peer.address.map(|address| address.to_string()),
-            user: connection.peer.user.as_deref().map(Into::into),
-            client_id: connection.peer.client_id.as_deref().map(Into::into),
-            opened: connection.opened.millis(),
+            protocol: connection.peer().protocol,
+            address: connection.peer().address.map(|address| address.to_string()),
+            user: connection.peer().user.as_deref().map(Into::into),
+            client_id: connection.peer().client_id.as_deref().map(Into::into),
+            opened: connection.opened().millis(),
             subscriptions: connection.consumers().len(),
             unacknowledged: connection.unacknowledged_count(),
             redelivered_on_close: in_flight.returning_from(id),
@@ -195,7 +195,7 @@ impl Inspector<'_> {
 
 /// Why a consumer takes no message now.
 fn hold_up_of(consumer: &Consumer) -> Option<HoldUp> {
-    match consumer.state {
+    match consumer.state() {
         ConsumerState::Ready | ConsumerState::Starting => None,
         ConsumerState::PrefetchFull => Some(HoldUp::PrefetchFull),
         ConsumerState::Congested => Some(HoldUp::SlowConnection),

@@ -50,7 +50,7 @@ impl Task {
         let report = match self.work {
             Work::Peeking(peeking) => peeking.into_report(),
             Work::Counting(counting) => counting.into_report(),
-            Work::Removing(removal) => Report::Disposed(removal.result),
+            Work::Removing(removal) => Report::Removed(removal.result),
         };
         (self.requester, RequestResult::Report(report.into()))
     }

@@ -65,13 +65,16 @@ impl LocalDemand {
         let ids: HashMap<_, _> =
             known.iter().map(|it| ((key(&it.queue, &it.selector), it.skips_virtual_queues), it.id)).collect();
         let mut found = BTreeMap::<_, (&Pattern, _, Vec<_>)>::new();
-        for Consumer { id, subscription, connection, .. } in sessions.consumers() {
-            let (selector, rights) =
-                (&subscription.filter.selector, sessions.connection(*connection).map(|it| &it.rights));
+        for consumer in sessions.consumers() {
+            let subscription = consumer.subscription();
+            let (selector, rights) = (
+                &subscription.filter.selector,
+                sessions.connection(consumer.connection()).map(|it| it.rights()),
+            );
             for queue in subscription.consumed().filter(|source| source.0.is_stored_queue()) {
                 let skips_virtual_queues = rights.is_none_or(|rights| !rights.cover_virtual_queues_in(queue));
                 let entry = found.entry((key(queue, selector), skips_virtual_queues));
-                entry.or_insert((queue, selector, Vec::new())).2.push(*id);
+                entry.or_insert((queue, selector, Vec::new())).2.push(consumer.id());
             }
         }
         let mut old = std::mem::take(&mut self.demands);
@@ -128,7 +131,7 @@ fn key<'a>(pattern: &'a Pattern, selector: &'a Option<Arc<Selector>>) -> (&'a st
 /// How many messages another broker should send for a consumer now.
 fn room_of(consumer: &Consumer) -> u64 {
     let by_rate =
-        consumer.subscription.max_rate.map_or(MAX_CREDIT, |rate| (rate * RATE_LIMITED_SHARE).ceil() as u64);
+        consumer.subscription().max_rate.map_or(MAX_CREDIT, |rate| (rate * RATE_LIMITED_SHARE).ceil() as u64);
     consumer.free_slots().min(by_rate).min(MAX_CREDIT)
 }
 

@@ -77,7 +77,7 @@ impl Federation {
         match (signal, &mut link.neighbour) {
             (Signal::Greeting(Greeting { broker, run, permissions }), None) => {
                 let address =
-                    local.sessions.connection(id).map(|it| address_of(&it.peer)).unwrap_or_default();
+                    local.sessions.connection(id).map(|it| address_of(&it.peer())).unwrap_or_default();
                 let edge = Edge {
                     peer: broker,
                     address,
@@ -214,7 +214,7 @@ impl Federation {
         queues: &Queues,
     ) -> Option<(ConnectionId, &Edge)> {
         let reader = queues.get(queues.outbox(peer)?)?.members().active().next()?;
-        let id = sessions.consumer(reader)?.connection;
+        let id = sessions.consumer(reader)?.connection();
         Some((id, &self.links.get(&id)?.neighbour.as_ref()?.edge))
     }
 
@@ -252,7 +252,7 @@ fn as_sent(message: &Arc<Message>, outbox: QueueId) -> Arc<Message> {
 /// What the user of a connection may send and get over a link, if it may open one.
 fn link_permissions(id: ConnectionId, sessions: &Sessions) -> Result<LinkPermissions, BrokerError> {
     sessions.permissions(id).check_link()?;
-    Ok(LinkPermissions(sessions.connection(id).and_then(|connection| connection.rights.lists.clone())))
+    Ok(LinkPermissions(sessions.connection(id).and_then(|connection| connection.rights().lists.clone())))
 }
 
 /// The URL that this broker has dialled, or else the caller's host. Its port changes each time.

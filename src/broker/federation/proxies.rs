@@ -72,7 +72,7 @@ impl Proxies {
     /// Call it when links have changed, and with them the queues that each proxy may take from.
     pub fn reroute(&mut self, topology: &mut Topology, local: &mut Local) {
         for ((broker, _), id) in self.by_demand.clone() {
-            for queue in local.sessions.consumer(id).map(|proxy| proxy.queues.clone()).unwrap_or_default() {
+            for queue in local.sessions.consumer(id).map(|proxy| proxy.queues().clone()).unwrap_or_default() {
                 if !has_open_route(queue, broker, topology, local) {
                     local.sessions.leave(id, queue, local.queues);
                 }

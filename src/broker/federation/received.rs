@@ -41,7 +41,8 @@ impl Received {
 
     pub fn write(&mut self, journal: &mut Journal) {
         for peer in std::mem::take(&mut self.changed) {
-            journal.write(Change::PutMarks(ReceivedStamps { peer, stamps: self.from(peer).to_vec() }));
+            journal
+                .write(Change::PutReceivedStamps(ReceivedStamps { peer, stamps: self.from(peer).to_vec() }));
         }
     }
 }

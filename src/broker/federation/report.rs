@@ -26,9 +26,9 @@ impl Federation {
         let edges = self.edges(sessions, queues);
         let mut reports =
             Vec::from_iter(edges.iter().filter_map(|edge| self.neighbour_report(edge, sessions, queues, cx)));
-        let open = sessions.connections().filter(|(_, connection)| !connection.closing);
+        let open = sessions.connections().filter(|(_, connection)| !connection.is_closing());
         let mut dialled =
-            open.filter_map(|(id, it)| Some((&it.peer.remote.as_ref()?.url, id))).into_group_map();
+            open.filter_map(|(id, it)| Some((&it.peer().remote.as_ref()?.url, id))).into_group_map();
         for remote in &cx.rules.remotes {
             let ids = dialled.remove(&remote.url).unwrap_or_default();
             let is_listed = remote.protocol == Protocol::Link
@@ -87,8 +87,8 @@ impl Federation {
             limit_reached: None,
             outbox: None,
             waiting: 0,
-            sent: connections().map(|connection| connection.delivered).sum(),
-            received: connections().map(|connection| connection.received).sum(),
+            sent: connections().map(|connection| connection.delivered()).sum(),
+            received: connections().map(|connection| connection.received()).sum(),
         }
     }
 

@@ -1,10 +1,12 @@
 //! A queue of messages. The same type serves named queues, topic subscriptions, browsers and outboxes. One
 //! that belongs to a connection is not recovered after a restart, and uses the store only for paging.
 //!
-//! This file has how messages enter and leave, with the store kept in step. `run` hands them to consumers,
-//! `next` decides which goes out next, `redelivery` deals with those that fail, and `upkeep` does the work
-//! that needs no consumer.
+//! This file has how messages enter and leave. `run` hands them to consumers, `next` decides which goes out
+//! next, `redelivery` deals with those that fail, `storage` keeps the store in step, and `upkeep` does the
+//! work that needs no consumer.
 
+mod consumers;
+mod counts;
 mod groups;
 mod lane;
 mod last_value;
@@ -13,39 +15,41 @@ mod members;
 mod next;
 mod redelivery;
 mod remote;
+mod requeued;
 mod run;
 mod search;
 mod status;
+mod storage;
 mod suspects;
 mod upkeep;
 mod view;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
+pub use self::counts::QueueCounts;
 use self::groups::Groups;
 use self::lane::Lane;
-use self::mark::Outlook;
 pub use self::members::Member;
 use self::members::Members;
 pub use self::next::Offer;
 pub use self::redelivery::DEAD_LETTER_HEADERS;
 use self::remote::RemoteConsumers;
+use self::requeued::Requeued;
 pub use self::run::Turn;
+use self::storage::Stored;
 use self::suspects::Suspects;
 use self::upkeep::Expiry;
-use self::view::{ViewFilter, ViewId, Views};
+use self::view::{ViewId, Views};
 use super::context::{Context, Event, RemovedQueue};
 use super::entry::{Entry, Hold};
 use super::journal::{BatchNumber, Journal};
 use super::memory::Allowance;
 use super::rate::RateLimiter;
 use crate::model::{
-    Change, ConnectionId, ConsumerId, LastValue, Location, Message, Mode, Pattern, Policies, Policy, QueueId,
-    QueueRecord, RecoveredQueue, Retry, RetryKey, Role, Seq, Subscription, Timestamp, lane_of,
-    lane_of_priority,
+    Change, ConnectionId, LastValue, Location, Message, Pattern, Policies, Policy, QueueId, Role, Seq,
+    Timestamp, lane_of, lane_of_priority,
 };
 
 /// Holds messages until they are settled, and decides which consumer gets which next.
@@ -66,14 +70,7 @@ pub struct Queue {
 
     /// The messages that wait for their first delivery, highest priority first.
     lanes: Vec<Lane>,
-    /// The messages that come before the lanes: those that consumers gave back, and those that have
-    /// waited for their group.
-    requeued: BTreeMap<Seq, Entry>,
-    requeued_bytes: usize,
-    /// Requeued messages that hold their group, and have yet to be checked for a consumer that selects them.
-    newly_holding: Vec<Seq>,
-    /// Retries that have been taken but are still stored, and must not be read a second time.
-    retries_out: HashSet<RetryKey>,
+    requeued: Requeued,
     groups: Groups,
     last_values: HashMap<Arc<str>, LastValue>,
     /// `None` until a message is suspected of crashing its consumers.
@@ -100,44 +97,9 @@ pub struct Queue {
 
     /// How many bytes it may keep in memory.
     allowance: Allowance,
-    /// Whether a [`QueueRecord`] has been written for it, and not deleted since.
-    has_record: bool,
-    /// Whether its record in the store is out of date.
-    changed: bool,
+    stored: Stored,
     /// Whether it has to run again when the store has answered.
     awaits_sync: bool,
-    stored_retries: u64,
-    /// The size of its stored messages, including the retries.
-    stored_bytes: u64,
-}
-
-/// How many messages a queue holds, and what has happened to its messages since it was created or the broker
-/// started.
-#[derive(Clone, Copy, Default)]
-pub struct QueueCounts {
-    /// Every message that the queue is responsible for, whether waiting or out with a consumer.
-    pub held: u64,
-    pub held_bytes: u64,
-    /// The messages that are out with a consumer.
-    pub out: u64,
-    pub out_bytes: u64,
-    pub enqueued: u64,
-    pub acknowledged: u64,
-    pub failed: u64,
-    pub dead_lettered: u64,
-    pub expired: u64,
-    /// When a delivery last failed, or a message was last dead-lettered.
-    pub last_failure: Option<Timestamp>,
-}
-
-impl QueueCounts {
-    pub fn waiting(&self) -> u64 {
-        self.held - self.out
-    }
-
-    pub fn waiting_bytes(&self) -> u64 {
-        self.held_bytes - self.out_bytes
-    }
 }
 
 /// Why a queue removes a message that no consumer has settled.
@@ -161,6 +123,8 @@ impl Queue {
             }
             Role::Browser(_) | Role::Outbox(_) => Policy::default(),
         };
+        let mut stored = Stored::default();
+        stored.outdate_record_if(is_pinned);
         Self {
             id,
             has_many_destinations: match &role {
@@ -177,10 +141,7 @@ impl Queue {
             counts: QueueCounts::default(),
             holds_dead_letters: false,
             lanes: Vec::new(),
-            requeued: BTreeMap::new(),
-            requeued_bytes: 0,
-            newly_holding: Vec::new(),
-            retries_out: HashSet::default(),
+            requeued: Requeued::default(),
             groups: Groups::default(),
             last_values: HashMap::default(),
             suspects: None,
@@ -194,33 +155,15 @@ impl Queue {
             idle_since: None,
             timer: None,
             allowance: Allowance(0),
-            has_record: false,
-            changed: is_pinned,
+            stored,
             awaits_sync: false,
-            stored_retries: 0,
-            stored_bytes: 0,
         }
-    }
-
-    /// Restores a newly created queue from its stored state. The messages stay in the store until they are
-    /// needed.
-    pub fn recover(&mut self, RecoveredQueue { record, held_groups, last_values }: RecoveredQueue) {
-        self.lanes = record.lanes.iter().map(Lane::recover).collect();
-        (self.stored_retries, self.stored_bytes) = (record.retries, record.bytes);
-        self.counts = QueueCounts { held: self.stored(), held_bytes: record.bytes, ..QueueCounts::default() };
-        self.views = Views::new(record.retries > 0);
-        self.last_values = last_values.into_iter().collect();
-        (self.idle_since, self.holds_dead_letters) = (record.idle_since, record.holds_dead_letters);
-        (self.has_record, self.changed) = (true, false);
-        held_groups.into_iter().for_each(|group| self.groups.recover_hold(group));
-        // The earliest expiry is not stored, so a sweep has to find it.
-        self.expiry.note(record.may_expire.then_some(Timestamp::ZERO));
     }
 
     /// Changes a durable subscription's topics or selector, and keeps what it has collected. Returns the old role.
     pub fn change_role(&mut self, role: Role, policies: &Policies) -> Role {
         let old = std::mem::replace(&mut self.role, role);
-        self.changed = true;
+        self.stored.outdate_record();
         self.apply(policies);
         old
     }
@@ -239,11 +182,6 @@ impl Queue {
         self.allowance = allowance;
     }
 
-    /// How many of its messages are in the store, including the retries.
-    fn stored(&self) -> u64 {
-        self.stored_retries + self.lanes.iter().map(|lane| lane.stored).sum::<u64>()
-    }
-
     /// The copy that the queue takes of a message sent to one of its topics. `None` if it takes none.
     pub fn copy_of(&self, message: &Arc<Message>, now: Timestamp) -> Option<Arc<Message>> {
         match &self.role {
@@ -256,58 +194,6 @@ impl Queue {
             Role::Subscription { filter, .. } => filter.accepts(message, false, 0).then(|| message.clone()),
             Role::Browser(_) | Role::Outbox(_) => None,
         }
-    }
-
-    /// Adds a consumer, which is not ready yet. `by_name` is false if only its wildcard matches the queue.
-    pub fn add_member(&mut self, consumer: ConsumerId, subscription: &Subscription, by_name: bool) {
-        // A subscription's own queue has been filtered on the way in.
-        let filter = if matches!(self.role, Role::Named(_)) {
-            ViewFilter::of(&subscription.filter)
-        } else {
-            ViewFilter::All
-        };
-        let view = match subscription.mode {
-            Mode::Proxy => self.open_view_for_proxy(consumer, &subscription.filter),
-            _ => self.views.open(filter, &self.requeued, self.stored_retries > 0),
-        };
-        let member = Member { consumer, view, priority: subscription.priority, by_name };
-        self.members.add(member, subscription.exclusive).into_iter().for_each(|entry| self.requeue(entry));
-        self.review_proxies(consumer);
-        if self.members.count() == 1 {
-            self.recheck_holds();
-        }
-        self.changed |= self.idle_since.take().is_some();
-    }
-
-    /// Removes a consumer, and requeues the messages that were assigned to it and not yet delivered.
-    pub fn remove_member(&mut self, consumer: ConsumerId) {
-        let Some((member, assigned)) = self.members.remove(consumer) else { return };
-        self.views.close(member.view);
-        self.review_proxies(consumer);
-        if self.views.get_mut(member.view).is_none_or(|view| view.users == 0) {
-            self.recheck_holds();
-        }
-        assigned.into_iter().for_each(|entry| self.requeue(entry));
-        // With no consumer left, the delivery mark need not run ahead, so store the exact one.
-        self.changed |= self.members.count() == 0 && self.has_record;
-    }
-
-    /// Puts a member in the ready list, behind those of its priority.
-    pub fn mark_ready(&mut self, consumer: ConsumerId) {
-        self.members.mark_ready(consumer);
-    }
-
-    /// Removes a consumer that goes on reading other queues. It also leaves the ready list at once, or it
-    /// could still be offered a message.
-    pub fn expel_member(&mut self, consumer: ConsumerId) {
-        self.remove_member(consumer);
-        self.members.remove_ready(consumer);
-    }
-
-    /// Makes the next run check again for requeued messages that hold a group and that no consumer selects.
-    fn recheck_holds(&mut self) {
-        self.newly_holding =
-            self.requeued.values().filter(|entry| entry.hold != Hold::None).map(|entry| entry.seq).collect();
     }
 
     /// Adds a message to its lane. It is not delivered until batch `after` is synced.
@@ -388,9 +274,7 @@ impl Queue {
             view.requeued.insert(entry.seq);
         }
         self.expiry.note(entry.message.expires);
-        self.newly_holding.extend((entry.hold != Hold::None).then_some(entry.seq));
-        self.requeued_bytes += entry.message.size();
-        self.requeued.insert(entry.seq, entry);
+        self.requeued.insert(entry);
         self.has_new_offers = true;
     }
 
@@ -400,44 +284,13 @@ impl Queue {
         // On a full disk the message stays in memory, where it already is. An outbox never pages it either,
         // since an export puts retries first, and the neighbour relies on the order.
         let may_page = cx.journal.fits_on_disk(size) && !self.is_outbox();
-        if self.requeued_bytes + size > self.allowance.or_reserve() && may_page {
+        if self.requeued.bytes() + size > self.allowance.or_reserve() && may_page {
             // Page it out as a retry that is already due, which has the same place in the order.
             return self.retry_at(Timestamp::ZERO, entry, cx);
         }
         self.recall(&mut entry, cx);
         self.lane(entry.seq).mark.note_returned(entry.seq);
         self.requeue(Entry { redelivered: true, ..entry });
-    }
-
-    /// Stores a message that was out as a retry, which is delivered again from `due` on.
-    fn retry_at(&mut self, due: Timestamp, mut entry: Entry, cx: &mut Context) {
-        self.recall(&mut entry, cx);
-        self.unstore(entry.seq, entry.location, entry.message.size(), &mut cx.journal);
-        self.note_last_value_retried(&entry, &mut cx.journal);
-        self.expiry.note(entry.message.expires);
-        let Entry { seq, message, attempts, hold, .. } = entry;
-        let retry = Retry { key: RetryKey { due, seq }, message, attempts, holds_group: hold == Hold::Order };
-        self.stored_retries += 1;
-        self.stored_bytes += retry.message.size() as u64;
-        self.changed = true;
-        self.put_retry(retry, cx);
-    }
-
-    /// Gives a stored retry another due time, unless it has been taken.
-    pub fn move_retry(&mut self, retry: Retry, due: Timestamp, cx: &mut Context) {
-        if !self.retries_out.contains(&retry.key) {
-            self.views.iter_mut().for_each(|(_, view)| _ = view.retries.remove(retry.key));
-            cx.journal.write(Change::DeleteRetry(self.id, retry.key));
-            self.put_retry(Retry { key: RetryKey { due, ..retry.key }, ..retry }, cx);
-        }
-    }
-
-    /// Writes a retry to the store, and adds it to every view that selects it.
-    fn put_retry(&mut self, retry: Retry, cx: &mut Context) {
-        for (_, view) in self.views.iter_mut().filter(|(_, view)| view.filter.admits_retry(&retry)) {
-            view.retries.insert(retry.key, retry.clone(), self.allowance.0);
-        }
-        cx.journal.write(Change::PutRetry(self.id, retry));
     }
 
     /// Removes a message that its consumer has acknowledged.
@@ -483,75 +336,11 @@ impl Queue {
         }
     }
 
-    /// Writes a message to the stored backlog of its lane.
-    fn store(&mut self, entry: &mut Entry, journal: &mut Journal) -> Location {
-        self.lane(entry.seq).stored += 1;
-        self.stored_bytes += entry.message.size() as u64;
-        self.changed = true;
-        journal.write(Change::PutMessage(self.id, entry.seq, entry.message.clone()));
-        *entry.location.insert(Location::Backlog(entry.seq))
-    }
-
-    /// Deletes a message's stored copy, if it has one, and drops it from the delivery mark.
-    fn unstore(&mut self, seq: Seq, location: Option<Location>, size: usize, journal: &mut Journal) {
-        self.lane(seq).mark.forget(seq);
-        match location {
-            None => return,
-            Some(Location::Backlog(_)) => {
-                self.lane(seq).note_deleted(seq, journal);
-                journal.write(Change::DeleteMessage(self.id, seq));
-            }
-            Some(Location::Retry(key)) => {
-                self.stored_retries -= 1;
-                self.retries_out.remove(&key);
-                journal.write(Change::DeleteRetry(self.id, key));
-            }
-        }
-        self.stored_bytes -= size as u64;
-        self.changed = true;
-    }
-
-    /// Marks the record as changed if a final one can say more exactly which messages have been delivered.
-    pub fn prepare_for_shutdown(&mut self) {
-        self.changed |= self.has_record && self.lanes.iter().any(|lane| lane.mark.has_moved());
-    }
-
-    /// Writes the queue's record. Call it as the last change of a batch that has changed the queue.
-    pub fn write_record(&mut self, is_last: bool, journal: &mut Journal) {
-        let outlook = match self.members.count() {
-            0 if is_last => Outlook::Shutdown,
-            0 => Outlook::NoConsumer,
-            _ => Outlook::Deliveries,
-        };
-        let record = QueueRecord {
-            id: self.id,
-            role: self.is_stored().then(|| self.role.clone()),
-            lanes: self.lanes.iter_mut().map(|lane| lane.record(outlook)).collect(),
-            retries: self.stored_retries,
-            bytes: self.stored_bytes,
-            may_expire: self.expiry.is_possible,
-            idle_since: self.idle_since,
-            holds_dead_letters: self.holds_dead_letters,
-        };
-        let needs_record = self.is_pinned || self.stored() > 0;
-        if needs_record {
-            journal.write(Change::PutQueue(Box::new(record)));
-        } else if self.has_record {
-            journal.write(Change::DeleteQueue(self.id));
-        }
-        (self.has_record, self.changed) = (needs_record, false);
-    }
-
-    /// Call it when the batch with the queue's last record is synced.
-    pub fn confirm_record(&mut self, journal: &Journal) {
-        self.lanes.iter_mut().for_each(|lane| lane.confirm_record(journal));
-    }
-
     /// Deletes the queue with all its messages, and announces that by events.
     pub fn discard(mut self, cx: &mut Context) {
         self.set_timer(None, cx);
         cx.counters.discarded += if self.is_browser() { 0 } else { self.counts.held };
-        if self.has_record || self.stored() > 0 {
+        if self.stored.has_record() || self.stored_count() > 0 {
             cx.journal.write(Change::DiscardQueue(self.id));
         }
         let (consumers, held_credit) = (self.members.ids().collect(), self.holds_credit());

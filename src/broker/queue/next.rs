@@ -125,11 +125,7 @@ impl Queue {
         let retry = view.retries.first_due(due_by);
         if let Some(&seq) = view.requeued.first().filter(|&&seq| retry.is_none_or(|retry| seq < retry.seq)) {
             self.views.iter_mut().for_each(|(_, view)| _ = view.requeued.remove(&seq));
-            return self
-                .requeued
-                .remove(&seq)
-                .inspect(|entry| self.requeued_bytes -= entry.message.size())
-                .ok_or(NotReady::Empty);
+            return self.requeued.remove(seq).ok_or(NotReady::Empty);
         }
         if let Some(key) = retry {
             // A restart puts returned messages back in their lanes, except those that were paged out as
@@ -145,7 +141,7 @@ impl Queue {
                     Ok(_) | Err(NotReady::Empty) => {}
                 }
             }
-            self.retries_out.insert(key);
+            self.stored.take_retry(key);
             let copies = self.views.iter_mut().filter_map(|(_, view)| view.retries.remove(key));
             return copies.last().map(Entry::from).ok_or(NotReady::Empty);
         }
@@ -212,7 +208,7 @@ impl Queue {
             // A stored message may go out only when the synced delivery mark covers it.
             if is_stored && entry.location.is_some() && !lane.mark.allows(seq) {
                 if lane.mark.ask_for(seq) {
-                    self.changed = true;
+                    self.stored.outdate_record();
                     cx.journal.hurry();
                 }
                 self.awaits_sync = true;
@@ -277,7 +273,7 @@ impl Queue {
                 journal.update_retries(self.id, &mut span);
                 if let Some(view) = self.views.get_mut(id) {
                     span.items.retain(|key, retry| {
-                        !self.retries_out.contains(key) && view.filter.admits_retry(retry)
+                        !self.stored.is_retry_taken(*key) && view.filter.admits_retry(retry)
                     });
                     view.retries.load(span);
                 }
@@ -301,7 +297,7 @@ impl Queue {
     pub fn unstored(&self) -> impl Iterator<Item = &Entry> {
         let heads = self.lanes.iter().flat_map(|lane| lane.head());
         let resident =
-            heads.chain(self.requeued.values()).chain(self.groups.resident()).chain(self.members.assigned());
+            heads.chain(self.requeued.iter()).chain(self.groups.resident()).chain(self.members.assigned());
         resident.filter(|entry| entry.location.is_none())
     }
 }

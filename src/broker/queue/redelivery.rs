@@ -120,10 +120,12 @@ impl Queue {
         match outcome {
             Outcome::Accept => self.acknowledge(entry, cx),
             _ if self.is_browser() => self.acknowledge(entry, cx),
-            Outcome::Release => self.give_back(entry, cx),
             Outcome::Retry(failure) => self.fail(entry, subscription, failure, false, cx),
             Outcome::Reject(failure) => self.fail(entry, subscription, failure, true, cx),
-            Outcome::Expire => self.remove_as(RemovalReason::Expired, entry, cx),
+            Outcome::Expire if entry.message.expires.is_some() => {
+                self.remove_as(RemovalReason::Expired, entry, cx)
+            }
+            Outcome::Release | Outcome::Expire => self.give_back(entry, cx),
         }
     }
 

@@ -63,13 +63,13 @@ impl Queue {
                 let view = self.register_proxy(proxy, filter);
                 self.members.change_view(proxy, view);
             }
-            self.recheck_holds();
+            self.requeued.recheck_holds();
         }
     }
 
     fn register_proxy(&mut self, proxy: ConsumerId, filter: Filter) -> ViewId {
         let remote = self.remote.get_or_insert_default();
-        let view = self.views.open(remote.filter(&filter), &self.requeued, self.stored_retries > 0);
+        let view = self.views.open(remote.filter(&filter), &self.requeued, self.stored.retries() > 0);
         remote.proxies.insert(proxy, (filter, view));
         view
     }

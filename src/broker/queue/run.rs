@@ -35,7 +35,7 @@ impl Queue {
         match self.role {
             Role::Browser(_) => cx.emit(Event::BrowserRan(self.id)),
             Role::Subscription { subscriber: Subscriber::Connection(id), .. }
-                if self.stored_bytes > limit as u64 =>
+                if self.stored.bytes() > limit as u64 =>
             {
                 let error =
                     BrokerError::from(Limit::SubscriberBacklog { queue: self.role.clone(), bytes: limit });

@@ -64,7 +64,7 @@ impl Queue {
     pub fn is_unused(&self) -> bool {
         self.counts.held == 0
             && !self.members.has_any_by_name()
-            && !self.changed
+            && !self.stored.is_record_outdated()
             && !self.is_pinned
             && self.timer.is_none()
             && self.searches.is_empty()
@@ -72,7 +72,7 @@ impl Queue {
 
     /// Whether its record in the store is out of date.
     pub fn has_changed(&self) -> bool {
-        self.changed
+        self.stored.is_record_outdated()
     }
 
     pub fn holds_dead_letters(&self) -> bool {
@@ -81,13 +81,17 @@ impl Queue {
 
     /// How many retries are stored, including those that are out with a consumer.
     pub fn stored_retries(&self) -> u64 {
-        self.stored_retries
+        self.stored.retries()
     }
 
     /// How many bytes of waiting messages it has in memory.
     pub fn resident_bytes(&self) -> usize {
         let lanes: usize = self.lanes.iter().map(Lane::bytes).sum();
-        lanes + self.requeued_bytes + self.views.bytes() + self.groups.bytes() + self.members.assigned_bytes()
+        lanes
+            + self.requeued.bytes()
+            + self.views.bytes()
+            + self.groups.bytes()
+            + self.members.assigned_bytes()
     }
 
     pub fn add_contents_to(&self, contents: &mut Contents) {
@@ -102,13 +106,13 @@ impl Queue {
     }
 
     pub fn waiting_retries(&self) -> u64 {
-        self.stored_retries - self.retries_out.len() as u64
+        self.stored.waiting_retries()
     }
 
     /// When the oldest waiting message entered the queue. For one that is on disk only, this is the time of
     /// the message before it.
     pub fn waiting_since(&self) -> Option<Timestamp> {
-        let requeued = self.requeued.values().next().map(|entry| entry.message.entered);
+        let requeued = self.requeued.iter().next().map(|entry| entry.message.entered);
         let retry = self.views.first_retry().map(|retry| retry.message.entered);
         let known = self
             .lanes

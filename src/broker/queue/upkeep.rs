@@ -71,7 +71,8 @@ impl Queue {
         self.release_unwanted(&mut cx.journal);
         self.read_ahead(cx);
         if self.is_pinned && self.members.count() == 0 && self.idle_since.is_none() {
-            (self.idle_since, self.changed) = (Some(cx.now), true);
+            self.idle_since = Some(cx.now);
+            self.stored.outdate_record();
         }
         let awaited = self.views.iter_mut().filter_map(|(_, view)| {
             view.is_reading &= view.is_awaited;
@@ -88,7 +89,7 @@ impl Queue {
     /// Moves the queue's recorded times back to `now` if they lie in the future, because the clock has been
     /// set back.
     fn rewind(&mut self, now: Timestamp) {
-        self.changed |= self.idle_since.is_some_and(|since| since > now);
+        self.stored.outdate_record_if(self.idle_since.is_some_and(|since| since > now));
         let noted =
             [self.idle_since.as_mut(), self.counts.last_failure.as_mut(), Some(&mut self.expiry.rest.0)];
         noted.into_iter().flatten().for_each(|instant| *instant = now.min(*instant));
@@ -120,14 +121,14 @@ impl Queue {
 
     /// Frees the groups that are held by a message which no consumer selects, so that the rest of each can go.
     fn release_unwanted(&mut self, journal: &mut Journal) {
-        while let Some(seq) = self.newly_holding.pop() {
+        while let Some(seq) = self.requeued.next_unchecked_hold() {
             let is_wanted =
                 self.views.iter_mut().any(|(_, view)| view.users > 0 && view.requeued.contains(&seq));
             if !is_wanted
                 && self.members.count() > 0
                 && let Some(entry) = self
                     .requeued
-                    .get_mut(&seq)
+                    .get_mut(seq)
                     .filter(|entry| entry.hold == Hold::Turn || entry.attempts.failures == 0)
             {
                 // Store the retry without its hold. Otherwise a restart would give it the group again,
@@ -153,7 +154,7 @@ impl Queue {
         // A view does not search the messages assigned to groups' owners, so requeue them. Those that stay
         // are assigned again later.
         self.members.take_all_assigned().into_iter().for_each(|entry| self.requeue(entry));
-        let id = self.views.open(filter, &self.requeued, self.stored_retries > 0);
+        let id = self.views.open(filter, &self.requeued, self.stored.retries() > 0);
         self.views.get_mut(id).into_iter().for_each(|view| view.bound(&self.lanes, positions.clone()));
         id
     }

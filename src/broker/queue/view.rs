@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::lane::Lane;
+use super::requeued::Requeued;
 use crate::broker::entry::Entry;
 use crate::broker::timeline::Timeline;
 use crate::model::{ConnectionId, Filter, Message, MessageFilter, Retry, Seq, Timestamp};
@@ -119,9 +120,9 @@ pub enum Finding<'a> {
 }
 
 impl View {
-    pub fn new(filter: ViewFilter, requeued: &BTreeMap<Seq, Entry>, has_stored_retries: bool) -> Self {
+    pub fn new(filter: ViewFilter, requeued: &Requeued, has_stored_retries: bool) -> Self {
         let requeued =
-            requeued.values().filter(|entry| filter.admits_entry(entry)).map(|entry| entry.seq).collect();
+            requeued.iter().filter(|entry| filter.admits_entry(entry)).map(|entry| entry.seq).collect();
         Self {
             filter,
             users: 0,
@@ -272,7 +273,7 @@ pub struct Views {
 impl Views {
     pub fn new(has_stored_retries: bool) -> Self {
         Self {
-            whole: View::new(ViewFilter::All, &BTreeMap::new(), has_stored_retries),
+            whole: View::new(ViewFilter::All, &Requeued::default(), has_stored_retries),
             others: BTreeMap::new(),
             last_id: WHOLE,
         }
@@ -292,12 +293,7 @@ impl Views {
     }
 
     /// Adds a user to the view with this filter, which is created if there is none yet.
-    pub fn open(
-        &mut self,
-        filter: ViewFilter,
-        requeued: &BTreeMap<Seq, Entry>,
-        has_stored_retries: bool,
-    ) -> ViewId {
+    pub fn open(&mut self, filter: ViewFilter, requeued: &Requeued, has_stored_retries: bool) -> ViewId {
         if let Some((id, view)) = self.iter_mut().find(|(_, view)| view.filter == filter) {
             view.users += 1;
             return id;

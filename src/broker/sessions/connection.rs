@@ -19,19 +19,19 @@ use crate::model::{
 /// Past this many bytes on their way to the socket, messages wait in their queues instead.
 const MAX_UNWRITTEN: usize = 1 << 20;
 
-/// Other components can read the public fields, but only [`super::Sessions`] can change a connection.
+/// A connection of any protocol. Only [`super::Sessions`] can change it.
 pub struct Connection {
-    pub peer: Peer,
-    pub rights: Arc<Rights>,
-    pub opened: Timestamp,
+    pub(super) peer: Peer,
+    pub(super) rights: Arc<Rights>,
+    pub(super) opened: Timestamp,
     /// It takes no more requests, and waits only for its last replies to be written.
-    pub closing: bool,
+    pub(super) closing: bool,
     /// How many messages have been delivered to it.
-    pub delivered: u64,
+    pub(super) delivered: u64,
     /// How many messages have come from it.
-    pub received: u64,
+    pub(super) received: u64,
     /// Runs while messages are on their way to the socket. Under `ack:auto`, a write is progress.
-    pub stall_timer: StallTimer,
+    pub(super) stall_timer: StallTimer,
 
     pub(super) consumers: HashMap<SubscriptionName, ConsumerId>,
     by_session: BTreeSet<(SessionId, ConsumerId)>,
@@ -84,6 +84,34 @@ impl Connection {
             unwritten: ShrinkingDeque::default(),
             unwritten_bytes: 0,
         }
+    }
+
+    pub fn peer(&self) -> &Peer {
+        &self.peer
+    }
+
+    pub fn rights(&self) -> &Arc<Rights> {
+        &self.rights
+    }
+
+    pub fn opened(&self) -> Timestamp {
+        self.opened
+    }
+
+    pub fn delivered(&self) -> u64 {
+        self.delivered
+    }
+
+    pub fn received(&self) -> u64 {
+        self.received
+    }
+
+    pub fn stall_timer(&self) -> &StallTimer {
+        &self.stall_timer
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.closing
     }
 
     /// Whether operators see it, and advisories announce it.

@@ -16,16 +16,16 @@ use crate::model::{
 /// Gives the form in which a consumer gets a message, or `None` if it may not have the message.
 pub type Adapter = Box<dyn Fn(&Arc<Message>) -> Option<Arc<Message>> + Send>;
 
-/// Other components can read the public fields, but only [`super::Sessions`] can change a consumer.
+/// A subscription at work. Only [`super::Sessions`] can change it.
 pub struct Consumer {
-    pub id: ConsumerId,
-    pub connection: ConnectionId,
-    pub subscription: Arc<Subscription>,
-    pub state: ConsumerState,
+    pub(super) id: ConsumerId,
+    pub(super) connection: ConnectionId,
+    pub(super) subscription: Arc<Subscription>,
+    pub(super) state: ConsumerState,
     /// The queues that it is a member of.
-    pub queues: BTreeSet<QueueId>,
+    pub(super) queues: BTreeSet<QueueId>,
     /// Runs while it has unacknowledged messages. An ACK or NACK is progress.
-    pub stall_timer: StallTimer,
+    pub(super) stall_timer: StallTimer,
 
     /// How many more messages it may get, if that is limited.
     pub(super) credit: Option<u64>,
@@ -85,6 +85,30 @@ impl Consumer {
             unacknowledged_body_bytes: 0,
             subscription,
         }
+    }
+
+    pub fn id(&self) -> ConsumerId {
+        self.id
+    }
+
+    pub fn connection(&self) -> ConnectionId {
+        self.connection
+    }
+
+    pub fn subscription(&self) -> &Arc<Subscription> {
+        &self.subscription
+    }
+
+    pub fn state(&self) -> ConsumerState {
+        self.state
+    }
+
+    pub fn queues(&self) -> &BTreeSet<QueueId> {
+        &self.queues
+    }
+
+    pub fn stall_timer(&self) -> &StallTimer {
+        &self.stall_timer
     }
 
     /// Whether a client has subscribed it, and not the network of brokers.

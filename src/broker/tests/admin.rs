@@ -50,7 +50,7 @@ fn count(sim: &mut Sim) -> (u64, Snapshot) {
 
 fn purge(sim: &mut Sim, as_of: Snapshot) -> Result<u64, RequestError> {
     let selection = MessageFilter { as_of: Some(as_of), ..MessageFilter::default() };
-    let Report::Disposed(counts) = ask(sim, AdminRequest::Dispose(work(), selection, MessageAction::Delete))?
+    let Report::Removed(counts) = ask(sim, AdminRequest::Remove(work(), selection, MessageAction::Delete))?
     else {
         panic!("no tally")
     };

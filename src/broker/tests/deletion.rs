@@ -29,7 +29,7 @@ fn an_operator_who_finds_a_queue_gone_or_new_waits_for_its_deletion() {
     sim.send("destination:a", "stored");
     let [first, purger, second] = [(); 3].map(|()| sim.connect());
     sim.admin(first, AdminRequest::DeleteQueue(queue(), None));
-    sim.admin(purger, AdminRequest::Dispose(queue(), MessageFilter::default(), MessageAction::Delete));
+    sim.admin(purger, AdminRequest::Remove(queue(), MessageFilter::default(), MessageAction::Delete));
     assert!(sim.client(purger).receipts.is_empty());
 
     sim.submit(first, "SEND|destination:a|persistent:false", "");

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::sim::{Received, START, Sim, numbers};
 use crate::model::{
     AckMode, Action, Body, BrokerError, ConnectionId, CreditChange, Destination, Limit, Limits, Message,
-    Mode, OnError, Outcome, Pattern, Persistence, SessionId, Step, Subscription, SubscriptionName,
-    TransactionId, TypedProperties, Value,
+    Mode, OnError, Outcome, Pattern, Persistence, RequestError, RequestResult, SessionId, Step, Subscription,
+    SubscriptionName, Timestamp, TransactionId, TypedProperties, Value,
 };
 
 fn message(queue: &str, body: &str) -> Message {
@@ -98,6 +98,22 @@ fn a_transaction_with_a_refused_step_cannot_commit() {
 }
 
 #[test]
+fn a_step_that_the_front_end_refuses_fails_its_transaction_too() {
+    let mut sim = Sim::new();
+    let (client, transaction) = (subscribe(&mut sim, subscription("a")), TransactionId::named("t"));
+    sim.perform(client, Action::Begin(transaction.clone())).unwrap();
+    sim.perform(client, send("a", "first", Some(&transaction))).unwrap();
+    let error = RequestError::new("the second is unreadable", "");
+    let invalid = Action::Step(Step::Invalid(error.clone().into()), Some(transaction.clone()));
+    assert_eq!(sim.perform(client, invalid), Err(BrokerError::Invalid(error)));
+    assert_eq!(
+        sim.perform(client, Action::Commit(transaction.clone())),
+        Err(BrokerError::TransactionFailed(transaction))
+    );
+    assert!(sim.take(client).is_empty());
+}
+
+#[test]
 fn closing_a_session_ends_only_its_own_subscriptions_and_transactions() {
     let mut sim = Sim::new();
     let (client, sessions) = (sim.connect(), [SessionId(1), SessionId(2)]);
@@ -164,17 +180,33 @@ fn a_drain_delivers_from_any_depth_and_then_withdraws_the_credit() {
 }
 
 #[test]
+fn a_drain_on_a_congested_connection_says_so_and_keeps_the_credit() {
+    let mut sim = Sim::new();
+    let client = subscribe(&mut sim, Subscription { credit: Some(10), ..subscription("a") });
+    sim.client(client).stalled = true;
+    (0..3).for_each(|_| _ = sim.send("destination:a", &"x".repeat(600_000)));
+    assert_eq!(sim.perform(client, Action::Drain(name("a"))), Ok(RequestResult::Congested));
+    assert_eq!(sim.take(client).len(), 2);
+
+    sim.client(client).stalled = false;
+    sim.settle();
+    assert_eq!(sim.perform(client, Action::Drain(name("a"))), Ok(RequestResult::Done));
+    assert_eq!(sim.take(client).len(), 1);
+}
+
+#[test]
 fn a_released_message_returns_at_once_and_uncounted() {
     let mut sim = Sim::with_config("[[policy]]\nmatch = '/queue/a'\nredelivery.limit = 0");
     let client = subscribe(&mut sim, subscription("a"));
     sim.send("destination:a", "work");
-    for attempt in 0..3 {
+    // The message has no expiry, so saying that it has expired only releases it.
+    for (attempt, outcome) in [Outcome::Release, Outcome::Expire, Outcome::Accept].into_iter().enumerate() {
         let received = sim.take_one(client);
         assert_eq!(
             (received.delivery.redelivered, received.delivery.failures, received.at),
             (attempt > 0, 0, 0)
         );
-        sim.perform(client, settle(&received, Outcome::Release, None)).unwrap();
+        sim.perform(client, settle(&received, outcome, None)).unwrap();
     }
 }
 
@@ -184,7 +216,7 @@ fn a_message_that_expires_with_its_consumer_is_treated_as_in_its_queue() {
         let mut sim = Sim::new();
         let (client, dead) =
             (subscribe(&mut sim, subscription("a")), sim.subscribe("destination:ActiveMQ.DLQ"));
-        let sent = Message { persistence, ..message("a", "stale") };
+        let sent = Message { persistence, expires: Some(Timestamp::MAX), ..message("a", "stale") };
         sim.perform(client, Action::Step(Step::Send(sent.into()), None)).unwrap();
         let received = sim.take_one(client);
         sim.perform(client, settle(&received, Outcome::Expire, None)).unwrap();

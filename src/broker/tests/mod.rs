@@ -2,6 +2,7 @@
 
 mod admin;
 mod clock;
+mod components;
 mod deletion;
 mod disk;
 mod groups;

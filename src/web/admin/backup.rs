@@ -33,7 +33,7 @@ pub fn routes() -> OpenApiRouter<App> {
     responses((status = OK, body = String, content_type = "application/jsonl"), (status = "4XX", body = Problem)),
 )]
 async fn export(client: HttpClient) -> Result<impl IntoResponse, Failure> {
-    client.act("export", &(), AdminRequest::PermitBackup).await?;
+    client.act("export", &(), AdminRequest::CheckMayExport).await?;
     let app = client.app;
     let lock = app.backup.clone().try_lock_owned();
     let lock = lock.map_err(|_| {

@@ -212,7 +212,7 @@ struct Sent {
 /// Send a message
 #[utoipa::path(post, path = "/messages", operation_id = "send_as_admin", tag = "messages", responses((status = OK, body = Sent), (status = "4XX", body = Problem)))]
 async fn send(client: HttpClient, Payload(message): Payload<NewMessage>) -> Result<Json<Sent>, Failure> {
-    client.act("send a message", &message.destination, AdminRequest::Permit).await?;
+    client.act("send a message", &message.destination, AdminRequest::CheckIsAdmin).await?;
     check_prefix("destination", &message.destination)?;
     let (limits, mut headers) = (client.app.context.limits, Parameters::default());
     let body = match message.base64 {

@@ -8,7 +8,7 @@ use utoipa_axum::routes;
 
 use super::{as_of, origin, queue_ref, report, selector};
 use crate::model::{
-    AdminRequest, Destination, Disposed, MessageAction, MessageFilter, MessageId, Report, RequestError,
+    AdminRequest, Destination, MessageAction, MessageFilter, MessageId, Removed, Report, RequestError,
     Serial, Snapshot, check_prefix,
 };
 use crate::web::client::HttpClient;
@@ -49,7 +49,7 @@ struct Selection {
 #[derive(Serialize, ToSchema)]
 struct SelectionResult {
     #[serde(flatten)]
-    counts: Disposed,
+    counts: Removed,
     /// Only after a dry run. Give it with the real request, which then spares all that has arrived or been given back since.
     #[serde(skip_serializing_if = "Option::is_none")]
     as_of: Option<String>,
@@ -97,9 +97,9 @@ impl Selection {
         let queue = queue_ref(&self.queue)?;
         let to = if let MessageAction::MoveTo(target) = &action { Some(target.to_string()) } else { None };
         let (counts, as_of) = if self.dry_run {
-            report!(client.admin(AdminRequest::Count(queue, filter)).await?, Report::Counted(count, snapshot) => (Disposed { count, skipped: 0 }, self.as_of.or(Some(snapshot.to_string()))))
+            report!(client.admin(AdminRequest::Count(queue, filter)).await?, Report::Counted(count, snapshot) => (Removed { count, skipped: 0 }, self.as_of.or(Some(snapshot.to_string()))))
         } else {
-            report!(client.act(description, &self, AdminRequest::Dispose(queue, filter, action)).await?, Report::Disposed(counts) => (counts, None))
+            report!(client.act(description, &self, AdminRequest::Remove(queue, filter, action)).await?, Report::Removed(counts) => (counts, None))
         };
         Ok(Json(SelectionResult { counts, as_of, to }))
     }

@@ -88,7 +88,7 @@ fn credit_returns_when_what_has_come_for_it_expires_or_is_deleted() {
     let queue = || QueueRef::Name(Destination::queue("a"));
     for admin in [
         None,
-        Some(AdminRequest::Dispose(queue(), MessageFilter::default(), MessageAction::Delete)),
+        Some(AdminRequest::Remove(queue(), MessageFilter::default(), MessageAction::Delete)),
         Some(AdminRequest::DeleteQueue(queue(), None)),
     ] {
         let mut mesh = Mesh::new(&[]);
@@ -127,7 +127,7 @@ fn a_last_value_that_is_called_back_gives_way_to_a_newer_one() {
     let mut mesh = with_a_value_in_doubt();
     mesh[0].send("destination:a|_AMQ_LVQ_NAME:k", "new");
     let outbox = outbox_of(&mesh[0]);
-    administer(&mut mesh[0], AdminRequest::Dispose(outbox, MessageFilter::default(), MessageAction::Replay));
+    administer(&mut mesh[0], AdminRequest::Remove(outbox, MessageFilter::default(), MessageAction::Replay));
     let worker = mesh[0].subscribe("destination:a");
     assert_eq!(mesh[0].bodies(worker), ["new"]);
 }

@@ -291,7 +291,7 @@ fn an_operator_calls_back_what_waits_for_a_broker_that_is_gone_and_then_forgets_
 
     administer(
         &mut mesh[0],
-        AdminRequest::Dispose(outbox.clone(), MessageFilter::default(), MessageAction::Replay),
+        AdminRequest::Remove(outbox.clone(), MessageFilter::default(), MessageAction::Replay),
     );
     assert_eq!(mesh[0].bodies(worker), numbers(0..2));
     administer(&mut mesh[0], AdminRequest::DeleteQueue(outbox, None));

@@ -1,0 +1,53 @@
+//! How consumers join and leave a queue.
+
+use super::view::ViewFilter;
+use super::{Member, Queue};
+use crate::model::{ConsumerId, Mode, Role, Subscription};
+
+impl Queue {
+    /// Adds a consumer, which is not ready yet. `by_name` is false if only its wildcard matches the queue.
+    pub fn add_member(&mut self, consumer: ConsumerId, subscription: &Subscription, by_name: bool) {
+        // A subscription's own queue has been filtered on the way in.
+        let filter = if matches!(self.role, Role::Named(_)) {
+            ViewFilter::of(&subscription.filter)
+        } else {
+            ViewFilter::All
+        };
+        let view = match subscription.mode {
+            Mode::Proxy => self.open_view_for_proxy(consumer, &subscription.filter),
+            _ => self.views.open(filter, &self.requeued, self.stored.retries() > 0),
+        };
+        let member = Member { consumer, view, priority: subscription.priority, by_name };
+        self.members.add(member, subscription.exclusive).into_iter().for_each(|entry| self.requeue(entry));
+        self.review_proxies(consumer);
+        if self.members.count() == 1 {
+            self.requeued.recheck_holds();
+        }
+        self.stored.outdate_record_if(self.idle_since.take().is_some());
+    }
+
+    /// Removes a consumer, and requeues the messages that were assigned to it and not yet delivered.
+    pub fn remove_member(&mut self, consumer: ConsumerId) {
+        let Some((member, assigned)) = self.members.remove(consumer) else { return };
+        self.views.close(member.view);
+        self.review_proxies(consumer);
+        if self.views.get_mut(member.view).is_none_or(|view| view.users == 0) {
+            self.requeued.recheck_holds();
+        }
+        assigned.into_iter().for_each(|entry| self.requeue(entry));
+        // With no consumer left, the delivery mark need not run ahead, so store the exact one.
+        self.stored.outdate_record_if(self.members.count() == 0 && self.stored.has_record());
+    }
+
+    /// Puts a member in the ready list, behind those of its priority.
+    pub fn mark_ready(&mut self, consumer: ConsumerId) {
+        self.members.mark_ready(consumer);
+    }
+
+    /// Removes a consumer that goes on reading other queues. It also leaves the ready list at once, or it
+    /// could still be offered a message.
+    pub fn expel_member(&mut self, consumer: ConsumerId) {
+        self.remove_member(consumer);
+        self.members.remove_ready(consumer);
+    }
+}

@@ -1,0 +1,51 @@
+//! The messages that come before a queue's lanes: those that consumers have given back, and those that have
+//! waited for their group.
+
+use std::collections::BTreeMap;
+
+use crate::broker::entry::{Entry, Hold};
+use crate::model::Seq;
+
+#[derive(Default)]
+pub struct Requeued {
+    entries: BTreeMap<Seq, Entry>,
+    bytes: usize,
+    /// Those that hold their group, and have yet to be checked for a consumer that selects them.
+    unchecked_holds: Vec<Seq>,
+}
+
+impl Requeued {
+    /// The messages in the order in which they first entered the queue.
+    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.values()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn get_mut(&mut self, seq: Seq) -> Option<&mut Entry> {
+        self.entries.get_mut(&seq)
+    }
+
+    pub fn insert(&mut self, entry: Entry) {
+        self.unchecked_holds.extend((entry.hold != Hold::None).then_some(entry.seq));
+        self.bytes += entry.message.size();
+        self.entries.insert(entry.seq, entry);
+    }
+
+    pub fn remove(&mut self, seq: Seq) -> Option<Entry> {
+        self.entries.remove(&seq).inspect(|entry| self.bytes -= entry.message.size())
+    }
+
+    /// Has every message that holds its group checked again. Call it when the consumers have changed.
+    pub fn recheck_holds(&mut self) {
+        self.unchecked_holds =
+            self.iter().filter(|entry| entry.hold != Hold::None).map(|it| it.seq).collect();
+    }
+
+    /// Takes the position of a message whose hold has to be checked. The message may have left since.
+    pub fn next_unchecked_hold(&mut self) -> Option<Seq> {
+        self.unchecked_holds.pop()
+    }
+}
