@@ -14,7 +14,7 @@ use crate::model::Timestamp;
 pub struct Jobs {
     #[command(subcommand)]
     action: Option<JobAction>,
-    /// Only jobs whose id or destination contains this
+    /// Only jobs whose id or destination contains this, or whose destination matches this pattern
     #[arg(long, global = true)]
     search: Option<String>,
     /// Only jobs for this destination or pattern
