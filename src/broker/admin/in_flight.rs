@@ -92,7 +92,7 @@ impl Inspector<'_> {
                 entry,
                 connection: id,
                 consumer: None,
-                timer: Some(&connection.stall_timer()),
+                timer: Some(connection.stall_timer()),
             })
         });
         let uncommitted = self.transactions.claims().map(|(connection, claim)| OpenDelivery {

@@ -77,7 +77,7 @@ impl Federation {
         match (signal, &mut link.neighbour) {
             (Signal::Greeting(Greeting { broker, run, permissions }), None) => {
                 let address =
-                    local.sessions.connection(id).map(|it| address_of(&it.peer())).unwrap_or_default();
+                    local.sessions.connection(id).map(|it| address_of(it.peer())).unwrap_or_default();
                 let edge = Edge {
                     peer: broker,
                     address,
