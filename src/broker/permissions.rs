@@ -21,8 +21,8 @@ impl Permissions {
         Self { connection, user, rights }
     }
 
-    /// Whether a wildcard subscription may read the queue. It skips a virtual topic's queue that its user has
-    /// no right to.
+    /// Whether an allowed subscription may read a queue that its pattern matches. Only a virtual topic's
+    /// queue is checked again, by its own name. The subscription skips it if the user has no right to it.
     pub fn may_match(&self, queue: &Queue) -> bool {
         !queue.is_pinned() || self.may_read(queue.role())
     }
@@ -47,6 +47,7 @@ impl Permissions {
     ) -> Result<(), BrokerError> {
         self.check_subscription(subscription)?;
         queues.filter(|queue| queue.is_pinned()).try_for_each(|queue| self.check_role(queue.role()))?;
+        // The filter was fixed when the subscription began, so the client has to subscribe again.
         if self.must_hide_advisories(subscription) && !subscription.filter.hides_advisories {
             return Err(self.refuse(Denial::Advisories));
         }
@@ -62,7 +63,9 @@ impl Permissions {
         self.rights.lists.is_none() || self.check_role(role).is_ok()
     }
 
-    /// Checks the right to see the messages of a queue with this role.
+    /// Checks the right to see the messages of a queue with this role. Only a user who may use every
+    /// destination may see an outbox or a temporary queue. The connection that owns a temporary queue reads
+    /// it by subscribing, which does not use this check.
     pub fn check_role(&self, role: &Role) -> Result<(), BrokerError> {
         match role {
             Role::Named(name) if name.owner.is_some() && self.rights.lists.is_some() => {
@@ -132,8 +135,8 @@ impl Permissions {
         self.check(Verb::Send, &Destination::queue(&format!("{STATISTICS_PREFIX}{subject}")))
     }
 
-    /// Narrows a filter to the jobs that the user has a right to. The others are treated as if they did not
-    /// exist.
+    /// Narrows a filter to the jobs whose destinations the user may all use with `verb`. Seeing a job needs
+    /// [`Verb::Subscribe`], and changing one needs [`Verb::Send`].
     pub fn narrow(&self, filter: &mut JobFilter, verb: Verb) {
         filter.allowed = self.rights.lists.is_some().then(|| AllowedJobs {
             rights: self.rights.clone(),

@@ -1,4 +1,5 @@
-//! Reads through queues a page at a time, and takes nothing from them.
+//! Reads through queues a page at a time, and takes nothing from them. Browsers use it, and so does the
+//! admin API to list and count messages.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -48,9 +49,9 @@ impl Walk {
         })
     }
 
-    /// Takes the answer to [`Self::next_read`], and returns its messages without the expired and replaced
-    /// ones. It adds those in the same range that are in memory only, whether they wait or are among
-    /// `in_flight`.
+    /// Takes the answer to [`Self::next_read`], and returns its messages, except those that have expired or
+    /// that a newer last-value message has replaced. It adds those in the same range that are in memory only,
+    /// whether they wait or are among `in_flight`.
     pub fn step(
         &mut self,
         page: QueuePage,

@@ -68,8 +68,8 @@ pub fn build(
     Ok(connectors)
 }
 
-/// Why two connectors cannot both be made. `written` is the file's text for the destination of `connector`, if
-/// that has come from a variable.
+/// Why two connectors cannot both be made. `written` is the file's text for the destination of `connector`,
+/// if that has come from a variable. The error quotes it instead of the value, which may be a secret.
 fn conflict(earlier: &Connector, connector: &Connector, written: Option<&str>) -> Option<String> {
     let is_same_broker =
         (&earlier.hosts, &earlier.virtual_host) == (&connector.hosts, &connector.virtual_host);
@@ -83,6 +83,7 @@ fn conflict(earlier: &Connector, connector: &Connector, written: Option<&str>) -
         (true, false) => {
             Some(format!("{name} is in both pull and push, so its messages would go round for ever"))
         }
+        // Both would read the same durable subscription here, which is named by the client id and the topic.
         (false, true) if one.is_topic(Direction::Push) && one.client_id == other.client_id => {
             Some(format!("an earlier bridge pushes {name} too; give one of them another client_id"))
         }
@@ -133,6 +134,7 @@ impl RemoteTable {
         })
     }
 
+    /// What the broker at the other end of a link may do here.
     fn link_rights(&mut self) -> Result<Rights, &'static str> {
         if self.pull.is_some() || self.push.is_some() || self.client_id.is_some() {
             return Err("pull, push and client_id are for a [[bridge]]; a link has destinations");

@@ -20,6 +20,7 @@ pub struct Output {
     /// How many bytes have been written. Like all offsets here, it counts from when the buffer was last
     /// empty.
     written: u64,
+    /// The offset of the first byte of `tail`.
     tail_start: u64,
     /// The offsets of the messages that are not wholly written.
     messages: VecDeque<Range<u64>>,
@@ -109,7 +110,8 @@ impl Output {
         bytes
     }
 
-    /// Drops the bytes that `unflushed` counts, and returns how many messages that completes.
+    /// Drops the bytes that `unflushed` counts, and returns how many messages that completes. Call it after
+    /// a flush: the broker acknowledges those messages if they have `ack:auto`.
     pub fn advance(&mut self) -> usize {
         let bytes = std::mem::take(&mut self.unflushed);
         self.written += bytes as u64;

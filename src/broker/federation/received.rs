@@ -1,11 +1,15 @@
-//! The highest stamps that have come from each neighbour, by which a message that is sent again is recognised.
+//! Detects the messages that a linked broker sends again, by keeping the highest [`Stamp`] from each one.
+//!
+//! A stamp is a sequence number within one run of the sending broker, from a start to a stop. Its outbox
+//! survives a restart, so messages from its earlier runs can still arrive.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::broker::journal::Journal;
 use crate::model::{BrokerName, Change, ReceivedStamps, Stamp};
 
-/// A resend could be taken twice only if one outbox held messages from more runs than this.
+/// How many of a neighbour's runs are remembered. A resend could be taken twice only if one outbox held
+/// messages from more runs than this.
 const REMEMBERED_RUNS: usize = 64;
 
 pub struct Received {
@@ -24,6 +28,7 @@ impl Received {
         self.stamps.get(&neighbour).map_or(&[], Vec::as_slice)
     }
 
+    /// Makes `stamp` the highest of its run. The caller has checked that it is new.
     pub fn record(&mut self, neighbour: BrokerName, stamp: Stamp) {
         let stamps = self.stamps.entry(neighbour).or_default();
         match stamps.iter_mut().rfind(|highest| highest.run == stamp.run) {

@@ -2,6 +2,9 @@
 //!
 //! A view examines each message once, and keeps only its next few matches. A selector therefore finds a match
 //! at any depth, holds up no other consumer, and takes no memory for the messages that it skips.
+//!
+//! A *sweep* is a view that makes one pass over the waiting messages, to remove those that have expired or
+//! that an operator has selected. A *run* is one round in which the queue offers messages to its consumers.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -96,7 +99,7 @@ pub struct View {
     /// For a sweep, the parts of the lanes that it covers. They are fixed, so that arrivals cannot keep it
     /// from ending.
     bounds: Option<Vec<Range<Seq>>>,
-    /// How far it has searched the parked messages.
+    /// How far it has searched the parked messages, which wait because their message group is busy.
     pub parked_from: Seq,
 }
 
@@ -216,7 +219,7 @@ impl View {
     }
 
     /// Examines a new message that is being paged out, so that a view which is up to date need not read it
-    /// back.
+    /// back. It does nothing once the view's copies from this lane take `room` bytes.
     pub fn preview(&mut self, lane: &Lane, entry: &Entry, room: usize) {
         let (cursor, filter) = self.cursor(lane);
         if *filter != ViewFilter::All && cursor.next == entry.seq && cursor.found_bytes < room {

@@ -9,6 +9,7 @@ const DUE_DIGITS: usize = 14;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Stamp {
+    /// The random id of the `bench` run that sent the message.
     pub run: u32,
     /// The message's number. They count from 0 with no gaps, across all senders.
     pub number: u64,

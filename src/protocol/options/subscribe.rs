@@ -13,7 +13,7 @@ use crate::model::{
 };
 use crate::selector::Selector;
 
-/// A near miss of one of these is refused, since ignoring it would lose messages, or deliver others than
+/// The options whose misspellings are refused. Ignoring one would lose messages, or deliver others than
 /// were asked for.
 const CRITICAL_NAMES: [&str; 9] = [
     "activemq.subscriptionName",
@@ -97,7 +97,8 @@ impl Translator {
                 members()?.ok_or_else(|| missing("id"))?.into_iter().map(Pattern).collect(),
             )),
         };
-        // Clients repeat their SUBSCRIBE's headers, also those that made nothing durable.
+        // If there is no such durable subscription, end the ordinary one instead. Clients repeat their
+        // SUBSCRIBE's headers here, also those that made nothing durable.
         let delete = |Durability { name: durable, alias }| Unsubscribe::DeleteOrEnd {
             name: durable,
             alias,
@@ -177,7 +178,8 @@ impl Translator {
     }
 
     fn filter(&self, fields: &mut Fields, mode: &Mode) -> Result<Filter, RequestError> {
-        // Only the broker knows whether a durable subscription's selector is new.
+        // A durable subscription may keep a stored selector that `parse` would refuse as a likely mistake.
+        // Only the broker knows whether the selector is new, so it makes that check.
         let parse = if matches!(mode, Mode::Durable(_)) { Selector::parse_stored } else { Selector::parse };
         let selector =
             fields.option("selector").filter(|field| !field.value.trim().is_empty()).map(|field| {

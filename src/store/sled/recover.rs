@@ -1,5 +1,5 @@
-//! Recovery: rolls a tree back to its last seal. Nothing is changed unless all the data that the seal
-//! covers is intact.
+//! Recovery: rolls sled's tree back to its last [`Seal`], a commit record with a checksum of the tree.
+//! Nothing is changed unless all the data that the seal covers is intact.
 //!
 //! Trees are in directories `sled.N`. The lowest number is the one that counts, so the step that
 //! makes a copy take over is one rename of the old directory.
@@ -118,8 +118,9 @@ impl Examined {
         let SegmentScan { faults, obsolete, .. } = &self.scan;
         let is_obsolete = |fault: &u64| obsolete.iter().any(|segment| segment.holds(*fault));
         let copy_bytes = self.seal.summary.bytes + self.seal.summary.bytes / 4;
-        // A bad record may hide one of sled's own pages, which only a rebuild restores. Most are left by
-        // a crash.
+        // A bad record may hide one of sled's own pages, which only a rebuild restores. The rebuild is
+        // skipped only if the disk has no room for it, and all bad records are in segments that sled no
+        // longer needs.
         if faults.is_empty() || faults.iter().all(is_obsolete) && space.free()? < copy_bytes {
             return self.roll_back();
         }
@@ -133,7 +134,8 @@ impl Examined {
         // sled makes these again. Its snapshot would hide damage, and may be ahead of the seal.
         remove_files(&directory, |name| name == "conf" || name.starts_with("snap."))?;
         scan.unsealed.iter().try_for_each(|segment| segment.rewrite(&file, segment.start))?;
-        // After a failed sync Linux shows bytes that are not on the disk, and never tries again.
+        // Write the seal's segment again up to the seal, and the segment before it in full. After a failed
+        // sync, Linux still returns the cached bytes to a read, but never writes them to the disk.
         let ends = scan.seal.map(|(_, end)| end).into_iter().chain([u64::MAX]);
         scan.newest.iter().zip(ends).try_for_each(|(segment, end)| segment.rewrite(&file, end))?;
         file.sync_data()?;

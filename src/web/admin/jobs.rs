@@ -97,6 +97,7 @@ impl JobView {
     fn of(job: &Job, body_bytes: usize) -> Self {
         let (timetable, due) = (&job.timetable, job.timetable.due());
         let recurrence = timetable.recurrence.as_deref();
+        // The series that fires next. There always is one, since `due` is the earliest of their times.
         let next = timetable
             .series
             .iter()
