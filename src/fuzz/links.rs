@@ -56,7 +56,13 @@ fn decode(mut bytes: BytesMut) -> Option<Request> {
 fn every_frame_of_the_samples_is_readable() {
     for sample in super::tests::material("links").0 {
         for frame in frames(&sample) {
-            assert!(decode(frame.clone()).is_some(), "{frame:?}");
+            // A message with typed properties is refused only after all of it has been read.
+            match LinkSession::opened(Limits::default()).decode(&mut frame.clone(), NOW) {
+                Err(DecodeError::Refused(error, _)) => {
+                    assert!(error.message.contains("have types"), "{error:?}")
+                }
+                decoded => assert!(matches!(decoded, Ok(Some(_))), "{frame:?}"),
+            }
         }
     }
 }

@@ -32,6 +32,7 @@ pub fn validate_message(message: &Message) -> Result {
     require(*timestamp <= Timestamp::MAX, "timestamp", "is too far in the future")?;
     require(expires.is_none_or(|expires| expires <= Timestamp::MAX), "expires", "is too far in the future")?;
     require(*priority <= MAX_PRIORITY, "priority", format_args!("is not 0 to {MAX_PRIORITY}"))?;
+    require(properties.as_typed().is_none(), "properties", "have types, which this release cannot store")?;
     require(properties.as_text().is_whole(), "headers", "do not end with a value")?;
     group.iter().try_for_each(|group| check_text("group", group))?;
     last_value.iter().try_for_each(|name| check_name("last_value", name, JobId::MAX_BYTES))?;

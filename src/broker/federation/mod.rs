@@ -148,10 +148,11 @@ impl Federation {
     }
 
     /// Keeps the reason for which a link from `host` has been refused, for the report of a neighbour at that
-    /// host. Other hosts are ignored, since the caller has not logged in and must not take up memory.
+    /// host whose link is down. Any other is ignored, since the caller has not logged in, and may be a stranger.
     pub fn record_refusal(&mut self, host: IpAddr, reason: Box<str>) {
         let host = host.to_string();
-        if let Some(edge) = self.topology.own().links.iter().find(|edge| *edge.address == host) {
+        if let Some(edge) = self.topology.own().links.iter().find(|edge| !edge.is_up && *edge.address == host)
+        {
             self.refusals.insert(edge.address.clone(), reason);
         }
     }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 
-use super::LinkSession;
+use super::wire::Reader;
+use super::{LinkSession, message};
 use crate::model::*;
 use crate::protocol::{DecodeError, Output, Session};
 use crate::selector::Selector;
@@ -158,13 +159,26 @@ fn carry(message: Message) -> Message {
 }
 
 #[test]
-fn a_message_crosses_whole_with_either_form_of_properties_and_any_kind_of_body() {
+fn a_message_crosses_whole_with_any_kind_of_body() {
     let kinds =
         [BodyKind::None, BodyKind::Text, BodyKind::Bytes, BodyKind::Map, BodyKind::Stream, BodyKind::Object];
     let bodies = kinds.map(|kind| Message { body: Body { kind, bytes: Bytes::new() }, ..plain() });
-    for message in [plain(), full(), typed()].into_iter().chain(bodies) {
+    for message in [plain(), full()].into_iter().chain(bodies) {
         assert_eq!(carry(message.clone()), message);
     }
+}
+
+#[test]
+fn typed_properties_have_a_layout_and_are_refused_since_the_store_would_drop_their_types() {
+    let (sent, mut head) = (typed(), BytesMut::new());
+    message::write_head(&sent, &mut head);
+    assert_eq!(
+        message::read_head(&mut Reader::new(&head, &Limits::default())).unwrap().properties,
+        sent.properties
+    );
+
+    let refusal = session().decode(&mut encode(&mut session(), &[delivery(sent, 1)]), Timestamp::ZERO);
+    assert!(matches!(refusal, Err(DecodeError::Refused(error, _)) if error.message.contains("have types")));
 }
 
 #[test]
