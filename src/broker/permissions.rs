@@ -24,7 +24,7 @@ impl Permissions {
     /// Whether an allowed subscription may read a queue that its pattern matches. Only a virtual topic's
     /// queue is checked again, by its own name. The subscription skips it if the user has no right to it.
     pub fn may_match(&self, queue: &Queue) -> bool {
-        !queue.is_pinned() || self.may_read(queue.role())
+        !queue.is_kept_when_empty() || self.may_read(queue.role())
     }
 
     /// Checks the right to attach to a durable subscription, or to delete it. If the user who owns it no
@@ -46,7 +46,9 @@ impl Permissions {
         queues: impl Iterator<Item = &'a Queue>,
     ) -> Result<(), BrokerError> {
         self.check_subscription(subscription)?;
-        queues.filter(|queue| queue.is_pinned()).try_for_each(|queue| self.check_role(queue.role()))?;
+        queues
+            .filter(|queue| queue.is_kept_when_empty())
+            .try_for_each(|queue| self.check_role(queue.role()))?;
         // The filter was fixed when the subscription began, so the client has to subscribe again.
         if self.must_hide_advisories(subscription) && !subscription.filter.hides_advisories {
             return Err(self.refuse(Denial::Advisories));

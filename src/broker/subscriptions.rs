@@ -69,7 +69,8 @@ impl Broker {
             }
             Mode::Link(_) | Mode::Proxy => unreachable!("the federation adds its consumers itself"),
         };
-        if by_name.iter().filter_map(|&queue| self.queues.get(queue)).any(|queue| queue.is_pinned()) {
+        if by_name.iter().filter_map(|&queue| self.queues.get(queue)).any(|queue| queue.is_kept_when_empty())
+        {
             // The result promises that the queue goes on collecting after a crash.
             self.sessions.wait_for_open_batch(id, &mut self.cx);
         }

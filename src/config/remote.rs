@@ -169,8 +169,11 @@ impl RemoteTable {
             })
         });
         let bridges: Vec<_> = bridges.try_collect()?;
-        if self.destinations.is_some() || bridges.is_empty() {
-            return Err("it needs pull or push, and has no destinations".into());
+        if self.destinations.is_some() {
+            return Err("it needs pull or push in place of destinations, which only a [[link]] has".into());
+        }
+        if bridges.is_empty() {
+            return Err("it needs pull or push".into());
         }
         if self.client_id.is_none() && bridges.iter().any(|bridge| bridge.is_topic(Direction::Pull)) {
             return Err(

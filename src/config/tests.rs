@@ -118,6 +118,7 @@ fn what_is_ambiguous_is_named_with_its_line_however_the_file_was_saved() {
         ("[[link]]\nurl = 'stomp://a'\npull = ['a']", "line 3: link: pull, push and client_id are for"),
         ("[[link]]\nurl = 'stomp://a'\ndestinations = []", "line 3: link: destinations is an empty list"),
         ("[[bridge]]\nurl = 'stomp://a'", "line 3: bridge: it needs pull or push"),
+        ("[[bridge]]\nurl = 'stomp://a'\ndestinations = ['a']", "in place of destinations"),
         ("[[bridge]]\nurl = 'stomp://a'\npull = ['a.*']", "line 3: bridge: 'a.*' is not one queue"),
         (
             "[[bridge]]\nurl = 'stomp://a'\npull = ['a']\npush = ['/queue/a']",

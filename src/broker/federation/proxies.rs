@@ -190,8 +190,8 @@ impl Proxies {
         local: &mut Local,
     ) {
         let proxy = &self.by_consumer[&id];
-        let is_skipped =
-            proxy.skips_virtual_queues && local.queues.get(queue).is_some_and(|queue| queue.is_pinned());
+        let is_skipped = proxy.skips_virtual_queues
+            && local.queues.get(queue).is_some_and(|queue| queue.is_kept_when_empty());
         if !is_skipped && has_open_route(queue, proxy.broker, topology, local) {
             local.sessions.join(id, queue, by_name, local.queues);
         }

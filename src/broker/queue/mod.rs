@@ -62,7 +62,7 @@ pub struct Queue {
     has_many_destinations: bool,
     /// Whether it exists even while it is empty, because topics or the network fill it with or without a
     /// consumer.
-    is_pinned: bool,
+    is_kept_when_empty: bool,
     counts: QueueCounts,
     /// Whether some of its messages may be dead letters. Such a queue does not dead-letter on overflow, since
     /// a dead letter has nowhere further to go.
@@ -114,7 +114,7 @@ enum RemovalReason {
 
 impl Queue {
     pub fn new(id: QueueId, role: Role, policies: &Policies) -> Self {
-        let is_pinned =
+        let is_kept_when_empty =
             role.owner().is_none() && !role.topics().is_empty() || matches!(role, Role::Outbox(_));
         let policy = match &role {
             Role::Named(destination) => policies.of(destination),
@@ -124,7 +124,7 @@ impl Queue {
             Role::Browser(_) | Role::Outbox(_) => Policy::default(),
         };
         let mut stored = Stored::default();
-        stored.outdate_record_if(is_pinned);
+        stored.outdate_record_if(is_kept_when_empty);
         Self {
             id,
             has_many_destinations: match &role {
@@ -137,7 +137,7 @@ impl Queue {
             role,
             rate_limiter: policy.max_rate.map(|rate| Box::new(RateLimiter::new(rate))),
             policy,
-            is_pinned,
+            is_kept_when_empty,
             counts: QueueCounts::default(),
             holds_dead_letters: false,
             lanes: Vec::new(),

@@ -43,8 +43,8 @@ impl Queue {
     }
 
     /// Whether it exists even while it is empty, because topics or the network fill it.
-    pub fn is_pinned(&self) -> bool {
-        self.is_pinned
+    pub fn is_kept_when_empty(&self) -> bool {
+        self.is_kept_when_empty
     }
 
     pub fn is_browser(&self) -> bool {
@@ -65,7 +65,7 @@ impl Queue {
         self.counts.held == 0
             && !self.members.has_any_by_name()
             && !self.stored.is_record_outdated()
-            && !self.is_pinned
+            && !self.is_kept_when_empty
             && self.timer.is_none()
             && self.searches.is_empty()
     }

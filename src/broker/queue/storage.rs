@@ -174,7 +174,7 @@ impl Queue {
             idle_since: self.idle_since,
             holds_dead_letters: self.holds_dead_letters,
         };
-        let needs_record = self.is_pinned || self.stored_count() > 0;
+        let needs_record = self.is_kept_when_empty || self.stored_count() > 0;
         if needs_record {
             journal.write(Change::PutQueue(Box::new(record)));
         } else if self.stored.has_record {

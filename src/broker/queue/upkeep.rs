@@ -70,7 +70,7 @@ impl Queue {
         self.search(cx);
         self.release_unwanted(&mut cx.journal);
         self.read_ahead(cx);
-        if self.is_pinned && self.members.count() == 0 && self.idle_since.is_none() {
+        if self.is_kept_when_empty && self.members.count() == 0 && self.idle_since.is_none() {
             self.idle_since = Some(cx.now);
             self.stored.outdate_record();
         }
