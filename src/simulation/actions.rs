@@ -121,8 +121,8 @@ fn subscription(id: RequestId, options: &Subscription) -> model::Subscription {
 
 fn outcome(outcome: Outcome) -> model::Outcome {
     match outcome {
-        Outcome::Ack => model::Outcome::Accept,
-        Outcome::Nack { delay } => {
+        Outcome::Accept => model::Outcome::Accept,
+        Outcome::Retry { delay } => {
             let redelivery = Redelivery { delay: delay.map(Duration::from_micros), ..Redelivery::default() };
             model::Outcome::Retry(Arc::new(Failure { reason: None, redelivery }))
         }
@@ -168,7 +168,7 @@ pub fn request(history: &History, id: RequestId, connection: ConnectionId) -> mo
         Operation::Overview => Action::Admin(AdminRequest::Overview.into()),
         Operation::Disconnect => Action::Disconnect,
     };
-    model::Request::new(action, request.wants_receipt.then_some(model::RequestId(id as u64)))
+    model::Request::new(action, request.wants_result.then_some(model::RequestId(id as u64)))
 }
 
 /// Records what a client can see of a delivery.

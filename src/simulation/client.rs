@@ -1,4 +1,4 @@
-//! What a client has to remember in order to follow the protocol.
+//! What a client has to remember in order to send valid requests.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,9 +8,9 @@ use super::history::{Ack, DeliveryId, History, Mode, RequestId};
 #[derive(Default)]
 pub struct Client {
     pub subscriptions: BTreeSet<RequestId>,
-    /// The deliveries that it has received and not yet acknowledged.
+    /// The deliveries that it has received and not yet settled.
     pub held: BTreeSet<DeliveryId>,
-    /// Its open transactions, each with the deliveries that were acknowledged in it.
+    /// Its open transactions, each with the deliveries that were settled in it.
     pub transactions: BTreeMap<RequestId, Vec<DeliveryId>>,
 }
 

@@ -57,13 +57,13 @@ impl World {
             operation,
             Operation::Send(_) | Operation::Settle(..) | Operation::Begin | Operation::Subscribe(_)
         );
-        let (id, wants_receipt) = (self.history.requests.len(), !is_optional || self.rng.bool());
+        let (id, wants_result) = (self.history.requests.len(), !is_optional || self.rng.bool());
         let sent = self.clock.now;
         self.history.requests.push(Request {
             connection,
             operation,
             transaction,
-            wants_receipt,
+            wants_result,
             sent,
             answer: None,
         });
@@ -120,7 +120,7 @@ impl World {
                 self.history.deliveries.push(actions::read(&self.history, &message, now));
                 socket.into_iter().filter(|it| !it.has_hung_up).for_each(|it| it.unwritten.push_back(id));
             }
-            Reply::Result(id, result) => self.note_answer(id, Answer::Receipt(result)),
+            Reply::Result(id, result) => self.note_answer(id, Answer::Result(result)),
             Reply::Error(id, error) => {
                 self.history.connections[connection].error = Some(*error);
                 id.into_iter().for_each(|id| self.note_answer(id, Answer::Error));

@@ -23,7 +23,7 @@ pub const TOPICS: Name = "/topic/t.>";
 pub const DEAD_PREFIX: Name = "/queue/dead.";
 pub const DEAD_LETTERS: Name = "/queue/dead.>";
 
-/// The value of a message's `colour` header, which selectors and routes look at.
+/// The value of a message's `colour` property, which selectors and routes look at.
 pub type Colour = u8;
 pub const COLOURS: Colour = 3;
 

@@ -57,14 +57,14 @@ impl World {
         self.drain();
     }
 
-    /// Acknowledges every delivery, until none has come for a while.
+    /// Accepts every delivery, until none has come for a while.
     fn drain(&mut self) {
         let mut last_delivery = self.clock.real;
         loop {
             let before = self.history.deliveries.len();
             self.close_one_shots();
             while let Some((connection, id)) = self.any_held() {
-                self.settle(connection, id, Outcome::Ack, None);
+                self.settle(connection, id, Outcome::Accept, None);
                 if self.client(connection).held.is_empty() {
                     self.flush(connection);
                 }

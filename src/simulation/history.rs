@@ -37,7 +37,7 @@ pub struct History {
 #[derive(Debug, PartialEq)]
 pub struct Connection {
     pub opened: Moment,
-    /// When the client sent DISCONNECT or went away.
+    /// When the client disconnected or went away.
     pub left: Moment,
     /// The error with which it was closed, if any.
     pub error: Option<BrokerError>,
@@ -45,11 +45,11 @@ pub struct Connection {
     pub closed: Moment,
 }
 
-/// What a SEND carries.
+/// A message that a client sends.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TestMessage {
     pub to: Vec<Name>,
-    /// The `persistent` header, or `None` to leave it out.
+    /// Whether the sender asks for persistence, or `None` if it does not say.
     pub persistent: Option<bool>,
     pub colour: Colour,
     pub priority: u8,
@@ -61,7 +61,7 @@ pub struct TestMessage {
     pub size: usize,
 }
 
-/// How a SEND is scheduled. The name is its `schedule-id`.
+/// How a message is scheduled. The name is the job's id.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Job {
     pub name: Option<u8>,
@@ -83,7 +83,7 @@ pub enum Timing {
     EachSecond,
 }
 
-/// What a SUBSCRIBE asks for.
+/// The options of a subscription.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Subscription {
     pub sources: Vec<Name>,
@@ -112,8 +112,8 @@ pub enum Ack {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outcome {
-    Ack,
-    Nack { delay: Option<Micros> },
+    Accept,
+    Retry { delay: Option<Micros> },
     Reject,
 }
 
@@ -123,7 +123,7 @@ pub enum Operation {
     Send(TestMessageId),
     Subscribe(Subscription),
     Unsubscribe(RequestId),
-    /// An ACK or NACK that covers these deliveries. The frame names the last of them.
+    /// Settles these deliveries. The request names the last of them.
     Settle(Vec<DeliveryId>, Outcome),
     Begin,
     Commit(RequestId),
@@ -143,14 +143,14 @@ pub struct Request {
     pub connection: ConnectionIndex,
     pub operation: Operation,
     pub transaction: Option<RequestId>,
-    pub wants_receipt: bool,
+    pub wants_result: bool,
     pub sent: Moment,
     pub answer: Option<(Moment, Answer)>,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Answer {
-    Receipt(RequestResult),
+    Result(RequestResult),
     Error,
 }
 
@@ -159,9 +159,9 @@ pub enum Answer {
 pub struct Delivery {
     pub at: Moment,
     pub subscription: RequestId,
-    /// The message that it carries, or `None` for the frame that ends a browse.
+    /// The message that it carries, or `None` for the marker that ends a browse.
     pub message: Option<TestMessageId>,
-    /// Whether its body and headers are those that were sent.
+    /// Whether its body and properties are those that were sent.
     pub is_intact: bool,
     pub destination: String,
     pub message_id: String,

@@ -28,7 +28,7 @@ features! {
     // Messages.
     Transient, Priorities, Expiry, Groups, LastValues, DuplicateIds, LargeBodies, Jobs, RepeatingJobs, Cron,
     // Consumers.
-    Selectors, Exclusive, AutoAck, CumulativeAck, Nacks, ConsumerRates, Browsing,
+    Selectors, Exclusive, AutoAck, CumulativeAck, Retries, ConsumerRates, Browsing,
     // Other requests.
     Transactions, JobRemoval, Purges, DurableDeletion,
     // Faults.
@@ -56,7 +56,7 @@ pub struct Plan {
     pub unacknowledged: usize,
     pub retry_limit: u32,
     pub is_ordered: bool,
-    pub nacks_on_abort: bool,
+    pub fails_on_abort: bool,
     /// The delivery rate of [`PACED`], in messages a second.
     pub queue_rate: Option<u32>,
     /// The length limit of [`SHORT`], and what happens when it is reached.
@@ -94,7 +94,7 @@ impl Plan {
             unacknowledged: if rng.one_in(8) { 2000 } else { 1 << 28 },
             retry_limit: rng.pick(&[0, 1, 2, 6]),
             is_ordered: rng.one_in(4),
-            nacks_on_abort: rng.one_in(4),
+            fails_on_abort: rng.one_in(4),
             queue_rate: rng.one_in(5).then(|| rng.pick(&[20, 200])),
             length_limit: rng.one_in(4).then(|| (rng.u64(2..12), rng.pick(&overflows))),
         }
@@ -118,7 +118,7 @@ impl Plan {
             max_delay: Some(Duration::from_micros(LONGEST_RETRY_DELAY)),
             limit: Some(Count::Finite(self.retry_limit.into())),
             ordered: Some(self.is_ordered),
-            on_abort: Some(self.nacks_on_abort),
+            on_abort: Some(self.fails_on_abort),
             dead_letter: Some(DeadLetterQueue::parse(&format!("{DEAD_PREFIX}all")).unwrap()),
             ..Redelivery::default()
         };

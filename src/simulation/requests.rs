@@ -30,9 +30,9 @@ impl World {
             Operation::Begin => _ = client.transactions.insert(id, Vec::new()),
             Operation::Commit(begin) => _ = client.transactions.remove(begin),
             Operation::Abort(begin) => {
-                // A browser has no redelivery policy, so an ABORT never counts as a NACK for it.
+                // A browser has no redelivery policy, so an abort never counts as a failure for it.
                 let is_restored = |&id: &DeliveryId| {
-                    !history.plan.nacks_on_abort
+                    !history.plan.fails_on_abort
                         || history.subscription(history.deliveries[id].subscription).mode == Mode::Browse
                 };
                 let settled = client.transactions.remove(begin).into_iter().flatten();
@@ -42,7 +42,7 @@ impl World {
         }
     }
 
-    /// Sends an ACK or NACK for a delivery. A cumulative one covers the earlier deliveries too.
+    /// Settles a delivery. In the cumulative mode, that covers the earlier deliveries too.
     pub fn settle(
         &mut self,
         connection: ConnectionIndex,

@@ -16,7 +16,7 @@ const MAX_TRANSACTIONS: usize = 2;
 const JOB_NAMES: u8 = 4;
 /// Only jobs with these names may go on for ever.
 pub const ENDLESS_JOB_NAMES: std::ops::Range<u8> = 0..2;
-/// The longest time from a SEND to the last firing of a job that ends, unless the broker is held up.
+/// The longest time from a send to the last firing of a job that ends, unless the broker is held up.
 pub const LONGEST_JOB: Micros = 600 * MILLISECOND;
 
 impl World {
@@ -107,7 +107,7 @@ impl World {
         self.perform(connection, Operation::Send(self.history.messages.len() - 1), transaction);
     }
 
-    /// Sends a recent message with a duplicate id again, whether or not it had a receipt.
+    /// Sends a recent message with a duplicate id again, whether or not it had a result.
     fn resend(&mut self, connection: ConnectionIndex) {
         let marked =
             self.history.messages.iter().enumerate().rev().filter(|(_, message)| message.has_duplicate_id);
@@ -232,7 +232,7 @@ impl World {
             (SHORT, &[SecondQueue]),
             (QUEUES, &[Wildcards]),
             (VIRTUAL_QUEUE, &[VirtualTopics]),
-            (DEAD_LETTERS, &[Nacks, Wildcards]),
+            (DEAD_LETTERS, &[Retries, Wildcards]),
         ])
     }
 
@@ -246,9 +246,9 @@ impl World {
     fn settle_any(&mut self, connection: ConnectionIndex) {
         let held: Vec<_> = self.client(connection).held.iter().copied().take(4).collect();
         let outcome = match () {
-            () if !self.uses(Nacks, 3) => Outcome::Ack,
+            () if !self.uses(Retries, 3) => Outcome::Accept,
             () if self.rng.one_in(6) => Outcome::Reject,
-            () => Outcome::Nack {
+            () => Outcome::Retry {
                 delay: self.rng.bool().then(|| self.millis(LONGEST_RETRY_DELAY) - MILLISECOND),
             },
         };

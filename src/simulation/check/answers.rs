@@ -10,7 +10,7 @@ use crate::simulation::plan::Feature;
 
 pub fn come_in_order(Facts { history, .. }: &Facts) -> Result<()> {
     let mut last = vec![0; history.connections.len()];
-    for (id, request) in history.requests.iter().enumerate().filter(|(_, request)| request.wants_receipt) {
+    for (id, request) in history.requests.iter().enumerate().filter(|(_, request)| request.wants_result) {
         let connection = &history.connections[request.connection];
         let answered = request.answer.as_ref().map_or(Moment::NEVER, |(at, _)| *at);
         ensure!(answered.step >= last[request.connection], "request {id} was answered before an earlier one");

@@ -10,7 +10,7 @@ use crate::simulation::history::{Answer, DeliveryId, Outcome};
 
 pub fn add_up(facts: &Facts) -> Result<()> {
     let overviews = facts.history.requests.iter().filter_map(|request| match &request.answer {
-        Some((at, Answer::Receipt(RequestResult::Report(report)))) => match &**report {
+        Some((at, Answer::Result(RequestResult::Report(report)))) => match &**report {
             Report::Overview(overview) => Some((request.sent, *at, overview)),
             _ => None,
         },
@@ -62,10 +62,10 @@ fn agrees_with_clients(facts: &Facts, asked: Moment, answered: Moment, overview:
         });
         so_far.filter(|&(tracked, id)| counts(tracked, id)).count() as u64
     };
-    // An ACK counts for nothing once its subscription's queue has ended.
+    // Accepting a message counts for nothing once its subscription's queue has ended.
     let least = count(&|tracked, id| {
         matches!(tracked.target, Target::Queue(_))
-            && matches!(effects.settlement[id], Some((Outcome::Ack, ack)) if ack.confirmed < asked)
+            && matches!(effects.settlement[id], Some((Outcome::Accept, ack)) if ack.confirmed < asked)
     });
     let (most, acknowledged) =
         (count(&|_, id| effects.may_be_acknowledged(id)), overview.counters.acknowledged);

@@ -40,7 +40,7 @@ impl Coverage {
                 history.requests.iter().filter(|it| matches!(it.answer, Some((_, Answer::Error)))).count(),
             ),
             ("confirmed sends", confirmed(|it| matches!(it.operation, Operation::Send(_)))),
-            ("confirmed ACKs and NACKs", confirmed(|it| matches!(it.operation, Operation::Settle(..)))),
+            ("confirmed settlements", confirmed(|it| matches!(it.operation, Operation::Settle(..)))),
             ("confirmed commits", confirmed(|it| matches!(it.operation, Operation::Commit(_)))),
             ("confirmed purges", confirmed(|it| matches!(it.operation, Operation::Purge(_)))),
             ("commits left in doubt", in_doubt.count()),

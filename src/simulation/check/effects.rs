@@ -40,20 +40,20 @@ pub struct Effects<'h> {
     /// For each request, its effect. It is `None` if the request was refused, or its transaction was
     /// never committed.
     pub of_request: Vec<Option<Effect>>,
-    /// For the BEGIN of a transaction or a SUBSCRIBE, the request that ends it.
+    /// For a request that begins a transaction or a subscription, the request that ends it.
     pub ending: Vec<Option<RequestId>>,
-    /// For each delivery, the ACK or NACK that may have settled it.
+    /// For each delivery, the outcome with which it may have been settled.
     pub settlement: Vec<Option<(Outcome, Effect)>>,
-    /// For each delivery, when a frame first named it, even in a transaction that came to nothing.
+    /// For each delivery, when a request first named it, even in a transaction that came to nothing.
     pub first_named: Vec<Step>,
     /// For each connection, the step from which the broker may have begun to close it.
     pub closing_from: Vec<Step>,
-    /// For each connection, when it sent the last request that had a receipt.
+    /// For each connection, when it sent the last request that had a result.
     pub last_confirmed: Vec<Step>,
 }
 
 impl<'h> Effects<'h> {
-    /// Works out the effects. `proofs` are COMMITs that must have happened, each with a moment by which
+    /// Works out the effects. `proofs` are commits that must have happened, each with a moment by which
     /// it had.
     pub fn of(history: &'h History, proofs: &[(RequestId, Moment)]) -> Self {
         let mut effects = Self {
@@ -69,7 +69,7 @@ impl<'h> Effects<'h> {
                 .collect(),
             last_confirmed: vec![0; history.connections.len()],
         };
-        effects.read_receipts();
+        effects.read_answers();
         effects.find_closings();
         effects.apply_transactions(proofs);
         effects.find_settlements();
@@ -78,13 +78,13 @@ impl<'h> Effects<'h> {
 
     /// Derives each request's effect from the answers. A receipt also confirms every earlier frame of its
     /// connection, and no frame after an error takes effect.
-    fn read_receipts(&mut self) {
+    fn read_answers(&mut self) {
         let History { connections, requests, .. } = self.history;
         let (mut receipt, mut refused) =
             (vec![Moment::NEVER; connections.len()], vec![RequestId::MAX; connections.len()]);
         for (id, Request { connection, operation, sent, answer, .. }) in requests.iter().enumerate().rev() {
             match answer {
-                Some((at, Answer::Receipt(_))) => {
+                Some((at, Answer::Result(_))) => {
                     receipt[*connection] = *at;
                     self.last_confirmed[*connection] = self.last_confirmed[*connection].max(sent.step);
                 }
@@ -110,7 +110,7 @@ impl<'h> Effects<'h> {
         }
     }
 
-    /// Finds when each connection may have begun to close. That can be before its ERROR, which waits for
+    /// Finds when each connection may have begun to close. That can be before its error, which waits for
     /// a sync, whereas its unacknowledged messages go to other consumers at once.
     fn find_closings(&mut self) {
         let history = self.history;
@@ -148,8 +148,8 @@ impl<'h> Effects<'h> {
         takeovers.next().map(|(_, request, _)| request.sent.step)
     }
 
-    /// Gives the requests in a transaction the effect of its COMMIT. A delivery of one of its messages
-    /// proves the COMMIT, because none is delivered before that is synced.
+    /// Gives the requests in a transaction the effect of its commit. A delivery of one of its messages
+    /// proves the commit, because none is delivered before that is synced.
     fn apply_transactions(&mut self, proofs: &[(RequestId, Moment)]) {
         let History { requests, deliveries, messages, .. } = self.history;
         let mut commits = vec![None; messages.len()];
@@ -178,8 +178,9 @@ impl<'h> Effects<'h> {
         for (id, request) in self.history.requests.iter().enumerate() {
             let Operation::Settle(covered, outcome) = &request.operation else { continue };
             let rollback = || {
-                let abort = self.ending[request.transaction?].filter(|_| self.history.plan.nacks_on_abort)?;
-                let outcome = if *outcome == Outcome::Ack { Outcome::Nack { delay: None } } else { *outcome };
+                let abort = self.ending[request.transaction?].filter(|_| self.history.plan.fails_on_abort)?;
+                let outcome =
+                    if *outcome == Outcome::Accept { Outcome::Retry { delay: None } } else { *outcome };
                 Some((outcome, self.of_request[abort]?))
             };
             let settlement = self.of_request[id].map(|effect| (*outcome, effect)).or_else(rollback);
@@ -236,14 +237,14 @@ impl<'h> Effects<'h> {
     }
 
     pub fn may_be_acknowledged(&self, id: DeliveryId) -> bool {
-        matches!(self.settlement[id], Some((Outcome::Ack, _))) || self.written_as_auto(id).is_some()
+        matches!(self.settlement[id], Some((Outcome::Accept, _))) || self.written_as_auto(id).is_some()
     }
 
-    /// Whether the delivery's acknowledgement is certain. Under `ack:auto`, a receipt confirms the
+    /// Whether the delivery's acknowledgement is certain. In the automatic mode, a result confirms the
     /// deliveries that had been written when it was asked for.
     pub fn is_acknowledged(&self, id: DeliveryId) -> bool {
         let connection = self.history.requests[self.history.deliveries[id].subscription].connection;
-        matches!(self.settlement[id], Some((Outcome::Ack, effect)) if effect.is_confirmed())
+        matches!(self.settlement[id], Some((Outcome::Accept, effect)) if effect.is_confirmed())
             || self.written_as_auto(id).is_some_and(|written| written.step < self.last_confirmed[connection])
     }
 

@@ -18,7 +18,7 @@ pub struct Facts<'h> {
 
 impl<'h> Facts<'h> {
     /// Analyses a history. A transaction is atomic, so if any part of it is seen to have happened, its
-    /// COMMIT counts as confirmed and the checks demand the rest.
+    /// commit counts as confirmed and the checks demand the rest.
     pub fn of(history: &'h History) -> Result<Self> {
         let given = |proofs: &[_]| {
             let effects = Effects::of(history, proofs);
@@ -29,7 +29,7 @@ impl<'h> Facts<'h> {
             })
         };
         let facts = given(&[])?;
-        let proofs = commits_shown_by_their_acks(&facts);
+        let proofs = commits_shown_by_their_removals(&facts);
         if proofs.is_empty() { Ok(facts) } else { given(&proofs) }
     }
 
@@ -98,12 +98,12 @@ impl<'h> Facts<'h> {
     }
 }
 
-/// The COMMITs with no receipt whose ACK is the only way in which a message can have gone.
-fn commits_shown_by_their_acks(facts: &Facts) -> Vec<(RequestId, Moment)> {
+/// The unanswered commits whose acceptance of a message is the only way in which that can have gone.
+fn commits_shown_by_their_removals(facts: &Facts) -> Vec<(RequestId, Moment)> {
     let Facts { history, effects, tracked_messages } = facts;
     let doubtful = effects.possible().filter(|(.., effect)| !effect.is_confirmed());
     let proofs = doubtful.filter_map(|(_, request, _)| {
-        let (commit, Operation::Settle(covered, Outcome::Ack)) =
+        let (commit, Operation::Settle(covered, Outcome::Accept)) =
             (effects.commit_of(request)?, &request.operation)
         else {
             return None;

@@ -148,7 +148,7 @@ pub fn endless_ones_last(facts: &Facts) -> Result<()> {
         if let [(_, removal, first), others @ ..] = &ends[..]
             && it.sent.is_before(*first)
             && others.iter().all(|&(.., other)| first.is_before(other))
-            && let Some((_, Answer::Receipt(RequestResult::Jobs(count)))) = removal.answer
+            && let Some((_, Answer::Result(RequestResult::Jobs(count)))) = removal.answer
         {
             ensure!(count > 0, "message {} was gone before its removal", it.id);
         }

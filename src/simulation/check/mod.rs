@@ -1,6 +1,6 @@
 //! Checks a history against what the manual promises. Nothing here calls the broker or copies its logic.
 //!
-//! A request with no receipt may or may not have taken effect, so each check claims only what is certain.
+//! A request with no result may or may not have taken effect, so each check claims only what is certain.
 //! `effects` works out what is certain, and `tracked_messages` follows each copy of each message.
 
 mod answers;
@@ -29,8 +29,8 @@ type Check = fn(&Facts) -> Result<()>;
 
 const CHECKS: [(&str, Check); 20] = [
     ("each request is answered in order", answers::come_in_order),
-    ("each ERROR has a reason", answers::errors_have_reasons),
-    ("nothing whose ACK was confirmed returns", removals::acknowledged_stay_gone),
+    ("each error has a reason", answers::errors_have_reasons),
+    ("nothing that was certainly accepted returns", removals::acknowledged_stay_gone),
     ("nothing expired, replaced or purged is delivered", removals::removed_stay_gone),
     ("nothing confirmed is lost", loss::all_is_accounted_for),
     ("a live subscriber has no gap", loss::there_is_no_gap),

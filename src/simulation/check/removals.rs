@@ -10,8 +10,8 @@ pub fn acknowledged_stay_gone(Facts { effects, tracked_messages, .. }: &Facts) -
     for tracked in tracked_messages {
         let last = tracked.deliveries.last().copied();
         if let Some(&settled) = tracked.deliveries.iter().find(|&&id| effects.is_acknowledged(id)) {
-            ensure!(Some(settled) == last, "{tracked} came back after the ACK of {settled}");
-            ensure!(tracked.dead_letter.is_none(), "{tracked} was dead-lettered after its ACK");
+            ensure!(Some(settled) == last, "{tracked} came back after {settled} was accepted");
+            ensure!(tracked.dead_letter.is_none(), "{tracked} was dead-lettered after it was accepted");
         }
         ensure!(
             tracked.dead_letter.is_none_or(|dead| last < Some(dead)),

@@ -30,18 +30,18 @@ pub fn are_marked_and_wait(Facts { history, effects, tracked_messages }: &Facts)
             ensure!(again.count <= before.count + 1, "{tracked} had two failures counted before {next}");
             ensure!(is_dead || again.count <= history.plan.retry_limit + 1, "{tracked} passed its limit");
 
-            let Some((outcome, nack)) = effects.settlement[id].filter(|(_, it)| it.is_confirmed()) else {
+            let Some((outcome, settled)) = effects.settlement[id].filter(|(_, it)| it.is_confirmed()) else {
                 continue;
             };
-            ensure!(is_dead || outcome != Outcome::Reject, "{tracked} came back after requeue:false");
-            ensure!(again.count == before.count + 1, "{tracked} forgot the NACK of {id}");
+            ensure!(is_dead || outcome != Outcome::Reject, "{tracked} came back after it was rejected");
+            ensure!(again.count == before.count + 1, "{tracked} forgot the failure of {id}");
             let delay = match outcome {
-                Outcome::Nack { delay: Some(delay) } => delay,
+                Outcome::Retry { delay: Some(delay) } => delay,
                 _ if before.count == 1 => RETRY_DELAY,
                 _ => 0,
             };
-            let due = effects.earliest_time(nack) + delay;
-            ensure!(effects.latest_time(nack.from, again.at) >= due, "{tracked} came early in {next}");
+            let due = effects.earliest_time(settled) + delay;
+            ensure!(effects.latest_time(settled.from, again.at) >= due, "{tracked} came early in {next}");
         }
     }
     Ok(())

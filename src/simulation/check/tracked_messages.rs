@@ -32,7 +32,7 @@ pub struct TrackedMessage<'h> {
     pub destination: Name,
     pub arrival: Effect,
     /// Its place in its sender's order: the connection, the request with which it took effect, and its
-    /// own SEND. It is `None` for a job, and for a message that was sent more than once.
+    /// own send. It is `None` for a job, and for a message that was sent more than once.
     position: Option<(ConnectionIndex, RequestId, RequestId)>,
     /// Whether its target certainly existed when it arrived.
     pub target_existed: bool,
@@ -101,7 +101,7 @@ pub fn follow<'h>(history: &'h History, effects: &Effects<'h>) -> Result<Vec<Tra
     Ok(tracked_messages)
 }
 
-/// The effect of whichever SEND was accepted first, among SENDs with one duplicate id.
+/// The effect of whichever send was accepted first, among sends with one duplicate id.
 pub fn first_to_count(sends: impl Iterator<Item = Effect>) -> Option<Effect> {
     let any = sends.reduce(|one, other| Effect {
         from: one.from.min(other.from),
@@ -111,7 +111,7 @@ pub fn first_to_count(sends: impl Iterator<Item = Effect>) -> Option<Effect> {
     Some(any.shown_at(any.confirmed))
 }
 
-/// For each test message, its deliveries to consumers, grouped by their `message-id`.
+/// For each test message, its deliveries to consumers, grouped by the broker's message id.
 fn deliveries_by_id(history: &History) -> Result<Vec<BTreeMap<&str, Vec<DeliveryId>>>> {
     let (mut by_id, mut owners) =
         (vec![BTreeMap::<_, Vec<_>>::new(); history.messages.len()], BTreeMap::new());
@@ -140,7 +140,7 @@ fn arrival(history: &History, message: &TestMessage, sent: Effect, deliveries: &
     if message.job.is_some() {
         return Effect { from: sent.from, until: first.step, confirmed: first };
     }
-    // Only a plain SEND may be delivered while its sync is under way, and no crash follows the broker's
+    // Only a plain send may be delivered while its sync is under way, and no crash follows the broker's
     // last start.
     let proof = moments.find(|at| message.has_duplicate_id || at.incarnation > sent.from.incarnation);
     let in_last_incarnation =
