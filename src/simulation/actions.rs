@@ -9,7 +9,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 
 use super::clock::Moment;
-use super::destinations::{DEAD_PREFIX, is_topic};
+use super::destinations::{DEAD_PREFIX, PACED, is_topic};
 use super::history::{
     Ack, Delivery, History, Job, Mode, Operation, Outcome, RequestId, Subscription, TestMessage,
     TestMessageId, Timing,
@@ -18,8 +18,8 @@ use super::plan::destination;
 use crate::model::{
     self, AckMode, Action, AdminRequest, Body, ConnectionId, Count, Cron, DeadLetterQueue, DuplicateId,
     DurableName, Failure, Filter, Headers, JobFilter, JobId, Message, MessageAction, MessageFilter, NewJob,
-    ORIGIN_HEADER, Pattern, Persistence, QueueRef, Redelivery, SUBSCRIPTION_HEADER, Start, Step,
-    SubscriptionName, Timestamp, TransactionId, TypedProperties, Unsubscribe, Value, Zone,
+    ORIGIN_HEADER, OnError, Pattern, Persistence, QueueRef, Redelivery, SUBSCRIPTION_HEADER, SessionId,
+    Start, Step, SubscriptionName, Timestamp, TransactionId, TypedProperties, Unsubscribe, Value, Zone,
 };
 use crate::selector::Selector;
 
@@ -65,7 +65,6 @@ fn message(id: TestMessageId, sent: &TestMessage, sender: ConnectionId, now: Tim
 
 fn job(Job { name, timing }: Job, message: Message) -> NewJob {
     let headers = Headers::from_iter([("timing", &*format!("{timing:?}"))]);
-    let once = |start| model::Timing { start, period: Duration::ZERO, repeat: Count::Finite(0) };
     let timing = match timing {
         Timing::Once { delay } => once(Start::After(Duration::from_micros(delay))),
         Timing::At(instant) => once(Start::At(Timestamp(instant))),
@@ -79,6 +78,17 @@ fn job(Job { name, timing }: Job, message: Message) -> NewJob {
         }
     };
     NewJob { id: name.map(job_id), timing, message, headers }
+}
+
+/// A job whose cron expression names a year that has passed.
+fn impossible_job(now: Timestamp) -> NewJob {
+    let start = Start::Cron(Cron::parse("0 0 0 1 1 ? 2020", Zone::UTC).unwrap().into(), Duration::ZERO);
+    let message = Message::new(destination(PACED), now);
+    NewJob { id: None, timing: once(start), message, headers: Headers::default() }
+}
+
+fn once(start: Start) -> model::Timing {
+    model::Timing { start, period: Duration::ZERO, repeat: Count::Finite(0) }
 }
 
 fn job_id(name: u8) -> JobId {
@@ -108,6 +118,8 @@ fn subscription(id: RequestId, options: &Subscription) -> model::Subscription {
             Ack::Individual => AckMode::Individual,
         },
         prefetch: options.prefetch,
+        credit: options.credit,
+        session: SessionId(options.session),
         exclusive: options.is_exclusive,
         max_rate: options.rate.map(f64::from),
         filter: Filter { selector, ..Filter::default() },
@@ -126,6 +138,8 @@ fn outcome(outcome: Outcome) -> model::Outcome {
             let redelivery = Redelivery { delay: delay.map(Duration::from_micros), ..Redelivery::default() };
             model::Outcome::Retry(Arc::new(Failure { reason: None, redelivery }))
         }
+        Outcome::Release => model::Outcome::Release,
+        Outcome::Expire => model::Outcome::Expire,
         Outcome::Reject => model::Outcome::Reject(Arc::default()),
     }
 }
@@ -133,7 +147,11 @@ fn outcome(outcome: Outcome) -> model::Outcome {
 /// The broker's form of a recorded request. Its id is its index in the history.
 pub fn request(history: &History, id: RequestId, connection: ConnectionId) -> model::Request {
     let request = &history.requests[id];
-    let transaction = |begin: RequestId| TransactionId::named(&begin.to_string());
+    let transaction = |begin: RequestId| TransactionId {
+        session: SessionId(history.requests[begin].operation.session().unwrap()),
+        name: begin.to_string().into(),
+    };
+    let name = |subscription: RequestId| SubscriptionName::Id(subscription.to_string().into());
     let step = |step| Action::Step(step, request.transaction.map(transaction));
     let action = match request.operation {
         Operation::Send(number) => {
@@ -145,16 +163,18 @@ pub fn request(history: &History, id: RequestId, connection: ConnectionId) -> mo
             })
         }
         Operation::Subscribe(ref options) => Action::Subscribe(subscription(id, options).into()),
-        Operation::Unsubscribe(begun) => {
-            Action::Unsubscribe(Unsubscribe::End(SubscriptionName::Id(begun.to_string().into())))
-        }
+        Operation::Unsubscribe(begun) => Action::Unsubscribe(Unsubscribe::End(name(begun))),
+        Operation::Credit(subscription, change) => Action::Credit(name(subscription), change),
+        Operation::Drain(subscription) => Action::Drain(name(subscription)),
         Operation::Settle(ref covered, settled) => step(Step::Settle(
             history.deliveries[*covered.last().unwrap()].reference.clone(),
             outcome(settled),
         )),
-        Operation::Begin => Action::Begin(transaction(id)),
+        Operation::InvalidStep => step(Step::Schedule(impossible_job(Timestamp(request.sent.wall)).into())),
+        Operation::Begin(_) => Action::Begin(transaction(id)),
         Operation::Commit(begin) => Action::Commit(transaction(begin)),
         Operation::Abort(begin) => Action::Abort(transaction(begin)),
+        Operation::CloseSession(session) => Action::CloseSession(SessionId(session)),
         Operation::RemoveJobs(Some(name)) => step(Step::RemoveJob(
             job_id(name),
             JobFilter { id: Some(job_id(name)), ..JobFilter::default() }.into(),
@@ -168,7 +188,12 @@ pub fn request(history: &History, id: RequestId, connection: ConnectionId) -> mo
         Operation::Overview => Action::Admin(AdminRequest::Overview.into()),
         Operation::Disconnect => Action::Disconnect,
     };
-    model::Request::new(action, request.wants_result.then_some(model::RequestId(id as u64)))
+    let on_error =
+        if history.connections[request.connection].continues { OnError::Continue } else { OnError::Close };
+    model::Request {
+        on_error,
+        ..model::Request::new(action, request.wants_result.then_some(model::RequestId(id as u64)))
+    }
 }
 
 /// Records what a client can see of a delivery.

@@ -17,8 +17,15 @@ use crate::model::{self, Action, Reply};
 impl World {
     pub fn connect(&mut self, client: Client) -> ConnectionIndex {
         let (connection, id) = (self.history.connections.len(), self.node.next_connection());
-        let (left, closed) = (Moment::NEVER, Moment::NEVER);
-        self.history.connections.push(Connection { opened: self.clock.now, left, error: None, closed });
+        let continues = self.uses(Feature::ContinuedErrors, 2);
+        self.history.connections.push(Connection {
+            opened: self.clock.now,
+            continues,
+            left: Moment::NEVER,
+            was_dropped: false,
+            error: None,
+            closed: Moment::NEVER,
+        });
         let socket = Socket {
             id,
             client: Some(client),
@@ -53,10 +60,15 @@ impl World {
         operation: Operation,
         transaction: Option<RequestId>,
     ) -> RequestId {
-        let is_optional = matches!(
-            operation,
-            Operation::Send(_) | Operation::Settle(..) | Operation::Begin | Operation::Subscribe(_)
-        );
+        let is_optional = !self.history.connections[connection].continues
+            && matches!(
+                operation,
+                Operation::Send(_)
+                    | Operation::Settle(..)
+                    | Operation::Begin(_)
+                    | Operation::Credit(..)
+                    | Operation::Subscribe(_)
+            );
         let (id, wants_result) = (self.history.requests.len(), !is_optional || self.rng.bool());
         let sent = self.clock.now;
         self.history.requests.push(Request {
@@ -90,11 +102,13 @@ impl World {
         let socket = self.socket(connection);
         socket.has_hung_up = true;
         socket.unread.push(model::Request::new(Action::Hangup, None));
+        self.history.connections[connection].was_dropped = true;
         self.leave(connection);
     }
 
     /// Breaks the connection, so that the broker can write nothing more to it.
     pub fn cut(&mut self, connection: ConnectionIndex) {
+        self.history.connections[connection].was_dropped = true;
         self.leave(connection);
         self.close_socket(connection);
     }
@@ -121,9 +135,15 @@ impl World {
                 socket.into_iter().filter(|it| !it.has_hung_up).for_each(|it| it.unwritten.push_back(id));
             }
             Reply::Result(id, result) => self.note_answer(id, Answer::Result(result)),
+            Reply::Error(Some(id), error) if self.history.connections[connection].continues => {
+                if let Some(client) = socket.and_then(|socket| socket.client.as_mut()) {
+                    client.note_refusal(id.0 as RequestId, &self.history);
+                }
+                self.note_answer(id, Answer::Error(*error));
+            }
             Reply::Error(id, error) => {
+                id.into_iter().for_each(|id| self.note_answer(id, Answer::Error((*error).clone())));
                 self.history.connections[connection].error = Some(*error);
-                id.into_iter().for_each(|id| self.note_answer(id, Answer::Error));
             }
             Reply::Processed(_) | Reply::Signal(_) => {}
             Reply::Close => {

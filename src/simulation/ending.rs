@@ -4,12 +4,16 @@ use super::client::Client;
 use super::clock::{Micros, SECOND};
 use super::destinations::{DEAD_LETTERS, DURABLES, QUEUES, VIRTUAL_QUEUE};
 use super::history::{ConnectionIndex, DeliveryId, Incident, Mode, Operation, Outcome, Subscription};
+use super::plan::Feature;
 use super::workload::{ENDLESS_JOB_NAMES, LONGEST_JOB};
 use super::world::World;
+use crate::model::CreditChange;
 
 /// How long it takes until nothing more can happen: longer than any sync, stall, retry delay or job, or
 /// the interval of any rate.
 const SETTLE_TIME: Micros = 3 * SECOND + LONGEST_JOB;
+/// More credit than any subscription can use.
+const AMPLE_CREDIT: u64 = 1 << 32;
 const HOUR: Micros = 3600 * SECOND;
 
 impl World {
@@ -24,12 +28,21 @@ impl World {
         self.check_that_the_disk_empties();
     }
 
-    /// Has the remaining clients commit their transactions and consume all that they can get.
+    /// Has the remaining clients commit their transactions, give ample credit, and consume all that they can get.
     fn quiesce(&mut self) {
         self.clear_the_disk();
         for connection in self.connections() {
             while let Some(&begin) = self.client(connection).transactions.keys().next() {
                 self.perform(connection, Operation::Commit(begin), None);
+            }
+            if self.history.plan.has(Feature::Credit) {
+                for subscription in self.client(connection).subscriptions.clone() {
+                    self.perform(
+                        connection,
+                        Operation::Credit(subscription, CreditChange::Add(AMPLE_CREDIT)),
+                        None,
+                    );
+                }
             }
             self.flush(connection);
         }

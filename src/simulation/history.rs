@@ -7,7 +7,7 @@ use std::fmt;
 use super::clock::{Micros, Moment};
 use super::destinations::{Colour, Name, covers};
 use super::plan::Plan;
-use crate::model::{BrokerError, DeliveryRef, RequestResult};
+use crate::model::{BrokerError, CreditChange, DeliveryRef, RequestResult};
 
 /// An index into [`History::messages`].
 pub type TestMessageId = usize;
@@ -18,6 +18,8 @@ pub type RequestId = usize;
 pub type DeliveryId = usize;
 /// An index into [`History::connections`].
 pub type ConnectionIndex = usize;
+/// The number of a session within its connection.
+pub type Session = u64;
 
 /// What happened in the simulation of one seed.
 #[derive(PartialEq)]
@@ -37,8 +39,12 @@ pub struct History {
 #[derive(Debug, PartialEq)]
 pub struct Connection {
     pub opened: Moment,
+    /// Whether it goes on after a request has been refused. All its requests then ask for a result.
+    pub continues: bool,
     /// When the client disconnected or went away.
     pub left: Moment,
+    /// Whether the client went away without disconnecting.
+    pub was_dropped: bool,
     /// The error with which it was closed, if any.
     pub error: Option<BrokerError>,
     /// When the broker closed the connection, or the broker's process ended.
@@ -94,6 +100,8 @@ pub struct Subscription {
     pub prefetch: usize,
     pub rate: Option<u32>,
     pub is_exclusive: bool,
+    pub credit: Option<u64>,
+    pub session: Session,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -113,8 +121,10 @@ pub enum Ack {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outcome {
     Accept,
+    Release,
     Retry { delay: Option<Micros> },
     Reject,
+    Expire,
 }
 
 /// What a client asks the broker to do.
@@ -123,11 +133,16 @@ pub enum Operation {
     Send(TestMessageId),
     Subscribe(Subscription),
     Unsubscribe(RequestId),
+    Credit(RequestId, CreditChange),
+    Drain(RequestId),
     /// Settles these deliveries. The request names the last of them.
     Settle(Vec<DeliveryId>, Outcome),
-    Begin,
+    /// A step that the broker has to refuse: a job whose cron expression never matches.
+    InvalidStep,
+    Begin(Session),
     Commit(RequestId),
     Abort(RequestId),
+    CloseSession(Session),
     /// Removes the job with this name, or all jobs if there is no name.
     RemoveJobs(Option<u8>),
     DeleteDurable(usize),
@@ -151,7 +166,7 @@ pub struct Request {
 #[derive(Debug, PartialEq)]
 pub enum Answer {
     Result(RequestResult),
-    Error,
+    Error(BrokerError),
 }
 
 /// A message on its way to a subscription.
@@ -196,6 +211,23 @@ impl TestMessage {
     }
 }
 
+impl Outcome {
+    /// Whether the attempt counts as failed.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Retry { .. } | Self::Reject)
+    }
+}
+
+impl Operation {
+    /// The session of the subscription or transaction that it begins.
+    pub fn session(&self) -> Option<Session> {
+        match *self {
+            Self::Subscribe(Subscription { session, .. }) | Self::Begin(session) => Some(session),
+            _ => None,
+        }
+    }
+}
+
 impl Subscription {
     /// A subscription to one source with no selector, which acknowledges each message individually.
     pub fn plain(source: Name) -> Self {
@@ -207,6 +239,8 @@ impl Subscription {
             prefetch: 1000,
             rate: None,
             is_exclusive: false,
+            credit: None,
+            session: 0,
         }
     }
 
@@ -239,9 +273,15 @@ impl fmt::Display for History {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut lines = vec![(self.quiesced, "quiesced".to_owned())];
         lines.extend(self.incidents.iter().map(|(at, incident)| (*at, format!("{incident:?}"))));
-        for (id, Connection { left, error, closed, .. }) in self.connections.iter().enumerate() {
+        for (id, Connection { opened, continues, left, was_dropped, error, closed }) in
+            self.connections.iter().enumerate()
+        {
             lines.extend([
-                (*left, format!("connection {id} leaves")),
+                (*opened, format!("connection {id} opens, continues after errors: {continues}")),
+                (
+                    *left,
+                    format!("connection {id} {}", if *was_dropped { "is dropped" } else { "disconnects" }),
+                ),
                 (*closed, format!("connection {id} closed {error:?}")),
             ]);
         }

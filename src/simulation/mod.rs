@@ -41,6 +41,7 @@ use self::world::World;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const QUICK_SEEDS: Range<u64> = 0..300;
+/// Seeds that have found a bug. They run without the plan's extensions, which would change their histories.
 const SEEDS_THAT_HAVE_FAILED: [u64; 5] = [698, 769, 8057, 12761, 15979];
 const REPLAYED_SEEDS: Range<u64> = 0..20;
 const MAX_FAILURES: usize = 10;
@@ -56,7 +57,7 @@ fn seeds() -> Range<u64> {
 
 /// Plays a seed, and returns its history and whether it finished. If not, a panic has printed why.
 fn play(seed: u64) -> (History, bool) {
-    let mut world = World::new(seed);
+    let mut world = World::new(seed, !SEEDS_THAT_HAVE_FAILED.contains(&seed));
     let has_ended = catch_unwind(AssertUnwindSafe(|| {
         world.play_workload();
         world.end();

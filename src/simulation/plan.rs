@@ -14,11 +14,12 @@ use crate::model::{
 use crate::selector::Selector;
 
 macro_rules! features {
-    ($($name:ident),* $(,)?) => {
+    ($($name:ident),* ; $($extension:ident),* $(,)?) => {
         #[derive(Clone, Copy, Debug, PartialEq)]
-        pub enum Feature { $($name),* }
+        pub enum Feature { $($name,)* $($extension),* }
 
-        const FEATURES: &[Feature] = &[$(Feature::$name),*];
+        const BASE_FEATURES: &[Feature] = &[$(Feature::$name),*];
+        const EXTENSIONS: &[Feature] = &[$(Feature::$extension),*];
     };
 }
 
@@ -33,7 +34,10 @@ features! {
     Transactions, JobRemoval, Purges, DurableDeletion,
     // Faults.
     Crashes, FailedSyncs, SlowSyncs, Restarts, DroppedConnections, StalledSockets, ClockJumps, FullDisk,
-    Reloads,
+    Reloads;
+    // Extensions. Add a new feature here, and draw no random number for it unless the plan has it. The seeds that
+    // have failed run without these, and so keep their histories.
+    ContinuedErrors, Releases, ConsumerExpiry, Credit, Sessions,
 }
 
 pub const RETRY_DELAY: Micros = 10 * MILLISECOND;
@@ -84,7 +88,7 @@ impl Plan {
         let share = rng.pick(&[0.25, 0.5, 0.5, 0.75, 1.0]);
         let overflows = [Overflow::Refuse, Overflow::DropOldest, Overflow::DeadLetterOldest];
         Self {
-            features: FEATURES.iter().copied().filter(|_| rng.f64() < share).collect(),
+            features: BASE_FEATURES.iter().copied().filter(|_| rng.f64() < share).collect(),
             clients: rng.usize(2..=5),
             actions: rng.pick(&[40, 40, 80, 80, 80, 160, 160, 400]),
             pause: rng.pick(&[200, 2000, 2000, 20_000]),
@@ -100,6 +104,13 @@ impl Plan {
         }
     }
 
+    /// Switches on some of the extensions. They have a generator of their own, so that the rest of the plan is
+    /// the same with and without them.
+    pub fn draw_extensions(&mut self, mut rng: Rng) {
+        let share = rng.pick(&[0.25, 0.5, 0.5, 0.75]);
+        self.features.extend(EXTENSIONS.iter().filter(|_| rng.f64() < share));
+    }
+
     pub fn has(&self, feature: Feature) -> bool {
         self.features.contains(&feature)
     }
@@ -110,6 +121,11 @@ impl Plan {
 
     pub fn may_refuse_sends(&self) -> bool {
         self.overflow() == Some(Overflow::Refuse) || self.has(Feature::FullDisk)
+    }
+
+    /// Whether the disk may be too full to store a message again, as a retry or a dead letter.
+    pub fn may_refuse_failures(&self) -> bool {
+        self.has_huge_bodies && self.has(Feature::FullDisk)
     }
 
     pub fn rules(&self) -> Rules {

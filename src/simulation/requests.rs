@@ -1,7 +1,7 @@
 //! Sends requests for a client, and keeps its own view of the connection up to date.
 
 use super::client::Client;
-use super::history::{Ack, ConnectionIndex, DeliveryId, Mode, Operation, Outcome, RequestId};
+use super::history::{Ack, ConnectionIndex, DeliveryId, Operation, Outcome, RequestId};
 use super::world::World;
 
 impl World {
@@ -15,31 +15,7 @@ impl World {
         let id = self.write(connection, operation, transaction);
         let (history, socket) = (&self.history, self.sockets.get_mut(&connection));
         let client = socket.and_then(|socket| socket.client.as_mut()).expect("it has not left");
-        match &history.requests[id].operation {
-            Operation::Subscribe(_) => _ = client.subscriptions.insert(id),
-            Operation::Unsubscribe(ended) => {
-                client.subscriptions.remove(ended);
-                client.held.retain(|&held| history.deliveries[held].subscription != *ended);
-            }
-            Operation::Settle(covered, _) => {
-                client.held.retain(|held| !covered.contains(held));
-                transaction
-                    .into_iter()
-                    .for_each(|id| client.transactions.entry(id).or_default().extend(covered));
-            }
-            Operation::Begin => _ = client.transactions.insert(id, Vec::new()),
-            Operation::Commit(begin) => _ = client.transactions.remove(begin),
-            Operation::Abort(begin) => {
-                // A browser has no redelivery policy, so an abort never counts as a failure for it.
-                let is_restored = |&id: &DeliveryId| {
-                    !history.plan.fails_on_abort
-                        || history.subscription(history.deliveries[id].subscription).mode == Mode::Browse
-                };
-                let settled = client.transactions.remove(begin).into_iter().flatten();
-                settled.filter(is_restored).for_each(|id| client.receive(id, history));
-            }
-            _ => {}
-        }
+        client.note_request(id, history);
     }
 
     /// Settles a delivery. In the cumulative mode, that covers the earlier deliveries too.

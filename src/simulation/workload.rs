@@ -5,14 +5,17 @@ use super::client::Client;
 use super::clock::{MILLISECOND, Micros};
 use super::destinations::*;
 use super::history::{
-    Ack, ConnectionIndex, Job, Mode, Operation, Outcome, RequestId, Subscription, TestMessage, Timing,
+    Ack, ConnectionIndex, Delivery, Job, Mode, Operation, Outcome, RequestId, Session, Subscription,
+    TestMessage, Timing,
 };
 use super::plan::Feature::{self, *};
 use super::plan::{LONGEST_RETRY_DELAY, RngExt};
 use super::world::World;
+use crate::model::CreditChange;
 
 const MAX_SUBSCRIPTIONS: usize = 3;
 const MAX_TRANSACTIONS: usize = 2;
+const SESSIONS: Session = 3;
 const JOB_NAMES: u8 = 4;
 /// Only jobs with these names may go on for ever.
 pub const ENDLESS_JOB_NAMES: std::ops::Range<u8> = 0..2;
@@ -43,6 +46,7 @@ impl World {
         let connection = long_lived.get(index).copied().unwrap_or_else(|| self.connect(Client::default()));
         for _ in 0..self.rng.pick(&[1, 1, 1, 1, 2, 5]) {
             self.write_any(connection);
+            self.write_extension(connection);
         }
         if self.rng.one_in(60) { self.disconnect(connection) } else { self.flush(connection) }
     }
@@ -62,9 +66,38 @@ impl World {
         }
     }
 
-    /// Returns true one time in `chances` if the plan has the feature, and otherwise never.
-    fn uses(&mut self, feature: Feature, chances: u32) -> bool {
-        self.history.plan.has(feature) && self.rng.one_in(chances)
+    /// Sometimes writes one of the requests that the plan's extensions add.
+    fn write_extension(&mut self, connection: ConnectionIndex) {
+        if self.uses(Credit, 4) {
+            self.change_credit(connection);
+        } else if self.uses(Sessions, 25) {
+            let session = self.draw_session();
+            self.perform(connection, Operation::CloseSession(session), None);
+        } else if self.history.connections[connection].continues && self.rng.one_in(15) {
+            let transaction = self.any_transaction(connection);
+            self.perform(connection, Operation::InvalidStep, transaction);
+        }
+    }
+
+    fn draw_session(&mut self) -> Session {
+        if self.history.plan.has(Sessions) { self.rng.u64(..SESSIONS) } else { 0 }
+    }
+
+    fn any_subscription(&mut self, connection: ConnectionIndex) -> Option<RequestId> {
+        let own: Vec<_> = self.client(connection).subscriptions.iter().copied().collect();
+        self.rng.choice(own)
+    }
+
+    /// Changes the credit of any subscription, even of one that began with no limit.
+    fn change_credit(&mut self, connection: ConnectionIndex) {
+        let Some(subscription) = self.any_subscription(connection) else { return };
+        let count = self.rng.pick(&[0, 1, 1, 2, 5, 20]);
+        let operation = match self.rng.u32(..5) {
+            0 => Operation::Drain(subscription),
+            1 => Operation::Credit(subscription, CreditChange::Set(count)),
+            _ => Operation::Credit(subscription, CreditChange::Add(count)),
+        };
+        self.perform(connection, operation, None);
     }
 
     /// Draws one of the destinations whose required features are all in the plan.
@@ -92,7 +125,9 @@ impl World {
         let operation = match self.any_transaction(connection) {
             Some(begin) if self.rng.one_in(4) => Operation::Abort(begin),
             Some(begin) => Operation::Commit(begin),
-            None if self.client(connection).transactions.len() < MAX_TRANSACTIONS => Operation::Begin,
+            None if self.client(connection).transactions.len() < MAX_TRANSACTIONS => {
+                Operation::Begin(self.draw_session())
+            }
             None => return,
         };
         self.perform(connection, operation, None);
@@ -210,7 +245,11 @@ impl World {
         };
         let ack = match () {
             () if self.uses(AutoAck, 4) => Ack::Auto,
-            () if self.uses(CumulativeAck, 3) => Ack::Cumulative,
+            // A refused request gives its deliveries back. A client that has yet to get the error could not tell
+            // which of them a cumulative settlement covers.
+            () if !self.history.connections[connection].continues && self.uses(CumulativeAck, 3) => {
+                Ack::Cumulative
+            }
             () => Ack::Individual,
         };
         let options = Subscription {
@@ -221,6 +260,8 @@ impl World {
             prefetch: self.rng.pick(&[1, 2, 5, 1000]),
             rate: self.uses(ConsumerRates, 3).then(|| self.rng.pick(&[5, 50, 500])),
             is_exclusive: mode == Mode::Consume && self.uses(Exclusive, 5),
+            credit: self.uses(Credit, 2).then(|| self.rng.pick(&[0, 1, 3, 10])),
+            session: self.draw_session(),
         };
         self.perform(connection, Operation::Subscribe(options), None);
     }
@@ -237,8 +278,7 @@ impl World {
     }
 
     fn unsubscribe(&mut self, connection: ConnectionIndex) {
-        let own: Vec<_> = self.client(connection).subscriptions.iter().copied().collect();
-        if let Some(subscription) = self.rng.choice(own) {
+        if let Some(subscription) = self.any_subscription(connection) {
             self.perform(connection, Operation::Unsubscribe(subscription), None);
         }
     }
@@ -246,6 +286,7 @@ impl World {
     fn settle_any(&mut self, connection: ConnectionIndex) {
         let held: Vec<_> = self.client(connection).held.iter().copied().take(4).collect();
         let outcome = match () {
+            () if self.uses(Releases, 4) => Outcome::Release,
             () if !self.uses(Retries, 3) => Outcome::Accept,
             () if self.rng.one_in(6) => Outcome::Reject,
             () => Outcome::Retry {
@@ -253,6 +294,12 @@ impl World {
             },
         };
         let (delivery, transaction) = (self.rng.pick(&held), self.any_transaction(connection));
+        let Delivery { message, ref destination, subscription, .. } = self.history.deliveries[delivery];
+        // A dead letter has lost its expiry time, and a cumulative settlement may cover messages that have none.
+        let may_expire = message.is_some_and(|id| self.history.messages[id].expires.is_some())
+            && !destination.starts_with(DEAD_PREFIX)
+            && self.history.subscription(subscription).ack == Ack::Individual;
+        let outcome = if may_expire && self.uses(ConsumerExpiry, 2) { Outcome::Expire } else { outcome };
         self.settle(connection, delivery, outcome, transaction);
     }
 

@@ -29,12 +29,20 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, has_extensions: bool) -> Self {
         let (mut rng, clock, disk) = (Rng::with_seed(seed), Clock::new(), MemoryStore::default());
-        let plan = Plan::draw(&mut rng);
+        let mut plan = Plan::draw(&mut rng);
+        if has_extensions {
+            plan.draw_extensions(Rng::with_seed(!seed));
+        }
         let (node, history) = (Node::start(&disk, plan.rules(), &clock), History::new(plan));
         let (sockets, one_shots) = Default::default();
         Self { rng, clock, disk, node, sockets, one_shots, history, has_faults: true, is_stopping: false }
+    }
+
+    /// Returns true one time in `chances` if the plan has the feature, and otherwise never.
+    pub fn uses(&mut self, feature: Feature, chances: u32) -> bool {
+        self.history.plan.has(feature) && self.rng.one_in(chances)
     }
 
     /// Returns true one time in `chances` if the plan has the fault and faults are still injected.

@@ -22,10 +22,10 @@ pub fn shows_what_waits(Facts { history, effects, tracked_messages }: &Facts) ->
         {
             let Some(first) = tracked.deliveries.first().map(|&id| &history.deliveries[id]) else { continue };
             if shown.contains(&(tracked.destination, &first.message_id)) {
-                let is_gone = |&id: &DeliveryId| matches!(effects.settlement[id], Some((Outcome::Accept, ack)) if ack.confirmed < began.from);
+                let is_gone = |&id: &DeliveryId| matches!(effects.settlement[id], Some((Outcome::Accept | Outcome::Expire, it)) if it.confirmed < began.from);
                 ensure!(
                     !tracked.deliveries.iter().any(is_gone),
-                    "browser {id} saw {tracked} after it was accepted"
+                    "browser {id} saw {tracked} after its removal"
                 );
             } else {
                 let waited = end.is_some_and(|end| tracked.waited(history, began.from, end.step));

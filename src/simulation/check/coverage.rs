@@ -6,7 +6,8 @@ use std::fmt;
 
 use super::facts::Facts;
 use super::tracked_messages::{Target, TrackedMessage};
-use crate::simulation::history::{Answer, Incident, Mode, Operation, Request};
+use crate::model::BrokerError;
+use crate::simulation::history::{Answer, Incident, Mode, Operation, Outcome, Request};
 
 #[derive(Default)]
 pub struct Coverage(BTreeMap<&'static str, usize>);
@@ -26,6 +27,34 @@ impl Coverage {
         let in_doubt = effects
             .possible()
             .filter(|(_, it, effect)| matches!(it.operation, Operation::Commit(_)) && !effect.is_confirmed());
+        let refused = || {
+            history.requests.iter().filter_map(|it| match &it.answer {
+                Some((_, Answer::Error(error))) => Some((it, error)),
+                _ => None,
+            })
+        };
+        let refused_commits = |is: fn(&BrokerError) -> bool| {
+            refused()
+                .filter(|(it, error)| {
+                    matches!(it.operation, Operation::Commit(_))
+                        && history.connections[it.connection].continues
+                        && is(error)
+                })
+                .count()
+        };
+        let ended_with_session = |is: fn(&Operation) -> bool| {
+            let ends = history
+                .requests
+                .iter()
+                .zip(&effects.ending)
+                .filter(|(it, _)| is(&it.operation))
+                .filter_map(|(_, end)| *end);
+            ends.filter(|&end| {
+                matches!(history.requests[end].operation, Operation::CloseSession(_))
+                    && effects.confirmed(end).is_some()
+            })
+            .count()
+        };
         let counts = [
             ("crashes", incidents(|it| it == Incident::Crash)),
             ("failed syncs", incidents(|it| it == Incident::FailedSync)),
@@ -35,9 +64,40 @@ impl Coverage {
             ("clock jumps", incidents(|it| matches!(it, Incident::ClockSet { .. }))),
             ("connections", history.connections.len()),
             ("requests", history.requests.len()),
+            ("requests refused", refused().count()),
             (
-                "requests refused",
-                history.requests.iter().filter(|it| matches!(it.answer, Some((_, Answer::Error)))).count(),
+                "requests refused with no close",
+                refused().filter(|(it, _)| history.connections[it.connection].continues).count(),
+            ),
+            (
+                "commits refused for a refused step",
+                refused_commits(|it| matches!(it, BrokerError::TransactionFailed(_))),
+            ),
+            (
+                "commits refused for lack of room, with no close",
+                refused_commits(BrokerError::is_lack_of_room),
+            ),
+            (
+                "confirmed releases",
+                confirmed(|it| matches!(it.operation, Operation::Settle(_, Outcome::Release))),
+            ),
+            (
+                "confirmed expiries by consumers",
+                confirmed(|it| matches!(it.operation, Operation::Settle(_, Outcome::Expire))),
+            ),
+            ("confirmed changes of credit", confirmed(|it| matches!(it.operation, Operation::Credit(..)))),
+            ("confirmed drains", confirmed(|it| matches!(it.operation, Operation::Drain(_)))),
+            (
+                "deliveries on credit",
+                deliveries().filter(|it| history.subscription(it.subscription).credit.is_some()).count(),
+            ),
+            (
+                "subscriptions ended with their session",
+                ended_with_session(|it| matches!(it, Operation::Subscribe(_))),
+            ),
+            (
+                "transactions ended with their session",
+                ended_with_session(|it| matches!(it, Operation::Begin(_))),
             ),
             ("confirmed sends", confirmed(|it| matches!(it.operation, Operation::Send(_)))),
             ("confirmed settlements", confirmed(|it| matches!(it.operation, Operation::Settle(..)))),

@@ -1,5 +1,7 @@
 //! Works out when each request took effect, as far as its client can tell.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use crate::simulation::clock::{Micros, Moment};
 use crate::simulation::history::{
     Ack, Answer, ConnectionIndex, DeliveryId, History, Incident, Mode, Operation, Outcome, Request,
@@ -40,6 +42,9 @@ pub struct Effects<'h> {
     /// For each request, its effect. It is `None` if the request was refused, or its transaction was
     /// never committed.
     pub of_request: Vec<Option<Effect>>,
+    /// For each request, whether it is certain to be refused: an invalid step, or a later step or the commit of
+    /// its transaction.
+    pub must_be_refused: Vec<bool>,
     /// For a request that begins a transaction or a subscription, the request that ends it.
     pub ending: Vec<Option<RequestId>>,
     /// For each delivery, the outcome with which it may have been settled.
@@ -48,6 +53,8 @@ pub struct Effects<'h> {
     pub first_named: Vec<Step>,
     /// For each connection, the step from which the broker may have begun to close it.
     pub closing_from: Vec<Step>,
+    /// For each connection, whether it may have ended in a way that counts as a failure of its oldest messages.
+    may_be_lost: Vec<bool>,
     /// For each connection, when it sent the last request that had a result.
     pub last_confirmed: Vec<Step>,
 }
@@ -59,6 +66,7 @@ impl<'h> Effects<'h> {
         let mut effects = Self {
             history,
             of_request: Vec::new(),
+            must_be_refused: must_be_refused(history),
             ending: vec![None; history.requests.len()],
             settlement: vec![None; history.deliveries.len()],
             first_named: vec![Step::MAX; history.deliveries.len()],
@@ -67,46 +75,64 @@ impl<'h> Effects<'h> {
                 .iter()
                 .map(|connection| connection.left.min(connection.closed).step)
                 .collect(),
+            may_be_lost: history.connections.iter().map(|connection| connection.was_dropped).collect(),
             last_confirmed: vec![0; history.connections.len()],
         };
         effects.read_answers();
+        effects.find_endings();
         effects.find_closings();
         effects.apply_transactions(proofs);
         effects.find_settlements();
         effects
     }
 
-    /// Derives each request's effect from the answers. A receipt also confirms every earlier frame of its
-    /// connection, and no frame after an error takes effect.
+    /// Derives each request's effect from the answers. A result also confirms every earlier request of its
+    /// connection that was not refused. No request takes effect after an error that closes the connection.
     fn read_answers(&mut self) {
         let History { connections, requests, .. } = self.history;
-        let (mut receipt, mut refused) =
+        let (mut next_result, mut closed_by) =
             (vec![Moment::NEVER; connections.len()], vec![RequestId::MAX; connections.len()]);
-        for (id, Request { connection, operation, sent, answer, .. }) in requests.iter().enumerate().rev() {
+        for (id, Request { connection, sent, answer, .. }) in requests.iter().enumerate().rev() {
             match answer {
                 Some((at, Answer::Result(_))) => {
-                    receipt[*connection] = *at;
+                    next_result[*connection] = *at;
                     self.last_confirmed[*connection] = self.last_confirmed[*connection].max(sent.step);
                 }
-                Some((_, Answer::Error)) => refused[*connection] = id,
-                None => {}
+                Some((_, Answer::Error(_))) if !connections[*connection].continues => {
+                    closed_by[*connection] = id
+                }
+                _ => {}
             }
-            if let Operation::Unsubscribe(begun) | Operation::Commit(begun) | Operation::Abort(begun) =
-                operation
-            {
-                self.ending[*begun] = Some(id);
-            }
-            let confirmed = receipt[*connection];
-            self.of_request.push(Some(Effect {
-                from: *sent,
-                until: confirmed.min(connections[*connection].closed).step,
-                confirmed,
-            }));
+            let is_refused = self.must_be_refused[id] || matches!(answer, Some((_, Answer::Error(_))));
+            let confirmed = next_result[*connection];
+            let until = confirmed.min(connections[*connection].closed).step;
+            self.of_request.push((!is_refused).then_some(Effect { from: *sent, until, confirmed }));
         }
         self.of_request.reverse();
-        for (id, _) in requests.iter().enumerate().filter(|(id, request)| *id >= refused[request.connection])
+        for (id, _) in requests.iter().enumerate().filter(|(id, request)| *id > closed_by[request.connection])
         {
             self.of_request[id] = None;
+        }
+    }
+
+    /// Finds the request that ends each subscription and transaction.
+    fn find_endings(&mut self) {
+        let mut in_session = BTreeMap::<_, Vec<_>>::new();
+        for (id, Request { connection, operation, .. }) in self.history.requests.iter().enumerate() {
+            if let Some(session) = operation.session() {
+                in_session.entry((connection, session)).or_default().push(id);
+            }
+            match *operation {
+                Operation::Unsubscribe(begun) | Operation::Commit(begun) | Operation::Abort(begun) => {
+                    self.ending[begun] = Some(id);
+                }
+                Operation::CloseSession(session) => {
+                    for begun in in_session.remove(&(connection, session)).unwrap_or_default() {
+                        self.ending[begun].get_or_insert(id);
+                    }
+                }
+                _ => {}
+            }
         }
     }
 
@@ -115,10 +141,9 @@ impl<'h> Effects<'h> {
     fn find_closings(&mut self) {
         let history = self.history;
         for (id, Request { connection, operation, sent, .. }) in history.requests.iter().enumerate() {
+            self.may_be_lost[*connection] |= self.may_close_connection(id);
             let closing_from = match operation {
-                Operation::Send(_) | Operation::Commit(_) if history.plan.may_refuse_sends() => {
-                    self.confirmed(id).is_none().then_some(sent.step)
-                }
+                _ if self.may_close_connection(id) => Some(sent.step),
                 Operation::Subscribe(Subscription { mode: Mode::Durable(name), .. }) => {
                     self.first_takeover(*name, *connection, *sent)
                 }
@@ -135,6 +160,17 @@ impl<'h> Effects<'h> {
                 .filter(|(_, connection)| connection.opened.incarnation == at.incarnation);
             open.for_each(|(closing_from, _)| *closing_from = at.step.min(*closing_from));
         }
+    }
+
+    /// Whether the request may have been refused, and its connection closed for that.
+    fn may_close_connection(&self, id: RequestId) -> bool {
+        let History { requests, connections, plan, .. } = self.history;
+        let may_be_refused = match requests[id].operation {
+            Operation::Send(_) | Operation::Commit(_) => plan.may_refuse_sends(),
+            Operation::Settle(..) | Operation::Abort(_) => plan.may_refuse_failures(),
+            _ => false,
+        };
+        may_be_refused && !connections[requests[id].connection].continues && self.confirmed(id).is_none()
     }
 
     /// When another connection first asked to take over or delete the durable subscription.
@@ -178,9 +214,12 @@ impl<'h> Effects<'h> {
         for (id, request) in self.history.requests.iter().enumerate() {
             let Operation::Settle(covered, outcome) = &request.operation else { continue };
             let rollback = || {
-                let abort = self.ending[request.transaction?].filter(|_| self.history.plan.fails_on_abort)?;
-                let outcome =
-                    if *outcome == Outcome::Accept { Outcome::Retry { delay: None } } else { *outcome };
+                let abort = self.ending[request.transaction?]?;
+                let is_abort = matches!(self.history.requests[abort].operation, Operation::Abort(_));
+                if !is_abort || !self.history.plan.fails_on_abort || self.must_be_refused[id] {
+                    return None;
+                }
+                let outcome = if outcome.is_failure() { *outcome } else { Outcome::Retry { delay: None } };
                 Some((outcome, self.of_request[abort]?))
             };
             let settlement = self.of_request[id].map(|effect| (*outcome, effect)).or_else(rollback);
@@ -240,6 +279,20 @@ impl<'h> Effects<'h> {
         matches!(self.settlement[id], Some((Outcome::Accept, _))) || self.written_as_auto(id).is_some()
     }
 
+    /// Whether the delivery may have counted as a failed attempt.
+    pub fn may_have_failed(&self, id: DeliveryId) -> bool {
+        let connection = self.history.requests[self.history.deliveries[id].subscription].connection;
+        match self.settlement[id] {
+            Some((outcome, effect)) if effect.is_confirmed() || outcome.is_failure() => outcome.is_failure(),
+            _ => self.may_be_lost[connection],
+        }
+    }
+
+    /// Whether the consumer may have settled one of these deliveries as expired.
+    pub fn may_be_expired(&self, deliveries: &[DeliveryId]) -> bool {
+        deliveries.iter().any(|&id| matches!(self.settlement[id], Some((Outcome::Expire, _))))
+    }
+
     /// Whether the delivery's acknowledgement is certain. In the automatic mode, a result confirms the
     /// deliveries that had been written when it was asked for.
     pub fn is_acknowledged(&self, id: DeliveryId) -> bool {
@@ -266,4 +319,18 @@ impl<'h> Effects<'h> {
             _ => None,
         })
     }
+}
+
+/// For each request, whether it is an invalid step, or a later step or the commit of a transaction that has one.
+fn must_be_refused(history: &History) -> Vec<bool> {
+    let mut failed = BTreeSet::new();
+    let is_refused = |request: &Request| match request.operation {
+        Operation::InvalidStep => {
+            failed.extend(request.transaction);
+            true
+        }
+        Operation::Commit(begin) => failed.contains(&begin),
+        _ => request.transaction.is_some_and(|begin| failed.contains(&begin)),
+    };
+    history.requests.iter().map(is_refused).collect()
 }

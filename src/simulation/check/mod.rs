@@ -17,6 +17,7 @@ mod rates;
 mod removals;
 mod retries;
 mod sharing;
+mod subscriptions;
 mod tracked_messages;
 
 use anyhow::{Context, Result};
@@ -27,18 +28,23 @@ use super::history::History;
 
 type Check = fn(&Facts) -> Result<()>;
 
-const CHECKS: [(&str, Check); 20] = [
+const CHECKS: [(&str, Check); 25] = [
     ("each request is answered in order", answers::come_in_order),
     ("each error has a reason", answers::errors_have_reasons),
+    ("a connection is closed only for a reason", answers::connections_stay_open),
     ("nothing that was certainly accepted returns", removals::acknowledged_stay_gone),
     ("nothing expired, replaced or purged is delivered", removals::removed_stay_gone),
     ("nothing confirmed is lost", loss::all_is_accounted_for),
     ("a live subscriber has no gap", loss::there_is_no_gap),
     ("everything drains", loss::nothing_is_stuck),
     ("a retry is marked, counted and never early", retries::are_marked_and_wait),
+    ("only a failure counts as an attempt", retries::only_failures_count),
     ("a dead letter has a reason", retries::dead_letters_have_reasons),
     ("order holds", order::holds),
     ("nothing passes an ordered retry", order::nothing_passes_a_retry),
+    ("a released message returns at once", order::nothing_passes_a_release),
+    ("credit bounds the deliveries", subscriptions::credit_is_kept),
+    ("an ended subscription gets nothing", subscriptions::ended_ones_get_nothing),
     ("prefetch, groups and order bound what is in flight", sharing::in_flight_is_allowed),
     ("an exclusive consumer is alone", sharing::exclusive_consumers_are_alone),
     ("jobs are never early", jobs::are_never_early),

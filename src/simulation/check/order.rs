@@ -1,12 +1,12 @@
 //! Checks that higher priorities are delivered first, and equal ones in the order sent.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 use super::effects::Step;
 use super::facts::Facts;
 use super::tracked_messages::{Target, TrackedMessage};
-use crate::simulation::history::{DeliveryId, RequestId};
+use crate::simulation::history::{DeliveryId, Outcome, RequestId};
 use crate::simulation::plan::{Feature, Plan};
 
 /// A set of waiting messages that have to be delivered in order.
@@ -95,6 +95,34 @@ pub fn nothing_passes_a_retry(facts: &Facts) -> Result<()> {
                     || tracked.message.expires.is_some()
                     || facts.may_be_removed(tracked));
             ensure!(retry.count <= failed.count || may_have_left, "delivery {passed} passed {tracked}");
+        }
+    }
+    Ok(())
+}
+
+/// Checks that a released message goes out again before any that came after it and has yet to be delivered.
+pub fn nothing_passes_a_release(Facts { history, effects, tracked_messages }: &Facts) -> Result<()> {
+    // A message of a group waits for that group's consumer.
+    let is_free = |it: &&TrackedMessage| it.target != Target::DeadLetters && it.message.group.is_none();
+    for tracked in tracked_messages.iter().filter(is_free) {
+        for (&id, &again) in tracked.deliveries.iter().tuple_windows() {
+            let Some((Outcome::Release, release)) = effects.settlement[id] else { continue };
+            if history.deliveries[again].at.incarnation != release.from.incarnation {
+                continue;
+            }
+            let passes = |other: &&TrackedMessage| {
+                other.target == tracked.target
+                    && other.deliveries.first().is_some_and(|&first| {
+                        let delivery = &history.deliveries[first];
+                        first < again
+                            && release.confirmed < delivery.at
+                            && history.subscription(delivery.subscription).selects(tracked.message)
+                    })
+                    && keeps_ahead_of(&history.plan, tracked, other)
+            };
+            if let Some(later) = tracked_messages.iter().find(passes) {
+                bail!("{later} passed {tracked} after the release of {id}");
+            }
         }
     }
     Ok(())

@@ -33,6 +33,13 @@ pub fn are_marked_and_wait(Facts { history, effects, tracked_messages }: &Facts)
             let Some((outcome, settled)) = effects.settlement[id].filter(|(_, it)| it.is_confirmed()) else {
                 continue;
             };
+            ensure!(
+                outcome != Outcome::Expire,
+                "{tracked} came back after its consumer had found it expired"
+            );
+            if outcome == Outcome::Release {
+                continue;
+            }
             ensure!(is_dead || outcome != Outcome::Reject, "{tracked} came back after it was rejected");
             ensure!(again.count == before.count + 1, "{tracked} forgot the failure of {id}");
             let delay = match outcome {
@@ -47,16 +54,34 @@ pub fn are_marked_and_wait(Facts { history, effects, tracked_messages }: &Facts)
     Ok(())
 }
 
+/// Checks that an attempt counts only if its consumer said that it failed, or was lost. So it does not count if
+/// the message is released, its subscription or session ends, or a request is refused and the connection goes on.
+pub fn only_failures_count(Facts { history, effects, tracked_messages }: &Facts) -> Result<()> {
+    for tracked in tracked_messages {
+        let mut failures = 0;
+        for &id in &tracked.deliveries {
+            ensure!(
+                history.deliveries[id].count <= failures + 1,
+                "{tracked} was charged for nothing before {id}"
+            );
+            failures += u32::from(effects.may_have_failed(id));
+        }
+    }
+    Ok(())
+}
+
 pub fn dead_letters_have_reasons(Facts { history, effects, tracked_messages }: &Facts) -> Result<()> {
     for tracked in tracked_messages {
         let Some(dead) = tracked.dead_letter else { continue };
         let latest = effects.latest_time(tracked.arrival.from, history.deliveries[dead].at);
         let has_expired = tracked.message.persistent == Some(true)
-            && tracked.message.expires.is_some_and(|at| at <= latest);
+            && (tracked.message.expires.is_some_and(|at| at <= latest)
+                || effects.may_be_expired(&tracked.deliveries));
         let has_overflowed = tracked.target == Target::Queue(SHORT)
             && history.plan.overflow() == Some(Overflow::DeadLetterOldest);
         let has_failed = tracked.deliveries.last().is_some_and(|&last| {
             history.deliveries[last].count > history.plan.retry_limit
+                && tracked.deliveries.iter().any(|&id| effects.may_have_failed(id))
                 || matches!(effects.settlement[last], Some((Outcome::Reject, _)))
         });
         ensure!(has_expired || has_overflowed || has_failed, "{tracked} was dead-lettered for nothing");
