@@ -72,8 +72,9 @@ pub fn run() -> ExitCode {
     let cli = Cli::parse();
     match perform(cli.command.unwrap_or(Command::Serve(cli.options))) {
         Ok(()) => return ExitCode::SUCCESS,
-        // A closed standard output is no failure: a reader such as `head` has seen enough.
+        // A closed standard output exits with 1 but prints no error: a reader such as `head` has seen enough.
         Err(error) if output::is_broken_pipe(&error) => {}
+        // Only `serve` sets up a log. Its last error goes there, so that it has the log's format.
         Err(error) if tracing::enabled!(tracing::Level::ERROR) => tracing::error!("{error:#}"),
         Err(error) => eprintln!("stompede: {}", output::printable(&format!("{error:#}"))),
     }

@@ -15,7 +15,8 @@ use crate::tls;
 /// The pause after a failed `accept`. Without it, one that lacks file descriptors would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// Calls `serve` for each connection, until the broker stops.
+/// Calls `serve` in a new task for each connection, until `context.stopping` is cancelled. A connection
+/// beyond the limit is served too, so that it can be told of the limit, but only for [`OVERFLOW_TIMEOUT`].
 pub async fn listen<F: Future<Output = ()> + Send>(
     listener: Arc<TcpListener>,
     is_secure: bool,
@@ -28,11 +29,13 @@ pub async fn listen<F: Future<Output = ()> + Send>(
                 let permit = context.permits.take().await;
                 let (shared, serve, is_admitted) = (context.clone(), serve.clone(), permit.error.is_none());
                 let connection = async move {
+                    // Boxed, so that the TLS handshake's state takes no memory while the connection is open.
                     let setting_up = Box::pin(set_up(socket, peer, permit, is_secure, &shared));
                     if let Some((socket, caller)) = setting_up.await {
                         serve(socket, caller, shared).await;
                     }
                 };
+                // The span's level is `warn`, so that warnings name the client at that log level too.
                 let connection = connection.instrument(warn_span!("client", %peer));
                 if is_admitted {
                     context.connections.spawn(connection);

@@ -41,6 +41,8 @@ impl Server<'_> {
             let Some(lease) = self.unless_stopped(won, &standby).await else { return Ok(()) };
             let lease = lease.map_err(|error| unusable(store, error))?;
             let ending = self.run_as_active(store, &lease, &standby).await;
+            // Only a broker that stops waits for the release. One that returns to standby may have lost the
+            // database, and has to answer HTTP again meanwhile.
             let released = tokio::spawn(lease.release());
             if let Ok(ControlFlow::Continue(reason)) = &ending {
                 warn!(%reason, "no longer active");
@@ -56,6 +58,8 @@ impl Server<'_> {
         }
     }
 
+    /// Opens the store, and serves clients until a signal, a store error or the end of the lease. `standby`
+    /// keeps answering HTTP until the store is open.
     async fn run_as_active(
         &mut self,
         store: &SharedStore,
@@ -80,6 +84,7 @@ impl Server<'_> {
         self.log_ready();
         match self.run(engine, &context, &lease.ended).await? {
             Ok(counters) => Ok(ControlFlow::Break(Some((context, counters)))),
+            // A signal has asked for a stop, so even a transient error must not lead back to standby.
             Err(error) if context.stopping.is_cancelled() => Err(unusable(store, error)),
             Err(error) => {
                 context.stopping.cancel();

@@ -39,6 +39,7 @@ pub async fn serve(config: Config, load: impl Fn() -> Result<Config, config::Err
             "log in as '{GENERATED_USER}'; for the password, run: docker exec CONTAINER stompede show-password"
         );
     }
+    // A broker with its own data directory has no lease to lose, so nothing cancels this token.
     let counters = server.run(engine, &context, &CancellationToken::new()).await?.map_err(unusable)?;
     finish(&context, counters).await;
     Ok(())

@@ -4,7 +4,10 @@ use serde_json::{Value, json};
 
 use crate::model::{ADVISORY_PREFIX, Destination, Headers, Kind, Message, Notice, Timestamp};
 
-/// Nothing about an advisory topic is announced, since each advisory would then cause another.
+/// Returns the advisory topic that announces `notice`, cut to the longest name that a destination may have.
+///
+/// Returns `None` for the consumers and messages of a temporary destination, and for anything about an
+/// advisory topic, where each advisory would cause another.
 pub fn topic(notice: &Notice) -> Option<Destination> {
     let kind = |subject: &Destination| if subject.kind == Kind::Queue { "Queue" } else { "Topic" };
     let about = |family: &str, subject: &Destination| {

@@ -11,7 +11,8 @@ use crate::protocol::options::{Fields, LONGEST_NAME, OptionalField, Translator, 
 /// The `server` header of CONNECTED. Clients use ActiveMQ's headers if they find "ActiveMQ" in it.
 const SERVER: &str = concat!("stompede/", env!("CARGO_PKG_VERSION"), " (ActiveMQ-compatible)");
 
-/// A CONNECT with this header needs no login, and gets only a RECEIPT with this id.
+/// The header that makes a CONNECT a health check. It needs no login, and gets only a RECEIPT whose
+/// `receipt-id` is this header's name.
 pub const HEALTH_CHECK: &str = "stompede-health-check";
 
 /// A CONNECT with this header opens a link, and its CONNECTED has it too. The value is the version of the
@@ -27,6 +28,8 @@ pub struct Connect {
     pub heartbeats: HeartbeatIntervals,
     /// The `consumerMaxRate` for subscriptions that give none.
     pub max_rate: Option<f64>,
+    /// The `receipt` header, or else ActiveMQ's `request-id`. CONNECTED repeats it as both `receipt-id` and
+    /// `response-id`.
     pub receipt: Option<Box<str>>,
     pub is_health_check: bool,
     /// The version of the link protocol, if the CONNECT opens a link.
@@ -39,13 +42,16 @@ pub struct Connected {
     pub heartbeats: HeartbeatIntervals,
     /// The version of the link protocol, if the other broker has accepted a link.
     pub link_version: Option<u32>,
+    /// Whether the other broker is RabbitMQ, which needs its own headers for expiry and for deleting a
+    /// durable subscription.
     pub is_rabbitmq: bool,
+    /// Whether the other broker is stompede, the only one to which a bridge may send a `message-id`.
     pub is_stompede: bool,
 }
 
 impl Connected {
-    /// Reads a CONNECTED, or returns `None` if its version is 1.0. `offered` is the heart-beat interval that
-    /// CONNECT gave for both directions.
+    /// Reads a CONNECTED, or returns `None` unless its version is 1.1 or 1.2. `offered` is the heart-beat
+    /// interval that CONNECT gave for both directions.
     pub fn parse(Frame { headers, .. }: &Frame, offered: Duration) -> Option<Self> {
         let version =
             highest_common_version(headers.get("version")?).ok().filter(|&it| it > Version::V1_0)?;
@@ -146,6 +152,8 @@ fn highest_common_version(offered: &str) -> Result<Version, &'static str> {
     Version::ALL.into_iter().rfind(is_offered).ok_or("has no version in common with the broker")
 }
 
+/// Reads a `heart-beat` header: the interval at which the frame's sender can send, and then the one at which
+/// it wants to receive. Zero gives `None`.
 fn heart_beats(text: &str) -> Result<(Option<Duration>, Option<Duration>), &'static str> {
     let beat = |text: &str| {
         let millis = u32::try_from(parse_whole::<u64>(text.trim()).ok()?).unwrap_or(u32::MAX);

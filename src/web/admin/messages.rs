@@ -102,11 +102,11 @@ struct MessageView {
     position: String,
     /// Whether it is out with a consumer, so that it cannot be deleted, moved or replayed.
     in_flight: bool,
-    /// When it entered the queue.
+    /// When it entered the queue, in epoch milliseconds.
     entered: u64,
     /// The attempts that have failed.
     failures: u32,
-    /// When it is to be retried.
+    /// When it is to be retried, in epoch milliseconds.
     due: Option<u64>,
     dead_letter: bool,
     #[serde(flatten)]
@@ -154,7 +154,7 @@ struct Group {
     /// broker.
     cause: String,
     count: u64,
-    /// When the last of them entered the queue.
+    /// When the last of them entered the queue, in epoch milliseconds.
     newest: u64,
 }
 
@@ -200,10 +200,12 @@ struct NewMessage {
 
 #[derive(Serialize, ToSchema)]
 struct Sent {
-    /// The message's id. Null for a job or a duplicate.
+    /// The message's id. Null for a job, a duplicate, or a request to the scheduler or for statistics.
     id: Option<String>,
+    /// The job's id, if the message was scheduled. For a duplicate, it is the job that the first send made.
     job_id: Option<String>,
-    /// The full name of where it was sent.
+    /// Where it was sent, with a prefix such as `/queue/`. Null for a request to the scheduler or for
+    /// statistics.
     destination: Option<String>,
     /// Whether it was dropped, since the destination has seen its `_AMQ_DUPL_ID`.
     duplicate: bool,
@@ -212,6 +214,7 @@ struct Sent {
 /// Send a message
 #[utoipa::path(post, path = "/messages", operation_id = "send_as_admin", tag = "messages", responses((status = OK, body = Sent), (status = "4XX", body = Problem)))]
 async fn send(client: HttpClient, Payload(message): Payload<NewMessage>) -> Result<Json<Sent>, Failure> {
+    // The send below is an ordinary request, so this one logs the action and requires an admin.
     client.act("send a message", &message.destination, AdminRequest::CheckIsAdmin).await?;
     check_prefix("destination", &message.destination)?;
     let (limits, mut headers) = (client.app.context.limits, Parameters::default());
@@ -225,6 +228,7 @@ async fn send(client: HttpClient, Payload(message): Payload<NewMessage>) -> Resu
         false => message.body.into_bytes(),
     };
     check_body(body.len(), limits)?;
+    // As on a STOMP SEND, `content-length` marks the body as binary.
     let own = [("destination".into(), message.destination)]
         .into_iter()
         .chain(message.base64.then(|| ("content-length".into(), body.len().to_string())));
