@@ -25,7 +25,8 @@ pub struct Inbox {
 
 pub enum Item {
     Request(Request),
-    /// The size on the wire of the requests before it, which is reported once they are performed.
+    /// The size on the wire of the requests before it. It is reported to the connection once they are
+    /// performed, so that the connection can read that much more.
     Processed(usize),
 }
 
@@ -34,16 +35,17 @@ pub enum Item {
 pub enum Pause {
     /// Room in the open batch.
     Room,
-    /// The next sync, which may make room in a queue or bring a page.
+    /// The next sync, which may make room in a queue, or bring stored messages that a drain waits for.
     Sync,
-    /// The jobs and duplicate ids that it names, which this batch reads.
+    /// The store's answer about the jobs and duplicate ids that the request names, which this batch reads.
     Lookup(BatchNumber),
-    /// A call of [`Inboxes::resume`].
+    /// A call of [`Inboxes::resume`], which comes when the connection's scan of jobs or admin task ends, or
+    /// when a sender is due to look for room again.
     Resume,
 }
 
 impl Inbox {
-    /// The next request, unless the next item is none.
+    /// The next item, if it is a request.
     pub fn next_request(&self) -> Option<&Request> {
         if let Item::Request(request) = self.items.front()? { Some(request) } else { None }
     }
@@ -58,7 +60,8 @@ impl Inbox {
 }
 
 impl Item {
-    /// The size of a SEND for which nothing depends on when the one before it was delivered.
+    /// The message's size, if this is a plain SEND: one with no transaction, receipt or last-value name.
+    /// Such a SEND has the same effect whether or not the one before it has been delivered yet.
     fn plain_send_size(&self) -> Option<usize> {
         let Self::Request(Request { action: Action::Step(Step::Send(message), None), id: None, .. }) = self
         else {
@@ -90,7 +93,8 @@ impl Inboxes {
         !inbox.is_paused
     }
 
-    /// Takes a connection's next item. If that and the one behind it are plain SENDs, it also returns its size.
+    /// Takes a connection's next item, and ends its pause. If that item and the one behind it are plain
+    /// SENDs, it also returns the size of the first, so that the caller can deliver a burst of them together.
     #[inline]
     pub fn pop(&mut self, id: ConnectionId) -> Option<(Item, Option<usize>)> {
         let inbox = self.inboxes.get_mut(&id)?;

@@ -199,7 +199,8 @@ fn duration_with_units(text: &str) -> Result<Duration, TimeError> {
     humantime::parse_duration(text).ok().or_else(|| printed_duration(text)).ok_or(TimeError::NotADuration)
 }
 
-/// Reads ISO 8601, as Java prints it (`PT5M`), or hours, minutes and seconds, as Python and .NET do (`0:05:00`).
+/// Reads ISO 8601, as Java prints it (`PT5M`), or hours, minutes and seconds, as Python and .NET do
+/// (`0:05:00`).
 fn printed_duration(text: &str) -> Option<Duration> {
     let span: jiff::Span = text.parse().ok()?;
     span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()

@@ -1,5 +1,5 @@
 //! Audits a store that may be damaged: reports each record that is intact, and compares their number with
-//! the stored counts.
+//! the stored counts. `stompede check` adds up the findings, and with `--salvage` writes them as an export.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
@@ -115,6 +115,7 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
                 Some(record) => record.role.clone(),
                 None => Some(Role::Named(Destination::queue(&format!("salvaged.{}", id.0)))),
             };
+            // A record with no role is that of a private queue, whose messages do not outlive its connection.
             if let Some(role) = role {
                 by_title.entry(title(&role)).or_insert((role, Vec::new())).1.push((id, record));
             }
@@ -150,6 +151,7 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
         let Some(name) = message.last_value.clone() else { return Ok(Some(message)) };
         let newest =
             self.decode(&key::last_value(queue, &name), |mut value| record::take::<Seq>(&mut value))?;
+        // Positions give the order of arrival only within a lane, that is, among messages of one priority.
         if newest.is_some_and(|newest| lane_of(newest) == lane_of(seq) && newest > seq) {
             return Ok(None);
         }
@@ -180,6 +182,7 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
     fn messages(&mut self, queue: QueueId, record: Option<&QueueRecord>) -> Result<u64, E> {
         let lanes = record.map(|record| &record.lanes[..]).unwrap_or_default();
         let returned: HashSet<_> = lanes.iter().flat_map(|lane| &lane.returned).collect();
+        // Whether a message is known never to have been delivered. Without the queue's record, none is.
         let is_fresh = |seq| {
             lanes.iter().any(|lane| lane_of(lane.next_seq).contains(&seq) && lane.delivery_mark <= seq)
                 && !returned.contains(&seq)
@@ -196,6 +199,7 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
                     &mut unpacker,
                 ))
             };
+            // If a chunk cannot be read as a whole, read its messages one by one, to keep the intact ones.
             let whole = match seqs.clone().map(&mut read).transpose()?.flatten() {
                 Some(all) => vec![Some(all)],
                 None => seqs.into_iter().flatten().map(|seq| read(seq..seq + 1)).collect::<Result<_, _>>()?,
@@ -211,7 +215,8 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
     }
 
     fn jobs(&mut self) -> Result<(), E> {
-        // If a job is both loose and in a run, the loose record is the newer.
+        // A job is stored under a key of its own (loose), or in a block of a sorted run. If it is in both,
+        // the loose record is the newer.
         let loose = self.keys(key::LOOSE_JOBS)?;
         let read_loose = |audit: &Self, key: &Key| {
             audit.decode(key, |value| record::decode_job(Fields(key).serial()?, value))
@@ -238,6 +243,7 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
         self.compare("the jobs", seen.len() as u64, counted.unwrap_or(0))
     }
 
+    /// Reports what is stored about the network of linked brokers.
     fn network(&mut self) -> Result<(), E> {
         for key in [self.keys(key::MEMBERSHIP)?, self.keys(key::RECEIVED_STAMPS)?].concat() {
             let finding = match key == key::MEMBERSHIP {

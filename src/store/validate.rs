@@ -1,4 +1,5 @@
-//! The check of a message that does not come from a SEND, such as one from an export or from a link.
+//! The check of a message that does not come from a SEND, such as one from an export or from a link
+//! to another broker.
 //!
 //! The broker and the stored format rely on limits that a front end enforces as it parses a SEND. A
 //! message that arrives already built has to be held to the same limits before it is stored.
@@ -27,6 +28,7 @@ pub fn validate_message(message: &Message) -> Result {
     let Message { timestamp, expires, priority, properties, group, last_value, redelivery, .. } = message;
     for Destination { name, .. } in message.destinations() {
         check_name("destination", name, Destination::MAX_NAME_BYTES)?;
+        // A `destination` header is trimmed, so no client could subscribe to such a name.
         require(**name == *name.trim_end(), "destination", "ends with white space")?;
     }
     require(*timestamp <= Timestamp::MAX, "timestamp", "is too far in the future")?;
@@ -35,6 +37,7 @@ pub fn validate_message(message: &Message) -> Result {
     require(properties.as_typed().is_none(), "properties", "have types, which this release cannot store")?;
     require(properties.as_text().is_whole(), "headers", "do not end with a value")?;
     group.iter().try_for_each(|group| check_text("group", group))?;
+    // A last-value name is no job id, but both become part of a key in the store, and have the same limit.
     last_value.iter().try_for_each(|name| check_name("last_value", name, JobId::MAX_BYTES))?;
     redelivery.as_deref().map_or(Ok(()), check_redelivery)
 }

@@ -18,6 +18,7 @@ const REMEMBERED_GROUPS: usize = 1 << 15;
 #[derive(Clone, Copy)]
 pub struct Member {
     pub consumer: ConsumerId,
+    /// The queue's view that selects the messages which this consumer may take, as by its selector.
     pub view: ViewId,
     pub priority: i32,
     /// Whether the consumer named the queue, and did not just match it with a wildcard.
@@ -81,6 +82,7 @@ impl Members {
         holder.into_iter().chain(self.ids().take_while(move |_| holder.is_none()))
     }
 
+    /// Whether any member named the queue. Only such members keep an empty queue from being removed.
     pub fn has_any_by_name(&self) -> bool {
         self.by_name > 0
     }
@@ -210,6 +212,8 @@ impl Members {
         self.assigned_bytes
     }
 
+    /// Whether the assigned messages take so much memory that the queue has to stop taking more from its
+    /// lanes. This bounds what piles up for a slow owner while other consumers look past its groups.
     pub fn has_too_much_assigned(&self, allowance: Allowance) -> bool {
         self.assigned_bytes > 4 * allowance.0
     }
@@ -218,7 +222,8 @@ impl Members {
         self.assigned.values().flatten()
     }
 
-    /// Takes the oldest of the messages that are next for their consumers.
+    /// Takes the oldest of the assigned messages that are next for their consumers, to evict it from a full
+    /// queue.
     pub fn pop_oldest_assigned(&mut self) -> Option<Entry> {
         let oldest =
             self.assigned.iter().min_by_key(|(_, messages)| messages.front().map(|entry| entry.message.id));

@@ -1,4 +1,7 @@
 //! Gives messages to the consumers that have room for them, and takes deliveries back to be settled.
+//!
+//! A *suspect* is a message that may have crashed its consumer, and has one attempt left. It is *isolated*:
+//! its connection gets no other message meanwhile, so that losing the connection again can be blamed on it.
 
 use std::collections::BTreeSet;
 
@@ -63,12 +66,15 @@ impl Sessions {
         };
         consumer.credit.iter_mut().for_each(|credit| *credit -= 1);
         if matches!(consumer.subscription.mode, Mode::Proxy) {
+            // A proxy stands for another broker's consumers, and the message moves to the outbox for that
+            // broker. It counts as unwritten, so that the federation can hold the proxies back.
             connection.add_unwritten(size, None);
             queue.acknowledge(entry, cx);
             cx.emit(Event::Transferred { proxy: id, message, redelivered, failures });
             return Turn::Taken;
         }
 
+        // This is the credit on which another broker may have sent the message, not the consumer's.
         queue.spend_credit(&entry.message, cx);
         queue.hold_if_ordered(&mut entry, &consumer.subscription, cx);
         consumer.rate_limiter.iter_mut().for_each(|limiter| limiter.record(now));
@@ -166,7 +172,8 @@ impl Sessions {
         }
     }
 
-    /// Lets the other consumers go on if the suspect has not come in that turn, as another worker may have it.
+    /// Ends an isolation whose consumer has had its turn without getting the suspect, which another
+    /// connection may have taken.
     fn end_admission(&mut self, id: ConnectionId, cx: &mut Context) {
         if let Some(isolation) =
             self.connections.get(&id).and_then(|connection| connection.isolation.as_ref())
@@ -205,11 +212,14 @@ impl Sessions {
         }
     }
 
+    /// Sets the function that rewrites or declines each message for a consumer. A link to another broker
+    /// has one, which declines the destinations that the link does not carry.
     pub fn set_adapter(&mut self, id: ConsumerId, adapter: Adapter) {
         self.consumers.entry(id).and_modify(|consumer| consumer.adapter = Some(adapter));
     }
 
-    /// The consumers that may have gained room since the last call. None are recorded before the first.
+    /// The consumers that may have gained room since the last call, for which other brokers can be given
+    /// more credit. None are recorded before the first call.
     pub fn take_consumers_with_more_room(&mut self) -> HashSet<ConsumerId> {
         self.with_more_room.replace(HashSet::default()).unwrap_or_default()
     }

@@ -43,7 +43,8 @@ const FILTERS: [&str; 7] = [
 /// The prefixes of headers that may be meant as filters.
 const FILTER_PREFIXES: [&str; 4] = ["ACTION_", "job", "schedule", "AMQ_"];
 
-/// JavaScript's largest safe integer. It and larger ones, such as Java's `Long.MAX_VALUE`, leave a window open.
+/// JavaScript's largest safe integer. An `ACTION_END_TIME` of this or more, such as Java's `Long.MAX_VALUE`,
+/// means that the window of time has no end.
 const OPEN_END: f64 = 9_007_199_254_740_991.0;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -125,6 +126,7 @@ impl Translator {
         let last =
             end.filter(|field| parse_number(field.value).is_none_or(|millis| millis < OPEN_END)).instant()?;
         let filter = Box::new(JobFilter {
+            // The broker fills this in from the user's permissions.
             allowed: None,
             id: job_id(fields.either("scheduledJobId", "AMQ_SCHEDULED_ID")?)?,
             due: first.unwrap_or(Timestamp::ZERO)..=last.unwrap_or(Timestamp::MAX),
@@ -181,7 +183,8 @@ fn is_negative(field: Field) -> bool {
 fn refuse_misspelt_timing(fields: &Fields) -> Result<(), RequestError> {
     for field in fields.iter().filter(|field| starts_like(field.name, "amq")) {
         field.refuse_near_miss(&TIMING)?;
-        // ActiveMQ's Java API has a constant of this name, which applications set. It holds no time.
+        // `AMQ_SCHEDULED_ID` is allowed: it holds no time, and applications set it because ActiveMQ's Java
+        // API has a constant of that name.
         if has_prefix(field.name, "AMQ_SCHEDULE") && !field.name.eq_ignore_ascii_case("AMQ_SCHEDULED_ID") {
             return Err(field.unknown());
         }
