@@ -57,12 +57,12 @@ impl Connected {
             highest_common_version(headers.get("version")?).ok().filter(|&it| it > Version::V1_0)?;
         let (theirs, own) =
             headers.get("heart-beat").and_then(|text| heart_beats(text).ok()).unwrap_or_default();
+        // If either side has said zero, there are no heart-beats.
+        let agreed =
+            |beat: Option<Duration>| beat.filter(|_| !offered.is_zero()).map(|beat| beat.max(offered));
         Some(Self {
             version,
-            heartbeats: HeartbeatIntervals {
-                outgoing: own.map(|beat| beat.max(offered)),
-                incoming: theirs.map(|beat| beat.max(offered)),
-            },
+            heartbeats: HeartbeatIntervals { outgoing: agreed(own), incoming: agreed(theirs) },
             link_version: headers.get(LINK).and_then(|text| text.parse().ok()),
             is_rabbitmq: headers.get("server").is_some_and(|name| name.starts_with("RabbitMQ")),
             is_stompede: headers.get("server").is_some_and(|name| name.starts_with("stompede/")),

@@ -145,3 +145,15 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_client_that_has_offered_no_heart_beats_expects_none() {
+    use std::time::Duration;
+
+    let frame = Frame::new(Command::Connected).with("version", "1.2").with("heart-beat", "1000,5000");
+    let agreed = |seconds| {
+        let heartbeats = Connected::parse(&frame, Duration::from_secs(seconds)).unwrap().heartbeats;
+        [heartbeats.incoming, heartbeats.outgoing].map(|beat| beat.map(|beat| beat.as_secs()))
+    };
+    assert_eq!((agreed(0), agreed(2)), ([None, None], [Some(2), Some(5)]));
+}
