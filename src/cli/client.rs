@@ -56,6 +56,12 @@ pub struct Client {
 
 impl Remote {
     pub fn client(self) -> Result<Client> {
+        // The URL is quoted in errors, and a login in it would not be used.
+        if self.url.authority().is_some_and(|authority| authority.as_str().contains('@')) {
+            bail!(
+                "--url has a login in it; give --user, and the password in STOMPEDE_PASSWORD or --password-file"
+            );
+        }
         let identity = self.certificate.zip(self.key).map(|(certificate, key)| Identity { certificate, key });
         let tls = match self.url.scheme_str() {
             Some("https") => Some(tls::connector(self.ca.as_deref(), identity.as_ref())?),

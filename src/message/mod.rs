@@ -83,7 +83,7 @@ pub struct DuplicateId {
 
 impl DuplicateId {
     pub const MAX_MESSAGE_ID_BYTES: usize = 1000;
-    pub const MAX_KEY_BYTES: usize = 255 + 1 + Self::MAX_MESSAGE_ID_BYTES;
+    pub const MAX_KEY_BYTES: usize = Message::MAX_KEY_BYTES + 1 + Self::MAX_MESSAGE_ID_BYTES;
 
     /// The text under which the id is stored. ASCII's unit separator joins its two parts.
     pub fn key(&self) -> Arc<str> {
@@ -106,6 +106,8 @@ pub enum Persistence {
 
 impl Message {
     pub const DEFAULT_PRIORITY: u8 = 4;
+    /// The longest duplicate id or last-value name. Each becomes part of a key in the store.
+    pub const MAX_KEY_BYTES: usize = 255;
     /// The bytes that [`Self::size`] counts beside the properties and body. It is a constant, because sums of
     /// sizes are stored and must not change with the compiler.
     pub const OVERHEAD: usize = 256;

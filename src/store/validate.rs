@@ -6,7 +6,7 @@
 
 use std::fmt::Display;
 
-use crate::model::{DeadLetterQueue, Destination, JobId, Message, Redelivery, Timestamp};
+use crate::model::{DeadLetterQueue, Destination, Message, Redelivery, Timestamp};
 
 const MAX_PRIORITY: u8 = 9;
 
@@ -37,8 +37,7 @@ pub fn validate_message(message: &Message) -> Result {
     require(properties.as_typed().is_none(), "properties", "have types, which this release cannot store")?;
     require(properties.as_text().is_whole(), "headers", "do not end with a value")?;
     group.iter().try_for_each(|group| check_text("group", group))?;
-    // A last-value name is no job id, but both become part of a key in the store, and have the same limit.
-    last_value.iter().try_for_each(|name| check_name("last_value", name, JobId::MAX_BYTES))?;
+    last_value.iter().try_for_each(|name| check_name("last_value", name, Message::MAX_KEY_BYTES))?;
     redelivery.as_deref().map_or(Ok(()), check_redelivery)
 }
 
@@ -109,7 +108,7 @@ mod tests {
             also_to: Some([Destination::topic("ActiveMQ.Advisory.Queue")].into()),
             expires: Some(Timestamp::MAX),
             priority: 9,
-            last_value: Some("v".repeat(JobId::MAX_BYTES).into()),
+            last_value: Some("v".repeat(Message::MAX_KEY_BYTES).into()),
             ..retried(settings)
         };
         validate_message(&message).unwrap();

@@ -201,7 +201,7 @@ impl Queue {
         cx.counters.enqueued += u64::from(!self.is_browser());
         self.note_arrival(&message);
         if message.is_expired(cx.now) && !self.is_outbox() {
-            self.spend_credit(&message, cx);
+            self.spend_remote_credit(&message, cx);
             return self.account_for(RemovalReason::Expired, message, cx);
         }
         let size = message.size();
@@ -305,7 +305,7 @@ impl Queue {
         self.recall(&mut entry, cx);
         self.set_hold(&mut entry, Hold::None);
         self.forget_last_value(&entry, &mut cx.journal);
-        self.spend_credit(&entry.message, cx);
+        self.spend_remote_credit(&entry.message, cx);
         self.forget(entry.seq, entry.location, entry.message.size(), &mut cx.journal);
         entry.message
     }

@@ -101,7 +101,7 @@ impl Queue {
     /// Frees the credit that a message came on, if any. Call it when the message goes out to a consumer or
     /// leaves the queue.
     #[inline]
-    pub fn spend_credit(&mut self, message: &Message, cx: &mut Context) {
+    pub fn spend_remote_credit(&mut self, message: &Message, cx: &mut Context) {
         if let Some((remote, credit)) = self.remote.as_mut().zip(credit_of(message))
             && remote.awaited.remove(&message.id)
         {

@@ -75,7 +75,7 @@ impl Sessions {
         }
 
         // This is the credit on which another broker may have sent the message, not the consumer's.
-        queue.spend_credit(&entry.message, cx);
+        queue.spend_remote_credit(&entry.message, cx);
         queue.hold_if_ordered(&mut entry, &consumer.subscription, cx);
         consumer.rate_limiter.iter_mut().for_each(|limiter| limiter.record(now));
         if connection.unwritten.is_empty() {

@@ -19,7 +19,7 @@ mod values;
 
 pub use fields::{Field, Fields, LONGEST_NAME, has_prefix, missing};
 pub use nack::read_nack;
-pub use send::{LONGEST_KEY, has_meaning_on_send, persistence};
+pub use send::{has_meaning_on_send, persistence};
 pub use subscribe::max_rate;
 pub use translator::Translator;
 pub use values::{OptionalField, parse_boolean, parse_whole};

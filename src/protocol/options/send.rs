@@ -21,9 +21,6 @@ const RESERVED: [&str; 5] = ["message-id", "subscription", "ack", "redelivered",
 /// fired message can be sent on.
 const RESERVED_OPTIONS: [&str; 3] = ["JMSXDeliveryCount", "JMSXUserID", "scheduledJobId"];
 
-/// The longest id, in bytes, that becomes a key in the store.
-pub const LONGEST_KEY: usize = 255;
-
 /// Whether the broker acts on a header or sets it, as opposed to passing it through.
 pub fn has_meaning_on_send(name: &str) -> bool {
     const NAMES: [&str; 13] = [
@@ -165,8 +162,8 @@ fn read_keys(message: &mut Message, fields: &mut Fields, headers: &mut Headers) 
         field.short(bytes).map(|key| key.filter(|key| !key.is_empty()).map(Arc::from))
     };
     message.group = key("JMSXGroupID", LONGEST_NAME)?.or(key(artemis_group, LONGEST_NAME)?);
-    let duplicate_id = key(duplicate_id, LONGEST_KEY)?;
-    message.last_value = key(last_value, LONGEST_KEY)?;
+    let duplicate_id = key(duplicate_id, Message::MAX_KEY_BYTES)?;
+    message.last_value = key(last_value, Message::MAX_KEY_BYTES)?;
     if let Some(id) = duplicate_id {
         let message_id = fields.exact("message-id").given().short(DuplicateId::MAX_MESSAGE_ID_BYTES)?;
         message.duplicate_id = Some(Arc::new(DuplicateId { id, message_id: message_id.map(Box::from) }));

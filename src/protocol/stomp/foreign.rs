@@ -12,9 +12,7 @@ use crate::model::{
     Action, Body, DeliveryRef, Destination, DuplicateId, Headers, Message, ORIGIN_HEADER, Outcome, Step,
     Timestamp, clip,
 };
-use crate::protocol::options::{
-    Field, Fields, LONGEST_KEY, Translator, has_meaning_on_send, has_prefix, persistence,
-};
+use crate::protocol::options::{Field, Fields, Translator, has_meaning_on_send, has_prefix, persistence};
 
 /// The prefixes of scheduling headers. A MESSAGE may still have them, and they must not schedule it again.
 const SCHEDULING_PREFIXES: [&str; 5] =
@@ -125,7 +123,7 @@ impl Translator {
         }
         let key = unique_id(id, fields.peek("timestamp").map_or("", |field| field.value));
         // One message can make several dead letters, or reach a queue by several ways, under its one id.
-        let is_unique = key.len() <= LONGEST_KEY && fields.peek(ORIGIN_HEADER).is_none();
+        let is_unique = key.len() <= Message::MAX_KEY_BYTES && fields.peek(ORIGIN_HEADER).is_none();
         let duplicate_id =
             match message.duplicate_id.take().filter(|_| !is_derived(|name| fields.peek(name).is_some())) {
                 Some(own) => DuplicateId { id: own.id.clone(), message_id: Some(key.into()) },

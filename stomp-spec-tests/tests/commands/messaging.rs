@@ -177,4 +177,5 @@ fn the_stomp_port_is_not_taken_for_the_http_port() {
     let broker = Broker::start();
     ask_at(&format!("http://{}", broker.address()), &["queues"]).fails_with(&["HTTP port"]);
     ask_at(&format!("stomp://{}", broker.address()), &["queues"]).fails_with(&["neither http nor https"]);
+    ask_at(&format!("http://app:secret@{}", broker.address()), &["queues"]).fails_with(&["give --user"]);
 }
