@@ -30,7 +30,7 @@ impl FromStr for BrokerName {
     }
 }
 
-/// Identifies one of the demands for queues' messages that a broker advertises.
+/// Identifies a demand, by which a broker advertises that it has consumers for a queue's messages.
 pub type DemandId = u64;
 
 /// Identifies the demand that credit is for, and the round in which it was granted. A new round voids all
@@ -45,11 +45,16 @@ pub struct CreditId {
 /// The routing state of a message that is forwarded between brokers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ForwardingHeader {
+    /// The broker that first forwarded this copy. For a queue's message it is the broker whose queue the
+    /// message last left, which need not be the one that took its SEND.
     pub origin: BrokerName,
     /// The brokers that this copy is for, none of which is a target of any other copy. It is empty once the
     /// message has arrived.
     pub targets: Vec<BrokerName>,
+    /// The message's sequence number on one link. Each broker that forwards it gives it a new one.
     pub stamp: Stamp,
+    /// How many outboxes the message has entered since `origin`, counting that broker's own. At `u8::MAX` it
+    /// is forwarded no further, which ends a routing loop.
     pub hops: u8,
     /// The credit that a queue's message has used.
     #[serde(rename = "account")]
@@ -69,8 +74,8 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    /// Whether a neighbour has received this stamp. `highest` has the highest that it has received from each
-    /// run.
+    /// Whether the receiving end of a link has had the message with this stamp already. `highest` has the
+    /// highest stamp that it has received from each run of the sender.
     pub fn is_within(self, highest: &[Stamp]) -> bool {
         highest.iter().rfind(|last| last.run == self.run).is_some_and(|last| self.number <= last.number)
     }

@@ -1,4 +1,4 @@
-//! How each link and bridge is doing.
+//! Builds the status reports of links and bridges that operators see.
 
 use std::collections::BTreeSet;
 
@@ -16,12 +16,13 @@ use crate::model::{
 };
 
 impl Federation {
-    /// What linked brokers call this one, if it has ever had a link.
+    /// The name by which linked brokers know this one. `None` if it has never had a link, or is stopping.
     pub fn name(&self) -> Option<String> {
         self.is_joined.then(|| self.topology.name().to_string())
     }
 
-    /// A report for each neighbour, and for each entry of the configuration that is not the link to one.
+    /// Reports on the link to each known neighbour, whether it is up or down. Then it reports on each
+    /// configured bridge, and on each configured link that those reports do not cover.
     pub fn links(&self, sessions: &Sessions, queues: &Queues, cx: &Context) -> Vec<LinkReport> {
         let edges = self.edges(sessions, queues);
         let mut reports =
@@ -31,10 +32,13 @@ impl Federation {
             open.filter_map(|(id, it)| Some((&it.peer().remote.as_ref()?.url, id))).into_group_map();
         for remote in &cx.rules.remotes {
             let ids = dialled.remove(&remote.url).unwrap_or_default();
+            // A neighbour that is linked more than once is reported under only one of its addresses, so
+            // the connections are checked too.
             let is_listed = remote.protocol == Protocol::Link
                 && reports.iter().any(|it| *it.address == *remote.url)
                 || ids.iter().any(|&id| self.neighbour_at(id).is_ok());
             if !is_listed {
+                // A bridge is up once it is connected. A link is not, until the other end has greeted.
                 let bridging = if remote.protocol == Protocol::Bridge { ids } else { Vec::new() };
                 let waiting =
                     remote.pushed.as_deref().and_then(|pushed| held_for(pushed, queues)).unwrap_or(0);
@@ -77,6 +81,7 @@ impl Federation {
         sessions: &Sessions,
     ) -> LinkReport {
         let connections = || ids.iter().filter_map(|&id| sessions.connection(id));
+        // `address` is either a URL that this broker dials, or a host whose link it may have refused.
         let failure = self.dial_failures.get(address).or(self.refusals.get(address));
         LinkReport {
             kind,

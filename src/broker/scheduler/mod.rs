@@ -1,4 +1,7 @@
-//! Jobs: storing, replacing and firing them.
+//! Stores, replaces and fires jobs. A job is a message that is sent later, once or repeatedly.
+//!
+//! Only the soonest jobs are in memory. So before a method is given a job's id, the caller has to have looked
+//! the id up in the store, which leaves the answer in `cx.journal.lookups`.
 
 mod scan;
 
@@ -15,16 +18,17 @@ use crate::model::{
     NewJob, Read, Span, Start, Timestamp, Timetable, Timing,
 };
 
-/// A smaller step back of the clock only delays what waits. Correcting it could fire a cron match twice
-/// in a row.
+/// The smallest step back of the system clock for which due times are corrected. A smaller one only delays
+/// jobs and retries, and correcting it could fire a cron match twice in a row.
 pub const SMALLEST_CLOCK_STEP: Duration = Duration::from_secs(60);
 
 /// How many bytes of the soonest jobs stay in memory.
 const RESIDENT_BYTES: usize = 4 << 20;
 const PAGE_BYTES: usize = 1 << 20;
 
-/// A running broker makes up for lateness, so that periods do not drift. Beyond this and a whole
-/// period, the machine was asleep, and a burst of firings would serve nobody.
+/// A firing that is later than both this and its job's period counts as missed, as after a suspend. The job
+/// then fires once, not in a burst, and its period starts again. After a firing that is less late, the next
+/// one keeps its due time, so that periods do not drift.
 const MAX_LATENESS: Duration = Duration::from_secs(1);
 
 pub struct Scheduler {
@@ -32,7 +36,8 @@ pub struct Scheduler {
     /// When the broker started. A job that was due before then has been missed.
     started: Timestamp,
     count: u64,
-    /// The size of all jobs that have been stored or moved since the start. It may wrap.
+    /// The size of all jobs that have been stored or moved since the start. It may wrap. A scan sizes
+    /// its reads by how much this has grown, so that it reads faster than jobs are added.
     written_bytes: usize,
     /// The requests that are going through the jobs, by the connection that waits for each.
     scans: BTreeMap<ConnectionId, Scan>,
@@ -82,7 +87,8 @@ impl Scheduler {
         self.timeline.next_due()
     }
 
-    /// Call it when the clock has been set back to `now`.
+    /// Keeps the start time from lying after `now`, so that jobs that are due from now on do not count as
+    /// missed. Call it when the clock has been set back.
     pub fn rewind(&mut self, now: Timestamp) {
         self.started = self.started.min(now);
     }
@@ -143,7 +149,7 @@ impl Scheduler {
     }
 
     /// Fires the next job that is due, and returns false if there is none. A repeating job ends when
-    /// `has_gone` says so of all its destinations.
+    /// `has_gone` is true of all its destinations, as it is of a temporary one whose owner has left.
     ///
     /// The job's change and its message lie in one batch, and nobody sees the message before that is
     /// synced. So a crash can neither lose the firing nor double it.
@@ -155,7 +161,8 @@ impl Scheduler {
         let lateness = cx.now.since(key.due);
         let overslept = lateness > job.timetable.period.max(MAX_LATENESS);
         let missed = (key.due < self.started || overslept).then_some(cx.now);
-        // After a late firing that keeps its period, the next due time does not rest on today's clock.
+        // Whether the next due time has to be corrected if the clock is later set back. After a very late
+        // firing that was not missed, it follows from the old due time and not from `now`, so it must stay.
         let follows_clock =
             missed.is_some() || lateness < SMALLEST_CLOCK_STEP || job.timetable.cron().is_some();
         match job.timetable.clone().after_firing(missed) {

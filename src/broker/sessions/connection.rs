@@ -38,8 +38,10 @@ pub struct Connection {
     /// Finds the consumer of an unacknowledged delivery by its message id, with or without its tag.
     pub(super) deliveries: BTreeMap<(MessageId, DeliveryTag), ConsumerId>,
     pub(super) unacknowledged_bytes: usize,
-    /// The consumers that wait until the connection has room, longest first.
+    /// The consumers that wait for [`Self::has_room`], in the order in which they began to wait.
     pub(super) congested: VecDeque<ConsumerId>,
+    /// Set while other messages are withheld from the connection, so that one that is suspected of crashing
+    /// its consumers has its last attempt alone.
     pub(super) isolation: Option<Box<Isolation>>,
     /// The last batch with a change of this connection's. Its next receipt waits for that.
     pub(super) last_change: BatchNumber,

@@ -25,7 +25,8 @@ impl Sessions {
         std::mem::take(&mut self.replies)
     }
 
-    /// About how many messages [`Self::take_replies`] has.
+    /// About how many messages have been delivered since the last [`Self::take_replies`]. It is too high by
+    /// the number of new consumers, whose ids come from the same counter as delivery tags.
     pub fn unpolled_deliveries(&self) -> u64 {
         self.last_tag - self.polled_tag
     }
@@ -48,7 +49,9 @@ impl Sessions {
         self.add_pending(id, PendingReply::Reply(reply), cx);
     }
 
-    /// As [`Self::reply`], but it passes all pending replies unless one of them is of the same kind.
+    /// Sends a reply at once, without waiting for a sync or for the connection's pending replies. If one of
+    /// those is the same variant of [`Reply`], it acts as [`Self::reply`], so that the two stay in order.
+    /// Links use it for adverts and credit.
     pub fn reply_ahead(&mut self, id: ConnectionId, reply: Reply, cx: &mut Context) {
         let kind = std::mem::discriminant(&reply);
         let mut pending = self.connections[&id].pending.iter();
@@ -61,19 +64,21 @@ impl Sessions {
         }
     }
 
+    /// Queues `item` behind the connection's pending replies, until the connection's last change is synced.
     pub fn add_pending(&mut self, id: ConnectionId, item: PendingReply, cx: &mut Context) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
-        // No client waits for this reply, so it is no reason for a sync of its own.
+        // `Processed` only renews a producer's credit and confirms nothing, so it does not hasten the sync.
         if !matches!(item, PendingReply::Reply(Reply::Processed(_))) {
             cx.journal.wait_for(connection.last_change);
         }
         connection.pending.push_back((connection.last_change, item));
+        // If an earlier item is pending, the connection is in `awaiting_sync` already.
         if connection.pending.len() == 1 {
             self.release_pending(id, cx);
         }
     }
 
-    /// Call it when a batch is synced. This is the moment at which a confirmation is safe to send.
+    /// Releases the pending replies whose batches are now synced. Call it after each sync.
     pub fn release_synced(&mut self, cx: &Context) {
         while let Some(&(batch, id)) = self.awaiting_sync.first()
             && cx.journal.is_durable(batch)

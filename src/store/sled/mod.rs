@@ -1,8 +1,9 @@
 //! The store in sled, with a small log in front.
 //!
-//! A commit is synced to the log and kept in memory. When the log is full or old, another takes its
-//! place, and a thread moves the first one's writes into sled. So a receipt costs one overwrite and
-//! one sync, and a message that is consumed soon never reaches sled.
+//! A commit is synced to a write-ahead log and kept in memory. There are two log files, which are reused in
+//! turn. When the current one is full or old, the spare takes its place, and a thread moves the first one's
+//! writes into sled, which is called a checkpoint. So a receipt costs one write to a log file and one sync,
+//! and a message that is consumed soon never reaches sled.
 
 mod checkpoint;
 #[cfg(test)]
@@ -47,7 +48,7 @@ use crate::model::Epoch;
 const LOG_AGE: Duration = Duration::from_secs(10);
 /// The longest that a checkpoint is held back for its messages to be consumed.
 const LONGEST_HOLD: Duration = Duration::from_millis(200);
-/// The weight and age at which a log is replaced while room is scarce.
+/// The [`weight`] and age at which a log is replaced while disk space is scarce.
 const SHORT_LOG: (usize, Duration) = (1 << 20, Duration::from_secs(1));
 
 /// The [`Store`] in a local directory.
@@ -55,7 +56,10 @@ pub struct SledStore {
     log: Log,
     /// The writes that the current log holds.
     recent: Writes,
+    /// About how many bytes all writes to the current log take in memory, counting those that later ones
+    /// have replaced. It decides when the log is full.
     weight: usize,
+    /// When the current log came into use.
     started: Instant,
     syncer: Syncer,
     checkpoints: Checkpoints,
@@ -66,7 +70,9 @@ pub struct SledStore {
 
 /// Where a key's value is.
 enum Value<'a> {
+    /// The whole value, from the writes of a log.
     Logged(&'a [u8]),
+    /// The value's first part, from sled. [`tree::Tree::whole`] reads the rest.
     Stored(&'a [u8]),
 }
 
@@ -81,6 +87,7 @@ impl SledStore {
         File::open(directory)?.sync_all()?;
 
         let mut checkpoints = Checkpoints::start(tree.open(directory, &space)?, space.clone())?;
+        // If the newer log is in use, the older one's checkpoint had not finished, so it is run again.
         let (log, recent) = if newer.is_empty() {
             checkpoints.add_spare(newer);
             (older, old_writes)
@@ -108,6 +115,7 @@ impl SledStore {
             self.checkpoints.release();
         }
         // If the log fills faster than the checkpoint runs, slow every commit a little, not one for long.
+        // The fraction of the checkpoint to wait for rises from 0 at a half-full log to 1 at a full one.
         self.checkpoints.wait_for_progress(2.0 * self.weight as f64 / weight as f64 - 1.0)?;
         if self.weight >= weight || self.started.elapsed() >= age && !self.log.is_idle() {
             let written = self.weight;
@@ -157,6 +165,7 @@ impl SledStore {
             let flow = match item {
                 EitherOrBoth::Left((key, value)) | EitherOrBoth::Both((key, value), _) => match value {
                     Some(value) => visit(key, Value::Logged(value), &tree)?,
+                    // The key is deleted. Passing it counts as a read, so that sled goes on evicting pages.
                     None => tree.count_as_read(key, 1).map(ControlFlow::Continue)?,
                 },
                 EitherOrBoth::Right(stored) => {
