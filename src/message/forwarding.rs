@@ -76,7 +76,7 @@ pub struct Stamp {
 impl Stamp {
     /// Whether the receiving end of a link has had the message with this stamp already. `highest` has the
     /// highest stamp that it has received from each run of the sender.
-    pub fn is_within(self, highest: &[Stamp]) -> bool {
+    pub fn was_received(self, highest: &[Stamp]) -> bool {
         highest.iter().rfind(|last| last.run == self.run).is_some_and(|last| self.number <= last.number)
     }
 }

@@ -180,7 +180,7 @@ impl Federation {
         if !as_sent(&message, outbox)
             .forwarding
             .as_ref()
-            .is_some_and(|header| header.stamp.is_within(last_received))
+            .is_some_and(|header| header.stamp.was_received(last_received))
         {
             self.call_back(message, local);
         }

@@ -60,7 +60,7 @@ pub struct SledStore {
     /// have replaced. It decides when the log is full.
     weight: usize,
     /// When the current log came into use.
-    started: Instant,
+    log_started: Instant,
     syncer: Syncer,
     checkpoints: Checkpoints,
     space: Arc<Space>,
@@ -97,7 +97,7 @@ impl SledStore {
             (newer, new_writes)
         };
         let (weight, syncer) = (weight(&recent).max(log.len()), Syncer::start()?);
-        Ok(Self { log, recent, weight, started: Instant::now(), syncer, checkpoints, space, _lock: lock })
+        Ok(Self { log, recent, weight, log_started: Instant::now(), syncer, checkpoints, space, _lock: lock })
     }
 
     /// Makes a store of a sled database that has had no log, as in format 1.
@@ -111,13 +111,13 @@ impl SledStore {
     /// the disk reserve.
     fn make_room(&mut self) -> Result<()> {
         let (weight, age) = if self.room()? < SCARCE_ROOM { SHORT_LOG } else { (LOG_WEIGHT, LOG_AGE) };
-        if 2 * self.weight >= weight || self.started.elapsed() >= LONGEST_HOLD {
+        if 2 * self.weight >= weight || self.log_started.elapsed() >= LONGEST_HOLD {
             self.checkpoints.release();
         }
         // If the log fills faster than the checkpoint runs, slow every commit a little, not one for long.
         // The fraction of the checkpoint to wait for rises from 0 at a half-full log to 1 at a full one.
         self.checkpoints.wait_for_progress(2.0 * self.weight as f64 / weight as f64 - 1.0)?;
-        if self.weight >= weight || self.started.elapsed() >= age && !self.log.is_idle() {
+        if self.weight >= weight || self.log_started.elapsed() >= age && !self.log.is_idle() {
             let written = self.weight;
             self.replace_log();
             // If much of a full log has been deleted already, more is about to be, and need never reach sled.
@@ -141,7 +141,7 @@ impl SledStore {
     fn replace_log(&mut self) {
         if let Some(spare) = self.checkpoints.take_spare() {
             self.checkpoints.hold(std::mem::replace(&mut self.log, spare), std::mem::take(&mut self.recent));
-            (self.weight, self.started) = (0, Instant::now());
+            (self.weight, self.log_started) = (0, Instant::now());
         }
     }
 
