@@ -1,4 +1,5 @@
-//! Decides what the disk has room for. Whatever fills it has to leave the room that emptying it needs.
+//! Decides what the disk has room for. New messages are refused before it is completely full, since firing
+//! jobs and retrying messages also write to it.
 
 use std::time::Duration;
 
@@ -9,13 +10,14 @@ use crate::model::{BrokerError, DiskUse, Timestamp};
 const KEPT_FOR_JOBS: usize = 2 << 20;
 /// A message up to this size may be retried with no room left, or it would hold up its consumer.
 const SMALL_REWRITE: usize = 1 << 20;
-/// How far below no room such retries may go. The old copies free less space than the new ones take.
+/// By how many bytes such retries may exceed the room. The old copies free less space than the new ones take.
 const OVERDRAFT: i64 = 3 << 20;
 /// The disk is called full when it has no room for a message of this size.
 const SMALL_MESSAGE: usize = 1 << 20;
 /// For so long after a sender was refused, the disk is called full until that message fits with [`RECOVERY_MARGIN`].
 const REFUSAL_MEMORY: Duration = Duration::from_secs(10 * 60);
-/// A full disk gains a few megabytes at each checkpoint, which senders use up at once. That is no recovery.
+/// The extra room that turns the alarm off. It is more than the few megabytes that a full disk gains at each
+/// checkpoint, which senders use up at once.
 const RECOVERY_MARGIN: usize = 16 << 20;
 
 /// Tells operators whether senders are refused for lack of disk. It remembers the last refusal, since
@@ -50,7 +52,7 @@ impl Journal {
         }))
     }
 
-    /// Refuses a listing of jobs on a full disk, since its replies are paged there if nobody reads them.
+    /// Refuses a listing of jobs on a full disk, since the messages that it sends are paged if left unread.
     pub fn check_disk_for_replies(&self) -> Result<(), BrokerError> {
         if self.fits_on_disk(1) { Ok(()) } else { Err(BrokerError::DiskFull(DiskUse::Listing)) }
     }
@@ -64,7 +66,7 @@ impl Journal {
         self.fits_on_disk(bytes) || bytes <= SMALL_REWRITE && self.fits_with_overdraft(bytes, OVERDRAFT)
     }
 
-    /// Refuses NACKs of messages of this size if there is no room to write them again.
+    /// Refuses to retry, reject or expire messages of this size if there is no room to write them again.
     pub fn check_disk_for_failures(&self, bytes: usize) -> Result<(), BrokerError> {
         if bytes == 0 || self.can_rewrite(bytes) {
             return Ok(());

@@ -191,8 +191,8 @@ pub struct Peek {
 /// Selects the messages that meet all of these conditions. The default selects every message.
 #[derive(Debug, Default, PartialEq)]
 pub struct MessageFilter {
-    /// The messages to select. An id selects all of a queue's copies of a message, unless it comes with a
-    /// position.
+    /// The messages to select. An id selects all of a queue's copies of a message, unless it comes with the
+    /// [`Seq`] of one.
     pub ids: Option<BTreeSet<(MessageId, Option<Seq>)>>,
     pub selector: Option<Arc<Selector>>,
     /// Selects dead letters by where they failed.
@@ -217,7 +217,7 @@ impl MessageFilter {
             && self.selector.as_ref().is_none_or(|selector| selector.matches(message, redelivered, failures))
     }
 
-    /// The positions of the selected messages, if every id comes with one.
+    /// The [`Seq`] of each selected message, if every id comes with one.
     pub fn positions(&self) -> Option<Vec<Seq>> {
         self.ids.as_ref()?.iter().map(|(_, seq)| *seq).collect()
     }

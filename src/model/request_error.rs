@@ -31,7 +31,7 @@ pub enum ErrorKind {
 
 impl RequestError {
     pub fn new(message: impl Display, advice: impl Display) -> Self {
-        // Control characters are removed, since the message quotes a client's text and goes into a header
+        // Control characters become spaces, since the message quotes a client's text and goes into a header
         // and the log.
         let message = message.to_string().replace(char::is_control, " ");
         Self {

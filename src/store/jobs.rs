@@ -3,7 +3,8 @@
 //! Due times come in no order, and a key for each job would cost a random read and write. So a job
 //! has a key of its own, and is *loose*, only until there are enough new ones for a sorted run of
 //! blocks. Each run holds the jobs of one range of serials, so a job's key tells which run to look in.
-//! A job that repeats is loose again from its second firing.
+//! A job stays loose if it is too large for a block, if the broker restarts before its run is written, or if
+//! it repeats or is moved once its run has been written.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
@@ -182,7 +183,7 @@ impl Jobs {
         self.runs.insert(id, run);
     }
 
-    /// The run that holds the job, unless the job is loose.
+    /// The run whose range of serials covers the job. The job may be loose all the same.
     fn run_of(&self, key: JobKey) -> Option<Serial> {
         self.runs.range(key.serial..).next().map(|(&id, _)| id)
     }

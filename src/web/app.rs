@@ -32,6 +32,7 @@ pub struct Shared {
     pub role: Role,
     pub context: Arc<Context>,
     pub data_dir: DataDir,
+    /// REST clients' leases on messages, which are unrelated to the lease on a shared database.
     pub leases: Arc<Leases>,
     /// Held during a backup, so that only one runs at a time.
     pub backup: Arc<tokio::sync::Mutex<()>>,

@@ -139,6 +139,7 @@ async fn send(
     check_body(body.len(), limits)?;
 
     let mut options = Headers::from_iter([("destination", &*destination)]);
+    // As in STOMP, `content-length` marks the body as binary.
     if str::from_utf8(&body).is_err() {
         options.push("content-length", &body.len().to_string());
     }

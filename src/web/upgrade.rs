@@ -27,7 +27,7 @@ pub fn is_handshake(headers: &HeaderMap) -> bool {
     items(headers, header::UPGRADE).any(|protocol| protocol.eq_ignore_ascii_case("websocket"))
 }
 
-/// Answers a request that is no handshake, at a path that the manual gives for WebSockets.
+/// Answers a request that is no handshake, at `/ws` or `/stomp`.
 pub async fn refuse_plain_request(method: Method) -> Failure {
     let status = if method == Method::GET { StatusCode::BAD_REQUEST } else { StatusCode::METHOD_NOT_ALLOWED };
     Failure::new(status, "this path is for STOMP over WebSocket", ADVICE)

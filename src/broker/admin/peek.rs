@@ -20,8 +20,8 @@ use crate::model::{
 /// The most that one request reads. It then says where to continue, so that it answers soon even if nothing
 /// matches.
 const BYTES_PER_PEEK: usize = 16 << 20;
-/// The most queues that one request looks at. It cannot read so many to their end, since each but the first
-/// counts as at least a page.
+/// The most queues that one request looks at. Each read counts as at least [`PAGE_BYTES`], so the request
+/// stops before it has finished them all, and reports where to continue. The first may have nothing left.
 const QUEUES_PER_PEEK: usize = BYTES_PER_PEEK / PAGE_BYTES + 2;
 
 /// A request to look at messages that is under way.

@@ -17,7 +17,8 @@ use crate::model::{
 /// A report looks at no more than this many of a queue's consumers.
 const SAMPLE: usize = 100;
 const LISTED_STALLS: usize = 10;
-/// A queue with a consumer is behind once a message is this old. The alert `StompedeQueueBehind` agrees.
+/// A queue with a consumer is behind once a message is this old. The alert `StompedeQueueBehind` in
+/// `config/prometheus-alerts.yml` has the same threshold.
 const BEHIND_AFTER_MS: u64 = 15 * 60 * 1000;
 
 impl Inspector<'_> {
@@ -84,7 +85,7 @@ impl Inspector<'_> {
         report
     }
 
-    /// In milliseconds, of the oldest message that waits or is out with a consumer.
+    /// The age in milliseconds of the oldest message that waits or is out with a consumer.
     pub(super) fn oldest_age(&self, queue: &Queue, in_flight: &InFlight) -> Option<u64> {
         let entered = queue.waiting_since().into_iter().chain(in_flight.oldest(queue.id())).min();
         entered.map(|entered| self.cx.now.since(entered).as_millis() as u64)

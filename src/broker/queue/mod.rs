@@ -185,7 +185,7 @@ impl Queue {
     /// The copy that the queue takes of a message sent to one of its topics. `None` if it takes none.
     pub fn copy_of(&self, message: &Arc<Message>, now: Timestamp) -> Option<Arc<Message>> {
         match &self.role {
-            // The broker that took the SEND has already put a copy in its own queue of this name.
+            // The broker that it was sent to has already put a copy in its own queue of this name.
             Role::Named(_) if message.forwarding.is_some() => None,
             Role::Named(name) => {
                 let expires = message.expires.or(self.policy.lifetime.map(|lifetime| now + lifetime));

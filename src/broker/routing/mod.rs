@@ -48,7 +48,7 @@ impl Router {
         }
     }
 
-    /// Each queue that takes a message, with its copy. It makes the queue that the message names.
+    /// Each queue that takes a message, with its copy. A queue that it is sent to is created if need be.
     #[inline]
     pub fn targets(
         &mut self,
@@ -89,7 +89,7 @@ impl Router {
     }
 }
 
-/// Adds each queue that takes the message to `targets`. It makes the queue that the message names.
+/// Adds each queue that takes the message to `targets`, as [`Router::targets`] describes.
 #[inline]
 fn find_targets(
     message: Arc<Message>,

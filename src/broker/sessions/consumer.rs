@@ -24,7 +24,7 @@ pub struct Consumer {
     pub(super) state: ConsumerState,
     /// The queues that it is a member of.
     pub(super) queues: BTreeSet<QueueId>,
-    /// Runs while it has unacknowledged messages. An ACK or NACK is progress.
+    /// Runs while it has unacknowledged messages. Settling one, with any outcome, is progress.
     pub(super) stall_timer: StallTimer,
 
     /// How many more messages it may get, if that is limited.
@@ -42,7 +42,7 @@ pub struct Consumer {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ConsumerState {
     Ready,
-    /// The receipt of its SUBSCRIBE has to go first.
+    /// It has not been woken yet. The result of its subscribe request has to be sent before any message.
     Starting,
     /// It has used up its prefetch or its credit.
     PrefetchFull,
@@ -151,7 +151,8 @@ impl Consumer {
         {
             return ConsumerState::PrefetchFull;
         }
-        // Under `ack:auto` nothing returns after a crash, and the suspect's work may need such a reply.
+        // `AckMode::Auto` is exempt. Its messages are not charged for a lost connection, and the client may
+        // need one of them, such as a reply, to finish its work on the suspect.
         if let Some(isolation) = &mut connection.isolation
             && let Some(end) = isolation.end(now)
             && isolation.stage != Stage::Admitting(self.id)

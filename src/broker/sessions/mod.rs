@@ -46,12 +46,12 @@ pub struct Sessions {
     partly_ready: VecDeque<ConsumerId>,
     /// Connections that have room again, and further congested consumers to wake.
     partly_relieved: VecDeque<ConnectionId>,
-    /// The consumers that may have gained room since they were last asked for, if anyone asks.
+    /// What [`Self::take_consumers_with_more_room`] returns next. `None` until it is first called.
     with_more_room: Option<HashSet<ConsumerId>>,
 
     /// The replies that are ready to be sent.
     replies: Replies,
-    /// What `last_tag` was when those were last taken.
+    /// What `last_tag` was when `replies` was last taken.
     polled_tag: u64,
     /// The connections that have pending replies, by the batch that the first of those waits for.
     awaiting_sync: BTreeSet<(BatchNumber, ConnectionId)>,
@@ -151,7 +151,8 @@ impl Sessions {
             connection.is_listed().then(|| Notice::Disconnected(id, connection.peer.client_id.clone()));
         connection.closing = true;
         let consumers = BTreeSet::from_iter(connection.consumers());
-        // A successor must not get later messages first, even if these should reach the socket after all.
+        // Return the unwritten messages now, so that the next exclusive consumer does not get later ones
+        // first. They may still reach the socket, and are then delivered twice.
         if ending == Ending::Lost
             && consumers.iter().any(|consumer| self.consumers[consumer].subscription.exclusive)
         {
@@ -325,7 +326,7 @@ impl Sessions {
         }
     }
 
-    /// Takes a consumer that lives on out of a queue. The queue may have been removed already.
+    /// Takes a consumer out of a queue without ending it. The queue may have been removed already.
     pub fn leave(&mut self, id: ConsumerId, queue: QueueId, queues: &mut Queues) {
         queues.touch(queue).into_iter().for_each(|queue| queue.expel_member(id));
         self.consumers.entry(id).and_modify(|consumer| consumer.leave(queue));

@@ -1,6 +1,7 @@
 //! libpq's connection parameters, gathered from a URL, a service file and the `PG*` variables.
 //!
-//! No error quotes a value, since any of them may be part of a password that was not escaped.
+//! No error quotes a value other than the service's name, since a value may be part of a password that was
+//! not escaped.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -57,7 +58,7 @@ const KNOWN: &[(&str, Option<&str>)] = &[
     ("user", Some("PGUSER")),
 ];
 
-/// The parameters that have been given. None has an empty value, which means the default.
+/// The parameters that have been given. An empty value means the default, and so is not kept.
 #[derive(Default)]
 pub struct Parameters {
     values: BTreeMap<&'static str, String>,

@@ -37,7 +37,8 @@ pub async fn choose(client: &Client) -> Result<String> {
 /// hold the store of other brokers.
 ///
 /// `$user`, with which the default path starts, is passed over if it does not exist. It is also passed
-/// over if the user has a store only in the next schema, so that making it later does not hide that store.
+/// over if the user has a store only in the next schema, so that creating the user's schema later does not
+/// hide that store.
 fn first_of_path(path: &str, user: &str, usable: &[Usable]) -> std::result::Result<String, String> {
     let find = |name: &str| usable.iter().find(|schema| schema.name == name);
     let names = names_in(path).filter(|name| !["", "pg_catalog", "pg_temp"].contains(&&**name)).collect_vec();

@@ -49,7 +49,7 @@ async fn serve(server: &Server, usage: &Usage) -> Result<()> {
     loop {
         let (started, is_busy) = (Instant::now(), usage.has_changed.swap(false, Relaxed));
         if is_busy || was_busy {
-            // Returning empty pages to the system takes a lock that stops commits, so it waits until there are none.
+            // Truncating a table takes a lock that stops commits, so it is left until the store is idle.
             session
                 .vacuum(if is_busy { "SKIP_LOCKED, TRUNCATE false" } else { "SKIP_LOCKED" }, &TABLES)
                 .await?;

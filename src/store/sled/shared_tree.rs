@@ -4,7 +4,8 @@ use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::tree::Tree;
 
-/// sled takes writes under the read lock. The write lock is for replacing the tree or punching its file.
+/// The read lock is enough both to read and to write keys. The write lock is for replacing the tree, or for
+/// punching holes in its file.
 pub type SharedTree = Arc<RwLock<Tree>>;
 
 pub fn read(tree: &SharedTree) -> RwLockReadGuard<'_, Tree> {

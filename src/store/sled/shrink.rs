@@ -23,11 +23,12 @@ const SPARSE: u64 = 4;
 const SLACK: u64 = 8 << 20;
 /// The least time between one copy and the next.
 const COPY_INTERVAL: Duration = Duration::from_secs(5);
+/// How much one step of a copy takes. Such a page is unrelated to the pages that sled keeps its nodes in.
 const PAGE_BYTES: usize = 1 << 20;
 /// Finding obsolete segments takes a pass over the file, so it waits until the unused space has grown by
 /// the live bytes divided by this.
 const WORTH_A_SCAN: u64 = 64;
-/// The most pages that are relocated at a time, since checkpoints wait meanwhile.
+/// The most of sled's pages that are relocated at a time, since checkpoints wait meanwhile.
 const MOVES_AT_A_TIME: usize = 8192;
 
 /// Gives disk space back a step at a time, on the checkpoint thread.
@@ -143,7 +144,7 @@ impl Shrinker {
 /// Punches holes for the obsolete segments. Returns how many live records are in half-empty ones.
 fn punch_obsolete(shared: &SharedTree) -> Result<usize> {
     let scan = SegmentScan::of(&read(shared).file)?;
-    // Even a read can make sled write, and so take a obsolete segment into use.
+    // Even a read can make sled write, and so take an obsolete segment into use.
     let tree = write(shared);
     scan.confirmed_seal()
         .ok_or_else(|| damaged(recover::describe_damage(&tree.directory.join("db"), &scan)))?;
