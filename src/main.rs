@@ -2,7 +2,7 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// How long freed memory is kept for reuse. With the default of a second, a filling backlog takes a
-/// fifth more. With a tenth of this, page faults take a fifth of its time.
+/// fifth more memory. With 10 ms, page faults take a fifth of the time to fill it.
 const PURGE_DELAY_MILLIS: std::ffi::c_long = 100;
 
 fn main() -> std::process::ExitCode {

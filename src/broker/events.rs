@@ -70,7 +70,8 @@ impl Broker {
                 queues.add_dead_letter(dead_letter, &original, cx);
                 cx.notify(Notice::DeadLettered(original));
             }
-            // Seen before the move is synced, it could be in both places after a crash.
+            // It is hidden until the move is synced. Otherwise a consumer could get it here, and a crash
+            // could then return it to its source.
             Event::Moved(queue, message) => queues.push(queue, message, cx.journal.open(), cx),
             Event::Selected { operator, source, message } => {
                 if queues.get(source).is_some_and(|queue| queue.is_outbox()) {
@@ -148,7 +149,8 @@ impl Broker {
         id
     }
 
-    /// Takes a message that has come to its one final destination.
+    /// Applies the policy to a message, and enqueues it. The message has one destination, and follows no
+    /// further routes.
     fn arrive(&mut self, mut message: Arc<Message>, after: BatchNumber) {
         self.router.apply_policy(&mut message, after, &self.cx);
         self.enqueue(message, after);

@@ -229,7 +229,7 @@ impl Broker {
             self.queues.prepare_for_shutdown();
         }
         let must_finish = self.stopping && !journal.is_empty();
-        // Records are written as a batch is sealed, so they start no lingering of their own.
+        // Queue records are added only as a batch is sealed, so a batch with nothing else would never be due.
         let has_only_records = self.queues.has_changed() && journal.is_empty();
         if must_finish || has_only_records {
             journal.hurry();
@@ -241,7 +241,8 @@ impl Broker {
         })
     }
 
-    /// How many jobs and retries have been moved up since the last call, because the clock had been set back.
+    /// How many jobs and retries have been given an earlier due time because the clock had been set back.
+    /// Each correction is reported once, when it has ended.
     pub fn poll_corrected(&mut self) -> u64 {
         self.clock.take_moved()
     }
@@ -297,7 +298,8 @@ impl Broker {
             self.scheduler.rewind(now);
             self.sessions.rewind(now);
             self.deduplication.rewind(now);
-            // Each is then set anew, so that a rate does not wait for the clock to catch up.
+            // Fire all timers early, so that they are set anew from `now`. Otherwise a rate limit would wait
+            // for the clock to catch up.
             std::mem::take(&mut self.cx.timers).into_iter().for_each(|(_, timer)| self.fire_timer(timer));
         }
     }
@@ -322,7 +324,7 @@ impl Broker {
         self.scheduler.read_ahead(&mut self.cx);
     }
 
-    /// Takes the store's word that the last batch is synced. From here on it is safe to confirm what that holds.
+    /// Records that the last batch is synced, loads its pages, and releases what has waited for it.
     fn stored(&mut self, pages: Vec<Page>) {
         self.cx.journal.confirm();
         pages.into_iter().for_each(|page| self.load(page));
@@ -331,7 +333,7 @@ impl Broker {
         self.run_queues();
         self.sessions.release_synced(&self.cx);
         while let Some(id) = self.inboxes.next_looked_up(&self.cx.journal) {
-            // The answer is good for this turn only, so a full batch must not hold up its request.
+            // The lookups are dropped below, so the request that needs them must not wait for a full batch.
             self.work_through(id, true);
         }
         self.cx.journal.lookups = Lookups::default();
@@ -393,7 +395,7 @@ impl Broker {
         if !self.inboxes.close(id) {
             return;
         }
-        // First, so that no message is charged for a broken link.
+        // This comes first, so that a lost link does not count as a failure of a message in flight on it.
         self.federate(|federation, local| federation.close_link(id, local));
         self.scheduler.drop_scan(id);
         self.admin.drop_task(id, &mut self.queues);
@@ -406,8 +408,8 @@ impl Broker {
         self.close(id, Ending::Orderly, Some(Reply::Error(None, BrokerError::ShuttingDown.into())));
     }
 
-    /// Takes new policies, routes and users. Only a connection that has lost the right to one of its
-    /// subscriptions is closed.
+    /// Takes new policies, routes and users. It closes the connections that have lost the right to one of
+    /// their subscriptions, and the links whose permissions have changed.
     fn reload(&mut self, rules: Rules) {
         self.cx.rules = Rules { limits: self.cx.rules.limits, ..rules };
         self.queues.apply(&self.cx.rules.policies);

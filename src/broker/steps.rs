@@ -51,7 +51,7 @@ impl Broker {
         let mut steps = self.transactions.end(id, name)?;
         usable.inspect_err(|_| self.unclaim(&mut steps))?;
         self.admit(id, &mut steps)?;
-        // Not even a transient copy is seen before the whole is synced.
+        // No message, not even a transient one, is seen before the whole transaction is synced.
         let batch = self.cx.journal.open();
         let duplicates =
             steps.iter().filter(|step| matches!(step, PreparedStep::Duplicate(_))).count() as u64;
@@ -61,7 +61,8 @@ impl Broker {
         });
         let removed = removals.reduce(|total, count| total + count);
         if self.cx.journal.is_empty() {
-            // Nothing else would end the batch, and until it ends lower priorities pass the copies.
+            // An empty batch has no deadline, and until it is synced, messages of a lower priority overtake
+            // those of the transaction.
             self.cx.journal.hurry();
         }
         let result = removed.map_or(RequestResult::Done, RequestResult::Jobs);
@@ -106,15 +107,17 @@ impl Broker {
         })
     }
 
-    /// Returns the batch that has to be synced before anyone sees the messages. If it refuses, the
-    /// deliveries that the steps had claimed go back to their consumers.
+    /// Marks the duplicates among the steps, and checks that all can take effect. Returns the batch that has
+    /// to be synced before anyone sees the messages, or 0 for none. If it refuses, the deliveries that the
+    /// steps had claimed go back to their consumers.
     fn admit(&mut self, id: ConnectionId, steps: &mut [PreparedStep]) -> Result<BatchNumber, BrokerError> {
         let new_ids = self.mark_duplicates(steps);
         self.check(steps).inspect_err(|_| self.unclaim(steps))?;
         let Some(new_ids) = new_ids else { return Ok(0) };
         self.deduplication.remember(new_ids, &mut self.cx);
-        // A sender repeats what had no receipt, so a message is not seen before its id is synced.
-        // And a duplicate's receipt vouches for the first SEND, which may be in the open batch.
+        // A sender repeats a send that had no result, so a message is not seen before its duplicate id is
+        // synced. A duplicate's result waits too, since it confirms the first send, which may be in the open
+        // batch.
         Ok(self.sessions.wait_for_open_batch(id, &mut self.cx))
     }
 
@@ -157,7 +160,8 @@ impl Broker {
                 *step = PreparedStep::Duplicate(duplicate);
             }
         }
-        // A transaction with only old ids is a repeat. Artemis's users mark just one of its messages.
+        // A transaction with only known ids is a repeat, so its messages and jobs without an id are dropped
+        // too. Artemis's users give an id to just one message of a transaction.
         if new_ids.as_ref().is_some_and(NewIds::is_empty) {
             let unmarked = steps.iter_mut().filter(|step| step.is_addition());
             unmarked.for_each(|step| *step = PreparedStep::Duplicate(Duplicate(None)));

@@ -94,7 +94,7 @@ impl Admin {
     }
 
     /// Unless `--yes` was given, counts what the request would destroy and asks about that many.
-    /// Returns the request with a bound, so that what arrives while the question waits is spared.
+    /// Returns the request with the count's `as_of`, so that what arrives during the question is spared.
     pub async fn confirm(
         &self,
         path: &str,
@@ -111,8 +111,8 @@ impl Admin {
         Ok(request)
     }
 
-    /// Posts a request, and shows its progress by polling the number at `gauge`, which falls as the work goes
-    /// on.
+    /// Posts a request, and shows its progress by polling a number that falls as the work goes on. `gauge` is
+    /// the path to poll, its parameters, and the number's field in the answer.
     pub async fn work(
         &self,
         path: &str,
@@ -156,6 +156,7 @@ impl Admin {
         }
     }
 
+    /// Applies `action`, such as `delete` or `replay`, to the selected messages, and shows the progress.
     pub async fn dispose(&self, action: &str, selection: Value, verb: &str) -> Result<()> {
         let queue = text(&selection["queue"]);
         self.work(

@@ -16,7 +16,7 @@ pub struct Job {
     pub timetable: Timetable,
     /// The message of which each firing sends a copy.
     pub message: Arc<Message>,
-    /// The scheduling headers as they were sent, which BROWSE shows and a firing does not.
+    /// The scheduling headers as they were sent, which a listing of jobs shows and a firing does not.
     pub headers: Headers,
 }
 
@@ -94,7 +94,7 @@ pub struct JobSummary {
     pub wait_began: Option<Timestamp>,
 }
 
-/// The schedule that a SEND asks for.
+/// The schedule that a sender asks for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Timing {
     pub start: Start,

@@ -25,7 +25,7 @@ pub struct Remote {
     pub pushed: Option<Arc<Subscription>>,
 }
 
-/// A control frame of a link, which is any frame but a message or its confirmation.
+/// What linked brokers send each other, apart from messages and their confirmations.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Signal {
     Greeting(Greeting),
@@ -36,11 +36,11 @@ pub enum Signal {
     Credit(Credit),
 }
 
-/// The first frame from each end of a link.
+/// The first signal from each end of a link.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Greeting {
     pub broker: BrokerName,
-    /// Tells the broker from a copy of its data that runs beside it.
+    /// Distinguishes the broker from one that has been started from a copy of its data, and so has its name.
     pub run: RunId,
     /// What the broker lets the other end do.
     pub permissions: LinkPermissions,

@@ -26,7 +26,8 @@ const PING_INTERVAL: Duration = Duration::from_secs(1);
 /// After this many pings, reading waits until their pongs are written.
 const MAX_UNWRITTEN_PONGS: usize = 1024;
 
-/// How many bytes a WebSocket message may hold beyond the largest frame, for frames that are sent with it.
+/// How many bytes a WebSocket message may hold beyond the largest frame of the protocol that it carries,
+/// since one message may have several such frames.
 const PIPELINED_BYTES: usize = 64 << 10;
 
 /// The largest message that the command line sends. It sends a frame in pieces, so that a frame which is too

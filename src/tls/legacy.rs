@@ -102,7 +102,8 @@ impl<'a> LegacyRules<'a> {
     }
 }
 
-/// Whether `issuer` may be in a server's chain, with `below` intermediate certificates between the two.
+/// Whether `issuer` may be in a server's chain, with `below` intermediate certificates between it and the
+/// server's own.
 fn may_issue(issuer: &X509Certificate, below: usize) -> bool {
     issuer.is_ca()
         && issuer.extensions().iter().all(|extension| match extension.parsed_extension() {

@@ -163,8 +163,8 @@ impl Federation {
         Ok(())
     }
 
-    /// Takes a message that has left an outbox because its link no longer carries its destination. It is
-    /// called back, unless the neighbour has it already.
+    /// Takes a message that has left an outbox because its link no longer carries its destination. It goes to
+    /// [`Self::call_back`], unless the neighbour has it already.
     pub fn call_back_forbidden(
         &mut self,
         id: ConnectionId,
@@ -255,7 +255,8 @@ fn link_permissions(id: ConnectionId, sessions: &Sessions) -> Result<LinkPermiss
     Ok(LinkPermissions(sessions.connection(id).and_then(|connection| connection.rights().lists.clone())))
 }
 
-/// The URL that this broker has dialled, or else the caller's host. Its port changes each time.
+/// The URL that this broker has dialled, or else the caller's host. The caller's port is left out, since it
+/// changes with each connection.
 fn address_of(peer: &Peer) -> Arc<str> {
     match &peer.remote {
         Some(remote) => remote.url.clone(),

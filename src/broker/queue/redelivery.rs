@@ -166,8 +166,8 @@ impl Queue {
     /// Counts a lost connection as a failure of its oldest message, which returns at once.
     ///
     /// Unless the message `was_alone` on the connection, another may have been at fault. It is then not
-    /// dead-lettered yet, and gets its last attempt as a suspect. `usual_pause` is how long its consumer took
-    /// between two ACKs.
+    /// dead-lettered yet, and gets its last attempt as a suspect. `usual_pause` is the longest that its
+    /// consumer has recently taken to settle its next message.
     pub fn charge_lost_connection(
         &mut self,
         mut entry: Entry,

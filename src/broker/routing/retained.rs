@@ -24,8 +24,8 @@ impl Retained {
         Self { all: BTreeMap::new(), by_topic: HashMap::default(), arrivals: 0, bytes: 0, budget }
     }
 
-    /// Retains a message, and at most `count` of its topic. While the budget is exceeded, the oldest messages
-    /// of any topic are dropped.
+    /// Retains a message, and drops its topic's oldest if the topic then has more than `count`. While the
+    /// budget is exceeded, the oldest messages of any topic are dropped.
     pub fn keep(&mut self, message: Arc<Message>, after: BatchNumber, count: usize) {
         self.arrivals += 1;
         self.bytes += message.size();

@@ -48,9 +48,9 @@ pub(super) struct Scan {
     requester: Requester,
     /// The keys that have been looked at.
     passed: std::ops::Range<JobKey>,
-    /// Repeating jobs that have fired since they were looked at, and may turn up again.
+    /// The jobs that have got a new due time since they were looked at, and so may turn up again.
     moved: HashSet<Serial>,
-    /// A removal spares the jobs that were sent after it.
+    /// The last serial when the scan began. A removal spares the jobs with a later one.
     newest: Serial,
     count: u64,
     bytes: usize,

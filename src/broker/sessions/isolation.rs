@@ -1,4 +1,5 @@
-//! Keeps other messages from a connection while a suspect has its last attempt on it.
+//! Keeps other messages from a connection while a suspect has its last attempt on it. `dispatch` defines
+//! the terms.
 
 use std::time::Duration;
 
@@ -15,7 +16,8 @@ pub struct Isolation {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stage {
-    /// The suspect waits in its queue until the connection has settled all that it holds. It is for this consumer.
+    /// The suspect is meant for this consumer, and waits in its queue until the connection has settled all
+    /// that it holds.
     Draining(ConsumerId),
     /// The connection holds nothing, and only this consumer may take a message.
     Admitting(ConsumerId),
@@ -39,7 +41,8 @@ impl Isolation {
         Some(self.began + self.length).filter(|&end| end > now)
     }
 
-    /// Call it when the connection settles a message. The suspect may have been waiting behind that one.
+    /// Restarts the time limit, unless it has run out. Call it when the connection settles a message, since
+    /// the suspect may have been waiting behind that one.
     pub fn extend(&mut self, now: Timestamp) {
         if self.end(now).is_some() {
             self.began = now;

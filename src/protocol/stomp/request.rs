@@ -49,7 +49,8 @@ fn settle(fields: &mut Fields, outcome: Outcome) -> Result<Action, RequestError>
     }
     let subscription = fields.exact("subscription").map(|field| field.value);
     let [id, message_id] = ids.map(|field| delivery_ref(field?.value, subscription));
-    // A client that repeats the MESSAGE's headers may repeat an `id` of the application's, such as `2027-1`.
+    // A client that repeats the MESSAGE's headers may repeat an `id` of the application's, such as `2027-1`,
+    // which parses as a message id. So `message-id` wins, unless `id` is an `ack` value.
     let delivery_ref = if matches!(id, Some(DeliveryRef::Delivery(..))) { id } else { message_id.or(id) };
     let transaction = fields.exact("transaction").map(|field| TransactionId::named(field.value));
     Ok(Action::Step(Step::Settle(delivery_ref.unwrap_or(DeliveryRef::Unknown), outcome), transaction))
