@@ -10,7 +10,7 @@ use super::queues::Queues;
 use super::walk::{PAGE_BYTES, Walk};
 use crate::model::{ConnectionId, Message, QueueId, QueuePage, Reader, RetryKey, Role, Subscription};
 
-/// The browsers that have yet to come to their end, by their own queues.
+/// The browsers that have more copies to come, each under the id of its private queue.
 #[derive(Default)]
 pub struct Browsers(HashMap<QueueId, Browser>);
 

@@ -38,7 +38,7 @@ pub enum Timer {
 
 /// Something that has happened in one component and concerns another.
 ///
-/// The broker passes each event on before the input that caused it has been dealt with, so an event's
+/// The broker passes each event on while it is still handling the input that caused it, so an event's
 /// changes are in the same batch as its cause.
 pub enum Event {
     /// A change that advisories announce. Wildcard consumers and linked brokers follow some of them too.
@@ -71,7 +71,7 @@ pub enum Event {
         redelivered: bool,
         failures: u32,
     },
-    /// A message has left its queue because the consumer of this connection may not have it.
+    /// A message has left an outbox because the link on this connection may not carry it.
     Declined {
         connection: ConnectionId,
         queue: QueueId,

@@ -17,7 +17,7 @@ struct Node<T> {
     /// The values of the pattern that ends at this node.
     values: BTreeSet<T>,
     /// The children by their segment, which may be `*`, `>` or a literal. A `>` that is not a pattern's last
-    /// segment is a literal, and is told from the wildcard by having children.
+    /// segment is a literal. So a `>` node's values are the wildcard's, and its children the literal's.
     children: HashMap<Box<str>, Node<T>>,
 }
 

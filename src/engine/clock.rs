@@ -22,7 +22,7 @@ impl Clock {
     }
 
     /// Returns the time, and how far the wall clock has jumped forward since the last call, if it has.
-    /// A step in either direction is logged. The broker sees a step back in the time itself.
+    /// A step in either direction is logged. One back is not returned, since the broker detects that itself.
     pub fn read(&mut self) -> (Timestamp, Option<Duration>) {
         let last = std::mem::replace(self, Self::new());
         let expected = last.wall + (self.monotonic - last.monotonic);

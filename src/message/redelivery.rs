@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{Destination, DestinationError, Pattern, parse_number};
 
-/// What one source (a NACK, SUBSCRIBE, SEND or policy) says about retries. `None` leaves a
-/// setting to the next source.
+/// What one source (a failure, a subscription, a message or a policy, in that order) says about retries.
+/// `None` leaves a setting to the next source.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Redelivery {
     pub delay: Option<Duration>,
@@ -68,7 +68,7 @@ impl Count {
     }
 }
 
-/// A queue's name, in which `{name}` stands for the name of the dead letter's destination.
+/// A queue's name, in which `{name}` stands for the name of the destination that a dead letter comes from.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DeadLetterQueue(pub std::sync::Arc<str>);
 

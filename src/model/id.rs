@@ -1,5 +1,5 @@
-//! The ids of queues, sessions, consumers, jobs and positions. Their text holds no colon or backslash, which
-//! clients differ in unescaping.
+//! The ids of queues, sessions, consumers, jobs and positions. Those that the broker generates hold no colon
+//! or backslash, which STOMP clients differ in unescaping.
 
 use std::fmt;
 use std::ops::Range;
@@ -33,7 +33,7 @@ pub fn lane_of(seq: Seq) -> Range<Seq> {
     start..start.saturating_add(1 << 56)
 }
 
-/// Numbers the deliveries of one run, so that the ACK of an earlier attempt is seen to be stale.
+/// Numbers the deliveries in one run of the broker, so that settling an earlier attempt is seen to be stale.
 pub type DeliveryTag = u64;
 
 /// A job's id, which is the sender's `schedule-id` or else one that the broker has generated.

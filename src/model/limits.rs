@@ -9,13 +9,13 @@ const MIB: usize = 1 << 20;
 pub struct Limits {
     /// The bytes in a message's body.
     pub body: usize,
-    /// The bytes in a frame's headers.
+    /// The bytes in the headers of a STOMP frame or an HTTP request.
     pub header_bytes: usize,
-    /// The number of a frame's headers.
+    /// The number of headers in a STOMP frame or an HTTP request.
     pub header_lines: usize,
-    /// The size of a frame before login.
+    /// The size of a STOMP frame before login.
     pub connect_bytes: usize,
-    /// How long a client may take to send CONNECT.
+    /// How long a client may take for its login, its TLS handshake or the headers of an HTTP request.
     pub connect_time: Duration,
     /// Bytes in one connection's open transactions.
     pub transactions: usize,

@@ -6,7 +6,7 @@ use bytes::{Buf, Bytes, BytesMut};
 /// it waits in a queue.
 const LARGE_BODY: usize = 256 << 10;
 
-/// Takes the first `length` bytes off `input`. A large body is not copied.
+/// Takes the first `length` bytes off `input`. A large body is not copied, if it is at least half of `input`.
 pub fn take_body(input: &mut BytesMut, length: usize) -> Bytes {
     if length < LARGE_BODY.max(input.len() / 2) {
         let body = Bytes::copy_from_slice(&input[..length]);

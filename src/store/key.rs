@@ -15,11 +15,11 @@
 //! | `q` queue `v` name | The newest message with a last-value name |
 //! | `b` serial `0` | How many stored messages refer to the pack |
 //! | `b` serial `1` | A pack of bodies that several queues share |
-//! | `d` serial last-name | A block of a sorted run of duplicate ids, each named destination NUL id |
+//! | `d` serial last-name | A block of a sorted run of duplicate ids. A name is destination, NUL, id |
 //! | `e` serial | Duplicate ids that are in no run yet |
 //! | `i` job-id | The job's `j` key, unless that follows from its id |
-//! | `j` due serial | A job that is in no run |
-//! | `K` serial | A run of jobs: how many blocks it has, and its first and last due time |
+//! | `j` due serial | A job that is in no sorted run |
+//! | `K` serial | A sorted run of jobs: how many blocks it has, and its first and last due time |
 //! | `k` serial due serial | A block of a run, named after the last job that it has held |
 
 use std::ops::Range;

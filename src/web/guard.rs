@@ -92,8 +92,8 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<std::borrow::Cow<'a, s
 }
 
 /// Refuses a `Host` that is not a name of this broker. In DNS rebinding, another site points its own name at
-/// 127.0.0.1, and its pages are then of the same origin. Browsers also send no `Sec-Fetch-Site` to an address
-/// such as 0.0.0.0, which leads here too.
+/// 127.0.0.1, and its pages are then of the same origin. A page can also reach loopback by an address such as
+/// 0.0.0.0, to which browsers send no `Sec-Fetch-Site`.
 fn check_host(headers: &HeaderMap, allowed_origins: &[String]) -> Result<(), RequestError> {
     let Some(host) = text(headers, "host") else { return Ok(()) };
     let name_in = |authority: &str| {

@@ -19,10 +19,10 @@ pub struct OpenDelivery<'a> {
     pub queue: QueueId,
     pub entry: &'a Entry,
     connection: ConnectionId,
-    /// `None` under `ack:auto`, where the message waits for the connection's socket.
+    /// `None` under [`AckMode::Auto`], where the message waits for the connection's socket.
     consumer: Option<ConsumerId>,
-    /// The consumer's stall timer, or under `ack:auto` the connection's. `None` if an open transaction holds
-    /// the message of a consumer that has ended.
+    /// The consumer's stall timer, or under [`AckMode::Auto`] the connection's. `None` if an open transaction
+    /// holds the message of a consumer that has ended.
     timer: Option<&'a StallTimer>,
 }
 
@@ -75,7 +75,7 @@ impl InFlight {
 
 impl Inspector<'_> {
     /// All unsettled deliveries: those that are not acknowledged, those acknowledged in a transaction that is
-    /// still open, and those on their way to the socket of an `ack:auto` consumer.
+    /// still open, and those on their way to the socket of an [`AckMode::Auto`] consumer.
     pub(super) fn open_deliveries(&self) -> impl Iterator<Item = OpenDelivery<'_>> {
         let unacknowledged = self.sessions.consumers().flat_map(|consumer| {
             consumer.unacknowledged().map(|(queue, entry)| OpenDelivery {

@@ -1,8 +1,9 @@
 //! How a message passes from broker to broker.
 //!
 //! It enters an outbox in the batch in which it leaves its queue, and nobody sends it before that is
-//! synced. The neighbour stores its stamp in the batch in which it takes it, and only then confirms.
-//! So whatever breaks, the message is in one outbox until it is in the next place, and is taken once.
+//! synced. The neighbour stores the message's stamp in the batch in which it takes the message, and only then
+//! confirms. So whatever breaks, the message is in one outbox until it is in the next place, and is taken
+//! once.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -64,8 +65,8 @@ impl Federation {
         self.route_to_targets(Message { sender: None, ..message }, &header, local);
     }
 
-    /// Takes a message from a neighbour. The connection's next receipt waits until it is stored.
-    /// Returns false if it is declined for want of room.
+    /// Takes a message from a neighbour. The connection's next result waits until it is stored.
+    /// Returns false if it is declined for want of room. The link then declines every later message too.
     pub fn take_forwarded(
         &mut self,
         id: ConnectionId,
@@ -116,7 +117,8 @@ impl Federation {
             .then(|| Shortage::Queue(name.clone()))
     }
 
-    /// Closes each link that has declined messages and has room for them now, so that it gets them again.
+    /// Closes each link that has declined messages, if there is room for them now. The neighbour sends them
+    /// again on the next connection.
     pub(super) fn resume_declined(&self, local: &mut Local) {
         for (&id, link) in &self.links {
             let room = match &link.shortage {
@@ -187,7 +189,8 @@ impl Federation {
         self.deliver_here(message, &ForwardingHeader { credit: None, ..header.clone() }, local);
     }
 
-    /// Hands a message to this broker's queues. Routes and limits were applied by the broker that took its SEND.
+    /// Hands a message to this broker's queues. Routes and limits were applied by the broker that it was
+    /// first sent to.
     fn deliver_here(&self, mut message: Message, header: &ForwardingHeader, local: &mut Local) {
         let if_own = |(home, destination)| (home == self.topology.name()).then_some(destination);
         if let Some(reply_to) = message.temporary_reply_to().and_then(|name| if_own(name.local_name()?)) {
@@ -197,7 +200,7 @@ impl Federation {
             id: local.cx.next_message_id(),
             destination: message.destination.local_name().and_then(if_own).unwrap_or(message.destination),
             entered: local.cx.now,
-            // It may be older than a value that waits here.
+            // It must not replace a last value that waits here, which may be newer.
             last_value: None,
             forwarding: Some(ForwardingHeader { targets: Vec::new(), ..*header }.into()),
             ..message

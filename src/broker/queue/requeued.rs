@@ -15,7 +15,7 @@ pub struct Requeued {
 }
 
 impl Requeued {
-    /// The messages in the order in which they first entered the queue.
+    /// The messages by position: higher priorities first, and then as they first entered the queue.
     pub fn iter(&self) -> impl Iterator<Item = &Entry> {
         self.entries.values()
     }

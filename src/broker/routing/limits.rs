@@ -24,8 +24,8 @@ impl From<BrokerError> for NoRoom {
     }
 }
 
-/// Refuses messages that would together pass `limits.queues` or `limits.last_values`. These names stay in
-/// memory however much else is paged. It discards unused queues to make room.
+/// Refuses messages that would together exceed `limits.queues` or `limits.last_values`, which bound the names
+/// that are never paged out of memory. Discards unused queues to make room.
 #[inline]
 pub fn check_names<'a>(
     messages: impl Iterator<Item = &'a Message> + Clone,

@@ -1,4 +1,4 @@
-//! The flags, and what they may be together.
+//! The flags of `stompede bench`, and the check of their combinations.
 
 use std::num::NonZeroU64;
 use std::time::Duration;
@@ -128,7 +128,7 @@ impl Bench {
         self.topic || self.destination.as_ref().is_some_and(names_topic)
     }
 
-    /// How often each message should arrive.
+    /// How many times each message should arrive, over all consumers.
     pub fn copies(&self) -> u16 {
         if self.is_topic() { self.consumers } else { self.consumers.min(1) }
     }

@@ -45,8 +45,8 @@ impl Pace {
         }
     }
 
-    /// Returns when a message should be sent, if the rate is fixed. The timetable holds however far the
-    /// broker holds the senders back, so a stall counts against every message that it delays.
+    /// Returns when a message should be sent, if the rate is fixed. This time does not move when the broker
+    /// slows the senders down, so a stall counts against every message that it delays.
     pub fn intended_time(&self, number: u64) -> Option<u64> {
         self.rate.map(|rate| self.start + (number * MICROS_IN_SECOND).div_ceil(rate.get()))
     }

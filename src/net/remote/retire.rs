@@ -29,7 +29,8 @@ struct Topic {
     queue: QueueRef,
 }
 
-/// Retires each topic that is not among the `listed` connectors, with the settings of one of the `known` ones.
+/// Retires each bridged topic that is not among the `listed` connectors, which are those configured now. Its
+/// backlog crosses with the settings of a `known` connector, which may be from before a reload.
 pub async fn unlisted_topics(listed: Vec<Connector>, known: Vec<Connector>, context: Arc<Context>) {
     let retire_all = async {
         let topics = bridged_topics(&context).await.into_iter();

@@ -119,6 +119,7 @@ impl Bridge {
 
     /// Returns the subscription on this broker that a bridge pushes from. A pulled topic has one too, which
     /// collects nothing: it records that the other broker has a subscription that must be deleted one day.
+    /// A retired topic's subscription keeps its backlog, and collects nothing more.
     pub fn local_subscription(&self, credit: Option<u64>) -> Arc<Subscription> {
         let mode = match self.destination.kind {
             Kind::Topic => Mode::Durable(self.durable_name()),

@@ -95,7 +95,7 @@ impl<'a> BridgeHandler<'a> {
         }
         let request =
             Request::new(Action::Step(Step::Send(Arc::new(message)), None), Some(self.acks.add(ack)));
-        // It waits where a client's would be refused, or the other broker would count the attempts.
+        // With no room, the message waits. The other broker would count each refusal as a failed attempt.
         Ok(Request { waits_for_room: true, ..request })
     }
 

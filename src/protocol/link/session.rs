@@ -17,8 +17,8 @@ pub struct LinkSession {
     limits: Limits,
     /// Whether the first request, [`Action::OpenLink`], has been made.
     is_open: bool,
-    /// The deliveries for which the other end has been asked for a confirmation and has not given it, oldest first.
-    /// They are numbered in that order.
+    /// The deliveries for which the other end has been asked for a confirmation and has not given it, oldest
+    /// first. They are numbered in that order.
     unconfirmed: VecDeque<DeliveryRef>,
     /// The number of the first delivery in `unconfirmed`.
     first_unconfirmed: u64,
@@ -57,7 +57,7 @@ impl LinkSession {
         Ok(Request::new(action, number.map(RequestId)))
     }
 
-    /// Notes that a delivery needs a confirmation, and returns the number that this is to have.
+    /// Notes that a delivery needs a confirmation, and returns the number by which the other end confirms it.
     fn expect_confirmation(&mut self, delivery: DeliveryRef) -> u64 {
         let number = self.first_unconfirmed + self.unconfirmed.len() as u64;
         self.unconfirmed.push_back(delivery);

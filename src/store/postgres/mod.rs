@@ -65,6 +65,7 @@ struct Writer {
     _vacuum: AbortOnDropHandle<()>,
 }
 
+/// The result of a statement, which is `Ok(None)` if the [`Fence`] has stopped it.
 type Outcome<T> = std::result::Result<Option<T>, tokio_postgres::Error>;
 
 impl PostgresStore {
