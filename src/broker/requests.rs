@@ -15,11 +15,11 @@ use crate::model::{
     Request, RequestResult, Step, SubscriptionName,
 };
 
-/// How often a message that waits for room looks whether its queue or the disk has some.
+/// How often a request that waits for room in a queue or on the disk is tried again.
 const ROOM_RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
-/// So many bytes of a burst of SENDs go into their queues before those are run. A queue that is
-/// being read may always keep more than this in memory.
+/// How many bytes of a burst of sends go into their queues before the queues are run. Unless
+/// `limits.queue_memory` is tiny, a queue with a consumer may always keep more than this in memory.
 const BURST_BYTES: usize = 16 << 10;
 
 impl Broker {
@@ -66,7 +66,7 @@ impl Broker {
         match &request.action {
             Action::Step(Step::Settle(_, Outcome::Accept), _) => return None,
             Action::Drain(name) => return self.is_draining(id, name).then_some(Pause::Sync),
-            // Each of these can write messages anew.
+            // These look nothing up, but can write messages to the store, so they need room in the batch.
             Action::Step(Step::Settle(..), None) | Action::Abort(_) | Action::Forwarded(_) => {}
             Action::Step(step, None) => keys.add_step(step),
             Action::Commit(name) => self.transactions.add_lookup_keys(id, name, &mut keys),
@@ -100,8 +100,8 @@ impl Broker {
         })
     }
 
-    /// Holds back a request that sends messages, if it would be refused only for the moment: because a
-    /// queue is full of what waits for its sync, or because it has asked to wait for room.
+    /// Pauses a request that sends messages, where it would be refused for lack of room. That is done if the
+    /// full queue's consumer waits only for a sync, or if the request has asked to wait for room.
     fn wait_for_room(&mut self, id: ConnectionId) -> Option<Pause> {
         let request = self.inboxes.get(id)?.next_request()?;
         let sends: Vec<&Arc<Message>> = match &request.action {
@@ -246,7 +246,7 @@ impl Broker {
             }
             Progress::DeleteQueue(queue) => {
                 self.queues.discard(queue, &mut self.cx);
-                // Even if it has nothing stored: a crash could undo the change that emptied it.
+                // Wait even if the queue has nothing stored: a crash could undo the change that emptied it.
                 self.sessions.wait_for_open_batch(id, &mut self.cx);
                 RequestResult::Done
             }

@@ -59,8 +59,8 @@ impl Cron {
                 .map(|part| unwrap_range(part, values).unwrap_or_else(|| part.into()))
                 .join(",");
         }
-        // An expression that names hours means local times, each of which fires once when the
-        // clocks change. One for every hour must not fall silent while an hour repeats.
+        // An expression that names hours means local times, each of which fires once when the clocks change.
+        // An expression for every hour has to fire in both passes of an hour that repeats.
         let every_hour =
             fields.get(HOUR).is_some_and(|hours| matches!(hours.as_str(), "*" | "*/1" | "0/1" | "/1"));
         let rule = if every_hour || text.eq_ignore_ascii_case("@hourly") {

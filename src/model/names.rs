@@ -2,8 +2,8 @@
 
 use super::{Destination, Kind, Pattern, RequestError};
 
-/// Refuses a name such as `queue/review`. STOMP reads it as `/queue/queue/review`, which is hardly
-/// ever what an operator means. `parameter` names the input in the refusal.
+/// Refuses a name such as `queue/review`. [`Destination::parse`] reads it as `/queue/queue/review`, which is
+/// hardly ever what an operator means. `parameter` names the input in the refusal.
 pub fn check_prefix(parameter: &str, text: &str) -> Result<(), RequestError> {
     const PREFIXES: [&str; 5] = ["queue", "topic", "temp-queue", "temp-topic", "subscription"];
     for member in text.split(',').map(str::trim) {
@@ -64,7 +64,8 @@ impl Origin {
         Ok(Self { text: text.into(), patterns: parse_names("origin", text, Kind::Queue).unwrap_or_default() })
     }
 
-    /// Matches only this very text, as a group of dead letters does, even if it reads as a pattern.
+    /// Matches only a header with exactly this text, even if it reads as a pattern. Dead letters are grouped
+    /// by the same comparison when they are counted.
     pub fn exact(text: &str) -> Self {
         Self { text: text.into(), patterns: Vec::new() }
     }

@@ -17,8 +17,7 @@ pub struct Context {
     pub engine: Handle,
     pub access: RwLock<Arc<Access>>,
     pub limits: Limits,
-    /// The connection's permit. It is shared, since a WebSocket outlives the HTTP connection that it began
-    /// as.
+    /// Limits how many connections are open at once.
     pub permits: ConnectionPermits,
     pub zone: Zone,
     /// Cancelled when the broker stops, or changes its role.
@@ -48,6 +47,7 @@ pub struct Caller {
     pub came_to_loopback: bool,
     /// The common name in the client's verified certificate.
     pub certificate: Option<Arc<str>>,
-    /// Shared, since a WebSocket outlives the HTTP connection that it began as.
+    /// The connection's permit. It is shared, since a WebSocket outlives the HTTP connection that it began
+    /// as.
     pub permit: Arc<ConnectionPermit>,
 }

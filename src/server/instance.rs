@@ -109,8 +109,8 @@ impl<'a> Server<'a> {
         info!(timezone = %self.config.timezone.name(), version = %env!("CARGO_PKG_VERSION"), "ready");
     }
 
-    /// Runs the engine until it ends, and fails it if `deposed` is cancelled. Afterwards `context.stopping`
-    /// is cancelled if a signal asked for the stop.
+    /// Runs the engine until it ends, and fails it if `deposed` is cancelled. A stop signal stops the engine
+    /// and cancels `context.stopping`, by which the caller can tell that one has come.
     pub async fn run(
         &mut self,
         engine: Engine,
@@ -179,7 +179,8 @@ pub async fn finish(context: &Context, counters: Counters) {
     log_stop(counters);
 }
 
-/// Takes the passwords out of the settings, and adds the generated user to them if there is to be one.
+/// Builds the [`Access`], and moves the passwords out of `config` into it. If there are none and
+/// `generate_password` is set, it first adds the generated user to `config`.
 fn access(config: &mut Config, data_dir: &DataDir) -> Result<Arc<Access>, Error> {
     if config.passwords.is_empty() && config.generate_password {
         let password =

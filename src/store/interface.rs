@@ -35,7 +35,7 @@ pub trait Store: Send {
         Ok(())
     }
 
-    /// How many more bytes may be committed. Removals can go on for a while below zero.
+    /// How many more bytes may be committed. It can be negative, and removals then still work for a while.
     fn room(&self) -> Result<i64> {
         Ok(i64::MAX)
     }

@@ -23,8 +23,9 @@ impl Parameters {
         parameters.read(query.unwrap_or_default().as_bytes(), limits).map(|()| parameters)
     }
 
-    /// Adds a form's fields, and returns an empty body. `curl -d` calls any text a form, so one with no
-    /// `body` field, or with names that no form would have, is returned as the raw body instead.
+    /// Adds a form's fields, and returns an empty body. `curl -d` labels any text as a form, so the text is
+    /// returned as the raw body instead if it has names that no form would have, or if neither it nor the
+    /// query has a `body` parameter.
     pub fn absorb_form(&mut self, form: Bytes, limits: Limits) -> Result<Bytes, RequestError> {
         let is_name =
             |name: &[u8]| name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.%+*$~".contains(byte));

@@ -259,7 +259,7 @@ impl Queue {
         }
     }
 
-    /// Takes a page that was read for the view `id`.
+    /// Loads a page that the store has read for the view `id`.
     pub fn load(&mut self, id: ViewId, page: QueuePage, journal: &Journal) {
         match page {
             QueuePage::Backlog { from, messages } if id == WHOLE => self.lane(from).load(messages),
@@ -281,7 +281,7 @@ impl Queue {
         }
     }
 
-    /// Takes a page of parked messages, and requeues those whose turn has come.
+    /// Loads a page of parked messages, and requeues those whose turn has come.
     pub fn load_parked(&mut self, messages: Vec<(Seq, Arc<Message>)>, retries: Vec<Retry>) {
         let messages: Vec<_> = messages.into_iter().map(|stored| self.lane(stored.0).entry(stored)).collect();
         let promoted = self.groups.load(messages.into_iter().chain(retries.into_iter().map(Entry::from)));

@@ -8,7 +8,7 @@ use crate::model::{BrokerError, Limit, Role, Subscriber, Timestamp};
 pub enum Turn {
     /// The consumer has taken a message, and goes behind the others of its priority.
     Taken,
-    /// The message has gone elsewhere, and the consumer keeps its turn.
+    /// The consumer has not been given this message, so it keeps its turn and gets another offer.
     Again,
     /// The queue has nothing for the consumer.
     Nothing,
@@ -80,7 +80,7 @@ impl Queue {
         self.timer = None;
     }
 
-    /// Whether the last run has asked to run again when the store has answered. It is reported once.
+    /// Returns whether the queue has to run again when the store has answered, and clears that flag.
     pub fn take_awaits_sync(&mut self) -> bool {
         std::mem::take(&mut self.awaits_sync)
     }

@@ -120,7 +120,7 @@ impl Queue {
         self.stored.is_record_outdated = true;
     }
 
-    /// Stores a message that was out as a retry, which is delivered again from `due` on.
+    /// Takes a message back from its consumer, and stores it as a retry that is delivered from `due` on.
     pub(super) fn retry_at(&mut self, due: Timestamp, mut entry: Entry, cx: &mut Context) {
         self.recall(&mut entry, cx);
         self.unstore(entry.seq, entry.location, entry.message.size(), &mut cx.journal);
@@ -157,7 +157,8 @@ impl Queue {
             self.stored.has_record && self.lanes.iter().any(|lane| lane.mark.has_moved());
     }
 
-    /// Writes the queue's record. Call it as the last change of a batch that has changed the queue.
+    /// Writes the queue's record. Call it as the last change of a batch that has changed the queue. `is_last`
+    /// says that the broker is stopping, and has no connections left.
     pub fn write_record(&mut self, is_last: bool, journal: &mut Journal) {
         let outlook = match self.members.count() {
             0 if is_last => Outlook::Shutdown,

@@ -14,10 +14,11 @@ const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 /// The ids of the steps that are about to take effect together, each with the job that it makes.
 pub type NewIds = HashMap<DuplicateKey, Option<JobId>>;
 
-/// Every destination of a message has seen its id. It has the job that the first SEND made, if any.
+/// Says that every destination of a message has seen its id. It has the job that the first send made, if any.
 pub struct Duplicate(pub Option<JobId>);
 
-/// The ids themselves are in the store, and are looked up before each request that has one.
+/// Detects duplicates. The ids that have been seen are in the store, and are looked up before each request
+/// that has one.
 pub struct Deduplication {
     started: Timestamp,
     /// The store may hold ids, so the timer that prunes them is running.
@@ -32,12 +33,14 @@ impl Deduplication {
         Self { started: cx.now, is_pruning: has_entries }
     }
 
-    /// Call it when the clock has been set back, so that new entries are not taken for ones from before the start.
+    /// Call it when the clock has been set back, so that new entries are not taken for ones from before the
+    /// broker started.
     pub fn rewind(&mut self, now: Timestamp) {
         self.started = self.started.min(now);
     }
 
-    /// Takes from a message the destinations that have seen its id, and adds it to `new` for the others.
+    /// Removes from a message the destinations that have seen its id, and adds the id to `new` for the
+    /// others.
     pub fn deduplicate(
         &self,
         message: &mut Message,

@@ -15,8 +15,8 @@ const LONGEST_USUAL_PAUSE: Duration = Duration::from_secs(30 * 60);
 #[derive(Clone, Copy, Default)]
 pub struct StallTimer {
     started: Timestamp,
-    /// The longest recent pause that ended in progress. It shrinks by an eighth each time a message is
-    /// settled.
+    /// The longest recent time that the consumer has taken to settle its next message. It shrinks by an
+    /// eighth each time a message is settled.
     usual_pause: Duration,
 }
 
@@ -43,8 +43,8 @@ impl StallTimer {
         self.started = self.started.min(now);
     }
 
-    /// How long there has been no progress, if that is at least the policy's `timeout`. With no
-    /// policy, a consumer whose messages are known to take long gets twice its usual time.
+    /// How long there has been no progress, if that is at least the policy's `timeout`. If the policy sets
+    /// none, it is the longer of [`DEFAULT_TIMEOUT`] and twice the usual pause.
     pub fn stalled_for(&self, now: Timestamp, timeout: Option<Duration>) -> Option<Duration> {
         let timeout = timeout.unwrap_or(DEFAULT_TIMEOUT.max(2 * self.usual_pause));
         Some(now.since(self.started)).filter(|&pause| pause >= timeout)

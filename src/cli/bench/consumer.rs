@@ -62,7 +62,7 @@ impl Consumer {
         self.connection.write(&encode(&subscribe.with("receipt", "subscribed")))?;
         self.connection.read_until(Command::Receipt, |frame| self.batch.add(run, frame))?;
         if self.index == 0 && run.options.destination.is_some() {
-            // Gives a queue that is in use a moment to show it, before anything is sent there.
+            // Read once before anything is sent, so that the run fails now if the queue has other messages.
             self.receive_batch(run)?;
         }
         Ok(())

@@ -21,7 +21,8 @@ const FRAME_HEADERS: [&str; 3] = ["destination", "transaction", "receipt"];
 const DUPLICATE_ID: &str = "_AMQ_DUPL_ID";
 const TEN_YEARS_MS: u64 = 315_360_000_000;
 
-/// Returns the ACK for the delivery whose `ack` value is the RECEIPT's id.
+/// Returns the action that accepts the delivery which the other broker's RECEIPT confirms. The SEND that
+/// passed the message on had the delivery's reference as its `receipt`.
 pub fn confirmed_by(mut receipt: Fields) -> Action {
     Action::Step(
         Step::Settle(delivery_ref_in(&mut receipt).unwrap_or(DeliveryRef::Unknown), Outcome::Accept),
@@ -122,7 +123,8 @@ impl Translator {
             message.properties.set(job.name, job.value);
         }
         let key = unique_id(id, fields.peek("timestamp").map_or("", |field| field.value));
-        // One message can make several dead letters, or reach a queue by several ways, under its one id.
+        // A dead letter gets no duplicate id, since one message can make several dead letters, or reach a
+        // queue by several ways, under its one id.
         let is_unique = key.len() <= Message::MAX_KEY_BYTES && fields.peek(ORIGIN_HEADER).is_none();
         let duplicate_id =
             match message.duplicate_id.take().filter(|_| !is_derived(|name| fields.peek(name).is_some())) {

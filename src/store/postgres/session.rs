@@ -27,7 +27,7 @@ const MARK: (i32, i32) = (i32::from_be_bytes(*b"stom"), i32::from_be_bytes(*b"pe
 
 /// The settings that replace the server's defaults.
 const SETTINGS: [(&str, &str); 12] = [
-    // The server would keep the sessions of a broker that is cut off for hours.
+    // Without these three, the server would take hours to end the sessions of a broker that is cut off.
     ("tcp_keepalives_idle", "10s"),
     ("tcp_keepalives_interval", "5s"),
     ("tcp_user_timeout", "30s"),
@@ -35,7 +35,7 @@ const SETTINGS: [(&str, &str); 12] = [
     ("statement_timeout", "0"),
     ("lock_timeout", "0"),
     ("idle_in_transaction_session_timeout", "0"),
-    // Only a warning tells of a commit that is not replicated.
+    // `drive` needs warnings, since only a warning tells of a commit that is not replicated.
     ("client_min_messages", "warning"),
     // A table that empties and fills has statistics that mislead the planner.
     ("enable_seqscan", "off"),

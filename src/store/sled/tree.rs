@@ -124,7 +124,8 @@ impl Tree {
         self.db.insert(NEXT_LOG_KEY, &next_log.to_be_bytes())?;
         self.sync()?;
         let seal = Seal { next_log, summary: *self.summary() };
-        // sled may write a whole page in place of a change, but not twice in a row.
+        // Write the seal twice, since recovery finds it only in the record of a change. sled may write a
+        // whole page in place of a change, but not twice in a row.
         for repeat in 0..2 {
             self.db.insert(seal::KEY, [seal.encode(), vec![repeat]].concat())?;
         }
@@ -265,8 +266,9 @@ impl Tree {
         Ok(())
     }
 
-    /// Has sled move a page out of a segment that is half empty, as it does whenever it rewrites
-    /// another. Ten changes make it rewrite one, which the padding keeps small.
+    /// Has sled move a page out of a segment that is half empty. sled does that whenever it rewrites another
+    /// page, and it rewrites a page after ten changes. So this changes a key ten times. The key lies amid
+    /// empty padding keys, so that its page is small.
     pub fn relocate_page(&self) -> Result<()> {
         let key = |index: u8| [PADDING, &[index]].concat();
         if !self.db.contains_key(key(39))? {
