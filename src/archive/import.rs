@@ -64,7 +64,7 @@ pub fn import_at(store: Box<dyn Store>, input: impl BufRead, now: Timestamp) -> 
         (number, ..) => return Err(Error::Line(number, "an export starts with a \"stompede\" line".into())),
     };
     let (mut database, recovered) = Database::open_after(epoch, store)?;
-    // The numbers start at the time, so that each import of an export gives out other ids.
+    // Serial numbers start at the current time, so that two imports of one export give out different ids.
     let serial = Serial { epoch: recovered.epoch, number: now.0 };
     let mut importer = Importer {
         now,

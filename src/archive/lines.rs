@@ -77,6 +77,7 @@ pub struct Message {
     priority: u8,
     /// The `persistent` header, which is absent if the sender gave none.
     persistent: Option<bool>,
+    /// True if the body is bytes and not text. In STOMP, a `content-length` header says that.
     sized: Option<bool>,
     dead_letter: Option<bool>,
     sender: Option<String>,

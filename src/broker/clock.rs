@@ -147,7 +147,7 @@ impl ClockCorrection {
         }
     }
 
-    /// Moves up the jobs of a page whose wait began before the clock was set back.
+    /// Brings forward the jobs of a page whose wait began before the clock was set back.
     pub fn correct_jobs(
         &mut self,
         mut span: Span<JobKey, Arc<Job>>,
@@ -166,7 +166,7 @@ impl ClockCorrection {
         self.finish_page(span.next.map(read_jobs), cx.now);
     }
 
-    /// Moves up the retries of a page whose wait began before the clock was set back.
+    /// Brings forward the retries of a page whose wait began before the clock was set back.
     pub fn correct_retries(
         &mut self,
         id: QueueId,

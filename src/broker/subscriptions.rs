@@ -12,7 +12,7 @@ use crate::model::{
 };
 
 impl Broker {
-    /// Adds a consumer. It gets its first message behind the result.
+    /// Adds a consumer. If the request asks for a result, the first message is delivered after that.
     pub(super) fn subscribe(&mut self, requester: Requester, subscription: Arc<Subscription>) {
         match self.add_consumer(requester.connection, subscription) {
             Err(error) => self.conclude(requester, Err(error)),
@@ -35,8 +35,8 @@ impl Broker {
         if consumers.is_empty() { Err(BrokerError::NotSubscribed(name)) } else { Ok(()) }
     }
 
-    /// Withdraws the credit of a subscription that has taken all that it can. Waiting for room on a congested
-    /// connection would hold up the acknowledgements that make it.
+    /// Withdraws the credit of a subscription that has taken all that it can. On a congested connection the
+    /// drain ends early instead: waiting would hold up the later requests that settle messages and make room.
     pub(super) fn end_drain(
         &mut self,
         id: ConnectionId,
@@ -53,7 +53,8 @@ impl Broker {
         id: ConnectionId,
         mut subscription: Arc<Subscription>,
     ) -> Result<ConsumerId, BrokerError> {
-        // A subscription that is stored under the alias is renamed, unless another one has the name.
+        // `open_durable` renames a subscription that is stored under the alias. If another one has the name
+        // already, the alias has to stay its name.
         if let (Mode::Durable(name), Some(alias)) = (&subscription.mode, &subscription.alias)
             && self.queues.durable(name).and(self.queues.durable(alias)).is_some()
         {
@@ -113,7 +114,7 @@ impl Broker {
         {
             check_new_selector(subscription)?;
         }
-        // Under RabbitMQ's spelling, workers share a subscription as they would a queue.
+        // Only a subscription with a client id is taken over. One without is shared, like a queue.
         if name.client_id.is_some()
             && let Some(&(holder, _)) = self.attached_to(queue).first()
         {
@@ -141,7 +142,8 @@ impl Broker {
     /// Makes the queue behind a topic subscription. It starts with the advisories of what exists, and
     /// with the retained messages if it asks for those.
     fn start_collecting(&mut self, subscription: &Subscription, subscriber: Subscriber) -> QueueId {
-        // It would otherwise hear twice of the queues that its own request has made.
+        // Announce the queues that this request has made first, or the subscriber would get those advisories
+        // both from the replay below and as they are announced.
         self.pass_on_events();
         let Self { cx, queues, sessions, router, .. } = self;
         let role = subscription.collector(subscriber);
@@ -161,8 +163,8 @@ impl Broker {
         members.filter_map(|id| Some((self.sessions.consumer(id)?.connection(), id))).collect()
     }
 
-    /// Closes a connection whose durable subscription another has taken over or deleted. It may be half
-    /// dead, so no message is left to wait for its socket.
+    /// Closes a connection whose durable subscription another has taken over or deleted. Its client may have
+    /// stopped reading, so the messages that would be settled by being written return to their queues now.
     fn evict(&mut self, id: ConnectionId, error: BrokerError) {
         self.close(id, Ending::Orderly, Some(Reply::Error(None, error.into())));
         self.sessions.take_back_unwritten(id, &mut self.queues, &mut self.cx);
@@ -208,7 +210,8 @@ impl Broker {
         self.permit_durable(id, queue)?;
         let attached = self.attached_to(queue);
         self.queues.discard(queue, &mut self.cx);
-        // Even if it was never stored: a crash could undo the deletion of an earlier one with its name.
+        // The result waits for the sync even if this subscription was never stored, since a crash could undo
+        // the deletion of an earlier one with its name.
         self.sessions.wait_for_open_batch(id, &mut self.cx);
         for (holder, consumer) in attached {
             if holder == id {

@@ -103,8 +103,8 @@ impl<T: Timed> Timeline<T> {
         self.near.keys().next().copied().or(self.horizon.filter(|_| self.loading.is_none())).map(T::due)
     }
 
-    /// Starts a read of `bytes` if stored items will soon be due and there is room, and returns the key to
-    /// read from.
+    /// Starts a read of `bytes` if stored items will soon be due and less than `bytes` is in memory.
+    /// Returns the key to read from.
     pub fn start_loading(&mut self, now: Timestamp, bytes: usize) -> Option<T::Key> {
         let from = self.horizon.filter(|&horizon| T::due(horizon) <= now + READ_AHEAD)?;
         (self.loading.is_none() && self.near_bytes < bytes).then(|| {

@@ -66,7 +66,7 @@ pub fn now() -> Timestamp {
 impl Engine {
     pub fn new(database: Database, recovered: Recovered, rules: Rules) -> Self {
         let (sender, events) = unbounded_channel();
-        // Report the free space before any client can send, or the first SEND could be accepted on a full
+        // Report the free space before any client can send, or the first message could be accepted on a full
         // disk.
         if let Some(room) = disk_room(&database) {
             _ = sender.send(Event::Input(Input::DiskRoom(room)));
@@ -91,7 +91,7 @@ impl Engine {
             // A failed send means that the other end has gone, which its own event reports.
             let to_store = |task| _ = batches.send(task);
             let to_connection = |sender: &ReplySender, replies| _ = sender.send(replies);
-            // The clock is read after the events have arrived, so that no delay counts from before its SEND.
+            // The clock is read after the events have arrived, so that no delay counts from before its send.
             let (time, jump) = clock.read();
             let inputs =
                 jump.map(|size| Event::Input(Input::ClockJumped(size))).into_iter().chain(turn.drain(..));

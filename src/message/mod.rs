@@ -54,16 +54,16 @@ pub struct Message {
     pub group: Option<Arc<str>>,
     /// The name, from `_AMQ_LVQ_NAME`, under which a newer message replaces this one.
     pub last_value: Option<Arc<str>>,
-    /// The id by which a repeated SEND is detected. It is needed only during the SEND, so it is not stored
+    /// The id by which a repeated send is detected. It is needed only during the send, so it is not stored
     /// with the message.
     pub duplicate_id: Option<Arc<DuplicateId>>,
-    /// Whether the duplicate id is only recorded for later SENDs, so that this one is never dropped as a
+    /// Whether the duplicate id is only recorded for later sends, so that this one is never dropped as a
     /// duplicate. This is not stored.
     pub is_surely_new: bool,
-    /// The redelivery settings that the SEND gave.
+    /// The redelivery settings that the sender gave.
     pub redelivery: Option<Arc<Redelivery>>,
-    /// If the sender may not use the dead-letter queue that it names, the policy's applies and the
-    /// SEND is not refused. This is not stored.
+    /// Whether the policy's dead-letter queue applies if the sender may not use the one that it names.
+    /// Otherwise such a send is refused. This is not stored.
     pub dead_letter_queue_is_optional: bool,
     /// Present if the message is on its way to another broker, or has come from one.
     pub forwarding: Option<Arc<ForwardingHeader>>,
@@ -71,13 +71,13 @@ pub struct Message {
     pub body: Body,
 }
 
-/// Identifies a SEND for deduplication. The SEND's retries have the same value, and no other SEND does.
+/// Identifies a send for deduplication. Repeats of that send have the same value, and no other send does.
 #[derive(Debug, PartialEq)]
 pub struct DuplicateId {
     /// The value of `_AMQ_DUPL_ID`.
     pub id: Arc<str>,
-    /// The `message-id` of the message that the SEND passes on, if it carries one. It tells a message
-    /// that a consumer sends back, with all its headers, from the SEND that first brought it.
+    /// The `message-id` of the message that the send passes on, if it carries one. It tells a message
+    /// that a consumer sends back, with all its headers, from the send that first brought it.
     pub message_id: Option<Box<str>>,
 }
 

@@ -54,7 +54,7 @@ pub struct DestinationStatistics {
 #[derive(Clone, Copy)]
 pub enum DeadLetterCause {
     Rejected,
-    /// The redelivery limit allows no attempt after this one.
+    /// The attempt with this number has failed, and the redelivery limit allows no further one.
     LastAttemptFailed(u32),
     /// The same, where the attempt failed because its consumer lost its connection.
     ConnectionLost(u32),
@@ -76,7 +76,7 @@ pub trait MessageFormat: Sync {
     /// The text with which a dead letter says why it is one.
     fn dead_letter_cause(&self, cause: DeadLetterCause) -> String;
 
-    /// The reply that stands for one job in a listing.
+    /// The message that stands for one job in a listing.
     fn listed_job(&self, job: &Job, listing: &Listing) -> Message;
 
     /// The message that ends a queue browser's messages, or a listing of `jobs` jobs.

@@ -21,7 +21,7 @@ pub struct Request {
     pub id: Option<RequestId>,
     pub on_error: OnError,
     /// Whether a message waits for room in a full queue or on a full disk, where it would otherwise be
-    /// refused. The connection's later requests wait behind it, so this is only for one that does not consume.
+    /// refused. Later requests wait behind it, so a connection that consumes must not set it.
     pub waits_for_room: bool,
 }
 
@@ -33,7 +33,7 @@ pub struct RequestId(pub u64);
 /// requests behind it are with the broker before the error is known.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum OnError {
-    /// The connection is closed, and none of its later requests is performed.
+    /// The connection is closed as by [`Action::Hangup`], and none of its later requests is performed.
     Close,
     /// The connection goes on. If the request was a step of a transaction, that can no longer commit.
     Continue,
@@ -72,7 +72,8 @@ pub enum Action {
     Begin(TransactionId),
     Commit(TransactionId),
     Abort(TransactionId),
-    /// Drops a session's open transactions and ends its subscriptions. Their messages return uncounted.
+    /// Drops a session's open transactions and ends its subscriptions. Their messages return to their queues,
+    /// and the attempts do not count.
     #[cfg_attr(not(test), expect(dead_code, reason = "a STOMP or REST session ends with its connection"))]
     CloseSession(SessionId),
     BrowseJobs(Box<JobFilter>, Box<Listing>),
@@ -85,12 +86,13 @@ pub enum Action {
     Signal(Box<Signal>),
     /// A message from a linked broker.
     Forwarded(Box<Message>),
-    /// Closes the connection at the client's wish. What it has not settled returns uncounted.
+    /// Closes the connection at the client's wish. What it has not settled returns to its queues, and the
+    /// attempts do not count.
     Disconnect,
     /// Stands for a request that the front end has found invalid, so that the error follows the answers to
     /// what came before.
     Refuse(RequestError),
-    /// Closes a connection whose client has gone without a word. That counts as a failure of the oldest
+    /// Closes a connection that has been lost. That counts as a failed attempt for the oldest unsettled
     /// message of each of its subscriptions.
     Hangup,
 }
@@ -137,7 +139,7 @@ pub struct NewJob {
     pub timing: Timing,
     pub message: Message,
     /// The timing as the sender wrote it. Listings show it, and a repeating job that is sent again with the
-    /// same keeps its due time.
+    /// same timing keeps its due time.
     pub headers: Headers,
 }
 
@@ -185,7 +187,7 @@ pub enum Outcome {
     Retry(Arc<Failure>),
     /// The attempt counts as failed, and the message is dead-lettered with no further one.
     Reject(Arc<Failure>),
-    /// The message has expired while the consumer held it, and is treated as if that had been in its queue.
+    /// The message has expired while the consumer held it, and is treated as if it had expired in its queue.
     /// One that has no expiry is released.
     #[cfg_attr(not(test), expect(dead_code, reason = "STOMP and REST cannot say it"))]
     Expire,
@@ -256,7 +258,7 @@ impl Default for JobFilter {
     }
 }
 
-/// Where the jobs that a BROWSE lists are sent, and which page of them.
+/// Where [`Action::BrowseJobs`] sends the jobs that it lists, and which page of them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Listing {
     pub reply_to: Destination,

@@ -59,7 +59,8 @@ impl<'a> Candidate<'a> {
         Self { message, redelivered, failures, id: OnceCell::new(), destination: OnceCell::new() }
     }
 
-    /// Makes a value of a text. It can be read as a number or a boolean only if the message has no types.
+    /// Makes a value of a text. It can be read as a number or a boolean only if the message's properties are
+    /// untyped.
     pub fn text<'b>(&self, text: &'b str) -> Value<'b> {
         if self.message.properties.as_typed().is_some() { Value::String(text) } else { Value::Text(text) }
     }
@@ -103,8 +104,8 @@ impl<'a> Candidate<'a> {
         }
     }
 
-    /// Reads the standard property that has this header. A typed message has to have it by `is_set`, since an
-    /// application's property could have the same name.
+    /// Reads a standard property by the name of its header. For a typed message, `is_set` has to confirm that
+    /// it has the standard property, since an application's property could have the same name.
     fn standard(&self, header: &str, is_set: fn(&TypedProperties) -> bool) -> Option<Value<'a>> {
         let properties = &self.message.properties;
         properties

@@ -252,7 +252,7 @@ impl Chunks {
     }
 }
 
-/// Deletes the chunk whose content has this key.
+/// Deletes the chunk whose content has this key. It does nothing for the key of a removal mask.
 pub fn sweep(
     store: &dyn Store,
     queue: QueueId,

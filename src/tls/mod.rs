@@ -112,7 +112,8 @@ pub struct ClientSettings {
     /// A file of the authorities to trust, or `None` for the machine's.
     pub authorities: Option<PathBuf>,
     /// Whether those authorities may issue X.509 v1 certificates, or ones with the host only in the common
-    /// name, as libpq allows. Our users' certificates look the same, so one could pass for a broker's.
+    /// name, as libpq allows. It is off when the server is a broker, since a user's client certificate looks
+    /// the same and could pass for the broker's.
     pub accepts_legacy_chains: bool,
     /// Files that list revoked certificates.
     pub revocation_lists: Vec<PathBuf>,

@@ -11,8 +11,8 @@ use crate::model::{
     AdminRequest, Counters, LinkReport, Listed, Overview, QueueReport, Report, StalledConsumer,
 };
 
-/// How many queues get series of their own. Prometheus keeps a series for each label value, so only the
-/// fullest queues do.
+/// How many of the fullest queues get series of their own. It is bounded, because Prometheus keeps a series
+/// for each label value.
 const LABELLED_QUEUES: usize = 1000;
 
 pub async fn scrape(client: HttpClient) -> Result<impl IntoResponse, Failure> {

@@ -1,5 +1,5 @@
-//! Consumers that stand for those of other brokers. One takes a message only if it has credit, and no
-//! consumer of this broker has room.
+//! Proxies: local consumers that stand for the consumers of other brokers. A proxy takes a message only if
+//! it has credit, and no consumer of this broker has room.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,8 +14,8 @@ use crate::model::{
     Mode, Pattern, QueueDemand, QueueId, Role, Subscription,
 };
 
-/// On a full disk, proxies go on while the open links have less than this to send. Otherwise a backlog
-/// that has filled the disk could never reach its consumers.
+/// On a full disk, proxies go on while the open links have fewer bytes than this to send. Otherwise a
+/// backlog that has filled the disk could never reach its consumers.
 const OUTGOING_ON_A_FULL_DISK: u64 = 1 << 20;
 
 #[derive(Default)]
@@ -112,7 +112,8 @@ impl Proxies {
                 break;
             }
         }
-        // What proxies take is written anew, so they wait for the store as a consumer waits for its socket.
+        // What proxies take is stored again in an outbox, so they wait for the store as a consumer waits for
+        // its socket.
         let Local { sessions, queues, cx } = local;
         let outgoing = || -> u64 {
             let outboxes = queues.neighbours().filter_map(|peer| queues.get(queues.outbox(peer)?));

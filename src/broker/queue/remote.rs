@@ -82,7 +82,7 @@ impl Queue {
         let local =
             self.views.iter_mut().filter(|(id, view)| view.users > foreign_users.get(id).map_or(0, |&it| it));
         let mut filters = Vec::from_iter(local.filter_map(|(_, view)| view.filter.filter()));
-        // The whole view comes first. If a local consumer uses it, the other filters add nothing.
+        // The view of all messages comes first. If a local consumer uses it, the other filters add nothing.
         filters.truncate(if filters.first() == Some(&Filter::default()) { 1 } else { usize::MAX });
         let filters = Arc::from(filters);
         std::mem::replace(&mut remote.local_filters, Arc::clone(&filters)) != filters

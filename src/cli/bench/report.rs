@@ -42,6 +42,8 @@ struct Latency {
 }
 
 impl Report {
+    /// `start` and `sent_by` are times on the run's clock. `sent_by` is when the last sender finished, or
+    /// `None` if the run had no senders.
     pub fn new(run: &Run, server: Option<String>, start: u64, sent_by: Option<u64>, tally: &Tally) -> Self {
         let flow = |count, end: u64| {
             let seconds = end.saturating_sub(start).max(1) as f64 / 1e6;

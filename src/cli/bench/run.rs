@@ -16,7 +16,7 @@ pub struct Run {
     pub id: u32,
     pub destination: String,
     pub clock: Clock,
-    /// Every number below this has been sent, or is about to be.
+    /// Every message with a number below this has been sent, or is about to be.
     pub issued: AtomicU64,
     /// No message is due after this.
     pub last_due: AtomicU64,
@@ -24,7 +24,8 @@ pub struct Run {
     pub arrived: AtomicU64,
     pub stop_sending: Flag,
     pub stop_receiving: Flag,
-    /// The run whose messages are expected. A drain learns it from the first.
+    /// The run whose messages are expected. A drain, which is a run with no senders, learns it from the
+    /// first message that arrives.
     source: OnceLock<u32>,
     /// The messages that have arrived: a ledger for each subscriber of a topic, or one that a queue's
     /// consumers share.

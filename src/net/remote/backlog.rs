@@ -19,8 +19,8 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Pulls a topic until the other broker has no backlog left, and then deletes the subscription there.
 ///
-/// The other broker goes on collecting meanwhile, since ActiveMQ discards the backlog of a subscription
-/// whose selector changes.
+/// The subscription goes on collecting new messages meanwhile. A selector cannot be added to keep them out,
+/// since ActiveMQ discards the backlog of a subscription whose selector changes.
 pub async fn pull_backlog(
     transport: &mut Transport<Socket>,
     connection: ConnectionHandle,

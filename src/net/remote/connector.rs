@@ -90,9 +90,9 @@ impl Connector {
         Self { remote: remote.into(), bridge: Some(bridge), ..self.clone() }
     }
 
-    /// Returns who the connection is to this broker. A bridge's user is its URL. That is stored with its
-    /// durable subscriptions, and so tells after a restart which broker the backlog of an unlisted topic is
-    /// for.
+    /// Returns the identity under which the connection appears to the local broker. A bridge's user is its
+    /// URL. That is stored with its durable subscriptions, and so tells after a restart which broker the
+    /// backlog of a retired topic is for.
     pub(super) fn peer(&self) -> Peer {
         let user = self.bridge.as_ref().map(|_| self.url.clone());
         Peer { protocol: self.remote.protocol, remote: Some(self.remote.clone()), user, ..Peer::default() }
@@ -188,8 +188,8 @@ impl Connector {
         }
     }
 
-    /// Runs one connection until it ends. `has_failed` says that the last one failed, and `since` is when this
-    /// connector started.
+    /// Runs one connection until it ends. `has_failed` says that the last one failed. `since` is when this
+    /// connector started: a retired topic's messages up to then count as its backlog.
     async fn run_connection(
         &self,
         LoggedIn { mut transport, codec, connected }: LoggedIn,

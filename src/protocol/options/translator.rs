@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::model::{ConnectionId, Zone};
 
-/// Turns one client's options into actions. Its methods are in the files that are named after them.
+/// Turns one client's options into actions. Its methods are in the files for each subject, such as `send.rs`.
 pub struct Translator {
     pub connection: ConnectionId,
     pub client_id: Option<Arc<str>>,

@@ -1,4 +1,4 @@
-//! What the store asks of the database. Each statement checks the fence in its own transaction.
+//! What the store asks of the database. Each statement includes its own check of the [`Fence`].
 
 use tokio_postgres::{Error, Row};
 

@@ -1,8 +1,8 @@
 //! Seals a tree at intervals while it is written to.
 //!
 //! sled reuses a segment before what replaces it is synced, which would destroy the state that the last
-//! seal describes. It frees nothing while a thread has pinned its epoch, so a [`Sealer`] keeps a pin from
-//! one seal to the next.
+//! seal describes. It frees nothing while a thread holds a `crossbeam_epoch` pin, so a [`Sealer`] keeps one
+//! from one seal to the next.
 
 use crossbeam_epoch::{Guard, pin};
 
@@ -16,14 +16,15 @@ const BYTES_PER_SEAL: usize = 5 << 20;
 const BYTES_PER_SEAL_WHILE_SCARCE: usize = 1 << 20;
 /// sled rewrites pages as they empty, so it may write this many times the bytes that move.
 const AMPLIFICATION: usize = 8;
-/// About how many bytes it writes to relocate one page.
+/// About how many bytes sled writes to relocate one page.
 const BYTES_PER_MOVE: usize = 2 * PART_BYTES;
 /// Even small changes make sled move other pages, so the free space is looked at this often.
 const CHANGES_PER_LOOK: usize = 128;
 /// How many garbage collections follow a seal. Each frees a few hundred objects.
 const COLLECTIONS: usize = 100;
 
-/// Counts the bytes that move in a tree, and seals it whenever they reach a limit.
+/// Counts the bytes that move in a tree, by being written, removed or relocated, and seals it whenever they
+/// reach a limit.
 pub struct Sealer<'a> {
     tree: &'a Tree,
     space: &'a Space,

@@ -1,4 +1,4 @@
-//! The admin API. Each request is one request to the broker.
+//! The admin API: its routes, and what its handlers share.
 
 mod backup;
 mod jobs;
