@@ -15,8 +15,8 @@ use crate::model::{
     Pattern, Policies, QueueId, RecoveredQueue, Role, Rules, Serial, Subscriber,
 };
 
-/// So many unused queues are kept, so that one which is empty for a moment keeps its counts and
-/// is not made anew for each message.
+/// How many unused queues are kept, so that one which is empty for a moment keeps its counts and is not made
+/// anew for each message.
 const KEPT_UNUSED: usize = 1024;
 
 pub struct Queues {
@@ -48,7 +48,7 @@ struct Slot {
     queue: Queue,
     /// The bytes that it counts for in the memory budget.
     charged: usize,
-    /// How many names the queue had after its last run.
+    /// How many last-value names the queue had after its last run.
     last_values: usize,
     runnable: bool,
     changed: bool,
@@ -136,7 +136,7 @@ impl Queues {
         self.by_topic.find(topic).into_iter().filter_map(|id| self.get(id))
     }
 
-    /// Whether the queue has a message that waits only for the batch with the store.
+    /// Whether the queue has a message that cannot go out until a batch is synced.
     pub fn awaits_sync(&self, id: QueueId) -> bool {
         self.slots.get(&id).is_some_and(|slot| slot.awaiting_sync)
     }

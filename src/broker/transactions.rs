@@ -42,7 +42,7 @@ pub enum PreparedStep {
     RemoveJob(JobId, Box<JobFilter>),
     /// The step owns the deliveries, so that it is whole even if their subscription ends.
     Settle(Vec<Claim>, Outcome),
-    /// A SEND that has turned out to be a duplicate.
+    /// A send that has turned out to be a duplicate.
     Duplicate(Duplicate),
 }
 
@@ -209,7 +209,7 @@ impl Transactions {
         }
     }
 
-    /// The deliveries that open transactions have acknowledged or rejected, with their connections.
+    /// The deliveries that open transactions have settled, with their connections.
     pub fn claims(&self) -> impl Iterator<Item = (ConnectionId, &Claim)> {
         self.0.iter().flat_map(|(&id, own)| {
             let steps = own.open.values().flat_map(|transaction| &transaction.steps);

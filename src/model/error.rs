@@ -148,6 +148,7 @@ pub enum LinkError {
     CopyOf(BrokerName),
     /// The greeting has not come first, or has come twice.
     GreetingOrder,
+    /// A forwarded message names no broker that it is for.
     NoTarget,
     RightsChanged,
     /// The broker has declined messages and has room now. They are sent again on the next connection.

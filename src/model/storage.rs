@@ -12,7 +12,8 @@ use super::{
     ReceivedStamps, Role, RunId, Seq, Serial, Timestamp,
 };
 
-/// One round of work for the store. It commits the changes atomically, syncs, and then answers the reads.
+/// One round of work for the store. It commits the changes atomically. The reads see them, and their answers
+/// are returned once the commit is synced.
 #[derive(Debug, Default)]
 pub struct Batch {
     pub changes: Vec<Change>,
@@ -46,8 +47,8 @@ pub enum Change {
 #[derive(Clone, Debug, PartialEq)]
 pub struct QueueRecord {
     pub id: QueueId,
-    /// The queue's purpose, or `None` for a private queue, which ends with its connection and is only paged
-    /// to the store.
+    /// The queue's purpose, or `None` if a restart is to delete what the queue has stored. That is so for a
+    /// discarded queue, and for a private one, which ends with its connection and is only paged to the store.
     pub role: Option<Role>,
     pub lanes: Vec<LaneRecord>,
     pub retries: u64,
@@ -69,13 +70,13 @@ pub struct LaneRecord {
     /// The positions of the only messages at or above `delivery_mark` that have been delivered and given
     /// back.
     pub returned: Vec<Seq>,
-    /// No message at or above this position belongs to a group.
+    /// No message at or above this position has a group id.
     pub groups_below: Seq,
     /// About when the lane's oldest message entered the queue.
     pub since: Timestamp,
 }
 
-/// The newest message with one `_AMQ_LVQ_NAME`.
+/// The newest message with one last-value name.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LastValue {
     pub seq: Seq,
@@ -87,12 +88,12 @@ pub struct LastValue {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct DuplicateKey(pub Destination, pub Arc<str>);
 
-/// What is remembered of a SEND that had a duplicate id.
+/// What is remembered of a send that had a duplicate id.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DedupEntry {
-    /// The end of the window in which another SEND is a duplicate.
+    /// The end of the window in which another send is a duplicate.
     pub until: Timestamp,
-    /// The job that the first SEND made.
+    /// The job that the first send made.
     pub job: Option<JobId>,
 }
 
@@ -128,7 +129,7 @@ pub struct Attempts {
     pub last_wait: Duration,
 }
 
-/// A `JMSXGroupID`. The messages without one form a group too.
+/// A message's group id. The messages without one form a group too.
 pub type Group = Option<Arc<str>>;
 
 /// Where in its queue a message is stored.

@@ -16,7 +16,7 @@ pub struct Subscription {
     /// link.
     pub sources: Vec<Pattern>,
     pub mode: Mode,
-    /// A second name that the SUBSCRIBE gives a durable subscription, under which it may be stored.
+    /// A second name that the request gives a durable subscription, under which it may already be stored.
     pub alias: Option<DurableName>,
     pub filter: Filter,
     pub ack: AckMode,
@@ -27,8 +27,8 @@ pub struct Subscription {
     /// The most messages to deliver in a second.
     pub max_rate: Option<f64>,
     pub redelivery: Redelivery,
-    /// If the user may not send to the dead-letter queue that it names, the policy's applies and the
-    /// SUBSCRIBE is not refused.
+    /// Whether the policy's dead-letter queue applies if the user may not send to the one that `redelivery`
+    /// names. Otherwise the request is refused in that case.
     pub dead_letter_queue_is_optional: bool,
     pub exclusive: bool,
     /// A consumer gets nothing while one of a higher priority has room.
@@ -138,7 +138,7 @@ impl fmt::Display for DurableName {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AckMode {
     Auto,
-    /// STOMP's `client` mode, in which an ACK or NACK covers all earlier deliveries too.
+    /// Settling a delivery settles all earlier ones too. This is STOMP's `client` mode.
     Cumulative,
     Individual,
 }

@@ -54,7 +54,8 @@ impl Removal {
         if is_replay {
             moved.properties.remove(&DEAD_LETTER_HEADERS);
         }
-        // A dead letter is retried without limit, which must not follow it into a working queue.
+        // A dead letter is retried without limit, so a message that is replayed or moved to another queue
+        // stops being one.
         moved.dead_letter &= !is_replay && queue == self.queue;
         cx.emit(Event::Moved(queue, Arc::new(moved)));
     }

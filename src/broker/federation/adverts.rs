@@ -47,8 +47,9 @@ impl AdvertSchedule {
         self.possible_copy.is_none()
     }
 
-    /// Returns the version for a new advert. Versions follow the clock, so that after a restart they are usually
-    /// higher than the last run's at once.
+    /// Returns the version for a new advert. Versions follow the clock, so that after a restart they are
+    /// usually higher than the last run's at once. They are even, which leaves the odd one below for
+    /// [`Advert::durable_part`].
     fn next_version(&mut self, now: Timestamp) -> u64 {
         self.last_version = self.last_version.max(now.0).saturating_add(2) & !1;
         self.last_version

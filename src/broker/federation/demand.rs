@@ -16,7 +16,7 @@ use crate::selector::Selector;
 
 /// The most messages that one other broker may have on their way for one demand.
 const MAX_CREDIT: u64 = 10_000;
-/// A consumer with a rate gets this part of a second's messages at a time.
+/// A consumer with a `max_rate` is given credit for this many seconds' worth of messages at a time.
 const RATE_LIMITED_SHARE: f64 = 0.1;
 
 /// The demands of this broker's consumers, and the credit that has been given for each.
@@ -28,7 +28,7 @@ pub struct LocalDemand {
     changed: BTreeSet<DemandId>,
     /// Credit from an earlier round is void.
     round: u64,
-    /// It counts on from the run's random id, so that no demand is taken for one from before a restart.
+    /// Ids count up from the run's random id, so that no demand is mistaken for one from before a restart.
     last_id: DemandId,
 }
 

@@ -85,7 +85,8 @@ impl Federation {
         self.is_joined
     }
 
-    /// Makes the broker part of a network, unless it is. The proxies then have a connection to belong to.
+    /// Makes the broker part of a network, if it is not yet, and opens the internal connection that the
+    /// proxies belong to.
     pub fn join(&mut self, local: &mut Local) {
         if !std::mem::replace(&mut self.is_joined, true) {
             let peer = Peer { protocol: Protocol::Internal, ..Peer::default() };

@@ -24,7 +24,8 @@ pub struct Groups {
     resident_bytes: usize,
     /// Groups whose turn has come, but whose next message is in the store only.
     unread: VecDeque<Group>,
-    /// The position of a message that a search has reached, and that has to be read from the store.
+    /// The position at which [`Self::search`] has stopped, because that message has to be read from the
+    /// store.
     sought: Option<Seq>,
     loading: bool,
 }
@@ -32,8 +33,8 @@ pub struct Groups {
 /// The state of one group that is held, or has parked messages.
 #[derive(Default)]
 struct Held {
-    /// How many messages hold the group with [`Hold::Order`]. It is more than one only if a NACK asked for
-    /// order among messages that were already out.
+    /// How many messages hold the group with [`Hold::Order`]. It is more than one only if a consumer asked
+    /// for an ordered retry while other messages of the group were already out.
     ordered: usize,
     /// The messages that hold the group with [`Hold::Turn`].
     turns: Vec<Seq>,
@@ -62,7 +63,7 @@ impl Groups {
         !self.held.is_empty()
     }
 
-    /// Whether a group is held in the ordered mode. To bound the cost, it looks at no more than 1000 groups.
+    /// Whether a group is held with [`Hold::Order`]. To bound the cost, it looks at no more than 1000 groups.
     pub fn has_ordered_holds(&self) -> bool {
         self.held.values().take(1000).any(|held| held.ordered > 0)
     }
