@@ -98,6 +98,7 @@ impl Destination {
         self.kind == Kind::Topic && self.owner.is_none() && self.name.starts_with(ADVISORY_PREFIX)
     }
 
+    /// Whether this is the destination for requests that list or remove scheduled jobs.
     pub fn is_management(&self) -> bool {
         self.owner.is_none() && self.name.eq_ignore_ascii_case(MANAGEMENT)
     }
@@ -237,7 +238,7 @@ impl Pattern {
         names.next().is_none()
     }
 
-    /// Whether this pattern matches every destination that `other` matches.
+    /// Whether this pattern matches every destination that `other` matches. Their owners are not compared.
     pub fn covers(&self, other: &Self) -> bool {
         let mut others = other.segments();
         for segment in self.segments() {

@@ -35,7 +35,7 @@ struct Driver<'a, S, P> {
     has_peer_left: bool,
     /// Whether writing has failed or been given up.
     cannot_write: bool,
-    /// When the broker sent its last reply.
+    /// When the broker sent [`Reply::Close`].
     closed_at: Option<Instant>,
 }
 

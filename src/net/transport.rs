@@ -103,7 +103,7 @@ impl<S: Stream> Transport<S> {
         self.websocket.is_some()
     }
 
-    /// Returns whether a WebSocket's peer has answered a ping since the last call.
+    /// Returns whether a WebSocket's peer has sent a ping or a pong since the last call.
     pub fn take_pong(&self) -> bool {
         self.websocket.as_ref().is_some_and(|flags| flags.has_ponged.swap(false, Ordering::Relaxed))
     }

@@ -47,7 +47,8 @@ impl Database {
     /// Opens the store with an epoch later than `epoch`. An import needs that, because its data holds ids
     /// from the epochs of another store.
     pub fn open_after(epoch: Epoch, mut store: Box<dyn Store>) -> Result<(Self, Recovered)> {
-        // Formats 2 and 4 only add kinds of records, and format 3 differs only within the store.
+        // Nothing needs migrating here: formats 2 and 4 only add kinds of records, and format 3 differs only
+        // in how the `Store` keeps its files.
         if Self::check_format(&*store)? != Some(FORMAT) {
             store.commit(Writes::from([(key::FORMAT.into(), Some(record::encode(&FORMAT)))]))?;
         }

@@ -50,7 +50,8 @@ impl Template {
         self.head.len() + Stamp::LENGTH + self.text_length
     }
 
-    /// Appends the SEND for message `number`, and returns when that message is due.
+    /// Appends the SEND for message `number`, and returns the time at which it is due. Both times are in
+    /// epoch microseconds.
     pub fn write(&self, number: u64, intended_time: u64, out: &mut BytesMut) -> u64 {
         let random = FixedState::with_seed(self.run.into()).hash_one(number);
         let delay = self.delay_millis.map(|least| least + random % (self.spread_millis + 1));

@@ -33,7 +33,8 @@ impl Connectors {
         self.running.retain(|(connector, _)| connectors.contains(connector));
         for connector in connectors {
             if self.running.iter().all(|(running, _)| running != connector) {
-                // A pushed topic has to be collected before the other broker can be reached.
+                // Make the topic's durable subscription now, so that a pushed topic's messages are kept even
+                // while the other broker cannot be reached.
                 if let Some(bridge) =
                     connector.bridge.as_ref().filter(|it| it.destination.kind == Kind::Topic)
                 {

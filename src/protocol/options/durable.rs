@@ -81,6 +81,7 @@ impl Translator {
     }
 }
 
+/// Whether it is a topic that is not temporary.
 pub fn is_lasting_topic(destination: &Destination) -> bool {
     destination.kind == Kind::Topic && destination.owner.is_none()
 }

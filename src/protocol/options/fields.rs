@@ -7,7 +7,8 @@ use foldhash::HashSet;
 
 use crate::model::{Headers, RequestError};
 
-/// The longest name, in bytes, that the broker keeps in memory or repeats in each MESSAGE.
+/// The most bytes in a name or id that a client chooses, such as a client id, a subscription's id or a group
+/// id. The broker keeps those in memory, or repeats them in each delivery.
 pub const LONGEST_NAME: usize = 1000;
 
 /// The headers of a request that have not been taken yet.

@@ -1,7 +1,8 @@
 //! Decides which broker is active.
 //!
-//! The lease runs on the database's clock. It only decides when a standby takes over: what keeps
-//! a deposed broker from writing is the fence, which changes hands with it.
+//! The lease runs on the database's clock, and only decides when a standby takes over. What keeps a deposed
+//! broker from writing is the fence: the row of `stompede_fence`, which the store's statements check, and
+//! which gets its new holder in the same statement as the lease.
 
 use std::io;
 
@@ -28,7 +29,8 @@ const TAKE: &str = "
     UPDATE stompede_fence SET holder = taken.holder, commits = 0 FROM taken RETURNING epoch";
 const RENEW: &str = "UPDATE stompede_lease SET expires = clock_timestamp() + make_interval(secs => $2) WHERE holder = $1 RETURNING 1";
 
-/// The right to be the active broker. Dropping it ends its stores, and lets the lease expire.
+/// The right to be the active broker. Dropping it makes the stores that were opened with it fail, and lets
+/// the lease expire.
 pub struct Lease {
     pub(super) server: Server,
     /// Identifies this broker in the database. It is random, and new for each lease.

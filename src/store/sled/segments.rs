@@ -1,7 +1,7 @@
 //! Reads the file of sled 0.34 without sled, which skips what is damaged and says nothing.
 //!
 //! The file is an array of segments, which are numbered in the order of their use and filled with
-//! records. A record is a whole page of the tree, a change to one, or the end of one.
+//! records. A record is a whole page of the tree, a change to one, or a note that one has been freed.
 
 use std::cmp::Reverse;
 use std::fs::File;
@@ -26,6 +26,7 @@ const MOVES_PER_SYNC: usize = 4;
 pub struct Segment {
     pub number: u64,
     pub start: u64,
+    /// Whether its header is intact. If not, `number` comes from its first intact record, or is 0.
     has_head: bool,
 }
 
