@@ -60,8 +60,8 @@ impl Inbox {
 }
 
 impl Item {
-    /// The message's size, if this is a plain SEND: one with no transaction, receipt or last-value name.
-    /// Such a SEND has the same effect whether or not the one before it has been delivered yet.
+    /// The message's size, if this is a plain send: one with no transaction, request id or last-value name.
+    /// Such a send has the same effect whether or not the one before it has been delivered yet.
     fn plain_send_size(&self) -> Option<usize> {
         let Self::Request(Request { action: Action::Step(Step::Send(message), None), id: None, .. }) = self
         else {
@@ -94,7 +94,7 @@ impl Inboxes {
     }
 
     /// Takes a connection's next item, and ends its pause. If that item and the one behind it are plain
-    /// SENDs, it also returns the size of the first, so that the caller can deliver a burst of them together.
+    /// sends, it also returns the size of the first, so that the caller can deliver a burst of them together.
     #[inline]
     pub fn pop(&mut self, id: ConnectionId) -> Option<(Item, Option<usize>)> {
         let inbox = self.inboxes.get_mut(&id)?;

@@ -46,7 +46,7 @@ pub struct CreditId {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ForwardingHeader {
     /// The broker that first forwarded this copy. For a queue's message it is the broker whose queue the
-    /// message last left, which need not be the one that took its SEND.
+    /// message last left, which need not be the one that it was sent to.
     pub origin: BrokerName,
     /// The brokers that this copy is for, none of which is a target of any other copy. It is empty once the
     /// message has arrived.

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use crate::broker::entry::{Entry, Hold};
-use crate::model::Seq;
+use crate::model::{Seq, Timestamp, lane_of};
 
 #[derive(Default)]
 pub struct Requeued {
@@ -18,6 +18,13 @@ impl Requeued {
     /// The messages by position: higher priorities first, and then as they first entered the queue.
     pub fn iter(&self) -> impl Iterator<Item = &Entry> {
         self.entries.values()
+    }
+
+    /// When the oldest of them entered the queue. That is the first of one of the priorities.
+    pub fn waiting_since(&self) -> Option<Timestamp> {
+        let next_lane = |(seq, _): &(&Seq, &Entry)| self.entries.range(lane_of(**seq).end..).next();
+        let firsts = std::iter::successors(self.entries.first_key_value(), next_lane);
+        firsts.map(|(_, entry)| entry.message.entered).min()
     }
 
     pub fn bytes(&self) -> usize {

@@ -112,7 +112,7 @@ impl Queue {
     /// When the oldest waiting message entered the queue. For one that is on disk only, this is the time of
     /// the message before it.
     pub fn waiting_since(&self) -> Option<Timestamp> {
-        let requeued = self.requeued.iter().next().map(|entry| entry.message.entered);
+        let requeued = self.requeued.waiting_since();
         let retry = self.views.first_retry().map(|retry| retry.message.entered);
         let known = self
             .lanes

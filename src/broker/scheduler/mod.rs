@@ -52,7 +52,7 @@ pub struct PendingJob {
 }
 
 impl PendingJob {
-    /// Names the job at once, since its receipt may come long before its COMMIT.
+    /// Names the job at once, since its result may come long before its commit.
     pub fn new(
         NewJob { id, timing, message, headers }: NewJob,
         cx: &mut Context,
@@ -109,7 +109,7 @@ impl Scheduler {
 
     /// Adds a job, in place of any with its id. That id must have been looked up.
     pub fn schedule(&mut self, PendingJob { mut job, timing, .. }: PendingJob, cx: &mut Context) -> JobId {
-        // A delay counts from the COMMIT.
+        // A delay counts from the commit.
         job.timetable = Timetable::new(&timing, cx.now).unwrap_or(job.timetable);
         job.set_wait_began(Some(cx.now).filter(|_| !matches!(timing.start, Start::At(_))));
         let id = job.id.clone();

@@ -43,7 +43,7 @@ pub struct Connection {
     /// Set while other messages are withheld from the connection, so that one that is suspected of crashing
     /// its consumers has its last attempt alone.
     pub(super) isolation: Option<Box<Isolation>>,
-    /// The last batch with a change of this connection's. Its next receipt waits for that.
+    /// The last batch with a change of this connection's. Its next result waits for that.
     pub(super) last_change: BatchNumber,
     /// In order, each with the batch that has to be synced first.
     pub(super) pending: VecDeque<(BatchNumber, PendingReply)>,
@@ -54,7 +54,7 @@ pub struct Connection {
 /// What waits for the connection's earlier changes to be synced.
 pub enum PendingReply {
     Reply(Reply),
-    /// A consumer is to start, behind the receipt of its SUBSCRIBE.
+    /// A consumer is to start, behind the result of the request that has subscribed it.
     Start(ConsumerId),
 }
 

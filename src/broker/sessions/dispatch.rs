@@ -131,7 +131,7 @@ impl Sessions {
     }
 
     /// Returns a ready consumer to the ready list of one queue. The others follow only if it has room
-    /// left after that, so that an ACK costs the same however many queues it reads.
+    /// left after that, so that settling costs the same however many queues it reads.
     pub(super) fn return_to_ready_list(&mut self, id: ConsumerId, queues: &mut Queues) {
         let Some(consumer) = self.consumers.get_mut(&id).filter(|it| it.state == ConsumerState::Ready) else {
             return;
@@ -250,7 +250,7 @@ impl Sessions {
         }
     }
 
-    /// Takes the deliveries that an ACK or NACK covers, and frees their prefetch slots.
+    /// Takes the deliveries that a consumer settles, and frees their prefetch slots.
     pub fn claim(&mut self, id: ConnectionId, delivery: &DeliveryRef, cx: &mut Context) -> Vec<Claim> {
         let connection = self.connections.get_mut(&id).expect("it has sent a request");
         let found = match delivery {

@@ -193,3 +193,14 @@ fn a_snapshot_takes_nothing_from_a_newer_queue_or_after_a_restart() {
     assert!(purge(&mut sim, snapshot).unwrap_err().message.contains("restarted"));
     assert_eq!(status(&mut sim).contents.size, 3);
 }
+
+#[test]
+fn the_oldest_returned_message_may_have_any_priority() {
+    let mut sim = Sim::new();
+    let worker = sim.subscribe(WORKER);
+    sim.send("destination:work|priority:4", "old");
+    sim.advance(60 * SECOND);
+    sim.send("destination:work|priority:9", "new");
+    sim.request(worker, "DISCONNECT", "");
+    assert_eq!(status(&mut sim).oldest_age_ms, Some(60 * SECOND));
+}
