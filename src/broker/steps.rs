@@ -92,6 +92,8 @@ impl Broker {
         Ok(())
     }
 
+    /// Does the part of a step that does not wait for a commit: a job gets its id, and an acknowledgement
+    /// claims its deliveries from their consumer.
     fn prepare(&mut self, id: ConnectionId, step: Step) -> Result<PreparedStep, BrokerError> {
         Ok(match step {
             Step::Send(message) => {

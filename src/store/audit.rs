@@ -115,7 +115,7 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
                 Some(record) => record.role.clone(),
                 None => Some(Role::Named(Destination::queue(&format!("salvaged.{}", id.0)))),
             };
-            // A record with no role is that of a private queue, whose messages do not outlive its connection.
+            // Skip a record with no role: its queue is discarded or private, so a restart would delete it.
             if let Some(role) = role {
                 by_title.entry(title(&role)).or_insert((role, Vec::new())).1.push((id, record));
             }

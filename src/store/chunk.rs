@@ -87,6 +87,7 @@ impl Stored {
     /// The first chunk that ends at or after `seq`.
     fn find(store: &dyn Store, queue: QueueId, seq: Seq) -> Result<Option<Self>> {
         let mut removed = 0;
+        // A chunk has at most two keys, and that of its mask sorts first.
         for key in store.keys(from(queue, seq), 2)? {
             match Chunk::from_key(queue, &key)? {
                 (_, REMOVED) => removed = Fields(&store.get(&key)?.ok_or_else(lost)?).number()?,
@@ -134,7 +135,8 @@ impl Chunks {
         self.0.insert(stored.chunk.cache_key(), stored);
     }
 
-    /// Stores messages in new chunks. They must be sorted by queue and sequence number.
+    /// Stores messages in new chunks. They must be sorted by queue and sequence number. Bodies that several
+    /// of them share may go into packs, which take their ids from `serial`.
     pub fn put(
         &mut self,
         mut messages: &[((QueueId, Seq), Arc<Message>)],
@@ -252,7 +254,8 @@ impl Chunks {
     }
 }
 
-/// Deletes the chunk whose content has this key. It does nothing for the key of a removal mask.
+/// Deletes a discarded queue's chunk, given the key of its content, along with its removal mask. It does
+/// nothing for the mask's own key.
 pub fn sweep(
     store: &dyn Store,
     queue: QueueId,

@@ -6,6 +6,8 @@ use http_body_util::BodyExt;
 use super::form::body_too_large;
 use crate::model::{Limits, RequestError};
 
+/// Reads the whole body, and refuses one of more than `largest` bytes. `limits` only supplies the limit that
+/// the error names: `largest` can be higher, to allow for headers and the encoding of a form.
 pub async fn read_body(mut body: Body, largest: usize, limits: Limits) -> Result<Bytes, RequestError> {
     if body.size_hint().lower() > largest as u64 {
         return Err(body_too_large(limits));

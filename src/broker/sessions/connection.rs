@@ -30,7 +30,8 @@ pub struct Connection {
     pub(super) delivered: u64,
     /// How many messages have come from it.
     pub(super) received: u64,
-    /// Runs while messages are on their way to the socket. Under `ack:auto`, a write is progress.
+    /// Measures how long messages have waited for the socket with none of them written. It is the timer that
+    /// tells whether `ack:auto` deliveries have stalled, since only a write settles those.
     pub(super) stall_timer: StallTimer,
 
     pub(super) consumers: HashMap<SubscriptionName, ConsumerId>,
