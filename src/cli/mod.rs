@@ -74,7 +74,7 @@ pub fn run() -> ExitCode {
         Ok(()) => return ExitCode::SUCCESS,
         // A closed standard output exits with 1 but prints no error: a reader such as `head` has seen enough.
         Err(error) if output::is_broken_pipe(&error) => {}
-        // Only `serve` sets up a log. Its last error goes there, so that it has the log's format.
+        // Only `serve` still has a log here. Its last error goes there, so that it has the log's format.
         Err(error) if tracing::enabled!(tracing::Level::ERROR) => tracing::error!("{error:#}"),
         Err(error) => eprintln!("stompede: {}", output::printable(&format!("{error:#}"))),
     }

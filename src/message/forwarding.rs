@@ -51,7 +51,7 @@ pub struct ForwardingHeader {
     /// The brokers that this copy is for, none of which is a target of any other copy. It is empty once the
     /// message has arrived.
     pub targets: Vec<BrokerName>,
-    /// The message's sequence number on one link. Each broker that forwards it gives it a new one.
+    /// Each broker that forwards the message gives it a new stamp, from one counter for all its links.
     pub stamp: Stamp,
     /// How many outboxes the message has entered since `origin`, counting that broker's own. At `u8::MAX` it
     /// is forwarded no further, which ends a routing loop.

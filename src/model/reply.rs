@@ -15,7 +15,6 @@ pub enum Reply {
     /// A request has been refused, or the broker has a reason of its own to close the connection. The id is
     /// the request's, if it had one.
     Error(Option<RequestId>, Box<BrokerError>),
-    /// For the broker at the other end of a link.
     Signal(Box<Signal>),
     /// The broker has processed this many bytes of requests, so the connection may submit as many more. This
     /// is a producer's credit.

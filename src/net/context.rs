@@ -17,7 +17,6 @@ pub struct Context {
     pub engine: Handle,
     pub access: RwLock<Arc<Access>>,
     pub limits: Limits,
-    /// Limits how many connections are open at once.
     pub permits: ConnectionPermits,
     pub zone: Zone,
     /// Cancelled when the broker stops, or changes its role.

@@ -1,4 +1,4 @@
-//! Detects the messages that a linked broker sends again, by keeping the highest [`Stamp`] from each one.
+//! Detects the messages that a linked broker sends again, by the highest [`Stamp`] of each of its runs.
 //!
 //! A stamp is a sequence number within one run of the sending broker, from a start to a stop. Its outbox
 //! survives a restart, so messages from its earlier runs can still arrive.

@@ -1,7 +1,7 @@
 //! Stores, replaces and fires jobs. A job is a message that is sent later, once or repeatedly.
 //!
-//! Only the soonest jobs are in memory. So before a method is given a job's id, the caller has to have looked
-//! the id up in the store, which leaves the answer in `cx.journal.lookups`.
+//! Only the soonest jobs are in memory. So before it schedules a job or cancels one by id, the caller has to
+//! have looked the id up in the store, which leaves the answer in `cx.journal.lookups`.
 
 mod scan;
 

@@ -1,7 +1,8 @@
 //! Gives messages to the consumers that have room for them, and takes deliveries back to be settled.
 //!
 //! A *suspect* is a message that may have crashed its consumer, and has one attempt left. It is *isolated*:
-//! its connection gets no other message meanwhile, so that losing the connection again can be blamed on it.
+//! for a limited time its connection gets no other message, except under [`AckMode::Auto`], so that losing
+//! the connection again can be blamed on it.
 
 use std::collections::BTreeSet;
 

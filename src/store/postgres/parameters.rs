@@ -1,7 +1,7 @@
 //! libpq's connection parameters, gathered from a URL, a service file and the `PG*` variables.
 //!
-//! No error quotes a value other than the service's name, since a value may be part of a password that was
-//! not escaped.
+//! No error quotes a value other than the service's name and its file's path, since a value may be part of a
+//! password that was not escaped.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

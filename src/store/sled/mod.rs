@@ -59,7 +59,6 @@ pub struct SledStore {
     /// About how many bytes all writes to the current log take in memory, counting those that later ones
     /// have replaced. It decides when the log is full.
     weight: usize,
-    /// When the current log came into use.
     log_started: Instant,
     syncer: Syncer,
     checkpoints: Checkpoints,
