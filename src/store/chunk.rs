@@ -54,15 +54,15 @@ impl Chunk {
     /// Parses a key into its chunk and its last byte.
     fn from_key(queue: QueueId, key: &[u8]) -> Result<(Self, u8)> {
         let mut fields = Fields(key);
-        let ([count, part], last) = (fields.bytes()?, fields.number()?);
+        let ([count, suffix], last) = (fields.bytes()?, fields.number()?);
         let first = last.checked_add(1).and_then(|end| end.checked_sub(count.into()));
         let first = first.filter(|_| (1..=Mask::BITS).contains(&count.into()));
-        Ok((Self { queue, first: first.ok_or_else(|| damaged("a chunk's length is wrong"))?, count }, part))
+        Ok((Self { queue, first: first.ok_or_else(|| damaged("a chunk's length is wrong"))?, count }, suffix))
     }
 
-    fn key(self, part: u8) -> Key {
+    fn key(self, suffix: u8) -> Key {
         let mut key = key::message(self.queue, self.seqs().end - 1);
-        key.extend([self.count, part]);
+        key.extend([self.count, suffix]);
         key
     }
 
@@ -189,13 +189,13 @@ impl Chunks {
     ) -> Result<Vec<(Seq, Arc<Message>)>> {
         let (mut found, mut size, mut removed): (Vec<_>, usize, Mask) = (Vec::new(), 0, 0);
         store.scan(from(queue, seqs.start), &mut |key, mut value| {
-            let (chunk, part) = Chunk::from_key(queue, key)?;
-            if part == REMOVED {
+            let (chunk, suffix) = Chunk::from_key(queue, key)?;
+            if suffix == REMOVED {
                 removed = Fields(value).number()?;
                 return Ok(ControlFlow::Continue(()));
             }
             let removed = std::mem::take(&mut removed);
-            self.cache(Stored { chunk, content: part, removed });
+            self.cache(Stored { chunk, content: suffix, removed });
             for seq in chunk.seqs() {
                 let record = MessageRecord::take(&mut value)?;
                 if seqs.contains(&seq) && removed & chunk.bit(seq) == 0 {
@@ -270,8 +270,8 @@ pub fn sweep(
 
 /// The sequence numbers of the chunk whose content has this key, or `None` for any other key.
 pub fn seqs_with_content(queue: QueueId, key: &[u8]) -> Option<Range<Seq>> {
-    let (chunk, part) = Chunk::from_key(queue, key).ok()?;
-    (part != REMOVED && chunk.key(part) == key).then(|| chunk.seqs())
+    let (chunk, suffix) = Chunk::from_key(queue, key).ok()?;
+    (suffix != REMOVED && chunk.key(suffix) == key).then(|| chunk.seqs())
 }
 
 /// Reads one message, which must exist.
