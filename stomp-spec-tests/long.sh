@@ -3,6 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+stomp-spec-tests/clients/install.sh
 cargo build --profile long
 export STOMPEDE_BINARY=$PWD/target/long/stompede
 
