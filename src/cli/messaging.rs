@@ -84,6 +84,7 @@ impl Send {
         let head = Frame::new(Command::Send).with("destination", &self.destination).with("receipt", "r");
         let head = self.delay.iter().fold(head, |head, delay| head.with("AMQ_SCHEDULED_DELAY", delay));
         let frame = |body: Vec<u8>| {
+            // `content-length` marks the body as binary, so text is sent without it.
             let is_binary = body.contains(&0) || str::from_utf8(&body).is_err();
             let head = if is_binary {
                 head.clone().with("content-length", &body.len().to_string())

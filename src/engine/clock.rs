@@ -22,7 +22,8 @@ impl Clock {
     }
 
     /// Returns the time, and how far the wall clock has jumped forward since the last call, if it has.
-    /// A step in either direction is logged. One back is not returned, since the broker detects that itself.
+    /// The broker needs the jump to recognise a later step back as its correction. It detects steps back
+    /// itself, so they are not returned. A step in either direction is logged.
     pub fn read(&mut self) -> (Timestamp, Option<Duration>) {
         let last = std::mem::replace(self, Self::new());
         let expected = last.wall + (self.monotonic - last.monotonic);

@@ -64,8 +64,8 @@ impl<'a> Server<'a> {
         })
     }
 
-    /// Opens the store, and answers the health probes meanwhile, since a large one takes minutes to read.
-    /// Signals wait until it is open.
+    /// Opens the store in the data directory, and answers the health probes meanwhile, since a large one
+    /// takes minutes to read. Signals wait until it is open. A broker with failover does not call this.
     pub async fn open_data_dir(&mut self) -> Result<store::Result<(Database, Recovered)>, Error> {
         let (starting, data_dir) = (self.listen(Handle::absent(), Role::Starting)?, self.data_dir.clone());
         let opened = tokio::task::spawn_blocking(move || data_dir.open()).await.map_err(io::Error::from)?;
@@ -109,8 +109,9 @@ impl<'a> Server<'a> {
         info!(timezone = %self.config.timezone.name(), version = %env!("CARGO_PKG_VERSION"), "ready");
     }
 
-    /// Runs the engine until it ends, and fails it if `deposed` is cancelled. A stop signal stops the engine
-    /// and cancels `context.stopping`, by which the caller can tell that one has come.
+    /// Runs the engine until it ends, and fails it if `deposed` is cancelled, which means that another
+    /// broker has taken over or may be about to. A stop signal stops the engine and cancels
+    /// `context.stopping`, by which the caller can tell that one has come.
     pub async fn run(
         &mut self,
         engine: Engine,

@@ -90,6 +90,7 @@ impl<'a> BridgeHandler<'a> {
         let mut message =
             self.translator.foreign_message(self.bridge.destination.clone(), id, fields, body, now);
         if is_dead_letter(&message) {
+            // As with this broker's own dead letters, it is stored, and neither expires nor is replaced.
             let persistence = Persistence::Requested;
             message = Message { dead_letter: true, persistence, expires: None, last_value: None, ..message };
         }
