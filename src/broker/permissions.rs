@@ -39,7 +39,8 @@ impl Permissions {
         self.check_role(role)
     }
 
-    /// Checks a subscription that exists, and the queues that it reads, after the rights have changed.
+    /// Checks an existing subscription after the rights have changed. Of the `queues` that it reads, those of
+    /// durable subscriptions and virtual topics are checked too.
     pub fn recheck<'a>(
         &self,
         subscription: &Subscription,
@@ -158,7 +159,8 @@ impl Permissions {
         }
     }
 
-    /// Checks a request, and narrows it to what the user may see.
+    /// Checks a request, and narrows it to what the user may see. Opening a link and forwarding a message
+    /// pass here, and are checked later by [`Self::check_link`] and [`Self::check_forwarded`].
     pub fn check_action(&self, action: &mut Action) -> Result<(), BrokerError> {
         match action {
             Action::Step(Step::Send(message), _) => return self.check_message(Arc::make_mut(message)),

@@ -10,7 +10,8 @@ use crate::model::{Seq, Timestamp, lane_of};
 pub struct Requeued {
     entries: BTreeMap<Seq, Entry>,
     bytes: usize,
-    /// Those that hold their group, and have yet to be checked for a consumer that selects them.
+    /// The positions of the messages that hold their group, until the queue has checked that a consumer
+    /// selects them. One that no consumer selects may have to release its group, so that the rest can go.
     unchecked_holds: Vec<Seq>,
 }
 
@@ -45,7 +46,8 @@ impl Requeued {
         self.entries.remove(&seq).inspect(|entry| self.bytes -= entry.message.size())
     }
 
-    /// Has every message that holds its group checked again. Call it when the consumers have changed.
+    /// Marks every hold as unchecked. Call it when a change of consumers may have left a message that none of
+    /// them selects.
     pub fn recheck_holds(&mut self) {
         self.unchecked_holds =
             self.iter().filter(|entry| entry.hold != Hold::None).map(|it| it.seq).collect();
