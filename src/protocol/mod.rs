@@ -1,7 +1,11 @@
 //! The wire protocols. Each turns bytes into requests and replies into bytes, and touches no socket.
 //!
 //! A protocol implements [`Handshake`] for a connection's login, and [`Session`] for all that follows.
-//! `net` drives both. To serve a new protocol, give it a folder here and a line in `server/listeners.rs`.
+//! `net` drives both. A new protocol needs a folder here and a call of `net::listen` in
+//! `server/listeners.rs`. "Adding to it" in `docs/architecture.md` has the other steps.
+//!
+//! Only [`stomp`] and [`link`] are wire formats. [`bridge`] is a STOMP client, [`options`] reads the headers
+//! of requests, and [`activemq`] builds the messages that the broker itself sends.
 
 pub mod activemq;
 pub mod bridge;

@@ -1,4 +1,5 @@
-//! Tells a stalled consumer from one that is busy.
+//! Tells a stalled consumer from one that is busy. The broker only reports a stall: the consumer keeps its
+//! messages.
 
 use std::time::Duration;
 
@@ -12,6 +13,8 @@ const LONGEST_USUAL_PAUSE: Duration = Duration::from_secs(30 * 60);
 ///
 /// The age of its oldest message would not do: with a large prefetch, a healthy consumer holds each
 /// message for a long time.
+///
+/// Each connection has a timer too, for its `ack:auto` consumers. There, progress is a write to the socket.
 #[derive(Clone, Copy, Default)]
 pub struct StallTimer {
     started: Timestamp,
@@ -33,6 +36,8 @@ impl StallTimer {
         *self = Self { started: now, usual_pause: pause.max(self.usual_pause - self.usual_pause / 8) };
     }
 
+    /// The longest recent pause. If the consumer's connection is lost, this sets how long a message that may
+    /// have crashed it is given for its last attempt, unless the policy has a `stall_timeout`.
     pub fn usual_pause(&self) -> Duration {
         self.usual_pause
     }

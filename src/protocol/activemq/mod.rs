@@ -47,6 +47,7 @@ impl MessageFormat for ActiveMq {
     fn listed_job(&self, job: &Job, listing: &Listing) -> Message {
         let mut reply = Message {
             destination: listing.reply_to.clone(),
+            // A job's message uses `entered` to store `Job::wait_began`, so that value is not copied.
             entered: job.message.timestamp,
             expires: None,
             persistence: Persistence::Transient,

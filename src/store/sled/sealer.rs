@@ -81,7 +81,8 @@ fn is_ample(space: &Space) -> Result<bool> {
     Ok(space.free()? > (AMPLIFICATION * BYTES_PER_SEAL) as u64)
 }
 
-/// Makes room for the bytes that may move before the next seal, and returns how many those are.
+/// Returns how many bytes may move before the next seal, and frees disk for them from the reserve file if
+/// need be. It does not fail if the reserve is too small.
 fn prepare(space: &Space) -> Result<usize> {
     let limit = if is_ample(space)? { BYTES_PER_SEAL } else { BYTES_PER_SEAL_WHILE_SCARCE };
     space.claim((AMPLIFICATION * limit) as u64)?;
