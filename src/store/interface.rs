@@ -48,6 +48,6 @@ pub trait Store: Send {
 
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
 
-    /// Ends a store that has failed.
+    /// Disposes of a store that has failed, without another attempt to sync. The default just drops it.
     fn abandon(self: Box<Self>) {}
 }

@@ -1,4 +1,5 @@
-//! Detects the messages that a linked broker sends again, by the highest [`Stamp`] of each of its runs.
+//! Remembers the highest [`Stamp`] received from each run of a linked broker. [`Stamp::was_received`] uses
+//! them to detect the messages that it sends again.
 //!
 //! A stamp is a sequence number within one run of the sending broker, from a start to a stop. Its outbox
 //! survives a restart, so messages from its earlier runs can still arrive.
@@ -44,6 +45,8 @@ impl Received {
         self.changed.insert(neighbour);
     }
 
+    /// Adds the stamps that have changed to the open batch. A forgotten neighbour's list is empty, which
+    /// deletes its record.
     pub fn write(&mut self, journal: &mut Journal) {
         for peer in std::mem::take(&mut self.changed) {
             journal

@@ -34,7 +34,8 @@ impl Connectors {
         for connector in connectors {
             if self.running.iter().all(|(running, _)| running != connector) {
                 // Make the topic's durable subscription now, so that a pushed topic's messages are kept even
-                // while the other broker cannot be reached.
+                // while the other broker cannot be reached. A pulled topic's subscription collects nothing,
+                // and lets `retire` find the topic once it is no longer listed.
                 if let Some(bridge) =
                     connector.bridge.as_ref().filter(|it| it.destination.kind == Kind::Topic)
                 {

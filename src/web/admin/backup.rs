@@ -79,5 +79,6 @@ fn copy(app: &App) -> store::Result<(Database, crate::model::Recovered)> {
     let (done, copy) = oneshot::channel();
     app.context.engine.back_up(Backup::new(app.data_dir.open_scratch()?, |result| _ = done.send(result)));
     let copy = copy.blocking_recv().map_err(|_| std::io::Error::other("the broker is stopping"))??;
+    // The copy lacks the store's epoch, and the export must state one that no id in it exceeds.
     Database::open_after(app.context.engine.epoch, copy)
 }
