@@ -77,7 +77,7 @@ impl Federation {
         let header = message.forwarding.take().filter(|header| !header.targets.is_empty());
         let header = header.ok_or(LinkError::NoTarget)?;
         local.sessions.permissions(id).check_forwarded(&mut message)?;
-        let is_new = !header.stamp.was_received(self.received.from(neighbour));
+        let is_new = !header.stamp.was_received(self.received.stamps_from(neighbour));
         let shortage = if is_new { self.shortage_for(&message, &header, local) } else { None };
         let link = self.links.get_mut(&id).expect("it has greeted");
         // The link stays open, since closing it would keep this broker's backlog from leaving by it.

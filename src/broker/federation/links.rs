@@ -158,7 +158,7 @@ impl Federation {
         }
         self.reset_credit();
         self.advertise(local);
-        let last_received = Signal::LastReceived(self.received.from(peer).to_vec());
+        let last_received = Signal::LastReceived(self.received.stamps_from(peer).to_vec());
         local.sessions.reply(id, Reply::Signal(last_received.into()), local.cx);
         Ok(())
     }

@@ -25,7 +25,7 @@ impl Received {
         Self { stamps: stored.into_iter().map(|it| (it.peer, it.stamps)).collect(), changed: BTreeSet::new() }
     }
 
-    pub fn from(&self, neighbour: BrokerName) -> &[Stamp] {
+    pub fn stamps_from(&self, neighbour: BrokerName) -> &[Stamp] {
         self.stamps.get(&neighbour).map_or(&[], Vec::as_slice)
     }
 
@@ -49,8 +49,10 @@ impl Received {
     /// deletes its record.
     pub fn write(&mut self, journal: &mut Journal) {
         for peer in std::mem::take(&mut self.changed) {
-            journal
-                .write(Change::PutReceivedStamps(ReceivedStamps { peer, stamps: self.from(peer).to_vec() }));
+            journal.write(Change::PutReceivedStamps(ReceivedStamps {
+                peer,
+                stamps: self.stamps_from(peer).to_vec(),
+            }));
         }
     }
 }

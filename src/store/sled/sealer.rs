@@ -96,7 +96,7 @@ fn between_logs<'a>(tree: &'a Tree, space: &'a Space) -> Result<Sealer<'a>> {
 
 /// Seals what reads have made sled write: they can split and merge pages.
 pub fn seal_incidental_writes(tree: &Tree, space: &Space) -> Result<()> {
-    if tree.has_flushed_anything()? {
+    if tree.flush_if_dirty()? {
         let mut sealer = between_logs(tree, space)?;
         sealer.seal(sealer.log)?;
     }

@@ -134,7 +134,7 @@ impl Tree {
     }
 
     /// Flushes sled, and returns whether it had anything to write.
-    pub fn has_flushed_anything(&self) -> Result<bool> {
+    pub fn flush_if_dirty(&self) -> Result<bool> {
         Ok(self.db.flush()? > 0)
     }
 
