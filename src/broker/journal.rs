@@ -43,8 +43,10 @@ impl Journal {
     /// Adds a change to the open batch.
     pub fn write(&mut self, change: Change) {
         self.bytes += match &change {
-            Change::PutMessage(_, _, message) | Change::PutRetry(_, Retry { message, .. }) => message.size(),
-            Change::PutJob(job) => job.message.size(),
+            Change::PutMessage(_, _, message) | Change::PutRetry(_, Retry { message, .. }) => {
+                message.unstored_size()
+            }
+            Change::PutJob(job) => job.message.unstored_size(),
             _ => size_of::<Change>(),
         };
         self.lookups.note(&change);

@@ -134,7 +134,7 @@ macro_rules! limit_options {
 
         impl LimitOptions {
             pub fn over(self, limits: Limits) -> Limits {
-                Limits { $($key: self.$key.map_or(limits.$key, |value| value.0.into()),)* }
+                Limits { $($key: self.$key.map_or(limits.$key, |value| value.0.into()),)* ..limits }
             }
         }
     };

@@ -180,8 +180,18 @@ impl Message {
         self.expires.is_some_and(|expires| expires <= now)
     }
 
-    /// About how much memory the message takes while it waits. Every byte budget counts in this unit.
+    /// The size by which limits and reports count the message.
     pub fn size(&self) -> usize {
         Self::OVERHEAD + self.properties.size() + self.body.len()
+    }
+
+    /// About how much memory it costs to hold the message.
+    pub fn memory(&self) -> usize {
+        self.size()
+    }
+
+    /// About how many bytes it takes to store the message, or to store it again.
+    pub fn unstored_size(&self) -> usize {
+        self.size()
     }
 }

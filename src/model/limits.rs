@@ -25,6 +25,8 @@ pub struct Limits {
     pub subscriber_backlog: usize,
     /// Bytes delivered to one connection and not yet acknowledged, whatever its prefetch.
     pub unacknowledged: usize,
+    /// Bytes of messages in memory, in any state. [`Self::budget`] divides them.
+    pub memory: usize,
     /// Bytes of waiting messages that all queues together keep in memory.
     pub queue_memory: usize,
     /// The number of connections that are open at once, over all protocols.
@@ -50,11 +52,41 @@ impl Default for Limits {
             subscriptions: 10_000,
             subscriber_backlog: 1024 * MIB,
             unacknowledged: 256 * MIB,
+            memory: 256 * MIB,
             queue_memory: 64 * MIB,
             connections: 100_000,
             queues: 250_000,
             last_values: 1_000_000,
             network: 128 * MIB,
+        }
+    }
+}
+
+/// The shares of [`Limits::memory`] for the states that a message can be in, each summed over all clients.
+///
+/// The shares are fixed, so that messages in one state can never take the memory that those in another
+/// need in order to move on. Waiting messages have [`Limits::queue_memory`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[expect(dead_code, reason = "the shares are not all enforced yet")]
+pub struct Budget {
+    /// For requests that have been read from a socket, and not yet performed and synced.
+    pub requests: usize,
+    /// For the steps of open transactions.
+    pub transactions: usize,
+    /// For deliveries that have not been settled.
+    pub unacknowledged: usize,
+    /// For deliveries on their way to a socket.
+    pub unwritten: usize,
+}
+
+impl Limits {
+    #[expect(dead_code, reason = "the shares are not all enforced yet")]
+    pub fn budget(&self) -> Budget {
+        Budget {
+            requests: self.memory / 16,
+            transactions: self.memory / 8,
+            unacknowledged: self.memory / 4,
+            unwritten: self.memory / 16,
         }
     }
 }
