@@ -42,14 +42,14 @@ pub fn write(out: &mut impl Write, line: &Line) -> Result<(), Error> {
 }
 
 impl Line {
-    pub(super) fn of_message(message: &Message, redelivered: bool) -> Self {
-        let mut line = lines::Message::from(message);
+    pub(super) fn of_message(message: &Message, body: &[u8], redelivered: bool) -> Self {
+        let mut line = lines::Message::of(message, body);
         line.redelivered = redelivered.then_some(true);
         Self::Message(line)
     }
 
-    pub(super) fn of_retry(Retry { key, message, attempts, holds_group }: &Retry) -> Self {
-        let mut line = lines::Message::from(&**message);
+    pub(super) fn of_retry(Retry { key, message, attempts, holds_group }: &Retry, body: &[u8]) -> Self {
+        let mut line = lines::Message::of(message, body);
         line.retry = Some(lines::Retry {
             due_us: key.due.0,
             failures: attempts.failures,
@@ -97,7 +97,8 @@ impl<W: Write> Exporter<W> {
         {
             next = span.next;
             for retry in span.items.values().filter(|retry| is_current(retry.key.seq, &retry.message)) {
-                write(&mut self.out, &Line::of_retry(retry))?;
+                let body = self.database.read_body(&retry.message.body.content)?;
+                write(&mut self.out, &Line::of_retry(retry, &body))?;
             }
         }
         Ok(())
@@ -117,7 +118,8 @@ impl<W: Write> Exporter<W> {
             seqs.start = last + 1;
             for (seq, message) in messages.iter().filter(|(seq, message)| is_current(*seq, message)) {
                 let redelivered = *seq < lane.delivery_mark || returned.contains(seq);
-                write(&mut self.out, &Line::of_message(message, redelivered))?;
+                let body = self.database.read_body(&message.body.content)?;
+                write(&mut self.out, &Line::of_message(message, &body, redelivered))?;
             }
         }
         Ok(())
@@ -133,7 +135,10 @@ impl<W: Write> Exporter<W> {
             })?
         {
             next = span.next;
-            span.items.values().try_for_each(|job| write(&mut self.out, &Line::Job((&**job).into())))?;
+            for job in span.items.values() {
+                let body = self.database.read_body(&job.message.body.content)?;
+                write(&mut self.out, &Line::Job(lines::Job::of(job, &body)))?;
+            }
         }
         Ok(())
     }

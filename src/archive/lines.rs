@@ -258,9 +258,10 @@ impl Subscription {
     }
 }
 
-impl From<&model::Message> for Message {
-    fn from(message: &model::Message) -> Self {
-        let text = str::from_utf8(&message.body.bytes).ok();
+impl Message {
+    /// The line of a message, whose body has the bytes `body`.
+    pub fn of(message: &model::Message, body: &[u8]) -> Self {
+        let text = str::from_utf8(body).ok();
         Self {
             id: (message.id != MessageId::default()).then(|| message.id.0.to_string()),
             destinations: message.destinations().map(Destination::to_string).collect(),
@@ -287,7 +288,7 @@ impl From<&model::Message> for Message {
             headers: pairs(message.properties.as_text()),
             voyage: message.forwarding.clone(),
             body: text.map(Into::into),
-            body_base64: text.is_none().then(|| BASE64_STANDARD.encode(&message.body.bytes)),
+            body_base64: text.is_none().then(|| BASE64_STANDARD.encode(body)),
             ..Self::default()
         }
     }
@@ -323,7 +324,7 @@ impl TryFrom<Message> for model::Message {
             redelivery: line.redelivery.map(|settings| settings.read().map(Arc::new)).transpose()?,
             forwarding: line.voyage,
             properties: headers(&line.headers)?.into(),
-            body: Body::text_or_binary(body.into(), line.sized.unwrap_or(false)),
+            body: Body::text_or_binary(model::Content::copy_of(&body), line.sized.unwrap_or(false)),
             ..Self::new(first.clone(), instant(line.timestamp_us))
         };
         message.address_to(first, others);
@@ -350,8 +351,9 @@ impl Redelivery {
     }
 }
 
-impl From<&model::Job> for Job {
-    fn from(job: &model::Job) -> Self {
+impl Job {
+    /// The line of a job, whose message's body has the bytes `body`.
+    pub fn of(job: &model::Job, body: &[u8]) -> Self {
         let series = |series: &model::Series| Series { due_us: series.due.0, repeat: number(series.repeat) };
         Self {
             id: job.id.0.to_string(),
@@ -365,12 +367,10 @@ impl From<&model::Job> for Job {
             }),
             headers: pairs(&job.headers),
             // `entered` holds `Job::wait_began`, which means nothing on another machine's clock.
-            message: Message { entered_us: None, ..(&*job.message).into() },
+            message: Message { entered_us: None, ..Message::of(&job.message, body) },
         }
     }
-}
 
-impl Job {
     pub fn read(self, serial: Serial) -> Result<model::Job, Fault> {
         // Due times are whole milliseconds.
         let length = |micros: u64| Duration::from_millis(micros.div_ceil(1000));

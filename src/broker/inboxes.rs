@@ -67,7 +67,7 @@ impl Item {
         else {
             return None;
         };
-        message.last_value.is_none().then(|| message.memory())
+        message.last_value.is_none().then(|| message.size())
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::lookups::Lookups;
-use crate::model::{Batch, Change, Job, JobKey, QueueId, Read, Retry, RetryKey, Span, Timestamp};
+use crate::model::{Batch, Change, Job, JobKey, Message, QueueId, Read, Retry, RetryKey, Span, Timestamp};
 
 pub type BatchNumber = u64;
 
@@ -44,13 +44,25 @@ impl Journal {
     pub fn write(&mut self, change: Change) {
         self.bytes += match &change {
             Change::PutMessage(_, _, message) | Change::PutRetry(_, Retry { message, .. }) => {
-                message.unstored_size()
+                self.bytes_to_store(message)
             }
-            Change::PutJob(job) => job.message.unstored_size(),
+            Change::PutJob(job) => self.bytes_to_store(&job.message),
             _ => size_of::<Change>(),
         };
         self.lookups.note(&change);
         self.open.changes.push(change);
+    }
+
+    /// How many bytes one more record of a message adds. Its copies for several queues follow each other, and
+    /// only the first of them writes a large body.
+    #[inline]
+    fn bytes_to_store(&self, message: &Message) -> usize {
+        let Some(body) = message.large_body() else { return message.size() };
+        let is_copy = matches!(
+            self.open.changes.last(),
+            Some(Change::PutMessage(_, _, last)) if last.large_body().is_some_and(|it| Arc::ptr_eq(it.pieces(), body.pieces()))
+        );
+        if is_copy { message.memory() } else { message.unstored_size() }
     }
 
     /// Adds a read to the open batch. The answer reflects every change of the open batch, and none of a later one.

@@ -113,7 +113,7 @@ impl Broker {
         if room.as_ref().is_err_and(|full| full.is_about_to_clear) {
             return Some(Pause::Sync);
         }
-        let disk = self.cx.journal.check_disk(sends.iter().map(|message| message.size()).sum());
+        let disk = self.cx.journal.check_disk(sends.iter().map(|message| message.unstored_size()).sum());
         let error = disk.and(room.map_err(|full| full.error)).err()?;
         (request.waits_for_room && error.is_lack_of_room()).then(|| {
             self.cx.timers.insert((self.cx.now + ROOM_RETRY_INTERVAL, Timer::Sender(id)));

@@ -133,10 +133,16 @@ impl Broker {
     fn check(&mut self, steps: &[PreparedStep]) -> Result<(), BrokerError> {
         let Self { cx, queues, sessions, .. } = self;
         check_replacements(steps, &cx.journal.lookups)?;
-        let added = steps.iter().filter(|step| step.is_addition()).map(PreparedStep::size).sum();
-        cx.journal.check_disk(added).inspect_err(|_| cx.disk_alarm.record_refusal(added, cx.now))?;
+        let added = || steps.iter().filter(|step| step.is_addition());
+        if cx.journal.check_disk(added().map(PreparedStep::unstored_size).sum()).is_err() {
+            // The error gives the whole size, although the start of a large body may have been stored.
+            let bytes = added().map(PreparedStep::size).sum();
+            cx.disk_alarm.record_refusal(bytes, cx.now);
+            cx.journal.check_disk(bytes)?;
+        }
+        let rewritten = steps.iter().flat_map(PreparedStep::rewritten);
         cx.journal
-            .check_disk_for_failures(steps.iter().flat_map(PreparedStep::rewritten).map(Claim::size).sum())?;
+            .check_disk_for_failures(rewritten.map(|claim| claim.entry.message.unstored_size()).sum())?;
         routing::check_names(steps.iter().filter_map(PreparedStep::as_scheduled), sessions, queues, cx)?;
         routing::check_room(steps.iter().filter_map(PreparedStep::as_send), sessions, queues, cx)
             .map_err(|full| full.error)

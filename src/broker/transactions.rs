@@ -47,7 +47,7 @@ pub enum PreparedStep {
 }
 
 impl PreparedStep {
-    /// About how many bytes of memory it holds.
+    /// The bytes that it counts for against `limits.transactions`.
     pub fn size(&self) -> usize {
         match self {
             Self::Send(message) => size_with_members(message),
@@ -61,6 +61,12 @@ impl PreparedStep {
                 OVERHEAD + reason.map_or(0, str::len) + claims.iter().map(Claim::size).sum::<usize>()
             }
         }
+    }
+
+    /// Its size, without the part of a large body that is stored already.
+    pub fn unstored_size(&self) -> usize {
+        let message = self.as_send().map(Arc::as_ref).or(self.as_scheduled());
+        self.size() - message.map_or(0, |message| message.size() - message.unstored_size())
     }
 
     /// Whether it adds a message or a job.

@@ -2,6 +2,7 @@
 
 mod expansions;
 mod file;
+mod memory;
 mod options;
 mod policy;
 mod remote;
@@ -26,7 +27,7 @@ pub use self::options::{LogFormat, Options};
 #[cfg(test)]
 pub use self::tests::rules_of;
 use crate::auth::Password;
-use crate::model::{Limits, Rights, Rules, Zone};
+use crate::model::{Rights, Rules, Zone};
 use crate::net::Connector;
 use crate::secret::{self, Variables};
 use crate::store::postgres::{self, Url};
@@ -154,7 +155,7 @@ impl Config {
             log_level: options.log.level.or(file.log.level).map_or(LevelFilter::INFO, |level| level.0),
             passwords,
             rules: Rules {
-                limits: options.limits.over(file.limits.over(Limits::default())),
+                limits: options.limits.or(file.limits).into_limits(memory::default_limit),
                 policies: file.policies,
                 routes: file.routes,
                 users,

@@ -133,8 +133,15 @@ macro_rules! limit_options {
         }
 
         impl LimitOptions {
-            pub fn over(self, limits: Limits) -> Limits {
-                Limits { $($key: self.$key.map_or(limits.$key, |value| value.0.into()),)* ..limits }
+            pub fn or(self, fallback: Self) -> Self {
+                Self { $($key: self.$key.or(fallback.$key),)* }
+            }
+
+            /// Fills in the defaults, some of which follow from `memory`.
+            pub fn into_limits(self, default_memory: impl FnOnce() -> usize) -> Limits {
+                let memory = self.memory.as_ref().map_or_else(default_memory, |value| value.0.clone().into());
+                let defaults = Limits::with_memory(memory);
+                Limits { $($key: self.$key.map_or(defaults.$key, |value| value.0.into()),)* }
             }
         }
     };
@@ -159,6 +166,8 @@ limit_options! {
     subscriber_backlog: Size, "limits-subscriber-backlog", "STOMPEDE_LIMITS_SUBSCRIBER_BACKLOG";
     /// The size of what one connection has not acknowledged
     unacknowledged: Size, "limits-unacknowledged", "STOMPEDE_LIMITS_UNACKNOWLEDGED";
+    /// The memory for messages, in every state and of all clients
+    memory: Size, "limits-memory", "STOMPEDE_LIMITS_MEMORY";
     /// The memory that all queues share for waiting messages
     queue_memory: Size, "limits-queue-memory", "STOMPEDE_LIMITS_QUEUE_MEMORY";
     /// The number of open connections

@@ -3,6 +3,7 @@
 //! One task owns the broker, so it has no locks. The store has a thread of its own, so a sync holds
 //! up only what waits for it.
 
+mod bodies;
 mod clock;
 pub mod turn;
 
@@ -16,12 +17,13 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::timeout;
 
+pub use self::bodies::{BodyHandle, Pending};
 use self::clock::Clock;
 use self::turn::{Core, EVENTS_PER_TURN, LONGEST_SLEEP, StoreTask, store_turn};
 use crate::broker::Input;
 use crate::model::{
-    Action, ConnectionId, Counters, Epoch, Peer, Protocol, Recovered, Reply, Request, RequestId, Rules,
-    Serial, Timestamp,
+    Action, ConnectionId, Counters, Epoch, Limits, Peer, Protocol, Recovered, Reply, Request, RequestId,
+    Rules, Serial, Timestamp,
 };
 use crate::store::{self, Backup, Database};
 
@@ -47,6 +49,7 @@ pub struct Engine {
 pub struct Handle {
     events: UnboundedSender<Event>,
     pub epoch: Epoch,
+    pub bodies: BodyHandle,
     /// How many connections have been opened, which numbers the next one.
     connections: Arc<AtomicU64>,
 }
@@ -71,7 +74,8 @@ impl Engine {
         if let Some(room) = disk_room(&database) {
             _ = sender.send(Event::Input(Input::DiskRoom(room)));
         }
-        let handle = Handle { events: sender, epoch: recovered.epoch, connections: Arc::default() };
+        let bodies = BodyHandle::new(sender.clone(), database.body_pool().clone(), &rules.limits);
+        let handle = Handle { events: sender, epoch: recovered.epoch, bodies, connections: Arc::default() };
         Self { core: Core::new(recovered, rules, now()), database, events, handle }
     }
 
@@ -139,7 +143,7 @@ fn serve_batches(
             Err(RecvTimeoutError::Disconnected) => return,
             task => task.ok(),
         };
-        if let Some(event) = store_turn(&mut database, task) {
+        if let Some(event) = store_turn(&mut database, task.into_iter().chain(batches.try_iter())) {
             let has_failed = matches!(event, Event::StoreFailed(_));
             _ = events.send(event);
             if has_failed {
@@ -153,7 +157,9 @@ impl Handle {
     /// A handle with no engine behind it, for a server that is starting or on standby. It behaves as if its
     /// engine had failed.
     pub fn absent() -> Self {
-        Self { events: unbounded_channel().0, epoch: 0, connections: Arc::default() }
+        let events = unbounded_channel().0;
+        let bodies = BodyHandle::new(events.clone(), Arc::default(), &Limits::default());
+        Self { events, epoch: 0, bodies, connections: Arc::default() }
     }
 
     /// Opens a connection to the broker.
@@ -182,7 +188,7 @@ impl Handle {
 
     /// Has the store's thread start a backup.
     pub fn back_up(&self, backup: Backup) {
-        _ = self.events.send(Event::Backup(backup));
+        _ = self.events.send(Event::ForStore(StoreTask::StartBackup(backup)));
     }
 
     /// Whether the broker is running and answers a request. It waits for as long as the answer takes.

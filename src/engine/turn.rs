@@ -10,7 +10,7 @@ use tracing::warn;
 use crate::broker::{Broker, Input};
 use crate::model::{Batch, ConnectionId, Counters, Peer, Recovered, Reply, Rules, Timestamp};
 use crate::protocol::activemq::ActiveMq;
-use crate::store::{self, Backup, Database};
+use crate::store::{self, Backup, BodyRequest, Database};
 
 /// The longest that the engine sleeps while it has a deadline. Timers run on the monotonic clock and due
 /// times on the wall clock, so this bounds how late a change of the wall clock is noticed.
@@ -24,7 +24,8 @@ const EARLY_DELIVERIES: u64 = if cfg!(test) { 4 } else { 1024 };
 pub enum Event<S> {
     Opened(ConnectionId, Box<Peer>, S),
     Input(Input),
-    Backup(Backup),
+    /// A task that is only passed on to the store's thread.
+    ForStore(StoreTask),
     StoreFailed(store::Error),
 }
 
@@ -32,6 +33,7 @@ pub enum Event<S> {
 pub enum StoreTask {
     Execute(Batch),
     StartBackup(Backup),
+    Body(BodyRequest),
 }
 
 /// The broker, and the sender for each connection's replies.
@@ -62,8 +64,8 @@ impl<S> Core<S> {
                     Input::Opened(id, peer)
                 }
                 Event::Input(input) => input,
-                Event::Backup(backup) => {
-                    to_store(StoreTask::StartBackup(backup));
+                Event::ForStore(task) => {
+                    to_store(task);
                     continue;
                 }
                 Event::StoreFailed(error) => return Err(error),
@@ -105,19 +107,21 @@ impl<S> Core<S> {
     }
 }
 
-/// Executes a task, or without one the store's background work. Returns the event for the engine, if there is
-/// one. After [`Event::StoreFailed`] the database must not be used again.
-pub fn store_turn<S>(database: &mut Database, task: Option<StoreTask>) -> Option<Event<S>> {
-    match task {
-        Some(StoreTask::StartBackup(backup)) => {
-            database.start_backup(backup);
-            None
+/// Takes tasks up to the next batch, and executes that. If there is none, it executes an empty one, which does
+/// the store's background work. Returns the event for the engine, if there is one. After
+/// [`Event::StoreFailed`] the database must not be used again.
+pub fn store_turn<S>(database: &mut Database, tasks: impl Iterator<Item = StoreTask>) -> Option<Event<S>> {
+    for task in tasks {
+        match task {
+            StoreTask::StartBackup(backup) => database.start_backup(backup),
+            StoreTask::Body(request) => database.request(request),
+            StoreTask::Execute(batch) => {
+                let pages = database.execute(batch);
+                return Some(
+                    pages.map_or_else(Event::StoreFailed, |pages| Event::Input(Input::Stored(pages))),
+                );
+            }
         }
-        Some(StoreTask::Execute(batch)) => Some(
-            database
-                .execute(batch)
-                .map_or_else(Event::StoreFailed, |pages| Event::Input(Input::Stored(pages))),
-        ),
-        None => database.execute(Batch::default()).err().map(Event::StoreFailed),
     }
+    database.execute(Batch::default()).err().map(Event::StoreFailed)
 }

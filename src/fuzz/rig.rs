@@ -43,7 +43,7 @@ impl Rig {
 
     pub fn submit(&mut self, Frame { command, headers, body }: Frame) {
         let request = Request::new(
-            action_of(&self.client, command, Fields::new(&headers), body, self.now),
+            action_of(&self.client, command, Fields::new(&headers), body.into(), self.now),
             headers.get("receipt").map(|_| RequestId(0)),
         );
         self.broker.handle(Input::Requests(self.client.connection, vec![request], 0), self.now);
@@ -87,7 +87,8 @@ impl Rig {
     fn take(&mut self, id: ConnectionId, reply: Reply) {
         match reply {
             Reply::Message(delivery) => {
-                Version::ALL.into_iter().for_each(|version| assert_one_frame(&delivery, id, version));
+                let body = self.database.read_body(&delivery.message.body.content).unwrap();
+                Version::ALL.into_iter().for_each(|version| assert_one_frame(&delivery, &body, id, version));
                 self.broker.handle(Input::Written(id, 1), self.now);
             }
             Reply::Error(_, error) => assert_one_short_line(&describe(&error)),
@@ -98,10 +99,10 @@ impl Rig {
 }
 
 /// Checks that no header of a delivery can end its frame early, or pass for one of the broker's own.
-fn assert_one_frame(delivery: &Delivery, reader: ConnectionId, version: Version) {
+fn assert_one_frame(delivery: &Delivery, body: &[u8], reader: ConnectionId, version: Version) {
     let mut bytes = BytesMut::new();
     MessageWriter::new(reader, version).write_head(delivery, &mut bytes);
-    let frame = only_frame(&[&bytes[..], &delivery.message.body.bytes, FRAME_END].concat(), version);
-    assert_eq!(frame.body, delivery.message.body.bytes);
+    let frame = only_frame(&[&bytes[..], body, FRAME_END].concat(), version);
+    assert_eq!(frame.body, body);
     assert_eq!(frame.headers.get("redelivered").is_some(), delivery.redelivered, "{frame:?}");
 }

@@ -2,11 +2,13 @@
 
 use bytes::Bytes;
 
+use super::{BodyBuilder, LargeBody};
+
 /// The content of a message. The broker never reads or changes its bytes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Body {
     pub kind: BodyKind,
-    pub bytes: Bytes,
+    pub content: Content,
 }
 
 /// What the producer says that a body is. The kinds are those of JMS.
@@ -26,16 +28,88 @@ pub enum BodyKind {
     Object,
 }
 
+/// The bytes of a body, or a handle on them if they are many.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Content {
+    /// Fewer than [`LargeBody::SMALLEST`] bytes, which go wherever the message goes.
+    Small(Bytes),
+    Large(LargeBody),
+}
+
 impl Body {
     pub fn text(bytes: impl Into<Bytes>) -> Self {
-        Self { kind: BodyKind::Text, bytes: bytes.into() }
+        Self { kind: BodyKind::Text, content: bytes.into().into() }
     }
 
     pub fn len(&self) -> usize {
-        self.bytes.len()
+        self.content.len()
+    }
+}
+
+impl Content {
+    /// Copies bytes out of a buffer, so that a message which waits does not keep that buffer alive.
+    #[inline]
+    pub fn copy_of(bytes: &[u8]) -> Self {
+        if bytes.len() < LargeBody::SMALLEST {
+            Self::Small(Bytes::copy_from_slice(bytes))
+        } else {
+            BodyBuilder::default().finish(bytes)
+        }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Small(bytes) => bytes.len(),
+            Self::Large(body) => body.len(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.bytes.is_empty()
+        self.len() == 0
+    }
+
+    #[inline]
+    pub fn as_large(&self) -> Option<&LargeBody> {
+        if let Self::Large(body) = self { Some(body) } else { None }
+    }
+
+    #[inline]
+    pub fn has_nul(&self) -> bool {
+        match self {
+            Self::Small(bytes) => memchr::memchr(0, bytes).is_some(),
+            Self::Large(body) => body.summary().has_nul,
+        }
+    }
+
+    pub fn is_utf8(&self) -> bool {
+        match self {
+            Self::Small(bytes) => str::from_utf8(bytes).is_ok(),
+            Self::Large(body) => body.summary().is_utf8,
+        }
+    }
+
+    /// All the bytes of a body that has not been stored.
+    #[cfg(any(test, fuzzing))]
+    pub fn to_bytes(&self) -> Bytes {
+        match self {
+            Self::Small(bytes) => bytes.clone(),
+            Self::Large(body) => {
+                let pieces = body.pieces_of(..body.len()).map(|piece| piece.in_memory());
+                pieces.collect::<Option<Vec<_>>>().expect("the body is in memory").concat().into()
+            }
+        }
+    }
+}
+
+impl Default for Content {
+    fn default() -> Self {
+        Self::Small(Bytes::new())
+    }
+}
+
+impl From<Bytes> for Content {
+    fn from(bytes: Bytes) -> Self {
+        if bytes.len() < LargeBody::SMALLEST { Self::Small(bytes) } else { Self::copy_of(&bytes) }
     }
 }

@@ -7,9 +7,8 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use bytes::Bytes;
 
-use super::{Body, BodyKind, Destination, Headers, Properties, Timestamp, TypedProperties, Value};
+use super::{Body, BodyKind, Content, Destination, Headers, Properties, Timestamp, TypedProperties, Value};
 
 /// The names under which text headers carry the standard properties.
 impl Headers {
@@ -116,8 +115,8 @@ impl Properties {
 
 impl Body {
     /// The body of a protocol that tells only text from bytes.
-    pub fn text_or_binary(bytes: Bytes, is_binary: bool) -> Self {
-        Self { kind: if is_binary { BodyKind::Bytes } else { BodyKind::Text }, bytes }
+    pub fn text_or_binary(content: Content, is_binary: bool) -> Self {
+        Self { kind: if is_binary { BodyKind::Bytes } else { BodyKind::Text }, content }
     }
 
     /// Whether a protocol that tells only text from bytes passes the body on as bytes. It passes a map or a

@@ -4,11 +4,14 @@
 //! This module uses no other. `selector` reads messages, and `model` builds on both.
 
 mod body;
+mod builder;
 mod convert;
 mod destination;
 mod forwarding;
 mod headers;
 mod id;
+mod large;
+mod pool;
 mod properties;
 mod redelivery;
 mod time;
@@ -17,10 +20,13 @@ mod value;
 use std::sync::Arc;
 
 pub use body::*;
+pub use builder::*;
 pub use destination::*;
 pub use forwarding::*;
 pub use headers::*;
 pub use id::*;
+pub use large::*;
+pub use pool::BodyPool;
 pub use properties::*;
 pub use redelivery::*;
 pub use time::*;
@@ -185,13 +191,19 @@ impl Message {
         Self::OVERHEAD + self.properties.size() + self.body.len()
     }
 
-    /// About how much memory it costs to hold the message.
+    /// About how much memory it costs to hold the message. A large body does not count, since the
+    /// [`BodyPool`] bounds the memory of those.
     pub fn memory(&self) -> usize {
-        self.size()
+        self.size() - self.large_body().map_or(0, LargeBody::len)
     }
 
     /// About how many bytes it takes to store the message, or to store it again.
     pub fn unstored_size(&self) -> usize {
-        self.size()
+        self.memory() + self.large_body().map_or(0, |body| body.pieces().unstored_bytes())
+    }
+
+    #[inline]
+    pub fn large_body(&self) -> Option<&LargeBody> {
+        self.body.content.as_large()
     }
 }

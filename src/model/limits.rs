@@ -65,28 +65,41 @@ impl Default for Limits {
 /// The shares of [`Limits::memory`] for the states that a message can be in, each summed over all clients.
 ///
 /// The shares are fixed, so that messages in one state can never take the memory that those in another
-/// need in order to move on. Waiting messages have [`Limits::queue_memory`].
+/// need in order to move on. Waiting messages have [`Limits::queue_memory`], which is a quarter by default,
+/// and retained ones a quarter of that.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[expect(dead_code, reason = "the shares are not all enforced yet")]
 pub struct Budget {
     /// For requests that have been read from a socket, and not yet performed and synced.
     pub requests: usize,
+    /// For results that clients have not read.
+    pub results: usize,
     /// For the steps of open transactions.
     pub transactions: usize,
     /// For deliveries that have not been settled.
     pub unacknowledged: usize,
     /// For deliveries on their way to a socket.
     pub unwritten: usize,
+    /// For the large bodies that have not been stored, whatever the state of their messages.
+    pub unstored_bodies: usize,
+    /// For the pieces of large bodies that are next for a socket.
+    pub read_ahead: usize,
 }
 
 impl Limits {
-    #[expect(dead_code, reason = "the shares are not all enforced yet")]
+    /// The defaults for a broker that has this much memory for messages.
+    pub fn with_memory(memory: usize) -> Self {
+        Self { memory, queue_memory: memory / 4, ..Self::default() }
+    }
+
     pub fn budget(&self) -> Budget {
         Budget {
             requests: self.memory / 16,
-            transactions: self.memory / 8,
+            results: self.memory / 8,
+            transactions: self.memory / 16,
             unacknowledged: self.memory / 4,
-            unwritten: self.memory / 16,
+            unwritten: self.memory / 32,
+            unstored_bodies: self.memory / 8,
+            read_ahead: self.memory / 32,
         }
     }
 }

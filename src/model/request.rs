@@ -97,6 +97,19 @@ pub enum Action {
     Hangup,
 }
 
+impl Action {
+    /// The message that the action brings, if any.
+    #[inline]
+    pub fn message(&self) -> Option<&Message> {
+        match self {
+            Self::Step(Step::Send(message), _) => Some(message),
+            Self::Step(Step::Schedule(job), _) => Some(&job.message),
+            Self::Forwarded(message) => Some(message),
+            _ => None,
+        }
+    }
+}
+
 /// A change to a subscription's credit, which is the number of further messages that it may get.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CreditChange {

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    ConnectionId, Destination, Epoch, Job, JobId, JobKey, JobSummary, Membership, Message, QueueId,
-    ReceivedStamps, Role, RunId, Seq, Serial, Timestamp,
+    ConnectionId, Destination, Epoch, Job, JobId, JobKey, JobSummary, LargeBody, Membership, Message,
+    QueueId, ReceivedStamps, Role, RunId, Seq, Serial, Timestamp,
 };
 
 /// One round of work for the store. It commits the changes atomically. The reads see them, and their answers
@@ -224,6 +224,28 @@ pub enum Page {
     Job { reader: ConnectionId, job: Option<Arc<Job>> },
     JobSummaries(Vec<(JobId, Option<JobSummary>)>),
     DedupEntries(Vec<(DuplicateKey, Option<DedupEntry>)>),
+}
+
+impl Page {
+    /// Visits the large bodies of the page's messages, retries and jobs.
+    pub fn each_large_body(&self, mut visit: impl FnMut(&LargeBody)) {
+        let mut visit = |message: &Arc<Message>| message.large_body().into_iter().for_each(&mut visit);
+        match self {
+            Self::Queue(.., QueuePage::Backlog { messages, .. }) => {
+                messages.iter().for_each(|(_, it)| visit(it))
+            }
+            Self::Queue(.., QueuePage::Retries(span)) => {
+                span.items.values().for_each(|it| visit(&it.message))
+            }
+            Self::Parked { messages, retries, .. } => {
+                messages.iter().for_each(|(_, message)| visit(message));
+                retries.iter().for_each(|retry| visit(&retry.message));
+            }
+            Self::Jobs { span, .. } => span.items.values().for_each(|job| visit(&job.message)),
+            Self::Job { job, .. } => job.iter().for_each(|job| visit(&job.message)),
+            Self::JobSummaries(_) | Self::DedupEntries(_) => {}
+        }
+    }
 }
 
 #[derive(Debug)]

@@ -7,6 +7,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::memory::Memory;
 use super::permits::{ConnectionPermit, ConnectionPermits};
 use crate::auth::Users;
 use crate::engine::Handle;
@@ -17,6 +18,7 @@ pub struct Context {
     pub engine: Handle,
     pub access: RwLock<Arc<Access>>,
     pub limits: Limits,
+    pub memory: Memory,
     pub permits: ConnectionPermits,
     pub zone: Zone,
     /// Cancelled when the broker stops, or changes its role.

@@ -4,20 +4,31 @@
 use std::pin::pin;
 use std::time::Duration;
 
+use bytes::Bytes;
+use futures_util::future::OptionFuture;
 use tokio::time::{Instant, sleep_until};
 use tracing::{debug, warn};
 
 use super::context::Context;
 use super::heartbeat::Heartbeat;
+use super::memory::Holding;
 use super::socket::Stream;
-use super::transport::{Transport, stop_deadline, write_some};
-use crate::engine::{self, ConnectionHandle};
-use crate::model::{Action, Message, Reply, Request};
+use super::spill::Spill;
+use super::transport::{LARGEST_READ, Transport, stop_deadline};
+use crate::engine::{self, BodyHandle, ConnectionHandle, Pending};
+use crate::model::{Action, BrokerError, Message, Reply, Request};
 use crate::protocol::{DecodeError, Session, describe};
 
-/// Reading pauses for a client that leaves this many bytes of results unread. Unread messages do not count,
-/// since the broker bounds them itself, and a client's sending must not wait for its consuming.
-const MAX_UNREAD: usize = 32 << 20;
+/// While the share for requests is spent, a connection reads this much, and waits until it is processed.
+const SCARCE_READ: usize = 4 << 10;
+/// While the share for results is spent, reading pauses for a client that leaves this many bytes of them
+/// unread. Unread messages do not count, since a client's sending must not wait for its consuming.
+const SCARCE_RESULTS: usize = 32 << 10;
+/// How many bytes of output are kept ready for the socket, unless the share for that is spent.
+const READ_AHEAD: usize = 1 << 20;
+/// The most that a large body counts for in the window. Its memory has a bound of its own, and a sender needs
+/// many bodies in flight to share each sync among them.
+const WINDOW_BYTES_PER_BODY: usize = 16 << 10;
 
 /// How long a client that has stopped reading has to take its last frames.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -28,7 +39,15 @@ struct Driver<'a, S, P> {
     session: &'a mut P,
     heartbeat: Heartbeat,
     /// How many bytes of requests the engine has not yet reported as processed.
-    outstanding: usize,
+    outstanding: Holding<'a>,
+    /// The bytes of results in the output.
+    unread_results: Holding<'a>,
+    /// The bytes of the output that are ready for the socket.
+    prepared: Holding<'a>,
+    bodies: &'a BodyHandle,
+    /// The pieces of outgoing bodies that the store is reading.
+    fetch: Option<Pending<Vec<Bytes>>>,
+    spill: Spill<'a>,
     /// Whether the connection's last request has been submitted. Any further input is dropped.
     has_submitted_last: bool,
     /// Whether the peer's stream has ended, or the peer has missed its heart-beats.
@@ -52,7 +71,12 @@ pub async fn run<S: Stream, P: Session>(
         connection,
         session,
         heartbeat,
-        outstanding: 0,
+        outstanding: context.memory.requests.holding(),
+        unread_results: context.memory.results.holding(),
+        prepared: context.memory.read_ahead.holding(),
+        bodies: &context.engine.bodies,
+        fetch: None,
+        spill: Spill::new(&context.engine.bodies),
         has_submitted_last: false,
         has_peer_left: false,
         cannot_write: false,
@@ -74,6 +98,7 @@ impl<S: Stream, P: Session> Driver<'_, S, P> {
     async fn serve(&mut self) {
         let mut timer = pin!(sleep_until(Instant::now()));
         while self.closed_at.is_none() || !self.transport.output.is_empty() {
+            self.prepare_output();
             let (reading, deadline) = (self.is_reading(), self.deadline());
             // A timer that fires early is harmless, so it is not moved each time that there is traffic.
             if let Some(deadline) =
@@ -82,17 +107,23 @@ impl<S: Stream, P: Session> Driver<'_, S, P> {
                 timer.as_mut().reset(deadline);
             }
             let mut has_fired = false;
+            let read_size = if self.outstanding.is_spent() { SCARCE_READ } else { LARGEST_READ };
             let Transport { input, writer, output, .. } = &mut *self.transport;
             tokio::select! {
                 // Writing first keeps the output short. The timer is last, so that a peer whose bytes wait to
                 // be read is not taken for silent.
                 biased;
-                written = write_some(writer, output), if !output.is_empty() => self.on_written(written.ok()),
+                written = writer.write_some(output), if output.is_writable() => self.on_written(written.ok()),
+                Some(fetched) = OptionFuture::from(self.fetch.as_mut()) => match fetched {
+                    Ok(pieces) => self.on_fetched(pieces),
+                    Err(_) => return,
+                },
+                spilled = self.spill.finish(), if self.spill.is_pending() => self.on_spilled(spilled),
                 replies = self.connection.replies(), if self.closed_at.is_none() => match replies {
                     Some(replies) => self.on_replies(replies),
                     None => return,
                 },
-                read = input.fill(), if reading => self.on_read(read),
+                read = input.fill(read_size), if reading => self.on_read(read),
                 () = &mut timer, if deadline.is_some() => has_fired = true,
             }
             let now = Instant::now();
@@ -103,11 +134,23 @@ impl<S: Stream, P: Session> Driver<'_, S, P> {
         }
     }
 
+    /// Gets the next bytes ready for the socket, and counts what the output holds.
+    fn prepare_output(&mut self) {
+        let output = &mut self.transport.output;
+        let wanted = output.prepare(if self.prepared.is_spent() { 1 } else { READ_AHEAD });
+        if !wanted.is_empty() {
+            self.fetch = Some(self.bodies.read_stored(wanted));
+        }
+        self.prepared.set(output.prepared_bytes());
+        self.unread_results.set(output.bytes_outside_messages());
+    }
+
     fn is_reading(&self) -> bool {
+        let window = if self.outstanding.is_spent() { SCARCE_READ } else { self.session.window() };
+        let reads_results = self.unread_results.bytes() < SCARCE_RESULTS || !self.unread_results.is_spent();
         !self.has_peer_left
             && (self.has_submitted_last
-                || self.outstanding < self.session.window()
-                    && self.transport.output.bytes_outside_messages() < MAX_UNREAD)
+                || self.outstanding.bytes() < window && reads_results && !self.spill.is_blocking())
     }
 
     fn next_beat(&self) -> Option<Instant> {
@@ -162,16 +205,37 @@ impl<S: Stream, P: Session> Driver<'_, S, P> {
         }
     }
 
+    fn on_fetched(&mut self, pieces: Vec<Bytes>) {
+        self.fetch = None;
+        self.transport.output.supply(pieces);
+    }
+
+    fn on_spilled(&mut self, spilled: Result<(), BrokerError>) {
+        if let Err(error) = spilled
+            && !self.has_submitted_last
+        {
+            self.finish(vec![Request::new(Action::Refuse(describe(&error)), None)]);
+        }
+    }
+
     /// Decodes all the frames that have been read, and submits their requests to the engine as one batch.
     fn submit_frames(&mut self) {
-        let (now, before) = (engine::now(), self.transport.input.buffered());
-        let mut requests = Vec::new();
+        let (now, mut requests, mut bytes) = (engine::now(), Vec::new(), 0);
         loop {
+            let before = self.transport.input.buffered();
             let request = match self.session.decode(&mut self.transport.input.buffer, now) {
                 Ok(Some(request)) => request,
                 Ok(None) => break,
                 Err(error) => last_request(error),
             };
+            // A tiny frame takes more memory than it took on the wire.
+            bytes += request.action.message().map_or_else(
+                || (before - self.transport.input.buffered()).max(Message::OVERHEAD),
+                |message| message.size().min(message.memory() + WINDOW_BYTES_PER_BODY),
+            );
+            if let Some(body) = request.action.message().and_then(Message::large_body) {
+                self.spill.add(body.pieces());
+            }
             if requests.push_mut(request).is_last() {
                 return self.finish(requests);
             }
@@ -180,10 +244,9 @@ impl<S: Stream, P: Session> Driver<'_, S, P> {
             requests.push(Request::new(Action::Disconnect, None));
             return self.finish(requests);
         }
+        self.session.unfinished_body().into_iter().for_each(|body| self.spill.add(body));
         if !requests.is_empty() {
-            // A tiny frame takes more memory than it took on the wire.
-            let bytes = (before - self.transport.input.buffered()).max(requests.len() * Message::OVERHEAD);
-            self.outstanding += bytes;
+            self.outstanding.set(self.outstanding.bytes() + bytes);
             self.connection.submit(requests, bytes);
         }
     }
@@ -211,7 +274,7 @@ impl<S: Stream, P: Session> Driver<'_, S, P> {
         }
         for reply in replies {
             match reply {
-                Reply::Processed(bytes) => self.outstanding -= bytes,
+                Reply::Processed(bytes) => self.outstanding.set(self.outstanding.bytes() - bytes),
                 Reply::Close => (self.closed_at, self.has_submitted_last) = (Some(Instant::now()), true),
                 Reply::Message(_) | Reply::Result(..) | Reply::Error(..) | Reply::Signal(_) => {}
             }

@@ -77,6 +77,10 @@ impl Session for Lines {
         }))
     }
 
+    fn unfinished_body(&self) -> Option<&Arc<crate::model::Pieces>> {
+        None
+    }
+
     fn encode(&mut self, replies: &[Reply], output: &mut Output) {
         for reply in replies {
             if let Reply::Result(RequestId(length), _) = reply {
@@ -109,6 +113,7 @@ async fn another_protocol_logs_in_over_several_rounds_and_sends() {
         engine: engine.handle(),
         access: RwLock::new(access.into()),
         limits: Limits::default(),
+        memory: super::Memory::new(Limits::default().budget()),
         permits: ConnectionPermits::new(1, 1000),
         zone: Zone::UTC,
         stopping: Default::default(),

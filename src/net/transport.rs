@@ -1,22 +1,27 @@
 //! A byte stream with its read and write buffers.
 
-use std::io;
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
 use std::num::NonZeroUsize;
-use std::sync::Arc;
+use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::socket::Stream;
 use crate::model::RequestError;
-use crate::protocol::{DecodeError, Output};
+use crate::protocol::{Continuation, DecodeError, Output};
 
 const SMALLEST_READ: usize = 512;
-const LARGEST_READ: usize = 64 << 10;
+pub const LARGEST_READ: usize = 64 << 10;
+/// The most parts of the output that go into one write.
+const PARTS_PER_WRITE: usize = 128;
 
 /// How long a closing connection goes on reading. Closing with input unread resets the connection,
 /// and the client may then never see the last frames.
@@ -34,8 +39,13 @@ pub struct Refused(pub RequestError);
 /// once.
 pub struct Transport<S> {
     pub input: Input<S>,
-    pub writer: WriteHalf<S>,
+    pub writer: Writer<S>,
     pub output: Output,
+}
+
+/// The writing half of a stream.
+pub struct Writer<S> {
+    stream: WriteHalf<S>,
     websocket: Option<Arc<WebSocketFlags>>,
 }
 
@@ -51,6 +61,8 @@ pub struct WebSocketFlags {
     pub is_logged_in: AtomicBool,
     /// The broker has refused something, which the Close frame is to say.
     pub is_refused: AtomicBool,
+    /// Set if the frame goes on after the next write, and so the WebSocket's message does too.
+    pub continuation: Mutex<Option<Continuation>>,
 }
 
 /// The reading half of a stream, and the bytes that have been read and not yet decoded.
@@ -61,14 +73,14 @@ pub struct Input<S> {
 }
 
 impl<S: Stream> Input<S> {
-    /// Reads more bytes into the buffer. The end of the stream is an error too. Cancelling the read loses
-    /// nothing.
-    pub async fn fill(&mut self) -> Result<(), DecodeError> {
+    /// Reads up to `most` more bytes into the buffer. The end of the stream is an error too. Cancelling the read
+    /// loses nothing.
+    pub async fn fill(&mut self, most: usize) -> Result<(), DecodeError> {
         if self.buffer.is_empty() && self.read_size < LARGEST_READ {
             self.buffer = BytesMut::new();
         }
         self.buffer.reserve(self.read_size);
-        let mut limited = bytes::BufMut::limit(&mut self.buffer, LARGEST_READ);
+        let mut limited = bytes::BufMut::limit(&mut self.buffer, most);
         let bytes = self.reader.read_buf(&mut limited).await.map_err(|error| match error.downcast() {
             Ok(Refused(error)) => DecodeError::Refused(error, None),
             Err(error) => error.into(),
@@ -89,23 +101,24 @@ impl<S: Stream> Input<S> {
 
 impl<S: Stream> Transport<S> {
     pub fn new(stream: S) -> Self {
-        let (reader, writer) = tokio::io::split(stream);
+        let (reader, stream) = tokio::io::split(stream);
         let input = Input { reader, buffer: BytesMut::new(), read_size: SMALLEST_READ };
-        Self { input, writer, output: Output::default(), websocket: None }
+        Self { input, writer: Writer { stream, websocket: None }, output: Output::default() }
     }
 
     /// Makes the transport for a WebSocket, on which each write has to be one whole frame.
     pub fn over_websocket(stream: S, flags: Arc<WebSocketFlags>) -> Self {
-        Self { output: Output::framed(), websocket: Some(flags), ..Self::new(stream) }
+        let Self { input, writer, .. } = Self::new(stream);
+        Self { input, writer: Writer { websocket: Some(flags), ..writer }, output: Output::framed() }
     }
 
     pub fn is_websocket(&self) -> bool {
-        self.websocket.is_some()
+        self.writer.websocket.is_some()
     }
 
     /// Returns whether a WebSocket's peer has sent a ping or a pong since the last call.
     pub fn take_pong(&self) -> bool {
-        self.websocket.as_ref().is_some_and(|flags| flags.has_ponged.swap(false, Ordering::Relaxed))
+        self.writer.websocket.as_ref().is_some_and(|flags| flags.has_ponged.swap(false, Ordering::Relaxed))
     }
 
     /// Makes a WebSocket send a ping after the next write.
@@ -124,7 +137,7 @@ impl<S: Stream> Transport<S> {
     }
 
     fn raise(&self, flag: fn(&WebSocketFlags) -> &AtomicBool) {
-        if let Some(flags) = &self.websocket {
+        if let Some(flags) = &self.writer.websocket {
             flag(flags).store(true, Ordering::Relaxed);
         }
     }
@@ -143,14 +156,15 @@ impl<S: Stream> Transport<S> {
             if self.output.end() > end {
                 self.flush().await?;
             }
-            self.input.fill().await?;
+            self.input.fill(LARGEST_READ).await?;
         }
     }
 
-    /// Writes all of the output.
+    /// Writes all of the output, which must have no stored body.
     pub async fn flush(&mut self) -> io::Result<()> {
         while !self.output.is_empty() {
-            write_some(&mut self.writer, &mut self.output).await?;
+            self.output.prepare(usize::MAX);
+            self.writer.write_some(&mut self.output).await?;
         }
         Ok(())
     }
@@ -159,7 +173,7 @@ impl<S: Stream> Transport<S> {
     pub async fn close(mut self, stopping: &CancellationToken) {
         let drain = async {
             self.flush().await?;
-            self.writer.shutdown().await?;
+            self.writer.stream.shutdown().await?;
             self.input.discard();
             tokio::io::copy(&mut self.input.reader, &mut tokio::io::sink()).await
         };
@@ -170,15 +184,30 @@ impl<S: Stream> Transport<S> {
     }
 }
 
-/// Writes at least a byte, and returns how many messages that completes. Cancelling the write loses nothing.
-pub async fn write_some<S: Stream>(writer: &mut WriteHalf<S>, output: &mut Output) -> io::Result<usize> {
-    if output.unflushed == 0 {
-        output.unflushed =
-            NonZeroUsize::new(writer.write(output.next()).await?).ok_or(io::ErrorKind::WriteZero)?.get();
+impl<S: Stream> Writer<S> {
+    /// Writes at least a byte, and returns how many messages that completes. Cancelling the write loses
+    /// nothing.
+    pub async fn write_some(&mut self, output: &mut Output) -> io::Result<usize> {
+        if output.unflushed == 0 {
+            let written = poll_fn(|context| self.poll_write(context, output)).await?;
+            output.unflushed = NonZeroUsize::new(written).ok_or(io::ErrorKind::WriteZero)?.get();
+        }
+        // TLS and WebSocket have buffers of their own, and what is in those has not reached the socket.
+        self.stream.flush().await?;
+        Ok(output.advance())
     }
-    // TLS and WebSocket have buffers of their own, and what is in those has not reached the socket.
-    writer.flush().await?;
-    Ok(output.advance())
+
+    fn poll_write(&mut self, context: &mut Context, output: &Output) -> Poll<io::Result<usize>> {
+        let (stream, mut parts) = (Pin::new(&mut self.stream), output.next().peekable());
+        let first = parts.next().unwrap_or_default();
+        if let Some(flags) = &self.websocket {
+            *flags.continuation.lock().expect("nothing panics with the lock") = output.continuation();
+        } else if parts.peek().is_some() {
+            let slices = std::iter::once(first).chain(parts).take(PARTS_PER_WRITE).map(IoSlice::new);
+            return stream.poll_write_vectored(context, &Vec::from_iter(slices));
+        }
+        stream.poll_write(context, first)
+    }
 }
 
 /// Completes when the broker has been stopping for [`STOP_GRACE`], after which no connection is waited for.

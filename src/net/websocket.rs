@@ -1,4 +1,5 @@
-//! A WebSocket as a byte stream. Incoming messages run together, and each write is one message.
+//! A WebSocket as a byte stream. Incoming messages run together, and each write is one message, unless
+//! the transport says that its frame goes on.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::pin::Pin;
@@ -10,7 +11,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
-use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+use tokio_tungstenite::tungstenite::protocol::frame::Frame;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::{CloseCode, Data, OpCode};
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig, WebSocketContext};
 use tokio_tungstenite::tungstenite::{Error, Message};
 use tokio_util::sync::CancellationToken;
@@ -18,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use super::socket::Socket;
 use super::transport::{Refused, Transport, WebSocketFlags};
 use crate::model::{Limits, RequestError};
+use crate::protocol::Continuation;
 
 /// How often a busy connection is pinged. A browser answers pings even while it slows a hidden tab's timers,
 /// which delays the page's heart-beats.
@@ -34,6 +37,9 @@ const PIPELINED_BYTES: usize = 64 << 10;
 /// large gets the protocol's error, which names the header at fault.
 const CLIENT_MESSAGE_BYTES: usize = 64 << 10;
 
+/// A longer outgoing message is sent in fragments of about this size, so that it is never whole in memory.
+const FRAGMENT_BYTES: usize = 64 << 10;
+
 pub struct WebSocket {
     socket: Socket,
     /// tungstenite's state. A `WebSocketStream` would not do, since its limits cannot change at the login.
@@ -45,6 +51,10 @@ pub struct WebSocket {
     /// The rest of the last message that was received.
     unread: Bytes,
     largest_write: usize,
+    /// What has been written of an outgoing message, and is not in a fragment yet.
+    unsent: Vec<u8>,
+    /// Whether that message's first fragment has been sent.
+    is_fragmented: bool,
     flags: Arc<WebSocketFlags>,
     last_ping: Instant,
     unwritten_pongs: usize,
@@ -74,6 +84,8 @@ fn open(socket: Socket, role: Role, limits: Limits, stopping: CancellationToken)
         is_overrun: false,
         unread: Bytes::new(),
         largest_write: if role == Role::Client { CLIENT_MESSAGE_BYTES } else { usize::MAX },
+        unsent: Vec::new(),
+        is_fragmented: false,
         flags: flags.clone(),
         last_ping: Instant::now(),
         unwritten_pongs: 0,
@@ -125,6 +137,23 @@ impl WebSocket {
             Err(Error::Io(error)) if error.kind() == ErrorKind::WouldBlock => Poll::Pending,
             outcome => Poll::Ready(outcome),
         }
+    }
+
+    /// Adds written bytes to the outgoing message. Returns that, or its next fragment, when it is to be sent.
+    fn add_to_message(&mut self, bytes: &[u8]) -> Option<Message> {
+        let continuation = self.flags.continuation.lock().expect("nothing panics with the lock").take();
+        self.unsent.extend_from_slice(bytes);
+        if continuation.is_some() && self.unsent.len() < FRAGMENT_BYTES {
+            return None;
+        }
+        let kind = match (std::mem::replace(&mut self.is_fragmented, continuation.is_some()), continuation) {
+            (true, _) => Data::Continue,
+            (false, Some(Continuation::Text)) => Data::Text,
+            (false, None) if str::from_utf8(&self.unsent).is_ok() => Data::Text,
+            (false, _) => Data::Binary,
+        };
+        let payload = std::mem::take(&mut self.unsent);
+        Some(Message::Frame(Frame::message(payload, OpCode::Data(kind), continuation.is_none())))
     }
 
     /// Queues a message. What the socket does not take now waits for a flush.
@@ -179,8 +208,9 @@ impl AsyncWrite for WebSocket {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, frame: &[u8]) -> Poll<io::Result<usize>> {
         ready!(self.as_mut().poll_flush(context))?;
         let frame = &frame[..frame.len().min(self.largest_write)];
-        let message = str::from_utf8(frame).map_or_else(|_| Message::binary(frame.to_vec()), Message::text);
-        self.send(context, message)?;
+        if let Some(message) = self.add_to_message(frame) {
+            self.send(context, message)?;
+        }
         if self.flags.is_ping_due.swap(false, Ordering::Relaxed) || self.last_ping.elapsed() >= PING_INTERVAL
         {
             self.last_ping = Instant::now();

@@ -11,15 +11,14 @@ pub mod activemq;
 pub mod bridge;
 mod errors;
 mod handshake;
-mod input;
 pub mod link;
 pub mod options;
 mod output;
+mod parts;
 mod session;
 pub mod stomp;
 
 pub use errors::describe;
 pub use handshake::{Handshake, HeartbeatIntervals, Login, LoginError, Opening};
-use input::take_body;
-pub use output::Output;
+pub use output::{Continuation, Output};
 pub use session::{DecodeError, Session};

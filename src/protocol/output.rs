@@ -5,17 +5,14 @@ use std::ops::Range;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use crate::model::Message;
-
-/// A body of this size is written without a copy. A smaller one is copied, so that a burst of deliveries
-/// takes one write.
-const LARGE_BODY: usize = 64 << 10;
+use super::parts::Parts;
+use crate::model::{Content, Message, Piece};
 
 /// A connection's write buffer. A protocol appends frames to it, and `net` writes them out.
 #[derive(Default)]
 pub struct Output {
-    /// Large bodies, and the bytes before them. They are written before `tail`.
-    parts: VecDeque<Bytes>,
+    /// What is written before `tail`. Small bodies are copied into `tail`, and large ones are not.
+    parts: Parts,
     tail: BytesMut,
     /// How many bytes have been written. Like all offsets here, it counts from when the buffer was last
     /// empty.
@@ -30,6 +27,15 @@ pub struct Output {
     pub unflushed: usize,
     /// Whether each frame is a part of its own.
     is_framed: bool,
+    /// If so, the offsets of the large bodies whose frames are not wholly written, and how those go on.
+    large_bodies: VecDeque<(u64, Continuation)>,
+}
+
+/// Says that a frame goes on after a write, because it has a large body, and whether the whole frame is UTF-8.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Continuation {
+    Text,
+    Binary,
 }
 
 impl Output {
@@ -46,7 +52,7 @@ impl Output {
     pub fn end_frame(&mut self) {
         if self.is_framed {
             self.tail_start += self.tail.len() as u64;
-            self.parts.push_back(self.tail.split().freeze());
+            self.parts.push_bytes(self.tail.split().freeze());
         }
     }
 
@@ -57,18 +63,23 @@ impl Output {
 
     /// Makes room for a burst at once, since growing step by step would copy it again and again.
     pub fn reserve<'a>(&mut self, messages: impl Iterator<Item = &'a Message>) {
-        let sizes = messages.map(Message::size);
-        self.tail.reserve(sizes.filter(|&size| size < LARGE_BODY).sum());
+        self.tail.reserve(messages.map(Message::memory).sum());
     }
 
     /// Appends a message's body.
-    pub fn push_body(&mut self, body: &Bytes) {
-        if body.len() < LARGE_BODY || self.is_framed {
-            return self.tail.extend_from_slice(body);
+    #[inline]
+    pub fn push_body(&mut self, content: &Content) {
+        let body = match content {
+            Content::Small(bytes) => return self.tail.extend_from_slice(bytes),
+            Content::Large(body) => body,
+        };
+        if self.is_framed {
+            let continuation = if content.is_utf8() { Continuation::Text } else { Continuation::Binary };
+            self.large_bodies.push_back((self.end(), continuation));
         }
         self.tail_start += (self.tail.len() + body.len()) as u64;
-        self.parts
-            .extend([self.tail.split().freeze(), body.clone()].into_iter().filter(|part| !part.is_empty()));
+        self.parts.push_bytes(self.tail.split().freeze());
+        self.parts.push_body(body);
     }
 
     /// Marks the end of a message's frame. `start` is what [`Self::end`] returned before the frame.
@@ -93,20 +104,47 @@ impl Output {
         (self.end() - start - self.message_bytes) as usize
     }
 
-    /// Returns the bytes to write next.
-    pub fn next(&self) -> &[u8] {
-        self.parts.front().map_or(&self.tail, |part| part)
+    /// Gets up to `bytes` ready to be written. Returns the pieces of large bodies that the store has to read
+    /// for that, which [`Self::supply`] then takes. Call it before each write.
+    #[inline]
+    pub fn prepare(&mut self, bytes: usize) -> Vec<Piece> {
+        if self.parts.is_all_ready() { Vec::new() } else { self.parts.prepare(bytes) }
     }
 
-    /// Takes all the unwritten bytes, as a socket with no limit would.
-    #[cfg(test)]
+    pub fn supply(&mut self, pieces: Vec<Bytes>) {
+        self.parts.supply(pieces);
+    }
+
+    /// How many bytes [`Self::prepare`] has taken into memory that are not written yet.
+    pub fn prepared_bytes(&self) -> usize {
+        self.parts.held_bytes()
+    }
+
+    /// Whether [`Self::next`] has any bytes.
+    pub fn is_writable(&self) -> bool {
+        !self.parts.ready().is_empty() || self.parts.is_empty() && !self.tail.is_empty()
+    }
+
+    /// Returns the bytes that can be written now, in order.
+    pub fn next(&self) -> impl Iterator<Item = &[u8]> {
+        let tail = (self.parts.is_all_ready() && !self.tail.is_empty()).then_some(&self.tail[..]);
+        self.parts.ready().iter().map(|part| &part[..]).chain(tail)
+    }
+
+    /// For a framed buffer, says whether a frame goes on after the first part of [`Self::next`].
+    pub fn continuation(&self) -> Option<Continuation> {
+        let (frame, &(body, continuation)) = (self.messages.front()?, self.large_bodies.front()?);
+        let end = self.written + self.next().next()?.len() as u64;
+        (frame.contains(&body) && frame.start < end && end < frame.end).then_some(continuation)
+    }
+
+    /// Takes all the unwritten bytes, as a socket with no limit would. Their bodies must be in memory.
+    #[cfg(any(test, fuzzing))]
     pub fn take_bytes(&mut self) -> BytesMut {
-        let mut bytes = BytesMut::new();
-        while !self.is_empty() {
-            bytes.extend_from_slice(self.next());
-            self.unflushed = self.next().len();
-            self.advance();
-        }
+        assert!(self.prepare(usize::MAX).is_empty());
+        let bytes = BytesMut::from(&self.next().collect::<Vec<_>>().concat()[..]);
+        self.unflushed = bytes.len();
+        self.advance();
         bytes
     }
 
@@ -115,16 +153,14 @@ impl Output {
     pub fn advance(&mut self) -> usize {
         let bytes = std::mem::take(&mut self.unflushed);
         self.written += bytes as u64;
-        if let Some(part) = self.parts.front_mut() {
-            part.advance(bytes);
-            self.parts.pop_front_if(|part| part.is_empty());
-        } else {
-            self.tail.advance(bytes);
-            self.tail_start += bytes as u64;
-        }
+        let of_tail = self.parts.advance(bytes);
+        self.tail.advance(of_tail);
+        self.tail_start += of_tail as u64;
         let complete = self.messages.partition_point(|message| message.end <= self.written);
         self.message_bytes -=
             self.messages.drain(..complete).map(|message| message.end - message.start).sum::<u64>();
+        let first_unwritten = self.messages.front().map_or(self.written, |message| message.start);
+        while self.large_bodies.pop_front_if(|(body, _)| *body < first_unwritten).is_some() {}
         if self.is_empty() {
             // An idle connection holds no buffer.
             self.clear();

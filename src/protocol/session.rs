@@ -1,17 +1,21 @@
 //! What a protocol provides for a connection that has logged in.
 
 use std::io;
+use std::sync::Arc;
 
 use bytes::BytesMut;
 
 use super::output::Output;
-use crate::model::{Reply, Request, RequestError, Timestamp};
+use crate::model::{Pieces, Reply, Request, RequestError, Timestamp};
 
 /// The protocol's side of a logged-in connection. `net` calls it with the bytes that it has read and with
 /// the broker's replies, and does all the waiting.
 pub trait Session {
     /// Takes the next whole frame off `input`, and returns its request. Returns `None` if more bytes are needed.
     fn decode(&mut self, input: &mut BytesMut, now: Timestamp) -> Result<Option<Request>, DecodeError>;
+
+    /// Returns the pieces that [`Self::decode`] has taken of a large body which is still arriving.
+    fn unfinished_body(&self) -> Option<&Arc<Pieces>>;
 
     /// Appends the frames for `replies`. Each [`Reply::Message`] has to end with [`Output::end_message`],
     /// because the broker counts the messages that have been written.

@@ -92,6 +92,7 @@ impl<'a> Server<'a> {
             engine,
             access: RwLock::new(self.access.clone()),
             limits,
+            memory: net::Memory::new(limits.budget()),
             permits: net::ConnectionPermits::new(limits.connections, rlimit::Resource::NOFILE.get_soft()?),
             zone: self.config.timezone.clone(),
             stopping: Default::default(),

@@ -11,7 +11,7 @@ use fastrand::Rng;
 use super::clock::Moment;
 use super::destinations::{DEAD_PREFIX, PACED, is_topic};
 use super::history::{
-    Ack, Delivery, History, Job, Mode, Operation, Outcome, RequestId, Subscription, TestMessage,
+    Ack, Delivery, DeliveryId, History, Job, Mode, Operation, Outcome, RequestId, Subscription, TestMessage,
     TestMessageId, Timing,
 };
 use super::plan::destination;
@@ -56,7 +56,7 @@ fn message(id: TestMessageId, sent: &TestMessage, sender: ConnectionId, now: Tim
             .then(|| DuplicateId { id: id.to_string().into(), message_id: None }.into()),
         expires: sent.expires.map(Timestamp),
         properties: if id.is_multiple_of(2) { typed } else { typed.as_text().clone().into() },
-        body: Body::text_or_binary(body(id, sent), id.is_multiple_of(3)),
+        body: Body::text_or_binary(body(id, sent).into(), id.is_multiple_of(3)),
         ..Message::new(to[0].clone(), now)
     };
     message.address_to(&to[0], &to[1..]);
@@ -196,7 +196,13 @@ pub fn request(history: &History, id: RequestId, connection: ConnectionId) -> mo
     }
 }
 
-/// Records what a client can see of a delivery.
+/// Records whether the bytes that a delivery has put on the socket are those that were sent.
+pub fn check_body(history: &mut History, id: DeliveryId, written: &[u8]) {
+    let delivery = &mut history.deliveries[id];
+    delivery.is_intact &= delivery.message.is_none_or(|id| body(id, &history.messages[id]) == written);
+}
+
+/// Records what a client can see of a delivery, apart from the bytes of its body.
 pub fn read(history: &History, delivery: &model::Delivery, at: Moment) -> Delivery {
     let model::Delivery { message: received, subscription, .. } = delivery;
     let text = |name| received.properties.text(name);
@@ -208,7 +214,7 @@ pub fn read(history: &History, delivery: &model::Delivery, at: Moment) -> Delive
         message,
         is_intact: message.map_or(text("browser") == Some("end"), |id| {
             let sent = &history.messages[id];
-            received.body == Body::text_or_binary(body(id, sent), id.is_multiple_of(3))
+            (received.body.len(), received.body.is_binary()) == (sent.size, id.is_multiple_of(3))
                 && received.priority == sent.priority
                 && number("colour") == Some(sent.colour.into())
                 && received.group.as_ref().map(|group| group.parse().unwrap()) == sent.group

@@ -80,6 +80,7 @@ impl World {
             answer: None,
         });
         let request = actions::request(&self.history, id, self.sockets[&connection].id);
+        self.node.register(&request);
         self.socket(connection).unread.push(request);
         id
     }
@@ -132,7 +133,9 @@ impl World {
             Reply::Message(message) => {
                 let id = self.history.deliveries.len();
                 self.history.deliveries.push(actions::read(&self.history, &message, now));
-                socket.into_iter().filter(|it| !it.has_hung_up).for_each(|it| it.unwritten.push_back(id));
+                if let Some(socket) = socket.filter(|socket| !socket.has_hung_up) {
+                    socket.unwritten.push_back((id, message.message.body.content.clone()));
+                }
             }
             Reply::Result(id, result) => self.note_answer(id, Answer::Result(result)),
             Reply::Error(Some(id), error) if self.history.connections[connection].continues => {
@@ -176,7 +179,8 @@ impl World {
         let socket = self.sockets.get_mut(&connection).expect("it was due");
         let (id, count) = (socket.id, most.min(socket.unwritten.len()));
         socket.due = None;
-        for id in socket.unwritten.drain(..count) {
+        for (id, body) in socket.unwritten.drain(..count) {
+            actions::check_body(&mut self.history, id, &self.node.read_body(&body));
             self.history.deliveries[id].written = Some(self.clock.now);
             socket.client.iter_mut().for_each(|client| client.receive(id, &self.history));
         }

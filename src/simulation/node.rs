@@ -3,11 +3,13 @@
 
 use std::collections::VecDeque;
 
+use bytes::Bytes;
+
 use super::clock::{Clock, Micros};
 use super::history::ConnectionIndex;
 use crate::broker::Input;
 use crate::engine::turn::{Core, EVENTS_PER_TURN, Event, StoreTask, store_turn};
-use crate::model::{ConnectionId, DeliveryTag, Reply, Rules, Serial};
+use crate::model::{ConnectionId, Content, DeliveryTag, Message, Reply, Request, Rules, Serial};
 use crate::store::memory::MemoryStore;
 use crate::store::{self, Database};
 
@@ -39,6 +41,7 @@ impl Node {
         let (database, mut recovered) = Database::open(Box::new(disk.clone())).expect("the data opens");
         // The store draws this id at random, but a seed has to play the same each time.
         recovered.run = 0;
+        database.body_pool().set_limit(rules.limits.queue_memory);
         Self {
             last_connection: Serial { epoch: recovered.epoch, number: 0 },
             core: Core::new(recovered, rules, clock.timestamp()),
@@ -50,6 +53,16 @@ impl Node {
             engine_due: Some(clock.real),
             store_due: None,
         }
+    }
+
+    /// Has the pool count a request's large body, as a connection's task does before it submits the request.
+    pub fn register(&self, request: &Request) {
+        let body = request.action.message().and_then(Message::large_body);
+        body.into_iter().for_each(|body| body.pieces().register(self.database.body_pool()));
+    }
+
+    pub fn read_body(&self, content: &Content) -> Bytes {
+        self.database.read_body(content).expect("a body is kept while it is on its way to a socket")
     }
 
     pub fn next_connection(&mut self) -> ConnectionId {
@@ -99,7 +112,7 @@ impl Node {
     /// Commits the next batch. A crash before this call loses the whole batch.
     pub fn finish_sync(&mut self) -> Option<Event<ConnectionIndex>> {
         self.store_due = None;
-        let event = store_turn(&mut self.database, self.tasks.pop_front());
+        let event = store_turn(&mut self.database, self.tasks.pop_front().into_iter());
         self.has_store_failed = matches!(event, Some(Event::StoreFailed(_)));
         event
     }

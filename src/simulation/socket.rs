@@ -14,8 +14,8 @@ pub struct Socket {
     pub client: Option<Client>,
     /// Requests that the client has written, which the broker will read all at once.
     pub unread: Vec<model::Request>,
-    /// Deliveries that wait to be written to the socket.
-    pub unwritten: VecDeque<DeliveryId>,
+    /// Deliveries that wait to be written to the socket. Their bodies are read only then.
+    pub unwritten: VecDeque<(DeliveryId, model::Content)>,
     pub has_hung_up: bool,
     pub is_closing: bool,
     /// The real time at which the socket next takes bytes.

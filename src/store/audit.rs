@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use super::key::{self, Fields};
 use super::pack::Unpacker;
-use super::{Error, Key, Store, chunk, dedup, jobs, record};
+use super::{Error, Key, Store, bodies, chunk, dedup, jobs, record};
 use crate::model::{
-    DedupEntry, Destination, DuplicateKey, Job, Membership, Message, QueueId, QueueRecord, ReceivedStamps,
-    Retry, Role, Seq, Subscriber, lane_of,
+    DedupEntry, Destination, DuplicateKey, Job, JobId, Membership, Message, QueueId, QueueRecord,
+    ReceivedStamps, Retry, Role, Seq, Subscriber, lane_of,
 };
 
 /// A record that an audit has found intact, or a discrepancy.
@@ -78,6 +78,11 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
     ) -> super::Result<Option<T>> {
         let value = self.store.get(key).and_then(|value| value.as_deref().map(decode).transpose());
         Ok(unless_damaged(value)?.flatten())
+    }
+
+    /// Whether all of a message's body can be read.
+    fn has_body(&self, message: &Message) -> super::Result<bool> {
+        Ok(unless_damaged(bodies::read_body(self.store, &message.body.content))?.is_some())
     }
 
     /// Reports a discrepancy unless as many records were found as the store has counted.
@@ -170,6 +175,9 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
             else {
                 continue;
             };
+            if !self.has_body(&retry.message)? {
+                continue;
+            }
             found += 1;
             if let Some(message) = self.if_current(queue, retry.key.seq, retry.message.clone())? {
                 (self.visit)(Finding::Retry(Retry { message, ..retry }))?;
@@ -205,6 +213,9 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
                 None => seqs.into_iter().flatten().map(|seq| read(seq..seq + 1)).collect::<Result<_, _>>()?,
             };
             for (seq, message) in whole.into_iter().flatten().flatten() {
+                if !self.has_body(&message)? {
+                    continue;
+                }
                 found += 1;
                 if let Some(message) = self.if_current(queue, seq, message)? {
                     (self.visit)(Finding::Message { message, redelivered: !is_fresh(seq) })?;
@@ -228,19 +239,25 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
         let mut seen = HashSet::new();
         for key in self.keys(key::JOB_BLOCKS)? {
             let block = self.decode(&key, jobs::in_block)?.unwrap_or_default();
-            for job in
-                block.into_iter().filter(|job| !loose_ids.contains(&job.id) && seen.insert(job.id.clone()))
-            {
-                (self.visit)(Finding::Job(job))?;
+            for job in block.into_iter().filter(|job| !loose_ids.contains(&job.id)) {
+                self.job(job, &mut seen)?;
             }
         }
         for key in &loose {
-            if let Some(job) = read_loose(self, key)?.filter(|job| seen.insert(job.id.clone())) {
-                (self.visit)(Finding::Job(job))?;
+            if let Some(job) = read_loose(self, key)? {
+                self.job(job, &mut seen)?;
             }
         }
         let counted = self.decode(key::JOB_COUNT, |mut value| record::take(&mut value))?;
         self.compare("the jobs", seen.len() as u64, counted.unwrap_or(0))
+    }
+
+    /// Reports a job, unless its body is lost or its id is among those `seen`.
+    fn job(&mut self, job: Job, seen: &mut HashSet<JobId>) -> Result<(), E> {
+        if self.has_body(&job.message)? && seen.insert(job.id.clone()) {
+            (self.visit)(Finding::Job(job))?;
+        }
+        Ok(())
     }
 
     /// Reports what is stored about the network of linked brokers.
@@ -319,7 +336,7 @@ mod tests {
             lines.push(match finding {
                 Finding::Queue(role) => role.to_string(),
                 Finding::Message { message, redelivered } => {
-                    format!("{:?} {redelivered}", message.body.bytes)
+                    format!("{:?} {redelivered}", message.body.content.to_bytes())
                 }
                 Finding::Discrepancy(text) => text,
                 _ => panic!("no such thing was stored"),

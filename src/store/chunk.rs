@@ -10,9 +10,9 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::key::{self, Fields};
-use super::pack::{Packing, Released, Unpacker};
-use super::record::{self, MessageRecord};
-use super::sled::PART_BYTES;
+use super::pack::{Packing, Unpacker};
+use super::record::{self, BodyLocation, MessageRecord};
+use super::released::Released;
 use super::{Key, Result, Store, Writes, damaged};
 use crate::model::{Body, Message, QueueId, Seq, Serial};
 
@@ -22,7 +22,7 @@ type Mask = u64;
 // The last byte of a key says whether its value is the chunk's removal mask or its messages.
 const REMOVED: u8 = 0;
 const CONTENT: u8 = 1;
-const CONTENT_WITH_PACKED_BODIES: u8 = 2;
+const CONTENT_WITH_REFERENCES: u8 = 2;
 
 /// Identifies a chunk: up to 64 messages of one queue, with consecutive sequence numbers.
 #[derive(Clone, Copy)]
@@ -34,6 +34,8 @@ struct Chunk {
 
 /// The most chunks that [`Chunks`] caches, which is about what a hundred page reads bring in.
 const MAX_CACHED: usize = 16_384;
+/// The size at which a chunk ends. Each chunk has a key, and a start reads every key, so chunks are large.
+const CHUNK_BYTES: usize = 80 << 10;
 /// Room for a record's fields other than its headers and body.
 const RECORD_OVERHEAD: usize = 100;
 
@@ -97,7 +99,7 @@ impl Stored {
         Ok(None)
     }
 
-    /// Removes the messages in the mask `removing`, and releases their shared bodies.
+    /// Removes the messages in the mask `removing`, and releases the bodies that are stored apart.
     fn remove(
         self,
         store: &dyn Store,
@@ -106,15 +108,14 @@ impl Stored {
         writes: &mut Writes,
     ) -> Result<()> {
         let Self { chunk, content, removed } = self;
-        if content == CONTENT_WITH_PACKED_BODIES {
+        if content == CONTENT_WITH_REFERENCES {
             let value = store.get(&chunk.key(content))?.ok_or_else(lost)?;
             let mut records = value.as_slice();
             for seq in chunk.seqs() {
-                let packed = MessageRecord::take(&mut records)?.packed();
-                packed
-                    .into_iter()
-                    .filter(|_| removing & !removed & chunk.bit(seq) != 0)
-                    .for_each(|body| released.add(body));
+                let record = MessageRecord::take(&mut records)?;
+                if removing & !removed & chunk.bit(seq) != 0 {
+                    released.add(&record);
+                }
             }
         }
         if removed | removing == chunk.all() {
@@ -135,8 +136,9 @@ impl Chunks {
         self.0.insert(stored.chunk.cache_key(), stored);
     }
 
-    /// Stores messages in new chunks. They must be sorted by queue and sequence number. Bodies that several
-    /// of them share may go into packs, which take their ids from `serial`.
+    /// Stores messages in new chunks. They must be sorted by queue and sequence number. Their large bodies
+    /// must have been written. Small ones that several of them share may go into packs, which take their ids
+    /// from `serial`.
     pub fn put(
         &mut self,
         mut messages: &[((QueueId, Seq), Arc<Message>)],
@@ -144,7 +146,7 @@ impl Chunks {
         writes: &mut Writes,
     ) {
         let is_one_queue = messages.first().map(|first| first.0.0) == messages.last().map(|last| last.0.0);
-        let bodies = messages.iter().map(|(_, message)| &message.body.bytes);
+        let bodies = messages.iter().map(|(_, message)| &message.body.content);
         let packing = if is_one_queue { Packing::default() } else { Packing::new(bodies, serial, writes) };
         while let Some(&((queue, first), _)) = messages.first() {
             let consecutive = messages.iter().zip(first..).take(Mask::BITS as usize);
@@ -152,25 +154,26 @@ impl Chunks {
                 .take_while(|((position, _), seq)| *position == (queue, *seq))
                 .map(|((_, message), _)| message);
             let sizes = consecutive.clone().scan(0, |sum, message| {
-                *sum += RECORD_OVERHEAD + message.properties.size() + message.body.len();
+                *sum += record_size(message);
                 Some(*sum)
             });
-            let mut value =
-                Vec::with_capacity(sizes.find_or_last(|&sum| sum >= PART_BYTES).unwrap_or(0).min(PART_BYTES));
+            let mut value = Vec::with_capacity(
+                sizes.find_or_last(|&sum| sum >= CHUNK_BYTES).unwrap_or(0).min(CHUNK_BYTES),
+            );
             let (mut chunk, mut content) = (Chunk { queue, first, count: 0 }, CONTENT);
             for message in consecutive {
-                let packed = packing.find(&message.body.bytes);
-                let least = message.properties.size() + if packed.is_some() { 0 } else { message.body.len() };
-                // End the chunk here, so that sled seldom has to split it into parts.
-                if !value.is_empty() && value.len() + least + RECORD_OVERHEAD > PART_BYTES {
+                let packed = packing.find(&message.body.content);
+                if !value.is_empty() && value.len() + record_size(message) > CHUNK_BYTES {
                     break;
                 }
                 record::put_message(message, packed, &mut value);
-                content = if packed.is_some() { CONTENT_WITH_PACKED_BODIES } else { content };
+                if packed.is_some() || message.large_body().is_some() {
+                    content = CONTENT_WITH_REFERENCES;
+                }
                 chunk.count += 1;
             }
             messages = &messages[chunk.count.into()..];
-            if content == CONTENT_WITH_PACKED_BODIES {
+            if content == CONTENT_WITH_REFERENCES {
                 value.shrink_to_fit();
             }
             writes.insert(chunk.key(content), Some(value));
@@ -199,7 +202,8 @@ impl Chunks {
             for seq in chunk.seqs() {
                 let record = MessageRecord::take(&mut value)?;
                 if seqs.contains(&seq) && removed & chunk.bit(seq) == 0 {
-                    let (packed, message) = (record.packed(), record.into_message());
+                    let packed = record.body_location().and_then(BodyLocation::packed);
+                    let message = record.into_message();
                     size = size
                         .saturating_add(message.size())
                         .saturating_add(packed.map_or(0, |body| body.length));
@@ -214,7 +218,7 @@ impl Chunks {
 
         let complete = found.into_iter().map(|(seq, message, packed)| match packed {
             Some(packed) => {
-                let body = Body { bytes: unpacker.body(store, packed)?, ..message.body };
+                let body = Body { content: unpacker.body(store, packed)?, ..message.body };
                 Ok((seq, Arc::new(Message { body, ..message })))
             }
             None => Ok((seq, Arc::new(message))),
@@ -252,6 +256,11 @@ impl Chunks {
         }
         Ok(())
     }
+}
+
+/// About how many bytes a message takes in a chunk, unless its body is in a pack.
+fn record_size(message: &Message) -> usize {
+    message.memory() - Message::OVERHEAD + RECORD_OVERHEAD
 }
 
 /// Deletes a discarded queue's chunk, given the key of its content, along with its removal mask. It does

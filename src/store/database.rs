@@ -2,26 +2,29 @@
 
 use std::io;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
+use bytes::Bytes;
 use itertools::{Either, EitherOrBoth, Itertools};
 
 use super::backup::Backup;
+use super::bodies::{self, Bodies};
+use super::body_requests::{BodyRequest, BodyRequests};
 use super::chunk::{self, Chunks};
 use super::dedup::DedupEntries;
 use super::jobs::Jobs;
 use super::key::{self, Fields};
-use super::pack::{Released, Unpacker};
-use super::{Error, Key, Result, Store, Writes, damaged, read, record};
+use super::pack::Unpacker;
+use super::released::Released;
+use super::{Error, Key, Result, Store, Writes, damaged, format, read, record};
 use crate::model::{
-    Batch, Change, DedupEntry, DuplicateKey, Epoch, LastValue, Page, QueueId, QueueRecord, Recovered,
-    RecoveredQueue, Role, Serial, Timestamp,
+    Batch, BodyPool, Change, Content, DedupEntry, DuplicateKey, Epoch, LastValue, Page, QueueId, QueueRecord,
+    Recovered, RecoveredQueue, Role, Serial, Timestamp,
 };
 
-/// The version of the stored format. Raise it with any change that an older stompede would misread, and
-/// migrate in [`Database::open`].
-const FORMAT: u32 = 4;
-
 const KEYS_PER_SWEEP: usize = 256;
+const RELEASES_PER_SWEEP: usize = 2048;
+const BODIES_PER_SWEEP: usize = 64;
 
 /// The broker's queues, jobs and deduplication entries, laid out in a [`Store`].
 pub struct Database {
@@ -29,6 +32,8 @@ pub struct Database {
     /// The last number given to a key that only has to be unique.
     serial: Serial,
     chunks: Chunks,
+    bodies: Bodies,
+    body_requests: BodyRequests,
     dedup_entries: DedupEntries,
     jobs: Jobs,
     backup: Option<Backup>,
@@ -47,11 +52,7 @@ impl Database {
     /// Opens the store with an epoch later than `epoch`. An import needs that, because its data holds ids
     /// from the epochs of another store.
     pub fn open_after(epoch: Epoch, mut store: Box<dyn Store>) -> Result<(Self, Recovered)> {
-        // Nothing needs migrating here: formats 2 and 4 only add kinds of records, and format 3 differs only
-        // in how the `Store` keeps its files.
-        if Self::check_format(&*store)? != Some(FORMAT) {
-            store.commit(Writes::from([(key::FORMAT.into(), Some(record::encode(&FORMAT)))]))?;
-        }
+        format::upgrade(&mut *store)?;
         let epoch = store.acquire(epoch)?;
         let records = collect(&*store, key::QUEUE_RECORDS, |id, value| {
             record::decode_queue(QueueId(Fields(id).serial()?), value)
@@ -71,9 +72,12 @@ impl Database {
             has_dedup_entries: !dedup_entries.is_empty(),
         };
         let discarded = garbage.iter().map(|record| (record.id, key::queue(record.id))).collect();
+        let serial = Serial { epoch, number: 0 };
         let database = Self {
+            bodies: Bodies::recover(&*store, serial)?,
+            body_requests: BodyRequests::default(),
             store,
-            serial: Serial { epoch, number: 0 },
+            serial,
             chunks: Chunks::default(),
             dedup_entries,
             jobs,
@@ -86,19 +90,19 @@ impl Database {
 
     /// Returns the store's format, or `None` if the store is new. Fails if the format is too new to read.
     pub fn check_format(store: &dyn Store) -> Result<Option<u32>> {
-        match store.get(key::FORMAT)?.map(|value| record::take(&mut &*value)).transpose()? {
-            Some(format) if format > FORMAT => Err(Error::NewerFormat(format)),
-            known => Ok(known),
-        }
+        format::check(store)
     }
 
     /// Commits and syncs the batch's changes, and answers its reads. After an error the store is in an
     /// unknown state, and must not be used again.
     pub fn execute(&mut self, batch: Batch) -> Result<Vec<Page>> {
+        self.body_requests.read(&*self.store)?;
         let (mut writes, mut released) = (Writes::new(), Released::default());
         self.sweep(&mut released, &mut writes)?;
         self.translate(batch.changes, &mut released, &mut writes)?;
-        released.apply(&*self.store, &mut writes)?;
+        self.body_requests.spill(&*self.store, &mut self.bodies, &mut writes)?;
+        released.apply(&*self.store, &mut self.bodies, &mut writes)?;
+        self.bodies.settle(&*self.store, &mut writes)?;
         let for_backup = self.backup.as_ref().map(|backup| backup.already_copied(&writes));
         // Handing the sync to another thread takes time, which pays only if there are reads to do
         // meanwhile.
@@ -107,14 +111,32 @@ impl Database {
         let answer = |request| {
             read::answer(store, &mut self.chunks, &self.jobs, &self.dedup_entries, request, &mut unpacker)
         };
-        let pages = batch.reads.into_iter().map(answer).collect::<Result<_>>()?;
+        let pages: Vec<_> = batch.reads.into_iter().map(answer).collect::<Result<_>>()?;
+        pages.iter().for_each(|page| page.each_large_body(|body| body.pieces().register(self.bodies.pool())));
         self.store.end_commit()?;
+        self.bodies.confirm();
+        self.body_requests.confirm();
         self.backup = self
             .backup
             .take()
             .zip(for_backup)
             .and_then(|(backup, writes)| backup.advance(&*self.store, writes));
         Ok(pages)
+    }
+
+    /// The pool that has to count each large body before it reaches the broker.
+    pub fn body_pool(&self) -> &Arc<BodyPool> {
+        self.bodies.pool()
+    }
+
+    /// Adds a request, which one of the next batches serves.
+    pub fn request(&mut self, request: BodyRequest) {
+        self.body_requests.push(request);
+    }
+
+    /// Reads all the bytes of a body at once.
+    pub fn read_body(&self, content: &Content) -> Result<Bytes> {
+        bodies::read_body(&*self.store, content)
     }
 
     /// Ends a database whose store has failed, without another attempt to sync.
@@ -129,7 +151,11 @@ impl Database {
 
     /// Whether even an empty batch has work to do.
     pub fn has_background_work(&self) -> bool {
-        !self.discarded.is_empty() || self.prune_by.is_some() || self.backup.is_some()
+        !self.discarded.is_empty()
+            || self.prune_by.is_some()
+            || self.backup.is_some()
+            || self.bodies.has_garbage()
+            || self.body_requests.has_work(&self.bodies)
     }
 
     /// Starts a backup, which replaces any that is under way, and advances with each batch.
@@ -144,32 +170,47 @@ impl Database {
         self.dedup_entries.each(&*self.store, visit)
     }
 
-    /// Does one commit's share of deleting discarded queues and expired deduplication entries.
+    /// Does one commit's share of deleting discarded queues, expired deduplication entries and unused bodies.
     fn sweep(&mut self, released: &mut Released, writes: &mut Writes) -> Result<()> {
-        while writes.len() < KEYS_PER_SWEEP
+        while writes.len() + released.weight() < KEYS_PER_SWEEP
             && let Some((queue, from)) = self.discarded.pop()
         {
-            let keys = self.store.keys(from..key::under(&key::queue(queue)).end, KEYS_PER_SWEEP)?;
-            match keys.get(KEYS_PER_SWEEP - 1) {
-                Some(last) => self.discarded.push((queue, key::after(last))),
-                // Delete the queue's record last, so that a restart finds what is left.
-                None => _ = writes.insert(key::queue_record(queue), None),
-            }
-            let messages = key::section(queue, key::MESSAGES);
-            for key in keys {
-                if key.starts_with(&messages) {
-                    chunk::sweep(&*self.store, queue, &key, released, writes)?;
-                } else {
-                    writes.insert(key, None);
-                }
-            }
+            let next = self.sweep_queue(queue, from, released, writes)?;
+            self.discarded.extend(next.map(|next| (queue, next)));
         }
         if let Some(now) = self.prune_by
             && self.dedup_entries.prune(&*self.store, now, writes)?
         {
             self.prune_by = None;
         }
-        Ok(())
+        self.bodies.sweep(&*self.store, BODIES_PER_SWEEP, writes)
+    }
+
+    /// Deletes the next few keys of a discarded queue. Returns the key at which to go on, if any are left.
+    fn sweep_queue(
+        &self,
+        queue: QueueId,
+        from: Key,
+        released: &mut Released,
+        writes: &mut Writes,
+    ) -> Result<Option<Key>> {
+        let keys = self.store.keys(from..key::under(&key::queue(queue)).end, KEYS_PER_SWEEP)?;
+        let next = keys.get(KEYS_PER_SWEEP - 1).map(|last| key::after(last));
+        let [messages, retries] = [key::MESSAGES, key::RETRIES].map(|section| key::section(queue, section));
+        for key in keys {
+            if released.weight() >= RELEASES_PER_SWEEP {
+                return Ok(Some(key));
+            } else if key.starts_with(&messages) {
+                chunk::sweep(&*self.store, queue, &key, released, writes)?;
+            } else if key.starts_with(&retries) {
+                released.delete(key, record::message_of_retry, writes)?;
+            } else {
+                writes.insert(key, None);
+            }
+        }
+        // Delete the queue's record last, so that a restart finds what is left.
+        writes.extend(next.is_none().then(|| (key::queue_record(queue), None)));
+        Ok(next)
     }
 
     /// Turns the broker's changes into writes to the store.
@@ -193,6 +234,7 @@ impl Database {
                 Change::PutMessage(queue, seq, message) => added.push(((queue, seq), message)),
                 Change::DeleteMessage(queue, seq) => removed.push((queue, seq)),
                 Change::PutRetry(queue, retry) => {
+                    self.bodies.add_reference(&retry.message, writes);
                     writes.insert(key::retry(queue, retry.key), Some(record::encode_retry(&retry)));
                     if retry.holds_group {
                         writes.insert(
@@ -202,7 +244,8 @@ impl Database {
                     }
                 }
                 Change::DeleteRetry(queue, retry) => {
-                    writes.extend([(key::retry(queue, retry), None), (key::hold(queue, retry.seq), None)])
+                    released.delete(key::retry(queue, retry), record::message_of_retry, writes)?;
+                    writes.insert(key::hold(queue, retry.seq), None);
                 }
                 Change::SetLastValue(queue, name, value) => {
                     writes.insert(
@@ -214,8 +257,11 @@ impl Database {
                     self.dedup_entries.put(&id, entry, &mut self.serial, writes)
                 }
                 Change::PruneDedupEntries(now) => self.prune_by = Some(now),
-                Change::PutJob(job) => self.jobs.put(&job, writes),
-                Change::DeleteJob(id, job) => self.jobs.delete(&*self.store, &id, job, writes)?,
+                Change::PutJob(job) => {
+                    self.bodies.add_reference(&job.message, writes);
+                    self.jobs.put(&job, writes);
+                }
+                Change::DeleteJob(id, job) => self.jobs.delete(&*self.store, &id, job, released, writes)?,
                 Change::PutMembership(membership) => {
                     writes.insert(key::MEMBERSHIP.into(), Some(record::encode_json(&membership)));
                 }
@@ -225,7 +271,7 @@ impl Database {
                 }
             }
         }
-        self.jobs.write(&*self.store, writes)?;
+        self.jobs.write(&*self.store, released, writes)?;
         self.dedup_entries.write(writes);
         added.sort_by_key(|(position, _)| *position);
         removed.sort();
@@ -238,6 +284,7 @@ impl Database {
                 EitherOrBoth::Both(..) => None,
             })
             .partition_map(|change| change);
+        added.iter().for_each(|(_, message)| self.bodies.add_reference(message, writes));
         self.chunks.put(&added, &mut self.serial, writes);
         self.chunks.delete(&*self.store, removed, released, writes)
     }

@@ -12,8 +12,7 @@ use std::sync::LazyLock;
 use fastbloom::BloomFilter;
 
 use super::key;
-use super::sled::PART_BYTES;
-use super::sorted_run::{self, RunFormat, records};
+use super::sorted_run::{self, BLOCK_BYTES, RunFormat, records};
 use super::{Error, Key, Result, Store, Writes, damaged, record};
 use crate::model::{DedupEntry, Destination, DuplicateKey, JobId, Serial, Timestamp};
 
@@ -46,7 +45,7 @@ impl RunFormat for DedupFormat {
     }
 
     fn is_full(bytes: usize, _: &DedupRecord) -> bool {
-        bytes >= PART_BYTES / 2
+        bytes >= BLOCK_BYTES / 2
     }
 
     fn append(entry: &DedupRecord, block: &mut Vec<u8>) {

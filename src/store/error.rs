@@ -9,6 +9,8 @@ pub enum Error {
     InUse,
     #[error("its data has format {0}, which is newer than this stompede knows; upgrade stompede")]
     NewerFormat(u32),
+    #[error("its data uses the extension '{0}', which this stompede does not know; upgrade stompede")]
+    UnknownExtension(String),
     #[error("its data is damaged: {0}. `stompede check` tells what is whole, and salvages that")]
     Damaged(String),
     #[error("its disk is full")]

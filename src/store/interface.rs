@@ -48,6 +48,11 @@ pub trait Store: Send {
 
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
 
+    /// The value of each key, in the order of the keys. A remote store gets them in one round trip.
+    fn get_many(&self, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
+        keys.iter().map(|key| self.get(key)).collect()
+    }
+
     /// Disposes of a store that has failed, without another attempt to sync. The default just drops it.
     fn abandon(self: Box<Self>) {}
 }

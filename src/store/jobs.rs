@@ -15,8 +15,8 @@ use bytes::Bytes;
 use itertools::Itertools;
 
 use super::key::{self, Fields};
-use super::sled::PART_BYTES;
-use super::sorted_run::{self, RunFormat};
+use super::released::Released;
+use super::sorted_run::{self, BLOCK_BYTES, RunFormat};
 use super::{Key, Result, Store, Writes, damaged, record};
 use crate::model::{Job, JobId, JobKey, Serial, Span, Timestamp};
 
@@ -47,9 +47,8 @@ impl RunFormat for JobFormat {
         key::job_block(run, JobKey::MAX.min(*from))..key::after(&key::job_block(run, JobKey::MAX))
     }
 
-    /// A block ends before sled would have to split it into parts.
     fn is_full(bytes: usize, (_, next): &(JobKey, &[u8])) -> bool {
-        bytes + next.len() + RECORD_OVERHEAD > PART_BYTES
+        bytes + next.len() + RECORD_OVERHEAD > BLOCK_BYTES
     }
 
     fn append((JobKey { due, serial }, value): &(JobKey, &[u8]), block: &mut Vec<u8>) {
@@ -110,7 +109,7 @@ impl Jobs {
     pub fn put(&mut self, job: &Job, writes: &mut Writes) {
         let (key, value) = (job.key(), record::encode_job(job));
         self.count += 1;
-        if value.len() < PART_BYTES && self.run_of(key).is_none() {
+        if value.len() < BLOCK_BYTES && self.run_of(key).is_none() {
             self.fresh_bytes += value.len();
             self.fresh.insert(key, Bytes::copy_from_slice(&value));
         }
@@ -119,23 +118,30 @@ impl Jobs {
     }
 
     /// Deletes a job. Call [`Self::write`] before the batch is committed.
-    pub fn delete(&mut self, store: &dyn Store, id: &JobId, key: JobKey, writes: &mut Writes) -> Result<()> {
+    pub fn delete(
+        &mut self,
+        store: &dyn Store,
+        id: &JobId,
+        key: JobKey,
+        released: &mut Released,
+        writes: &mut Writes,
+    ) -> Result<()> {
         self.count = self.count.checked_sub(1).ok_or_else(|| damaged("a job has not been counted"))?;
         self.fresh_bytes -= self.fresh.remove(&key).map_or(0, |value| value.len());
         writes.extend(index_key(id, key).map(|index| (index, None)));
         let loose = key::job(key);
         match self.run_of(key) {
             Some(run) if !writes.contains_key(&loose) && store.get(&loose)?.is_none() => {
-                _ = self.pending_deletes.insert((run, key))
+                self.pending_deletes.insert((run, key));
             }
-            _ => _ = writes.insert(loose, None),
+            _ => released.delete(loose, record::message_of_job, writes)?,
         }
         Ok(())
     }
 
     /// Ends a batch: updates the count, rewrites the blocks that lose jobs, and makes a run if one is
     /// due.
-    pub fn write(&mut self, store: &dyn Store, writes: &mut Writes) -> Result<()> {
+    pub fn write(&mut self, store: &dyn Store, released: &mut Released, writes: &mut Writes) -> Result<()> {
         if std::mem::replace(&mut self.stored_count, self.count) != self.count {
             writes.insert(key::JOB_COUNT.into(), (self.count > 0).then(|| record::encode(&self.count)));
         }
@@ -143,7 +149,7 @@ impl Jobs {
             let (block, mut records) = read_block(store, id, first)?.ok_or_else(lost)?;
             let last = Fields(&block).job_key()?;
             for (_, key) in self.pending_deletes.extract_if(..=(id, last), |_| true) {
-                records.remove(&key).ok_or_else(lost)?;
+                released.add(&record::message_of_job(&records.remove(&key).ok_or_else(lost)?)?);
             }
             writes.insert(block, (!records.is_empty()).then(|| encode_block(&records)));
             if records.is_empty() {
@@ -254,7 +260,7 @@ fn read_next(store: &dyn Store, run: Option<Serial>, from: JobKey) -> Result<Opt
     store.scan(key::job(from)..key::under(key::LOOSE_JOBS).end, &mut |key, value| {
         records.insert(checked_job_key(key, key::job)?, Bytes::copy_from_slice(value));
         bytes += value.len();
-        Ok(if bytes < PART_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        Ok(if bytes < BLOCK_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     })?;
     Ok(records.keys().next_back().copied().map(|last| (last, records)))
 }

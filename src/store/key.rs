@@ -2,19 +2,22 @@
 //!
 //! | Key | Value |
 //! |---|---|
-//! | `F` | The format version |
+//! | `B` body piece | A piece of a large body |
+//! | `F` | The format version, and the names of the extensions that the store uses |
 //! | `J` | The number of jobs, unless it is zero |
 //! | `N` | The broker's name and what it knows of its network, as JSON, once it has had a link |
 //! | `O` broker | The last stamps that have come from a neighbour, as JSON |
 //! | `Q` queue | A queue's record |
+//! | `R` body | How many stored messages refer to the body, if that is more than one |
+//! | `U` body | Nothing. No stored message refers to the body, so a restart deletes it |
 //! | `q` queue `h` seq | The group that a retry holds |
 //! | `q` queue `m` last-seq count `0` | A bit for each message of the chunk that has been removed |
 //! | `q` queue `m` last-seq count `1` | A chunk of messages with consecutive seqs |
-//! | `q` queue `m` last-seq count `2` | The same, where some bodies are in packs |
+//! | `q` queue `m` last-seq count `2` | The same, where some bodies are large, or in packs |
 //! | `q` queue `r` due seq | A retry |
 //! | `q` queue `v` name | The newest message with a last-value name |
 //! | `b` serial `0` | How many stored messages refer to the pack |
-//! | `b` serial `1` | A pack of bodies that several queues share |
+//! | `b` serial `1` | A pack of small bodies that several queues share |
 //! | `d` serial last-name | A block of a sorted run of duplicate ids. A name is destination, NUL, id |
 //! | `e` serial | Duplicate ids that are in no run yet |
 //! | `i` job-id | The job's `j` key, unless that follows from its id |
@@ -36,6 +39,7 @@ pub const RECEIVED_STAMPS: &[u8] = b"O";
 pub const MEMBERSHIP: &[u8] = b"N";
 pub const QUEUE_CONTENTS: &[u8] = b"q";
 pub const QUEUE_RECORDS: &[u8] = b"Q";
+pub const UNREFERENCED_BODIES: &[u8] = b"U";
 pub const DEDUP_RUNS: &[u8] = b"d";
 pub const DEDUP_LOG: &[u8] = b"e";
 
@@ -78,6 +82,23 @@ pub fn retry(queue: QueueId, key: RetryKey) -> Key {
 
 pub fn last_value(queue: QueueId, name: &str) -> Key {
     [&section(queue, LAST_VALUES), name.as_bytes()].concat()
+}
+
+/// The prefix of the keys of a large body's pieces.
+pub fn body(body: Serial) -> Key {
+    [b"B", &serial(body)[..]].concat()
+}
+
+pub fn body_piece(body: Serial, index: usize) -> Key {
+    [b"B", &serial(body)[..], &(index as u32).to_be_bytes()].concat()
+}
+
+pub fn body_references(body: Serial) -> Key {
+    [b"R", &serial(body)[..]].concat()
+}
+
+pub fn unreferenced_body(body: Serial) -> Key {
+    [UNREFERENCED_BODIES, &serial(body)].concat()
 }
 
 pub fn pack_references(pack: Serial) -> Key {

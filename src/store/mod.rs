@@ -5,10 +5,13 @@
 
 mod audit;
 mod backup;
+mod bodies;
+mod body_requests;
 mod chunk;
 mod database;
 mod dedup;
 mod error;
+mod format;
 mod interface;
 mod jobs;
 mod key;
@@ -18,6 +21,7 @@ mod pack;
 pub mod postgres;
 mod read;
 mod record;
+mod released;
 mod sled;
 mod sorted_run;
 #[cfg(test)]
@@ -26,6 +30,8 @@ mod validate;
 
 pub use self::audit::{Finding, audit_store};
 pub use self::backup::Backup;
+pub use self::bodies::read_body;
+pub use self::body_requests::{BodyRequest, Done, Spilled};
 pub use self::database::{Database, check_empty};
 use self::error::damaged;
 pub use self::error::{Error, Result};

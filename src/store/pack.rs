@@ -1,4 +1,4 @@
-//! A body that goes to several queues is stored once, in a pack with others of its batch. The
+//! A small body that goes to several queues is stored once, in a pack with others of its batch. The
 //! pack is deleted when no stored message refers to it any more.
 
 use std::collections::BTreeMap;
@@ -7,12 +7,13 @@ use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::record::{self, Packed};
-use super::sled::PART_BYTES;
 use super::{Result, Store, Writes, damaged, key};
-use crate::model::Serial;
+use crate::model::{Content, Serial};
 
 /// The smallest body that is shared. A smaller one costs less to repeat than to look up.
 const SMALLEST_SHARED: usize = 128;
+/// The most bytes in a pack. One body that stays keeps them all.
+const PACK_BYTES: usize = 8000;
 
 /// Where the shared bodies of one batch have gone.
 #[derive(Default)]
@@ -28,11 +29,14 @@ fn identity(body: &Bytes) -> Identity {
 impl Packing {
     /// Packs each body that occurs more than once.
     pub fn new<'a>(
-        bodies: impl Iterator<Item = &'a Bytes> + Clone,
+        bodies: impl Iterator<Item = &'a Content> + Clone,
         serial: &mut Serial,
         writes: &mut Writes,
     ) -> Self {
-        let bodies = bodies.filter(|body| body.len() >= SMALLEST_SHARED);
+        let bodies = bodies.filter_map(|body| match body {
+            Content::Small(bytes) if bytes.len() >= SMALLEST_SHARED => Some(bytes),
+            _ => None,
+        });
         let mut copies: HashMap<Identity, u64> = HashMap::default();
         bodies.clone().for_each(|body| *copies.entry(identity(body)).or_default() += 1);
         let shared = bodies
@@ -42,7 +46,7 @@ impl Packing {
         while shared.peek().is_some() {
             let (pack, mut content, mut references) = (serial.advance(), Vec::new(), 0);
             while let Some((body, count)) =
-                shared.next_if(|(body, _)| content.is_empty() || content.len() + body.len() <= PART_BYTES)
+                shared.next_if(|(body, _)| content.is_empty() || content.len() + body.len() <= PACK_BYTES)
             {
                 packing.0.insert(identity(body), Packed { pack, offset: content.len(), length: body.len() });
                 content.extend_from_slice(body);
@@ -56,16 +60,17 @@ impl Packing {
         packing
     }
 
-    pub fn find(&self, body: &Bytes) -> Option<Packed> {
-        self.0.get(&identity(body)).copied()
+    pub fn find(&self, body: &Content) -> Option<Packed> {
+        let Content::Small(bytes) = body else { return None };
+        self.0.get(&identity(bytes)).copied()
     }
 }
 
 /// How many references to each pack one commit gives up.
 #[derive(Default)]
-pub struct Released(BTreeMap<Serial, u64>);
+pub struct ReleasedPacks(BTreeMap<Serial, u64>);
 
-impl Released {
+impl ReleasedPacks {
     pub fn add(&mut self, body: Packed) {
         *self.0.entry(body.pack).or_default() += 1;
     }
@@ -87,13 +92,13 @@ impl Released {
 /// Reads shared bodies for one batch, so that the queues which share a body share it in memory too.
 #[derive(Default)]
 pub struct Unpacker {
-    bodies: HashMap<(Serial, usize), Bytes>,
+    bodies: HashMap<(Serial, usize), Content>,
     /// The pack that was read last, which is likely to hold the next body too.
     last_pack: Option<(Serial, Vec<u8>)>,
 }
 
 impl Unpacker {
-    pub fn body(&mut self, store: &dyn Store, Packed { pack, offset, length }: Packed) -> Result<Bytes> {
+    pub fn body(&mut self, store: &dyn Store, Packed { pack, offset, length }: Packed) -> Result<Content> {
         if let Some(body) = self.bodies.get(&(pack, offset)) {
             return Ok(body.clone());
         }
@@ -102,7 +107,7 @@ impl Unpacker {
             None => self.last_pack.insert((pack, store.get(&key::pack(pack))?.ok_or_else(missing)?)),
         };
         let body = content.get(offset..).and_then(|rest| rest.get(..length)).ok_or_else(missing)?;
-        Ok(self.bodies.entry((pack, offset)).or_insert(Bytes::copy_from_slice(body)).clone())
+        Ok(self.bodies.entry((pack, offset)).or_insert(Content::copy_of(body)).clone())
     }
 }
 

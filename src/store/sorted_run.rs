@@ -9,6 +9,9 @@ use std::ops::{ControlFlow, Range};
 use super::{Key, Result, Store, Writes};
 use crate::model::Serial;
 
+/// The most bytes in a block, which is read whole for each lookup and written again for each deletion.
+pub const BLOCK_BYTES: usize = 8000;
+
 /// How one kind of record is stored in sorted runs.
 pub trait RunFormat {
     /// What the records are sorted by.

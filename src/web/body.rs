@@ -1,27 +1,97 @@
-//! Reads a request's body, in no more memory than its size calls for.
+//! Reads a request's body, and writes a message's body into a response, in no more memory than they call for.
 
 use axum::body::{Body, Bytes, HttpBody};
+use bytes::BytesMut;
+use futures_util::stream;
 use http_body_util::BodyExt;
 
 use super::form::body_too_large;
-use crate::model::{Limits, RequestError};
+use crate::engine::BodyHandle;
+use crate::model::{BodyBuilder, BrokerError, Content, Limits, RequestError};
+use crate::protocol::describe;
 
 /// Reads the whole body, and refuses one of more than `largest` bytes. `limits` only supplies the limit that
 /// the error names: `largest` can be higher, to allow for headers and the encoding of a form.
-pub async fn read_body(mut body: Body, largest: usize, limits: Limits) -> Result<Bytes, RequestError> {
-    if body.size_hint().lower() > largest as u64 {
-        return Err(body_too_large(limits));
-    }
-    let unreadable =
-        |error| RequestError::new(format_args!("the body cannot be read: {error}"), "Send it again.");
-    let mut bytes = Vec::new();
-    while let Some(frame) = body.frame().await {
-        let piece = frame.map_err(unreadable)?.into_data().unwrap_or_default();
-        if bytes.len() + piece.len() > largest {
-            return Err(body_too_large(limits));
-        }
-        // Copy each piece at once, since even a piece of one byte pins a whole buffer of the connection.
-        bytes.extend_from_slice(&piece);
+pub async fn read_body(body: Body, largest: usize, limits: Limits) -> Result<Bytes, RequestError> {
+    let (mut reader, mut bytes) = (BodyReader::new(body, largest, limits)?, Vec::new());
+    while let Some(chunk) = reader.next().await? {
+        // Copy each chunk at once, since even a chunk of one byte pins a whole buffer of the connection.
+        bytes.extend_from_slice(&chunk);
     }
     Ok(bytes.into_boxed_slice().into())
+}
+
+/// Reads a request's body as that of a message. A large one goes to the store as it arrives.
+pub async fn read_content(body: Body, limits: Limits, bodies: &BodyHandle) -> Result<Content, RequestError> {
+    let (mut reader, mut buffer, mut builder) =
+        (BodyReader::new(body, limits.body, limits)?, BytesMut::new(), None);
+    while let Some(chunk) = reader.next().await? {
+        buffer.extend_from_slice(&chunk);
+        BodyBuilder::take_pieces(&mut builder, &mut buffer, usize::MAX);
+        if let Some(builder) = &builder {
+            bodies.make_room(builder.pieces()).await.map_err(|error| describe(&error))?;
+        }
+    }
+    Ok(BodyBuilder::finish_any(builder, &buffer))
+}
+
+/// The chunks of a request's body, up to a limit.
+struct BodyReader {
+    body: Body,
+    room: usize,
+    limits: Limits,
+}
+
+impl BodyReader {
+    fn new(body: Body, largest: usize, limits: Limits) -> Result<Self, RequestError> {
+        if body.size_hint().lower() > largest as u64 {
+            return Err(body_too_large(limits));
+        }
+        Ok(Self { body, room: largest, limits })
+    }
+
+    async fn next(&mut self) -> Result<Option<Bytes>, RequestError> {
+        let unreadable =
+            |error| RequestError::new(format_args!("the body cannot be read: {error}"), "Send it again.");
+        let Some(frame) = self.body.frame().await else { return Ok(None) };
+        let chunk = frame.map_err(unreadable)?.into_data().unwrap_or_default();
+        self.room = self.room.checked_sub(chunk.len()).ok_or_else(|| body_too_large(self.limits))?;
+        Ok(Some(chunk))
+    }
+}
+
+/// Makes a response's body of a message's, and calls `on_last` as its last chunk is taken. A large body is read
+/// a piece at a time.
+pub fn response_body(
+    content: &Content,
+    bodies: &BodyHandle,
+    on_last: impl FnOnce() + Send + 'static,
+) -> Body {
+    let body = match content {
+        // hyper never polls an empty body.
+        Content::Small(bytes) if bytes.is_empty() => {
+            on_last();
+            return Body::empty();
+        }
+        Content::Small(bytes) => {
+            let bytes = bytes.clone();
+            return Body::from_stream(stream::once(async {
+                on_last();
+                Ok::<_, std::io::Error>(bytes)
+            }));
+        }
+        Content::Large(body) => body,
+    };
+    let start = Some((body.piece(0), bodies.clone(), on_last));
+    Body::from_stream(stream::try_unfold(start, async |state| {
+        let Some((piece, bodies, on_last)) = state else { return Ok(None) };
+        let next = piece.next();
+        let stopped = |error: BrokerError| std::io::Error::other(describe(&error).message.to_string());
+        let bytes = bodies.read(vec![piece]).await.map_err(stopped)?.swap_remove(0);
+        let Some(next) = next else {
+            on_last();
+            return Ok::<_, std::io::Error>(Some((bytes, None)));
+        };
+        Ok(Some((bytes, Some((next, bodies, on_last)))))
+    }))
 }

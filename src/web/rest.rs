@@ -1,6 +1,5 @@
 //! ActiveMQ's REST messaging. A request's parameters are the options that STOMP has as headers.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,15 +12,14 @@ use percent_encoding::{CONTROLS, percent_encode};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::body::read_body;
+use super::body::{read_body, read_content, response_body};
 use super::client::HttpClient;
 use super::failure::{Problem, Segment};
 use super::form::{Parameters, check_body};
-use super::session::HttpSession;
 use super::{App, Failure};
 use crate::engine;
 use crate::model::{
-    AckMode, Action, Delivery, Headers, Mode, Outcome, Protocol, RequestError, RequestResult, Step,
+    AckMode, Action, Content, Delivery, Headers, Mode, Outcome, Protocol, RequestError, RequestResult, Step,
     Subscription, Timestamp, parse_number,
 };
 use crate::protocol::options::{Fields, LONGEST_NAME, parse_boolean};
@@ -29,7 +27,6 @@ use crate::protocol::options::{Fields, LONGEST_NAME, parse_boolean};
 const DEFAULT_READ_TIMEOUT: Duration = Duration::from_secs(20);
 /// The shortest wait for a message, since one that is on a linked broker needs a moment to cross.
 const LEAST_READ_TIMEOUT: Duration = Duration::from_millis(100);
-const CHUNK_BYTES: usize = 64 << 10;
 /// How many bytes one byte can take when it is encoded in a form.
 const ENCODED_BYTES: usize = "%FF".len();
 
@@ -120,9 +117,9 @@ async fn send(
         .take_if(|media| media.to_ascii_lowercase().starts_with("application/x-www-form-urlencoded"));
     let body = if form_type.is_some() {
         let largest = limits.body.saturating_add(limits.header_bytes).saturating_mul(ENCODED_BYTES);
-        parameters.absorb_form(read_body(body, largest, limits).await?, limits)?
+        parameters.absorb_form(read_body(body, largest, limits).await?, limits)?.into()
     } else {
-        read_body(body, limits.body, limits).await?
+        read_content(body, limits, &client.app.context.engine.bodies).await?
     };
     let destination = destination(&name, &mut parameters)?;
     if parameters.peek("action") == Some("unsubscribe") && body.is_empty() && parameters.body.is_none() {
@@ -134,13 +131,13 @@ async fn send(
                 RequestError::new("there is both a body and a body parameter", "Give only one.").into()
             );
         }
-        given => given.unwrap_or(body),
+        given => given.map_or(body, Content::from),
     };
     check_body(body.len(), limits)?;
 
     let mut options = Headers::from_iter([("destination", &*destination)]);
     // As in STOMP, `content-length` marks the body as binary.
-    if str::from_utf8(&body).is_err() {
+    if !body.is_utf8() {
         options.push("content-length", &body.len().to_string());
     }
     // As in JMS, a time to live that is not above zero means for ever.
@@ -316,6 +313,7 @@ async fn receive(
     }
 
     let mut headers = describe(&delivery, forced_type.map(|(_, media)| media));
+    let (content, bodies) = (&delivery.message.body.content, &client.app.context.engine.bodies);
     let body = match lease {
         Some(term) => {
             add_header(
@@ -323,30 +321,15 @@ async fn receive(
                 "lease-id",
                 &client.app.leases.grant(client.peer.user.clone(), session, &delivery, term, durable),
             );
-            delivery.message.body.bytes.clone().into()
+            response_body(content, bodies, || ())
         }
-        None => acknowledged_once_sent(session, &delivery),
+        // A client that leaves before the last chunk has not taken the message.
+        None => {
+            let ack = Action::Step(Step::Settle(delivery.reference(), Outcome::Accept), None);
+            response_body(content, bodies, move || session.submit(ack))
+        }
     };
     Ok((headers, body).into_response())
-}
-
-/// Returns a response body that acknowledges its message with the last chunk. A client that leaves before
-/// then has not taken the message.
-fn acknowledged_once_sent(session: HttpSession, delivery: &Delivery) -> Body {
-    let delivery_ref = delivery.reference();
-    let (mut rest, mut ack) = (
-        delivery.message.body.bytes.clone(),
-        Some(Action::Step(Step::Settle(delivery_ref, Outcome::Accept), None)),
-    );
-    let mut next_chunk = move || {
-        ack.as_ref()?;
-        let chunk = rest.split_to(rest.len().min(CHUNK_BYTES));
-        ack.take_if(|_| rest.is_empty()).into_iter().for_each(|ack| session.submit(ack));
-        Some(Ok::<_, Infallible>(chunk))
-    };
-    // hyper never polls an empty body, so its message is acknowledged here.
-    let first = delivery.message.body.is_empty().then(&mut next_chunk).flatten();
-    Body::from_stream(futures_util::stream::iter(first.into_iter().chain(std::iter::from_fn(next_chunk))))
 }
 
 /// Returns the response headers for a delivery.
@@ -355,11 +338,8 @@ fn describe(
     forced_type: Option<&str>,
 ) -> HeaderMap {
     let mut headers = HeaderMap::new();
-    let guessed_type = if str::from_utf8(&message.body.bytes).is_ok() {
-        "text/plain; charset=utf-8"
-    } else {
-        "application/octet-stream"
-    };
+    let guessed_type =
+        if message.body.content.is_utf8() { "text/plain; charset=utf-8" } else { "application/octet-stream" };
     let own = [
         (
             "content-type",

@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use crate::engine::ConnectionHandle;
+use crate::engine::{BodyHandle, ConnectionHandle};
 use crate::model::{
-    Action, Delivery, ErrorKind, OnError, Peer, Reply, Request, RequestError, RequestId, RequestResult,
-    SubscriptionName,
+    Action, Delivery, ErrorKind, Message, OnError, Peer, Reply, Request, RequestError, RequestId,
+    RequestResult, SubscriptionName,
 };
 use crate::net::Context;
 use crate::protocol::describe;
@@ -14,6 +14,7 @@ use crate::protocol::options::Translator;
 /// A connection to the engine. If it is dropped without a disconnect, the broker treats it as lost.
 pub struct HttpSession {
     connection: ConnectionHandle,
+    bodies: BodyHandle,
     translator: Translator,
     replies: VecDeque<Reply>,
 }
@@ -24,7 +25,7 @@ impl HttpSession {
         let connection = context.engine.connect(peer);
         let translator =
             Translator { connection: connection.id, client_id, max_rate: None, zone: context.zone.clone() };
-        Self { connection, translator, replies: VecDeque::new() }
+        Self { connection, bodies: context.engine.bodies.clone(), translator, replies: VecDeque::new() }
     }
 
     /// Reads a request's parameters, which mean the same as STOMP's headers.
@@ -34,6 +35,9 @@ impl HttpSession {
 
     /// Makes a request, and returns its result once what it has changed is synced.
     pub async fn request(&mut self, action: Action) -> Result<RequestResult, RequestError> {
+        if let Some(body) = action.message().and_then(Message::large_body) {
+            self.bodies.make_room(body.pieces()).await.map_err(|error| describe(&error))?;
+        }
         self.send(action, Some(RequestId::default()));
         loop {
             if let Reply::Result(_, outcome) = self.reply().await? {

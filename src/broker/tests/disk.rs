@@ -55,32 +55,42 @@ fn jobs_fire_after_senders_have_been_stopped_and_wait_when_no_room_is_left() {
 }
 
 #[test]
-fn with_no_room_only_a_small_message_is_written_anew_and_a_large_one_returns_uncharged() {
+fn with_no_room_a_large_message_is_retried_or_dead_lettered_since_its_body_stays_where_it_is() {
     for ending in [
         &["NACK|id:{}"][..],
         &["NACK|id:{}|requeue:false"],
         &["BEGIN|transaction:x", "NACK|id:{}|transaction:x", "COMMIT|transaction:x"],
         &["BEGIN|transaction:x", "ACK|id:{}|transaction:x", "ABORT|transaction:x"],
     ] {
-        let mut sim = Sim::with_memory(1 << 20);
-        sim.send("destination:a", "small");
-        sim.send("destination:a", &"x".repeat(2 << 20));
-        let consumer = sim.subscribe("destination:a|ack:client-individual|redelivery-on-abort:true");
-        let [small, large] = sim.take(consumer).try_into().unwrap();
+        let (mut sim, body) = (Sim::with_memory(1 << 20), "x".repeat(8 << 20));
+        sim.send("destination:a", &body);
+        let consumer = sim.subscribe("destination:>|ack:client-individual|redelivery-on-abort:true");
+        let (first, pieces) = (sim.take_one(consumer), stored_pieces(&sim));
+        assert_eq!(pieces.len(), 128);
         set_room(&mut sim, 0);
-        sim.nack(consumer, &small, "redelivery-delay:1h");
-
-        let records = large_records(&sim);
-        assert_eq!(records.len(), 1);
-        ending.iter().for_each(|head| sim.submit(consumer, &head.replace("{}", &large.ack_id()), ""));
-        sim.settle();
-        let error = sim.client(consumer).error.take().unwrap().message;
-        assert!(error.starts_with("the broker's disk is too full to retry"), "{error}");
-        let successor = sim.subscribe("destination:a|ack:client");
-        let again = sim.take_one(successor).delivery;
-        assert!(again.message == large.delivery.message && again.redelivered && again.failures == 0);
-        assert_eq!(large_records(&sim), records, "{ending:?}");
+        ending.iter().for_each(|head| sim.submit(consumer, &head.replace("{}", &first.ack_id()), ""));
+        sim.advance(1000);
+        let again = sim.take_one(consumer);
+        assert!(again.body() == body && (again.delivery.failures == 1 || again.delivery.message.dead_letter));
+        assert_eq!(stored_pieces(&sim), pieces, "{ending:?}");
     }
+}
+
+#[test]
+fn with_no_room_many_small_messages_return_uncharged_from_one_nack() {
+    let mut sim = Sim::new();
+    (0..300).for_each(|_| _ = sim.send("destination:a", &"x".repeat(4000)));
+    let consumer = sim.subscribe("destination:a|ack:client");
+    let last = sim.take(consumer).pop().unwrap();
+    set_room(&mut sim, 0);
+    sim.submit(consumer, &format!("NACK|id:{}", last.ack_id()), "");
+    sim.settle();
+    let error = sim.client(consumer).error.take().unwrap().message;
+    assert!(error.starts_with("the broker's disk is too full to retry"), "{error}");
+    let successor = sim.subscribe("destination:a|ack:client");
+    let uncharged = sim.take(successor).iter().filter(|again| again.delivery.failures == 0).count();
+    // The ERROR has closed the connection, which counts against its oldest message.
+    assert_eq!(uncharged, 299);
 }
 
 #[test]
@@ -99,9 +109,8 @@ fn even_a_small_message_is_not_written_anew_with_the_room_that_removals_need() {
     assert!(again.delivery.failures == 0 && sim.store_is_empty());
 }
 
-fn large_records(sim: &Sim) -> Vec<Vec<u8>> {
-    let disk = sim.store.disk();
-    disk.data.iter().filter(|(_, value)| value.len() > 1 << 20).map(|(key, _)| key.clone()).collect()
+fn stored_pieces(sim: &Sim) -> Vec<Vec<u8>> {
+    sim.store.disk().data.keys().filter(|key| key.starts_with(b"B")).cloned().collect()
 }
 
 #[test]

@@ -56,13 +56,14 @@ pub struct Client {
 #[derive(Clone, Debug)]
 pub struct Received {
     pub delivery: Delivery,
+    body: bytes::Bytes,
     /// When it was received, in milliseconds after [`START`].
     pub at: u64,
 }
 
 impl Received {
     pub fn body(&self) -> String {
-        String::from_utf8_lossy(&self.delivery.message.body.bytes).into()
+        String::from_utf8_lossy(&self.body).into()
     }
 
     pub fn header(&self, name: &str) -> &str {
@@ -308,13 +309,17 @@ impl Sim {
             self.syncing = self.broker.poll_batch().or(self.syncing.take());
             let mut closed = Vec::new();
             for (id, replies) in BTreeMap::from_iter(self.broker.poll_replies()) {
-                let (at, client) = (self.now.since(START).as_millis() as u64, self.client(id));
+                let (at, client) =
+                    (self.now.since(START).as_millis() as u64, self.clients.get_mut(&id).unwrap());
                 for reply in replies {
                     client.unwritten += usize::from(matches!(reply, Reply::Message(_)));
                     closed.extend(matches!(reply, Reply::Close).then_some(Input::Closed(id)));
                     match (reply, &mut client.frames) {
                         (reply, Some(frames)) => frames.push_back(reply),
-                        (Reply::Message(delivery), _) => client.messages.push(Received { delivery, at }),
+                        (Reply::Message(delivery), _) => {
+                            let body = self.database.read_body(&delivery.message.body.content).unwrap();
+                            client.messages.push(Received { delivery, body, at });
+                        }
                         (Reply::Result(RequestId(index), result), _) => {
                             client.receipts.push((client.receipt_names[index as usize].clone(), result))
                         }

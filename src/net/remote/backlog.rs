@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout};
 use crate::engine::{self, ConnectionHandle};
 use crate::model::{Reply, Request};
 use crate::net::socket::Socket;
-use crate::net::transport::Transport;
+use crate::net::transport::{LARGEST_READ, Transport};
 use crate::protocol::DecodeError;
 use crate::protocol::bridge::BacklogSession;
 
@@ -65,7 +65,8 @@ impl Pull<'_, '_> {
         self.transport.flush().await?;
         let input = &mut self.transport.input;
         let (began, is_within_frame) = (Instant::now(), input.buffered() > 0);
-        let filled = timeout(if is_within_frame { ANSWER_TIMEOUT } else { limit }, input.fill()).await;
+        let filled =
+            timeout(if is_within_frame { ANSWER_TIMEOUT } else { limit }, input.fill(LARGEST_READ)).await;
         let waited = if is_within_frame { Duration::ZERO } else { began.elapsed() };
         match filled {
             Ok(filled) => filled.map_err(describe)?,

@@ -42,7 +42,7 @@ impl<'a> BacklogSession<'a> {
                 _ => {
                     let sent = headers.get("timestamp").and_then(|millis| millis.parse().ok());
                     self.has_seen_backlog |= sent.is_none_or(|millis: u64| millis <= self.cutoff.millis());
-                    requests.push(self.session.handler.read(command, fields, body, now));
+                    requests.push(self.session.handler.read(command, fields, body.into(), now));
                 }
             }
         }

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use tracing::warn;
 
 use super::destination::{Bridge, Direction, PROBATION_MESSAGES};
 use crate::model::{
-    Action, CAUSE_HEADER, ConnectionId, Delivery, DeliveryRef, Destination, Kind, Message, ORIGIN_HEADER,
-    Outcome, Persistence, Reply, Request, RequestError, Step, Timestamp, Zone,
+    Action, CAUSE_HEADER, ConnectionId, Content, Delivery, DeliveryRef, Destination, Kind, Message,
+    ORIGIN_HEADER, Outcome, Persistence, Reply, Request, RequestError, Step, Timestamp, Zone,
 };
 use crate::protocol::options::{Fields, Translator};
 use crate::protocol::stomp::{
@@ -84,7 +83,7 @@ impl<'a> BridgeHandler<'a> {
     }
 
     /// Turns the other broker's MESSAGE into a request to store it.
-    fn pull(&mut self, mut fields: Fields, body: Bytes, now: Timestamp) -> Result<Request, RequestError> {
+    fn pull(&mut self, mut fields: Fields, body: Content, now: Timestamp) -> Result<Request, RequestError> {
         let id = fields.required("message-id")?.value;
         let ack = if self.connected.version == Version::V1_2 { fields.required("ack")?.value } else { id };
         let mut message =
@@ -139,7 +138,7 @@ impl<'a> BridgeHandler<'a> {
         head.raw("receipt:").delivery_ref(delivery).end_line();
         write_foreign_headers(message, &self.connected, (self.clock)(), &mut head);
         head.end_line();
-        output.push_body(&message.body.bytes);
+        output.push_body(&message.body.content);
         output.buffer().extend_from_slice(FRAME_END);
         output.end_message(start);
         self.unconfirmed = self.on_probation_for.map(|_| delivery.reference());
@@ -158,7 +157,7 @@ fn is_dead_letter(Message { destination, properties, .. }: &Message) -> bool {
 }
 
 impl FrameHandler for BridgeHandler<'_> {
-    fn read(&mut self, command: Command, fields: Fields, body: Bytes, now: Timestamp) -> Request {
+    fn read(&mut self, command: Command, fields: Fields, body: Content, now: Timestamp) -> Request {
         let action = match (command, self.bridge.direction) {
             (Command::Message, Direction::Pull) => match self.pull(fields, body, now) {
                 Ok(request) => {

@@ -1,10 +1,12 @@
 //! Serves links on the same ports as STOMP's clients.
 
+use std::sync::Arc;
+
 use bytes::BytesMut;
 
 use super::VERSION;
 use super::session::LinkSession;
-use crate::model::{ConnectionId, Limits, Reply, Request, RequestError, Timestamp, Zone};
+use crate::model::{ConnectionId, Limits, Pieces, Reply, Request, RequestError, Timestamp, Zone};
 use crate::protocol::stomp::{ClientHandler, Connect, ServerHandshake, StompSession};
 use crate::protocol::{DecodeError, Handshake, LoginError, Opening, Output, Session};
 
@@ -89,6 +91,10 @@ impl Session for ClientOrLink {
     #[inline]
     fn decode(&mut self, input: &mut BytesMut, now: Timestamp) -> Result<Option<Request>, DecodeError> {
         with_either!(self, session => session.decode(input, now))
+    }
+
+    fn unfinished_body(&self) -> Option<&Arc<Pieces>> {
+        with_either!(self, session => session.unfinished_body())
     }
 
     fn encode(&mut self, replies: &[Reply], output: &mut Output) {

@@ -10,12 +10,14 @@
 //!
 //! A line feed between frames is a heart-beat, as in STOMP. One also follows CONNECT and CONNECTED.
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut, BytesMut};
 
 use super::message;
 use super::wire::{Reader, Result, Wire, unreadable, write_primitive};
-use crate::model::{Limits, Message, RequestError, Signal};
-use crate::protocol::{Output, take_body};
+use crate::model::{BodyBuilder, Content, Limits, Message, Pieces, RequestError, Signal};
+use crate::protocol::Output;
 
 const MESSAGE: u8 = 1;
 const CONFIRMATION: u8 = 2;
@@ -28,6 +30,9 @@ const PREFIX_BYTES: usize = 9;
 /// By how many bytes a payload may exceed `limits.body`, since it also holds a message's head or a whole signal.
 const EXTRA_PAYLOAD_BYTES: usize = 16 << 20;
 
+/// Once this much of a message's frame has come, its head is read, and its body leaves the buffer in pieces.
+const STREAMED_FROM: usize = 128 << 10;
+
 /// A frame that has been read.
 pub enum Frame {
     /// A message, with a number if the sender asks for a confirmation.
@@ -38,30 +43,86 @@ pub enum Frame {
     Error(Box<str>),
 }
 
-/// Takes the next whole frame off `input`. Returns `None` if more bytes are needed.
-pub fn read(input: &mut BytesMut, limits: &Limits) -> Result<Option<Frame>> {
-    input.advance(input.iter().take_while(|&&byte| byte == HEARTBEAT).count());
-    let Some((kind, length)) = read_prefix(input, limits)? else { return Ok(None) };
-    let Some(payload) = input[PREFIX_BYTES..].get(..length) else { return Ok(None) };
-    let mut payload = Reader::new(payload, limits);
-    let mut frame = match kind {
+/// Reads the frames of one connection.
+pub struct FrameReader {
+    limits: Limits,
+    /// A message whose head has left the buffer, and whose body is still arriving.
+    unfinished: Option<Unfinished>,
+    /// Whether the head of the next message was cut short in the first [`STREAMED_FROM`] bytes of its frame.
+    has_long_head: bool,
+}
+
+struct Unfinished {
+    message: Box<Message>,
+    number: Option<u64>,
+    builder: Option<Box<BodyBuilder>>,
+    /// How many bytes of the body are not in `builder` yet.
+    left: usize,
+}
+
+impl FrameReader {
+    pub fn new(limits: Limits) -> Self {
+        Self { limits, unfinished: None, has_long_head: false }
+    }
+
+    /// Returns the pieces that [`Self::read`] has taken of a body which is still arriving.
+    pub fn unfinished_body(&self) -> Option<&Arc<Pieces>> {
+        self.unfinished.as_ref()?.builder.as_deref().map(BodyBuilder::pieces)
+    }
+
+    /// Takes the next whole frame off `input`. Returns `None` if more bytes are needed.
+    pub fn read(&mut self, input: &mut BytesMut) -> Result<Option<Frame>> {
+        if let Some(unfinished) = self.unfinished.take() {
+            return self.read_body(unfinished, input);
+        }
+        input.advance(input.iter().take_while(|&&byte| byte == HEARTBEAT).count());
+        let Some((kind, length)) = read_prefix(input, &self.limits)? else { return Ok(None) };
+        let arrived = &input[PREFIX_BYTES..input.len().min(PREFIX_BYTES + length)];
+        let is_whole = arrived.len() == length;
+        if !is_whole && (kind != MESSAGE || arrived.len() < STREAMED_FROM || self.has_long_head) {
+            return Ok(None);
+        }
+        let mut payload = Reader::new(arrived, &self.limits);
+        let frame = read_up_to_body(kind, &mut payload);
+        self.has_long_head = frame.is_err() && !is_whole;
+        if self.has_long_head {
+            return Ok(None);
+        }
+        let (frame, head_bytes) = (frame?, arrived.len() - payload.remaining());
+        input.advance(PREFIX_BYTES + head_bytes);
+        match frame {
+            Frame::Message(message, number) => self
+                .read_body(Unfinished { message, number, builder: None, left: length - head_bytes }, input),
+            _ if head_bytes < length => Err(unreadable("it is longer than its content")),
+            frame => Ok(Some(frame)),
+        }
+    }
+
+    fn read_body(&mut self, mut unfinished: Unfinished, input: &mut BytesMut) -> Result<Option<Frame>> {
+        let Some(rest) = input.get(..unfinished.left) else {
+            unfinished.left -= BodyBuilder::take_pieces(&mut unfinished.builder, input, unfinished.left);
+            self.unfinished = Some(unfinished);
+            return Ok(None);
+        };
+        let Unfinished { mut message, number, builder, left } = unfinished;
+        message.body.content = BodyBuilder::finish_any(builder, rest);
+        input.advance(left);
+        message::check(&message)?;
+        Ok(Some(Frame::Message(message, number)))
+    }
+}
+
+/// Reads a frame's payload, except for a message's body.
+fn read_up_to_body(kind: u8, payload: &mut Reader) -> Result<Frame> {
+    Ok(match kind {
         MESSAGE => {
             let number = payload.read()?;
-            Frame::Message(message::read_head(&mut payload)?.into(), number)
+            Frame::Message(message::read_head(payload)?.into(), number)
         }
         CONFIRMATION => Frame::Confirmation(payload.read()?),
         SIGNAL => Frame::Signal(Box::new(payload.read()?)),
         _ => Frame::Error(payload.read()?),
-    };
-    let rest = payload.remaining();
-    input.advance(PREFIX_BYTES + length - rest);
-    if let Frame::Message(message, _) = &mut frame {
-        message.body.bytes = take_body(input, rest);
-        message::check(message)?;
-    } else if rest > 0 {
-        return Err(unreadable("it is longer than its content"));
-    }
-    Ok(Some(frame))
+    })
 }
 
 /// Returns the kind and the payload's length of the frame that `input` starts with. Each is checked as soon as
@@ -84,7 +145,7 @@ fn read_prefix(input: &[u8], limits: &Limits) -> Result<Option<(u8, usize)>> {
 /// Appends a message. With a `number`, the frame asks for a confirmation.
 pub fn write_message(message: &Message, number: Option<u64>, output: &mut Output) {
     let start = output.end();
-    write(MESSAGE, &message.body.bytes, output, |out| {
+    write(MESSAGE, &message.body.content, output, |out| {
         number.write(out);
         message::write_head(message, out);
     });
@@ -110,12 +171,12 @@ pub fn write_heartbeat(output: &mut Output) {
 
 /// Appends a frame that is not a message.
 fn write_control(kind: u8, output: &mut Output, write_payload: impl FnOnce(&mut BytesMut)) {
-    write(kind, &Bytes::new(), output, write_payload);
+    write(kind, &Content::default(), output, write_payload);
     output.end_frame();
 }
 
 /// Appends a frame whose payload is what `write_head` appends, and then `body`.
-fn write(kind: u8, body: &Bytes, output: &mut Output, write_head: impl FnOnce(&mut BytesMut)) {
+fn write(kind: u8, body: &Content, output: &mut Output, write_head: impl FnOnce(&mut BytesMut)) {
     let out = output.buffer();
     let start = out.len();
     out.put_u8(kind);

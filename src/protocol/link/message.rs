@@ -28,7 +28,7 @@ pub fn write_head(message: &Message, out: &mut BytesMut) {
         redelivery,
         forwarding,
         properties,
-        body: Body { kind, bytes: _ },
+        body: Body { kind, content: _ },
         id: _,
         also_to: _,
         sender: _,

@@ -1,20 +1,21 @@
 //! Either end of a link that has logged in: frames become requests, and replies become frames.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bytes::BytesMut;
 
-use super::frame::{self, Frame};
+use super::frame::{self, Frame, FrameReader};
 use super::wire::unreadable;
 use crate::model::{
-    Action, DeliveryRef, Limits, Outcome, Reply, Request, RequestError, RequestId, Step, Timestamp,
+    Action, DeliveryRef, Limits, Outcome, Pieces, Reply, Request, RequestError, RequestId, Step, Timestamp,
 };
 use crate::protocol::stomp::quote_reason;
 use crate::protocol::{DecodeError, Output, Session, describe};
 
 /// The [`Session`] of a link.
 pub struct LinkSession {
-    limits: Limits,
+    reader: FrameReader,
     /// Whether the first request, [`Action::OpenLink`], has been made.
     is_open: bool,
     /// The deliveries for which the other end has been asked for a confirmation and has not given it, oldest
@@ -28,7 +29,13 @@ pub struct LinkSession {
 
 impl LinkSession {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, is_open: false, unconfirmed: VecDeque::new(), first_unconfirmed: 0, failure: None }
+        Self {
+            reader: FrameReader::new(limits),
+            is_open: false,
+            unconfirmed: VecDeque::new(),
+            first_unconfirmed: 0,
+            failure: None,
+        }
     }
 
     /// Makes a session that is past its first request, and so only decodes frames.
@@ -81,9 +88,14 @@ impl Session for LinkSession {
         if !std::mem::replace(&mut self.is_open, true) {
             return Ok(Some(Request::new(Action::OpenLink, None)));
         }
-        frame::read(input, &self.limits)
+        self.reader
+            .read(input)
             .and_then(|frame| frame.map(|frame| self.request_for(frame)).transpose())
             .map_err(|error| DecodeError::Refused(error, None))
+    }
+
+    fn unfinished_body(&self) -> Option<&Arc<Pieces>> {
+        self.reader.unfinished_body()
     }
 
     fn encode(&mut self, replies: &[Reply], output: &mut Output) {

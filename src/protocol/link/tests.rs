@@ -81,7 +81,7 @@ fn full() -> Message {
         redelivery: Some(redelivery.into()),
         forwarding: Some(forwarding.into()),
         properties: [("a", "b")].into_iter().collect(),
-        body: Body { kind: BodyKind::Bytes, bytes: "body".into() },
+        body: Body { kind: BodyKind::Bytes, content: Content::copy_of(b"body") },
         ..Message::new(Destination { owner, ..Destination::topic("t") }, Timestamp(1))
     }
 }
@@ -109,7 +109,7 @@ fn typed() -> Message {
     };
     Message {
         properties: properties.into(),
-        body: Body { kind: BodyKind::Map, bytes: "{}".into() },
+        body: Body { kind: BodyKind::Map, content: Content::copy_of(b"{}") },
         ..plain()
     }
 }
@@ -162,7 +162,7 @@ fn carry(message: Message) -> Message {
 fn a_message_crosses_whole_with_any_kind_of_body() {
     let kinds =
         [BodyKind::None, BodyKind::Text, BodyKind::Bytes, BodyKind::Map, BodyKind::Stream, BodyKind::Object];
-    let bodies = kinds.map(|kind| Message { body: Body { kind, bytes: Bytes::new() }, ..plain() });
+    let bodies = kinds.map(|kind| Message { body: Body { kind, ..Body::default() }, ..plain() });
     for message in [plain(), full()].into_iter().chain(bodies) {
         assert_eq!(carry(message.clone()), message);
     }
@@ -250,19 +250,22 @@ fn frames_are_read_a_byte_at_a_time_with_heartbeats_between_them() {
 }
 
 #[test]
-fn a_large_body_is_copied_by_neither_end() {
-    let body = Bytes::from(vec![7; 1 << 20]);
-    let replies = [delivery(Message { body: Body::text(body.clone()), ..plain() }, 1)];
-    let mut output = Output::default();
-    session().encode(&replies, &mut output);
-    output.unflushed = output.next().len();
-    output.advance();
-    assert_eq!(output.next().as_ptr(), body.as_ptr());
-
-    let input = encode(&mut session(), &replies);
-    let place = input[input.len() - body.len()..].as_ptr();
-    let Action::Forwarded(message) = decode(&mut session(), input).remove(0).action else { panic!() };
-    assert_eq!((message.body.bytes.as_ptr(), message.body.bytes), (place, body));
+fn a_large_body_leaves_the_buffer_as_it_arrives_unless_its_head_is_long() {
+    let body = Bytes::from_iter((0..1_000_000).map(|index| (index % 251) as u8));
+    for (head_bytes, most_buffered) in [(1000, 140_000), (200_000, 1_210_000)] {
+        let properties = [("long", &*"h".repeat(head_bytes))].into_iter().collect();
+        let sent = Message { body: Body::text(body.clone()), properties, ..plain() };
+        let bytes = encode(&mut session(), &[delivery(sent.clone(), 1), delivery(plain(), 2)]);
+        let (mut receiver, mut input, mut received) = (session(), BytesMut::new(), Vec::new());
+        for read in bytes.chunks(7777) {
+            input.extend_from_slice(read);
+            assert!(input.len() <= most_buffered);
+            while let Some(request) = receiver.decode(&mut input, Timestamp::ZERO).unwrap() {
+                received.extend(request.action.message().cloned());
+            }
+        }
+        assert_eq!(received, [sent, plain()]);
+    }
 }
 
 #[test]

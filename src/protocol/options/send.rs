@@ -3,16 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-
 use super::Translator;
 use super::fields::{Field, Fields, LONGEST_NAME, has_prefix, missing};
 use super::spelling::starts_like;
 use super::values::OptionalField;
 use crate::model::{
-    Action, Body, Destination, DuplicateId, Headers, Message, NewJob, Persistence, Redelivery, RequestError,
-    STATISTICS_PREFIX, StatisticsRequest, Step, TimeError, Timestamp, TransactionId, parse_duration,
-    parse_number,
+    Action, Body, Content, Destination, DuplicateId, Headers, Message, NewJob, Persistence, Redelivery,
+    RequestError, STATISTICS_PREFIX, StatisticsRequest, Step, TimeError, Timestamp, TransactionId,
+    parse_duration, parse_number,
 };
 
 /// The headers that belong to a frame, and not to its message. They are not passed on.
@@ -48,7 +46,7 @@ pub fn has_meaning_on_send(name: &str) -> bool {
 
 impl Translator {
     /// Reads a SEND, which is a message, a job, or a request to the scheduler or for statistics.
-    pub fn send(&self, mut fields: Fields, body: Bytes, now: Timestamp) -> Result<Action, RequestError> {
+    pub fn send(&self, mut fields: Fields, body: Content, now: Timestamp) -> Result<Action, RequestError> {
         let named = fields.required("destination")?;
         let mut members = named.members(self.connection, fields.option("destination-type"))?;
         let transaction = fields.exact("transaction").map(|field| TransactionId::named(field.value));

@@ -4,6 +4,7 @@
 //! that arrives a byte at a time costs linear time.
 
 use std::io;
+use std::sync::Arc;
 
 use bytes::{Buf, Bytes, BytesMut};
 use memchr::{memchr, memchr2};
@@ -12,9 +13,9 @@ use tokio_util::codec::{Decoder, Encoder};
 use super::parse::{self, HeaderEncoding};
 use super::write::{FRAME_END, HeadWriter};
 use super::{Command, Frame, Version};
-use crate::model::{Headers, Limits, RequestError};
+use crate::model::{BodyBuilder, Content, Headers, Limits, Pieces, RequestError};
 use crate::protocol::options::Fields;
-use crate::protocol::{DecodeError, Output, take_body};
+use crate::protocol::{DecodeError, Output};
 
 /// Decodes and encodes the frames of one connection.
 pub struct Codec {
@@ -27,6 +28,8 @@ pub struct Codec {
     line_ends: Vec<usize>,
     /// A frame whose head has left the buffer, and whose body is still arriving.
     unfinished: Option<(Frame, Extent)>,
+    /// The start of that body, if it has left the buffer too.
+    builder: Option<Box<BodyBuilder>>,
 }
 
 /// What a head says about its body.
@@ -38,12 +41,6 @@ struct Extent {
     room: usize,
 }
 
-/// A frame's body, which is still in the read buffer if the whole frame arrived at once.
-enum Body<'a> {
-    InBuffer(&'a [u8]),
-    Taken(Bytes),
-}
-
 impl Codec {
     pub fn new(limits: Limits) -> Self {
         Self {
@@ -53,6 +50,7 @@ impl Codec {
             scanned: 0,
             line_ends: Vec::new(),
             unfinished: None,
+            builder: None,
         }
     }
 
@@ -80,35 +78,44 @@ impl Codec {
     }
 
     /// Takes the next whole frame off `input`, and returns what `make` makes of its parts. Headers that arrive
-    /// together with their body are not copied.
+    /// together with their body are not copied. A large body leaves `input` piece by piece as it arrives.
     #[inline]
     pub fn decode_with<T>(
         &mut self,
         input: &mut BytesMut,
-        make: impl FnOnce(Command, Fields, Bytes) -> T,
+        make: impl FnOnce(Command, Fields, Content) -> T,
     ) -> Result<Option<T>, DecodeError> {
-        self.decode_parts(input, |command, fields, body| match body {
-            Body::InBuffer(body) => make(command, fields, Bytes::copy_from_slice(body)),
-            Body::Taken(body) => make(command, fields, body),
-        })
+        let made = self.decode_parts(input, |command, fields, rest, builder| {
+            make(command, fields, BodyBuilder::finish_any(builder, rest))
+        })?;
+        if let Some((_, Extent { length, .. })) = self.unfinished {
+            let taken = self.builder.as_ref().map_or(0, |builder| builder.len());
+            let left = length.map_or(usize::MAX, |length| length - taken);
+            self.scanned -= BodyBuilder::take_pieces(&mut self.builder, input, left);
+        }
+        Ok(made)
     }
 
-    /// Works as [`Self::decode_with`] does, but saves the copy of the body for a caller that does not keep it.
+    /// Returns the pieces that [`Self::decode_with`] has taken of a body which is still arriving.
+    pub fn unfinished_body(&self) -> Option<&Arc<Pieces>> {
+        self.builder.as_deref().map(BodyBuilder::pieces)
+    }
+
+    /// Works as [`Self::decode_with`] does, but leaves a body in `input` until it is whole, and does not copy
+    /// it. It is for clients, and for the frames before a login.
     pub fn decode_borrowed<T>(
         &mut self,
         input: &mut BytesMut,
         make: impl FnOnce(Command, Fields, &[u8]) -> T,
     ) -> Result<Option<T>, DecodeError> {
-        self.decode_parts(input, |command, fields, body| match body {
-            Body::InBuffer(body) => make(command, fields, body),
-            Body::Taken(body) => make(command, fields, &body),
-        })
+        self.decode_parts(input, |command, fields, body, _| make(command, fields, body))
     }
 
+    /// Gives `make` the part of the body that is in `input`, and the part before it, if there is one.
     fn decode_parts<T>(
         &mut self,
         input: &mut BytesMut,
-        make: impl FnOnce(Command, Fields, Body) -> T,
+        make: impl FnOnce(Command, Fields, &[u8], Option<Box<BodyBuilder>>) -> T,
     ) -> Result<Option<T>, DecodeError> {
         let made = match self.unfinished {
             None => self.begin_frame(input, make),
@@ -120,7 +127,7 @@ impl Codec {
     fn begin_frame<T>(
         &mut self,
         input: &mut BytesMut,
-        make: impl FnOnce(Command, Fields, Body) -> T,
+        make: impl FnOnce(Command, Fields, &[u8], Option<Box<BodyBuilder>>) -> T,
     ) -> Result<Option<T>, RequestError> {
         let Some(start) = self.find_body_start(input)? else { return Ok(None) };
         let mut unescaped = Headers::default();
@@ -129,8 +136,7 @@ impl Codec {
         self.scanned = 0;
         let (made, used) = match self.find_body_end(&input[start..], extent)? {
             Some(length) => {
-                let body = Body::InBuffer(&input[start..start + length]);
-                (Some(make(command, fields, body)), start + length + 1)
+                (Some(make(command, fields, &input[start..start + length], None)), start + length + 1)
             }
             None => {
                 self.unfinished = Some((Frame::of(command, fields, Bytes::new()), extent));
@@ -146,13 +152,15 @@ impl Codec {
         &mut self,
         input: &mut BytesMut,
         extent: Extent,
-        make: impl FnOnce(Command, Fields, Body) -> T,
+        make: impl FnOnce(Command, Fields, &[u8], Option<Box<BodyBuilder>>) -> T,
     ) -> Result<Option<T>, RequestError> {
         let Some(length) = self.find_body_end(input, extent)? else { return Ok(None) };
-        let body = Body::Taken(take_body(input, length));
-        // Skip the NUL that ends the frame.
-        input.advance(1);
-        Ok(self.unfinished.take().map(|(frame, _)| make(frame.command, Fields::new(&frame.headers), body)))
+        let made = self.unfinished.take().map(|(frame, _)| {
+            make(frame.command, Fields::new(&frame.headers), &input[..length], self.builder.take())
+        });
+        // Also skip the NUL that ends the frame.
+        input.advance(length + 1);
+        Ok(made)
     }
 
     /// Returns the offset after the head's blank line, or `None` if the head is not yet whole.
@@ -246,15 +254,17 @@ impl Codec {
         Ok(Extent { length: length.transpose()?, room })
     }
 
-    /// Returns the body's length, or `None` if its NUL has not yet come.
+    /// Returns the length of the body's part that is in the buffer, or `None` if its NUL has not yet come.
     fn find_body_end(
         &mut self,
         body: &[u8],
         Extent { length, room }: Extent,
     ) -> Result<Option<usize>, RequestError> {
-        let end = length.or_else(|| memchr(0, &body[self.scanned..]).map(|offset| self.scanned + offset));
+        let taken = self.builder.as_ref().map_or(0, |builder| builder.len());
+        let found = || memchr(0, &body[self.scanned..]).map(|offset| self.scanned + offset);
+        let end = length.map(|length| length - taken).or_else(found);
         self.scanned = body.len();
-        if end.unwrap_or(body.len()) > room {
+        if end.unwrap_or(body.len()) + taken > room {
             let (key, limit) = self.limit("body", self.limits.body);
             let what = length.map_or("the body is".into(), |length| format!("content-length '{length}' is"));
             return Err(RequestError::limit(&what, key, format_args!("{limit} bytes")));
@@ -264,7 +274,7 @@ impl Codec {
             let advice = "Count the body in bytes, not characters, and end the frame with a NUL.";
             return Err(RequestError::header(
                 "content-length",
-                &end.to_string(),
+                &(taken + end).to_string(),
                 "is not where the frame ends",
                 advice,
             ));
@@ -299,7 +309,9 @@ impl Decoder for Codec {
     type Error = DecodeError;
 
     fn decode(&mut self, input: &mut BytesMut) -> Result<Option<Frame>, DecodeError> {
-        self.decode_with(input, Frame::of)
+        self.decode_borrowed(input, |command, fields, body| {
+            Frame::of(command, fields, Bytes::copy_from_slice(body))
+        })
     }
 }
 

@@ -3,14 +3,12 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::message::needs_content_length;
 use super::request::delivery_ref;
 use super::{Connected, HeadWriter};
 use crate::model::{
-    Action, Body, DeliveryRef, Destination, DuplicateId, Headers, Message, ORIGIN_HEADER, Outcome, Step,
-    Timestamp, clip,
+    Action, Body, Content, DeliveryRef, Destination, DuplicateId, Headers, Message, ORIGIN_HEADER, Outcome,
+    Step, Timestamp, clip,
 };
 use crate::protocol::options::{Field, Fields, Translator, has_meaning_on_send, has_prefix, persistence};
 
@@ -97,7 +95,7 @@ impl Translator {
         to: Destination,
         id: &str,
         fields: Fields,
-        body: Bytes,
+        body: Content,
         now: Timestamp,
     ) -> Message {
         let is_kept = |Field { name, value }: &Field| {

@@ -101,7 +101,7 @@ impl<'a> MessageWriter<'a> {
 /// Whether a frame with this body has to say how long it is. STOMP's clients tell bytes from text by that, and
 /// without it a NUL would end the frame.
 pub fn needs_content_length(body: &Body) -> bool {
-    body.is_binary() || memchr::memchr(0, &body.bytes).is_some()
+    body.is_binary() || body.content.has_nul()
 }
 
 fn have_common_lines(one: &Delivery, other: &Delivery) -> bool {

@@ -1,10 +1,8 @@
 //! Turns the frames of a logged-in client into actions.
 
-use bytes::Bytes;
-
 use super::frame::Command;
 use crate::model::{
-    Action, DeliveryRef, MessageId, Outcome, RequestError, Serial, Step, Timestamp, TransactionId,
+    Action, Content, DeliveryRef, MessageId, Outcome, RequestError, Serial, Step, Timestamp, TransactionId,
 };
 use crate::protocol::options::{Fields, Translator, missing, read_nack};
 
@@ -14,7 +12,7 @@ pub fn action_of(
     translator: &Translator,
     command: Command,
     mut fields: Fields,
-    body: Bytes,
+    body: Content,
     now: Timestamp,
 ) -> Action {
     let transaction =

@@ -1,6 +1,8 @@
 //! A logged-in STOMP connection: the codec, and a handler that gives the frames their meaning.
 
-use bytes::{Bytes, BytesMut};
+use std::sync::Arc;
+
+use bytes::BytesMut;
 
 use super::codec::Codec;
 use super::frame::Command;
@@ -9,7 +11,7 @@ use super::receipts::Receipts;
 use super::reply::{error_frame, write_receipt};
 use super::request::action_of;
 use super::write::FRAME_END;
-use crate::model::{Action, Reply, Request, RequestError, Timestamp};
+use crate::model::{Action, Content, Pieces, Reply, Request, RequestError, Timestamp};
 use crate::protocol::options::{Fields, Translator};
 use crate::protocol::{DecodeError, Output, Session, describe};
 
@@ -17,7 +19,7 @@ use crate::protocol::{DecodeError, Output, Session, describe};
 /// a handler of its own. A client's is the [`ClientHandler`].
 pub trait FrameHandler {
     /// Turns a frame into a request.
-    fn read(&mut self, command: Command, fields: Fields, body: Bytes, now: Timestamp) -> Request;
+    fn read(&mut self, command: Command, fields: Fields, body: Content, now: Timestamp) -> Request;
 
     /// Returns the request that stands for a frame which cannot be decoded, and which has asked for `receipt`.
     fn refuse(&mut self, error: RequestError, _receipt: Option<&str>) -> Request {
@@ -59,6 +61,10 @@ impl<H: FrameHandler> Session for StompSession<H> {
         }
     }
 
+    fn unfinished_body(&self) -> Option<&Arc<Pieces>> {
+        self.codec.unfinished_body()
+    }
+
     fn encode(&mut self, replies: &[Reply], output: &mut Output) {
         self.handler.write(replies, &self.codec, output);
     }
@@ -96,7 +102,7 @@ impl ClientHandler {
 
 impl FrameHandler for ClientHandler {
     #[inline]
-    fn read(&mut self, command: Command, mut fields: Fields, body: Bytes, now: Timestamp) -> Request {
+    fn read(&mut self, command: Command, mut fields: Fields, body: Content, now: Timestamp) -> Request {
         let id = fields.exact("receipt").map(|field| self.receipts.add(field.value));
         Request::new(action_of(&self.translator, command, fields, body, now), id)
     }
@@ -112,7 +118,7 @@ impl FrameHandler for ClientHandler {
                 Reply::Message(delivery) => {
                     let start = output.end();
                     messages.write_head(delivery, output.buffer());
-                    output.push_body(&delivery.message.body.bytes);
+                    output.push_body(&delivery.message.body.content);
                     output.buffer().extend_from_slice(FRAME_END);
                     output.end_message(start);
                 }

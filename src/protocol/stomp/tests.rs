@@ -139,7 +139,7 @@ proptest! {
         let translator = Translator { connection: ConnectionId(Serial::default()), client_id: None, max_rate: None, zone: Zone::UTC };
         for frame in decode(Version::V1_2, [&bytes[..]]).0 {
             _ = Connect::parse(&frame);
-            if let crate::model::Action::Refuse(error) = action_of(&translator, frame.command, Fields::new(&frame.headers), frame.body, Timestamp::from_millis(1 << 41)) {
+            if let crate::model::Action::Refuse(error) = action_of(&translator, frame.command, Fields::new(&frame.headers), frame.body.into(), Timestamp::from_millis(1 << 41)) {
                 prop_assert!(error.message.len() < 1000 && !error.message.contains('\n'));
             }
         }

@@ -225,4 +225,11 @@ impl Store for PostgresStore {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
         self.writer().run(async |session, fence| fence.value(session, key).await)
     }
+
+    fn get_many(&self, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.writer().run(async |session, fence| fence.values_of(session, keys).await)
+    }
 }

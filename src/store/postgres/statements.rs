@@ -36,6 +36,11 @@ const VALUE: &str = "
     SELECT (SELECT value FROM stompede_data WHERE key = $4) FROM stompede_fence
     WHERE holder = $1 AND epoch = $2 AND commits = $3";
 
+const VALUES_OF: &str = "
+    SELECT position, (SELECT value FROM stompede_data WHERE key = wanted)
+    FROM stompede_fence, unnest($4::bytea[]) WITH ORDINALITY AS asked (wanted, position)
+    WHERE holder = $1 AND epoch = $2 AND commits = $3";
+
 /// A commit is split into statements of about this size, since the server takes no message of over a
 /// gigabyte.
 const BYTES_PER_STATEMENT: usize = 16 << 20;
@@ -124,6 +129,19 @@ impl Fence {
         let Self { holder, epoch, commits } = self;
         let rows = session.query(VALUE, &[holder, epoch, commits, &key]).await?;
         rows.first().map(|row| row.try_get(0)).transpose()
+    }
+
+    /// Reads the value of each key. There has to be at least one key.
+    pub async fn values_of(
+        &self,
+        session: &mut Session,
+        keys: &[Key],
+    ) -> Result<Option<Vec<Option<Vec<u8>>>>, Error> {
+        let Self { holder, epoch, commits } = self;
+        let keys = Vec::from_iter(keys.iter().map(Vec::as_slice));
+        let rows = session.query(VALUES_OF, &[holder, epoch, commits, &keys]).await?;
+        let found = sorted(rows, |row| Ok(Some((row.try_get::<_, i64>(0)?, row.try_get(1)?))))?;
+        Ok(found.map(|found| found.into_iter().map(|(_, value)| value).collect()))
     }
 }
 

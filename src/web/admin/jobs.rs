@@ -94,7 +94,7 @@ struct JobView {
 }
 
 impl JobView {
-    fn of(job: &Job, body_bytes: usize) -> Self {
+    fn of(job: &Job, content: Content) -> Self {
         let (timetable, due) = (&job.timetable, job.timetable.due());
         let recurrence = timetable.recurrence.as_deref();
         // The series that fires next. There always is one, since `due` is the earliest of their times.
@@ -121,7 +121,7 @@ impl JobView {
                 .expires
                 .map(|expires| expires.since(job.message.timestamp).as_millis() as u64),
             scheduling_headers: job.headers.iter().map(|(name, value)| (name.into(), value.into())).collect(),
-            content: Content::of(&job.message, body_bytes),
+            content,
         }
     }
 }
@@ -146,8 +146,10 @@ async fn list(client: HttpClient, Params(request): Params<Listing>) -> Result<Js
         limit: request.limit.unwrap_or(50).clamp(1, LARGEST_PAGE),
     };
     let (jobs, next) = report!(client.admin(admin).await?, Report::Jobs(jobs, next) => (jobs, next));
-    let items =
-        jobs.iter().map(|job| JobView::of(job, request.body_bytes.unwrap_or(DEFAULT_BODY_BYTES))).collect();
+    let (body_bytes, mut items) = (request.body_bytes.unwrap_or(DEFAULT_BODY_BYTES), Vec::new());
+    for job in &jobs {
+        items.push(JobView::of(job, Content::of(&job.message, body_bytes, &client).await?));
+    }
     Ok(Json(JobPage { items, next: next.map(|key| key.to_string()) }))
 }
 

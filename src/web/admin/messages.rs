@@ -13,7 +13,7 @@ use utoipa_axum::routes;
 use super::{Content, DEFAULT_BODY_BYTES, origin, queue_ref, report, selector};
 use crate::engine;
 use crate::model::{
-    Action, AdminRequest, CAUSE_HEADER, Headers, Location, MessageFilter, ORIGIN_HEADER, Peek, Peeked,
+    self, Action, AdminRequest, CAUSE_HEADER, Headers, Location, MessageFilter, ORIGIN_HEADER, Peek, Peeked,
     Position, Protocol, Report, RequestError, RequestResult, Step, check_prefix, join,
 };
 use crate::protocol::options::Fields;
@@ -123,8 +123,9 @@ async fn browse(client: HttpClient, Params(request): Params<Browsing>) -> Result
         request.body_bytes.unwrap_or(DEFAULT_BODY_BYTES),
     );
     let (found, next) = request.peek(&client, limit).await?;
-    let items =
-        found.iter().map(|Peeked { queue, position, seq, in_flight, message, failures }| MessageView {
+    let mut items = Vec::new();
+    for Peeked { queue, position, seq, in_flight, message, failures } in &found {
+        items.push(MessageView {
             id: message.id.0.to_string(),
             key: format!("{}@{seq}", message.id.0),
             queue: queue.to_string(),
@@ -134,9 +135,10 @@ async fn browse(client: HttpClient, Params(request): Params<Browsing>) -> Result
             failures: *failures,
             due: if let Location::Retry(key) = position.location { Some(key.due.millis()) } else { None },
             dead_letter: message.dead_letter,
-            content: Content::of(message, body_bytes),
+            content: Content::of(message, body_bytes, &client).await?,
         });
-    Ok(Json(MessagePage { items: items.collect(), next }))
+    }
+    Ok(Json(MessagePage { items, next }))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -237,7 +239,8 @@ async fn send(client: HttpClient, Payload(message): Payload<NewMessage>) -> Resu
     let mut options = Headers::default();
     headers.add_to(&mut options);
     let mut session = client.session(Protocol::Internal, None);
-    let action = session.translator().send(Fields::new(&options), body.into(), engine::now())?;
+    let action =
+        session.translator().send(Fields::new(&options), model::Content::copy_of(&body), engine::now())?;
     let destination = match &action {
         Action::Step(Step::Send(message), _) => Some(join(message.destinations())),
         Action::Step(Step::Schedule(job), _) => Some(join(job.message.destinations())),

@@ -22,6 +22,7 @@ use crate::model::{
     AdminRequest, Destination, Kind, Message, Origin, QueueId, QueueRef, RequestError, RequestResult, Serial,
     Timestamp, check_prefix,
 };
+use crate::protocol::describe;
 use crate::selector::Selector;
 
 pub fn routes() -> OpenApiRouter<App> {
@@ -141,23 +142,27 @@ struct Content {
 }
 
 impl Content {
-    fn of(message: &Message, body_bytes: usize) -> Self {
-        let (headers, bytes) = (message.properties.as_text(), &message.body.bytes);
-        let (body, encoding) = match str::from_utf8(bytes) {
-            Ok(text) => (text[..text.floor_char_boundary(body_bytes)].into(), "text"),
-            Err(_) => (BASE64_STANDARD.encode(&bytes[..body_bytes.min(bytes.len())]), "base64"),
+    /// Describes a message, with the first `body_bytes` of its body.
+    async fn of(message: &Message, body_bytes: usize, client: &HttpClient) -> Result<Self, RequestError> {
+        let (headers, content) = (message.properties.as_text(), &message.body.content);
+        let start = client.app.context.engine.bodies.read_start(content, body_bytes).await;
+        let start = start.map_err(|error| describe(&error))?;
+        let (body, encoding) = match content.is_utf8() {
+            // The start may end within a character, which is left out.
+            true => (start.utf8_chunks().next().map_or("", |chunk| chunk.valid()).into(), "text"),
+            false => (BASE64_STANDARD.encode(&start), "base64"),
         };
-        Self {
+        Ok(Self {
             destination: crate::model::join(message.destinations()),
             timestamp: message.timestamp.millis(),
             expires: message.expires.map(Timestamp::millis),
             priority: message.priority,
             persistent: message.is_persistent(),
             headers: headers.iter().map(|(name, value)| (name.into(), value.into())).collect(),
-            body_bytes: bytes.len(),
+            body_bytes: content.len(),
             body,
             encoding,
-        }
+        })
     }
 }
 

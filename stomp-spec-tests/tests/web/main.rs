@@ -3,6 +3,7 @@
 
 mod admin;
 mod http;
+mod large_bodies;
 mod monitoring;
 mod passwords;
 mod permissions;

@@ -80,18 +80,34 @@ impl WebSocket {
         self.reply("ERROR")
     }
 
-    /// The opcode and payload of the next message of any kind, or `None` at the end of the stream.
+    /// The opcode and payload of the next message of any kind, or `None` at the end of the stream. Pings and
+    /// pongs between its fragments are dropped.
     #[track_caller]
     pub fn read_message(&mut self) -> Option<(u8, Vec<u8>)> {
+        let (first, mut payload) = self.read_fragment()?;
+        let mut is_whole = first & FINAL != 0;
+        while !is_whole {
+            let (kind, more) = self.read_fragment()?;
+            if !matches!(kind & !FINAL, PING | PONG) {
+                assert_eq!(kind & !FINAL, CONTINUATION);
+                payload.extend(more);
+                is_whole = kind & FINAL != 0;
+            }
+        }
+        Some((first & !FINAL, payload))
+    }
+
+    /// The first byte and the payload of the next fragment.
+    #[track_caller]
+    pub fn read_fragment(&mut self) -> Option<(u8, Vec<u8>)> {
         let head = self.read(2)?;
-        assert_eq!(head[0] & 0xf0, FINAL, "a fragment");
         let length = match head[1] {
             126 => self.read(2)?,
             127 => self.read(8)?,
             length => vec![length],
         };
         let length = length.into_iter().fold(0, |length, byte| length << 8 | usize::from(byte));
-        Some((head[0] & 0x0f, self.read(length)?))
+        Some((head[0], self.read(length)?))
     }
 
     /// The next frame and its opcode, or `None` if the broker closes. Each message must be one whole frame.

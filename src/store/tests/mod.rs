@@ -38,6 +38,8 @@ macro_rules! on_each_store {
     };
 }
 
+mod bodies;
+
 on_each_store! {
     a_store_is_an_ordered_map_of_values_of_any_size,
     a_scan_has_each_key_once_however_many_and_large_they_are,
@@ -139,7 +141,7 @@ fn elaborate() -> Arc<Message> {
         dead_letter_queue_is_optional: false,
         redelivery: Some(Arc::new(redelivery)),
         properties: [("name", "value")].into_iter().collect(),
-        body: Body::text_or_binary("\0body".into(), true),
+        body: Body::text_or_binary(Content::copy_of(b"\0body"), true),
     })
 }
 
@@ -277,8 +279,8 @@ fn assert_holds_sample(database: &mut Database) {
         ] => {
             assert_eq!((&backlog[..], &copies[..]), (&messages[..], &messages[1..]));
             assert_eq!(
-                backlog[1].1.body.bytes.as_ptr(),
-                copies[0].1.body.bytes.as_ptr(),
+                backlog[1].1.body.content.to_bytes().as_ptr(),
+                copies[0].1.body.content.to_bytes().as_ptr(),
                 "a shared body is read once"
             );
             assert_eq!(Vec::from_iter(retries.items.values()), [&retry]);
@@ -350,7 +352,7 @@ fn open_fixture(lines: &str) -> (Database, Recovered) {
 
 #[test]
 fn what_format_1_stored_opens_whole() {
-    let (mut database, recovered) = open_fixture(include_str!("fixtures/format-1.hex"));
+    let (mut database, recovered) = open_fixture(include_str!("../fixtures/format-1.hex"));
     assert_eq!((recovered.queues, recovered.jobs, recovered.has_dedup_entries), (sample().queues, 1, true));
     assert_holds_sample(&mut database);
 }
@@ -362,7 +364,7 @@ fn run_of_jobs() -> Vec<Arc<Job>> {
 
 #[test]
 fn what_format_2_stored_opens_whole() {
-    let (mut database, recovered) = open_fixture(include_str!("fixtures/format-2.hex"));
+    let (mut database, recovered) = open_fixture(include_str!("../fixtures/format-2.hex"));
     assert_eq!((recovered.queues, recovered.jobs, recovered.has_dedup_entries), (sample().queues, 6, true));
     assert_holds_sample(&mut database);
     assert_eq!(
@@ -376,11 +378,13 @@ fn job(number: u64, delay_ms: u64, body_bytes: usize, is_named: bool) -> Arc<Job
     let timetable =
         Timetable::new(&Timing { start, period: Duration::ZERO, repeat: Count::Finite(0) }, NOW).unwrap();
     let key = JobKey { due: timetable.due(), serial: Serial { epoch: 1, number } };
+    // The body is in the job's record whatever its size, as it was before format 5.
+    let body = Body { content: Content::Small(vec![7; body_bytes].into()), ..Body::default() };
     Arc::new(Job {
         id: if is_named { JobId(number.to_string().into()) } else { JobId::generate(key) },
         serial: key.serial,
         timetable,
-        message: Arc::new(Message { body: Body::text(vec![7; body_bytes]), ..Message::clone(&plain("")) }),
+        message: Arc::new(Message { body, ..Message::clone(&plain("")) }),
         headers: Headers::default(),
     })
 }
@@ -405,7 +409,7 @@ enum JobStep {
 }
 
 fn job_step() -> impl Strategy<Value = JobStep> {
-    let body_bytes = prop_oneof![20 => 0..1500_usize, 1 => 7900..9000_usize];
+    let body_bytes = prop_oneof![20 => 0..1500_usize, 1 => Just(LargeBody::SMALLEST - 1)];
     prop_oneof![
         3 => (0..30_u64, body_bytes, any::<bool>())
             .prop_map(|(delay_ms, body_bytes, is_named)| JobStep::Add { delay_ms, body_bytes, is_named }),
@@ -431,7 +435,10 @@ proptest! {
             for step in steps {
                 let (old, new) = match step {
                     JobStep::Add { delay_ms, body_bytes, is_named } => {
+                        // With as many bytes of headers, the largest jobs fit into no block.
+                        let headers = [("padding", &*"x".repeat(body_bytes))].into_iter().collect();
                         let new = job(ids.len() as u64, delay_ms, body_bytes, is_named);
+                        let new = Arc::new(Job { headers, ..Job::clone(&new) });
                         ids.push(new.id.clone());
                         (None, Some(new))
                     }
@@ -555,6 +562,7 @@ fn sorted_runs_are_stored_as_format_4_has_them() {
     });
     commit(&mut database, entries);
 
+    store.disk().data.insert(key::FORMAT.into(), vec![4]);
     let (disk, mut checksum) = (store.disk(), crc32fast::Hasher::new());
     disk.data.iter().for_each(|(key, value)| checksum.update(&[&key[..], value].concat()));
     let blocks = [key::JOB_BLOCKS, key::DEDUP_RUNS].map(|prefix| disk.data.range(key::under(prefix)).count());

@@ -1,0 +1,69 @@
+//! The shares of the memory budget that the connections' tasks hold: see [`Budget`].
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::model::Budget;
+
+/// The shares, each summed over all connections.
+pub struct Memory {
+    pub requests: Share,
+    pub results: Share,
+    pub read_ahead: Share,
+}
+
+/// A number of bytes that connections compete for. Nothing ever waits for it. While it is spent, each
+/// connection works with a small allowance of its own, so that none can hold up another.
+pub struct Share {
+    limit: usize,
+    used: AtomicUsize,
+}
+
+/// What one connection holds of a share. Dropping it gives that back.
+pub struct Holding<'a> {
+    share: &'a Share,
+    bytes: usize,
+}
+
+impl Memory {
+    pub fn new(budget: Budget) -> Self {
+        let share = |limit| Share { limit, used: AtomicUsize::new(0) };
+        Self {
+            requests: share(budget.requests),
+            results: share(budget.results),
+            read_ahead: share(budget.read_ahead),
+        }
+    }
+}
+
+impl Share {
+    pub fn holding(&self) -> Holding<'_> {
+        Holding { share: self, bytes: 0 }
+    }
+}
+
+impl Holding<'_> {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    #[inline]
+    pub fn set(&mut self, bytes: usize) {
+        if bytes != self.bytes {
+            // The addition wraps around to subtract.
+            self.share.used.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
+            self.bytes = bytes;
+        }
+    }
+
+    /// Whether all connections together hold the whole share.
+    pub fn is_spent(&self) -> bool {
+        self.share.used.load(Relaxed) >= self.share.limit
+    }
+}
+
+impl Drop for Holding<'_> {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
