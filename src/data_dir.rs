@@ -53,7 +53,7 @@ impl DataDir {
     /// Opens a store that may be damaged, for reading only.
     pub fn salvage(&self) -> Result<SalvageReader, store::Error> {
         if self.0.join(FORMAT_1_STORE).try_exists()? {
-            return Err(io::Error::other("it has format 1; start the broker once to upgrade it").into());
+            return SalvageReader::open_format_1(&self.0.join(FORMAT_1_STORE));
         }
         if !self.0.join(STORE).try_exists()? {
             return Err(io::Error::other("it holds no store").into());

@@ -78,3 +78,8 @@ fn import() {
 fn links() {
     mutate("links", 1000, super::links);
 }
+
+#[test]
+fn log() {
+    mutate("log", 3000, super::log);
+}

@@ -36,5 +36,7 @@ pub use self::database::{Database, check_empty};
 use self::error::damaged;
 pub use self::error::{Error, Result};
 pub use self::interface::{Key, Store, Visitor, Writes};
+#[cfg(any(test, fuzzing))]
+pub use self::sled::fuzzing;
 pub use self::sled::{SalvageReader, SledStore};
 pub use self::validate::validate_message;

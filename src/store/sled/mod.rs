@@ -1,182 +1,238 @@
-//! The store in sled, with a small log in front.
+//! The store in a local directory: a log that keeps the values, and an index in sled that keeps the keys.
 //!
-//! A commit is synced to a write-ahead log and kept in memory. There are two log files, which are reused in
-//! turn. When the current one is full or old, the spare takes its place, and a thread moves the first one's
-//! writes into sled, which is called a checkpoint. So a receipt costs one write to a log file and one sync,
-//! and a message that is consumed soon never reaches sled.
+//! A commit is one record in the [`log`] and one sync. Its keys stay in a [`Table`] in memory, with pointers
+//! to the values, until a *checkpoint* moves them into the [`index`]. So a value is written once, and a key
+//! that is deleted soon never reaches sled. `docs/storage.md` describes the whole.
+//!
+//! | In the directory | Holds |
+//! |---|---|
+//! | `log/`, `log-end` | The [`log`] |
+//! | `index.N/` | The [`index`], as a sled [`tree`] |
+//! | `reserve` | Nothing. It keeps [`space`] for a full disk |
+//! | `lock` | Nothing. It is locked while the store is open |
+//! | `sled.4294967295/` | What makes an older stompede refuse the directory. See [`legacy`] |
 
-mod checkpoint;
-#[cfg(test)]
-mod damage_tests;
+mod background;
+mod encoding;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
+mod index;
+mod legacy;
 mod lock;
 mod log;
-mod recover;
+mod recovery;
 mod salvage;
-mod scan;
-mod seal;
-mod sealer;
-mod segments;
-mod shared_tree;
-mod shrink;
 mod space;
-mod syncer;
+mod table;
 #[cfg(test)]
 mod tests;
 mod tree;
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::fs::File;
-use std::ops::{ControlFlow, Range};
+use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use itertools::{EitherOrBoth, Itertools};
+use rustix::io::Errno;
 
-use self::checkpoint::{Checkpoints, LOG_WEIGHT, weight};
-use self::lock::{in_use, lock};
-use self::log::Log;
+use self::background::{Background, Report, Task};
+use self::encoding::{Pointer, Value};
+use self::index::{Index, IndexWriter};
+use self::legacy::Upgrade;
+use self::log::{LogDir, Position, Reader, SEGMENT_BYTES, Writer};
+use self::recovery::Recovered;
 pub use self::salvage::SalvageReader;
-use self::space::{OPENING_BYTES, SCARCE_ROOM, Space};
-use self::syncer::Syncer;
-use self::tree::EPOCH_KEY;
-pub use self::tree::PART_BYTES;
+use self::space::{SCARCE_ROOM, Space};
+use self::table::{Size, Table};
 use super::{Key, Result, Store, Visitor, Writes, damaged};
 use crate::model::Epoch;
 
-/// A log is also replaced at this age, so that deletions free their space under light traffic too.
-const LOG_AGE: Duration = Duration::from_secs(10);
-/// The longest that a checkpoint is held back for its messages to be consumed.
-const LONGEST_HOLD: Duration = Duration::from_millis(200);
-/// The [`weight`] and age at which a log is replaced while disk space is scarce.
-const SHORT_LOG: (usize, Duration) = (1 << 20, Duration::from_secs(1));
+/// The key of the last epoch that the store has given out.
+const EPOCH_KEY: &[u8] = b"\0epoch";
+
+/// A checkpoint is due when the table has this size. That bounds memory, and what a start must replay.
+const FULL_TABLE: Size = Size { memory: 8 << 20, log: 4 * SEGMENT_BYTES };
+/// A checkpoint is also due after this time, so that deletions free their space under light traffic too.
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
+/// The size and time that apply while disk space is scarce.
+const WHILE_SCARCE: (Size, Duration) =
+    (Size { memory: 1 << 20, log: SEGMENT_BYTES }, Duration::from_millis(500));
+/// While a checkpoint is due and the previous one is unfinished, each commit waits up to this long for each
+/// [`FULL_TABLE`] of excess. That slows every commit a little, and none for long.
+const DELAY_PER_EXCESS: Duration = Duration::from_millis(20);
+/// At this excess a commit waits for the previous checkpoint however long that takes.
+const MOST_EXCESS: f64 = 2.0;
+/// With less room than this, dead segments are deleted and not kept for reuse.
+const ROOM_FOR_SPARES: i64 = 64 << 20;
+/// How often the segments that were opened for reading are closed, so that an idle store holds none.
+const CLOSE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The [`Store`] in a local directory.
 pub struct SledStore {
-    log: Log,
-    /// The writes that the current log holds.
-    recent: Writes,
-    /// About how many bytes all writes to the current log take in memory, counting those that later ones
-    /// have replaced. It decides when the log is full.
-    weight: usize,
-    log_started: Instant,
-    syncer: Syncer,
-    checkpoints: Checkpoints,
+    log: Writer,
+    reader: Reader,
+    /// The commits since the last checkpoint began.
+    recent: Table,
+    /// The commits that the checkpoint under way is moving into the index.
+    checkpointing: Option<Arc<Table>>,
+    /// The position that the last checkpoint reaches, and when it began. The time is `None` until the first.
+    last_checkpoint: (Position, Option<Instant>),
+    files_closed_at: Instant,
+    index: Index,
+    background: Background,
     space: Arc<Space>,
     /// The directory's lock. It is the last field, so that it is released last.
     _lock: File,
 }
 
-/// Where a key's value is.
-enum Value<'a> {
-    /// The whole value, from the writes of a log.
-    Logged(&'a [u8]),
-    /// The value's first part, from sled. [`tree::Tree::whole`] reads the rest.
-    Stored(&'a [u8]),
-}
-
 impl SledStore {
+    /// Opens the store in a directory. It creates one if there is none, and upgrades one of an earlier format.
     pub fn open(directory: &Path) -> Result<Self> {
-        let (lock, space) = (lock(directory)?, Arc::new(Space::open(directory)?));
-        space.claim(OPENING_BYTES)?;
-        let tree = recover::examine(directory)?;
-        let first = tree.seal.next_log;
-        let ((older, old_writes), (newer, new_writes)) =
-            (Log::open(directory, first)?, Log::open(directory, first.wrapping_add(1))?);
-        File::open(directory)?.sync_all()?;
+        let (lock, space) = (lock::lock(directory)?, Arc::new(Space::open(directory)?));
+        let upgrade = Upgrade::prepare(directory, &space)?;
+        let mut store = Self::open_locked(directory, lock, space)?;
+        upgrade.run(&mut store)?;
+        Ok(store)
+    }
 
-        let mut checkpoints = Checkpoints::start(tree.open(directory, &space)?, space.clone())?;
-        // If the newer log is in use, the older one's checkpoint had not finished, so it is run again.
-        let (log, recent) = if newer.is_empty() {
-            checkpoints.add_spare(newer);
-            (older, old_writes)
+    fn open_locked(directory: &Path, lock: File, space: Arc<Space>) -> Result<Self> {
+        let Recovered { index, checkpoint, usage, lengths, replay } = recovery::recover(directory, &space)?;
+        let (log, index_writer) =
+            (LogDir::of(directory), IndexWriter::new(index.clone(), checkpoint, usage, space.clone()));
+        Ok(Self {
+            log: Writer::open(log.clone(), &replay, checkpoint.salt, space.clone())?,
+            reader: Reader::new(log.clone()),
+            // What a start has replayed is checkpointed at once, so that the next start need not replay it.
+            last_checkpoint: (checkpoint.position, replay.table.changes.is_empty().then(Instant::now)),
+            recent: replay.table,
+            checkpointing: None,
+            files_closed_at: Instant::now(),
+            index,
+            background: Background::start(index_writer, log, lengths, space.clone())?,
+            space,
+            _lock: lock,
+        })
+    }
+
+    /// Moves the directory of a store of format 1 into `directory`, where [`Self::open`] upgrades it.
+    pub fn adopt(format_1: &Path, directory: &Path) -> Result<()> {
+        legacy::adopt(format_1, directory)
+    }
+
+    /// Does what is due between two commits: starts a new segment or a checkpoint, and acts on the reports of
+    /// the background thread. All earlier commits are synced, and no read is under way.
+    fn prepare_commit(&mut self) -> Result<()> {
+        let excess = (self.recent.size.fraction_of(FULL_TABLE) - 1.0).max(0.0);
+        self.take_reports(if excess < MOST_EXCESS {
+            DELAY_PER_EXCESS.mul_f64(excess)
         } else {
-            checkpoints.hold(older, old_writes);
-            checkpoints.release();
-            (newer, new_writes)
-        };
-        let (weight, syncer) = (weight(&recent).max(log.len()), Syncer::start()?);
-        Ok(Self { log, recent, weight, log_started: Instant::now(), syncer, checkpoints, space, _lock: lock })
-    }
+            Duration::MAX
+        })?;
+        self.log.roll_if_full()?;
 
-    /// Makes a store of a sled database that has had no log, as in format 1.
-    pub fn adopt(sled: &Path, directory: &Path) -> Result<()> {
-        tree::open_file(sled)?.try_lock().map_err(in_use)?;
-        std::fs::rename(sled, directory.join("sled.0"))?;
-        Ok(File::open(directory.join(".."))?.sync_all()?)
-    }
-
-    /// Prepares for a commit: paces it by the checkpoint, replaces a log that is full or old, and adjusts
-    /// the disk reserve.
-    fn make_room(&mut self) -> Result<()> {
-        let (weight, age) = if self.room()? < SCARCE_ROOM { SHORT_LOG } else { (LOG_WEIGHT, LOG_AGE) };
-        if 2 * self.weight >= weight || self.log_started.elapsed() >= LONGEST_HOLD {
-            self.checkpoints.release();
+        let room = self.room()?;
+        for spare in self.log.take_surplus_spares(room < ROOM_FOR_SPARES) {
+            self.background.send(Task::Delete(spare));
         }
-        // If the log fills faster than the checkpoint runs, slow every commit a little, not one for long.
-        // The fraction of the checkpoint to wait for rises from 0 at a half-full log to 1 at a full one.
-        self.checkpoints.wait_for_progress(2.0 * self.weight as f64 / weight as f64 - 1.0)?;
-        if self.weight >= weight || self.log_started.elapsed() >= age && !self.log.is_idle() {
-            let written = self.weight;
-            self.replace_log();
-            // If much of a full log has been deleted already, more is about to be, and need never reach sled.
-            if written < LOG_WEIGHT || self.checkpoints.weight > written / 4 * 3 {
-                self.checkpoints.release();
-            }
+        let (full, interval) =
+            if room < SCARCE_ROOM { WHILE_SCARCE } else { (FULL_TABLE, CHECKPOINT_INTERVAL) };
+        if self.recent.size.fraction_of(full) >= 1.0
+            || self.last_checkpoint.1.is_none_or(|time| time.elapsed() >= interval)
+        {
+            self.begin_checkpoint();
         }
-        let log = self.log.capacity().max(self.checkpoints.weight);
-        self.space.reserve_for(self.checkpoints.tree().live_bytes(), log as u64)?;
+        if self.files_closed_at.elapsed() >= CLOSE_INTERVAL {
+            self.reader.close_files();
+            self.files_closed_at = Instant::now();
+        }
         Ok(())
     }
 
-    fn remember(&mut self, writes: Writes) {
-        self.weight += weight(&writes);
-        self.checkpoints.cancel(&writes);
-        self.recent.extend(writes);
-    }
-
-    /// Switches to the spare log, and holds the old one's checkpoint. Does nothing while the previous
-    /// checkpoint is unfinished.
-    fn replace_log(&mut self) {
-        if let Some(spare) = self.checkpoints.take_spare() {
-            self.checkpoints.hold(std::mem::replace(&mut self.log, spare), std::mem::take(&mut self.recent));
-            (self.weight, self.log_started) = (0, Instant::now());
+    /// Hands the recent commits to the background thread. Does nothing while the previous checkpoint is
+    /// unfinished, or if the log has not moved on.
+    fn begin_checkpoint(&mut self) {
+        if self.checkpointing.is_none() && self.last_checkpoint.0 != self.log.end() {
+            let table = self.checkpointing.insert(Arc::new(std::mem::take(&mut self.recent)));
+            self.background.send(Task::Checkpoint(table.clone(), self.log.end()));
+            self.last_checkpoint = (self.log.end(), Some(Instant::now()));
         }
     }
 
-    /// Visits each key of the range that has a value. A newer write hides an older one.
-    fn merge(
-        &self,
-        range: Range<Key>,
-        mut visit: impl FnMut(&[u8], Value, &tree::Tree) -> Result<ControlFlow<()>>,
-    ) -> Result<()> {
-        let tree = self.checkpoints.tree();
-        let bounds = &range.start..&range.end;
-        let logged = (self.recent.range::<Key, _>(bounds.clone()))
-            .merge_join_by(self.checkpoints.writes().range::<Key, _>(bounds.clone()), |new, old| {
-                new.0.cmp(old.0)
-            })
-            .map(EitherOrBoth::into_left);
-        let all = logged.merge_join_by(tree.range(bounds), |(key, _), stored| {
-            stored.as_ref().map_or(Ordering::Greater, |(other, _)| key[..].cmp(other))
-        });
-        for item in all {
-            let flow = match item {
-                EitherOrBoth::Left((key, value)) | EitherOrBoth::Both((key, value), _) => match value {
-                    Some(value) => visit(key, Value::Logged(value), &tree)?,
-                    // The key is deleted. Passing it counts as a read, so that sled goes on evicting pages.
-                    None => tree.count_as_read(key, 1).map(ControlFlow::Continue)?,
-                },
-                EitherOrBoth::Right(stored) => {
-                    let (key, head) = stored?;
-                    visit(&key, Value::Stored(&head), &tree)?
+    /// Acts on the background thread's reports. It waits up to `patience` for a checkpoint that is under way.
+    fn take_reports(&mut self, patience: Duration) -> Result<()> {
+        let start = Instant::now();
+        loop {
+            let patience = if self.checkpointing.is_some() { patience } else { Duration::ZERO };
+            match self.background.receive(patience.saturating_sub(start.elapsed()))? {
+                None => return Ok(()),
+                Some(Report::Checkpointed) => self.checkpointing = None,
+                Some(Report::BadValue(key, _)) if self.in_tables(&key).is_some() => {}
+                Some(Report::BadValue(_, error)) => return Err(error),
+                Some(Report::Dead(segments)) => {
+                    self.reader.close_files();
+                    for (segment, length) in segments {
+                        if !self.log.keep_spare(segment, length) {
+                            self.background.send(Task::Delete(segment));
+                        }
+                    }
                 }
-            };
-            if flow.is_break() {
-                break;
             }
         }
-        Ok(())
+    }
+
+    /// Appends a commit to the log without syncing it. Returns whether it had any writes.
+    fn append(&mut self, writes: Writes) -> Result<bool> {
+        self.prepare_commit()?;
+        if writes.is_empty() {
+            return Ok(false);
+        }
+        let (changes, record_bytes) = self.log.append(writes)?;
+        self.recent.add(changes, record_bytes);
+        Ok(true)
+    }
+
+    /// The latest change to a key that the index may lack.
+    fn in_tables(&self, key: &[u8]) -> Option<&Option<Value>> {
+        self.recent.changes.get(key).or_else(|| self.checkpointing.as_ref()?.changes.get(key))
+    }
+
+    /// Iterates over the keys of a range that have a value. A newer change hides an older one.
+    fn entries<'a>(
+        &'a self,
+        range: &'a Range<Key>,
+    ) -> impl Iterator<Item = Result<(Cow<'a, Key>, Cow<'a, Value>)>> {
+        let bounds = &range.start..(&range.end).max(&range.start);
+        let older = self.checkpointing.as_ref().map(|table| table.changes.range::<Key, _>(bounds.clone()));
+        let changes = (self.recent.changes.range::<Key, _>(bounds.clone()))
+            .merge_join_by(older.unwrap_or_default(), |new, old| new.0.cmp(old.0))
+            .map(EitherOrBoth::into_left);
+        let all = changes.merge_join_by(self.index.range(bounds), |(key, _), stored| {
+            stored.as_ref().map_or(Ordering::Greater, |(other, _)| (*key).cmp(other))
+        });
+        all.filter_map(|item| match item {
+            EitherOrBoth::Left((key, value)) | EitherOrBoth::Both((key, value), _) => {
+                Some(Ok((Cow::Borrowed(key), Cow::Borrowed(value.as_ref()?))))
+            }
+            EitherOrBoth::Right(stored) => {
+                Some(stored.map(|(key, value)| (Cow::Owned(key), Cow::Owned(value))))
+            }
+        })
+    }
+
+    /// Returns the bytes of a value, which it reads from the log if need be.
+    fn bytes_of<'a>(&self, value: &'a Value) -> Result<Cow<'a, [u8]>> {
+        match *value {
+            Value::Inline(ref bytes) => Ok(bytes.into()),
+            Value::Pointer(pointer @ Pointer { segment, .. }) if segment == self.log.end().segment => {
+                self.reader.read_from(self.log.file(), pointer).map(Cow::Owned)
+            }
+            Value::Pointer(pointer) => self.reader.read(pointer).map(Cow::Owned),
+        }
     }
 }
 
@@ -184,63 +240,69 @@ impl Store for SledStore {
     /// Only advances the epoch, because the directory's lock already keeps other writers out.
     fn acquire(&mut self, floor: Epoch) -> Result<Epoch> {
         let last = self.get(EPOCH_KEY)?.map_or(Ok([0; 4]), |bytes| bytes.try_into());
-        let epoch =
-            Epoch::from_be_bytes(last.map_err(|_| damaged("the epoch is not a number"))?).max(floor) + 1;
+        let last = Epoch::from_be_bytes(last.map_err(|_| damaged("the epoch is not a number"))?);
+        let epoch = last.max(floor).checked_add(1).ok_or_else(|| damaged("the epoch is too large"))?;
         self.commit(Writes::from([(EPOCH_KEY.to_vec(), Some(epoch.to_be_bytes().to_vec()))]))?;
         Ok(epoch)
     }
 
     fn commit(&mut self, writes: Writes) -> Result<()> {
-        self.make_room()?;
-        if !writes.is_empty() {
-            self.log.append(&writes, &self.space)?;
-            self.remember(writes);
+        if self.append(writes)? {
+            self.log.sync()?;
         }
         Ok(())
     }
 
     fn begin_commit(&mut self, writes: Writes) -> Result<()> {
-        self.make_room()?;
-        if !writes.is_empty() {
-            self.syncer.begin(self.log.write(&writes, &self.space)?.clone())?;
-            self.remember(writes);
+        if self.append(writes)? {
+            self.log.begin_sync()?;
         }
         Ok(())
     }
 
     fn end_commit(&mut self) -> Result<()> {
-        Ok(self.syncer.wait().map_or(Ok(()), |synced| synced.and_then(|()| self.log.note_synced()))?)
+        Ok(self.log.end_sync()?)
     }
 
     fn room(&self) -> Result<i64> {
-        Ok(self.space.room((self.weight + self.checkpoints.weight) as u64)?)
+        let checkpointing = self.checkpointing.as_ref().map_or(0, |table| table.size.memory);
+        Ok(self.space.room(self.recent.size.memory + checkpointing)?)
     }
 
     fn scan(&self, range: Range<Key>, visit: &mut Visitor) -> Result<()> {
-        self.merge(range, |key, value, tree| match value {
-            Value::Logged(value) => visit(key, value),
-            Value::Stored(head) => visit(key, &tree.whole(key, head)?),
-        })
+        for entry in self.entries(&range) {
+            let (key, value) = entry?;
+            if visit(&key, &self.bytes_of(&value)?)?.is_break() {
+                break;
+            }
+        }
+        Ok(())
     }
 
     fn keys(&self, range: Range<Key>, limit: usize) -> Result<Vec<Key>> {
-        let mut keys = Vec::new();
-        self.merge(range, |key, _, _| {
-            keys.push(key.to_vec());
-            Ok(if keys.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
-        })?;
-        Ok(keys)
+        self.entries(&range).take(limit).map_ok(|(key, _)| key.into_owned()).collect()
     }
 
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        match self.recent.get(key).or_else(|| self.checkpoints.writes().get(key)) {
-            Some(logged) => Ok(logged.clone()),
-            None => self.checkpoints.tree().get(key),
-        }
+        let value = self.in_tables(key).map_or_else(|| self.index.get(key), |value| Ok(value.clone()))?;
+        value.map(|value| self.bytes_of(&value).map(Cow::into_owned)).transpose()
     }
 
     /// Leaks the store, because dropping sled would sync again, and panic if that failed too.
     fn abandon(self: Box<Self>) {
         std::mem::forget(self);
     }
+}
+
+/// Turns the error for a file that does not exist into `None`.
+fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Whether a file could not be opened because the process or the machine has too many open.
+fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }

@@ -5,95 +5,151 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 
-use super::lock::lock;
-use super::log::{Content, Tag};
-use super::recover;
-use super::scan::{Extent, SegmentScan, ValueLocation};
-use super::tree::{self, EPOCH_KEY};
+use super::encoding::Value;
+use super::index::block::{self, Block};
+use super::index::metadata::{self, Metadata};
+use super::legacy::{self, OldStore, OldValue};
+use super::lock::{in_use, lock};
+use super::log::{Lengths, LogDir, Position, Reader, Replay, SegmentId};
+use super::tree::recover::describe_damage;
+use super::tree::scan::{Extent, SegmentScan};
+use super::{EPOCH_KEY, if_exists, index};
 use crate::model::Epoch;
-use crate::store::{Key, Result, Store, Visitor, damaged};
+use crate::store::{Error, Key, Result, Store, Visitor, Writes, damaged};
+
+/// The most faults that are listed one by one.
+const MOST_FAULTS: usize = 20;
 
 /// A read-only [`Store`] that parses the files itself, and so works where sled would not open.
 pub struct SalvageReader {
-    /// Descriptions of the damage that keeps a broker from starting.
+    /// Descriptions of the damage that keeps a broker from starting, or would stop it later.
     pub faults: Vec<String>,
     /// A description of damage that has hit no data, if there is any.
     pub harmless_fault: Option<String>,
-    file: Option<File>,
-    /// Whether the tree matches its seal, and the logs follow on from it.
-    is_confirmed: bool,
-    values: BTreeMap<Key, Value>,
+    values: BTreeMap<Key, Source>,
+    reader: Reader,
+    /// sled's file of a store of an earlier format.
+    old_file: Option<File>,
     _lock: File,
 }
 
-enum Value {
-    Stored(ValueLocation),
-    Logged(Vec<u8>),
+/// Where a value is read from.
+enum Source {
+    Current(Value),
+    Old(OldValue),
+}
+
+/// What the index's file holds.
+#[derive(Default)]
+struct IndexContents {
+    values: BTreeMap<Key, Value>,
+    metadata: Metadata,
+    fault: Option<String>,
+    harmless_fault: Option<String>,
 }
 
 impl SalvageReader {
+    /// Reads a store of format 2 or later, and checks every value.
     pub fn open(store: &Path) -> Result<Self> {
-        let mut salvage = Self {
-            faults: Vec::new(),
-            harmless_fault: None,
-            file: None,
-            is_confirmed: false,
-            values: BTreeMap::new(),
-            _lock: lock(store)?,
-        };
-        let directory = recover::current(store)?.unwrap_or_else(|| store.join("sled.0"));
-        let path = directory.join("db");
-        if !path.try_exists()? {
-            salvage.faults.push(format!("{} is missing", path.display()));
-            return salvage.replay(store, None).map(|()| salvage);
+        let mut salvage = Self::empty(store, lock(store)?);
+        match legacy::old_tree(store)? {
+            Some(tree) => salvage.add_old(OldStore::read(store, &tree)?),
+            None => salvage.read_current(store)?,
         }
-        let file = File::open(&path)?;
-        let mut scan = SegmentScan::with_entries(&file, Extent::ToSeal)?;
-        let seal = scan.confirmed_seal();
-        let are_logs_next = |next: Tag| -> Result<bool> {
-            Ok(Content::read_both(store, Some(next))?.iter().all(|log| !log.is_ahead))
-        };
-        salvage.is_confirmed = seal.map_or(Ok(false), |seal| are_logs_next(seal.next_log))?;
-        if salvage.is_confirmed {
-            salvage.harmless_fault =
-                (!scan.faults.is_empty()).then(|| recover::describe_damage(&path, &scan));
-        } else {
-            scan = SegmentScan::with_entries(&file, Extent::Everything)?;
-            if tree::is_sealed(&directory)? || !scan.faults.is_empty() {
-                salvage.faults.push(recover::describe_damage(&path, &scan));
-            }
-        }
-        let entries =
-            if salvage.faults.is_empty() { scan.into_entries() } else { scan.into_entries_of_any_leaf() };
-        salvage.values = entries.into_iter().map(|(key, location)| (key, Value::Stored(location))).collect();
-        salvage.file = Some(file);
-        let noted =
-            salvage.raw(tree::NEXT_LOG_KEY)?.and_then(|bytes| bytes.try_into().ok()).map(Tag::from_be_bytes);
-        salvage.replay(store, noted).map(|()| salvage)
+        Ok(salvage)
     }
 
-    /// Applies the writes of both logs, of which `next` is the older's tag.
-    fn replay(&mut self, store: &Path, next: Option<Tag>) -> Result<()> {
-        for Content { writes, faults, .. } in Content::read_both(store, next)? {
-            self.faults.extend(faults);
-            for (key, value) in writes {
-                match value {
-                    Some(value) => self.values.insert(key, Value::Logged(value)),
-                    None => self.values.remove(&key),
-                };
-            }
+    /// Reads a store of format 1, which is sled's directory alone.
+    pub fn open_format_1(tree: &Path) -> Result<Self> {
+        let lock = File::open(tree.join("db"))?;
+        lock.try_lock_shared().map_err(in_use)?;
+        let mut salvage = Self::empty(tree, lock);
+        salvage.add_old(OldStore::read(tree, tree)?);
+        Ok(salvage)
+    }
+
+    fn empty(store: &Path, lock: File) -> Self {
+        let reader = Reader::new(LogDir::of(store));
+        Self {
+            faults: Vec::new(),
+            harmless_fault: None,
+            values: BTreeMap::new(),
+            reader,
+            old_file: None,
+            _lock: lock,
+        }
+    }
+
+    fn add_old(&mut self, OldStore { faults, harmless_fault, file, stored, logged, .. }: OldStore) {
+        (self.faults, self.harmless_fault, self.old_file) = (faults, harmless_fault, file);
+        self.values.extend(stored.into_iter().map(|(key, value)| (key, Source::Old(value))));
+        self.values
+            .extend(logged.into_iter().map(|(key, value)| (key, Source::Current(Value::Inline(value)))));
+    }
+
+    fn read_current(&mut self, store: &Path) -> Result<()> {
+        let (log, mut index) = (LogDir::of(store), IndexContents::read(&index::directory(store)?)?);
+        let (lengths, checkpoint) = (log.list()?, index.metadata.checkpoint);
+        self.faults.extend(index.fault.clone());
+        self.faults.extend(index.metadata.check_segments(&log, &lengths));
+
+        // Without a checkpoint, all that is left of the log is replayed.
+        let first = lengths.keys().copied().find(|segment| !segment.is_compacted()).unwrap_or_default();
+        let start =
+            checkpoint.map_or(Position { segment: first, offset: 0 }, |checkpoint| checkpoint.position);
+        let replay = Replay::tail(&log, &lengths, start, checkpoint.map(|checkpoint| checkpoint.salt))?;
+        self.faults.extend(replay.faults);
+        if !self.faults.is_empty() {
+            index.add_lost_pointers(&log, &lengths)?;
+        }
+        self.harmless_fault = index.harmless_fault;
+        self.values.extend(index.values.into_iter().map(|(key, value)| (key, Source::Current(value))));
+        for (key, value) in replay.table.changes {
+            match value {
+                Some(value) => self.values.insert(key, Source::Current(value)),
+                None => self.values.remove(&key),
+            };
+        }
+        self.drop_bad_values()?;
+
+        // An upgrade that was interrupted has left some values in the old file.
+        let (old_file, unmoved) = legacy::unmoved_values(store, self)?;
+        if old_file.is_some() {
+            self.old_file = old_file;
+            self.values.extend(unmoved.into_iter().map(|(key, value)| (key, Source::Old(value))));
+            self.drop_bad_values()?;
+        }
+        if self.faults.len() > MOST_FAULTS {
+            let more = self.faults.drain(MOST_FAULTS..).count();
+            self.faults.push(format!("{more} more places"));
         }
         Ok(())
     }
 
-    fn raw(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        match (self.values.get(key), &self.file) {
-            (Some(Value::Stored(location)), Some(file)) => {
-                // If a part's record is lost, its placeholder shows instead, and must not pass for the
-                // value.
-                Ok(Some(location.read(file)?).filter(|part| self.is_confirmed || part != tree::PLACEHOLDER))
+    /// Reads every value. It lists those that are damaged as faults, and forgets their keys.
+    fn drop_bad_values(&mut self) -> Result<()> {
+        let mut bad = Vec::new();
+        let mut faults: std::collections::BTreeSet<_> = self.faults.iter().cloned().collect();
+        for (key, source) in &self.values {
+            match self.read(source) {
+                Err(Error::Damaged(fault)) => {
+                    self.faults.extend(faults.insert(fault.clone()).then_some(fault));
+                    bad.push(key.clone());
+                }
+                other => _ = other?,
             }
-            _ => Ok(None),
+        }
+        bad.iter().for_each(|key| _ = self.values.remove(key));
+        Ok(())
+    }
+
+    fn read(&self, source: &Source) -> Result<Vec<u8>> {
+        match source {
+            Source::Current(Value::Inline(bytes)) => Ok(bytes.clone()),
+            Source::Current(Value::Pointer(pointer)) => self.reader.read(*pointer),
+            Source::Old(value) => {
+                value.read(self.old_file.as_ref().ok_or_else(|| damaged("sled's file is missing"))?)
+            }
         }
     }
 
@@ -104,18 +160,77 @@ impl SalvageReader {
     }
 }
 
+impl IndexContents {
+    fn read(directory: &Path) -> Result<Self> {
+        let (path, mut contents) = (directory.join("db"), Self::default());
+        let Some(file) = if_exists(File::open(&path))? else {
+            return Ok(Self { fault: Some(format!("{} is missing", path.display())), ..contents });
+        };
+        let wanted = |key: &[u8]| block::is_name(key) || metadata::is_key(key);
+        let mut scan = SegmentScan::new(&file, Extent::ToSeal, wanted)?;
+        let entries = if scan.confirmed_seal().is_some() {
+            contents.harmless_fault = (!scan.faults.is_empty()).then(|| describe_damage(&path, &scan));
+            scan.take_entries()
+        } else {
+            scan = SegmentScan::new(&file, Extent::Everything, wanted)?;
+            contents.fault = Some(describe_damage(&path, &scan));
+            scan.into_entries_of_any_leaf()
+        };
+        let mut is_valid = true;
+        for (key, location) in entries {
+            let value = location.read(&file)?;
+            let added = match block::is_name(&key) {
+                true => Block::decode(&key, &value).map(|block| contents.values.extend(block.entries)),
+                false => contents.metadata.add(&key, &value),
+            };
+            is_valid &= added.is_some();
+        }
+        if !is_valid || contents.metadata.checkpoint.is_none() {
+            contents.fault.get_or_insert_with(|| metadata::describe_bad(directory));
+        }
+        Ok(contents)
+    }
+
+    /// Restores from the log's records the pointers that damage has taken from the index.
+    ///
+    /// A segment whose live bytes equal those of the remaining pointers has lost none. From the other segments
+    /// it takes each value that the index lacks and no record deletes, which may bring back a deleted one.
+    fn add_lost_pointers(&mut self, log: &LogDir, lengths: &Lengths) -> Result<()> {
+        self.values
+            .retain(|_, value| value.pointer().is_none_or(|pointer| lengths.contains_key(&pointer.segment)));
+        let mut found = BTreeMap::<SegmentId, u64>::new();
+        for pointer in self.values.values().filter_map(Value::pointer) {
+            let bytes = found.entry(pointer.segment).or_default();
+            *bytes = bytes.saturating_add(pointer.length);
+        }
+        let is_complete = |segment| match self.metadata.usage.get(&segment) {
+            Some(usage) => found.get(&segment) == Some(&usage.live_bytes),
+            None => self.fault.is_none(),
+        };
+        let salt = self.metadata.checkpoint.map(|checkpoint| checkpoint.salt);
+        for (key, value) in Replay::everything(log, lengths, salt)?.changes {
+            if let Some(Value::Pointer(pointer)) = value
+                && !is_complete(pointer.segment)
+            {
+                self.values.entry(key).or_insert(Value::Pointer(pointer));
+            }
+        }
+        Ok(())
+    }
+}
+
 impl Store for SalvageReader {
     fn acquire(&mut self, _: Epoch) -> Result<Epoch> {
         Err(damaged("it can only be read"))
     }
 
-    fn commit(&mut self, _: crate::store::Writes) -> Result<()> {
+    fn commit(&mut self, _: Writes) -> Result<()> {
         Err(damaged("it can only be read"))
     }
 
     fn scan(&self, range: Range<Key>, visit: &mut Visitor) -> Result<()> {
-        for key in self.values.range(range).map(|(key, _)| key) {
-            if visit(key, &self.get(key)?.ok_or_else(|| damaged("a value is lost"))?)?.is_break() {
+        for (key, source) in self.values.range(range) {
+            if visit(key, &self.read(source)?)?.is_break() {
                 break;
             }
         }
@@ -127,9 +242,6 @@ impl Store for SalvageReader {
     }
 
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        if let Some(Value::Logged(value)) = self.values.get(key) {
-            return Ok(Some(value.clone()));
-        }
-        self.raw(key)?.map(|head| Ok(tree::join(key, &head, |part| self.raw(part))?.into_owned())).transpose()
+        self.values.get(key).map(|source| self.read(source)).transpose()
     }
 }

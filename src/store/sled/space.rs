@@ -8,39 +8,45 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard};
 
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 use rustix::io::Errno;
 
-/// How much sled's file may grow before it reuses the space of what has been removed.
+/// How much the store may grow before removals give space back: the rest of a segment, the output of a
+/// compaction, and [`HEADROOM`].
 const FOR_REMOVALS: u64 = 24 << 20;
-/// How much sled's file may grow as it takes in two full logs.
-const FOR_LOGS: u64 = 36 << 20;
-/// With less room than this, the logs are kept short, and space is given back as soon as it can be.
+/// How much sled may write from one seal to the next, or as it opens. Every claim leaves this much free.
+pub const HEADROOM: u64 = 8 << 20;
+/// The most that the reserve holds for the index to grow.
+const MOST_FOR_INDEX: u64 = 36 << 20;
+/// With less room than this, checkpoints are frequent, and space is given back as soon as it can be.
 pub const SCARCE_ROOM: i64 = 16 << 20;
-/// How many bytes sled may write as it opens.
-pub const OPENING_BYTES: u64 = 4 << 20;
 const RESERVE_STEP: u64 = 4 << 20;
 /// How much of the reserve is written at a time, where it has to be written.
 const NOISE_BYTES: usize = 1 << 20;
-/// How many bytes of disk a written byte may take for a while: one in the log, and two in sled.
-const AMPLIFICATION: u64 = 3;
 
 /// The free space of the store's volume, and the file that reserves some of it.
 pub struct Space {
     reserve: File,
     /// The length of the reserve file. [`Self::held`] tells how much of the disk it really takes.
-    length: AtomicU64,
+    length: Mutex<u64>,
+    /// The bytes that the index holds. Its file may grow by as much while they are removed.
+    index_bytes: AtomicU64,
 }
 
 impl Space {
     pub fn open(directory: &Path) -> io::Result<Self> {
         let reserve =
             File::options().write(true).create(true).truncate(false).open(directory.join("reserve"))?;
-        let space = Self { length: reserve.metadata()?.len().into(), reserve };
+        let space = Self { length: reserve.metadata()?.len().into(), reserve, index_bytes: 0.into() };
         // Cut off any part that takes no blocks, so that it is reserved anew.
-        space.shrink_to(space.held()?)?;
+        space.shrink(&mut space.length(), space.held()?)?;
         Ok(space)
+    }
+
+    fn length(&self) -> MutexGuard<'_, u64> {
+        self.length.lock().expect("nothing panics with the lock")
     }
 
     /// The bytes of the disk that the reserve takes, and so can give back.
@@ -55,35 +61,43 @@ impl Space {
         Ok(if volume.f_blocks == 0 { u64::MAX / 2 } else { volume.f_bavail.saturating_mul(volume.f_frsize) })
     }
 
-    /// How many more bytes can be committed, when `logged` ones have yet to reach sled.
-    pub fn room(&self, logged: u64) -> io::Result<i64> {
-        let spoken_for = FOR_REMOVALS + (AMPLIFICATION - 1) * logged;
-        let at_hand = i64::try_from(self.free()?.saturating_add(self.held()?)).unwrap_or(i64::MAX);
-        Ok((at_hand - spoken_for as i64) / AMPLIFICATION as i64)
+    /// The free space and the reserve together.
+    pub fn available(&self) -> io::Result<u64> {
+        Ok(self.free()?.saturating_add(self.held()?))
     }
 
-    /// Gives up as much of the reserve as it takes for `bytes` to be free, and no more, since
-    /// another program may take what is left over.
+    /// How many more bytes can be committed, when changes that take `pending` bytes of memory have yet to
+    /// reach the index.
+    pub fn room(&self, pending: u64) -> io::Result<i64> {
+        let set_aside = FOR_REMOVALS + self.index_bytes.load(Relaxed) + 2 * pending;
+        Ok(i64::try_from(self.available()?).unwrap_or(i64::MAX) - set_aside as i64)
+    }
+
+    /// Gives up as much of the reserve as it takes for `bytes` and [`HEADROOM`] to be free, and no more,
+    /// since another program may take what is left over. It does not fail if the reserve is too small.
     pub fn claim(&self, bytes: u64) -> io::Result<()> {
-        match bytes.saturating_sub(self.free()?) {
-            0 => Ok(()),
-            lack => self.shrink_to(self.length.load(Relaxed).saturating_sub(lack)),
+        let lack = bytes.saturating_add(HEADROOM).saturating_sub(self.free()?);
+        if lack == 0 {
+            return Ok(());
         }
+        let mut length = self.length();
+        let rest = length.saturating_sub(lack);
+        self.shrink(&mut length, rest)
     }
 
-    /// Makes the reserve fit a tree and logs of these sizes, if the disk can spare that.
-    pub fn reserve_for(&self, tree: u64, log: u64) -> io::Result<()> {
-        let wanted = (RESERVE_STEP + 2 * tree).min(FOR_REMOVALS) + (3 * log).min(FOR_LOGS);
-        let wanted = wanted.next_multiple_of(RESERVE_STEP);
-        let length = self.length.load(Relaxed);
-        if wanted > length && self.free()? > wanted - length + FOR_REMOVALS / 2 {
-            match self.grow(length, wanted) {
-                Ok(()) => self.length.store(wanted, Relaxed),
-                // A quota forbids it, or another program has taken the space. The next commit tries again.
-                Err(_) => self.reserve.set_len(length)?,
+    /// Makes the reserve fit an index and a log of these sizes, if the disk can spare that.
+    pub fn reserve_for(&self, index_bytes: u64, log_bytes: u64) -> io::Result<()> {
+        self.index_bytes.store(index_bytes, Relaxed);
+        let wanted = (HEADROOM + log_bytes).min(FOR_REMOVALS) + index_bytes.min(MOST_FOR_INDEX);
+        let (wanted, mut length) = (wanted - wanted % RESERVE_STEP, self.length());
+        if wanted > *length && self.free()? > wanted - *length + FOR_REMOVALS / 2 {
+            match self.grow(*length, wanted) {
+                Ok(()) => *length = wanted,
+                // A quota forbids it, or another program has taken the space. The next call tries again.
+                Err(_) => self.reserve.set_len(*length)?,
             }
-        } else if wanted + RESERVE_STEP < length {
-            self.shrink_to(wanted)?;
+        } else if wanted + 2 * RESERVE_STEP < *length {
+            self.shrink(&mut length, wanted)?;
         }
         Ok(())
     }
@@ -106,7 +120,8 @@ impl Space {
         })
     }
 
-    fn shrink_to(&self, bytes: u64) -> io::Result<()> {
-        if bytes < self.length.swap(bytes, Relaxed) { self.reserve.set_len(bytes) } else { Ok(()) }
+    /// Cuts the reserve, whose locked length is given, down to `bytes`.
+    fn shrink(&self, length: &mut u64, bytes: u64) -> io::Result<()> {
+        if bytes < std::mem::replace(length, bytes) { self.reserve.set_len(bytes) } else { Ok(()) }
     }
 }

@@ -9,30 +9,35 @@ use stomp_spec_tests::{Broker, Frame, Launch, poll, stompede};
 
 const MESSAGES: usize = 300;
 
-/// Together they fill a log, so that the first ones move on to sled.
+/// Together they fill more than one segment of the log.
 fn body(number: usize) -> String {
     format!("<{number:04}>").repeat(6000)
 }
 
+/// A broker that was killed. Its index has all but the last message, which only the end of the log has.
 fn stopped_broker() -> Broker {
     let mut broker = Launch::on_free_port().args(&["--log-level", "debug"]).start();
     let mut client = broker.connect();
     client.request(Frame::send("/queue/later", "a job").with("AMQ_SCHEDULED_DELAY", "1h"));
-    (0..MESSAGES).for_each(|number| _ = client.request(Frame::send("/queue/a", body(number))));
+    (0..MESSAGES - 1).for_each(|number| _ = client.request(Frame::send("/queue/a", body(number))));
+    // A start makes a checkpoint of what it has replayed.
+    broker.crash_and_restart();
     poll("a checkpoint", || broker.log().contains("checkpoint finished").then_some(()));
+    broker.connect().request(Frame::send("/queue/a", body(MESSAGES - 1)));
     broker.kill();
     broker
 }
 
-/// Flips a bit in each copy of the message that one of these files has.
-fn damage(data_dir: &Path, files: &[&str], number: usize) {
-    for path in files.iter().map(|name| data_dir.join("db").join(name)) {
-        let (bytes, file) = (fs::read(&path).unwrap(), fs::File::options().write(true).open(path).unwrap());
-        let text = String::from_utf8(bytes.iter().map(|byte| byte & 0x7f).collect()).unwrap();
-        for (at, _) in text.match_indices(&body(number)[..3000]) {
-            file.write_all_at(b"=", at as u64).unwrap();
-        }
-    }
+/// Changes a byte of the message's body, and returns the name of the segment that holds it.
+fn damage(data_dir: &Path, number: usize) -> String {
+    let mut segments = fs::read_dir(data_dir.join("db/log")).unwrap().map(|entry| entry.unwrap());
+    let damage = |segment: fs::DirEntry| {
+        let ascii = fs::read(segment.path()).unwrap().iter().map(|byte| byte & 0x7f).collect();
+        let at = String::from_utf8(ascii).unwrap().find(&body(number)[..3000])?;
+        fs::File::options().write(true).open(segment.path()).unwrap().write_all_at(b"=", at as u64).unwrap();
+        segment.file_name().into_string().ok()
+    };
+    segments.find_map(damage).unwrap()
 }
 
 fn check(data_dir: &Path, more: &[&Path]) -> (bool, String) {
@@ -76,25 +81,49 @@ fn a_directory_that_a_crash_has_left_is_whole() {
 }
 
 #[test]
-fn damage_in_sled_stops_the_start_and_the_rest_is_salvaged() {
+fn damage_in_the_index_stops_the_start_and_the_messages_are_salvaged_from_the_log() {
     let broker = stopped_broker();
-    damage(&broker.data_dir(), &["sled.0/db"], 100);
+    let path = broker.data_dir().join("db/index.0/db");
+    let mut bytes = fs::read(&path).unwrap();
+    // Old versions of pages fill most of the file, so one wrong byte would probably be harmless.
+    let used = bytes.iter().rposition(|&byte| byte > 0).unwrap();
+    (used / 4..used / 2).step_by(100).for_each(|at| bytes[at] ^= 1);
+    fs::write(path, bytes).unwrap();
 
     let log = Launch::on_free_port().storing_in(&broker.data_dir()).failure();
-    assert!(log.contains("sled.0/db has a bad record at byte") && log.contains("stompede check"), "{log}");
+    assert!(log.contains("index.0/db has a bad record at byte") && log.contains("stompede check"), "{log}");
+    assert!(!check(&broker.data_dir(), &[]).0);
+    assert_eq!(salvaged(&broker), Vec::from_iter(0..MESSAGES));
+}
+
+#[test]
+fn damage_in_the_backlog_is_found_by_the_scrub_and_the_rest_is_salvaged() {
+    let mut broker = stopped_broker();
+    let fault = format!("{} has a bad value at byte", damage(&broker.data_dir(), 100));
+
+    broker.start_again();
+    poll("the scrub to find it", || broker.log().contains(&fault).then_some(()));
+    assert!(broker.await_exit().code() == Some(1) && broker.log().contains("stompede check"));
     let (is_whole, report) = check(&broker.data_dir(), &[]);
-    let numbers = salvaged(&broker);
-    let loss = format!("the messages of /queue/a: {} of 300 are lost", MESSAGES - numbers.len());
-    assert!(!is_whole && report.contains(&loss), "{report}");
-    assert!(!numbers.contains(&100) && numbers.len() > MESSAGES - 30 && numbers.is_sorted(), "{numbers:?}");
+    assert!(!is_whole && report.contains(&fault), "{report}");
+    assert!(report.contains("the messages of /queue/a: 1 of 300 are lost"), "{report}");
+    assert_eq!(salvaged(&broker), Vec::from_iter((0..MESSAGES).filter(|&number| number != 100)));
+}
+
+#[test]
+fn a_missing_segment_stops_the_start() {
+    let broker = stopped_broker();
+    fs::remove_file(broker.data_dir().join("db/log/0000000000.log")).unwrap();
+    let log = Launch::on_free_port().storing_in(&broker.data_dir()).failure();
+    assert!(log.contains("0000000000.log is missing"), "{log}");
 }
 
 #[test]
 fn damage_to_the_last_confirmed_write_is_not_taken_for_a_torn_one() {
     let broker = stopped_broker();
-    damage(&broker.data_dir(), &["log.0", "log.1"], MESSAGES - 1);
+    damage(&broker.data_dir(), MESSAGES - 1);
 
-    assert!(Launch::on_free_port().storing_in(&broker.data_dir()).failure().contains("has a bad record"));
+    assert!(Launch::on_free_port().storing_in(&broker.data_dir()).failure().contains("has a bad value"));
     assert_eq!(salvaged(&broker), Vec::from_iter(0..MESSAGES - 1));
 }
 
@@ -102,7 +131,7 @@ fn damage_to_the_last_confirmed_write_is_not_taken_for_a_torn_one() {
 fn damage_under_a_running_broker_is_never_served() {
     let mut broker = stopped_broker();
     broker.start_again();
-    damage(&broker.data_dir(), &["sled.0/db"], 100);
+    damage(&broker.data_dir(), 100);
 
     let mut consumer = broker.connect();
     consumer.write(Frame::subscribe("/queue/a"));

@@ -19,6 +19,12 @@ fn status_bytes(broker: &Broker, key: &str) -> u64 {
     value.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
 }
 
+/// The bytes that it has caused to be written to a disk. Writes to a file system in memory do not count.
+pub fn written(broker: &Broker) -> u64 {
+    let counters = fs::read_to_string(format!("/proc/{}/io", broker.pid())).unwrap();
+    counters.lines().find_map(|line| line.strip_prefix("write_bytes: ")).unwrap().parse().unwrap()
+}
+
 pub fn descriptors(broker: &Broker) -> u64 {
     fs::read_dir(format!("/proc/{}/fd", broker.pid())).unwrap().count() as u64
 }

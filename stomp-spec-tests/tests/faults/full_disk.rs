@@ -100,14 +100,14 @@ fn senders_are_refused_and_resume_once_a_purge_has_made_room() {
     let mut broker = volume.broker();
     let queue = |number: usize| if number.is_multiple_of(4) { "/queue/kept" } else { "/queue/purged" };
     let sent = fill(&broker, |number| Frame::send(queue(number), body(number)));
-    assert!(sent * BODY_BYTES > 100 << 20, "only {sent} messages fit");
+    assert!(sent * BODY_BYTES > 180 << 20, "only {sent} messages fit");
 
     broker.crash_and_restart();
     let url = format!("http://{}", broker.address_of("HTTP"));
     run(stompede().env("STOMPEDE_URL", url).args(["queues", "purge", "/queue/purged", "--yes"]));
     await_room(&broker);
     broker.kill();
-    // It takes the space that has come back, as holes in the store's file.
+    // It takes the space that has come back.
     take_all_space(&volume.path().join("hog"));
     broker.start_again();
     fs::remove_file(volume.path().join("hog")).unwrap();
@@ -160,6 +160,7 @@ fn a_running_broker_notices_that_another_program_has_filled_the_disk() {
 #[ignore = "needs root, to mount a volume"]
 fn a_message_that_the_disk_cannot_take_is_refused_alone() {
     let volume = Volume::new();
+    run(Command::new("fallocate").args(["--length", "128MiB"]).arg(volume.path().join("hog")));
     let broker = volume.broker();
     assert!(!try_send(&mut broker.connect(), Frame::send_bytes("/queue/a", &vec![b'x'; 90 << 20])));
     assert!(try_send(&mut broker.connect(), Frame::send("/queue/a", "small")));

@@ -14,6 +14,8 @@ mod soak;
 mod start;
 mod syncs;
 mod trial;
+mod upgrade;
+mod written;
 
 #[allow(dead_code, reason = "shared with another test binary")]
 #[path = "../web/http.rs"]

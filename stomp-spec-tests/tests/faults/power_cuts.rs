@@ -64,19 +64,18 @@ fn nothing_confirmed_is_lost_with_any_part_of_what_was_not_synced() {
 
 #[test]
 #[ignore = "needs root, for FUSE"]
-fn nothing_confirmed_is_lost_while_holes_are_punched_in_a_nearly_full_disk() {
+fn nothing_confirmed_is_lost_while_a_nearly_full_disk_is_compacted() {
     let disk = Disk::mount();
     // Little enough to be scarce, and enough for sends of this size to be accepted.
-    disk.report_free(71 << 20);
+    disk.report_free(40 << 20);
     let mut trial = Trial::new(launch_on(&disk));
     trial.largest_body = 1 << 20;
-    let crash = |broker: &mut Process, random: &mut Rng| {
+    // On a disk this full, dead segments are deleted at once.
+    trial.phases.retain(|&phase| phase != Phase::Reuse);
+    trial.run(rounds(), |broker, random| {
         cut_soon(&disk, broker, random);
         keep_any_part(&disk, random);
-    };
-    trial.repeat_until("a hole was punched", Phase::Shrinking, crash, |_| disk.holes_punched() > 0);
-    trial.run(rounds(), crash);
-    println!("holes punched: {}", disk.holes_punched());
+    });
 }
 
 #[test]

@@ -13,7 +13,7 @@ fn while_the_store_is_opened_the_broker_is_alive_and_not_ready() {
     let mut earlier = Broker::start();
     earlier.terminate();
     // The start waits for this lock just before it reads the store.
-    let store = File::options().write(true).open(earlier.data_dir().join("db/sled.0/db")).unwrap();
+    let store = File::options().write(true).open(earlier.data_dir().join("db/index.0/db")).unwrap();
     store.lock().unwrap();
 
     let launch = Launch::on_free_port().storing_in(&earlier.data_dir());

@@ -8,6 +8,8 @@ use stomp_spec_tests::{Broker, Client, Frame, Process, poll};
 
 const QUEUE: &str = "/queue/work";
 const SYNCS: &str = "fsync,fdatasync";
+const INDEX: &str = "db/index.0/db";
+const FIRST_SEGMENT: &str = "db/log/0000000000.log";
 const DELAY: Duration = Duration::from_millis(200);
 
 /// Each kind of request whose receipt is a promise. Its client holds a message and has a job.
@@ -120,24 +122,38 @@ fn a_failed_sync_gives_no_receipt_and_stops_the_broker() {
 #[test]
 #[ignore = "needs strace, and the right to trace"]
 fn a_failed_sync_of_sled_stops_the_broker_and_loses_nothing() {
-    assert_loses_nothing_when_sled_fails(SYNCS, "error=EIO", "Input/output error");
+    assert_loses_nothing_when_a_file_fails(INDEX, SYNCS, "error=EIO", "Input/output error");
+}
+
+#[test]
+#[ignore = "needs strace, and the right to trace"]
+fn a_failed_sync_of_a_new_segments_name_stops_the_broker_and_loses_nothing() {
+    assert_loses_nothing_when_a_file_fails("db/log", SYNCS, "error=EIO", "Input/output error");
 }
 
 #[test]
 #[ignore = "needs strace, and the right to trace"]
 fn a_write_that_finds_no_space_stops_the_broker_and_loses_nothing() {
-    assert_loses_nothing_when_sled_fails("pwrite64", "error=ENOSPC:when=2+", "its disk is full");
+    assert_loses_nothing_when_a_file_fails(INDEX, "pwrite64", "error=ENOSPC", "its disk is full");
+    assert_loses_nothing_when_a_file_fails(
+        FIRST_SEGMENT,
+        "pwritev",
+        "error=ENOSPC:when=5+",
+        "its disk is full",
+    );
 }
 
-fn assert_loses_nothing_when_sled_fails(calls: &str, fault: &str, reason: &str) {
+fn assert_loses_nothing_when_a_file_fails(name: &str, calls: &str, fault: &str, reason: &str) {
+    // The most mebibytes that the log takes while its first checkpoint is unfinished.
+    const MOST_SENDS: u8 = 140;
     let mut broker = Broker::start();
     let mut client = broker.connect();
-    let sled = broker.data_dir().join("db/sled.0/db");
-    let _strace = inject(&broker, calls, fault, &["--trace-path", sled.to_str().unwrap()]);
+    let path = broker.data_dir().join(name);
+    let _strace = inject(&broker, calls, fault, &["--trace-path", path.to_str().unwrap()]);
     let body = |number| vec![number; 1 << 20];
     let send = |number: &u8| is_confirmed(&mut client, vec![Frame::send_bytes(QUEUE, &body(*number))]);
-    let confirmed: Vec<_> = (0..40).take_while(send).collect();
-    assert!((1..40).contains(&confirmed.len()), "{} sends had a receipt", confirmed.len());
+    let confirmed: Vec<_> = (0..MOST_SENDS).take_while(send).collect();
+    assert!((1..MOST_SENDS.into()).contains(&confirmed.len()), "{} sends had a receipt", confirmed.len());
     assert_stops_and_says(reason, &mut broker);
 
     broker.start_again();

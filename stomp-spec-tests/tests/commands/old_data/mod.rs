@@ -15,15 +15,19 @@ mod opened;
 mod queues;
 mod runs;
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde_json::{Map, Value, json};
+use stomp_spec_tests::stompede;
 
 use self::opened::Opened;
+use crate::run::Run;
 use crate::steps::*;
 
 /// In milliseconds, about 475 years. Nothing that is stored falls due any sooner.
@@ -54,12 +58,12 @@ const WRITTEN_TWICE: [Sample; 10] = [
     ("duplicates", jobs::write_duplicates, jobs::check_duplicates),
 ];
 const NETWORK: [Sample; 1] = [("network", network::write, network::check)];
-/// Their megabytes also push all that came before them out of the logs, into sled.
+/// Their megabytes also take all that came before them through a checkpoint.
 const RUNS: [Sample; 2] =
     [("ids", runs::write_ids, runs::check_ids), ("many", runs::write_jobs, runs::check_jobs)];
 const REMOVALS: [Sample; 1] = [("removal", runs::write_removal, runs::check_removal)];
 
-/// The prefix of the names, and the samples. The late ones are only in the logs, as a crash left them.
+/// The prefix of the names, and the samples. The late ones are only in the log, as a crash left them.
 const STAGES: [(&str, &[Sample]); 6] = [
     ("first", &WITH_USERS),
     ("early", &WRITTEN_TWICE),
@@ -110,14 +114,14 @@ fn pack(directory: &Path) -> Vec<u8> {
     archive.into_inner().unwrap().finish().unwrap()
 }
 
-fn unpack(name: &str) -> Broker {
+fn unpack(name: &str) -> Launch {
     let launch = Launch::on_free_port();
     let file = File::open(archive_path(name)).unwrap();
     tar::Archive::new(GzDecoder::new(file)).unpack(launch.directory()).unwrap();
-    launch.start()
+    launch
 }
 
-fn archive_path(name: impl AsRef<Path>) -> std::path::PathBuf {
+fn archive_path(name: impl AsRef<Path>) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/commands/old_data").join(name)
 }
 
@@ -147,23 +151,69 @@ fn this_binary_opens_what_it_wrote() {
 /// Written by commit d0e0378.
 #[test]
 fn format_1_opens_whole() {
-    check(unpack("format-1.tar.gz"));
+    check(unpack("format-1.tar.gz").start());
 }
 
 /// Written by commit d69f79f.
 #[test]
 fn format_2_opens_whole() {
-    check(unpack("format-2.tar.gz"));
+    check(unpack("format-2.tar.gz").start());
 }
 
 /// Written by commit 4f82be7.
 #[test]
 fn format_3_opens_whole() {
-    check(unpack("format-3.tar.gz"));
+    check(unpack("format-3.tar.gz").start());
 }
 
 /// Written by commit 85d7052.
 #[test]
 fn format_4_opens_whole() {
-    check(unpack("format-4.tar.gz"));
+    check(unpack("format-4.tar.gz").start());
+}
+
+const OLD_FORMATS: [&str; 4] = ["format-1.tar.gz", "format-2.tar.gz", "format-3.tar.gz", "format-4.tar.gz"];
+
+fn files_under(path: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flat_map(|entry| files_under(&entry.unwrap().path())).collect(),
+        Err(_) => [(path.into(), fs::read(path).unwrap())].into(),
+    }
+}
+
+/// What `stompede check` says of a directory that must be whole. It must not change any file.
+fn report(data_dir: &Path) -> String {
+    let before = files_under(data_dir);
+    let report = stompede().args(["check", "--data-dir"]).arg(data_dir).succeeds();
+    assert!(files_under(data_dir) == before, "the check changed a file");
+    report
+}
+
+#[test]
+fn a_check_finds_the_same_in_every_old_format_and_changes_nothing() {
+    let reports = OLD_FORMATS.map(|name| {
+        let launch = unpack(name);
+        report(&launch.directory().join(DATA))
+    });
+    assert!(reports[1..3].iter().all(|other| *other == reports[0]), "{reports:?}");
+}
+
+/// Each start is killed a little later than the one before, once it has got to the next stage.
+#[test]
+fn an_upgrade_that_is_killed_again_and_again_loses_nothing() {
+    for name in [OLD_FORMATS[0], OLD_FORMATS[3]] {
+        let launch = unpack(name);
+        let (store, mut delay) = (launch.directory().join(DATA).join("db"), Duration::from_millis(2));
+        for stage in ["lock", "upgrade-started", "index.0", "sled.moving", "sled.moving", "sled.moving"] {
+            let mut broker = launch.spawn();
+            while !store.join(stage).exists() && broker.address_since(0).is_none() {
+                assert!(!broker.has_exited(), "{}", broker.log());
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            std::thread::sleep(delay);
+            broker.kill();
+            delay *= 2;
+        }
+        check(launch.start());
+    }
 }

@@ -40,7 +40,6 @@ const INTERRUPT: u32 = 36;
 const BATCH_FORGET: u32 = 42;
 const FALLOCATE: u32 = 43;
 
-const FALLOC_FL_PUNCH_HOLE: u32 = 2;
 const FATTR_SIZE: u32 = 1 << 3;
 const FOPEN_DIRECT_IO: u32 = 1;
 const FUSE_FLOCK_LOCKS: u32 = 1 << 10;
@@ -128,14 +127,7 @@ fn answer(volume: &mut Volume, call: u32, node: Inode, arguments: Fields) -> Res
             Ok(u32s(&[arguments.u32(16), 0]))
         }
         READDIR => next_entry(volume, node, arguments.u64(8)),
-        FALLOCATE => {
-            let (offset, length) = (arguments.u64(8) as usize, arguments.u64(16) as usize);
-            if arguments.u32(24) & FALLOC_FL_PUNCH_HOLE == 0 {
-                return volume.set_aside(node, offset + length).map(nothing);
-            }
-            volume.holes_punched += 1;
-            volume.node(node).map(|file| file.punch(offset, length)).map(nothing)
-        }
+        FALLOCATE => volume.set_aside(node, (arguments.u64(8) + arguments.u64(16)) as usize).map(nothing),
         UNLINK | RMDIR => volume.remove(node, arguments.name(0)).map(nothing),
         RENAME if arguments.u64(0) == node => {
             let old = arguments.name(8);

@@ -106,10 +106,6 @@ impl Disk {
         self.volume().space = bytes;
     }
 
-    pub fn holes_punched(&self) -> usize {
-        self.volume().holes_punched
-    }
-
     pub fn ignore_syncs(&self) {
         self.volume().ignores_syncs = true;
     }

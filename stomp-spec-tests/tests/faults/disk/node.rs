@@ -118,10 +118,6 @@ impl Node {
         }
     }
 
-    pub fn punch(&mut self, offset: usize, length: usize) {
-        self.write(offset, &vec![0; length.min(self.visible.bytes.len().saturating_sub(offset))]);
-    }
-
     pub fn abandon_unsynced_pages(&mut self) {
         self.unsynced.retain(|change| !matches!(change, Change::Page(..)));
     }

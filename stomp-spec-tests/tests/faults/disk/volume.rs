@@ -23,7 +23,6 @@ pub struct Volume {
     pub space: usize,
     /// Exactly the pages that hold more than zeros take space, and a write fails if there is none.
     pub is_compressed: bool,
-    pub holes_punched: usize,
     nodes: BTreeMap<Inode, Node>,
     /// No number is used twice, so the kernel cannot take a new file for one that a cut took.
     last_made: Inode,
@@ -39,7 +38,6 @@ impl Volume {
             ignores_syncs: false,
             space: 1 << 36,
             is_compressed: false,
-            holes_punched: 0,
             failed_syncs: Vec::new(),
             reserve: None,
             nodes,

@@ -24,12 +24,14 @@ use self::load::{Load, Plan};
 pub use self::phase::Phase;
 
 /// Enough for a few checkpoints. A round whose aim has not come by then crashes anyway.
-const MOST_STEPS: usize = 1500;
+const MOST_STEPS: usize = 4000;
 const MOST_REPEATS: u64 = 100;
 const ROUNDS_PER_REPORT: u64 = 50;
 
 pub struct Trial {
     pub largest_body: usize,
+    /// The phases at which crashes are aimed.
+    pub phases: Vec<Phase>,
     launch: Launch,
     random: Rng,
     round: u64,
@@ -70,6 +72,7 @@ impl Trial {
         println!("CRASH_SEED={seed}");
         Self {
             largest_body: LARGEST_BODY,
+            phases: Phase::ALL.into(),
             // With little memory, backlogs are read back from the disk.
             launch: launch.args(&["--log-level", "debug", "--limits-queue-memory", "8MiB"]),
             random: Rng::with_seed(seed),
@@ -83,17 +86,17 @@ impl Trial {
     /// Runs at least this many rounds, and until a crash has landed in each phase.
     pub fn run(mut self, rounds: u64, crash: impl Fn(&mut Process, &mut Rng)) {
         for _ in 0..rounds {
-            let aim = self.random.choice(Phase::ALL).unwrap();
+            let aim = *self.random.choice(&self.phases).unwrap();
             self.round(aim, &crash);
         }
-        for aim in Phase::ALL {
+        for aim in self.phases.clone() {
             let has_landed = |trial: &Self| trial.tally.crashes_during.contains_key(&aim);
             self.repeat_until("a crash landed there", aim, &crash, has_landed);
         }
         self.finish();
     }
 
-    pub fn repeat_until(
+    fn repeat_until(
         &mut self,
         goal: &str,
         aim: Phase,
@@ -117,8 +120,8 @@ impl Trial {
         } else {
             let address = self.check(&mut broker);
             let logged = broker.log().len();
-            let plan =
-                Plan { round: self.round, drains: aim == Phase::Shrinking, largest_body: self.largest_body };
+            let drains = matches!(aim, Phase::Compaction | Phase::Reuse);
+            let plan = Plan { round: self.round, drains, largest_body: self.largest_body };
             let load = Load::start(address, plan, &mut self.random);
             let steps = if aim == Phase::Serving { self.random.usize(1..300) } else { MOST_STEPS };
             watch(&mut broker, logged, |lines| aim.starts_in(lines) || load.sent() >= steps);

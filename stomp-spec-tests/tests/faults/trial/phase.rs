@@ -4,14 +4,17 @@
 pub enum Phase {
     Recovery,
     Serving,
-    /// Moving a log's writes into sled.
+    /// Moving recent commits into the index.
     Checkpoint,
-    /// Copying sled, to give disk space back.
-    Shrinking,
+    /// Moving live values out of sparse segments, to give disk space back.
+    Compaction,
+    /// Writing commits over a segment that has been used before.
+    Reuse,
 }
 
 impl Phase {
-    pub const ALL: [Self; 4] = [Self::Recovery, Self::Serving, Self::Checkpoint, Self::Shrinking];
+    pub const ALL: [Self; 5] =
+        [Self::Recovery, Self::Serving, Self::Checkpoint, Self::Compaction, Self::Reuse];
 
     pub fn is_under_way(self, log: &str) -> bool {
         let (start, end) = self.messages();
@@ -23,7 +26,8 @@ impl Phase {
             Self::Recovery => ("opening the store", "listening for STOMP"),
             Self::Serving => ("listening for STOMP", "stopping"),
             Self::Checkpoint => ("checkpoint started", "checkpoint finished"),
-            Self::Shrinking => ("shrinking started", "shrinking finished"),
+            Self::Compaction => ("compaction started", "compaction finished"),
+            Self::Reuse => ("reusing a segment", "adding a segment"),
         }
     }
 

@@ -1,26 +1,31 @@
 //! A *seal* is a commit record in sled's file. It is written once all that precedes it is synced, and has
 //! a checksum of what the tree then held. Recovery returns to the last seal.
+//!
+//! | Part of a seal's value | Bytes, big-endian |
+//! |---|---|
+//! | [`MARK`] | 4 |
+//! | [`Seal::next_log`] | 8 |
+//! | The [`Summary`]: bytes, checksum | 8, 8 |
+//! | Ignored | Any |
 
 use bytes::Buf;
 
-use super::log::Tag;
-
-/// The key of a seal. It is removed again at once: the record that sets it is what marks the file.
+/// The key of a seal. It is removed again at once: the record that sets it is what marks the file. No key
+/// with this first byte counts towards a [`Summary`].
 pub const KEY: &[u8] = b"\xfeseal";
-/// The start of a seal's value. No other value starts like this, and no key of a part ends as [`KEY`]
-/// does.
+/// The start of a seal's value. No other value starts like this under a key that ends as [`KEY`] does.
 const MARK: &[u8] = &[0xff; 4];
 
 /// How much of a value is checksummed. sled checks each value itself, so this is enough to tell one from
 /// its predecessor.
-const SAMPLE_BYTES: usize = 1024;
+pub const SAMPLE_BYTES: usize = 1024;
 /// About what sled adds to a key and its value.
 const ENTRY_OVERHEAD: usize = 24;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Seal {
-    /// The first log whose writes the tree may lack.
-    pub next_log: Tag,
+    /// In formats 3 and 4, the tag of the first log file whose writes the tree may lack. Otherwise zero.
+    pub next_log: u64,
     pub summary: Summary,
 }
 
@@ -36,7 +41,7 @@ pub struct Summary {
 #[derive(Clone, Copy)]
 pub struct Digest {
     pub length: u32,
-    checksum: u32,
+    pub checksum: u32,
 }
 
 impl Seal {
@@ -46,7 +51,7 @@ impl Seal {
     }
 
     /// Parses a seal, if this key and value are one. The key is complete in sled's file, because its page
-    /// spans the start of the parts' keys and so has no common prefix.
+    /// spans keys with different first bytes and so has no common prefix.
     pub fn decode(key: &[u8], value: &[u8]) -> Option<Self> {
         let mut rest = value.strip_prefix(MARK).filter(|_| key == KEY)?;
         let mut number = || rest.try_get_u64().ok();
@@ -64,7 +69,7 @@ impl Digest {
 }
 
 impl Summary {
-    /// The summary of one entry. It is empty for the keys that the tree uses for itself.
+    /// The summary of one entry. It is empty for a key that starts as [`KEY`] does.
     pub fn of(key: &[u8], value: Digest) -> Self {
         if key.first() == KEY.first() {
             return Self::default();

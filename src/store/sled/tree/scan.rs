@@ -9,14 +9,17 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 
-use super::seal::{Digest, Seal, Summary};
-use super::segments::{self, Fault, Kind, Record, SEGMENT_BYTES, Segment};
-use crate::store::Key;
+use super::file::{self, Fault, Kind, Record, Segment};
+use super::seal::{Digest, SAMPLE_BYTES, Seal, Summary};
+use crate::store::{Key, Result, damaged};
+
+/// Selects the keys whose locations a scan keeps.
+pub type KeyFilter = fn(&[u8]) -> bool;
 
 /// How much of the file a scan takes into account.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Extent {
-    /// Only up to the last seal. What follows it may be torn, and a log still has those writes.
+    /// Only up to the last seal. What follows it may be torn, and the log still has those writes.
     ToSeal,
     Everything,
 }
@@ -34,16 +37,11 @@ pub struct SegmentScan {
     pub newest: Vec<Segment>,
     /// The segments of which sled needs nothing.
     pub obsolete: Vec<Segment>,
-    /// The segments that sled still needs, including `newest`.
-    pub needed: Vec<Segment>,
-    /// How many live records are in segments that are at least half empty. Moving them would free those.
-    pub sparse_records: usize,
     leaves: BTreeMap<u64, Leaf>,
-    keeps_entries: bool,
     /// The pages whose newest whole version has been passed.
     settled: HashSet<u64>,
     /// For the other pages, the changes since their newest whole version, newest first.
-    changes: HashMap<u64, Vec<(Key, Option<ValueLocation>)>>,
+    changes: HashMap<u64, Vec<(Key, Option<Scanned>)>>,
 }
 
 struct Leaf {
@@ -56,41 +54,53 @@ struct Leaf {
 }
 
 /// Where in the file a value is.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ValueLocation {
-    offset: u64,
+    pub offset: u64,
+    pub length: u32,
+    /// The CRC-32 of the whole value.
+    pub checksum: u32,
+}
+
+/// What a scan keeps of a value, in place of its bytes.
+#[derive(Clone, Copy)]
+struct Scanned {
+    location: ValueLocation,
     digest: Digest,
 }
 
-impl ValueLocation {
+impl Scanned {
     fn of(value: &[u8], record: &Record) -> Self {
-        Self { offset: record.offset_of(value), digest: Digest::of(value) }
+        let digest = Digest::of(value);
+        let checksum = if value.len() <= SAMPLE_BYTES { digest.checksum } else { crc32fast::hash(value) };
+        Self {
+            location: ValueLocation { offset: record.offset_of(value), length: digest.length, checksum },
+            digest,
+        }
     }
+}
 
-    pub fn read(self, file: &File) -> io::Result<Vec<u8>> {
-        let mut value = vec![0; self.digest.length as usize];
-        file.read_exact_at(&mut value, self.offset).map(|()| value)
+impl ValueLocation {
+    /// Reads the value, and fails if it has changed since the scan.
+    pub fn read(self, file: &File) -> Result<Vec<u8>> {
+        let mut value = vec![0; (self.length as usize).min(file::SEGMENT_BYTES)];
+        match file.read_exact_at(&mut value, self.offset) {
+            Ok(()) if crc32fast::hash(&value) == self.checksum => Ok(value),
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error.into()),
+            _ => Err(damaged(format_args!("sled's file has a bad value at byte {}", self.offset))),
+        }
     }
 }
 
 impl SegmentScan {
-    /// Scans up to the last seal. It takes memory for each page, but not for each key.
-    pub fn of(file: &File) -> io::Result<Self> {
-        Self::default().read(file, Extent::ToSeal)
-    }
-
-    /// Scans the file and keeps the location of every value, for [`Self::into_entries`].
-    pub fn with_entries(file: &File, extent: Extent) -> io::Result<Self> {
-        Self { keeps_entries: true, ..Self::default() }.read(file, extent)
-    }
-
-    /// Reads on one thread and checks on another, because every start of the broker waits for the scan.
-    fn read(self, file: &File, extent: Extent) -> io::Result<Self> {
-        let (segments, (sender, contents)) = (segments::list(file)?, sync_channel(2));
+    /// Scans the file. It takes memory for each page, and for each key that is `wanted`. It reads on one
+    /// thread and checks on another, because every start of the broker waits for it.
+    pub fn new(file: &File, extent: Extent, wanted: KeyFilter) -> io::Result<Self> {
+        let (segments, (sender, contents)) = (file::list(file)?, sync_channel(2));
         std::thread::scope(|scope| {
             let read = |segment: Segment| segment.read(file).map(|bytes| (segment, bytes));
             scope.spawn(move || segments.into_iter().map(read).all(|content| sender.send(content).is_ok()));
-            self.take_all(contents, extent)
+            Self::default().take_all(contents, extent, wanted)
         })
     }
 
@@ -98,18 +108,20 @@ impl SegmentScan {
         mut self,
         contents: Receiver<io::Result<(Segment, Vec<u8>)>>,
         extent: Extent,
+        wanted: KeyFilter,
     ) -> io::Result<Self> {
         let mut last_number = None;
         for content in contents {
             let (segment, bytes) = content?;
             if last_number == Some(segment.number) {
-                // A crash has cut short the move of a segment.
+                // Formats 3 and 4 moved segments within the file, and a crash has cut such a move short.
                 self.obsolete.push(segment);
                 continue;
             }
             let mut records = segment.records(&bytes);
             if extent == Extent::ToSeal && self.seal.is_none() {
-                let find = |record: &mut Result<Record, _>| record.as_ref().ok().and_then(seal_in);
+                let find =
+                    |record: &mut std::result::Result<Record, _>| record.as_ref().ok().and_then(seal_in);
                 while records.pop_if(|record| find(record).is_none()).is_some() {}
                 self.seal = records.last_mut().and_then(find);
                 if self.seal.is_none() {
@@ -122,31 +134,24 @@ impl SegmentScan {
             }
             self.newest.extend((self.newest.len() < 2).then_some(segment));
             last_number = Some(segment.number);
-            let (mut needed, mut needed_bytes) = (0, 0);
+            let mut is_needed = self.newest.contains(&segment);
             for record in records.into_iter().rev() {
                 match record {
-                    Ok(record) if self.take(&record) => {
-                        (needed, needed_bytes) = (needed + 1, needed_bytes + record.body.len())
-                    }
-                    Ok(_) => {}
+                    Ok(record) => is_needed |= self.take(&record, wanted),
                     Err(fault) => self.faults.push(fault),
                 }
             }
-            let is_obsolete = needed == 0 && !self.newest.contains(&segment);
-            if is_obsolete { &mut self.obsolete } else { &mut self.needed }.push(segment);
-            if needed_bytes <= SEGMENT_BYTES / 2 {
-                self.sparse_records += needed;
-            }
+            self.obsolete.extend((!is_needed).then_some(segment));
         }
         Ok(self)
     }
 
     /// Adds a record to the scan, and returns whether it is live, meaning that no newer one replaces it.
-    fn take(&mut self, record: &Record) -> bool {
+    fn take(&mut self, record: &Record, wanted: KeyFilter) -> bool {
         if record.kind == Kind::Filler || self.settled.contains(&record.page) {
             return false;
         }
-        let location = |value| ValueLocation::of(value, record);
+        let location = |value| Scanned::of(value, record);
         if record.kind == Kind::Change {
             let change = record.change().map(|(key, value)| (key.into(), value.map(location)));
             self.changes.entry(record.page).or_default().extend(change);
@@ -154,17 +159,17 @@ impl SegmentScan {
         }
         self.settled.insert(record.page);
         let changes = self.changes.remove(&record.page).unwrap_or_default();
-        let Some(segments::Leaf { is_first, next, prefix, entries }) = record.leaf() else { return true };
+        let Some(file::Leaf { is_first, next, prefix, entries }) = record.leaf() else { return true };
         let mut current: BTreeMap<_, _> =
             entries.into_iter().map(|(key, value)| (key, Some(location(value)))).collect();
         current.extend(changes.iter().rev().map(|(key, value)| (key.as_slice(), *value)));
         let mut leaf =
             Leaf { age: self.leaves.len(), is_first, next, summary: Summary::default(), entries: Vec::new() };
-        for (key, location) in
+        for (key, value) in
             current.into_iter().filter_map(|(key, location)| Some(([prefix, key].concat(), location?)))
         {
-            leaf.summary = leaf.summary.plus(Summary::of(&key, location.digest));
-            leaf.entries.extend(self.keeps_entries.then_some((key, location)));
+            leaf.summary = leaf.summary.plus(Summary::of(&key, value.digest));
+            leaf.entries.extend(wanted(&key).then_some((key, value.location)));
         }
         self.leaves.insert(record.page, leaf);
         true
@@ -183,13 +188,13 @@ impl SegmentScan {
         self.seal.map(|(seal, _)| seal).filter(|seal| seal.summary == found)
     }
 
-    /// Every key of an intact tree, with the location of its value.
-    pub fn into_entries(mut self) -> BTreeMap<Key, ValueLocation> {
+    /// Takes the wanted keys of an intact tree, with the locations of their values.
+    pub fn take_entries(&mut self) -> BTreeMap<Key, ValueLocation> {
         let chain: Vec<_> = self.chain().map(|(page, _)| page).collect();
         chain.iter().filter_map(|page| self.leaves.remove(page)).flat_map(|leaf| leaf.entries).collect()
     }
 
-    /// Every key of a damaged tree, whose chain may skip leaves. If two leaves have a key, the newer
+    /// The wanted keys of a damaged tree, whose chain may skip leaves. If two leaves have a key, the newer
     /// counts.
     pub fn into_entries_of_any_leaf(self) -> BTreeMap<Key, ValueLocation> {
         let newest_first = self.leaves.into_values().sorted_by_key(|leaf| leaf.age);

@@ -1,7 +1,8 @@
 //! Reads the file of sled 0.34 without sled, which skips what is damaged and says nothing.
 //!
 //! The file is an array of segments, which are numbered in the order of their use and filled with
-//! records. A record is a whole page of the tree, a change to one, or a note that one has been freed.
+//! records. A record is a whole page of the tree, a change to one, or a note that one has been freed. These
+//! segments and records are sled's own, and unrelated to those of the log.
 
 use std::cmp::Reverse;
 use std::fs::File;
@@ -9,7 +10,6 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use bytes::Buf;
-use itertools::Itertools;
 
 /// The size of a segment. It cannot change for a store that exists.
 pub const SEGMENT_BYTES: usize = 1 << 20;
@@ -18,8 +18,6 @@ pub const SEGMENT_BYTES: usize = 1 << 20;
 const HEAD_BYTES: usize = 20;
 /// No record starts in the last bytes of a segment.
 const LAST_START: usize = SEGMENT_BYTES - 32;
-/// How many segments [`pack`] moves between syncs. Until the sync, each takes its space twice.
-const MOVES_PER_SYNC: usize = 4;
 
 /// A segment, by its number in the order of use and its offset in the file.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,33 +51,13 @@ pub struct Record<'a> {
 /// The offset in the file of bytes that should be a record and are not.
 pub type Fault = u64;
 
-/// Lists the segments, newest first. If [`pack`] has left two with one number, the original is first.
+/// Lists the segments, newest first. If two have one number, the original is first.
 pub fn list(file: &File) -> io::Result<Vec<Segment>> {
     let starts = (0..file.metadata()?.len()).step_by(SEGMENT_BYTES);
     let found = starts.filter_map(|start| Segment::at(file, start).transpose());
     let mut segments = found.collect::<io::Result<Vec<_>>>()?;
     segments.sort_by_key(|segment| Reverse((segment.number, segment.has_head, segment.start)));
     Ok(segments)
-}
-
-/// Moves these segments to the start of the file, and cuts off the rest.
-///
-/// As it opens, sled writes zeros over every segment that it does not need, and so fills the holes
-/// in its file, for which the disk may have no room.
-pub fn pack(file: &File, segments: &[Segment]) -> io::Result<()> {
-    let starts: Vec<_> = segments.iter().map(|segment| segment.start).sorted().collect();
-    let end = (starts.len() * SEGMENT_BYTES) as u64;
-    let mut gaps = (0..end).step_by(SEGMENT_BYTES).filter(|start| starts.binary_search(start).is_err());
-    let cut = |at: u64| file.set_len(at.min(file.metadata()?.len())).and_then(|()| file.sync_all());
-    cut(starts.last().map_or(0, |last| last + SEGMENT_BYTES as u64))?;
-    for step in starts[starts.partition_point(|&start| start < end)..].rchunks(MOVES_PER_SYNC) {
-        for (&from, to) in step.iter().zip(&mut gaps) {
-            file.write_all_at(&read(file, from, SEGMENT_BYTES)?, to)?;
-        }
-        file.sync_data()?;
-        cut(step[0])?;
-    }
-    cut(end)
 }
 
 impl Segment {
