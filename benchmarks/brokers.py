@@ -96,6 +96,17 @@ class Broker(ABC):
     def memory_mib(self) -> float:
         return resident_bytes(self.processes[-1].pid) / MIB
 
+    def peak_memory_mib(self) -> float:
+        return self.kernel_figure("status", "VmHWM") * 1024 / MIB
+
+    def written_mib(self) -> float:
+        """All that the process has had the kernel write to the disk."""
+        return self.kernel_figure("io", "write_bytes") / MIB
+
+    def kernel_figure(self, file: str, name: str) -> int:
+        lines = Path("/proc", str(self.processes[-1].pid), file).read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(f"{name}:"))
+
     def disk_mib(self) -> float:
         blocks = 0
         for directory, _, names in os.walk(self.data):

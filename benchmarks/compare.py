@@ -14,6 +14,8 @@ groups:
   scale     stompede alone, at ten times --size; needs about 15 GB of disk (only if named)
   postgres  durable flows with stompede on Debian's PostgreSQL, and its table's size (only if named)
   link      stompede alone, with the consumers on a second broker (only if named)
+  heavy     stompede alone, under loads that try its memory and could stall others (only if named)
+  heavier   the same with ten times the messages; needs about 15 GB of disk (only if named)
 
 It runs on Linux and installs nothing. STOMPEDE names another binary, and TMPDIR another disk.
 """
@@ -28,6 +30,7 @@ from datetime import date
 from pathlib import Path
 
 import chart
+import heavy
 import link
 import machine
 import postgres
@@ -49,8 +52,10 @@ GROUPS: dict[str, list[Workload]] = {
     "scale": scale.WORKLOADS,
     "postgres": [postgres.durable_flows, postgres.backlog_and_bloat],
     "link": [link.flows],
+    "heavy": heavy.USUAL,
+    "heavier": heavy.TENFOLD,
 }
-OURS_ALONE = [*scale.WORKLOADS, postgres.backlog_and_bloat, link.flows]
+OURS_ALONE = [*scale.WORKLOADS, *heavy.USUAL, *heavy.TENFOLD, postgres.backlog_and_bloat, link.flows]
 DEFAULT_GROUPS = ["flow", "backlog", "jobs", "memory"]
 SMALLEST_SIZE = 1000
 

@@ -112,6 +112,7 @@ pub enum Persistence {
 
 impl Message {
     pub const DEFAULT_PRIORITY: u8 = 4;
+    pub const MAX_PRIORITY: u8 = 9;
     /// The longest duplicate id or last-value name. Each becomes part of a key in the store.
     pub const MAX_KEY_BYTES: usize = 255;
     /// The bytes that [`Self::size`] counts beside the properties and body. It is a constant, because sums of

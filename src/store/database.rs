@@ -230,6 +230,7 @@ impl Database {
                 Change::DiscardQueue(queue) => {
                     writes.insert(key::queue_record(queue), Some(record::encode_garbage_queue()));
                     self.discarded.push((queue, key::queue(queue)));
+                    self.chunks.forget(queue);
                 }
                 Change::PutMessage(queue, seq, message) => added.push(((queue, seq), message)),
                 Change::DeleteMessage(queue, seq) => removed.push((queue, seq)),
@@ -286,7 +287,8 @@ impl Database {
             .partition_map(|change| change);
         added.iter().for_each(|(_, message)| self.bodies.add_reference(message, writes));
         self.chunks.put(&added, &mut self.serial, writes);
-        self.chunks.delete(&*self.store, removed, released, writes)
+        self.chunks.delete(&*self.store, removed, released, writes)?;
+        self.chunks.regroup(&*self.store, writes)
     }
 }
 

@@ -8,8 +8,6 @@ use std::fmt::Display;
 
 use crate::model::{DeadLetterQueue, Destination, Message, Redelivery, Timestamp};
 
-const MAX_PRIORITY: u8 = 9;
-
 /// A field of a message that has a value which no SEND could give it.
 #[derive(Debug, thiserror::Error)]
 #[error("{field} {problem}")]
@@ -33,7 +31,11 @@ pub fn validate_message(message: &Message) -> Result {
     }
     require(*timestamp <= Timestamp::MAX, "timestamp", "is too far in the future")?;
     require(expires.is_none_or(|expires| expires <= Timestamp::MAX), "expires", "is too far in the future")?;
-    require(*priority <= MAX_PRIORITY, "priority", format_args!("is not 0 to {MAX_PRIORITY}"))?;
+    require(
+        *priority <= Message::MAX_PRIORITY,
+        "priority",
+        format_args!("is not 0 to {}", Message::MAX_PRIORITY),
+    )?;
     require(properties.as_typed().is_none(), "properties", "have types, which this release cannot store")?;
     require(properties.as_text().is_whole(), "headers", "do not end with a value")?;
     group.iter().try_for_each(|group| check_text("group", group))?;

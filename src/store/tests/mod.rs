@@ -39,6 +39,7 @@ macro_rules! on_each_store {
 }
 
 mod bodies;
+mod chunks;
 
 on_each_store! {
     a_store_is_an_ordered_map_of_values_of_any_size,

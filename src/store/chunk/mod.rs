@@ -1,7 +1,9 @@
 //! A queue's messages are stored in chunks, because a store's cost is mostly per key.
 //!
 //! A chunk is written once. Removing a message sets a bit in a mask that is stored beside the chunk, and
-//! the last removal deletes both.
+//! the last removal deletes both. `regroup` has the two exceptions.
+
+mod regroup;
 
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
@@ -9,6 +11,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
+use self::regroup::{Regrouping, regroup};
 use super::key::{self, Fields};
 use super::pack::{Packing, Unpacker};
 use super::record::{self, BodyLocation, MessageRecord};
@@ -50,7 +53,10 @@ struct Stored {
 /// Writes, reads and deletes messages. It caches the keys of recent chunks by their last message, because
 /// most messages are removed soon after they are written or read, which then takes no search.
 #[derive(Default)]
-pub struct Chunks(BTreeMap<(QueueId, Seq), Stored>);
+pub struct Chunks {
+    cached: BTreeMap<(QueueId, Seq), Stored>,
+    regrouping: Regrouping,
+}
 
 impl Chunk {
     /// Parses a key into its chunk and its last byte.
@@ -130,10 +136,10 @@ impl Stored {
 
 impl Chunks {
     fn cache(&mut self, stored: Stored) {
-        if self.0.len() >= MAX_CACHED {
-            self.0.clear();
+        if self.cached.len() >= MAX_CACHED {
+            self.cached.clear();
         }
-        self.0.insert(stored.chunk.cache_key(), stored);
+        self.cached.insert(stored.chunk.cache_key(), stored);
     }
 
     /// Stores messages in new chunks. They must be sorted by queue and sequence number. Their large bodies
@@ -176,6 +182,7 @@ impl Chunks {
             if content == CONTENT_WITH_REFERENCES {
                 value.shrink_to_fit();
             }
+            self.regrouping.note_written(chunk, value.len());
             writes.insert(chunk.key(content), Some(value));
             self.cache(Stored { chunk, content, removed: 0 });
         }
@@ -226,6 +233,22 @@ impl Chunks {
         complete.collect()
     }
 
+    /// Does one commit's share of merging small chunks and thinning out sparse ones. Call it after all other
+    /// changes to messages.
+    pub fn regroup(&mut self, store: &dyn Store, writes: &mut Writes) -> Result<()> {
+        for stretch in self.regrouping.take_due() {
+            regroup(store, &stretch, writes)?;
+            let (queue, seqs) = stretch;
+            self.cached.extract_if((queue, seqs.start)..(queue, seqs.end), |_, _| true).for_each(drop);
+        }
+        Ok(())
+    }
+
+    /// Call it when a queue is discarded.
+    pub fn forget(&mut self, queue: QueueId) {
+        self.regrouping.forget(queue);
+    }
+
     /// Removes stored messages. They must be sorted by queue and sequence number.
     pub fn delete(
         &mut self,
@@ -239,7 +262,8 @@ impl Chunks {
             let holds = |chunk: Chunk, (queue, seq)| chunk.queue == queue && chunk.seqs().contains(&seq);
             let holds_first = |stored: &Stored| holds(stored.chunk, (queue, seq));
             let stored =
-                match self.0.range((queue, seq)..).next().map(|(_, &stored)| stored).filter(holds_first) {
+                match self.cached.range((queue, seq)..).next().map(|(_, &stored)| stored).filter(holds_first)
+                {
                     Some(cached) => cached,
                     None => Stored::find(store, queue, seq)?.filter(holds_first).ok_or_else(lost)?,
                 };
@@ -248,9 +272,10 @@ impl Chunks {
                 removing |= chunk.bit(seq);
             }
             stored.remove(store, removing, released, writes)?;
+            self.regrouping.note_removed(chunk, stored.removed | removing);
             if stored.removed | removing == chunk.all() {
-                self.0.remove(&chunk.cache_key());
-            } else if let Some(cached) = self.0.get_mut(&chunk.cache_key()) {
+                self.cached.remove(&chunk.cache_key());
+            } else if let Some(cached) = self.cached.get_mut(&chunk.cache_key()) {
                 cached.removed |= removing;
             }
         }
