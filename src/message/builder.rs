@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::{BodySummary, Content, LargeBody, Pieces};
+use super::{BodySummary, Content, LargeBody, Pieces, Utf8Check};
 
 /// A large body that is not whole yet.
 #[derive(Default)]
@@ -56,43 +56,6 @@ impl BodyBuilder {
             self.utf8.check(piece);
             self.pieces.push(Bytes::copy_from_slice(piece));
         }
-    }
-}
-
-/// Finds out whether text that comes in pieces is UTF-8. A character may be split between two pieces.
-#[derive(Default)]
-struct Utf8Check {
-    has_failed: bool,
-    /// The first bytes of the character with which the last piece ended.
-    unfinished: Vec<u8>,
-}
-
-impl Utf8Check {
-    fn check(&mut self, mut piece: &[u8]) {
-        while !self.unfinished.is_empty()
-            && let Some(&byte) = piece.split_off_first()
-        {
-            let mut character = std::mem::take(&mut self.unfinished);
-            character.push(byte);
-            self.check_from_boundary(&character);
-        }
-        self.check_from_boundary(piece);
-    }
-
-    /// Checks bytes that begin with the first byte of a character.
-    fn check_from_boundary(&mut self, bytes: &[u8]) {
-        if !self.has_failed
-            && let Err(error) = str::from_utf8(bytes)
-        {
-            match error.error_len() {
-                Some(_) => self.has_failed = true,
-                None => self.unfinished = bytes[error.valid_up_to()..].into(),
-            }
-        }
-    }
-
-    fn is_valid(&self) -> bool {
-        !self.has_failed && self.unfinished.is_empty()
     }
 }
 

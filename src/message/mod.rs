@@ -15,6 +15,7 @@ mod pool;
 mod properties;
 mod redelivery;
 mod time;
+mod utf8;
 mod value;
 
 use std::sync::Arc;
@@ -30,6 +31,7 @@ pub use pool::BodyPool;
 pub use properties::*;
 pub use redelivery::*;
 pub use time::*;
+pub use utf8::*;
 pub use value::*;
 
 /// The header that says where a dead letter, or a copy of a message, was first sent.

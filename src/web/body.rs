@@ -1,13 +1,15 @@
 //! Reads a request's body, and writes a message's body into a response, in no more memory than they call for.
 
+use std::sync::Arc;
+
 use axum::body::{Body, Bytes, HttpBody};
 use bytes::BytesMut;
 use futures_util::stream;
 use http_body_util::BodyExt;
 
-use super::form::body_too_large;
+use super::form::{ENCODED_BYTES, FormCheck, FormReader, Parameters, body_too_large};
 use crate::engine::BodyHandle;
-use crate::model::{BodyBuilder, BrokerError, Content, Limits, RequestError};
+use crate::model::{BodyBuilder, BrokerError, Content, Limits, Pieces, RequestError};
 use crate::protocol::describe;
 
 /// Reads the whole body, and refuses one of more than `largest` bytes. `limits` only supplies the limit that
@@ -23,16 +25,58 @@ pub async fn read_body(body: Body, largest: usize, limits: Limits) -> Result<Byt
 
 /// Reads a request's body as that of a message. A large one goes to the store as it arrives.
 pub async fn read_content(body: Body, limits: Limits, bodies: &BodyHandle) -> Result<Content, RequestError> {
-    let (mut reader, mut buffer, mut builder) =
-        (BodyReader::new(body, limits.body, limits)?, BytesMut::new(), None);
-    while let Some(chunk) = reader.next().await? {
-        buffer.extend_from_slice(&chunk);
-        BodyBuilder::take_pieces(&mut builder, &mut buffer, usize::MAX);
-        if let Some(builder) = &builder {
-            bodies.make_room(builder.pieces()).await.map_err(|error| describe(&error))?;
+    collect(BodyReader::new(body, limits.body, limits)?, bodies, |_| ()).await
+}
+
+/// Reads a request's body that is labelled as a form. If it is one, its fields join `parameters`, and the
+/// result is empty. Otherwise the result is the whole text.
+pub async fn read_form(
+    body: Body,
+    parameters: &mut Parameters,
+    limits: Limits,
+    bodies: &BodyHandle,
+) -> Result<Content, RequestError> {
+    let (largest, mut check) =
+        (limits.body.saturating_add(limits.header_bytes).saturating_mul(ENCODED_BYTES), FormCheck::default());
+    // Only its end tells whether the text is a form, so it is kept as it is, and then read a second time.
+    let text = collect(BodyReader::new(body, largest, limits)?, bodies, |chunk| check.read(chunk)).await?;
+    if !check.is_form(parameters) {
+        return Ok(text);
+    }
+    let mut reader = FormReader::new(std::mem::take(parameters), limits);
+    match &text {
+        Content::Small(bytes) => reader.read(bytes)?,
+        Content::Large(text) => {
+            for piece in text.pieces_of(..text.len()) {
+                let read = bodies.read(vec![piece]).await.map_err(|error| describe(&error))?;
+                read.iter().try_for_each(|bytes| reader.read(bytes))?;
+                make_room(reader.unfinished_body(), bodies).await?;
+            }
         }
     }
+    *parameters = reader.finish()?;
+    Ok(Content::default())
+}
+
+/// Makes a body of a request's chunks, and shows each to `inspect`.
+async fn collect(
+    mut reader: BodyReader,
+    bodies: &BodyHandle,
+    mut inspect: impl FnMut(&[u8]),
+) -> Result<Content, RequestError> {
+    let (mut buffer, mut builder) = (BytesMut::new(), None);
+    while let Some(chunk) = reader.next().await? {
+        inspect(&chunk);
+        buffer.extend_from_slice(&chunk);
+        BodyBuilder::take_pieces(&mut builder, &mut buffer, usize::MAX);
+        make_room(builder.as_deref().map(BodyBuilder::pieces), bodies).await?;
+    }
     Ok(BodyBuilder::finish_any(builder, &buffer))
+}
+
+async fn make_room(body: Option<&Arc<Pieces>>, bodies: &BodyHandle) -> Result<(), RequestError> {
+    let Some(body) = body else { return Ok(()) };
+    bodies.make_room(body).await.map_err(|error| describe(&error))
 }
 
 /// The chunks of a request's body, up to a limit.

@@ -12,14 +12,14 @@ use percent_encoding::{CONTROLS, percent_encode};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::body::{read_body, read_content, response_body};
+use super::body::{read_content, read_form, response_body};
 use super::client::HttpClient;
 use super::failure::{Problem, Segment};
 use super::form::{Parameters, check_body};
 use super::{App, Failure};
 use crate::engine;
 use crate::model::{
-    AckMode, Action, Content, Delivery, Headers, Mode, Outcome, Protocol, RequestError, RequestResult, Step,
+    AckMode, Action, Delivery, Headers, Mode, Outcome, Protocol, RequestError, RequestResult, Step,
     Subscription, Timestamp, parse_number,
 };
 use crate::protocol::options::{Fields, LONGEST_NAME, parse_boolean};
@@ -27,8 +27,6 @@ use crate::protocol::options::{Fields, LONGEST_NAME, parse_boolean};
 const DEFAULT_READ_TIMEOUT: Duration = Duration::from_secs(20);
 /// The shortest wait for a message, since one that is on a linked broker needs a moment to cross.
 const LEAST_READ_TIMEOUT: Duration = Duration::from_millis(100);
-/// How many bytes one byte can take when it is encoded in a form.
-const ENCODED_BYTES: usize = "%FF".len();
 
 /// The name of the durable subscription that a `clientId` has to a topic starts with this.
 const DURABLE_PREFIX: &str = "rest ";
@@ -115,11 +113,10 @@ async fn send(
     }
     let form_type = content_type
         .take_if(|media| media.to_ascii_lowercase().starts_with("application/x-www-form-urlencoded"));
-    let body = if form_type.is_some() {
-        let largest = limits.body.saturating_add(limits.header_bytes).saturating_mul(ENCODED_BYTES);
-        parameters.absorb_form(read_body(body, largest, limits).await?, limits)?.into()
-    } else {
-        read_content(body, limits, &client.app.context.engine.bodies).await?
+    let bodies = &client.app.context.engine.bodies;
+    let body = match form_type {
+        Some(_) => read_form(body, &mut parameters, limits, bodies).await?,
+        None => read_content(body, limits, bodies).await?,
     };
     let destination = destination(&name, &mut parameters)?;
     if parameters.peek("action") == Some("unsubscribe") && body.is_empty() && parameters.body.is_none() {
@@ -131,7 +128,7 @@ async fn send(
                 RequestError::new("there is both a body and a body parameter", "Give only one.").into()
             );
         }
-        given => given.map_or(body, Content::from),
+        given => given.unwrap_or(body),
     };
     check_body(body.len(), limits)?;
 

@@ -62,6 +62,19 @@ fn a_body_that_is_posted_reaches_a_stomp_consumer_whole() {
 }
 
 #[test]
+fn a_body_that_is_labelled_as_a_form_arrives_whole_whether_or_not_it_is_one() {
+    let broker = Broker::start();
+    let http = Http::of(&broker).with("Content-Type", "application/x-www-form-urlencoded");
+    for body in bodies() {
+        http.post("/api/message/work", format!("before=1&body={}&after=2", encode(&body))).expect(200);
+        http.post("/api/message/work", &body).expect(200);
+        let [form, raw] = drain(&broker, QUEUE).try_into().unwrap();
+        assert_headers(&form, &[("before", "1"), ("after", "2")]);
+        assert!(form.body == body && raw.body == body, "{}", body.len());
+    }
+}
+
+#[test]
 fn an_operator_sees_the_start_of_a_stored_body() {
     let broker = broker_with_backlog();
     let page = Http::of(&broker).view(&format!("messages?queue={QUEUE}&body_bytes={PIECE}"));

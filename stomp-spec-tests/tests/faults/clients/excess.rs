@@ -93,7 +93,8 @@ fn a_websocket_message_that_is_too_large_gets_an_error_whole_or_in_fragments() {
         let (stranger, user) = (WebSocket::open(&scene.http), WebSocket::connect(&scene.http, &[]));
         for (mut socket, limit) in [(stranger, "limits.connect_bytes"), (user, "limits.body")] {
             let size = if first == BINARY { 64 << 10 } else { 3 * MIB };
-            socket.write_fragment(first, &vec![b'x'; size]);
+            let start = [&b"SEND\ndestination:a\n\n"[..], &vec![b'x'; size]].concat();
+            socket.write_fragment(first, &start);
             (1..3 * MIB / size).for_each(|_| socket.write_fragment(CONTINUATION, &vec![b'x'; size]));
             assert_explains(&socket.reply("ERROR"), &[limit]);
             socket.expect_closed();

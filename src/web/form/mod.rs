@@ -1,17 +1,17 @@
 //! The parameters of a query string or a form.
 
+mod reader;
+
 use std::time::Duration;
 
-use bytes::Bytes;
-use percent_encoding::percent_decode;
-
-use crate::model::{Headers, Limits, RequestError, parse_duration};
+pub use self::reader::{ENCODED_BYTES, FormCheck, FormReader};
+use crate::model::{Content, Headers, Limits, RequestError, parse_duration};
 
 /// A request's parameters, in the order in which they came.
 #[derive(Default)]
 pub struct Parameters {
     /// The `body` parameter. It may hold any bytes, whereas the others are text.
-    pub body: Option<Bytes>,
+    pub body: Option<Content>,
     others: Vec<(String, String)>,
     /// The total length of the names and values in `others`.
     bytes: usize,
@@ -19,44 +19,15 @@ pub struct Parameters {
 
 impl Parameters {
     pub fn from_query(query: Option<&str>, limits: Limits) -> Result<Self, RequestError> {
-        let mut parameters = Self::default();
-        parameters.read(query.unwrap_or_default().as_bytes(), limits).map(|()| parameters)
-    }
-
-    /// Adds a form's fields, and returns an empty body. `curl -d` labels any text as a form, so the text is
-    /// returned as the raw body instead if it has names that no form would have, or if neither it nor the
-    /// query has a `body` parameter.
-    pub fn absorb_form(&mut self, form: Bytes, limits: Limits) -> Result<Bytes, RequestError> {
-        let is_name =
-            |name: &[u8]| name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.%+*$~".contains(byte));
-        let has_body = self.body.is_some() || fields(&form).any(|(name, _)| name == b"body");
-        if !has_body || !fields(&form).all(|(name, _)| is_name(name)) {
-            return Ok(form);
-        }
-        self.read(&form, limits).map(|()| Bytes::new())
-    }
-
-    fn read(&mut self, encoded: &[u8], limits: Limits) -> Result<(), RequestError> {
-        for (name, value) in fields(encoded) {
-            if name == b"body" {
-                if self.body.replace(decode(value).into()).is_some() {
-                    return Err(RequestError::new("there are two body parameters", "Give only one."));
-                }
-                continue;
-            }
-            self.push(decode(name), decode(value), limits)?;
-        }
-        Ok(())
+        let mut reader = FormReader::new(Self::default(), limits);
+        reader.read(query.unwrap_or_default().as_bytes())?;
+        reader.finish()
     }
 
     pub fn push(&mut self, name: Vec<u8>, value: Vec<u8>, limits: Limits) -> Result<(), RequestError> {
         self.bytes += name.len() + value.len();
         if self.bytes > limits.header_bytes {
-            return Err(RequestError::limit(
-                "the headers are",
-                "header_bytes",
-                format_args!("{} bytes", limits.header_bytes),
-            ));
+            return Err(headers_too_large(limits));
         }
         if self.others.len() >= limits.header_lines {
             return Err(RequestError::limit("the headers are", "header_lines", limits.header_lines));
@@ -113,18 +84,8 @@ pub fn body_too_large(limits: Limits) -> RequestError {
     RequestError::limit("the body is", "body", format_args!("{} bytes", limits.body))
 }
 
-/// Splits a form into its names and values, which are still encoded. `form_urlencoded::parse` would not do:
-/// it replaces the bytes that are not UTF-8, and so would corrupt a binary `body`.
-fn fields(encoded: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
-    encoded.split(|&byte| byte == b'&').filter(|field| !field.is_empty()).map(|field| {
-        memchr::memchr(b'=', field)
-            .map_or((field, &[][..]), |equals| (&field[..equals], &field[equals + 1..]))
-    })
-}
-
-fn decode(encoded: &[u8]) -> Vec<u8> {
-    let spaced: Vec<_> = encoded.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
-    percent_decode(&spaced).collect()
+fn headers_too_large(limits: Limits) -> RequestError {
+    RequestError::limit("the headers are", "header_bytes", format_args!("{} bytes", limits.header_bytes))
 }
 
 #[cfg(test)]
@@ -132,12 +93,29 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_body_keeps_bytes_that_are_not_utf8() {
-        let mut parameters = Parameters::default();
-        let rest = parameters.absorb_form(Bytes::from_static(b"a=b+c&body=%FF%00+\xFE"), Limits::default());
-        assert_eq!(rest, Ok(Bytes::new()));
-        assert_eq!(parameters.body.as_deref(), Some(&b"\xFF\0 \xFE"[..]));
-        assert_eq!(parameters.peek("a"), Some("b c"));
+    fn a_form_reads_the_same_in_any_pieces_and_its_body_keeps_bytes_that_are_not_utf8() {
+        let form = b"a=b+c=&&flag&body=%FF%00+\xFE%%41%4";
+        for length in 1..=form.len() {
+            let (mut check, mut reader) =
+                (FormCheck::default(), FormReader::new(Parameters::default(), Limits::default()));
+            form.chunks(length).for_each(|piece| check.read(piece));
+            assert!(check.is_form(&Parameters::default()));
+            form.chunks(length).for_each(|piece| reader.read(piece).unwrap());
+            let parameters = reader.finish().unwrap();
+            assert_eq!(parameters.body, Some(Content::copy_of(b"\xFF\0 \xFE%A%4")));
+            assert_eq!(parameters.others, [("a".into(), "b c=".into()), ("flag".into(), String::new())]);
+        }
+    }
+
+    #[test]
+    fn a_text_is_a_form_only_with_a_body_and_usual_names() {
+        for (text, is_form) in
+            [("body", true), ("a&body=", true), ("bodyx=1", false), ("a=body", false), ("body=1&a b", false)]
+        {
+            let mut check = FormCheck::default();
+            text.as_bytes().chunks(1).for_each(|piece| check.read(piece));
+            assert_eq!(check.is_form(&Parameters::default()), is_form, "{text}");
+        }
     }
 
     #[test]

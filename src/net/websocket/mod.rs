@@ -1,6 +1,8 @@
 //! A WebSocket as a byte stream. Incoming messages run together, and each write is one message, unless
 //! the transport says that its frame goes on.
 
+mod frames;
+
 use std::io::{self, ErrorKind, Read, Write};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -8,15 +10,17 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 use tokio_tungstenite::tungstenite::protocol::frame::Frame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{CloseCode, Data, OpCode};
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig, WebSocketContext};
 use tokio_tungstenite::tungstenite::{Error, Message};
+use tokio_util::io::poll_read_buf;
 use tokio_util::sync::CancellationToken;
 
+use self::frames::{FrameReader, Incoming};
 use super::socket::Socket;
 use super::transport::{Refused, Transport, WebSocketFlags};
 use crate::model::{Limits, RequestError};
@@ -40,15 +44,22 @@ const CLIENT_MESSAGE_BYTES: usize = 64 << 10;
 /// A longer outgoing message is sent in fragments of about this size, so that it is never whole in memory.
 const FRAGMENT_BYTES: usize = 64 << 10;
 
+/// The least and the most that is read from the socket at a time. It is more within a large frame.
+const READ_BYTES: (u64, u64) = (4 << 10, 64 << 10);
+
 pub struct WebSocket {
     socket: Socket,
-    /// tungstenite's state. A `WebSocketStream` would not do, since its limits cannot change at the login.
+    /// tungstenite's state, which is used only for writing.
     protocol: WebSocketContext,
+    reader: FrameReader,
+    /// The bytes that have come from the socket, and that `reader` has yet to take.
+    input: BytesMut,
+    has_peer_closed: bool,
     limits: Limits,
     is_logged_in: bool,
     /// Whether a message was too large. What follows it is read as plain bytes, to be dropped.
     is_overrun: bool,
-    /// The rest of the last message that was received.
+    /// The rest of the data that `reader` has returned last.
     unread: Bytes,
     largest_write: usize,
     /// What has been written of an outgoing message, and is not in a fragment yet.
@@ -78,7 +89,10 @@ fn open(socket: Socket, role: Role, limits: Limits, stopping: CancellationToken)
     let flags = Arc::<WebSocketFlags>::default();
     let mut socket = WebSocket {
         socket,
-        protocol: WebSocketContext::new(role, Some(WebSocketConfig::default().read_buffer_size(4096))),
+        protocol: WebSocketContext::new(role, Some(WebSocketConfig::default().read_buffer_size(0))),
+        reader: FrameReader::new(role),
+        input: BytesMut::new(),
+        has_peer_closed: false,
         limits,
         is_logged_in: false,
         is_overrun: false,
@@ -97,13 +111,11 @@ fn open(socket: Socket, role: Role, limits: Limits, stopping: CancellationToken)
 }
 
 impl WebSocket {
-    /// Sets the limit on incoming messages. It is small before the login, since tungstenite allocates a whole
-    /// message as soon as it knows the length.
+    /// Sets the limit on incoming messages, which is small before the login.
     fn set_logged_in(&mut self, is_logged_in: bool) {
         let Limits { body, header_bytes, connect_bytes, .. } = self.limits;
         let frame = if is_logged_in { body.saturating_add(header_bytes) } else { connect_bytes };
-        let largest = Some(frame.saturating_add(PIPELINED_BYTES));
-        self.protocol.set_config(|config| *config = config.max_message_size(largest).max_frame_size(largest));
+        self.reader.largest_message = frame.saturating_add(PIPELINED_BYTES) as u64;
         self.is_logged_in = is_logged_in;
     }
 
@@ -136,6 +148,31 @@ impl WebSocket {
         match step(&mut self.protocol, &mut NonBlocking(&mut self.socket, context)) {
             Err(Error::Io(error)) if error.kind() == ErrorKind::WouldBlock => Poll::Pending,
             outcome => Poll::Ready(outcome),
+        }
+    }
+
+    /// Reads from the socket until the peer has sent something. Returns `None` at the end of the stream.
+    fn poll_incoming(&mut self, context: &mut Context) -> Poll<io::Result<Option<Incoming>>> {
+        loop {
+            match self.reader.read(&mut self.input) {
+                Ok(None) => {}
+                Ok(incoming) => return Poll::Ready(Ok(incoming)),
+                Err(CloseCode::Size) => return Poll::Ready(Err(self.refuse_message())),
+                Err(status) => {
+                    self.failure = Some(status);
+                    return Poll::Ready(Err(io::Error::other(format!(
+                        "a WebSocket error with the status {status}"
+                    ))));
+                }
+            }
+            let bytes = self.reader.expected_bytes().clamp(READ_BYTES.0, READ_BYTES.1) as usize;
+            if self.input.is_empty() && self.input.capacity() > bytes {
+                self.input = BytesMut::new();
+            }
+            self.input.reserve(bytes);
+            if ready!(poll_read_buf(Pin::new(&mut self.socket), context, &mut self.input))? == 0 {
+                return Poll::Ready(Ok(None));
+            }
         }
     }
 
@@ -177,25 +214,28 @@ impl AsyncRead for WebSocket {
         if !self.is_logged_in && self.flags.is_logged_in.load(Ordering::Relaxed) {
             self.set_logged_in(true);
         }
-        while self.unread.is_empty() {
-            if self.unwritten_pongs >= MAX_UNWRITTEN_PONGS {
-                ready!(self.as_mut().poll_flush(context))?;
+        while self.unread.is_empty() && !self.has_peer_closed {
+            // A failure to write is left for the next write to report.
+            if self.unwritten_pongs > 0
+                && self.as_mut().poll_flush(context).is_pending()
+                && self.unwritten_pongs >= MAX_UNWRITTEN_PONGS
+            {
+                return Poll::Pending;
             }
-            match ready!(self.poll(context, |protocol, socket| protocol.read(socket))) {
-                Ok(Message::Close(_)) | Err(Error::ConnectionClosed | Error::AlreadyClosed) => {
-                    return Poll::Ready(Ok(()));
-                }
-                Ok(beat @ (Message::Ping(_) | Message::Pong(_))) => {
-                    self.unwritten_pongs += usize::from(beat.is_ping());
+            match ready!(self.poll_incoming(context))? {
+                Some(Incoming::Data(data)) => self.unread = data,
+                Some(Incoming::Ping(payload)) => {
+                    self.unwritten_pongs += usize::from(self.send(context, Message::Pong(payload)).is_ok());
                     self.flags.has_ponged.store(true, Ordering::Relaxed);
                 }
-                Ok(message) => self.unread = message.into_data(),
-                Err(Error::Capacity(_)) => return Poll::Ready(Err(self.refuse_message())),
-                Err(error) => {
-                    let is_bad_text = matches!(error, Error::Utf8(_));
-                    self.failure = Some(if is_bad_text { CloseCode::Invalid } else { CloseCode::Protocol });
-                    return Poll::Ready(Err(io::Error::other(error)));
+                Some(Incoming::Pong) => self.flags.has_ponged.store(true, Ordering::Relaxed),
+                Some(Incoming::Close(code)) => {
+                    // From here on writes fail, so the messages that were not written return to their queues.
+                    let answer = Some(CloseFrame { code, reason: "".into() });
+                    _ = self.poll(context, |protocol, socket| protocol.close(socket, answer));
+                    self.has_peer_closed = true;
                 }
+                None => self.has_peer_closed = true,
             }
         }
         let length = self.unread.len().min(buffer.remaining());
