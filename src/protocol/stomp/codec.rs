@@ -96,6 +96,21 @@ impl Codec {
         Ok(made)
     }
 
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    /// Returns whether `input` starts with a frame that has not been looked at. If so, it first skips heart-beats,
+    /// and the blank lines that people type between frames.
+    #[inline]
+    pub fn skip_to_new_frame(&self, input: &mut BytesMut) -> bool {
+        let is_new = self.scanned == 0 && self.unfinished.is_none();
+        while is_new && matches!(input.first(), Some(b'\n' | b'\r' | 0)) {
+            input.advance(1);
+        }
+        is_new
+    }
+
     /// Returns the pieces that [`Self::decode_with`] has taken of a body which is still arriving.
     pub fn unfinished_body(&self) -> Option<&Arc<Pieces>> {
         self.builder.as_deref().map(BodyBuilder::pieces)
@@ -165,10 +180,7 @@ impl Codec {
 
     /// Returns the offset after the head's blank line, or `None` if the head is not yet whole.
     fn find_body_start(&mut self, input: &mut BytesMut) -> Result<Option<usize>, RequestError> {
-        if self.scanned == 0 {
-            // Skip heart-beats, and the blank lines that people type between frames.
-            input.advance(input.iter().take_while(|byte| matches!(byte, b'\n' | b'\r' | 0)).count());
-        }
+        self.skip_to_new_frame(input);
         let (key, limit) = self.limit("header_bytes", self.limits.header_bytes);
         let allowed = &input[..input.len().min(limit)];
         loop {

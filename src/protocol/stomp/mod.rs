@@ -11,6 +11,7 @@ mod handshake;
 mod message;
 mod parse;
 mod receipts;
+mod repeat;
 mod reply;
 mod request;
 mod server;

@@ -8,6 +8,7 @@ use super::codec::Codec;
 use super::frame::Command;
 use super::message::MessageWriter;
 use super::receipts::Receipts;
+use super::repeat::RepeatedSend;
 use super::reply::{error_frame, write_receipt};
 use super::request::action_of;
 use super::write::FRAME_END;
@@ -17,7 +18,17 @@ use crate::protocol::{DecodeError, Output, Session, describe};
 
 /// Decides what a connection's frames mean. Clients and bridges both use STOMP's frames, and each has
 /// a handler of its own. A client's is the [`ClientHandler`].
-pub trait FrameHandler {
+pub trait FrameHandler: Sized {
+    /// Takes the next whole frame off `input`, and returns its request.
+    fn decode(
+        &mut self,
+        codec: &mut Codec,
+        input: &mut BytesMut,
+        now: Timestamp,
+    ) -> Result<Option<Request>, DecodeError> {
+        parse(self, codec, input, now)
+    }
+
     /// Turns a frame into a request.
     fn read(&mut self, command: Command, fields: Fields, body: Content, now: Timestamp) -> Request;
 
@@ -32,6 +43,20 @@ pub trait FrameHandler {
     /// Returns whether to disconnect after the frames that have been read.
     fn is_done(&self) -> bool {
         false
+    }
+}
+
+/// Has the codec parse the next frame, and the handler turn it into a request.
+#[inline]
+fn parse(
+    handler: &mut impl FrameHandler,
+    codec: &mut Codec,
+    input: &mut BytesMut,
+    now: Timestamp,
+) -> Result<Option<Request>, DecodeError> {
+    match codec.decode_with(input, |command, fields, body| handler.read(command, fields, body, now)) {
+        Err(DecodeError::Refused(error, receipt)) => Ok(Some(handler.refuse(error, receipt.as_deref()))),
+        decoded => decoded,
     }
 }
 
@@ -50,15 +75,7 @@ impl<H: FrameHandler> StompSession<H> {
 impl<H: FrameHandler> Session for StompSession<H> {
     #[inline]
     fn decode(&mut self, input: &mut BytesMut, now: Timestamp) -> Result<Option<Request>, DecodeError> {
-        match self
-            .codec
-            .decode_with(input, |command, fields, body| self.handler.read(command, fields, body, now))
-        {
-            Err(DecodeError::Refused(error, receipt)) => {
-                Ok(Some(self.handler.refuse(error, receipt.as_deref())))
-            }
-            decoded => decoded,
-        }
+        self.handler.decode(&mut self.codec, input, now)
     }
 
     fn unfinished_body(&self) -> Option<&Arc<Pieces>> {
@@ -92,15 +109,35 @@ impl<H: FrameHandler> Session for StompSession<H> {
 pub struct ClientHandler {
     translator: Translator,
     receipts: Receipts,
+    repeated: RepeatedSend,
 }
 
 impl ClientHandler {
     pub fn new(translator: Translator) -> Self {
-        Self { translator, receipts: Receipts::default() }
+        Self { translator, receipts: Receipts::default(), repeated: RepeatedSend::default() }
     }
 }
 
 impl FrameHandler for ClientHandler {
+    #[inline]
+    fn decode(
+        &mut self,
+        codec: &mut Codec,
+        input: &mut BytesMut,
+        now: Timestamp,
+    ) -> Result<Option<Request>, DecodeError> {
+        let mut head = None;
+        if codec.skip_to_new_frame(input) {
+            if let Some(request) = self.repeated.read(input, &mut self.receipts, codec.limits(), now) {
+                return Ok(Some(request));
+            }
+            head = self.repeated.copy_head(input);
+        }
+        let request = parse(self, codec, input, now)?;
+        head.zip(request.as_ref()).into_iter().for_each(|(head, request)| self.repeated.keep(head, request));
+        Ok(request)
+    }
+
     #[inline]
     fn read(&mut self, command: Command, mut fields: Fields, body: Content, now: Timestamp) -> Request {
         let id = fields.exact("receipt").map(|field| self.receipts.add(field.value));
