@@ -14,6 +14,7 @@ groups:
   scale     stompede alone, at ten times --size; needs about 15 GB of disk (only if named)
   postgres  durable flows with stompede on Debian's PostgreSQL, and its table's size (only if named)
   link      stompede alone, with the consumers on a second broker (only if named)
+  nats      transient flows on stompede and on core NATS, in alternating pairs (only if named)
   heavy     stompede alone, under loads that try its memory and could stall others (only if named)
   heavier   the same with ten times the messages; needs about 15 GB of disk (only if named)
 
@@ -33,6 +34,7 @@ import chart
 import heavy
 import link
 import machine
+import nats
 import postgres
 import scale
 import table
@@ -52,10 +54,11 @@ GROUPS: dict[str, list[Workload]] = {
     "scale": scale.WORKLOADS,
     "postgres": [postgres.durable_flows, postgres.backlog_and_bloat],
     "link": [link.flows],
+    "nats": [nats.flows],
     "heavy": heavy.USUAL,
     "heavier": heavy.TENFOLD,
 }
-OURS_ALONE = [*scale.WORKLOADS, *heavy.USUAL, *heavy.TENFOLD, postgres.backlog_and_bloat, link.flows]
+OURS_ALONE = [*scale.WORKLOADS, *heavy.USUAL, *heavy.TENFOLD, postgres.backlog_and_bloat, link.flows, nats.flows]
 DEFAULT_GROUPS = ["flow", "backlog", "jobs", "memory"]
 SMALLEST_SIZE = 1000
 

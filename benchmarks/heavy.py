@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from multiprocessing.connection import Connection as Pipe
+from uuid import uuid4
 
 from brokers import MIB, Broker
 from results import Figure, Measure
@@ -33,7 +34,7 @@ def send(broker: Broker, destinations: list[str], body: str, headers: Headers | 
 
 def subscribe_all(broker: Broker, subscriptions: list[Headers]) -> Connection:
     """Makes the subscriptions on one connection. They must not get a message yet."""
-    client = broker.connect()
+    client = Connection(broker.port, {"client-id": str(uuid4())})
     *others, last = ({"id": str(number)} | headers for number, headers in enumerate(subscriptions))
     client.write(frame("SUBSCRIBE", headers) for headers in others)
     client.request("SUBSCRIBE", last)

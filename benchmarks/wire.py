@@ -23,11 +23,11 @@ def frame(command: str, headers: Headers, body: str = "") -> bytes:
 class Connection:
     """Takes each NUL for the end of a frame, so bodies must be text."""
 
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, options: Headers | None = None) -> None:
         self.socket = socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS)
         self.unread = b""
         login = {"accept-version": "1.2", "host": "/", "login": USER, "passcode": PASSWORD}
-        self.write([frame("CONNECT", login)])
+        self.write([frame("CONNECT", login | (options or {}))])
         self.server = self.expect("CONNECTED").get("server", "unknown")
 
     def write(self, frames: Iterable[bytes]) -> None:

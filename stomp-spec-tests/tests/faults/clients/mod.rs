@@ -3,6 +3,7 @@
 
 mod descriptors;
 mod excess;
+mod heavy;
 mod names;
 mod slow;
 mod stalled;
