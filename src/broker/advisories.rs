@@ -10,8 +10,7 @@ use crate::model::{Message, Notice, Pattern, Role};
 /// Sends the advisory of a notice to the subscriptions that match its topic.
 pub fn publish(notice: &Notice, queues: &mut Queues, cx: &mut Context) {
     if queues.may_hear_advisories()
-        && let Some(topic) =
-            cx.format.advisory_topic(notice).filter(|topic| queues.filled_by(topic).next().is_some())
+        && let Some(topic) = cx.format.advisory_topic(notice).filter(|topic| queues.is_subscribed(topic))
     {
         let advisory =
             Arc::new(Message { id: cx.next_message_id(), ..cx.format.advisory(notice, topic, cx.now) });
@@ -21,9 +20,8 @@ pub fn publish(notice: &Notice, queues: &mut Queues, cx: &mut Context) {
         } else {
             0
         };
-        let filled = queues.filled_by(&advisory.destination);
-        let copies =
-            Vec::from_iter(filled.filter_map(|queue| Some((queue.id(), queue.copy_of(&advisory, cx.now)?))));
+        let mut copies = Vec::new();
+        queues.find_copies(&advisory, &mut copies, cx);
         copies.into_iter().for_each(|(queue, copy)| queues.push(queue, copy, after, cx));
     }
 }

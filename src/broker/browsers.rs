@@ -75,7 +75,7 @@ impl Browsers {
     pub fn load(&mut self, id: QueueId, page: QueuePage, queues: &mut Queues, cx: &mut Context) {
         let Some(browser) = self.0.get_mut(&id) else { return };
         browser.is_reading = false;
-        let mut entries = browser.walk.step(page, queues, &[], cx.now);
+        let mut entries = browser.walk.step(page, queues, &[], cx);
         entries.retain(|entry| {
             browser.subscription.filter.accepts(&entry.message, entry.redelivered, entry.attempts.failures)
         });

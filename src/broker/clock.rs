@@ -158,7 +158,7 @@ impl ClockCorrection {
         for job in span.items.into_values() {
             let Some(began) = job.wait_began().filter(|&began| began > self.future(cx.now)) else { continue };
             let timetable = job.timetable.clone().set_back(self.shift(began), self.step.to);
-            let fits_on_disk = cx.journal.can_rewrite(job.message.size());
+            let fits_on_disk = cx.journal.can_rewrite(job.message.unstored_size());
             if timetable != job.timetable && self.admits_move(timetable.due(), fits_on_disk, cx.now) {
                 scheduler.move_job(&job, timetable, Some(cx.now), cx);
             }
@@ -181,7 +181,7 @@ impl ClockCorrection {
             }
             let began = retry.key.due.saturating_sub(retry.attempts.last_wait);
             let due = retry.key.due.saturating_sub(self.shift(began));
-            if self.admits_move(due, cx.journal.can_rewrite(retry.message.size()), cx.now)
+            if self.admits_move(due, cx.journal.can_rewrite(retry.message.unstored_size()), cx.now)
                 && let Some(queue) = queues.touch(id)
             {
                 queue.move_retry(retry, due, cx);

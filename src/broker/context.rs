@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::disk::DiskAlarm;
 use super::journal::Journal;
+use super::work::Work;
 use crate::model::{
     BrokerError, BrokerName, ConnectionId, ConsumerId, Counters, CreditId, Destination, Message,
     MessageFormat, MessageId, Notice, QueueId, Role, Rules, Seq, Serial, Timestamp,
@@ -15,6 +16,7 @@ pub struct Context {
     pub now: Timestamp,
     pub rules: Rules,
     pub journal: Journal,
+    pub work: Work,
     pub timers: BTreeSet<(Timestamp, Timer)>,
     pub counters: Counters,
     pub disk_alarm: DiskAlarm,
@@ -123,6 +125,7 @@ impl Context {
             now,
             rules,
             journal: Journal::default(),
+            work: Work::default(),
             timers: BTreeSet::new(),
             counters: Counters::default(),
             disk_alarm: DiskAlarm::default(),

@@ -45,6 +45,11 @@ impl<T> ShrinkingDeque<T> {
         item
     }
 
+    /// Frees the capacity that is not in use.
+    pub fn shrink(&mut self) {
+        self.items.shrink_to_fit();
+    }
+
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
         self.items.iter_mut()
     }

@@ -1,5 +1,4 @@
-//! What follows from an input: events go to the components that they concern, and queues run until none
-//! has anything to do.
+//! What follows from an input: events go to the components that they concern.
 
 use std::sync::Arc;
 
@@ -9,26 +8,6 @@ use super::{Broker, advisories};
 use crate::model::{ConnectionId, Message, MessageId, Notice, Reply};
 
 impl Broker {
-    /// Runs each queue that something has happened to, until none is left.
-    pub(super) fn run_queues(&mut self) {
-        loop {
-            self.pass_on_events();
-            let Self { cx, queues, sessions, stopping, .. } = self;
-            sessions.return_woken(queues);
-            if let Some(id) = queues.next_runnable() {
-                queues.run(id, |queue| {
-                    // The upkeep of a deep queue would hold up a shutdown.
-                    if !*stopping {
-                        queue.run(cx, |queue, member, cx| sessions.offer(queue, member, cx));
-                    }
-                });
-            } else if !sessions.resume_next(queues, cx) {
-                let Some(surplus) = queues.next_surplus() else { return };
-                queues.discard(surplus, cx);
-            }
-        }
-    }
-
     /// Does `work` and all that follows from it, and makes the connection's later results wait for what
     /// that has changed.
     #[inline]
@@ -115,7 +94,7 @@ impl Broker {
         match notice {
             Notice::Created(name) => {
                 if let Some(queue) = self.queues.named(name) {
-                    self.sessions.join_new_queue(name, queue, &mut self.queues);
+                    self.sessions.join_new_queue(name, queue, &mut self.queues, &mut self.cx);
                     self.federate(|federation, local| federation.queue_created(name, queue, local));
                 }
             }

@@ -3,11 +3,13 @@
 /// How many bytes a queue that is being read may keep when the budget is spent, so that it still makes
 /// progress.
 const RESERVE: usize = 32 << 10;
+const FIRST_PAGE: usize = 16 << 10;
 const LARGEST_PAGE: usize = 1 << 20;
 
 pub struct Memory {
     limit: usize,
     used: usize,
+    is_short: bool,
 }
 
 /// How many bytes one queue may keep in memory.
@@ -16,7 +18,7 @@ pub struct Allowance(pub usize);
 
 impl Memory {
     pub fn new(limit: usize) -> Self {
-        Self { limit, used: 0 }
+        Self { limit, used: 0, is_short: false }
     }
 
     /// How much a queue may keep now. No queue gets more than an eighth of the budget, and one that nobody
@@ -31,10 +33,31 @@ impl Memory {
         })
     }
 
+    /// Whether queues have to page messages out. That begins when the budget is exceeded, and goes on until a
+    /// quarter of it is free, so that the queues which are busy get their full allowance again.
+    #[inline]
+    pub fn is_short(&self) -> bool {
+        self.is_short
+    }
+
+    /// Whether even the messages that consumers have given back have to be paged out. That is put off for as
+    /// long as possible, since they become retries, and so go before the retries that have fallen due.
+    pub fn is_exceeded(&self) -> bool {
+        self.used > self.limit.max(LARGEST_PAGE)
+    }
+
+    #[cfg(test)]
+    pub fn used(&self) -> usize {
+        self.used
+    }
+
     /// Changes what one queue is `charged` to `bytes`.
+    #[inline]
     pub fn charge(&mut self, charged: &mut usize, bytes: usize) {
-        self.used = self.used - *charged + bytes;
-        *charged = bytes;
+        if bytes != *charged {
+            self.used = self.used - std::mem::replace(charged, bytes) + bytes;
+            self.is_short = self.used > if self.is_short { self.limit - self.limit / 4 } else { self.limit };
+        }
     }
 }
 
@@ -44,7 +67,7 @@ impl Allowance {
         self.0.max(RESERVE)
     }
 
-    /// How many bytes to read from the store at a time.
+    /// The most bytes to read from the store at a time.
     pub fn page(self) -> usize {
         (self.0 / 2).clamp(1, LARGEST_PAGE)
     }
@@ -53,5 +76,25 @@ impl Allowance {
     /// fit, so that the store reads one while the other is delivered.
     pub fn low_water(self) -> usize {
         self.0.saturating_sub(self.page()).clamp(self.page(), 2 * self.page())
+    }
+}
+
+/// How much of a lane to read at a time. It starts small and doubles with each read, so that what is paged in
+/// stays in proportion to what consumers take.
+#[derive(Clone, Copy, Default)]
+pub struct PageSize {
+    last: usize,
+}
+
+impl PageSize {
+    /// The size of the next read.
+    pub fn next(&mut self, allowance: Allowance) -> usize {
+        self.last = (2 * self.last).max(FIRST_PAGE).min(allowance.page());
+        self.last
+    }
+
+    /// The next page is read when fewer bytes than this are in memory.
+    pub fn low_water(self, allowance: Allowance) -> usize {
+        if self.last < allowance.page() { (self.last / 2).max(1) } else { allowance.low_water() }
     }
 }

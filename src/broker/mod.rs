@@ -9,7 +9,7 @@
 //!
 //! | Component | Owns |
 //! |---|---|
-//! | `context` | The time, the settings, the open batch (`journal`), timers and counters |
+//! | `context` | The time, the settings, the open batch (`journal`), what is left of the turn (`work`), timers and counters |
 //! | `queues`, `queue` | The waiting messages: which consumer gets which next, retries, paging |
 //! | `sessions` | Connections, consumers, what is in flight, and the replies that wait for a sync |
 //! | `routing` | Which queues get a message; retained messages; duplicate ids |
@@ -20,8 +20,8 @@
 //! | `admin` | Operators' lists, counts and moves |
 //!
 //! [`Broker`] only passes work between them: in this file its inputs, in `requests` a connection's
-//! requests, in `steps` and `subscriptions` those that involve several components, and in `events` what
-//! follows from all that.
+//! requests, in `steps` and `subscriptions` those that involve several components, in `events` what
+//! follows from all that, and in `turns` the runs of the queues.
 
 mod admin;
 mod advisories;
@@ -52,7 +52,9 @@ mod subscriptions;
 mod tests;
 mod timeline;
 mod transactions;
+mod turns;
 mod walk;
+mod work;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -71,6 +73,7 @@ use self::routing::{Deduplication, Router};
 use self::scheduler::Scheduler;
 use self::sessions::{Replies, Sessions};
 use self::transactions::Transactions;
+use self::work::RUN_STEPS;
 use crate::model::{
     Batch, BrokerError, ConnectionId, Counters, JobReader, MessageFormat, Page, Peer, QueuePage, Reader,
     Recovered, Reply, Request, Rules, Timestamp,
@@ -153,6 +156,7 @@ impl Broker {
 
     pub fn handle(&mut self, input: Input, now: Timestamp) {
         self.set_time(now);
+        self.cx.work.start_input();
         match input {
             Input::Opened(id, peer) => self.open(id, *peer),
             Input::Requests(id, requests, bytes) => {
@@ -175,9 +179,12 @@ impl Broker {
             Input::Reload(rules) => self.reload(*rules),
             Input::Stop => {
                 self.stopping = true;
+                self.renew_work();
+                self.queues.stop_waiting();
                 self.federate(Federation::leave);
                 let connections: BTreeSet<_> = self.sessions.connections().map(|(id, _)| id).collect();
                 connections.into_iter().for_each(|id| self.close_for_shutdown(id));
+                self.sessions.update_memberships(&mut self.queues, &mut self.cx);
             }
         }
         self.run_queues();
@@ -186,20 +193,31 @@ impl Broker {
     /// Does what has fallen due, up to a bound. [`Self::deadline`] is at once if more is left.
     pub fn tick(&mut self, now: Timestamp) {
         self.set_time(now);
+        self.renew_work();
         while let Some(&(due, timer)) = self.cx.timers.first()
             && due <= now
+            && !self.cx.work.is_spent()
         {
+            self.cx.work.spend(RUN_STEPS);
             self.cx.timers.pop_first();
             self.fire_timer(timer);
         }
+        self.sessions.share_freed_memory(&self.cx);
+        self.run_queues();
+        if self.has_postponed() {
+            self.continue_postponed();
+        }
+        self.renew_work();
         // Jobs and paused senders take turns at the room in a batch, so that neither starves the other.
         if self.cx.journal.open().is_multiple_of(2) {
             self.resume_paused();
         }
         if !self.stopping {
+            self.cx.work.start_input();
             self.fire_due_jobs();
             self.clock.advance(&self.scheduler, &self.queues, &mut self.cx);
         }
+        self.cx.work.start_input();
         self.resume_paused();
         self.run_queues();
         if self.federation.is_joined() {
@@ -209,6 +227,7 @@ impl Broker {
             self.run_queues();
             self.federate(Federation::give_credit);
         }
+        self.renew_work();
     }
 
     /// About how many messages [`Self::poll_replies`] has.
@@ -254,7 +273,8 @@ impl Broker {
         let job = self.scheduler.deadline().filter(|_| journal.can_fire_jobs() && !self.stopping);
         let requests = (!journal.is_full() && self.inboxes.has_resumable()).then_some(self.cx.now);
         let correction = self.clock.deadline().filter(|_| !self.stopping);
-        [timer, job, requests, correction, self.federation.deadline(), journal.deadline()]
+        let postponed = (self.has_postponed() || self.sessions.has_freed_memory()).then_some(self.cx.now);
+        [timer, job, requests, postponed, correction, self.federation.deadline(), journal.deadline()]
             .into_iter()
             .flatten()
             .min()
@@ -316,7 +336,8 @@ impl Broker {
     fn fire_due_jobs(&mut self) {
         for _ in 0..FIRINGS_PER_TICK {
             let has_gone = |destination: &_| self.sessions.has_gone(destination);
-            if !(self.cx.journal.can_fire_jobs() && self.scheduler.fire_next(has_gone, &mut self.cx)) {
+            let has_room = self.cx.journal.can_fire_jobs() && !self.cx.work.is_spent();
+            if !(has_room && self.scheduler.fire_next(has_gone, &mut self.cx)) {
                 break;
             }
             self.pass_on_events();
@@ -330,8 +351,10 @@ impl Broker {
         pages.into_iter().for_each(|page| self.load(page));
         self.queues.confirm_records(&self.cx.journal);
         self.cx.journal.update_lookups();
+        self.sessions.continue_reading();
         self.run_queues();
         self.sessions.release_synced(&self.cx);
+        self.cx.work.start_input();
         while let Some(id) = self.inboxes.next_looked_up(&self.cx.journal) {
             // The lookups are dropped below, so the request that needs them must not wait for a full batch.
             self.work_through(id, true);
@@ -370,7 +393,7 @@ impl Broker {
             Page::Queue(_, Reader::ClockCorrection, _) => unreachable!("it reads only retries"),
             Page::Queue(id, Reader::View(view), page) => {
                 if let Some(queue) = queues.touch(id) {
-                    queue.load(view, page, &cx.journal);
+                    queue.load(view, page, cx);
                 }
             }
             Page::Parked { queue, messages, retries } => {
@@ -412,7 +435,7 @@ impl Broker {
     /// their subscriptions, and the links whose permissions have changed.
     fn reload(&mut self, rules: Rules) {
         self.cx.rules = Rules { limits: self.cx.rules.limits, ..rules };
-        self.queues.apply(&self.cx.rules.policies);
+        self.queues.reload(&mut self.cx);
         self.router.reload(&self.cx.rules.policies);
         self.sessions.update_rights(&self.cx);
         self.federate(Federation::review_links);

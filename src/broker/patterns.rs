@@ -7,94 +7,111 @@ use foldhash::HashMap;
 use crate::model::{ConnectionId, Destination, Kind, Pattern, Segment};
 
 /// Maps patterns to sets of values.
-pub struct PatternIndex<T> {
-    exact: HashMap<Destination, BTreeSet<T>>,
-    wildcards: HashMap<(Kind, Option<ConnectionId>), Node<T>>,
-}
-
-/// A node of a trie of patterns, which has a level for each segment of a name.
-struct Node<T> {
-    /// The values of the pattern that ends at this node.
-    values: BTreeSet<T>,
-    /// The children by their segment, which may be `*`, `>` or a literal. A `>` that is not a pattern's last
-    /// segment is a literal. So a `>` node's values are the wildcard's, and its children the literal's.
-    children: HashMap<Box<str>, Node<T>>,
-}
+pub struct PatternIndex<T>(PatternMap<BTreeSet<T>>);
 
 impl<T> Default for PatternIndex<T> {
     fn default() -> Self {
-        Self { exact: HashMap::default(), wildcards: HashMap::default() }
-    }
-}
-
-impl<T> Default for Node<T> {
-    fn default() -> Self {
-        Self { values: BTreeSet::new(), children: HashMap::default() }
+        Self(PatternMap::default())
     }
 }
 
 impl<T: Copy + Ord> PatternIndex<T> {
     pub fn insert(&mut self, pattern: &Pattern, value: T) {
-        let Destination { kind, owner, name } = &pattern.0;
-        if !pattern.has_wildcard() {
-            self.exact.entry(pattern.0.clone()).or_default().insert(value);
-            return;
-        }
-        let root = self.wildcards.entry((*kind, *owner)).or_default();
-        name.split('.')
-            .fold(root, |node, segment| node.children.entry(segment.into()).or_default())
-            .values
-            .insert(value);
+        self.0.entry(pattern).insert(value);
     }
 
     pub fn remove(&mut self, pattern: &Pattern, value: T) {
+        self.0.remove_if(pattern, |values| values.remove(&value) && values.is_empty());
+    }
+
+    /// The values of the patterns that match, in order and each once.
+    pub fn find(&self, destination: &Destination) -> Vec<T> {
+        let mut found = Vec::new();
+        self.0.visit(destination, |values| found.extend(values));
+        found.sort();
+        found.dedup();
+        found
+    }
+}
+
+/// Maps each pattern to one value.
+#[derive(Default)]
+pub struct PatternMap<V> {
+    exact: HashMap<Destination, V>,
+    wildcards: HashMap<(Kind, Option<ConnectionId>), Node<V>>,
+}
+
+/// A node of a trie of patterns, which has a level for each segment of a name.
+#[derive(Default)]
+struct Node<V> {
+    /// The value of the pattern that ends at this node.
+    value: Option<V>,
+    /// The children by their segment, which may be `*`, `>` or a literal. A `>` that is not a pattern's last
+    /// segment is a literal. So a `>` node's value is the wildcard's, and its children the literal's.
+    children: HashMap<Box<str>, Node<V>>,
+}
+
+impl<V: Default> PatternMap<V> {
+    /// The pattern's value, which is created if it has none.
+    pub fn entry(&mut self, pattern: &Pattern) -> &mut V {
         let Destination { kind, owner, name } = &pattern.0;
-        if let Some(values) = self.exact.get_mut(&pattern.0) {
-            values.remove(&value);
-            if values.is_empty() {
+        if !pattern.has_wildcard() {
+            return self.exact.entry(pattern.0.clone()).or_default();
+        }
+        let root = self.wildcards.entry((*kind, *owner)).or_default();
+        let node =
+            name.split('.').fold(root, |node, segment| node.children.entry(segment.into()).or_default());
+        node.value.get_or_insert_default()
+    }
+
+    /// Calls `change` on the pattern's value, if it has one, and removes the value if that returns true.
+    pub fn remove_if(&mut self, pattern: &Pattern, change: impl FnOnce(&mut V) -> bool) {
+        let Destination { kind, owner, name } = &pattern.0;
+        if let Some(value) = self.exact.get_mut(&pattern.0) {
+            if change(value) {
                 self.exact.remove(&pattern.0);
             }
-        } else if self
-            .wildcards
-            .get_mut(&(*kind, *owner))
-            .is_some_and(|root| root.remove(name.split('.'), value))
+        } else if let Some(root) = self.wildcards.get_mut(&(*kind, *owner))
+            && root.remove_if(name.split('.'), change)
         {
             self.wildcards.remove(&(*kind, *owner));
         }
     }
 
-    /// The values of the patterns that match, in order and each once.
-    pub fn find(&self, destination: &Destination) -> Vec<T> {
-        let mut found = Vec::from_iter(self.exact.get(destination).into_iter().flatten().copied());
+    /// Calls `visit` on the value of each pattern that matches, at least once.
+    #[inline]
+    pub fn visit(&self, destination: &Destination, mut visit: impl FnMut(&V)) {
+        self.exact.get(destination).into_iter().for_each(&mut visit);
         if let Some(root) = self.wildcards.get(&(destination.kind, destination.owner)) {
-            root.find(destination.name.split('.'), &mut found);
-            found.sort();
-            found.dedup();
+            root.visit(destination.name.split('.'), &mut visit);
         }
-        found
     }
 }
 
-impl<T: Copy + Ord> Node<T> {
-    /// Removes a value from the pattern with these segments. Returns whether the node is now empty.
-    fn remove(&mut self, mut segments: std::str::Split<char>, value: T) -> bool {
+impl<V> Node<V> {
+    /// As [`PatternMap::remove_if`], for the pattern with these segments. Returns whether the node is now empty.
+    fn remove_if(
+        &mut self,
+        mut segments: std::str::Split<char>,
+        change: impl FnOnce(&mut V) -> bool,
+    ) -> bool {
         match segments.next() {
-            None => _ = self.values.remove(&value),
+            None => _ = self.value.take_if(change),
             Some(segment) => {
-                if self.children.get_mut(segment).is_some_and(|child| child.remove(segments, value)) {
+                if self.children.get_mut(segment).is_some_and(|child| child.remove_if(segments, change)) {
                     self.children.remove(segment);
                 }
             }
         }
-        self.values.is_empty() && self.children.is_empty()
+        self.value.is_none() && self.children.is_empty()
     }
 
-    fn find(&self, mut segments: std::str::Split<char>, found: &mut Vec<T>) {
-        found.extend(self.children.get(Segment::REST).into_iter().flat_map(|rest| &rest.values));
-        let Some(segment) = segments.next() else { return found.extend(&self.values) };
+    fn visit(&self, mut segments: std::str::Split<char>, visit: &mut impl FnMut(&V)) {
+        self.children.get(Segment::REST).into_iter().flat_map(|rest| &rest.value).for_each(&mut *visit);
+        let Some(segment) = segments.next() else { return self.value.iter().for_each(visit) };
         let literal = self.children.get(segment).filter(|_| segment != Segment::ANY);
         for child in literal.into_iter().chain(self.children.get(Segment::ANY)) {
-            child.find(segments.clone(), found);
+            child.visit(segments.clone(), visit);
         }
     }
 }
@@ -138,7 +155,7 @@ mod tests {
             prop_assert!(kept.iter().all(|number| pattern(*number).matches(&destination) == expected.contains(number)));
 
             kept.iter().for_each(|&number| index.remove(&pattern(number), number));
-            prop_assert!(index.exact.is_empty() && index.wildcards.is_empty());
+            prop_assert!(index.0.exact.is_empty() && index.0.wildcards.is_empty());
         }
     }
 }

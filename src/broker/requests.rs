@@ -8,11 +8,11 @@ use super::context::{Ending, Event, Timer};
 use super::inboxes::{Item, Pause};
 use super::lookups::LookupKeys;
 use super::scheduler::ScanAction;
-use super::sessions::{Consumer, ConsumerState, Requester};
+use super::sessions::Requester;
 use super::{Broker, routing};
 use crate::model::{
     Action, AdminRequest, BrokerError, ConnectionId, Job, JobKey, Message, OnError, Outcome, Reply, Report,
-    Request, RequestResult, Step, SubscriptionName,
+    Request, RequestResult, Step,
 };
 
 /// How often a request that waits for room in a queue or on the disk is tried again.
@@ -23,9 +23,10 @@ const ROOM_RETRY_INTERVAL: Duration = Duration::from_millis(50);
 const BURST_BYTES: usize = 16 << 10;
 
 impl Broker {
-    /// Lets paused connections go on, for as long as the open batch has room.
+    /// Lets paused connections go on, for as long as the open batch and the turn have room.
     pub(super) fn resume_paused(&mut self) {
         while !self.cx.journal.is_full()
+            && !self.cx.work.is_spent()
             && let Some(id) = self.inboxes.next_resumable()
         {
             self.work_through(id, false);
@@ -61,6 +62,9 @@ impl Broker {
         if self.scheduler.is_scanning_for(id) || self.admin.is_working_for(id) {
             return Some(Pause::Resume);
         }
+        if self.cx.work.is_spent() && !insist {
+            return Some(self.yield_turn(id));
+        }
         let inbox = self.inboxes.get(id)?;
         let (request, mut keys) = (inbox.next_request()?, LookupKeys::default());
         match &request.action {
@@ -85,19 +89,6 @@ impl Broker {
         inbox.later_steps().for_each(|step| keys.add_step(step));
         keys.into_reads().for_each(|read| self.cx.journal.read(read));
         Some(Pause::Lookup(self.cx.journal.open()))
-    }
-
-    /// Whether a subscription has room for a message, and may get one when the store has answered.
-    fn is_draining(&self, id: ConnectionId, name: &SubscriptionName) -> bool {
-        let is_reading_for = |consumer: &Consumer| {
-            let mut queues = consumer.queues().iter().filter_map(|&queue| self.queues.get(queue));
-            queues.any(|queue| queue.is_reading_for(consumer.id()) || self.browsers.is_browsing(queue.id()))
-        };
-        self.sessions.consumers_called(id, name).into_iter().any(|consumer| match consumer.state() {
-            ConsumerState::Starting => true,
-            ConsumerState::Ready => is_reading_for(consumer),
-            _ => false,
-        })
     }
 
     /// Pauses a request that sends messages, where it would be refused for lack of room. That is done if the

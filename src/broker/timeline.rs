@@ -14,7 +14,7 @@ pub trait Timed {
     type Key: Copy + Ord + Default;
 
     fn due(key: Self::Key) -> Timestamp;
-    fn size(&self) -> usize;
+    fn memory(&self) -> usize;
 }
 
 impl Timed for Arc<Job> {
@@ -24,8 +24,8 @@ impl Timed for Arc<Job> {
         key.due
     }
 
-    fn size(&self) -> usize {
-        self.message.size()
+    fn memory(&self) -> usize {
+        self.message.memory()
     }
 }
 
@@ -36,8 +36,8 @@ impl Timed for Retry {
         key.due
     }
 
-    fn size(&self) -> usize {
-        self.message.size()
+    fn memory(&self) -> usize {
+        self.message.memory()
     }
 }
 
@@ -73,7 +73,13 @@ impl<T: Timed> Timeline<T> {
             return;
         }
         self.keep(key, item);
+        self.shrink(budget, 0);
+    }
+
+    /// Drops the latest items from memory while it holds over `budget` bytes, but keeps the first `kept`.
+    pub fn shrink(&mut self, budget: usize, kept: usize) {
         while self.near_bytes > budget
+            && self.near.len() > kept
             && let Some(&last) = self.near.keys().next_back()
         {
             self.remove(last);
@@ -82,7 +88,23 @@ impl<T: Timed> Timeline<T> {
     }
 
     pub fn remove(&mut self, key: T::Key) -> Option<T> {
-        self.near.remove(&key).inspect(|item| self.near_bytes -= item.size())
+        self.near.remove(&key).inspect(|item| self.near_bytes -= item.memory())
+    }
+
+    /// The items that are in memory, earliest first.
+    pub fn near(&self) -> impl ExactSizeIterator<Item = &T> {
+        self.near.values()
+    }
+
+    /// The key from which items are in the store only. `None` if all are in memory.
+    pub fn horizon(&self) -> Option<T::Key> {
+        self.horizon
+    }
+
+    /// Adds the items from the horizon up to `next`, which becomes the horizon.
+    pub fn extend(&mut self, items: impl IntoIterator<Item = (T::Key, T)>, next: Option<T::Key>) {
+        self.horizon = next;
+        items.into_iter().for_each(|(key, item)| self.keep(key, item));
     }
 
     pub fn first(&self) -> Option<&T> {
@@ -103,14 +125,15 @@ impl<T: Timed> Timeline<T> {
         self.near.keys().next().copied().or(self.horizon.filter(|_| self.loading.is_none())).map(T::due)
     }
 
-    /// Starts a read of `bytes` if stored items will soon be due and less than `bytes` is in memory.
-    /// Returns the key to read from.
+    /// Whether stored items will soon be due, less than `bytes` is in memory, and no read is under way.
+    pub fn needs_read(&self, now: Timestamp, bytes: usize) -> bool {
+        let is_due_soon = self.horizon.is_some_and(|horizon| T::due(horizon) <= now + READ_AHEAD);
+        is_due_soon && self.loading.is_none() && self.near_bytes < bytes
+    }
+
+    /// Starts a read of `bytes` if one is [needed](Self::needs_read). Returns the key to read from.
     pub fn start_loading(&mut self, now: Timestamp, bytes: usize) -> Option<T::Key> {
-        let from = self.horizon.filter(|&horizon| T::due(horizon) <= now + READ_AHEAD)?;
-        (self.loading.is_none() && self.near_bytes < bytes).then(|| {
-            self.loading = Some(bytes);
-            from
-        })
+        self.horizon.filter(|_| self.needs_read(now, bytes)).inspect(|_| self.loading = Some(bytes))
     }
 
     /// Takes the page that [`Self::start_loading`] asked for. The caller must have brought it up to date with
@@ -119,13 +142,12 @@ impl<T: Timed> Timeline<T> {
         self.loading = None;
         // If items left memory meanwhile, there is a gap before the span, and it is of no use.
         if self.horizon == Some(span.from) {
-            self.horizon = span.next;
-            span.items.into_iter().for_each(|(key, item)| self.keep(key, item));
+            self.extend(span.items, span.next);
         }
     }
 
     fn keep(&mut self, key: T::Key, item: T) {
-        self.near_bytes += item.size();
+        self.near_bytes += item.memory();
         self.near.insert(key, item);
     }
 }

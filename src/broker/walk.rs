@@ -4,10 +4,11 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
+use super::context::Context;
 use super::entry::Entry;
 use super::queue::Queue;
 use super::queues::Queues;
-use crate::model::{Location, QueueId, QueuePage, Read, Reader, RetryKey, Seq, Timestamp};
+use crate::model::{Change, Location, QueueId, QueuePage, Read, Reader, RetryKey, Seq};
 
 pub const PAGE_BYTES: usize = 256 << 10;
 
@@ -57,7 +58,7 @@ impl Walk {
         page: QueuePage,
         queues: &Queues,
         in_flight: &[Entry],
-        now: Timestamp,
+        cx: &Context,
     ) -> Vec<Entry> {
         let Some((queue, part)) = self.0.pop_front().and_then(|(id, part)| Some((queues.get(id)?, part)))
         else {
@@ -73,13 +74,21 @@ impl Walk {
                 let is_full = messages.iter().map(|(_, message)| message.size()).sum::<usize>() >= PAGE_BYTES;
                 let end = messages.last().filter(|_| is_full).map_or(seqs.end, |(seq, _)| seq + 1);
                 let stored = messages.into_iter().map(|(seq, message)| Entry::new(seq, message));
+                let is_within = |seq: &Seq| (seqs.start..end).contains(seq);
                 let unstored = queue
                     .unstored()
                     .chain(in_flight.iter().filter(|entry| entry.location.is_none()))
-                    .filter(|entry| (seqs.start..end).contains(&entry.seq))
+                    .filter(|entry| is_within(&entry.seq))
                     .cloned();
+                // These were in memory only when the page was read, and have been paged out since.
+                let paged_since = cx.journal.changes().iter().filter_map(|change| match change {
+                    Change::PutMessage(id, seq, message) if *id == queue.id() && is_within(seq) => {
+                        Some(Entry::new(*seq, message.clone()))
+                    }
+                    _ => None,
+                });
                 let in_order: BTreeMap<_, _> =
-                    stored.chain(unstored).map(|entry| (entry.seq, entry)).collect();
+                    stored.chain(paged_since).chain(unstored).map(|entry| (entry.seq, entry)).collect();
                 (in_order.into_values().collect(), (end < seqs.end).then_some(Part::Lane(end..seqs.end)))
             }
             _ => unreachable!("a page is of the kind that was asked for"),
@@ -87,8 +96,9 @@ impl Walk {
         if let Some(rest) = rest {
             self.0.push_front((queue.id(), rest));
         }
-        entries
-            .retain(|entry| !entry.message.is_expired(now) && !queue.is_replaced(entry.seq, &entry.message));
+        entries.retain(|entry| {
+            !entry.message.is_expired(cx.now) && !queue.is_replaced(entry.seq, &entry.message)
+        });
         entries
     }
 }

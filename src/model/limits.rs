@@ -67,7 +67,6 @@ impl Default for Limits {
 /// The shares are fixed, so that messages in one state can never take the memory that those in another
 /// need in order to move on. Waiting messages have [`Limits::queue_memory`].
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[expect(dead_code, reason = "the shares are not all enforced yet")]
 pub struct Budget {
     /// For requests that have been read from a socket, and not yet performed and synced.
     pub requests: usize,
@@ -80,7 +79,6 @@ pub struct Budget {
 }
 
 impl Limits {
-    #[expect(dead_code, reason = "the shares are not all enforced yet")]
     pub fn budget(&self) -> Budget {
         Budget {
             requests: self.memory / 16,

@@ -144,7 +144,7 @@ pub enum AckMode {
 }
 
 /// Which messages a subscription takes. The default is all.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Filter {
     pub selector: Option<Arc<Selector>>,
     /// For a no-local subscription, the subscriber's own connection, whose messages are left out.
@@ -155,6 +155,10 @@ pub struct Filter {
 }
 
 impl Filter {
+    pub fn selector(&self) -> Option<&Selector> {
+        self.selector.as_deref()
+    }
+
     pub fn accepts(&self, message: &Message, redelivered: bool, failures: u32) -> bool {
         self.not_from.is_none_or(|own| message.sender != Some(own))
             && !(self.hides_advisories && message.destination.is_advisory())

@@ -1,13 +1,15 @@
 //! Message selectors: the subset of SQL-92 that JMS defines, over headers that are all text.
 //!
 //! `token` and `parse` turn text into an `expression`, which reads a message through `property` and
-//! computes with `value`. `docs/selectors.md` describes the language.
+//! computes with `value`. `index` finds among many selectors those that may match a message.
+//! `docs/selectors.md` describes the language.
 //!
 //! A selector is stored as its text, so [`Selector::parse_stored`] must take all that any release took.
 
 mod error;
 mod expression;
 mod hyphens;
+mod index;
 mod like;
 mod parse;
 mod property;
@@ -17,10 +19,12 @@ mod token;
 mod value;
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use error::ParseFailure;
 pub use error::SyntaxError;
 use expression::Expression;
+pub use index::SelectorIndex;
 use property::Candidate;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -28,6 +32,12 @@ use crate::message::Message;
 
 /// How deep parentheses, `NOT` and signs may nest. Nothing else recurses, so this bounds the stack.
 const MAX_DEPTH: usize = 32;
+
+#[cfg(test)]
+thread_local! {
+    /// How many times this thread has evaluated a selector.
+    pub static EVALUATIONS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
+}
 
 /// A parsed selector, with the text that it was parsed from.
 pub struct Selector {
@@ -66,6 +76,8 @@ impl Selector {
 
     /// Whether the condition is true, as opposed to false or unknown.
     pub fn matches(&self, message: &Message, redelivered: bool, failures: u32) -> bool {
+        #[cfg(test)]
+        EVALUATIONS.set(EVALUATIONS.get() + 1);
         self.condition.truth(&Candidate::new(message, redelivered, failures)) == Some(true)
     }
 }
@@ -99,6 +111,14 @@ impl<'de> Deserialize<'de> for Selector {
 impl PartialEq for Selector {
     fn eq(&self, other: &Self) -> bool {
         self.text == other.text
+    }
+}
+
+impl Eq for Selector {}
+
+impl Hash for Selector {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.text.hash(state);
     }
 }
 

@@ -6,6 +6,7 @@ use super::value::{Number, Value};
 use crate::message::{Headers, Message, Timestamp, TypedProperties};
 
 /// What a name in a selector refers to: an application's property, or one of the fields that JMS defines.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Property {
     Named(Box<str>),
     CorrelationId,

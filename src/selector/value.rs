@@ -112,6 +112,12 @@ impl Number {
         rounded.then_with(|| self.whole().cmp(&other.whole()))
     }
 
+    /// A form that is the same for two numbers exactly if [`Self::order`] finds them equal.
+    pub fn identity(self) -> (u64, i128) {
+        // Adding zero turns -0.0 into 0.0.
+        ((self.rounded() + 0.0).to_bits(), self.whole())
+    }
+
     fn rounded(self) -> f64 {
         match self {
             Self::Integer(integer) => integer as f64,

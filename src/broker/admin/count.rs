@@ -4,12 +4,13 @@
 use std::ops::ControlFlow;
 
 use super::Inspector;
+use crate::broker::context::Context;
 use crate::broker::queue::Queue;
 use crate::broker::queues::Queues;
 use crate::broker::walk::Walk;
 use crate::model::{
     AdminError, BrokerError, ConnectionId, MessageFilter, QueuePage, QueueRef, Read, Reader, Report,
-    RetryKey, Snapshot, Timestamp,
+    RetryKey, Snapshot,
 };
 
 /// A count that is under way.
@@ -26,8 +27,8 @@ impl Counting {
     }
 
     /// Takes the page that answers [`Self::next_read`].
-    pub fn load(&mut self, page: QueuePage, queues: &Queues, now: Timestamp) {
-        let matches = self.walk.step(page, queues, &[], now).into_iter().filter(|entry| {
+    pub fn load(&mut self, page: QueuePage, queues: &Queues, cx: &Context) {
+        let matches = self.walk.step(page, queues, &[], cx).into_iter().filter(|entry| {
             self.snapshot.contains(entry.seq)
                 && self.selection.includes(
                     entry.seq,

@@ -105,7 +105,7 @@ impl Inspector<'_> {
             for topic in queue.role().topics().into_iter().filter(is_found) {
                 let report = topics.entry(topic.0).or_default();
                 report.subscriptions += 1;
-                report.consumers += queue.members().count();
+                report.consumers += self.sessions.consumer_count(queue);
                 report.enqueued += queue.counts().enqueued;
                 report.oldest_age_ms = report.oldest_age_ms.max(self.oldest_age(queue, &in_flight));
                 queue.add_contents_to(&mut report.contents);

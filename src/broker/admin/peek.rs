@@ -8,13 +8,14 @@ use foldhash::HashMap;
 
 use super::Inspector;
 use super::status::queue_ref;
+use crate::broker::context::Context;
 use crate::broker::entry::Entry;
 use crate::broker::queue::Queue;
 use crate::broker::queues::Queues;
 use crate::broker::walk::{PAGE_BYTES, Walk};
 use crate::model::{
     AdminError, BrokerError, ConnectionId, Location, Peek, Peeked, Position, QueueId, QueuePage, QueueRef,
-    Read, Reader, Report, RetryKey, Role, Timestamp,
+    Read, Reader, Report, RetryKey, Role,
 };
 
 /// The most that one request reads. It then says where to continue, so that it answers soon even if nothing
@@ -105,10 +106,10 @@ impl Peeking {
     }
 
     /// Takes the page that answers [`Self::next_read`].
-    pub fn load(&mut self, page: QueuePage, queues: &Queues, now: Timestamp) {
+    pub fn load(&mut self, page: QueuePage, queues: &Queues, cx: &Context) {
         let Some((queue, _)) = self.walk.location() else { return };
         let in_flight = &self.in_flight[&queue];
-        let mut entries = self.walk.step(page, queues, in_flight, now);
+        let mut entries = self.walk.step(page, queues, in_flight, cx);
         self.read_bytes += entries.iter().map(|entry| entry.message.size()).sum::<usize>().max(PAGE_BYTES);
         entries.retain(|entry| {
             self.peek.selection.includes(

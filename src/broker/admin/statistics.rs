@@ -29,22 +29,22 @@ impl Inspector<'_> {
         }
         // An empty queue may have been removed, but a client that asks for it by name still expects a size.
         if found.is_empty() && !queues.has_wildcard() {
-            return vec![sum(queues.0, &[])];
+            return vec![self.sum(queues.0, &[])];
         }
-        found.into_values().map(|(destination, queues)| sum(destination, &queues)).collect()
+        found.into_values().map(|(destination, queues)| self.sum(destination, &queues)).collect()
     }
-}
 
-fn sum(destination: Destination, queues: &[&Queue]) -> Statistics {
-    let mut contents = Contents::default();
-    queues.iter().for_each(|queue| queue.add_contents_to(&mut contents));
-    let total = |count: fn(&Queue) -> u64| queues.iter().map(|queue| count(queue)).sum();
-    Statistics::Destination(DestinationStatistics {
-        destination,
-        contents,
-        consumers: total(|queue| queue.members().count() as u64),
-        enqueued: total(|queue| queue.counts().enqueued),
-        acknowledged: total(|queue| queue.counts().acknowledged),
-        expired: total(|queue| queue.counts().expired),
-    })
+    fn sum(&self, destination: Destination, queues: &[&Queue]) -> Statistics {
+        let mut contents = Contents::default();
+        queues.iter().for_each(|queue| queue.add_contents_to(&mut contents));
+        let total = |count: &dyn Fn(&Queue) -> u64| queues.iter().map(|queue| count(queue)).sum();
+        Statistics::Destination(DestinationStatistics {
+            destination,
+            contents,
+            consumers: total(&|queue| self.sessions.consumer_count(queue) as u64),
+            enqueued: total(&|queue| queue.counts().enqueued),
+            acknowledged: total(&|queue| queue.counts().acknowledged),
+            expired: total(&|queue| queue.counts().expired),
+        })
+    }
 }

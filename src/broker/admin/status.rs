@@ -1,7 +1,6 @@
 //! How a queue, a consumer, a connection and the whole broker are doing.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
@@ -64,7 +63,7 @@ impl Inspector<'_> {
         let mut report = QueueReport {
             queue: queue_ref(queue).to_string(),
             subscription: subscription_report(queue.role()),
-            consumers: queue.members().count(),
+            consumers: self.sessions.consumer_count(queue),
             oldest_age_ms: self.oldest_age(queue, in_flight),
             held_up_by: self.hold_up(queue, in_flight),
             limit_reached: limit_reached(queue),
@@ -120,15 +119,18 @@ impl Inspector<'_> {
         if queue.counts().waiting() == 0 {
             return None;
         }
-        let consumers =
-            queue.members().active().take(SAMPLE).filter_map(|id| self.sessions.consumer(id)).map(hold_up_of);
+        let consumers = queue
+            .members()
+            .active()
+            .flat_map(|id| self.sessions.consumers_behind(id))
+            .take(SAMPLE)
+            .map(hold_up_of);
         match consumers.reduce(Option::and) {
             None if self.is_pushed_by_bridge(queue) => Some(HoldUp::BridgeDown),
             None if self.waits_for_link(queue) => Some(HoldUp::LinkDown),
             None => Some(HoldUp::NoConsumer),
-            Some(consumers) => {
-                consumers.or_else(|| queue.own_hold_up(self.cx.now, self.queues.awaits_sync(queue.id())))
-            }
+            Some(consumers) => consumers
+                .or_else(|| queue.own_hold_up(self.cx.now, self.queues.is_about_to_deliver(queue.id()))),
         }
     }
 
@@ -152,8 +154,7 @@ impl Inspector<'_> {
             };
         };
         let in_flight = self.in_flight();
-        let consumers = BTreeSet::from_iter(queue.members().ids()).into_iter().take(SAMPLE);
-        let consumers = consumers.filter_map(|id| self.sessions.consumer(id)).map(|consumer| {
+        let consumers = self.sessions.oldest_consumers(queue, SAMPLE).map(|consumer| {
             let subscription = &consumer.subscription();
             ConsumerReport {
                 connection: self.connection_report(consumer.connection(), &in_flight),
@@ -163,7 +164,7 @@ impl Inspector<'_> {
                 prefetch: Some(subscription.prefetch).filter(|&prefetch| prefetch < usize::MAX),
                 held_up_by: if in_flight.is_stalled(queue.id(), consumer) {
                     Some(HoldUp::StalledConsumer)
-                } else if queue.members().shuts_out(consumer.id()) {
+                } else if self.sessions.is_shut_out(consumer, queue) {
                     Some(HoldUp::Standby)
                 } else {
                     hold_up_of(consumer)

@@ -86,8 +86,8 @@ impl AdminTasks {
     ) -> Option<Finished> {
         let work = &mut self.0.get_mut(&id)?.work;
         match work {
-            Work::Peeking(peeking) => peeking.load(page, queues, cx.now),
-            Work::Counting(counting) => counting.load(page, queues, cx.now),
+            Work::Peeking(peeking) => peeking.load(page, queues, cx),
+            Work::Counting(counting) => counting.load(page, queues, cx),
             Work::Removing(_) => return None,
         }
         let Some(read) = work.next_read(id) else { return self.0.remove(&id).map(Task::finish) };

@@ -103,7 +103,7 @@ impl Federation {
         local: &mut Local,
     ) -> Option<Shortage> {
         let name = &message.destination;
-        if local.cx.journal.check_disk(message.size()).is_err() {
+        if local.cx.journal.check_disk(message.unstored_size()).is_err() {
             return Some(Shortage::Disk(message.size()));
         }
         let stays_here = name.is_stored_queue() && {

@@ -1,8 +1,12 @@
 //! How consumers join and leave a queue.
 
-use super::view::ViewFilter;
+use super::views::ViewFilter;
 use super::{Member, Queue};
 use crate::model::{ConsumerId, Mode, Role, Subscription};
+
+/// With fewer waiting messages than this, searching them again costs less than remembering how far a view had
+/// come.
+const WORTH_A_BOOKMARK: u64 = if cfg!(test) { 2 } else { 64 };
 
 impl Queue {
     /// Adds a consumer, which is not ready yet. `by_name` is false if only its wildcard matches the queue.
@@ -15,13 +19,13 @@ impl Queue {
         };
         let view = match subscription.mode {
             Mode::Proxy => self.open_view_for_proxy(consumer, &subscription.filter),
-            _ => self.views.open(filter, &self.requeued, self.stored.retries() > 0),
+            _ => self.views.open(filter, &self.lanes),
         };
         let member = Member { consumer, view, priority: subscription.priority, by_name };
         self.members.add(member, subscription.exclusive).into_iter().for_each(|entry| self.requeue(entry));
         self.review_proxies(consumer);
         if self.members.count() == 1 {
-            self.requeued.recheck_holds();
+            self.recheck_holds();
         }
         self.stored.outdate_record_if(self.idle_since.take().is_some());
     }
@@ -29,14 +33,21 @@ impl Queue {
     /// Removes a consumer, and requeues the messages that were assigned to it and not yet delivered.
     pub fn remove_member(&mut self, consumer: ConsumerId) {
         let Some((member, assigned)) = self.members.remove(consumer) else { return };
-        self.views.close(member.view);
+        let was_last = self.views.close(member.view, self.counts.waiting() >= WORTH_A_BOOKMARK).is_some();
         self.review_proxies(consumer);
-        if self.views.get_mut(member.view).is_none_or(|view| view.users == 0) {
-            self.requeued.recheck_holds();
+        if was_last {
+            self.recheck_holds();
         }
         assigned.into_iter().for_each(|entry| self.requeue(entry));
         // With no consumer left, the delivery mark need not run ahead, so store the exact one.
         self.stored.outdate_record_if(self.members.count() == 0 && self.stored.has_record());
+    }
+
+    /// Has the requeued messages that hold a group checked again, since no consumer may select them now.
+    pub(super) fn recheck_holds(&mut self) {
+        if self.groups.holds_any() {
+            self.requeued.recheck_holds();
+        }
     }
 
     /// Puts a member in the ready list, behind those of its priority.
@@ -48,6 +59,6 @@ impl Queue {
     /// could still be offered a message.
     pub fn expel_member(&mut self, consumer: ConsumerId) {
         self.remove_member(consumer);
-        self.members.remove_ready(consumer);
+        self.members.ready.retain(|member| member.consumer != consumer);
     }
 }

@@ -124,7 +124,7 @@ impl Groups {
         let (group, had_turn) = (entry.message.group.clone(), entry.hold == Hold::Turn);
         let positions = &mut self.swap_hold(&mut entry, Hold::None).parked;
         positions.insert(positions.partition_point(|&other| other < entry.seq), entry.seq);
-        self.resident_bytes += if location.is_none() { entry.message.size() } else { 0 };
+        self.resident_bytes += if location.is_none() { entry.message.memory() } else { 0 };
         self.parked
             .insert(entry.seq, location.map_or_else(|| Parked::Resident(Box::new(entry)), Parked::Stored));
         if had_turn { self.promote(&group) } else { None }
@@ -149,12 +149,9 @@ impl Groups {
             }
             // A group's next message stays in memory. Otherwise searches could keep dropping it before its
             // turn is taken.
-            let is_next = self
-                .held
-                .get(&entry.message.group)
-                .is_some_and(|held| held.parked.front() == Some(&seq) && held.is_free());
+            let is_next = self.held.get(&entry.message.group).is_some_and(|held| held.is_next(seq));
             if let Some(location) = entry.location.filter(|_| self.resident_bytes > room && !is_next) {
-                self.resident_bytes -= entry.message.size();
+                self.resident_bytes -= entry.message.memory();
                 *parked = Parked::Stored(location);
             }
         }
@@ -170,8 +167,22 @@ impl Groups {
         };
         let positions = &mut self.held.get_mut(&entry.message.group)?.parked;
         positions.remove(positions.partition_point(|&other| other < seq));
-        self.resident_bytes -= entry.message.size();
+        self.resident_bytes -= entry.message.memory();
         Some(*entry)
+    }
+
+    /// Drops the first parked messages from memory if they are stored, except the next of each free group.
+    /// Those are the ones in memory unless the queue has had a large allowance.
+    pub fn page_out(&mut self) {
+        for (&seq, parked) in self.parked.iter_mut().take(LOCATIONS_PER_READ) {
+            if let Parked::Resident(entry) = parked
+                && let Some(location) = entry.location
+                && !self.held.get(&entry.message.group).is_some_and(|held| held.is_next(seq))
+            {
+                self.resident_bytes -= entry.message.memory();
+                *parked = Parked::Stored(location);
+            }
+        }
     }
 
     pub fn resident(&self) -> impl Iterator<Item = &Entry> {
@@ -180,9 +191,13 @@ impl Groups {
             .filter_map(|parked| if let Parked::Resident(entry) = parked { Some(&**entry) } else { None })
     }
 
+    pub fn needs_read(&self) -> bool {
+        !self.loading && (!self.unread.is_empty() || self.sought.is_some())
+    }
+
     /// Starts a read of parked messages if one is needed, and returns their locations, most urgent first.
     pub fn start_loading(&mut self, read_ahead: bool) -> Option<Vec<Location>> {
-        if self.loading || self.unread.is_empty() && self.sought.is_none() {
+        if !self.needs_read() {
             return None;
         }
         self.loading = true;
@@ -208,7 +223,7 @@ impl Groups {
         self.loading = false;
         for entry in page {
             if let Some(parked @ Parked::Stored(_)) = self.parked.get_mut(&entry.seq) {
-                self.resident_bytes += entry.message.size();
+                self.resident_bytes += entry.message.memory();
                 *parked = Parked::Resident(Box::new(entry));
             }
         }
@@ -233,6 +248,11 @@ impl Groups {
 }
 
 impl Held {
+    /// Whether it is the turn of the parked message at this position.
+    fn is_next(&self, seq: Seq) -> bool {
+        self.parked.front() == Some(&seq) && self.is_free()
+    }
+
     fn is_free(&self) -> bool {
         self.ordered == 0 && self.turns.is_empty()
     }

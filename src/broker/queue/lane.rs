@@ -11,7 +11,7 @@ use super::mark::{DeliveryMark, Outlook};
 use crate::broker::deque::ShrinkingDeque;
 use crate::broker::entry::Entry;
 use crate::broker::journal::{BatchNumber, Journal};
-use crate::broker::memory::Allowance;
+use crate::broker::memory::{Allowance, PageSize};
 use crate::model::{LaneRecord, Location, Message, Seq, Timestamp, lane_of};
 
 pub struct Lane {
@@ -33,12 +33,13 @@ pub struct Lane {
     /// When the first paged message entered the queue. If that is not known, it is the time of the message
     /// before it.
     paged_since: Timestamp,
-    /// The paged messages that a view has taken. A page may still contain them, and must not bring them back.
+    /// The messages that have been taken out of order. A page may contain them, and must not bring them back.
     taken: HashSet<Seq>,
     /// The messages in `taken` that have since been deleted, each with the batch that deletes it. They can be
     /// forgotten once that is synced.
     deleted: VecDeque<(BatchNumber, Seq)>,
     loading: Option<Loading>,
+    page_size: PageSize,
 }
 
 /// A read of the lane's next page that is under way.
@@ -67,6 +68,7 @@ impl Lane {
             taken: HashSet::default(),
             deleted: VecDeque::new(),
             loading: None,
+            page_size: PageSize::default(),
         }
     }
 
@@ -136,6 +138,11 @@ impl Lane {
         }
     }
 
+    /// The message at this position, if it waits in the head.
+    pub fn in_head(&self, seq: Seq) -> Option<&Entry> {
+        self.head.get(self.position(seq)).filter(|entry| entry.seq == seq)
+    }
+
     /// How many bytes of messages it has in memory, or is reading from the store.
     pub fn bytes(&self) -> usize {
         self.head_bytes + self.loading.as_ref().map_or(0, |loading| loading.bytes)
@@ -159,8 +166,41 @@ impl Lane {
         }
     }
 
-    pub fn take_from_head(&mut self, position: usize) -> Option<Entry> {
-        self.head.remove(position).inspect(|entry| self.head_bytes -= entry.message.size())
+    #[inline]
+    pub fn take_from_head(&mut self, seq: Seq) -> Option<Entry> {
+        let position = self.position(seq);
+        if position > 0 {
+            // The messages around it may yet be paged out, and then be read again.
+            self.taken.insert(seq);
+        }
+        self.head.remove(position).inspect(|entry| self.head_bytes -= entry.message.memory())
+    }
+
+    /// The end of the head that [`Self::page_out`] can drop: the messages above `kept`, unless a read is under
+    /// way.
+    pub fn pageable(&mut self, kept: Option<Seq>) -> impl Iterator<Item = &mut Entry> {
+        let first = if self.loading.is_some() {
+            self.head.len()
+        } else {
+            kept.map_or(0, |seq| self.position(seq + 1))
+        };
+        self.head.iter_mut().skip(first)
+    }
+
+    /// Drops the messages of [`Self::pageable`] from memory, as far back as they are stored.
+    pub fn page_out(&mut self, kept: Option<Seq>) {
+        while self.loading.is_none()
+            && self.head.back().is_some_and(|last| Some(last.seq) > kept && last.location.is_some())
+            && let Some(last) = self.head.remove(self.head.len() - 1)
+        {
+            self.head_bytes -= last.message.memory();
+            (self.paged, self.paged_from, self.paged_since) =
+                (self.paged + 1, last.seq, last.message.entered);
+            self.page_size = PageSize::default();
+        }
+        if self.head.len() < self.head.capacity() / 4 {
+            self.head.shrink();
+        }
     }
 
     pub fn take_paged(&mut self, seq: Seq) {
@@ -176,6 +216,14 @@ impl Lane {
         }
     }
 
+    /// Records that a message of this lane which was never stored has gone.
+    #[inline]
+    pub fn note_gone(&mut self, seq: Seq) {
+        if !self.taken.is_empty() {
+            self.taken.remove(&seq);
+        }
+    }
+
     /// Makes the entry for a message read from the store, flagged as redelivered if it may have been
     /// delivered before.
     pub fn entry(&self, (seq, message): (Seq, Arc<Message>)) -> Entry {
@@ -188,13 +236,17 @@ impl Lane {
         seq >= self.head_end() && !self.taken.contains(&seq)
     }
 
-    /// Starts a read if the head is running low, and returns the position to read from.
-    pub fn start_loading(&mut self, allowance: Allowance) -> Option<Seq> {
-        (self.is_paged() && self.loading.is_none() && self.head_bytes < allowance.low_water()).then(|| {
-            self.loading =
-                Some(Loading { bytes: allowance.page(), end: self.next_seq, arrivals: Vec::new() });
-            self.paged_from
-        })
+    /// Whether the head is running low, and no read is under way.
+    #[inline]
+    pub fn needs_read(&self, allowance: Allowance) -> bool {
+        self.is_paged() && self.loading.is_none() && self.head_bytes < self.page_size.low_water(allowance)
+    }
+
+    /// Starts a read, and returns its position and its size.
+    pub fn start_loading(&mut self, allowance: Allowance) -> (Seq, usize) {
+        let bytes = self.page_size.next(allowance);
+        self.loading = Some(Loading { bytes, end: self.next_seq, arrivals: Vec::new() });
+        (self.paged_from, bytes)
     }
 
     /// Appends to the head the page that [`Self::start_loading`] asked for.
@@ -224,7 +276,7 @@ impl Lane {
 
     fn push_head(&mut self, entry: Entry) {
         self.paged_since = entry.message.entered;
-        self.head_bytes += entry.message.size();
+        self.head_bytes += entry.message.memory();
         self.head.push_back(entry);
     }
 }

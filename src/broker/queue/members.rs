@@ -5,7 +5,8 @@ use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 
-use super::view::ViewId;
+use super::ready::{ReadyList, Wait};
+use super::views::ViewId;
 use crate::broker::entry::Entry;
 use crate::broker::memory::Allowance;
 use crate::model::ConsumerId;
@@ -14,7 +15,7 @@ use crate::model::ConsumerId;
 /// message. It may then move to another consumer, which cannot harm its order.
 const REMEMBERED_GROUPS: usize = 1 << 15;
 
-/// A consumer of a queue.
+/// A consumer of a queue, or a pool of wildcard consumers.
 #[derive(Clone, Copy)]
 pub struct Member {
     pub consumer: ConsumerId,
@@ -30,9 +31,8 @@ pub struct Members {
     all: HashMap<ConsumerId, Member>,
     /// How many members named the queue.
     by_name: usize,
-    /// The members that may be able to take a message, by priority and then in the order of their turns. It
-    /// can still list members that have been removed.
-    ready_list: VecDeque<Member>,
+    /// The members that may be able to take a message.
+    pub(super) ready: ReadyList,
     /// The consumers that asked to be exclusive. Only the oldest of them gets messages.
     exclusive: BTreeSet<ConsumerId>,
     /// The owner of each group. The key is a hash, since a group's id may be long.
@@ -76,6 +76,17 @@ impl Members {
         self.all.keys().copied()
     }
 
+    /// How many members named the queue.
+    pub fn named_count(&self) -> usize {
+        self.by_name
+    }
+
+    /// The members that only match the queue with a wildcard.
+    pub fn matched(&self) -> impl Iterator<Item = ConsumerId> {
+        let matched = self.all.values().filter(|member| !member.by_name);
+        matched.take(self.all.len() - self.by_name).map(|member| member.consumer)
+    }
+
     /// The consumers that may get messages: the exclusive one if there is one, and otherwise all.
     pub fn active(&self) -> impl Iterator<Item = ConsumerId> {
         let holder = self.exclusive.first().copied();
@@ -111,61 +122,40 @@ impl Members {
         self.by_name -= usize::from(member.by_name);
         // A removed member usually leaves the ready list only when its turn comes. Searching the list each
         // time would make ending many consumers take quadratic time.
-        if self.ready_list.len() > 2 * self.all.len() {
-            self.ready_list.retain(|other| self.all.contains_key(&other.consumer));
+        if self.ready.awake_count() > 2 * self.all.len() {
+            self.ready.retain(|other| self.all.contains_key(&other.consumer));
         }
-        self.exclusive.remove(&id);
+        self.ready.remove_sleeper(id);
+        // It may have been woken for all who sleep on its view.
+        self.ready.wake_next(Wait::View(member.view));
+        if self.exclusive.remove(&id) {
+            self.wake_standbys();
+        }
         Some((member, std::iter::from_fn(|| self.pop_assigned(id)).collect()))
     }
 
-    pub fn change_view(&mut self, id: ConsumerId, view: ViewId) {
-        if self.all.get_mut(&id).is_some_and(|member| std::mem::replace(&mut member.view, view) != view) {
-            self.ready_list
-                .iter_mut()
-                .filter(|member| member.consumer == id)
-                .for_each(|member| member.view = view);
+    /// Wakes the members that are no longer shut out: the next exclusive one, or all if there is none.
+    fn wake_standbys(&mut self) {
+        match self.exclusive.first() {
+            Some(&holder) => self.ready.wake(holder),
+            None => while self.ready.wake_next(Wait::Standby) {},
         }
+    }
+
+    /// Gives members other views, and has each asked again.
+    pub fn change_views(&mut self, views: &[(ConsumerId, ViewId)]) {
+        for &(id, view) in views {
+            self.all.entry(id).and_modify(|member| member.view = view);
+            self.ready.wake(id);
+        }
+        self.ready
+            .retain(|member| self.all.get(&member.consumer).inspect(|current| *member = **current).is_some());
     }
 
     /// Puts a member in the ready list, behind those of its priority.
     pub fn mark_ready(&mut self, id: ConsumerId) {
         if let Some(&member) = self.all.get(&id) {
-            self.insert(member);
-        }
-    }
-
-    fn insert(&mut self, member: Member) {
-        match self.ready_list.back() {
-            Some(last) if last.priority < member.priority => {
-                self.ready_list.insert(
-                    self.ready_list.partition_point(|other| other.priority >= member.priority),
-                    member,
-                );
-            }
-            _ => self.ready_list.push_back(member),
-        }
-    }
-
-    pub fn ready_at(&self, index: usize) -> Option<Member> {
-        self.ready_list.get(index).copied()
-    }
-
-    pub fn remove_ready_at(&mut self, index: usize) {
-        self.ready_list.remove(index);
-    }
-
-    /// Takes a consumer off the ready list at once. This is for one that leaves the queue but goes on
-    /// existing, and so would not be dropped when its turn comes.
-    pub fn remove_ready(&mut self, id: ConsumerId) {
-        self.ready_list.retain(|member| member.consumer != id);
-    }
-
-    /// Moves the ready member at `index` behind the others of its priority.
-    pub fn end_turn(&mut self, index: usize) {
-        if index + 1 < self.ready_list.len()
-            && let Some(member) = self.ready_list.remove(index)
-        {
-            self.insert(member);
+            self.ready.push(member);
         }
     }
 
@@ -232,8 +222,9 @@ impl Members {
 
     /// Keeps a message for the consumer that owns its group.
     pub fn assign(&mut self, id: ConsumerId, entry: Entry) {
-        self.assigned_bytes += entry.message.size();
+        self.assigned_bytes += entry.message.memory();
         self.assigned.entry(id).or_default().push_back(entry);
+        self.ready.wake(id);
     }
 
     pub fn pop_assigned(&mut self, id: ConsumerId) -> Option<Entry> {
@@ -242,7 +233,7 @@ impl Members {
         if messages.is_empty() {
             self.assigned.remove(&id);
         }
-        self.assigned_bytes -= entry.message.size();
+        self.assigned_bytes -= entry.message.memory();
         Some(entry)
     }
 }

@@ -2,8 +2,8 @@
 //! that belongs to a connection is not recovered after a restart, and uses the store only for paging.
 //!
 //! This file has how messages enter and leave. `run` hands them to consumers, `next` decides which goes out
-//! next, `redelivery` deals with those that fail, `storage` keeps the store in step, and `upkeep` does the
-//! work that needs no consumer.
+//! next, `redelivery` deals with those that fail, `storage` keeps the store in step, `paging` decides what is
+//! in memory, and `upkeep` does the work that needs no consumer.
 
 mod consumers;
 mod counts;
@@ -13,16 +13,19 @@ mod last_value;
 mod mark;
 mod members;
 mod next;
+mod paging;
+mod ready;
 mod redelivery;
 mod remote;
 mod requeued;
+mod returning;
 mod run;
 mod search;
 mod status;
 mod storage;
 mod suspects;
 mod upkeep;
-mod view;
+mod views;
 
 use std::sync::Arc;
 
@@ -37,19 +40,20 @@ pub use self::next::Offer;
 pub use self::redelivery::DEAD_LETTER_HEADERS;
 use self::remote::RemoteConsumers;
 use self::requeued::Requeued;
+use self::returning::Returning;
 pub use self::run::Turn;
 use self::storage::Stored;
 use self::suspects::Suspects;
 use self::upkeep::Expiry;
-use self::view::{ViewId, Views};
+use self::views::{ViewId, Views};
 use super::context::{Context, Event, RemovedQueue};
 use super::entry::{Entry, Hold};
 use super::journal::{BatchNumber, Journal};
 use super::memory::Allowance;
 use super::rate::RateLimiter;
 use crate::model::{
-    Change, ConnectionId, LastValue, Location, Message, Pattern, Policies, Policy, QueueId, Role, Seq,
-    Timestamp, lane_of, lane_of_priority,
+    Change, ConnectionId, LastValue, Location, Message, Overflow, Pattern, Policies, Policy, QueueId, Role,
+    Seq, Timestamp, lane_of, lane_of_priority,
 };
 
 /// Holds messages until they are settled, and decides which consumer gets which next.
@@ -71,6 +75,8 @@ pub struct Queue {
     /// The messages that wait for their first delivery, highest priority first.
     lanes: Vec<Lane>,
     requeued: Requeued,
+    /// `None` unless messages that consumers have given back wait for a later turn.
+    returning: Option<Box<Returning>>,
     groups: Groups,
     last_values: HashMap<Arc<str>, LastValue>,
     /// `None` until a message is suspected of crashing its consumers.
@@ -84,6 +90,8 @@ pub struct Queue {
     /// Set when a consumer that has found nothing in this run might find something now, so that the run asks
     /// it again.
     has_new_offers: bool,
+    /// Whether its deliveries have been broken off, because the turn or the batch had no room for more work.
+    is_interrupted: bool,
 
     expiry: Expiry,
     /// The operators' connections that are taking messages out, each with the view that finds its messages.
@@ -100,6 +108,10 @@ pub struct Queue {
     stored: Stored,
     /// Whether it has to run again when the store has answered.
     awaits_sync: bool,
+    /// Whether it has to run again when there is room in a batch.
+    awaits_batch_room: bool,
+    /// Whether it has to run again in a later turn.
+    is_unfinished: bool,
 }
 
 /// Why a queue removes a message that no consumer has settled.
@@ -142,6 +154,7 @@ impl Queue {
             holds_dead_letters: false,
             lanes: Vec::new(),
             requeued: Requeued::default(),
+            returning: None,
             groups: Groups::default(),
             last_values: HashMap::default(),
             suspects: None,
@@ -149,6 +162,7 @@ impl Queue {
             views: Views::new(false),
             remote: None,
             has_new_offers: false,
+            is_interrupted: false,
             expiry: Expiry::default(),
             searches: Vec::new(),
             is_trimming: false,
@@ -157,6 +171,8 @@ impl Queue {
             allowance: Allowance(0),
             stored,
             awaits_sync: false,
+            awaits_batch_room: false,
+            is_unfinished: false,
         }
     }
 
@@ -222,7 +238,7 @@ impl Queue {
         // with.
         let is_backlog = must_last && self.members.count() == 0;
         let room = if is_backlog { self.allowance.low_water() } else { self.allowance.0 };
-        let fits = !lane.is_paged() && (is_next || self.resident_bytes() + size <= room);
+        let fits = !lane.is_paged() && (is_next || self.resident_bytes() + entry.message.memory() <= room);
         if must_last || is_last_value || !fits {
             self.store(&mut entry, &mut cx.journal);
         }
@@ -230,11 +246,10 @@ impl Queue {
         if entry.message.group.is_some() {
             lane.groups_below = entry.seq + 1;
         }
-        if fits {
-            return lane.push_resident(entry);
+        if let Some(selective) = &mut self.views.selective {
+            selective.preview(&entry, !fits, lane, self.allowance, &mut cx.work);
         }
-        self.views.iter_mut().for_each(|(_, view)| view.preview(lane, &entry, self.allowance.page()));
-        lane.push_paged(entry);
+        if fits { lane.push_resident(entry) } else { lane.push_paged(entry) }
     }
 
     /// The index of the lane that `seq` belongs to. The lane is created if its priority has not been used
@@ -252,6 +267,7 @@ impl Queue {
         let index = self.lanes.partition_point(|lane| lane.seqs().start < start);
         self.lanes.reserve_exact(1);
         self.lanes.insert(index, Lane::new(start));
+        self.views.selective.iter_mut().for_each(|selective| selective.add_lane(start));
         index
     }
 
@@ -270,27 +286,10 @@ impl Queue {
 
     /// Puts a message ahead of the lanes, in every view that selects it.
     fn requeue(&mut self, entry: Entry) {
-        for (_, view) in self.views.iter_mut().filter(|(_, view)| view.filter.admits_entry(&entry)) {
-            view.requeued.insert(entry.seq);
-        }
+        self.views.selective.iter_mut().for_each(|selective| selective.add_requeued(&entry));
         self.expiry.note(entry.message.expires);
         self.requeued.insert(entry);
         self.has_new_offers = true;
-    }
-
-    /// Takes back a message that was out with a consumer. It goes ahead of the lanes, in its original order.
-    pub fn give_back(&mut self, mut entry: Entry, cx: &mut Context) {
-        let size = entry.message.size();
-        // On a full disk the message stays in memory, where it already is. An outbox never pages it either,
-        // since an export puts retries first, and the neighbour relies on the order.
-        let may_page = cx.journal.fits_on_disk(size) && !self.is_outbox();
-        if self.requeued.bytes() + size > self.allowance.or_reserve() && may_page {
-            // Page it out as a retry that is already due, which has the same place in the order.
-            return self.retry_at(Timestamp::ZERO, entry, cx);
-        }
-        self.recall(&mut entry, cx);
-        self.lane(entry.seq).mark.note_returned(entry.seq);
-        self.requeue(Entry { redelivered: true, ..entry });
     }
 
     /// Removes a message that its consumer has acknowledged.
@@ -312,8 +311,22 @@ impl Queue {
 
     /// Removes a message that no consumer has settled, and accounts for it.
     fn remove_as(&mut self, reason: RemovalReason, entry: Entry, cx: &mut Context) {
+        let is_dropped = match reason {
+            RemovalReason::Expired => !self.dead_letters_on_expiry(&entry.message),
+            RemovalReason::Overflowed(_) => self.policy.overflow != Some(Overflow::DeadLetterOldest),
+            RemovalReason::Selected(_) => false,
+        };
+        let written = if is_dropped { size_of::<Change>() } else { entry.message.unstored_size() };
+        cx.work.note_change(written, &mut cx.journal);
         let message = self.remove(entry, cx);
         self.account_for(reason, message, cx);
+    }
+
+    /// Removes a message that a newer one with its last-value name has replaced.
+    fn remove_replaced(&mut self, entry: Entry, cx: &mut Context) {
+        cx.work.note_change(size_of::<Change>(), &mut cx.journal);
+        self.remove(entry, cx);
+        cx.counters.replaced += 1;
     }
 
     /// Takes a message out of the store and the counts. Unlike [`Self::remove`], it does not need the message

@@ -1,14 +1,12 @@
-//! Chooses a queue's next message, and reads ahead from the store so that it is in memory in time.
+//! Chooses a queue's next message.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use super::view::{Finding, ViewId, WHOLE};
+use super::views::{Finding, Obstacle, ViewId};
 use super::{Member, Queue, RemovalReason};
 use crate::broker::context::Context;
 use crate::broker::entry::{Entry, Hold};
-use crate::broker::journal::Journal;
-use crate::model::{ConsumerId, Message, QueuePage, Read, Reader, Retry, Seq, Timestamp};
+use crate::model::{ConsumerId, Retry, Seq, Timestamp};
 
 /// What a queue has for a consumer that asks for its next message.
 pub enum Offer {
@@ -35,14 +33,14 @@ pub(super) enum Purpose {
 pub(super) enum NotReady {
     /// The view has nothing that can be taken now.
     Empty,
-    /// The view may have a message once the store has answered.
+    /// The view may have a message once the store has answered, or in a later turn.
     Waiting,
 }
 
 impl Queue {
     /// Whether one consumer finding nothing means that no other will find anything.
     pub(super) fn is_same_for_all(&self) -> bool {
-        self.views.is_only_whole() && self.members.assigned_bytes() == 0
+        self.views.selective.is_none() && self.members.assigned_bytes() == 0 || self.is_interrupted
     }
 
     /// When the queue's own rate allows the next delivery, if that is later.
@@ -50,28 +48,26 @@ impl Queue {
         self.rate_limiter.as_mut().map(|rate_limiter| rate_limiter.not_before(now)).filter(|&next| next > now)
     }
 
-    /// Whether a member that has found nothing may find a message when the store has answered.
+    /// Whether a member that has found nothing may find a message when the store has answered, or in a later
+    /// turn.
     pub fn is_reading_for(&self, consumer: ConsumerId) -> bool {
-        let view = self.members.view_of(consumer).and_then(|view| self.views.get(view));
-        self.is_trimming || view.is_some_and(|view| view.is_reading)
+        let is_reading = self.members.view_of(consumer).is_some_and(|view| self.views.is_reading(view));
+        is_reading || self.is_trimming || self.is_interrupted || self.returning.is_some()
     }
 
     /// Takes the next message for a consumer, and removes the expired and replaced ones that come before it.
     pub fn next_for(&mut self, member: Member, cx: &mut Context) -> Offer {
         loop {
-            let assigned = self.members.pop_assigned(member.consumer);
+            let assigned = if self.members.assigned_bytes() > 0 { self.take_assigned(member) } else { None };
             let mut entry = match assigned.map_or_else(|| self.take(member.view, Purpose::Deliver, cx), Ok) {
                 Ok(entry) => entry,
                 Err(not_ready) => {
-                    if let Some(view) = self.views.get_mut(member.view) {
-                        (view.is_awaited, view.is_reading) = (true, not_ready == NotReady::Waiting);
-                    }
+                    self.views.note_nothing(member.view, not_ready == NotReady::Waiting, cx.now);
                     return Offer::Nothing;
                 }
             };
             if self.is_replaced(entry.seq, &entry.message) {
-                self.remove(entry, cx);
-                cx.counters.replaced += 1;
+                self.remove_replaced(entry, cx);
             } else if entry.message.is_expired(cx.now) && !self.is_pass_through() {
                 self.remove_as(RemovalReason::Expired, entry, cx);
             } else if self.groups.blocks(&entry) {
@@ -93,21 +89,33 @@ impl Queue {
                 self.rate_limiter.iter_mut().for_each(|rate_limiter| rate_limiter.record(cx.now));
                 return Offer::Message(Entry { is_out: true, ..entry });
             }
+            if !self.may_change(cx) {
+                self.is_interrupted = true;
+                return Offer::Nothing;
+            }
         }
+    }
+
+    fn take_assigned(&mut self, member: Member) -> Option<Entry> {
+        let was_crowded = self.members.has_too_much_assigned(self.allowance);
+        let entry = self.members.pop_assigned(member.consumer)?;
+        self.has_new_offers |= was_crowded && !self.members.has_too_much_assigned(self.allowance);
+        Some(entry)
     }
 
     /// The owner of the message's group, if that is not the asking consumer. An owner whose selector rejects
     /// the message loses the group, or the message would be stuck.
-    fn other_owner(&mut self, entry: &Entry, asking: Member) -> Option<Member> {
+    fn other_owner(&self, entry: &Entry, asking: Member) -> Option<Member> {
         let owner = self.members.owner_of(entry).filter(|owner| owner.consumer != asking.consumer)?;
-        self.views.get_mut(owner.view)?.filter.admits_entry(entry).then_some(owner)
+        self.views.admits(owner.view, entry).then_some(owner)
     }
 
     /// Sets a message aside until its group is free. If the parked messages fill the allowance, it is kept in
     /// the store only.
     fn park(&mut self, mut entry: Entry, cx: &mut Context) {
         self.expiry.note(entry.message.expires);
-        let has_room = self.groups.bytes() + entry.message.size() <= self.allowance.0;
+        cx.work.spend(1);
+        let has_room = self.groups.bytes() + entry.message.memory() <= self.allowance.0;
         let location =
             (!has_room).then(|| entry.location.unwrap_or_else(|| self.store(&mut entry, &mut cx.journal)));
         if let Some(next) = self.groups.park(entry, location) {
@@ -117,33 +125,14 @@ impl Queue {
 
     /// Takes a view's next message: the older of a requeued one and a due retry, or else one from a lane.
     pub(super) fn take(&mut self, id: ViewId, purpose: Purpose, cx: &mut Context) -> Result<Entry, NotReady> {
-        let view = self.views.get_mut(id).ok_or(NotReady::Empty)?;
         let due_by = if purpose == Purpose::Deliver { cx.now } else { Timestamp::MAX };
-        if view.retries.is_behind(due_by) {
-            return Err(NotReady::Waiting);
+        let (requeued, retry) =
+            self.views.ahead_of_lanes(id, &self.requeued, due_by).ok_or(NotReady::Waiting)?;
+        if let Some(seq) = requeued.filter(|&seq| retry.is_none_or(|retry| seq < retry.key.seq)) {
+            return self.take_requeued(seq).ok_or(NotReady::Empty);
         }
-        let retry = view.retries.first_due(due_by);
-        if let Some(&seq) = view.requeued.first().filter(|&&seq| retry.is_none_or(|retry| seq < retry.seq)) {
-            self.views.iter_mut().for_each(|(_, view)| _ = view.requeued.remove(&seq));
-            return self.requeued.remove(seq).ok_or(NotReady::Empty);
-        }
-        if let Some(key) = retry {
-            // A restart puts returned messages back in their lanes, except those that were paged out as
-            // retries. Merge the two by position, to keep their order.
-            let has_failed = view.retries.first().is_some_and(|retry| retry.attempts.failures > 0);
-            if purpose == Purpose::Deliver && !has_failed && key.seq < self.lane(key.seq).recovered_below {
-                match self.choose_from_lanes(id, purpose, cx) {
-                    Ok(seq) if seq < key.seq => return self.take_from_lane(seq, purpose),
-                    Err(NotReady::Waiting) => return Err(NotReady::Waiting),
-                    Err(NotReady::Empty) if self.members.has_too_much_assigned(self.allowance) => {
-                        return Err(NotReady::Empty);
-                    }
-                    Ok(_) | Err(NotReady::Empty) => {}
-                }
-            }
-            self.stored.take_retry(key);
-            let copies = self.views.iter_mut().filter_map(|(_, view)| view.retries.remove(key));
-            return copies.last().map(Entry::from).ok_or(NotReady::Empty);
+        if let Some(retry) = retry.cloned() {
+            return self.take_retry(retry, id, purpose, cx);
         }
         // Assigned and parked messages are older than those in the lanes, so they are evicted first.
         if purpose == Purpose::Evict {
@@ -163,6 +152,39 @@ impl Queue {
         self.take_from_lane(seq, purpose)
     }
 
+    pub(super) fn take_requeued(&mut self, seq: Seq) -> Option<Entry> {
+        let entry = self.requeued.remove(seq)?;
+        self.views.selective.iter_mut().for_each(|selective| selective.remove_requeued(&entry));
+        Some(entry)
+    }
+
+    /// Takes a view's first retry, or a message from the lanes that has to go before it.
+    fn take_retry(
+        &mut self,
+        retry: Retry,
+        id: ViewId,
+        purpose: Purpose,
+        cx: &mut Context,
+    ) -> Result<Entry, NotReady> {
+        // A restart puts returned messages back in their lanes, except those that were paged out as retries.
+        // Merge the two by position, to keep their order.
+        let (key, has_failed) = (retry.key, retry.attempts.failures > 0);
+        if purpose == Purpose::Deliver && !has_failed && key.seq < self.lane(key.seq).recovered_below {
+            match self.choose_from_lanes(id, purpose, cx) {
+                Ok(seq) if seq < key.seq => return self.take_from_lane(seq, purpose),
+                Err(NotReady::Waiting) => return Err(NotReady::Waiting),
+                Err(NotReady::Empty) if self.members.has_too_much_assigned(self.allowance) => {
+                    self.views.obstruct(id, Obstacle::Group);
+                    return Err(NotReady::Empty);
+                }
+                Ok(_) | Err(NotReady::Empty) => {}
+            }
+        }
+        self.stored.take_retry(key);
+        self.views.remove_retry(&retry);
+        Ok(retry.into())
+    }
+
     #[inline]
     fn take_from_lane(&mut self, seq: Seq, purpose: Purpose) -> Result<Entry, NotReady> {
         if purpose == Purpose::Deliver {
@@ -172,17 +194,16 @@ impl Queue {
     }
 
     fn take_parked(&mut self, id: ViewId) -> Result<Entry, NotReady> {
-        let view = self.views.get_mut(id).ok_or(NotReady::Empty)?;
-        self.groups.search(&mut view.parked_from, self.allowance.0, |entry| view.filter.admits_entry(entry))
+        let view = self.views.selective.as_mut().and_then(|it| it.view_mut(id)).ok_or(NotReady::Empty)?;
+        self.groups.search(&mut view.parked_from, self.allowance.0, |entry| view.filter.admits(entry.into()))
     }
 
     /// Finds the position of the view's next message in the lanes, without taking it.
     fn choose_from_lanes(&mut self, id: ViewId, purpose: Purpose, cx: &mut Context) -> Result<Seq, NotReady> {
         let is_stored = self.is_stored();
-        let view = self.views.get_mut(id).ok_or(NotReady::Empty)?;
         let mut oldest = None;
         for lane in &mut self.lanes {
-            let entry = match view.find(lane) {
+            let entry = match self.views.find(id, lane, self.allowance, &mut cx.work) {
                 Finding::Nothing => continue,
                 Finding::Unread => return Err(NotReady::Waiting),
                 Finding::Next(entry) if purpose == Purpose::Sweep => return Ok(entry.seq),
@@ -192,6 +213,7 @@ impl Queue {
             if !cx.journal.is_durable(entry.visible_after) {
                 cx.journal.wait_for(entry.visible_after);
                 self.awaits_sync = true;
+                self.views.obstruct(id, Obstacle::Sync);
                 continue;
             }
             let seq = entry.seq;
@@ -203,6 +225,7 @@ impl Queue {
             // park it.
             let is_crowded = self.groups.is_full() || self.members.has_too_much_assigned(self.allowance);
             if is_crowded || seq >= lane.groups_below && self.groups.blocks(entry) {
+                self.views.obstruct(id, Obstacle::Group);
                 continue;
             }
             // A stored message may go out only when the synced delivery mark covers it.
@@ -212,6 +235,7 @@ impl Queue {
                     cx.journal.hurry();
                 }
                 self.awaits_sync = true;
+                self.views.obstruct(id, Obstacle::Sync);
                 return Err(NotReady::Waiting);
             }
             return Ok(seq);
@@ -224,68 +248,10 @@ impl Queue {
         let index = self.lane_index(seq);
         let lane = &mut self.lanes[index];
         if seq < lane.head_end() {
-            return lane.take_from_head(lane.position(seq));
+            return lane.take_from_head(seq);
         }
         lane.take_paged(seq);
-        self.views.iter_mut().filter_map(|(_, view)| view.take_copy(lane, seq)).last()
-    }
-
-    /// Asks for the pages that will soon be needed.
-    pub(super) fn read_ahead(&mut self, cx: &mut Context) {
-        let (queue, bytes) = (self.id, self.allowance.page());
-        for (id, view) in self.views.iter_mut() {
-            let is_for_removal = view.is_sweep() || id == WHOLE && self.is_trimming;
-            if view.users == 0 && !is_for_removal {
-                continue;
-            }
-            let reader = Reader::View(id);
-            if let Some(from) =
-                view.retries.start_loading(if is_for_removal { Timestamp::MAX } else { cx.now }, bytes)
-            {
-                cx.journal.read(Read::Retries { queue, reader, from, bytes });
-            }
-            for lane in self.lanes.iter_mut().filter(|lane| lane.is_paged()) {
-                if let Some(from) = if id == WHOLE {
-                    lane.start_loading(self.allowance)
-                } else {
-                    view.start_loading(lane, bytes)
-                } {
-                    cx.journal.read(Read::Backlog { queue, reader, seqs: from..lane.seqs().end, bytes });
-                }
-            }
-        }
-        if let Some(locations) = self.groups.start_loading(self.groups.bytes() < 2 * self.allowance.0) {
-            cx.journal.read(Read::Parked { queue, locations, bytes });
-        }
-    }
-
-    /// Loads a page that the store has read for the view `id`.
-    pub fn load(&mut self, id: ViewId, page: QueuePage, journal: &Journal) {
-        match page {
-            QueuePage::Backlog { from, messages } if id == WHOLE => self.lane(from).load(messages),
-            QueuePage::Backlog { from, messages } => {
-                let index = self.lane_index(from);
-                if let Some(view) = self.views.get_mut(id) {
-                    view.load(&self.lanes[index], from, messages);
-                }
-            }
-            QueuePage::Retries(mut span) => {
-                journal.update_retries(self.id, &mut span);
-                if let Some(view) = self.views.get_mut(id) {
-                    span.items.retain(|key, retry| {
-                        !self.stored.is_retry_taken(*key) && view.filter.admits_retry(retry)
-                    });
-                    view.retries.load(span);
-                }
-            }
-        }
-    }
-
-    /// Loads a page of parked messages, and requeues those whose turn has come.
-    pub fn load_parked(&mut self, messages: Vec<(Seq, Arc<Message>)>, retries: Vec<Retry>) {
-        let messages: Vec<_> = messages.into_iter().map(|stored| self.lane(stored.0).entry(stored)).collect();
-        let promoted = self.groups.load(messages.into_iter().chain(retries.into_iter().map(Entry::from)));
-        promoted.into_iter().for_each(|entry| self.requeue(entry));
+        self.views.selective.as_mut()?.scanner(lane).take_copy(seq)
     }
 
     /// For each lane, the positions that it has given to messages so far.

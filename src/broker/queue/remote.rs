@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::Queue;
-use super::view::{ViewFilter, ViewId};
+use super::views::{ViewFilter, ViewId};
 use crate::broker::context::{Context, Event};
 use crate::model::{BrokerName, ConsumerId, CreditId, Filter, Message, MessageId, Role};
 
@@ -58,18 +58,19 @@ impl Queue {
             let remote = self.remote.get_or_insert_default();
             let mut proxies = Vec::from_iter(remote.proxies.drain());
             proxies.sort_unstable_by_key(|&(proxy, _)| proxy);
+            let mut views = Vec::new();
             for (proxy, (filter, old)) in proxies {
-                self.views.close(old);
-                let view = self.register_proxy(proxy, filter);
-                self.members.change_view(proxy, view);
+                self.views.close(old, false);
+                views.push((proxy, self.register_proxy(proxy, filter)));
             }
-            self.requeued.recheck_holds();
+            self.members.change_views(&views);
+            self.recheck_holds();
         }
     }
 
     fn register_proxy(&mut self, proxy: ConsumerId, filter: Filter) -> ViewId {
         let remote = self.remote.get_or_insert_default();
-        let view = self.views.open(remote.filter(&filter), &self.requeued, self.stored.retries() > 0);
+        let view = self.views.open(remote.filter(&filter), &self.lanes);
         remote.proxies.insert(proxy, (filter, view));
         view
     }
@@ -79,9 +80,11 @@ impl Queue {
         let remote = self.remote.get_or_insert_default();
         let mut foreign_users = HashMap::<_, usize>::default();
         remote.proxies.values().for_each(|&(_, view)| *foreign_users.entry(view).or_default() += 1);
-        let local =
-            self.views.iter_mut().filter(|(id, view)| view.users > foreign_users.get(id).map_or(0, |&it| it));
-        let mut filters = Vec::from_iter(local.filter_map(|(_, view)| view.filter.filter()));
+        let local = self
+            .views
+            .consumer_filters()
+            .filter(|(id, _, users)| *users > foreign_users.get(id).map_or(0, |&it| it));
+        let mut filters = Vec::from_iter(local.map(|(_, filter, _)| filter));
         // The view of all messages comes first. If a local consumer uses it, the other filters add nothing.
         filters.truncate(if filters.first() == Some(&Filter::default()) { 1 } else { usize::MAX });
         let filters = Arc::from(filters);

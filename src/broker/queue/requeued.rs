@@ -32,18 +32,27 @@ impl Requeued {
         self.bytes
     }
 
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    #[inline]
+    pub fn first(&self) -> Option<Seq> {
+        self.entries.first_key_value().map(|(&seq, _)| seq)
+    }
+
     pub fn get_mut(&mut self, seq: Seq) -> Option<&mut Entry> {
         self.entries.get_mut(&seq)
     }
 
     pub fn insert(&mut self, entry: Entry) {
         self.unchecked_holds.extend((entry.hold != Hold::None).then_some(entry.seq));
-        self.bytes += entry.message.size();
+        self.bytes += entry.message.memory();
         self.entries.insert(entry.seq, entry);
     }
 
     pub fn remove(&mut self, seq: Seq) -> Option<Entry> {
-        self.entries.remove(&seq).inspect(|entry| self.bytes -= entry.message.size())
+        self.entries.remove(&seq).inspect(|entry| self.bytes -= entry.message.memory())
     }
 
     /// Marks every hold as unchecked. Call it when a change of consumers may have left a message that none of

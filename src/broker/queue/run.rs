@@ -1,13 +1,19 @@
 //! One run of a queue: it offers its messages to the ready consumers in turn, and then does its upkeep.
 
+use super::ready::Wait;
+use super::views::{Obstacle, WHOLE};
 use super::{Member, Queue};
 use crate::broker::context::{Context, Ending, Event, Timer};
 use crate::model::{BrokerError, Limit, Role, Subscriber, Timestamp};
 
 /// What has come of offering the queue's next message to a consumer.
+#[derive(Clone, Copy)]
 pub enum Turn {
     /// The consumer has taken a message, and goes behind the others of its priority.
     Taken,
+    /// The member is a pool with this many ready consumers, and one of them has taken a message. The pool has
+    /// a turn for each.
+    TakenByOneOf(usize),
     /// The consumer has not been given this message, so it keeps its turn and gets another offer.
     Again,
     /// The queue has nothing for the consumer.
@@ -16,16 +22,30 @@ pub enum Turn {
     NotReady,
 }
 
+/// What a queue has to wait for before it can go on.
+pub struct Needs {
+    /// The next sync.
+    pub sync: bool,
+    /// A batch that has room for its reads or changes.
+    pub batch_room: bool,
+    /// A later turn.
+    pub turn: bool,
+}
+
 impl Queue {
     /// Calls `offer` for each ready consumer in turn, until none can take anything.
     pub fn run(&mut self, cx: &mut Context, mut offer: impl FnMut(&mut Self, Member, &mut Context) -> Turn) {
+        self.is_interrupted = false;
         let next_run = loop {
-            if self.finish_trimming(cx) {
+            self.catch_up(cx);
+            if self.finish_returning(cx) && self.finish_trimming(cx) && !self.is_interrupted {
                 self.deliver(cx, &mut offer);
             }
             self.has_new_offers = false;
             let next_run = self.keep_up(cx);
-            if !self.has_new_offers {
+            if self.views.selective.as_ref().is_some_and(|selective| selective.views().has_woken()) {
+                self.wake_members(false);
+            } else if !self.has_new_offers {
                 break next_run;
             }
         };
@@ -46,24 +66,85 @@ impl Queue {
         }
     }
 
+    #[inline]
     fn deliver(&mut self, cx: &mut Context, offer: &mut impl FnMut(&mut Self, Member, &mut Context) -> Turn) {
-        // The members before this index have found nothing, and keep their turn.
-        let mut index = 0;
-        while let Some(member) = self.members.ready_at(index)
+        if self.members.ready.has_sleepers() {
+            self.wake_members(true);
+        }
+        while let Some(member) = self.members.ready.first()
             && self.rate_limited_until(cx.now).is_none()
         {
+            cx.work.spend(1);
             let is_shut_out = self.members.shuts_out(member.consumer) && self.members.has(member.consumer);
-            match (!is_shut_out).then(|| offer(self, member, cx)) {
-                Some(Turn::Taken) => self.members.end_turn(index),
+            let turn = (!is_shut_out).then(|| offer(self, member, cx));
+            match turn {
+                Some(Turn::Taken) => self.members.ready.end_turn(),
+                Some(Turn::TakenByOneOf(consumers)) => self.members.ready.count_towards(consumers),
                 Some(Turn::Again) => {}
-                Some(Turn::NotReady) => self.members.remove_ready_at(index),
+                Some(Turn::NotReady) => self.members.ready.remove_first(),
                 Some(Turn::Nothing) if self.is_same_for_all() => return,
-                Some(Turn::Nothing) | None => index += 1,
+                Some(Turn::Nothing) => self.members.ready.sleep(Wait::View(member.view)),
+                None => self.members.ready.sleep(Wait::Standby),
             }
-            if std::mem::take(&mut self.has_new_offers) {
-                index = 0;
+            if self.members.ready.has_sleepers() {
+                if !matches!(turn, Some(Turn::Nothing | Turn::Again)) {
+                    self.members.ready.wake_next(Wait::View(member.view));
+                }
+                let has_new_offers = std::mem::take(&mut self.has_new_offers);
+                self.wake_members(has_new_offers);
+                self.charge_views(cx);
+                if cx.work.is_overdrawn() {
+                    (self.is_interrupted, self.is_unfinished) = (true, true);
+                    return;
+                }
             }
         }
+    }
+
+    /// Wakes a member of each view that may have something now. With `has_new_offers`, those include the view
+    /// of all messages, and the views that wait for a message group.
+    fn wake_members(&mut self, has_new_offers: bool) {
+        if has_new_offers {
+            self.members.ready.wake_next(Wait::View(WHOLE));
+        }
+        let Some(selective) = &mut self.views.selective else { return };
+        if has_new_offers {
+            selective.wake_obstructed(Obstacle::Group);
+        }
+        while let Some(view) = selective.next_woken() {
+            self.members.ready.wake_next(Wait::View(view));
+        }
+    }
+
+    /// Lets the selective views search the messages that are in memory, as far as the turn allows.
+    #[inline]
+    pub(super) fn catch_up(&mut self, cx: &mut Context) {
+        if let Some(selective) = &mut self.views.selective {
+            let retries = (self.stored.retries() > 0).then_some(&self.views.whole.retries);
+            cx.work.spend(selective.take_cost());
+            selective.introduce(&self.requeued, retries, self.allowance, &mut cx.work);
+            self.is_unfinished |= !selective.catch_up(&self.lanes, self.allowance, cx);
+        }
+    }
+
+    /// Counts against the turn what the selective views have done for requeued messages and retries.
+    pub(super) fn charge_views(&mut self, cx: &mut Context) {
+        self.views.selective.iter_mut().for_each(|selective| cx.work.spend(selective.take_cost()));
+    }
+
+    /// Whether the turn and the batch have room for one more change that no request has asked for. If not,
+    /// the queue is run again when they have.
+    pub(super) fn may_change(&mut self, cx: &mut Context) -> bool {
+        self.charge_views(cx);
+        self.is_unfinished |= cx.work.is_spent();
+        !cx.work.is_spent() && self.has_batch_room(cx)
+    }
+
+    /// Whether the open batch has room for a read or a change. If not, the queue is run again when one has.
+    pub(super) fn has_batch_room(&mut self, cx: &Context) -> bool {
+        let has_room = cx.work.has_batch_room(&cx.journal);
+        self.awaits_batch_room |= !has_room;
+        has_room
     }
 
     pub(super) fn set_timer(&mut self, due: Option<Timestamp>, cx: &mut Context) {
@@ -80,8 +161,18 @@ impl Queue {
         self.timer = None;
     }
 
-    /// Returns whether the queue has to run again when the store has answered, and clears that flag.
-    pub fn take_awaits_sync(&mut self) -> bool {
-        std::mem::take(&mut self.awaits_sync)
+    /// Call it after a sync that the queue has waited for.
+    pub fn synced(&mut self) {
+        self.views.selective.iter_mut().for_each(|selective| selective.wake_obstructed(Obstacle::Sync));
+    }
+
+    /// Returns what the queue has to run again for, if anything, and forgets that.
+    #[inline]
+    pub fn take_needs(&mut self) -> Option<Needs> {
+        (self.awaits_sync | self.awaits_batch_room | self.is_unfinished).then(|| Needs {
+            sync: std::mem::take(&mut self.awaits_sync),
+            batch_room: std::mem::take(&mut self.awaits_batch_room),
+            turn: std::mem::take(&mut self.is_unfinished),
+        })
     }
 }

@@ -1,7 +1,7 @@
 //! Takes out the waiting messages that an operator's request selects, a page at a time.
 
 use super::next::{NotReady, Purpose};
-use super::view::ViewFilter;
+use super::views::ViewFilter;
 use super::{Queue, RemovalReason};
 use crate::broker::context::{Context, Event};
 use crate::broker::entry::Entry;
@@ -20,31 +20,30 @@ impl Queue {
     pub fn end_search(&mut self, operator: ConnectionId) {
         self.searches
             .extract_if(.., |(other, _)| *other == operator)
-            .for_each(|(_, view)| _ = self.views.close(view));
+            .for_each(|(_, view)| _ = self.views.close(view, false));
     }
 
     /// The operator whose search selects a message that a consumer has reached first. The message then goes
     /// to the operator. Otherwise, a purge that takes a failing message would let those behind it through to
     /// the consumer.
-    pub(super) fn selecting_operator(&mut self, entry: &Entry) -> Option<ConnectionId> {
-        let mut searches = self.searches.iter();
-        let search = searches
-            .find(|(_, view)| self.views.get_mut(*view).is_some_and(|view| view.filter.admits_entry(entry)));
-        search.map(|&(operator, _)| operator)
+    pub(super) fn selecting_operator(&self, entry: &Entry) -> Option<ConnectionId> {
+        self.searches.iter().find(|(_, view)| self.views.admits(*view, entry)).map(|&(operator, _)| operator)
     }
 
-    /// Advances each search until it ends or has to wait for the store.
+    /// Advances each search until it ends or has to wait.
     pub(super) fn search(&mut self, cx: &mut Context) {
         for (operator, view) in self.searches.clone() {
-            loop {
+            while self.may_change(cx) {
                 match self.take(view, Purpose::Sweep, cx) {
                     Ok(entry) if self.is_replaced(entry.seq, &entry.message) => {
-                        self.remove(entry, cx);
-                        cx.counters.replaced += 1;
+                        self.remove_replaced(entry, cx)
                     }
                     Ok(entry) => self.remove_as(RemovalReason::Selected(operator), entry, cx),
                     Err(NotReady::Waiting) => break,
-                    Err(NotReady::Empty) => break cx.emit(Event::SearchFinished(operator)),
+                    Err(NotReady::Empty) => {
+                        cx.emit(Event::SearchFinished(operator));
+                        break;
+                    }
                 }
             }
         }

@@ -92,6 +92,7 @@ impl Queue {
             + self.views.bytes()
             + self.groups.bytes()
             + self.members.assigned_bytes()
+            + self.returning.as_ref().map_or(0, |returning| returning.bytes())
     }
 
     pub fn add_contents_to(&self, contents: &mut Contents) {
@@ -113,7 +114,7 @@ impl Queue {
     /// the message before it.
     pub fn waiting_since(&self) -> Option<Timestamp> {
         let requeued = self.requeued.waiting_since();
-        let retry = self.views.first_retry().map(|retry| retry.message.entered);
+        let retry = self.views.whole.retries.first().map(|retry| retry.message.entered);
         let known = self
             .lanes
             .iter()
@@ -135,7 +136,7 @@ impl Queue {
         } else if self.groups.holds_any() {
             Some(HoldUp::Group)
         } else {
-            (self.views.are_all_selective() && !awaits_sync).then_some(HoldUp::Selector)
+            (self.views.whole.users == 0 && !awaits_sync).then_some(HoldUp::Selector)
         }
     }
 }

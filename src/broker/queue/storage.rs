@@ -4,12 +4,12 @@ use foldhash::HashSet;
 
 use super::lane::Lane;
 use super::mark::Outlook;
-use super::view::Views;
+use super::views::Views;
 use super::{Queue, QueueCounts};
 use crate::broker::context::Context;
 use crate::broker::entry::{Entry, Hold};
 use crate::broker::journal::Journal;
-use crate::model::{Change, Location, QueueRecord, RecoveredQueue, Retry, RetryKey, Seq, Timestamp};
+use crate::model::{Change, Location, QueueId, QueueRecord, RecoveredQueue, Retry, RetryKey, Seq, Timestamp};
 
 /// What the store has of a queue. Each lane counts its own stored messages.
 #[derive(Default)]
@@ -51,6 +51,14 @@ impl Stored {
         self.retries
     }
 
+    /// Writes a message to the stored backlog of a queue. The caller has to count it in its lane.
+    pub fn put(&mut self, queue: QueueId, entry: &mut Entry, journal: &mut Journal) -> Location {
+        self.bytes += entry.message.size() as u64;
+        self.is_record_outdated = true;
+        journal.write(Change::PutMessage(queue, entry.seq, entry.message.clone()));
+        *entry.location.insert(Location::Backlog(entry.seq))
+    }
+
     pub fn waiting_retries(&self) -> u64 {
         self.retries - self.retries_taken.len() as u64
     }
@@ -89,10 +97,7 @@ impl Queue {
     /// Writes a message to the stored backlog of its lane.
     pub(super) fn store(&mut self, entry: &mut Entry, journal: &mut Journal) -> Location {
         self.lane(entry.seq).stored += 1;
-        self.stored.bytes += entry.message.size() as u64;
-        self.stored.is_record_outdated = true;
-        journal.write(Change::PutMessage(self.id, entry.seq, entry.message.clone()));
-        *entry.location.insert(Location::Backlog(entry.seq))
+        self.stored.put(self.id, entry, journal)
     }
 
     /// Deletes a message's stored copy, if it has one, and drops it from the delivery mark.
@@ -103,11 +108,12 @@ impl Queue {
         size: usize,
         journal: &mut Journal,
     ) {
-        self.lane(seq).mark.forget(seq);
+        let lane = self.lane(seq);
+        lane.mark.forget(seq);
         match location {
-            None => return,
+            None => return lane.note_gone(seq),
             Some(Location::Backlog(_)) => {
-                self.lane(seq).note_deleted(seq, journal);
+                lane.note_deleted(seq, journal);
                 journal.write(Change::DeleteMessage(self.id, seq));
             }
             Some(Location::Retry(key)) => {
@@ -137,7 +143,7 @@ impl Queue {
     /// Gives a stored retry another due time, unless it has been taken.
     pub fn move_retry(&mut self, retry: Retry, due: Timestamp, cx: &mut Context) {
         if !self.stored.is_retry_taken(retry.key) {
-            self.views.iter_mut().for_each(|(_, view)| _ = view.retries.remove(retry.key));
+            self.views.remove_retry(&retry);
             cx.journal.write(Change::DeleteRetry(self.id, retry.key));
             self.put_retry(Retry { key: RetryKey { due, ..retry.key }, ..retry }, cx);
         }
@@ -145,9 +151,7 @@ impl Queue {
 
     /// Writes a retry to the store, and adds it to every view that selects it.
     fn put_retry(&mut self, retry: Retry, cx: &mut Context) {
-        for (_, view) in self.views.iter_mut().filter(|(_, view)| view.filter.admits_retry(&retry)) {
-            view.retries.insert(retry.key, retry.clone(), self.allowance.0);
-        }
+        self.views.add_retry(&retry, self.allowance);
         cx.journal.write(Change::PutRetry(self.id, retry));
     }
 

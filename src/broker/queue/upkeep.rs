@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use super::next::{NotReady, Purpose};
-use super::view::{ViewFilter, ViewId, WHOLE};
+use super::views::{ViewFilter, ViewId, WHOLE};
 use super::{Queue, RemovalReason};
 use crate::broker::context::Context;
 use crate::broker::entry::Hold;
@@ -65,21 +65,20 @@ impl Queue {
     /// Does the upkeep that ends a run. Returns when the queue has to run again if nothing else wakes it.
     pub(super) fn keep_up(&mut self, cx: &mut Context) -> Option<Timestamp> {
         self.rewind(cx.now);
-        self.trim(cx);
-        self.sweep(cx);
-        self.search(cx);
+        // The returning messages are the oldest, and a sweep or a search has to see them too.
+        if self.returning.is_none() {
+            self.trim(cx);
+            self.sweep(cx);
+            self.search(cx);
+        }
+        self.catch_up(cx);
         self.release_unwanted(&mut cx.journal);
         self.read_ahead(cx);
         if self.is_kept_when_empty && self.members.count() == 0 && self.idle_since.is_none() {
             self.idle_since = Some(cx.now);
             self.stored.outdate_record();
         }
-        let awaited = self.views.iter_mut().filter_map(|(_, view)| {
-            view.is_reading &= view.is_awaited;
-            std::mem::take(&mut view.is_awaited).then_some(view)
-        });
-        // A retry that is already due is waiting for its lane to be read, and a timer for it would only spin.
-        let retry = awaited.filter_map(|view| view.retries.next_due()).filter(|&due| due > cx.now).min();
+        let retry = self.views.end_run(cx.now);
         [retry, self.rate_limited_until(cx.now), self.next_sweep(), self.idle_deadline()]
             .into_iter()
             .flatten()
@@ -112,6 +111,9 @@ impl Queue {
             && let (length, bytes) = self.length()
             && let Some((key, _)) = self.policy.limit_passed_by(length, bytes)
         {
+            if !self.may_change(cx) {
+                return self.is_trimming = true;
+            }
             match self.take(WHOLE, Purpose::Evict, cx) {
                 Ok(entry) => self.remove_as(RemovalReason::Overflowed(key), entry, cx),
                 Err(not_ready) => return self.is_trimming = not_ready == NotReady::Waiting,
@@ -121,15 +123,16 @@ impl Queue {
 
     /// Frees the groups that are held by a message which no consumer selects, so that the rest of each can go.
     fn release_unwanted(&mut self, journal: &mut Journal) {
-        while let Some(seq) = self.requeued.next_unchecked_hold() {
-            let is_wanted =
-                self.views.iter_mut().any(|(_, view)| view.users > 0 && view.requeued.contains(&seq));
-            if !is_wanted
+        while self.views.selective.as_ref().is_none_or(|selective| !selective.has_new())
+            && let Some(seq) = self.requeued.next_unchecked_hold()
+        {
+            if self.views.whole.users == 0
                 && self.members.count() > 0
                 && let Some(entry) = self
                     .requeued
                     .get_mut(seq)
                     .filter(|entry| entry.hold == Hold::Turn || entry.attempts.failures == 0)
+                && self.views.selective.as_ref().is_none_or(|selective| !selective.selects_requeued(entry))
             {
                 // Store the retry without its hold. Otherwise a restart would give it the group again,
                 // although another message may hold that by then.
@@ -154,9 +157,7 @@ impl Queue {
         // A view does not search the messages assigned to groups' owners, so requeue them. Those that stay
         // are assigned again later.
         self.members.take_all_assigned().into_iter().for_each(|entry| self.requeue(entry));
-        let id = self.views.open(filter, &self.requeued, self.stored.retries() > 0);
-        self.views.get_mut(id).into_iter().for_each(|view| view.bound(&self.lanes, positions.clone()));
-        id
+        self.views.open_sweep(filter, &self.lanes, positions)
     }
 
     /// When the next sweep for expired messages is due, if one is needed.
@@ -170,14 +171,14 @@ impl Queue {
             .map(|next| next.max(self.expiry.rest.0 + self.expiry.rest.1))
     }
 
-    /// Starts a sweep for expired messages if one is due, and advances it until it ends or has to wait for
-    /// the store.
+    /// Starts a sweep for expired messages if one is due, and advances it until it ends or has to wait.
     fn sweep(&mut self, cx: &mut Context) {
         let now = cx.now;
         if self.next_sweep().is_some_and(|due| due <= now) {
             let filter = ViewFilter::Expired { by: now, next: Cell::new(None) };
             self.expiry.sweep = Some((self.open_sweep(filter, None), now));
             self.expiry.next = None;
+            self.catch_up(cx);
         }
         let mut moved = 0;
         while let Some((view, began)) = self.expiry.sweep {
@@ -188,10 +189,13 @@ impl Queue {
                 self.end_sweep(view, began, now);
                 break;
             }
+            if !self.may_change(cx) {
+                return;
+            }
             match self.take(view, Purpose::Sweep, cx) {
                 Ok(entry) => {
                     if self.dead_letters_on_expiry(&entry.message) {
-                        moved += *self.expiry.dead_letter_size.insert(entry.message.size());
+                        moved += *self.expiry.dead_letter_size.insert(entry.message.unstored_size());
                     }
                     self.remove_as(RemovalReason::Expired, entry, cx);
                 }
@@ -201,11 +205,12 @@ impl Queue {
         }
         if self.counts.held == 0 {
             (self.expiry.is_possible, self.expiry.next, self.expiry.dead_letter_size) = (false, None, None);
+            self.views.drop_bookmarks();
         }
     }
 
     fn end_sweep(&mut self, view: ViewId, began: Timestamp, now: Timestamp) {
-        if let Some(ViewFilter::Expired { next, .. }) = self.views.close(view).map(|view| view.filter) {
+        if let Some(ViewFilter::Expired { next, .. }) = self.views.close(view, false) {
             self.expiry.note(next.get());
         }
         self.expiry.sweep = None;

@@ -14,7 +14,7 @@ use crate::model::{BrokerError, Destination, Kind, Limit, Message, Overflow};
 /// Why messages cannot be taken now.
 pub struct NoRoom {
     pub error: BrokerError,
-    /// A consumer is ready for the queue's messages, and waits only for their sync.
+    /// A consumer is ready for the queue's messages, and waits only for their sync or for a later turn.
     pub is_about_to_clear: bool,
 }
 
@@ -100,7 +100,7 @@ pub fn check_room<'a>(
         {
             return Err(NoRoom {
                 error: BrokerError::QueueFull(role.clone().into(), limit),
-                is_about_to_clear: queues.awaits_sync(*id),
+                is_about_to_clear: queues.is_about_to_deliver(*id),
             });
         }
     }

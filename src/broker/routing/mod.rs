@@ -101,9 +101,6 @@ fn find_targets(
     match message.destination.kind {
         _ if sessions.has_gone(&message.destination) => {}
         Kind::Queue => targets.push((queues.open(&message.destination, cx), message)),
-        Kind::Topic => {
-            let filled = queues.filled_by(&message.destination);
-            targets.extend(filled.filter_map(|queue| Some((queue.id(), queue.copy_of(&message, cx.now)?))));
-        }
+        Kind::Topic => queues.find_copies(&message, targets, cx),
     }
 }

@@ -28,7 +28,7 @@ impl Retained {
     /// budget is exceeded, the oldest messages of any topic are dropped.
     pub fn keep(&mut self, message: Arc<Message>, after: BatchNumber, count: usize) {
         self.arrivals += 1;
-        self.bytes += message.size();
+        self.bytes += message.memory();
         self.all.insert(self.arrivals, (message.clone(), after));
         let kept = self.by_topic.entry(message.destination.clone()).or_default();
         kept.push_back(self.arrivals);
@@ -56,7 +56,7 @@ impl Retained {
     fn drop_oldest_of(&mut self, topic: &Destination) {
         let Some(kept) = self.by_topic.get_mut(topic) else { return };
         if let Some((message, _)) = kept.pop_front().and_then(|arrival| self.all.remove(&arrival)) {
-            self.bytes -= message.size();
+            self.bytes -= message.memory();
         }
         if kept.is_empty() {
             self.by_topic.remove(topic);

@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::budget::DeliveryBudget;
 use super::isolation::Isolation;
 use super::stall::StallTimer;
 use crate::broker::deque::ShrinkingDeque;
 use crate::broker::entry::Entry;
 use crate::broker::journal::BatchNumber;
 use crate::model::{
-    ConsumerId, DeliveryTag, Limits, MessageId, Peer, Protocol, QueueId, Reply, Rights, SessionId,
-    Subscription, SubscriptionName, Timestamp,
+    ConnectionId, ConsumerId, DeliveryTag, Limits, Message, MessageId, Peer, Protocol, QueueId, Reply,
+    Rights, SessionId, Subscription, SubscriptionName, Timestamp,
 };
 
 /// Past this many bytes on their way to the socket, messages wait in their queues instead.
@@ -39,6 +40,12 @@ pub struct Connection {
     /// Finds the consumer of an unacknowledged delivery by its message id, with or without its tag.
     pub(super) deliveries: BTreeMap<(MessageId, DeliveryTag), ConsumerId>,
     pub(super) unacknowledged_bytes: usize,
+    /// What its unacknowledged deliveries count for in the budget.
+    pub(super) unacknowledged_memory: usize,
+    /// The consumers that wait for the budget to allow it more of those, longest waiting first.
+    pub(super) over_budget: VecDeque<ConsumerId>,
+    /// Its key in [`DeliveryBudget::waiting`].
+    pub(super) waiting_with: Option<usize>,
     /// The consumers that wait for [`Self::has_room`], in the order in which they began to wait.
     pub(super) congested: VecDeque<ConsumerId>,
     /// Set while other messages are withheld from the connection, so that one that is suspected of crashing
@@ -49,7 +56,9 @@ pub struct Connection {
     /// In order, each with the batch that has to be synced first.
     pub(super) pending: VecDeque<(BatchNumber, PendingReply)>,
     pub(super) unwritten: ShrinkingDeque<Unwritten>,
-    pub(super) unwritten_bytes: usize,
+    unwritten_bytes: usize,
+    /// What its unwritten deliveries count for in the budget.
+    unwritten_memory: usize,
 }
 
 /// What waits for the connection's earlier changes to be synced.
@@ -61,7 +70,8 @@ pub enum PendingReply {
 
 /// A message that has been delivered, and has not reached the socket.
 pub(super) struct Unwritten {
-    pub size: usize,
+    size: usize,
+    memory: usize,
     /// Under `ack:auto`, the entry that the write acknowledges.
     pub settles: Option<(QueueId, Entry)>,
 }
@@ -80,12 +90,16 @@ impl Connection {
             by_session: BTreeSet::new(),
             deliveries: BTreeMap::new(),
             unacknowledged_bytes: 0,
+            unacknowledged_memory: 0,
+            over_budget: VecDeque::new(),
+            waiting_with: None,
             congested: VecDeque::new(),
             isolation: None,
             last_change: 0,
             pending: VecDeque::new(),
             unwritten: ShrinkingDeque::default(),
             unwritten_bytes: 0,
+            unwritten_memory: 0,
         }
     }
 
@@ -157,13 +171,50 @@ impl Connection {
     }
 
     /// Whether it may be given another message.
-    pub(super) fn has_room(&self, limits: &Limits) -> bool {
-        self.unwritten_bytes < MAX_UNWRITTEN && self.unacknowledged_bytes < limits.unacknowledged
+    #[inline]
+    pub(super) fn has_room(&self, limits: &Limits, budget: &DeliveryBudget) -> bool {
+        self.unwritten_bytes < MAX_UNWRITTEN
+            && self.unacknowledged_bytes < limits.unacknowledged
+            && budget.unwritten.has_room(self.unwritten_memory)
     }
 
-    pub(super) fn add_unwritten(&mut self, size: usize, settles: Option<(QueueId, Entry)>) {
+    /// Brings the connection's entry among those that wait for the budget up to date.
+    pub(super) fn update_waiting(&mut self, id: ConnectionId, budget: &mut DeliveryBudget) {
+        let held = (!self.over_budget.is_empty()).then_some(self.unacknowledged_memory);
+        if let Some(old) = std::mem::replace(&mut self.waiting_with, held) {
+            budget.waiting.remove(&(old, id));
+        }
+        budget.waiting.extend(held.map(|held| (held, id)));
+    }
+
+    #[inline]
+    pub(super) fn add_unwritten(&mut self, unwritten: Unwritten, budget: &mut DeliveryBudget) {
         self.delivered += 1;
-        self.unwritten_bytes += size;
-        self.unwritten.push_back(Unwritten { size, settles });
+        self.unwritten_bytes += unwritten.size;
+        budget.unwritten.take(&mut self.unwritten_memory, unwritten.memory);
+        self.unwritten.push_back(unwritten);
+    }
+
+    /// Takes the oldest of the messages that were on their way to the socket.
+    #[inline]
+    pub(super) fn pop_unwritten(&mut self, budget: &mut DeliveryBudget) -> Option<Unwritten> {
+        let written = self.unwritten.remove(0)?;
+        self.unwritten_bytes -= written.size;
+        budget.unwritten.free(&mut self.unwritten_memory, written.memory);
+        Some(written)
+    }
+}
+
+impl Unwritten {
+    /// A message whose write settles nothing.
+    #[inline]
+    pub fn of(message: &Message) -> Self {
+        Self { size: message.size(), memory: message.memory(), settles: None }
+    }
+
+    /// The same, but its write acknowledges this entry.
+    #[inline]
+    pub fn settling(self, queue: QueueId, entry: Entry) -> Self {
+        Self { settles: Some((queue, entry)), ..self }
     }
 }

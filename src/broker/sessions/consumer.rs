@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use super::budget::DeliveryBudget;
 use super::connection::Connection;
 use super::isolation::Stage;
+use super::pools::PoolId;
 use super::stall::StallTimer;
 use crate::broker::entry::Entry;
 use crate::broker::rate::RateLimiter;
@@ -22,8 +24,10 @@ pub struct Consumer {
     pub(super) connection: ConnectionId,
     pub(super) subscription: Arc<Subscription>,
     pub(super) state: ConsumerState,
-    /// The queues that it is a member of.
+    /// The queues that it is a member of itself.
     pub(super) queues: BTreeSet<QueueId>,
+    /// The pool through which it reads the queues that its wildcards match.
+    pub(super) pool: Option<PoolId>,
     /// Runs while it has unacknowledged messages. Settling one, with any outcome, is progress.
     pub(super) stall_timer: StallTimer,
 
@@ -31,10 +35,17 @@ pub struct Consumer {
     pub(super) credit: Option<u64>,
     pub(super) rate_limiter: Option<RateLimiter>,
     pub(super) adapter: Option<Adapter>,
-    /// The queues whose ready lists it has left. It returns to them in this order, so that none starves.
-    pub(super) idle_queues: VecDeque<QueueId>,
+    /// The ready lists that it has left. It returns to them in this order, so that none starves.
+    pub(super) idle_sources: VecDeque<Source>,
     unacknowledged: BTreeMap<DeliveryTag, (QueueId, Entry)>,
     unacknowledged_body_bytes: usize,
+}
+
+/// What has a ready list that a consumer can be in.
+#[derive(Clone, Copy)]
+pub enum Source {
+    Queue(QueueId),
+    Pool,
 }
 
 /// Whether a consumer can take a message. One that cannot leaves its queues' ready lists, so that it
@@ -46,7 +57,7 @@ pub enum ConsumerState {
     Starting,
     /// It has used up its prefetch or its credit.
     PrefetchFull,
-    /// Its connection has too many bytes unwritten or unacknowledged.
+    /// Its connection has too many bytes unwritten or unacknowledged, by its own limits or by the budget.
     Congested,
     /// Its rate allows the next message at this time.
     RateLimited(Timestamp),
@@ -76,11 +87,12 @@ impl Consumer {
             connection,
             state: ConsumerState::Starting,
             queues: BTreeSet::new(),
+            pool: None,
             stall_timer: StallTimer::default(),
             credit: subscription.credit,
             rate_limiter: subscription.max_rate.map(RateLimiter::new),
             adapter: None,
-            idle_queues: VecDeque::new(),
+            idle_sources: VecDeque::new(),
             unacknowledged: BTreeMap::new(),
             unacknowledged_body_bytes: 0,
             subscription,
@@ -144,6 +156,7 @@ impl Consumer {
         now: Timestamp,
         connection: &mut Connection,
         limits: &Limits,
+        budget: &DeliveryBudget,
     ) -> ConsumerState {
         if self.unacknowledged.len() >= self.subscription.prefetch
             || self.unacknowledged_body_bytes >= self.subscription.prefetch_bytes
@@ -162,9 +175,18 @@ impl Consumer {
         }
         match self.rate_limiter.as_mut().map(|limiter| limiter.not_before(now)) {
             Some(next) if next > now => ConsumerState::RateLimited(next),
-            _ if connection.has_room(limits) => ConsumerState::Ready,
+            _ if connection.has_room(limits, budget) && !self.is_over_budget(connection, budget) => {
+                ConsumerState::Ready
+            }
             _ => ConsumerState::Congested,
         }
+    }
+
+    /// Whether its next message would be unacknowledged, and the budget allows its connection no more of those.
+    #[inline]
+    pub(super) fn is_over_budget(&self, connection: &Connection, budget: &DeliveryBudget) -> bool {
+        self.subscription.ack != AckMode::Auto
+            && !budget.unacknowledged.has_room(connection.unacknowledged_memory)
     }
 
     /// Decides whether a suspect goes to this consumer now, or waits for the connection to drain.
@@ -183,8 +205,9 @@ impl Consumer {
     /// Forgets a queue that it is no longer a member of.
     pub(super) fn leave(&mut self, queue: QueueId) {
         self.queues.remove(&queue);
-        if self.idle_queues.len() > 2 * self.queues.len() {
-            self.idle_queues.retain(|queue| self.queues.contains(queue));
+        if self.idle_sources.len() > 2 * self.queues.len() + 1 {
+            self.idle_sources
+                .retain(|source| !matches!(source, Source::Queue(id) if !self.queues.contains(id)));
         }
     }
 
@@ -194,7 +217,9 @@ impl Consumer {
         queue: QueueId,
         entry: Entry,
         connection: &mut Connection,
+        budget: &mut DeliveryBudget,
     ) {
+        budget.unacknowledged.take(&mut connection.unacknowledged_memory, entry.message.memory());
         connection.deliveries.insert((entry.message.id, tag), self.id);
         connection.unacknowledged_bytes += entry.message.size();
         self.unacknowledged_body_bytes += entry.message.body.len();
@@ -206,13 +231,32 @@ impl Consumer {
         &mut self,
         tags: RangeInclusive<DeliveryTag>,
         connection: &mut Connection,
+        budget: &mut DeliveryBudget,
     ) -> Vec<Claim> {
         let claim = |(tag, (queue, entry)): (DeliveryTag, (QueueId, Entry))| {
             connection.deliveries.remove(&(entry.message.id, tag));
             connection.unacknowledged_bytes -= entry.message.size();
+            budget.unacknowledged.free(&mut connection.unacknowledged_memory, entry.message.memory());
             self.unacknowledged_body_bytes -= entry.message.body.len();
             Claim { consumer: self.id, queue, subscription: self.subscription.clone(), tag, entry }
         };
         self.unacknowledged.extract_if(tags, |_, _| true).map(claim).collect()
+    }
+
+    /// Takes all unacknowledged deliveries with their queues, oldest first, because the consumer has ended.
+    pub(super) fn abandon(
+        &mut self,
+        connection: &mut Connection,
+        budget: &mut DeliveryBudget,
+    ) -> impl Iterator<Item = (QueueId, Entry)> + use<> {
+        if connection.deliveries.len() == self.unacknowledged.len() {
+            connection.deliveries.clear();
+        }
+        for (&tag, (_, entry)) in &self.unacknowledged {
+            connection.deliveries.remove(&(entry.message.id, tag));
+            connection.unacknowledged_bytes -= entry.message.size();
+            budget.unacknowledged.free(&mut connection.unacknowledged_memory, entry.message.memory());
+        }
+        std::mem::take(&mut self.unacknowledged).into_values()
     }
 }

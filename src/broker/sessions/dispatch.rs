@@ -8,26 +8,61 @@ use std::collections::BTreeSet;
 
 use foldhash::HashSet;
 
+use super::connection::Unwritten;
+use super::consumer::Source;
 use super::isolation::{Isolation, Stage};
 use super::{Adapter, Claim, ConsumerState, Sessions};
 use crate::broker::context::{Context, Event, Timer};
 use crate::broker::queue::{Member, Offer, Queue, Turn};
 use crate::broker::queues::Queues;
 use crate::model::{
-    AckMode, ConnectionId, ConsumerId, CreditChange, Delivery, DeliveryRef, DeliveryTag, Mode, QueueId,
-    Reply, Seq,
+    AckMode, ConnectionId, ConsumerId, CreditChange, Delivery, DeliveryRef, DeliveryTag, Mode, Reply,
 };
 
 impl Sessions {
     /// Gives a member its turn at a queue's next message.
     #[inline]
     pub fn offer(&mut self, queue: &mut Queue, member: Member, cx: &mut Context) -> Turn {
+        self.offer_to_consumer::<false>(queue, member, cx)
+            .unwrap_or_else(|| self.offer_to_pool(queue, member, cx))
+    }
+
+    /// Gives the turn of a pool to the first of its consumers that is ready.
+    fn offer_to_pool(&mut self, queue: &mut Queue, member: Member, cx: &mut Context) -> Turn {
+        let id = member.consumer;
+        while let Some(consumer) = self.pools.next_consumer(id, queue.id()) {
+            match self.offer_to_consumer::<true>(queue, Member { consumer, ..member }, cx) {
+                None | Some(Turn::NotReady) => self.pools.remove_first_ready(id),
+                Some(Turn::Taken) => return Turn::TakenByOneOf(self.pools.end_turn(id, queue.id())),
+                Some(Turn::Nothing) => {
+                    let room = queue.is_reading_for(id).then(|| self.consumers[&consumer].free_slots());
+                    self.pools.note_nothing(id, queue.id(), room);
+                    return Turn::Nothing;
+                }
+                Some(turn) => return turn,
+            }
+        }
+        Turn::NotReady
+    }
+
+    /// Gives a consumer its own turn, or that of its pool. `None` if there is no such consumer.
+    #[inline]
+    fn offer_to_consumer<const IN_POOL: bool>(
+        &mut self,
+        queue: &mut Queue,
+        member: Member,
+        cx: &mut Context,
+    ) -> Option<Turn> {
         let (id, now) = (member.consumer, cx.now);
-        let Some(consumer) = self.consumers.get_mut(&id) else { return Turn::NotReady };
+        let consumer = self.consumers.get_mut(&id)?;
         let connection = self.connections.get_mut(&consumer.connection).expect("it outlives its consumers");
         if consumer.state == ConsumerState::Ready {
-            consumer.state = consumer.state_at(now, connection, &cx.rules.limits);
+            consumer.state = consumer.state_at(now, connection, &cx.rules.limits, &self.budget);
             match consumer.state {
+                ConsumerState::Congested if consumer.is_over_budget(connection, &self.budget) => {
+                    connection.over_budget.push_back(id);
+                    connection.update_waiting(consumer.connection, &mut self.budget);
+                }
                 ConsumerState::Congested => connection.congested.push_back(id),
                 ConsumerState::RateLimited(until) | ConsumerState::Isolating(until) => {
                     cx.timers.insert((until, Timer::Consumer(id)));
@@ -36,26 +71,35 @@ impl Sessions {
             }
         }
         if consumer.state != ConsumerState::Ready {
-            consumer.idle_queues.push_back(queue.id());
-            return Turn::NotReady;
+            consumer.idle_sources.push_back(if IN_POOL { Source::Pool } else { Source::Queue(queue.id()) });
+            return Some(Turn::NotReady);
         }
 
         let mut entry = match queue.next_for(member, cx) {
             Offer::Message(entry) => entry,
-            Offer::Passed => return Turn::Again,
-            Offer::Nothing => return Turn::Nothing,
+            Offer::Passed => return Some(Turn::Again),
+            Offer::Nothing => return Some(Turn::Nothing),
         };
+        // Only a member can own a message group, and be given its messages when it is another's turn.
+        if IN_POOL
+            && entry.message.group.is_some()
+            && !consumer.subscription.exclusive
+            && consumer.queues.insert(queue.id())
+        {
+            queue.add_member(id, &consumer.subscription, false);
+            queue.mark_ready(id);
+        }
         if let Some(length) = queue.time_alone(entry.seq).filter(|_| consumer.is_client()) {
             let stage = consumer.stage_for_suspect(connection);
             connection.isolation = Some(Isolation::new((queue.id(), entry.seq), stage, length, now).into());
             if stage != Stage::Out {
-                queue.give_back(entry, cx);
-                return Turn::Again;
+                queue.take_back(entry, cx);
+                return Some(Turn::Again);
             }
             queue.set_holder(entry.seq, consumer.connection);
         }
-        let (redelivered, failures, size) =
-            (entry.redelivered, entry.attempts.failures, entry.message.size());
+        let (redelivered, failures, unwritten) =
+            (entry.redelivered, entry.attempts.failures, Unwritten::of(&entry.message));
         let adapted = consumer
             .adapter
             .as_ref()
@@ -63,16 +107,16 @@ impl Sessions {
         let Some(message) = adapted else {
             let message = queue.remove(entry, cx);
             cx.emit(Event::Declined { connection: consumer.connection, queue: queue.id(), message });
-            return Turn::Again;
+            return Some(Turn::Again);
         };
         consumer.credit.iter_mut().for_each(|credit| *credit -= 1);
         if matches!(consumer.subscription.mode, Mode::Proxy) {
             // A proxy stands for another broker's consumers, and the message moves to the outbox for that
             // broker. It counts as unwritten, so that the federation can hold the proxies back.
-            connection.add_unwritten(size, None);
+            connection.add_unwritten(unwritten, &mut self.budget);
             queue.acknowledge(entry, cx);
             cx.emit(Event::Transferred { proxy: id, message, redelivered, failures });
-            return Turn::Taken;
+            return Some(Turn::Taken);
         }
 
         // This is the credit on which another broker may have sent the message, not the consumer's.
@@ -85,119 +129,17 @@ impl Sessions {
         self.last_tag += 1;
         let (tag, subscription) = (self.last_tag, consumer.subscription.clone());
         if subscription.ack == AckMode::Auto {
-            connection.add_unwritten(size, Some((queue.id(), entry)));
+            connection.add_unwritten(unwritten.settling(queue.id(), entry), &mut self.budget);
         } else {
             if consumer.unacknowledged_count() == 0 {
                 consumer.stall_timer.start(now);
             }
-            connection.add_unwritten(size, None);
-            consumer.add_unacknowledged(tag, queue.id(), entry, connection);
+            connection.add_unwritten(unwritten, &mut self.budget);
+            consumer.add_unacknowledged(tag, queue.id(), entry, connection, &mut self.budget);
         }
         let delivery = Delivery { message, subscription, tag, redelivered, failures };
         self.replies.entry(consumer.connection).or_default().push(Reply::Message(delivery));
-        Turn::Taken
-    }
-
-    /// Call it when what a consumer has waited for has come. Its next queue works out its state afresh.
-    pub fn wake(&mut self, id: ConsumerId) {
-        if let Some(consumer) = self.consumers.get_mut(&id) {
-            consumer.state = ConsumerState::Ready;
-            self.woken.push_back(id);
-            self.with_more_room.iter_mut().for_each(|consumers| _ = consumers.insert(id));
-        }
-    }
-
-    /// Returns each consumer that has been woken to a queue. Call it before any queue runs, so that a
-    /// consumer of a lower priority does not take their messages.
-    #[inline]
-    pub fn return_woken(&mut self, queues: &mut Queues) {
-        while let Some(id) = self.woken.pop_front() {
-            self.return_to_ready_list(id, queues);
-        }
-    }
-
-    /// Takes one more step for a consumer or connection that is only partly back at work. Call it when
-    /// no queue has anything to do. Returns false if there is none.
-    #[inline]
-    pub fn resume_next(&mut self, queues: &mut Queues, cx: &mut Context) -> bool {
-        if let Some(consumer) = self.partly_ready.pop_front() {
-            self.return_to_ready_list(consumer, queues);
-        } else if let Some(connection) = self.partly_relieved.pop_front() {
-            self.end_admission(connection, cx);
-            self.relieve(connection, cx);
-        } else {
-            return false;
-        }
-        true
-    }
-
-    /// Returns a ready consumer to the ready list of one queue. The others follow only if it has room
-    /// left after that, so that settling costs the same however many queues it reads.
-    pub(super) fn return_to_ready_list(&mut self, id: ConsumerId, queues: &mut Queues) {
-        let Some(consumer) = self.consumers.get_mut(&id).filter(|it| it.state == ConsumerState::Ready) else {
-            return;
-        };
-        if let Some(queue) = consumer.idle_queues.pop_front().and_then(|queue| queues.touch(queue)) {
-            queue.mark_ready(id);
-        }
-        if !consumer.idle_queues.is_empty() {
-            self.partly_ready.push_back(id);
-        }
-    }
-
-    /// Wakes the consumer that has waited longest for room on the connection, if there is some now.
-    /// The next follows only if room is left after that, so that a busy one cannot starve the others.
-    pub(super) fn relieve(&mut self, id: ConnectionId, cx: &Context) {
-        if let Some(connection) = self.connections.get_mut(&id)
-            && connection.has_room(&cx.rules.limits)
-            && let Some(consumer) = connection.congested.pop_front()
-        {
-            if !connection.congested.is_empty() {
-                self.partly_relieved.push_back(id);
-            }
-            self.wake(consumer);
-        }
-    }
-
-    /// Gives a suspect's consumer a turn before the others, if the connection no longer holds any of what
-    /// the suspect has waited for.
-    pub(super) fn admit_suspect(&mut self, id: ConnectionId, cx: &mut Context) {
-        let Some(connection) = self.connections.get_mut(&id) else { return };
-        if let Some(isolation) = &mut connection.isolation
-            && let Stage::Draining(consumer) = isolation.stage
-            && connection.deliveries.is_empty()
-        {
-            isolation.stage = Stage::Admitting(consumer);
-            self.wake_if_isolating(consumer, cx);
-            self.partly_relieved.push_back(id);
-        }
-    }
-
-    /// Ends an isolation whose consumer has had its turn without getting the suspect, which another
-    /// connection may have taken.
-    fn end_admission(&mut self, id: ConnectionId, cx: &mut Context) {
-        if let Some(isolation) =
-            self.connections.get(&id).and_then(|connection| connection.isolation.as_ref())
-            && matches!(isolation.stage, Stage::Admitting(_))
-        {
-            self.end_isolation(id, isolation.suspect(), cx);
-        }
-    }
-
-    /// Lets a connection's consumers go on, if this is the suspect that they wait for.
-    pub fn end_isolation(&mut self, id: ConnectionId, suspect: (QueueId, Seq), cx: &mut Context) {
-        let Some(connection) = self.connections.get_mut(&id) else { return };
-        if connection.isolation.take_if(|isolation| isolation.suspect() == suspect).is_some() {
-            let consumers = BTreeSet::from_iter(connection.consumers());
-            consumers.into_iter().for_each(|consumer| self.wake_if_isolating(consumer, cx));
-        }
-    }
-
-    fn wake_if_isolating(&mut self, id: ConsumerId, cx: &mut Context) {
-        if let Some(ConsumerState::Isolating(end)) = self.consumers.get(&id).map(|consumer| consumer.state) {
-            cx.timers.remove(&(end, Timer::Consumer(id)));
-            self.wake(id);
-        }
+        Some(Turn::Taken)
     }
 
     /// Changes how many more messages a consumer may get.
@@ -230,8 +172,7 @@ impl Sessions {
     pub fn written(&mut self, id: ConnectionId, messages: usize, queues: &mut Queues, cx: &mut Context) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         connection.stall_timer.record_progress(cx.now);
-        for written in (0..messages).map_while(|_| connection.unwritten.remove(0)) {
-            connection.unwritten_bytes -= written.size;
+        for written in (0..messages).map_while(|_| connection.pop_unwritten(&mut self.budget)) {
             if let Some((queue, entry)) = written.settles
                 && let Some(queue) = queues.touch(queue)
             {
@@ -271,7 +212,8 @@ impl Sessions {
         };
         let consumer = self.consumers.get_mut(consumer).expect("its deliveries end with it");
         let first = if consumer.subscription.ack == AckMode::Cumulative { 0 } else { tag };
-        let claims = consumer.claim(first..=tag, connection);
+        let claims = consumer.claim(first..=tag, connection, &mut self.budget);
+        cx.work.spend(claims.len());
         consumer.stall_timer.record_progress(cx.now);
         connection.isolation.iter_mut().for_each(|isolation| isolation.extend(cx.now));
         self.with_more_room.iter_mut().for_each(|consumers| _ = consumers.insert(consumer.id));
@@ -292,7 +234,7 @@ impl Sessions {
         if let Some(consumer) = self.consumers.get_mut(&claim.consumer) {
             let connection =
                 self.connections.get_mut(&consumer.connection).expect("it outlives its consumers");
-            consumer.add_unacknowledged(claim.tag, claim.queue, claim.entry, connection);
+            consumer.add_unacknowledged(claim.tag, claim.queue, claim.entry, connection, &mut self.budget);
         } else if let Some(queue) = queues.touch(claim.queue) {
             queue.give_back(claim.entry, cx);
         }
@@ -314,12 +256,12 @@ impl Sessions {
         for consumer in consumers {
             if let Some(consumer) = self.consumers.get_mut(consumer)
                 && let Some((tag, oldest)) = consumer.oldest_unacknowledged()
-                && cx.journal.can_rewrite(charged_bytes + oldest.message.size())
+                && cx.journal.can_rewrite(charged_bytes + oldest.message.unstored_size())
                 && let Some(Claim { queue, subscription, entry, .. }) =
-                    consumer.claim(tag..=tag, connection).pop()
+                    consumer.claim(tag..=tag, connection, &mut self.budget).pop()
                 && let Some(queue) = queues.touch(queue)
             {
-                charged_bytes += entry.message.size();
+                charged_bytes += entry.message.unstored_size();
                 queue.charge_lost_connection(
                     entry,
                     &subscription,

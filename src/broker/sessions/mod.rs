@@ -1,43 +1,50 @@
 //! The connections and their consumers, with all that is in flight to them.
 //!
-//! This file has how connections and consumers begin and end. `dispatch` gives them messages and takes
-//! their acknowledgements, and `replies` holds their results until the store has synced.
+//! This file has how connections and consumers begin and end. `memberships` has which queues they read,
+//! `dispatch` gives them messages and takes their acknowledgements, `waking` lets them go on after a wait, and
+//! `replies` holds their results until the store has synced.
 
+mod budget;
 mod connection;
 mod consumer;
 mod dispatch;
 mod isolation;
+mod memberships;
+mod pools;
 mod replies;
 mod stall;
+mod waking;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
+use self::budget::DeliveryBudget;
 pub use self::connection::{Connection, PendingReply};
 pub use self::consumer::{Adapter, Claim, Consumer, ConsumerState};
+use self::pools::Pools;
 pub use self::replies::{Replies, Requester};
 pub use self::stall::StallTimer;
 use super::context::{Context, Ending, Timer};
 use super::journal::BatchNumber;
-use super::patterns::PatternIndex;
 use super::permissions::Permissions;
 use super::queues::Queues;
+use super::work::CHANGE_STEPS;
 use crate::model::{
-    Action, BrokerError, ConnectionId, ConsumerId, ConsumerNotice, DeliveryTag, Destination, Limit, Notice,
-    Pattern, Peer, QueueId, Rights, SessionId, Subscription, SubscriptionName, Timestamp,
+    Action, BrokerError, ConnectionId, ConsumerId, ConsumerNotice, Destination, Limit, Notice, Pattern, Peer,
+    QueueId, Rights, SessionId, Subscription, SubscriptionName, Timestamp,
 };
 
 #[derive(Default)]
 pub struct Sessions {
     connections: HashMap<ConnectionId, Connection>,
     consumers: HashMap<ConsumerId, Consumer>,
-    /// The clients' consumers that join each new queue which their pattern matches.
-    wildcard_consumers: PatternIndex<ConsumerId>,
+    pools: Pools,
+    budget: DeliveryBudget,
     /// How many consumers each destination or pattern has.
     consumer_counts: HashMap<Pattern, usize>,
-    /// The last number given to a consumer or a delivery.
+    /// The last number given to a consumer, a pool or a delivery.
     last_tag: u64,
 
     /// Consumers that have become ready, and have yet to return to a queue's ready list.
@@ -103,15 +110,25 @@ impl Sessions {
         for connection in self.connections.values_mut() {
             connection.rights = cx.rules.rights_of(&connection.peer);
         }
+        let mut pools = std::mem::take(&mut self.pools);
+        pools.update_permissions(|consumer| self.permissions(self.consumers[&consumer].connection));
+        self.pools = pools;
     }
 
     /// The connections that have lost the right to one of their subscriptions, each with the reason.
     pub fn revoked(&self, queues: &Queues) -> Vec<(ConnectionId, BrokerError)> {
         let mut consumers = Vec::from_iter(self.consumers().filter(|consumer| consumer.is_client()));
         consumers.sort_by_key(|consumer| consumer.id);
+        let mut permitted_pools = HashSet::default();
         let recheck = |consumer: &Consumer| {
-            let own = consumer.queues.iter().filter_map(|&queue| queues.get(queue));
-            let error = self.permissions(consumer.connection).recheck(&consumer.subscription, own).err()?;
+            // The consumers of a pool have the same rights, so its queues need to pass only once.
+            let has_passed = consumer.pool.is_some_and(|pool| permitted_pools.contains(&pool));
+            let read =
+                self.memberships(consumer).take_while(|&(_, member)| member == consumer.id || !has_passed);
+            let read = read.filter_map(|(queue, _)| queues.get(queue));
+            let error = self.permissions(consumer.connection).recheck(&consumer.subscription, read).err();
+            permitted_pools.extend(consumer.pool.filter(|_| error.is_none()));
+            let error = error?;
             Some((consumer.connection, error))
         };
         consumers.into_iter().filter_map(recheck).collect()
@@ -124,6 +141,7 @@ impl Sessions {
     }
 
     pub fn open(&mut self, id: ConnectionId, peer: Peer, rights: Arc<Rights>, cx: &mut Context) {
+        self.budget.resize(&cx.rules.limits, self.connections.len() + 1);
         let connection = self.connections.entry(id).or_insert(Connection::new(peer, rights, cx.now));
         if connection.is_listed() {
             cx.notify(Notice::Connected(id, connection.peer.client_id.clone()));
@@ -184,7 +202,12 @@ impl Sessions {
     /// Forgets a connection that has been closed and will write nothing more.
     pub fn remove(&mut self, id: ConnectionId, queues: &mut Queues, cx: &mut Context) {
         self.take_back_unwritten(id, queues, cx);
-        self.connections.remove(&id);
+        if let Some(mut connection) = self.connections.remove(&id) {
+            while connection.pop_unwritten(&mut self.budget).is_some() {}
+            connection.over_budget.clear();
+            connection.update_waiting(id, &mut self.budget);
+        }
+        self.budget.resize(&cx.rules.limits, self.connections.len());
     }
 
     /// Checks that a connection may have one more subscription, and that its name is free.
@@ -232,10 +255,10 @@ impl Sessions {
         self.consumers.insert(id, Consumer::new(id, connection, subscription.clone()));
         self.connections.entry(connection).and_modify(|it| it.add_consumer(id, &subscription));
         by_name.iter().for_each(|&queue| self.join(id, queue, true, queues));
-        for pattern in subscription.queue_patterns() {
-            self.wildcard_consumers.insert(pattern, id);
-            queues.matching(pattern).into_iter().for_each(|queue| self.join_if_permitted(id, queue, queues));
+        if subscription.queue_patterns().next().is_some() {
+            self.join_pool(id, queues, cx);
         }
+        cx.work.spend(CHANGE_STEPS * (1 + by_name.len()));
         for source in subscription.consumed() {
             let consumers = self.consumer_counts.entry(source.clone()).or_default();
             *consumers += 1;
@@ -255,23 +278,29 @@ impl Sessions {
         if connection.congested.len() > 2 * connection.consumers.len() {
             connection.congested.retain(|other| self.consumers.contains_key(other));
         }
-        let claims = consumer.claim(0..=DeliveryTag::MAX, connection);
+        if connection.over_budget.len() > 2 * connection.consumers.len() {
+            connection.over_budget.retain(|other| self.consumers.contains_key(other));
+            connection.update_waiting(consumer.connection, &mut self.budget);
+        }
+        let unacknowledged = consumer.abandon(connection, &mut self.budget);
         self.admit_suspect(consumer.connection, cx);
         self.relieve(consumer.connection, cx);
         if let ConsumerState::RateLimited(until) | ConsumerState::Isolating(until) = consumer.state {
             cx.timers.remove(&(until, Timer::Consumer(id)));
         }
-        consumer
-            .subscription
-            .queue_patterns()
-            .for_each(|pattern| self.wildcard_consumers.remove(pattern, id));
+        consumer.pool.into_iter().for_each(|pool| self.pools.remove_consumer(pool, id, queues, cx));
+        cx.work.spend(CHANGE_STEPS * (1 + consumer.queues.len()));
         for &queue_id in &consumer.queues {
             match queues.touch(queue_id) {
                 Some(queue) if queue.outlives_consumers() => queue.remove_member(id),
                 _ => queues.discard(queue_id, cx),
             }
         }
-        claims.into_iter().for_each(|claim| self.unclaim(claim, queues, cx));
+        for (queue, entry) in unacknowledged {
+            if let Some(queue) = queues.touch(queue) {
+                queue.give_back(entry, cx);
+            }
+        }
         for source in consumer.subscription.consumed() {
             self.consumer_counts.entry(source.clone()).and_modify(|consumers| *consumers -= 1);
             if self.consumer_counts.get(source) == Some(&0) {
@@ -298,37 +327,5 @@ impl Sessions {
     /// The topics that a consumer has subscribed to by name.
     pub fn subscribed_topics(&self) -> impl Iterator<Item = &Destination> {
         self.consumer_counts.keys().filter(|source| source.is_one_topic()).map(|source| &source.0)
-    }
-
-    /// Makes a consumer a member of a queue, unless it is one. `by_name` is false for a wildcard's match.
-    pub fn join(&mut self, id: ConsumerId, queue: QueueId, by_name: bool, queues: &mut Queues) {
-        if let Some(consumer) = self.consumers.get_mut(&id)
-            && let Some(queue) = queues.touch(queue)
-            && consumer.queues.insert(queue.id())
-        {
-            queue.add_member(id, &consumer.subscription, by_name);
-            consumer.idle_queues.push_back(queue.id());
-            self.return_to_ready_list(id, queues);
-        }
-    }
-
-    /// Makes the wildcard consumers that match a new queue its members.
-    pub fn join_new_queue(&mut self, name: &Destination, queue: QueueId, queues: &mut Queues) {
-        for id in self.wildcard_consumers.find(name) {
-            self.join_if_permitted(id, queue, queues);
-        }
-    }
-
-    fn join_if_permitted(&mut self, id: ConsumerId, queue: QueueId, queues: &mut Queues) {
-        let permissions = self.permissions(self.consumers[&id].connection);
-        if queues.get(queue).is_some_and(|queue| permissions.may_match(queue)) {
-            self.join(id, queue, false, queues);
-        }
-    }
-
-    /// Takes a consumer out of a queue without ending it. The queue may have been removed already.
-    pub fn leave(&mut self, id: ConsumerId, queue: QueueId, queues: &mut Queues) {
-        queues.touch(queue).into_iter().for_each(|queue| queue.expel_member(id));
-        self.consumers.entry(id).and_modify(|consumer| consumer.leave(queue));
     }
 }

@@ -1,10 +1,12 @@
 //! Tests of the broker's rules, with a clock that the test moves and a store that the test runs.
 
 mod admin;
+mod budget;
 mod clock;
 mod components;
 mod deletion;
 mod disk;
+mod dispatch;
 mod groups;
 mod interface;
 mod mixes;
@@ -14,8 +16,11 @@ mod queues;
 mod rate;
 mod redelivery;
 mod schedule;
+mod selectors;
 mod sim;
 mod suspects;
+mod turns;
+mod wildcards;
 
 /// A header to append to a frame's head. It is empty if there is no value.
 fn header(name: &str, value: Option<impl ToString>) -> String {

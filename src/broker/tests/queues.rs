@@ -175,7 +175,14 @@ fn unused_queues_leave_the_store_and_all_but_the_last_leave_memory() {
     assert_eq!(sim.take(client).len(), 3000);
     assert!(sim.store_is_empty());
     assert_eq!(sim.broker.queues.all().count(), 1024);
-    assert_eq!(sim.broker.sessions.consumers().map(|consumer| consumer.queues().len()).sum::<usize>(), 1024);
+    assert_eq!(
+        sim.broker
+            .sessions
+            .consumers()
+            .map(|consumer| sim.broker.sessions.memberships(consumer).count())
+            .sum::<usize>(),
+        1024
+    );
 }
 
 #[test]

@@ -8,13 +8,14 @@ use bytes::BytesMut;
 
 use crate::broker::{Broker, Input};
 use crate::model::{
-    Action, AdminRequest, Batch, BrokerError, ConnectionId, Delivery, Limits, OnError, Peer, Protocol, Reply,
-    Request, RequestError, RequestId, RequestResult, Rules, Serial, Timestamp, Zone,
+    Action, AdminRequest, Batch, BrokerError, ConnectionId, Delivery, Limits, OnError, Page, Peer, Protocol,
+    QueuePage, Reply, Request, RequestError, RequestId, RequestResult, Rules, Serial, Timestamp, Zone,
 };
 use crate::protocol::activemq::ActiveMq;
 use crate::protocol::describe;
 use crate::protocol::options::Translator;
 use crate::protocol::stomp::{Codec, Version, action_of};
+use crate::selector::EVALUATIONS;
 use crate::store::Database;
 use crate::store::memory::MemoryStore;
 
@@ -31,10 +32,26 @@ pub struct Sim {
     number: u64,
     /// Makes the rules for each start.
     rules: Rc<dyn Fn() -> Rules>,
+    /// What the store has been asked for, and how long the turns have been.
+    pub load: Load,
     /// The batch that is with the store, and not yet synced.
     syncing: Option<Batch>,
     last_connection: Serial,
     clients: BTreeMap<ConnectionId, Client>,
+}
+
+/// Counts of the broker's work, which a test resets when it starts to measure.
+#[derive(Debug, Default)]
+pub struct Load {
+    pub reads: usize,
+    /// How many messages and retries the reads have returned.
+    pub messages_read: usize,
+    pub most_reads_in_a_batch: usize,
+    pub most_changes_in_a_batch: usize,
+    /// The most steps of work that one input or one tick has taken.
+    pub longest_turn: usize,
+    /// The most bytes that the queues have counted against their budget after an input or a tick.
+    pub most_resident: usize,
 }
 
 #[derive(Default)]
@@ -109,6 +126,7 @@ impl Sim {
             database,
             number,
             rules,
+            load: Load::default(),
             syncing: None,
             last_connection,
             clients: BTreeMap::new(),
@@ -156,6 +174,17 @@ impl Sim {
 
     /// Submits a frame, written as `COMMAND|name:value|name:value`, without running the store.
     pub fn submit(&mut self, id: ConnectionId, head: &str, body: &str) {
+        let (action, receipt) = self.decode(id, head, body);
+        self.submit_action(id, action, receipt.as_deref(), OnError::Close);
+    }
+
+    /// Submits frames that have no body and no receipt, as one read from a socket.
+    pub fn submit_all(&mut self, id: ConnectionId, heads: impl Iterator<Item = String>) {
+        let requests = heads.map(|head| Request::new(self.decode(id, &head, "").0, None)).collect();
+        self.input(Input::Requests(id, requests, 0));
+    }
+
+    fn decode(&self, id: ConnectionId, head: &str, body: &str) -> (Action, Option<String>) {
         let mut codec = Codec::new(self.broker.cx.rules.limits);
         codec.log_in(Version::V1_2);
         let text = format!("{}\n\n{body}\0", head.trim_end_matches('|').replace('|', "\n"));
@@ -165,8 +194,7 @@ impl Sim {
             let receipt = fields.exact("receipt").map(|field| field.value.to_owned());
             (action_of(&translator, command, fields, body, self.now), receipt)
         });
-        let (action, receipt) = decoded.unwrap().unwrap();
-        self.submit_action(id, action, receipt.as_deref(), OnError::Close);
+        decoded.unwrap().unwrap()
     }
 
     /// Performs an action, and returns its answer. The connection goes on after an error.
@@ -273,7 +301,18 @@ impl Sim {
     /// Completes the batch that is with the store. Returns false if there was none.
     pub fn sync(&mut self) -> bool {
         let Some(batch) = self.syncing.take() else { return false };
+        let load = &mut self.load;
+        load.reads += batch.reads.len();
+        load.most_reads_in_a_batch = load.most_reads_in_a_batch.max(batch.reads.len());
+        load.most_changes_in_a_batch = load.most_changes_in_a_batch.max(batch.changes.len());
         let pages = self.database.execute(batch).unwrap();
+        for page in &pages {
+            load.messages_read += match page {
+                Page::Queue(_, _, QueuePage::Backlog { messages, .. }) => messages.len(),
+                Page::Queue(_, _, QueuePage::Retries(span)) => span.items.len(),
+                _ => 0,
+            };
+        }
         self.input(Input::Stored(pages));
         true
     }
@@ -297,14 +336,32 @@ impl Sim {
     }
 
     pub fn input(&mut self, input: Input) {
-        self.broker.handle(input, self.now);
+        self.measured(|broker, now| broker.handle(input, now));
         self.turn();
+    }
+
+    fn measured(&mut self, call: impl FnOnce(&mut Broker, Timestamp)) {
+        let before = self.broker.cx.work.total;
+        call(&mut self.broker, self.now);
+        self.load.longest_turn = self.load.longest_turn.max(self.broker.cx.work.total - before);
+        self.load.most_resident = self.load.most_resident.max(self.broker.queues.memory_used());
+    }
+
+    /// Does `work` and settles. Returns how many steps and how many evaluations of selectors that has taken,
+    /// and leaves the rest of its cost in [`Self::load`].
+    pub fn cost_of(&mut self, work: impl FnOnce(&mut Self)) -> (usize, usize) {
+        self.settle();
+        self.load = Load::default();
+        let (steps, evaluations) = (self.broker.cx.work.total, EVALUATIONS.get());
+        work(self);
+        self.settle();
+        (self.broker.cx.work.total - steps, EVALUATIONS.get() - evaluations)
     }
 
     /// Does what the engine and the connections would do, except the store's work.
     pub fn turn(&mut self) {
         loop {
-            self.broker.tick(self.now);
+            self.measured(Broker::tick);
             self.syncing = self.broker.poll_batch().or(self.syncing.take());
             let mut closed = Vec::new();
             for (id, replies) in BTreeMap::from_iter(self.broker.poll_replies()) {
@@ -333,7 +390,7 @@ impl Sim {
             if inputs.is_empty() {
                 return;
             }
-            inputs.into_iter().for_each(|input| self.broker.handle(input, self.now));
+            inputs.into_iter().for_each(|input| self.measured(|broker, now| broker.handle(input, now)));
         }
     }
 }

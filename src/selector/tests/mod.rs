@@ -1,4 +1,5 @@
 mod examples;
+mod index;
 mod limits;
 mod naive;
 mod types;

@@ -3,7 +3,7 @@
 use super::{message, truth};
 use crate::message::{Message, Timestamp, TypedProperties, Value};
 
-fn typed() -> Message {
+pub fn typed() -> Message {
     let values = [
         ("byte", Value::Byte(5)),
         ("long", Value::Long(i64::MAX)),

@@ -1,30 +1,33 @@
-//! Which queues exist, how each is found, and which have work to do.
+//! Which queues exist, and how each is found. `runs` keeps track of those that have work to do.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+mod runs;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
+pub use self::runs::Postponed;
+use self::runs::{Lists, Slot};
 use super::context::{Context, Event};
-use super::journal::{BatchNumber, Journal};
+use super::journal::BatchNumber;
 use super::memory::Memory;
-use super::patterns::PatternIndex;
+use super::patterns::PatternMap;
 use super::queue::Queue;
+use super::work::CHANGE_STEPS;
 use crate::model::{
     BrokerError, BrokerName, ConnectionId, Destination, DurableName, Epoch, Limit, Message, NewQueue, Notice,
     Pattern, Policies, QueueId, RecoveredQueue, Role, Rules, Serial, Subscriber,
 };
-
-/// How many unused queues are kept, so that one which is empty for a moment keeps its counts and is not made
-/// anew for each message.
-const KEPT_UNUSED: usize = 1024;
+use crate::selector::{Selector, SelectorIndex};
 
 pub struct Queues {
     slots: HashMap<QueueId, Box<Slot>>,
     named: HashMap<Destination, QueueId>,
     durable: HashMap<DurableName, QueueId>,
     outboxes: BTreeMap<BrokerName, QueueId>,
-    by_topic: PatternIndex<QueueId>,
+    /// The queues that topics fill, by their patterns and then by their selectors.
+    by_topic: PatternMap<SelectorIndex<QueueId>>,
     /// How many of the patterns in `by_topic` could match an advisory topic.
     advisory_patterns: usize,
     private: BTreeSet<(ConnectionId, QueueId)>,
@@ -32,28 +35,7 @@ pub struct Queues {
     /// How many last-value names all queues have.
     last_values: usize,
     serial: Serial,
-    /// Something has happened to these, so they may have a message to deliver.
-    runnable: VecDeque<QueueId>,
-    /// These need a new record in the open batch.
-    changed: Vec<QueueId>,
-    /// These have a new record in the batch that is being synced.
-    sealed: Vec<QueueId>,
-    awaiting_sync: Vec<QueueId>,
-    /// These have been unused at some time, longest ago first.
-    unused: VecDeque<QueueId>,
-}
-
-/// A queue, and which of the lists above it is in.
-struct Slot {
-    queue: Queue,
-    /// The bytes that it counts for in the memory budget.
-    charged: usize,
-    /// How many last-value names the queue had after its last run.
-    last_values: usize,
-    runnable: bool,
-    changed: bool,
-    awaiting_sync: bool,
-    unused: bool,
+    lists: Lists,
 }
 
 impl Queues {
@@ -63,17 +45,13 @@ impl Queues {
             named: HashMap::default(),
             durable: HashMap::default(),
             outboxes: BTreeMap::new(),
-            by_topic: PatternIndex::default(),
+            by_topic: PatternMap::default(),
             advisory_patterns: 0,
             private: BTreeSet::new(),
             memory: Memory::new(rules.limits.queue_memory),
             last_values: 0,
             serial: Serial { epoch, number: 0 },
-            runnable: VecDeque::new(),
-            changed: Vec::new(),
-            sealed: Vec::new(),
-            awaiting_sync: Vec::new(),
-            unused: VecDeque::new(),
+            lists: Lists::default(),
         };
         for mut stored in recovered {
             if let Some(role) = stored.record.role.take() {
@@ -106,6 +84,11 @@ impl Queues {
         self.named.len() + self.durable.len() + self.outboxes.len()
     }
 
+    #[cfg(test)]
+    pub fn memory_used(&self) -> usize {
+        self.memory.used()
+    }
+
     pub fn last_value_count(&self) -> usize {
         self.last_values
     }
@@ -131,14 +114,34 @@ impl Queues {
         self.outboxes.keys().copied()
     }
 
-    /// The subscriptions and virtual topics' queues that a topic's messages go to.
+    /// The subscriptions and virtual topics' queues whose patterns match a topic, whatever their selectors.
     pub fn filled_by(&self, topic: &Destination) -> impl Iterator<Item = &Queue> {
-        self.by_topic.find(topic).into_iter().filter_map(|id| self.get(id))
+        let mut found = BTreeSet::new();
+        self.by_topic.visit(topic, |queues| found.extend(queues.items()));
+        found.into_iter().filter_map(|id| self.get(id))
     }
 
-    /// Whether the queue has a message that cannot go out until a batch is synced.
-    pub fn awaits_sync(&self, id: QueueId) -> bool {
-        self.slots.get(&id).is_some_and(|slot| slot.awaiting_sync)
+    /// Whether the pattern of any queue matches a topic.
+    pub fn is_subscribed(&self, topic: &Destination) -> bool {
+        let mut is_subscribed = false;
+        self.by_topic.visit(topic, |_| is_subscribed = true);
+        is_subscribed
+    }
+
+    /// Adds to `copies` each queue that takes a message sent to a topic, with its copy.
+    #[inline]
+    pub fn find_copies(
+        &self,
+        message: &Arc<Message>,
+        copies: &mut Vec<(QueueId, Arc<Message>)>,
+        cx: &mut Context,
+    ) {
+        let mut candidates = Vec::new();
+        self.by_topic.visit(&message.destination, |queues| queues.find(message, false, 0, &mut candidates));
+        cx.work.spend(candidates.len());
+        copies.extend(
+            candidates.into_iter().filter_map(|id| Some((id, self.get(id)?.copy_of(message, cx.now)?))),
+        );
     }
 
     pub fn may_hear_advisories(&self) -> bool {
@@ -160,16 +163,7 @@ impl Queues {
     fn insert(&mut self, queue: Queue) {
         let id = queue.id();
         self.index(id, queue.role());
-        let slot = Slot {
-            queue,
-            charged: 0,
-            last_values: 0,
-            runnable: false,
-            changed: false,
-            awaiting_sync: false,
-            unused: false,
-        };
-        self.slots.insert(id, Box::new(slot));
+        self.slots.insert(id, Box::new(Slot::new(queue)));
         self.touch(id);
     }
 
@@ -209,8 +203,8 @@ impl Queues {
     /// Ends a queue, with all that it holds.
     pub fn discard(&mut self, id: QueueId, cx: &mut Context) {
         let Some(mut slot) = self.slots.remove(&id) else { return };
-        self.last_values -= slot.last_values;
-        self.memory.charge(&mut slot.charged, 0);
+        self.release(&mut slot);
+        cx.work.spend(CHANGE_STEPS);
         self.unindex(id, slot.queue.role());
         if let Role::Named(name) = slot.queue.role() {
             cx.notify(Notice::Removed(name.clone()));
@@ -266,7 +260,7 @@ impl Queues {
         }
         self.private.extend(role.owner().map(|owner| (owner, id)));
         for topic in role.topics() {
-            self.by_topic.insert(&topic, id);
+            self.by_topic.entry(&topic).insert(selector_of(role), id);
             self.advisory_patterns += usize::from(topic.may_match_advisories());
         }
     }
@@ -284,111 +278,16 @@ impl Queues {
             self.private.remove(&(owner, id));
         }
         for topic in role.topics() {
-            self.by_topic.remove(&topic, id);
+            self.by_topic.remove_if(&topic, |queues| {
+                queues.remove(selector_of(role), id);
+                queues.is_empty()
+            });
             self.advisory_patterns -= usize::from(topic.may_match_advisories());
-        }
-    }
-
-    /// Gives a queue to change, and sees to it that it is run afterwards. `None` if it has ended.
-    #[inline]
-    pub fn touch(&mut self, id: QueueId) -> Option<&mut Queue> {
-        let slot = self.slots.get_mut(&id)?;
-        if enlist(&mut slot.runnable) {
-            self.runnable.push_back(id);
-        }
-        slot.queue.set_allowance(self.memory.allowance(slot.queue.is_being_read()));
-        Some(&mut slot.queue)
-    }
-
-    pub fn next_runnable(&mut self) -> Option<QueueId> {
-        self.runnable.pop_front()
-    }
-
-    /// Calls `run` on the queue, and notes what it needs afterwards.
-    pub fn run(&mut self, id: QueueId, run: impl FnOnce(&mut Queue)) {
-        let Some(slot) = self.slots.get_mut(&id) else { return };
-        slot.runnable = false;
-        slot.queue.set_allowance(self.memory.allowance(slot.queue.is_being_read()));
-        run(&mut slot.queue);
-        if slot.queue.take_awaits_sync() && enlist(&mut slot.awaiting_sync) {
-            self.awaiting_sync.push(id);
-        }
-        if slot.queue.has_changed() && enlist(&mut slot.changed) {
-            self.changed.push(id);
-        }
-        if slot.queue.is_unused() && enlist(&mut slot.unused) {
-            self.unused.push_back(id);
-        }
-        self.memory.charge(&mut slot.charged, slot.queue.resident_bytes());
-        self.last_values -= std::mem::replace(&mut slot.last_values, slot.queue.last_value_count());
-        self.last_values += slot.last_values;
-    }
-
-    /// An unused queue that is not worth keeping.
-    pub fn next_surplus(&mut self) -> Option<QueueId> {
-        self.next_unused(KEPT_UNUSED)
-    }
-
-    /// The queue that has been unused for longest, unless it is among the last `kept`.
-    fn next_unused(&mut self, kept: usize) -> Option<QueueId> {
-        while self.unused.len() > kept {
-            if let Some(slot) = self.unused.pop_front().and_then(|id| self.slots.get_mut(&id)) {
-                slot.unused = false;
-                if slot.queue.is_unused() {
-                    return Some(slot.queue.id());
-                }
-            }
-        }
-        None
-    }
-
-    pub fn apply(&mut self, policies: &Policies) {
-        for id in BTreeSet::from_iter(self.slots.keys().copied()) {
-            self.touch(id).into_iter().for_each(|queue| queue.apply(policies));
-        }
-    }
-
-    pub fn prepare_for_shutdown(&mut self) {
-        for slot in self.slots.values_mut() {
-            slot.queue.prepare_for_shutdown();
-            if slot.queue.has_changed() && enlist(&mut slot.changed) {
-                self.changed.push(slot.queue.id());
-            }
-        }
-    }
-
-    pub fn has_changed(&self) -> bool {
-        !self.changed.is_empty()
-    }
-
-    /// Writes the records of the queues that have changed. `is_last` if nothing more will be delivered.
-    pub fn write_records(&mut self, is_last: bool, journal: &mut Journal) {
-        self.sealed = std::mem::take(&mut self.changed);
-        for id in &self.sealed {
-            if let Some(slot) = self.slots.get_mut(id) {
-                slot.changed = false;
-                slot.queue.write_record(is_last, journal);
-            }
-        }
-    }
-
-    /// Call it when a batch is synced. It runs the queues that have waited for that.
-    pub fn confirm_records(&mut self, journal: &Journal) {
-        for id in std::mem::take(&mut self.sealed) {
-            if let Some(queue) = self.touch(id) {
-                queue.confirm_record(journal);
-            }
-        }
-        for id in std::mem::take(&mut self.awaiting_sync) {
-            if let Some(slot) = self.slots.get_mut(&id) {
-                slot.awaiting_sync = false;
-                self.touch(id);
-            }
         }
     }
 }
 
-/// Sets the flag, and returns whether it was clear.
-fn enlist(is_listed: &mut bool) -> bool {
-    !std::mem::replace(is_listed, true)
+/// The selector that a topic's messages have to pass to enter a queue with this role.
+fn selector_of(role: &Role) -> Option<&Selector> {
+    if let Role::Subscription { filter, .. } = role { filter.selector() } else { None }
 }

@@ -1,0 +1,102 @@
+//! The memory of waiting messages and of deliveries, summed over all queues and connections.
+
+use super::sim::{Sim, numbers};
+use crate::model::{ConnectionId, Limits};
+
+const MIB: usize = 1 << 20;
+
+fn padding() -> String {
+    format!("padding:{}", "x".repeat(2000))
+}
+
+#[test]
+fn many_queues_with_busy_consumers_stay_near_their_share() {
+    const QUEUES: usize = 300;
+    for persistent in [true, false] {
+        let mut sim = Sim::with_memory(MIB);
+        let client = sim.connect();
+        let subscribe =
+            |queue| format!("SUBSCRIBE|id:{queue}|destination:q{queue}|ack:client|prefetch-count:1");
+        sim.submit_all(client, (0..QUEUES).map(subscribe));
+        let headers =
+            |number| format!("destination:q{}|persistent:{persistent}|{}", number % QUEUES, padding());
+        sim.send_numbered(0..QUEUES * 10, headers);
+        assert!(sim.resident_bytes() <= MIB, "{}", sim.resident_bytes());
+
+        for round in 0..10 {
+            let messages = sim.take(client);
+            let mut bodies = Vec::from_iter(messages.iter().map(|it| it.body().parse::<usize>().unwrap()));
+            bodies.sort_unstable();
+            assert_eq!(bodies, Vec::from_iter(round * QUEUES..(round + 1) * QUEUES));
+            sim.submit_all(client, messages.iter().map(|it| format!("ACK|id:{}", it.ack_id())));
+            sim.settle();
+            assert!(sim.resident_bytes() <= MIB, "{}", sim.resident_bytes());
+        }
+        assert!(sim.store_is_empty());
+    }
+}
+
+#[test]
+fn what_a_consumer_gives_back_to_many_queues_stays_near_their_share() {
+    let mut sim = Sim::with_memory(MIB);
+    let first = sim.subscribe("destination:q.>|ack:client|prefetch-count:2000");
+    sim.send_numbered(0..2000, |number| format!("destination:q.{}|{}", number % 500, padding()));
+    sim.request(first, "DISCONNECT", "");
+    assert!(sim.resident_bytes() <= MIB, "{}", sim.resident_bytes());
+    let second = sim.subscribe("destination:q.7");
+    assert_eq!(sim.bodies(second), ["7", "507", "1007", "1507"]);
+}
+
+#[test]
+fn a_start_sweeps_many_queues_a_bounded_number_at_a_time() {
+    let mut sim = Sim::with_memory(8 * MIB);
+    let expires = sim.now.millis() + 60_000;
+    sim.send_numbered(0..2000, |number| format!("destination:q{number}|expires:{expires}"));
+    sim.crash(0);
+    sim.settle();
+    assert!(sim.load.messages_read == 2000 && sim.load.most_reads_in_a_batch <= 256, "{:?}", sim.load);
+    assert!(sim.load.most_resident <= 8 * MIB, "{:?}", sim.load);
+    sim.advance(60_000);
+    assert_eq!(sim.broker.counters().expired, 2000);
+}
+
+/// A broker with deep queues, and for each a consumer that settles nothing, or whose socket takes nothing.
+fn with_stuck_consumers(ack: &str) -> (Sim, Vec<ConnectionId>) {
+    let mut sim = Sim::with(Limits { memory: 4 * MIB, ..Limits::default() });
+    sim.send_numbered(0..4000, |_| format!("destination:a|{}", padding()));
+    let mut subscribe = |_| {
+        let client = sim.connect();
+        sim.client(client).stalled = ack == "auto";
+        sim.request(client, &format!("SUBSCRIBE|destination:a|ack:{ack}"), "");
+        client
+    };
+    let clients = Vec::from_iter((0..20).map(&mut subscribe));
+    (sim, clients)
+}
+
+#[test]
+fn stuck_consumers_stay_near_their_share_and_hold_up_nobody() {
+    for (ack, share) in [("client", MIB), ("auto", MIB / 4)] {
+        let (mut sim, clients) = with_stuck_consumers(ack);
+        let held = clients.iter().flat_map(|&client| sim.take(client)).map(|it| it.delivery.message.memory());
+        let held: usize = held.sum();
+        assert!((share / 2..share * 3 / 2).contains(&held), "{ack}: {held}");
+
+        sim.send_numbered(0..50, |_| format!("destination:b|{}", padding()));
+        let (other, mut bodies) = (sim.subscribe("destination:b|ack:client"), Vec::new());
+        while let messages @ [.., last] = &sim.take(other)[..] {
+            bodies.extend(messages.iter().map(|it| it.body()));
+            sim.ack(other, last);
+        }
+        assert_eq!(bodies, numbers(0..50));
+    }
+}
+
+#[test]
+fn a_consumer_gets_more_when_others_free_the_budget() {
+    let (mut sim, mut clients) = with_stuck_consumers("client");
+    let last = clients.pop().unwrap();
+    let before = sim.take(last).len();
+    clients.into_iter().for_each(|client| _ = sim.request(client, "DISCONNECT", ""));
+    assert!(before < 20 && sim.take(last).len() > 200);
+}
