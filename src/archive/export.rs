@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io::Write;
+use std::ops::Range;
 
 use super::Error;
 use super::lines::{self, Line, VERSION, micros};
@@ -24,6 +25,7 @@ pub fn export(database: Database, recovered: Recovered, out: impl Write) -> Resu
     let mut exporter = Exporter { database, out };
     write(&mut exporter.out, &Line::Stompede { export: VERSION, epoch: recovered.epoch })?;
     recovered.queues.iter().try_for_each(|queue| exporter.queue(queue))?;
+    recovered.committed.iter().try_for_each(|&queue| exporter.transaction(queue))?;
     exporter.jobs()?;
     let Exporter { database, mut out } = exporter;
     database.each_dedup_entry(|key, entry| write(&mut out, &Line::of_dedup_entry(&key, &entry)))?;
@@ -110,16 +112,32 @@ impl<W: Write> Exporter<W> {
         lane: &LaneRecord,
         is_current: impl Fn(Seq, &Message) -> bool,
     ) -> Result<(), Error> {
-        let (mut seqs, returned) = (lane_of(lane.next_seq), HashSet::<_>::from_iter(&lane.returned));
+        let returned = HashSet::<_>::from_iter(&lane.returned);
+        let is_redelivered = |seq| seq < lane.delivery_mark || returned.contains(&seq);
+        self.messages(queue, lane_of(lane.next_seq), is_current, is_redelivered)
+    }
+
+    fn transaction(&mut self, queue: QueueId) -> Result<(), Error> {
+        write(&mut self.out, &Line::Transaction {})?;
+        // A start drops the transient sends that it finds, so the import's first start does too.
+        self.messages(queue, lane_of(0), |_, _| true, |_| false)
+    }
+
+    fn messages(
+        &mut self,
+        queue: QueueId,
+        mut seqs: Range<Seq>,
+        is_current: impl Fn(Seq, &Message) -> bool,
+        is_redelivered: impl Fn(Seq) -> bool,
+    ) -> Result<(), Error> {
         while let Page::Queue(.., QueuePage::Backlog { messages, .. }) =
             self.read(Read::Backlog { queue, reader: READER, seqs: seqs.clone(), bytes: PAGE_BYTES })?
             && let Some((last, _)) = messages.last()
         {
             seqs.start = last + 1;
             for (seq, message) in messages.iter().filter(|(seq, message)| is_current(*seq, message)) {
-                let redelivered = *seq < lane.delivery_mark || returned.contains(seq);
                 let body = self.database.read_body(&message.body.content)?;
-                write(&mut self.out, &Line::of_message(message, &body, redelivered))?;
+                write(&mut self.out, &Line::of_message(message, &body, is_redelivered(*seq)))?;
             }
         }
         Ok(())

@@ -22,6 +22,8 @@ struct Importer {
     serial: Serial,
     changes: Vec<Change>,
     queue: Option<CurrentQueue>,
+    /// Where the next message line goes, if it follows a transaction and not a queue.
+    staged: Option<(QueueId, Seq)>,
     /// The names of the queues so far. A second queue of one name would hide the first.
     queues: HashSet<String>,
     /// The ids of the jobs so far. A second job with one id would hide the first.
@@ -71,6 +73,7 @@ pub fn import_at(store: Box<dyn Store>, input: impl BufRead, now: Timestamp) -> 
         serial,
         changes: Vec::new(),
         queue: None,
+        staged: None,
         queues: HashSet::new(),
         jobs: HashSet::new(),
         has_ended: false,
@@ -117,6 +120,7 @@ impl Importer {
     fn take(&mut self, line: Line) -> Result<(), Fault> {
         if !matches!(line, Line::Message(_)) {
             self.finish_queue();
+            self.staged = None;
         }
         match line {
             _ if self.has_ended => return Err("something follows the last line".into()),
@@ -138,6 +142,18 @@ impl Importer {
             }
             Line::Network(membership) => self.changes.push(Change::PutMembership(membership.into())),
             Line::Received(received) => self.changes.push(Change::PutReceivedStamps(received)),
+            Line::Transaction {} => {
+                let queue = QueueId(self.serial.advance());
+                self.changes.extend([Change::BeginStaging(queue), Change::CommitStaged(queue)]);
+                self.staged = Some((queue, 0));
+            }
+            Line::Message(message) if let Some((queue, seq)) = self.staged => {
+                if message.retry.is_some() {
+                    return Err("a transaction's message has not been delivered, and so has no retry".into());
+                }
+                self.changes.push(Change::PutMessage(queue, seq, Arc::new(message.try_into()?)));
+                self.staged = Some((queue, seq + 1));
+            }
             Line::Message(message) => self.add_message(message)?,
             Line::Job(job) => {
                 let job = job.read(self.serial.advance())?;

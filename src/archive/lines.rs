@@ -39,6 +39,8 @@ pub enum Line {
     Outbox {
         broker: BrokerName,
     },
+    /// A committed transaction. The message lines that directly follow it are its sends that are in no queue yet.
+    Transaction {},
     Message(Message),
     Job(Job),
     DuplicateId {

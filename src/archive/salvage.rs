@@ -16,6 +16,7 @@ pub fn salvage(store: &dyn Store, epoch: Epoch, mut out: impl Write) -> Result<(
     audit_store(store, |finding| {
         let line = match finding {
             Finding::Queue(role) => Line::of_role(&role),
+            Finding::Transaction => Some(Line::Transaction {}),
             Finding::Message { message, redelivered } => {
                 Some(Line::of_message(&message, &body(&message)?, redelivered))
             }

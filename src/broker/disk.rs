@@ -61,6 +61,11 @@ impl Journal {
         !self.is_full() && self.fits_on_disk(1)
     }
 
+    /// Whether staged sends may go into their queues now. They leave half of each batch to other clients.
+    pub fn can_publish_staged(&self) -> bool {
+        !self.is_half_full() && self.fits_on_disk(1)
+    }
+
     /// Whether there is room to write a message again, as a retry or a dead letter.
     pub fn can_rewrite(&self, bytes: usize) -> bool {
         self.fits_on_disk(bytes) || bytes <= SMALL_REWRITE && self.fits_with_overdraft(bytes, OVERDRAFT)

@@ -115,6 +115,10 @@ impl Journal {
         self.bytes >= FULL
     }
 
+    pub fn is_half_full(&self) -> bool {
+        self.bytes >= FULL / 2
+    }
+
     pub fn is_empty(&self) -> bool {
         self.open.changes.is_empty() && self.open.reads.is_empty()
     }

@@ -15,6 +15,7 @@
 //! | `routing` | Which queues get a message; retained messages; duplicate ids |
 //! | `scheduler` | Jobs |
 //! | `transactions` | Open transactions |
+//! | `commits` | The commits of large transactions, which take several turns |
 //! | `inboxes` | The requests that have yet to be performed |
 //! | `federation` | Links, the topology, remote demand and outboxes |
 //! | `admin` | Operators' lists, counts and moves |
@@ -27,6 +28,7 @@ mod admin;
 mod advisories;
 mod browsers;
 mod clock;
+mod commits;
 mod context;
 mod deque;
 mod disk;
@@ -64,6 +66,7 @@ use std::time::Duration;
 use self::admin::{AdminTasks, Inspector};
 use self::browsers::Browsers;
 use self::clock::ClockCorrection;
+use self::commits::Commits;
 use self::context::{Context, Ending, Timer};
 use self::federation::{Federation, Local};
 use self::inboxes::Inboxes;
@@ -117,6 +120,7 @@ pub struct Broker {
     scheduler: Scheduler,
     clock: ClockCorrection,
     transactions: Transactions,
+    commits: Commits,
     inboxes: Inboxes,
     federation: Federation,
     admin: AdminTasks,
@@ -131,7 +135,8 @@ impl Broker {
         now: Timestamp,
     ) -> Self {
         let mut cx = Context::new(rules, format, recovered.first_serial(), now);
-        let Recovered { epoch, run, membership, received, queues, jobs, has_dedup_entries } = recovered;
+        let Recovered { epoch, run, membership, received, queues, committed, jobs, has_dedup_entries } =
+            recovered;
         let is_member = membership.is_some();
         let mut broker = Self {
             queues: Queues::recover(epoch, queues, &cx.rules),
@@ -141,7 +146,8 @@ impl Broker {
             deduplication: Deduplication::recover(has_dedup_entries, &mut cx),
             scheduler: Scheduler::recover(jobs, now),
             clock: ClockCorrection::new(now),
-            transactions: Transactions::default(),
+            transactions: Transactions::new(epoch),
+            commits: Commits::recover(epoch, committed),
             inboxes: Inboxes::default(),
             federation: Federation::recover(run, membership, received),
             admin: AdminTasks::default(),
@@ -217,6 +223,7 @@ impl Broker {
             self.fire_due_jobs();
             self.clock.advance(&self.scheduler, &self.queues, &mut self.cx);
         }
+        self.advance_commits();
         self.cx.work.start_input();
         self.resume_paused();
         self.run_queues();
@@ -274,7 +281,8 @@ impl Broker {
         let requests = (!journal.is_full() && self.inboxes.has_resumable()).then_some(self.cx.now);
         let correction = self.clock.deadline().filter(|_| !self.stopping);
         let postponed = (self.has_postponed() || self.sessions.has_freed_memory()).then_some(self.cx.now);
-        [timer, job, requests, postponed, correction, self.federation.deadline(), journal.deadline()]
+        let commits = self.can_advance_commits().then_some(self.cx.now);
+        [timer, job, requests, postponed, commits, correction, self.federation.deadline(), journal.deadline()]
             .into_iter()
             .flatten()
             .min()
@@ -391,6 +399,10 @@ impl Broker {
                 self.clock.correct_retries(id, span, queues, cx);
             }
             Page::Queue(_, Reader::ClockCorrection, _) => unreachable!("it reads only retries"),
+            Page::Queue(id, Reader::Transaction, QueuePage::Backlog { messages, .. }) => {
+                self.commits.load(id, messages)
+            }
+            Page::Queue(_, Reader::Transaction, _) => unreachable!("it reads no retries"),
             Page::Queue(id, Reader::View(view), page) => {
                 if let Some(queue) = queues.touch(id) {
                     queue.load(view, page, cx);
@@ -421,6 +433,7 @@ impl Broker {
         // This comes first, so that a lost link does not count as a failure of a message in flight on it.
         self.federate(|federation, local| federation.close_link(id, local));
         self.scheduler.drop_scan(id);
+        self.commits.forget(id);
         self.admin.drop_task(id, &mut self.queues);
         let claims = self.transactions.abandon(id);
         self.on_behalf_of(id, |it| it.sessions.close(id, ending, claims, &mut it.queues, &mut it.cx));

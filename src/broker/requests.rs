@@ -59,13 +59,31 @@ impl Broker {
 
     /// Says what the next request has to wait for, and asks the store for what it has to look up.
     fn reason_to_pause(&mut self, id: ConnectionId, insist: bool) -> Option<Pause> {
-        if self.scheduler.is_scanning_for(id) || self.admin.is_working_for(id) {
+        if self.scheduler.is_scanning_for(id)
+            || self.admin.is_working_for(id)
+            || self.commits.is_working_for(id)
+        {
             return Some(Pause::Resume);
         }
         if self.cx.work.is_spent() && !insist {
             return Some(self.yield_turn(id));
         }
-        let inbox = self.inboxes.get(id)?;
+        let mut inbox = self.inboxes.get(id)?;
+        match &inbox.next_request()?.action {
+            // On a full disk the recovery waits, and the request is refused.
+            Action::Step(Step::Send(_), None) | Action::Commit(_)
+                if self.commits.is_recovering() && self.cx.journal.fits_on_disk(1) =>
+            {
+                return Some(Pause::Sync);
+            }
+            Action::Commit(name) if !self.cx.journal.is_full() => {
+                if let Some(pause) = self.prepare_commit(id, &name.clone()) {
+                    return Some(pause);
+                }
+                inbox = self.inboxes.get(id)?;
+            }
+            _ => {}
+        }
         let (request, mut keys) = (inbox.next_request()?, LookupKeys::default());
         match &request.action {
             Action::Step(Step::Settle(_, Outcome::Accept), _) => return None,
@@ -73,6 +91,8 @@ impl Broker {
             // These look nothing up, but can write messages to the store, so they need room in the batch.
             Action::Step(Step::Settle(..), None) | Action::Abort(_) | Action::Forwarded(_) => {}
             Action::Step(step, None) => keys.add_step(step),
+            // It may be staged.
+            Action::Step(Step::Send(_), Some(_)) => return self.cx.journal.is_full().then_some(Pause::Room),
             Action::Commit(name) => self.transactions.add_lookup_keys(id, name, &mut keys),
             // Each of these can make a message for every queue there is.
             Action::Statistics(_) | Action::Subscribe(_) => {}
@@ -133,10 +153,12 @@ impl Broker {
             }
             Action::Credit(name, change) => self.change_credit(id, name, change).map(done),
             Action::Drain(name) => self.end_drain(id, name),
-            Action::Begin(name) => {
-                self.transactions.begin(id, name, self.cx.rules.limits.transactions).map(done)
-            }
-            Action::Commit(name) => self.on_behalf_of(id, |broker| broker.commit(id, &name)),
+            Action::Begin(name) => self.transactions.begin(id, name, &self.cx.rules.limits).map(done),
+            Action::Commit(name) => match self.on_behalf_of(id, |it| it.commit(requester, &name)).transpose()
+            {
+                Some(result) => result,
+                None => return,
+            },
             Action::Abort(name) => self.on_behalf_of(id, |broker| broker.abort(id, &name)).map(done),
             Action::CloseSession(session) => {
                 let claims = self.transactions.abandon_session(id, session);

@@ -9,7 +9,7 @@ use super::scheduler::PendingJob;
 use super::sessions::Claim;
 use super::transactions::{PreparedStep, check_replacements};
 use super::{Broker, routing};
-use crate::model::{BrokerError, ConnectionId, Outcome, RequestResult, Step, TransactionId};
+use crate::model::{BrokerError, ConnectionId, RequestResult, Step, TransactionId};
 
 impl Broker {
     /// Performs a step that is not part of a transaction.
@@ -29,7 +29,7 @@ impl Broker {
     ) -> Result<RequestResult, BrokerError> {
         self.transactions.check_usable(id, name)?;
         let mut step = self.prepare(id, step)?;
-        if let Err(error) = self.transactions.check_room(id, &step, self.cx.rules.limits.transactions) {
+        if let Err(error) = self.transactions.check_room(id, &step, &self.cx.rules.limits) {
             self.unclaim(std::slice::from_mut(&mut step));
             return Err(error);
         }
@@ -38,58 +38,8 @@ impl Broker {
             _ => RequestResult::Done,
         };
         self.transactions.add(id, name, step);
+        self.transactions.stage_if_large(id, name, &mut self.cx);
         Ok(result)
-    }
-
-    /// Makes a transaction's steps take effect. The transaction ends even if it is refused.
-    pub(super) fn commit(
-        &mut self,
-        id: ConnectionId,
-        name: &TransactionId,
-    ) -> Result<RequestResult, BrokerError> {
-        let usable = self.transactions.check_usable(id, name);
-        let mut steps = self.transactions.end(id, name)?;
-        usable.inspect_err(|_| self.unclaim(&mut steps))?;
-        self.admit(id, &mut steps)?;
-        // No message, not even a transient one, is seen before the whole transaction is synced.
-        let batch = self.cx.journal.open();
-        let duplicates =
-            steps.iter().filter(|step| matches!(step, PreparedStep::Duplicate(_))).count() as u64;
-        let removals = steps.into_iter().filter_map(|step| match self.apply(step, batch) {
-            RequestResult::Jobs(count) => Some(count),
-            _ => None,
-        });
-        let removed = removals.reduce(|total, count| total + count);
-        if self.cx.journal.is_empty() {
-            // An empty batch has no deadline, and until it is synced, messages of a lower priority overtake
-            // those of the transaction.
-            self.cx.journal.hurry();
-        }
-        let result = removed.map_or(RequestResult::Done, RequestResult::Jobs);
-        Ok(if duplicates > 0 { RequestResult::Duplicates(duplicates, result.into()) } else { result })
-    }
-
-    /// Drops a transaction's steps. What it had settled goes back to its consumers, or fails if the
-    /// redelivery settings say so.
-    pub(super) fn abort(&mut self, id: ConnectionId, name: &TransactionId) -> Result<(), BrokerError> {
-        let (rollback, mut failed) = (Outcome::Retry(Arc::default()), Vec::new());
-        for step in self.transactions.end(id, name)? {
-            let PreparedStep::Settle(claims, outcome) = step else { continue };
-            let outcome = if outcome.failure().is_some() { outcome } else { rollback.clone() };
-            for claim in claims {
-                let queue = self.queues.get(claim.queue);
-                if queue.is_some_and(|it| {
-                    it.fails_on_abort(&claim.entry.message, &claim.subscription, &outcome, &self.cx)
-                }) {
-                    failed.push(PreparedStep::Settle(vec![claim], outcome.clone()));
-                } else {
-                    self.sessions.unclaim(claim, &mut self.queues, &mut self.cx);
-                }
-            }
-        }
-        self.admit(id, &mut failed)?;
-        failed.into_iter().for_each(|step| _ = self.apply(step, 0));
-        Ok(())
     }
 
     /// Does the part of a step that does not wait for a commit: a job gets its id, and an acknowledgement
@@ -112,7 +62,11 @@ impl Broker {
     /// Marks the duplicates among the steps, and checks that all can take effect. Returns the batch that has
     /// to be synced before anyone sees the messages, or 0 for none. If it refuses, the deliveries that the
     /// steps had claimed go back to their consumers.
-    fn admit(&mut self, id: ConnectionId, steps: &mut [PreparedStep]) -> Result<BatchNumber, BrokerError> {
+    pub(super) fn admit(
+        &mut self,
+        id: ConnectionId,
+        steps: &mut [PreparedStep],
+    ) -> Result<BatchNumber, BrokerError> {
         let new_ids = self.mark_duplicates(steps);
         self.check(steps).inspect_err(|_| self.unclaim(steps))?;
         let Some(new_ids) = new_ids else { return Ok(0) };
@@ -124,7 +78,7 @@ impl Broker {
     }
 
     /// Gives the deliveries that refused steps had claimed back to their consumers.
-    fn unclaim(&mut self, steps: &mut [PreparedStep]) {
+    pub(super) fn unclaim(&mut self, steps: &mut [PreparedStep]) {
         let claims = steps.iter_mut().flat_map(PreparedStep::take_claims);
         claims.for_each(|claim| self.sessions.unclaim(claim, &mut self.queues, &mut self.cx));
     }
@@ -177,7 +131,7 @@ impl Broker {
         new_ids
     }
 
-    fn apply(&mut self, step: PreparedStep, visible_after: BatchNumber) -> RequestResult {
+    pub(super) fn apply(&mut self, step: PreparedStep, visible_after: BatchNumber) -> RequestResult {
         let Self { cx, queues, scheduler, .. } = self;
         match step {
             PreparedStep::Send(message) => RequestResult::Sent(self.publish(message, visible_after)),

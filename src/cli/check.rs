@@ -81,7 +81,7 @@ impl Tally {
             Finding::Retry(retry) => (&mut self.messages, retry.message.id.0.epoch),
             Finding::Job(job) => (&mut self.jobs, job.serial.epoch),
             Finding::DedupEntry(..) => (&mut self.duplicate_ids, 0),
-            Finding::Membership(_) | Finding::ReceivedStamps(_) => return,
+            Finding::Transaction | Finding::Membership(_) | Finding::ReceivedStamps(_) => return,
             Finding::Discrepancy(text) => return self.discrepancies.push(text),
         };
         *count += 1;

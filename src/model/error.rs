@@ -74,6 +74,10 @@ pub enum Limit {
     Transactions {
         bytes: usize,
     },
+    /// The steps that the open transactions of all connections keep in memory.
+    TransactionMemory {
+        bytes: usize,
+    },
     Subscriptions {
         count: usize,
     },

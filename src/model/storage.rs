@@ -30,6 +30,11 @@ pub enum Change {
     DiscardQueue(QueueId),
     PutMessage(QueueId, Seq, Arc<Message>),
     DeleteMessage(QueueId, Seq),
+    /// Says that a transaction's sends will be stored under this id. A restart discards them.
+    BeginStaging(QueueId),
+    /// Says that the transaction has committed. A restart then reports the id in [`Recovered::committed`], until
+    /// it is discarded.
+    CommitStaged(QueueId),
     PutRetry(QueueId, Retry),
     DeleteRetry(QueueId, RetryKey),
     SetLastValue(QueueId, Arc<str>, Option<LastValue>),
@@ -202,6 +207,8 @@ pub enum Reader {
     /// The browser that this other queue belongs to.
     Browser(QueueId),
     Operator(ConnectionId),
+    /// The commit of the transaction that has staged these messages.
+    Transaction,
     /// The search for due times that a wrong clock has put off.
     ClockCorrection,
 }
@@ -277,6 +284,8 @@ pub struct Recovered {
     pub membership: Option<Membership>,
     pub received: Vec<ReceivedStamps>,
     pub queues: Vec<RecoveredQueue>,
+    /// The ids under which committed transactions still have sends that are in no queue.
+    pub committed: Vec<QueueId>,
     pub jobs: u64,
     pub has_dedup_entries: bool,
 }

@@ -137,6 +137,11 @@ fn over_limit(limit: &Limit) -> RequestError {
         Limit::Transactions { bytes } => {
             in_bytes("this connection's open transactions are", "transactions", bytes)
         }
+        Limit::TransactionMemory { bytes } => in_bytes(
+            "the acknowledgements, jobs and duplicate ids in all open transactions are",
+            "memory",
+            bytes,
+        ),
         Limit::Subscriptions { count } => RequestError::limit("this SUBSCRIBE is", "subscriptions", count),
         Limit::SubscriberBacklog { queue, bytes } => {
             in_bytes(&format!("the unread backlog of {queue} is"), "subscriber_backlog", bytes)

@@ -37,7 +37,7 @@ features! {
     Reloads;
     // Extensions. Add a new feature here, and draw no random number for it unless the plan has it. The seeds that
     // have failed run without these, and so keep their histories.
-    ContinuedErrors, Releases, ConsumerExpiry, Credit, Sessions,
+    ContinuedErrors, Releases, ConsumerExpiry, Credit, Sessions, LittleMemory,
 }
 
 pub const RETRY_DELAY: Micros = 10 * MILLISECOND;
@@ -150,6 +150,8 @@ impl Plan {
             limits: Limits {
                 queue_memory: self.queue_memory,
                 unacknowledged: self.unacknowledged,
+                // With this much, a transaction is staged from about its third send on.
+                memory: if self.has(Feature::LittleMemory) { 48 << 10 } else { Limits::default().memory },
                 ..Limits::default()
             },
             policies: Policies::new(

@@ -16,6 +16,9 @@ use crate::model::{
 pub enum Finding {
     /// A queue. The messages and retries that follow, up to the next queue, belong to it.
     Queue(Role),
+    /// A committed transaction. The messages that follow, up to the next queue, are its sends that are in no
+    /// queue yet.
+    Transaction,
     Message {
         message: Arc<Message>,
         redelivered: bool,
@@ -43,6 +46,7 @@ pub fn audit_store<E: From<Error>>(
 ) -> Result<(), E> {
     let mut audit = Audit { store, visit, last_values: HashSet::new() };
     audit.queues()?;
+    audit.transactions()?;
     audit.jobs()?;
     audit.dedup_entries()?;
     audit.network()
@@ -118,6 +122,7 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
             let record = self.decode(&key::queue_record(id), |value| record::decode_queue(id, value))?;
             let role = match &record {
                 Some(record) => record.role.clone(),
+                None if self.decode(&key::committed(id), |_| Ok(()))?.is_some() => None,
                 None => Some(Role::Named(Destination::queue(&format!("salvaged.{}", id.0)))),
             };
             // Skip a record with no role: its queue is discarded or private, so a restart would delete it.
@@ -141,6 +146,17 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
                     )))?,
                 }
             }
+        }
+        Ok(())
+    }
+
+    fn transactions(&mut self) -> Result<(), E> {
+        for key in self.keys(key::COMMITTED)? {
+            let Ok(queue) = Fields(&key).serial().map(QueueId) else { continue };
+            (self.visit)(Finding::Transaction)?;
+            self.each_message(queue, |audit, _, message| {
+                (audit.visit)(Finding::Message { message, redelivered: false })
+            })?;
         }
         Ok(())
     }
@@ -195,6 +211,18 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
             lanes.iter().any(|lane| lane_of(lane.next_seq).contains(&seq) && lane.delivery_mark <= seq)
                 && !returned.contains(&seq)
         };
+        self.each_message(queue, |audit, seq, message| match audit.if_current(queue, seq, message)? {
+            Some(message) => (audit.visit)(Finding::Message { message, redelivered: !is_fresh(seq) }),
+            None => Ok(()),
+        })
+    }
+
+    /// Visits the intact messages in a queue's chunks, and returns how many there are.
+    fn each_message(
+        &mut self,
+        queue: QueueId,
+        visit: impl Fn(&mut Self, Seq, Arc<Message>) -> Result<(), E>,
+    ) -> Result<u64, E> {
         let mut found = 0;
         for key in self.keys(&key::section(queue, key::MESSAGES))? {
             let (seqs, mut unpacker) = (chunk::seqs_with_content(queue, &key), Unpacker::default());
@@ -217,9 +245,7 @@ impl<E: From<Error>, V: FnMut(Finding) -> Result<(), E>> Audit<'_, V> {
                     continue;
                 }
                 found += 1;
-                if let Some(message) = self.if_current(queue, seq, message)? {
-                    (self.visit)(Finding::Message { message, redelivered: !is_fresh(seq) })?;
-                }
+                visit(self, seq, message)?;
             }
         }
         Ok(found)

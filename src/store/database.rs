@@ -57,7 +57,9 @@ impl Database {
         let records = collect(&*store, key::QUEUE_RECORDS, |id, value| {
             record::decode_queue(QueueId(Fields(id).serial()?), value)
         })?;
-        let (kept, garbage): (Vec<_>, Vec<_>) = records.into_iter().partition(|record| record.role.is_some());
+        let committed = collect(&*store, key::COMMITTED, |id, _| Fields(id).serial().map(QueueId))?;
+        let records = records.into_iter().filter(|record| committed.binary_search(&record.id).is_err());
+        let (kept, garbage): (Vec<_>, Vec<_>) = records.partition(|record| record.role.is_some());
         kept.iter().flat_map(|record| &record.role).for_each(Role::warn_of_selector_mistake);
         let queues = kept.into_iter().map(|record| recover(&*store, record)).collect::<Result<_>>()?;
         let dedup_entries = DedupEntries::recover(&*store)?;
@@ -68,6 +70,7 @@ impl Database {
             membership: store.get(key::MEMBERSHIP)?.as_deref().map(record::decode_json).transpose()?,
             received: collect(&*store, key::RECEIVED_STAMPS, |_, value| record::decode_json(value))?,
             queues,
+            committed,
             jobs: jobs.count,
             has_dedup_entries: !dedup_entries.is_empty(),
         };
@@ -227,7 +230,12 @@ impl Database {
                     _ = writes.insert(key::queue_record(queue.id), Some(record::encode_queue(&queue)))
                 }
                 Change::DeleteQueue(queue) => _ = writes.insert(key::queue_record(queue), None),
+                Change::BeginStaging(queue) => {
+                    _ = writes.insert(key::queue_record(queue), Some(record::encode_garbage_queue()))
+                }
+                Change::CommitStaged(queue) => _ = writes.insert(key::committed(queue), Some(Vec::new())),
                 Change::DiscardQueue(queue) => {
+                    writes.insert(key::committed(queue), None);
                     writes.insert(key::queue_record(queue), Some(record::encode_garbage_queue()));
                     self.discarded.push((queue, key::queue(queue)));
                     self.chunks.forget(queue);
@@ -294,7 +302,7 @@ impl Database {
 
 /// Fails if a store holds queues or jobs. An import checks this before it replaces the store.
 pub fn check_empty(recovered: &Recovered) -> Result<()> {
-    let is_empty = recovered.queues.is_empty() && recovered.jobs == 0;
+    let is_empty = recovered.queues.is_empty() && recovered.committed.is_empty() && recovered.jobs == 0;
     Ok(is_empty.then_some(()).ok_or(io::Error::other("it already holds messages, subscriptions or jobs"))?)
 }
 

@@ -9,6 +9,7 @@
 //! | `O` broker | The last stamps that have come from a neighbour, as JSON |
 //! | `Q` queue | A queue's record |
 //! | `R` body | How many stored messages refer to the body, if that is more than one |
+//! | `T` queue | Nothing. The "queue" holds the sends of a transaction that has committed |
 //! | `U` body | Nothing. No stored message refers to the body, so a restart deletes it |
 //! | `q` queue `h` seq | The group that a retry holds |
 //! | `q` queue `m` last-seq count `0` | A bit for each message of the chunk that has been removed |
@@ -39,6 +40,7 @@ pub const RECEIVED_STAMPS: &[u8] = b"O";
 pub const MEMBERSHIP: &[u8] = b"N";
 pub const QUEUE_CONTENTS: &[u8] = b"q";
 pub const QUEUE_RECORDS: &[u8] = b"Q";
+pub const COMMITTED: &[u8] = b"T";
 pub const UNREFERENCED_BODIES: &[u8] = b"U";
 pub const DEDUP_RUNS: &[u8] = b"d";
 pub const DEDUP_LOG: &[u8] = b"e";
@@ -55,6 +57,10 @@ pub fn all() -> Range<Key> {
 
 pub fn queue_record(queue: QueueId) -> Key {
     [QUEUE_RECORDS, &serial(queue.0)].concat()
+}
+
+pub fn committed(queue: QueueId) -> Key {
+    [COMMITTED, &serial(queue.0)].concat()
 }
 
 /// The prefix of the keys of everything that a queue holds.

@@ -1,13 +1,15 @@
 //! Decides which queues get a message, and whether they have room for it.
 
+mod admission;
 mod duplicates;
 mod limits;
 mod retained;
 
 use std::sync::Arc;
 
+pub use self::admission::{Admission, count_copies, may_refuse};
 pub use self::duplicates::{Deduplication, Duplicate, NewIds};
-pub use self::limits::{check_names, check_room};
+pub use self::limits::{NoRoom, check_names, check_room};
 use self::retained::Retained;
 use super::context::Context;
 use super::journal::BatchNumber;

@@ -131,17 +131,18 @@ fn the_scheduler_fires_a_job_when_it_is_due_and_deletes_it_in_the_same_batch() {
 #[test]
 fn the_transactions_of_a_connection_share_its_limit() {
     const LIMIT: usize = 1000;
-    let (mut transactions, [first, second]) = (Transactions::default(), ["1", "2"].map(TransactionId::named));
+    let limits = crate::model::Limits { transactions: LIMIT, ..Default::default() };
+    let (mut transactions, [first, second]) = (Transactions::new(1), ["1", "2"].map(TransactionId::named));
     let step = || PreparedStep::Send(message(Destination::queue("work"), 4).into());
-    [&first, &second].into_iter().for_each(|name| transactions.begin(CLIENT, name.clone(), LIMIT).unwrap());
+    [&first, &second].into_iter().for_each(|name| transactions.begin(CLIENT, name.clone(), &limits).unwrap());
     transactions.add(CLIENT, &first, step());
     assert_eq!(
-        transactions.check_room(CLIENT, &step(), LIMIT),
+        transactions.check_room(CLIENT, &step(), &limits),
         Err(BrokerError::from(Limit::Transactions { bytes: LIMIT }))
     );
 
-    assert_eq!(transactions.end(CLIENT, &first).unwrap().len(), 1);
-    assert_eq!(transactions.check_room(CLIENT, &step(), LIMIT), Ok(()));
+    assert_eq!(transactions.end(CLIENT, &first).unwrap().steps.len(), 1);
+    assert_eq!(transactions.check_room(CLIENT, &step(), &limits), Ok(()));
 }
 
 #[test]

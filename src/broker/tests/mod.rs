@@ -3,6 +3,7 @@
 mod admin;
 mod budget;
 mod clock;
+mod commits;
 mod components;
 mod deletion;
 mod disk;

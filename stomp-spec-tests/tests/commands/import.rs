@@ -14,6 +14,19 @@ const EXPORT: &str = r#"{"stompede":{"export":1,"epoch":3}}
 "#;
 
 #[test]
+fn the_sends_of_a_committed_transaction_survive_an_export_and_then_enter_their_queues() {
+    let text = EXPORT.replace(r#"{"queue":{"name":"/queue/work"}}"#, r#"{"transaction":{}}"#);
+    let directory = TempDir::new().unwrap();
+    import_into(directory.path(), text).succeeds();
+    let (salvage, mut check) = (directory.path().join("salvage"), stomp_spec_tests::stompede());
+    check.arg("check").arg("--data-dir").arg(directory.path()).arg("--salvage").arg(&salvage).succeeds();
+    for export in [export_from(directory.path()).succeeds(), std::fs::read_to_string(salvage).unwrap()] {
+        assert!(export.contains(r#"{"transaction":{}}"#), "{export}");
+        restore(export).expect_queued(QUEUE, ["a", "b"]);
+    }
+}
+
+#[test]
 fn an_export_that_an_editor_has_saved_imports_the_same() {
     for text in [
         EXPORT.to_owned(),
