@@ -85,9 +85,10 @@ fn damage_in_the_index_stops_the_start_and_the_messages_are_salvaged_from_the_lo
     let broker = stopped_broker();
     let path = broker.data_dir().join("db/index.0/db");
     let mut bytes = fs::read(&path).unwrap();
-    // Old versions of pages fill most of the file, so one wrong byte would probably be harmless.
-    let used = bytes.iter().rposition(|&byte| byte > 0).unwrap();
-    (used / 4..used / 2).step_by(100).for_each(|at| bytes[at] ^= 1);
+    // This damages every copy of the index's first block, which has the key of the epoch.
+    let places =
+        Vec::from_iter(bytes.windows(5).enumerate().filter(|(_, text)| text == b"epoch").map(|(at, _)| at));
+    places.into_iter().for_each(|at| bytes[at] ^= 1);
     fs::write(path, bytes).unwrap();
 
     let log = Launch::on_free_port().storing_in(&broker.data_dir()).failure();

@@ -180,9 +180,12 @@ fn a_consumer_may_give_back_or_reject_more_than_the_disk_has_room_for() {
     let broker = volume.broker();
     let sent = fill(&broker, |number| Frame::send("/queue/a", body(number)));
 
+    // A failure stores only a reference to the body, so rejecting 60 MB takes little room.
     let (mut consumer, held) = hoarder(&broker, "client");
-    let all_at_once = consumer.nack_for(&held[999]);
-    assert!(!try_send(&mut consumer, all_at_once));
+    let all_at_once = consumer.nack_for(&held[999]).with("requeue", false);
+    assert!(try_send(&mut consumer, all_at_once));
+    consumer.write(Frame::new("DISCONNECT"));
+    while consumer.frame_unless_closed().is_some() {}
 
     // It goes on for as long as there is room, which depends on how soon space comes back.
     let (mut consumer, held) = hoarder(&broker, "client-individual");
@@ -190,7 +193,7 @@ fn a_consumer_may_give_back_or_reject_more_than_the_disk_has_room_for() {
         let nack = consumer.nack_for(message).with("requeue", false);
         try_send(&mut consumer, nack)
     };
-    let rejected = held.iter().take_while(reject).count();
+    let rejected = 1000 + held.iter().take_while(reject).count();
     drop(consumer);
     drain(&broker, "/queue/ActiveMQ.DLQ", 0..rejected);
     drain(&broker, "/queue/a", rejected..sent);

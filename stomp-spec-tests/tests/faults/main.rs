@@ -9,12 +9,12 @@ mod failover;
 mod file_systems;
 mod footprint;
 mod full_disk;
+mod maintenance;
 mod power_cuts;
 mod soak;
 mod start;
 mod syncs;
 mod trial;
-mod upgrade;
 mod written;
 
 #[allow(dead_code, reason = "shared with another test binary")]
