@@ -1,6 +1,6 @@
 //! Reads what is intact in a store that may be damaged, without changing its files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
@@ -93,10 +93,15 @@ impl SalvageReader {
         self.faults.extend(index.fault.clone());
         self.faults.extend(index.metadata.check_segments(&log, &lengths));
 
-        // Without a checkpoint, all that is left of the log is replayed.
-        let first = lengths.keys().copied().find(|segment| !segment.is_compacted()).unwrap_or_default();
-        let start =
-            checkpoint.map_or(Position { segment: first, offset: 0 }, |checkpoint| checkpoint.position);
+        // The commits that follow the last gap in the log are all there, so they can replace what a damaged
+        // index has lost.
+        let start = match checkpoint {
+            Some(checkpoint) if index.fault.is_none() => checkpoint.position,
+            _ => {
+                let last = checkpoint.map(|checkpoint| checkpoint.position.segment);
+                Position { segment: start_of_unbroken_run(&lengths, last), offset: 0 }
+            }
+        };
         let replay = Replay::tail(&log, &lengths, start, checkpoint.map(|checkpoint| checkpoint.salt))?;
         self.faults.extend(replay.faults);
         if !self.faults.is_empty() {
@@ -129,7 +134,7 @@ impl SalvageReader {
     /// Reads every value. It lists those that are damaged as faults, and forgets their keys.
     fn drop_bad_values(&mut self) -> Result<()> {
         let mut bad = Vec::new();
-        let mut faults: std::collections::BTreeSet<_> = self.faults.iter().cloned().collect();
+        let mut faults: BTreeSet<_> = self.faults.iter().cloned().collect();
         for (key, source) in &self.values {
             match self.read(source) {
                 Err(Error::Damaged(fault)) => {
@@ -158,6 +163,13 @@ impl SalvageReader {
         let bytes = self.get(EPOCH_KEY).ok().flatten().and_then(|bytes| bytes.try_into().ok());
         bytes.map_or(0, Epoch::from_be_bytes)
     }
+}
+
+/// The first of the consecutive segments of commits that lead up to `last`, or else to the log's last segment.
+fn start_of_unbroken_run(lengths: &Lengths, last: Option<SegmentId>) -> SegmentId {
+    let commits = || lengths.keys().copied().filter(|segment| !segment.is_compacted()).rev();
+    let last = last.or(commits().next()).unwrap_or_default();
+    commits().fold(last, |first, segment| if segment.next() == first { segment } else { first })
 }
 
 impl IndexContents {
@@ -203,9 +215,10 @@ impl IndexContents {
             let bytes = found.entry(pointer.segment).or_default();
             *bytes = bytes.saturating_add(pointer.length);
         }
-        let is_complete = |segment| match self.metadata.usage.get(&segment) {
+        let is_complete = |segment: SegmentId| match self.metadata.usage.get(&segment) {
             Some(usage) => found.get(&segment) == Some(&usage.live_bytes),
-            None => self.fault.is_none(),
+            // An index that has lost its end can match an earlier seal, and then knows no later compaction.
+            None => self.fault.is_none() && !segment.is_compacted(),
         };
         let salt = self.metadata.checkpoint.map(|checkpoint| checkpoint.salt);
         for (key, value) in Replay::everything(log, lengths, salt)?.changes {
