@@ -22,6 +22,7 @@ use crate::store::sled::space::Space;
 /// Zeros are written ahead only of records below this size. They double the bytes that reach the disk, which
 /// costs a larger record more than the faster sync saves.
 const SMALL_RECORD: u64 = 48 << 10;
+const PAGE_BYTES: u64 = 4096;
 const FEWEST_ZEROS: u64 = 32 << 10;
 const MOST_ZEROS: u64 = 1 << 20;
 /// Each byte of a small record allows this many zeros, and each byte of a large one takes as many back.
@@ -113,8 +114,16 @@ impl Writer {
         Ok((record.changes, bytes))
     }
 
-    fn write_zeros(&self, offset: u64, count: u64) -> io::Result<()> {
-        self.file.write_all_at(&vec![0; count as usize], offset)
+    /// Writes a page at a time. Linux caches a larger write as one unit, all of which each later commit to it
+    /// would mark dirty.
+    fn write_zeros(&self, mut offset: u64, count: u64) -> io::Result<()> {
+        let end = offset + count;
+        while offset < end {
+            let length = (PAGE_BYTES - offset % PAGE_BYTES).min(end - offset);
+            self.file.write_all_at(&[0; PAGE_BYTES as usize][..length as usize], offset)?;
+            offset += length;
+        }
+        Ok(())
     }
 
     /// Makes the last record durable.
