@@ -149,7 +149,10 @@ fn create_durably(directory: &Path) -> io::Result<()> {
 
 /// The disk space that a file or directory tree takes. Files that vanish meanwhile are left out.
 pub fn bytes_under(path: &Path) -> u64 {
-    let entries = fs::read_dir(path).into_iter().flatten().flatten();
+    let bytes_of = |entry: fs::DirEntry| match entry.metadata() {
+        Ok(metadata) if metadata.is_file() => metadata.blocks() * 512,
+        _ => bytes_under(&entry.path()),
+    };
     let own = fs::metadata(path).map_or(0, |metadata| metadata.blocks() * 512);
-    own + entries.map(|entry| bytes_under(&entry.path())).sum::<u64>()
+    own + fs::read_dir(path).into_iter().flatten().flatten().map(bytes_of).sum::<u64>()
 }

@@ -62,9 +62,12 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
 /// The size and time that apply while disk space is scarce.
 const WHILE_SCARCE: (Size, Duration) =
     (Size { memory: 1 << 20, log: SEGMENT_BYTES }, Duration::from_millis(500));
-/// While a checkpoint is due and the previous one is unfinished, each commit waits up to this long for each
-/// [`FULL_TABLE`] of excess. That slows every commit a little, and none for long.
-const DELAY_PER_EXCESS: Duration = Duration::from_millis(20);
+/// If the table fills before the previous checkpoint is finished, commits wait for that checkpoint to keep up.
+/// It has to be complete when the table exceeds [`FULL_TABLE`] by this many times that size. That slows every
+/// commit a little, and none for long.
+const PACED_EXCESS: f64 = 1.5;
+/// The longest that one commit waits in that way, until the excess reaches [`MOST_EXCESS`].
+const LONGEST_DELAY: Duration = Duration::from_millis(40);
 /// At this excess a commit waits for the previous checkpoint however long that takes.
 const MOST_EXCESS: f64 = 2.0;
 /// With less room than this, dead segments are deleted and not kept for reuse.
@@ -80,6 +83,8 @@ pub struct SledStore {
     recent: Table,
     /// The commits that the checkpoint under way is moving into the index.
     checkpointing: Option<Arc<Table>>,
+    /// The share of those that it has moved so far.
+    checkpoint_progress: f64,
     /// The position that the last checkpoint reaches, and when it began. The time is `None` until the first.
     last_checkpoint: (Position, Option<Instant>),
     files_closed_at: Instant,
@@ -111,6 +116,7 @@ impl SledStore {
             last_checkpoint: (checkpoint.position, replay.table.changes.is_empty().then(Instant::now)),
             recent: replay.table,
             checkpointing: None,
+            checkpoint_progress: 0.0,
             files_closed_at: Instant::now(),
             index,
             background: Background::start(index_writer, log, lengths, space.clone())?,
@@ -127,12 +133,11 @@ impl SledStore {
     /// Does what is due between two commits: starts a new segment or a checkpoint, and acts on the reports of
     /// the background thread. All earlier commits are synced, and no read is under way.
     fn prepare_commit(&mut self) -> Result<()> {
-        let excess = (self.recent.size.fraction_of(FULL_TABLE) - 1.0).max(0.0);
-        self.take_reports(if excess < MOST_EXCESS {
-            DELAY_PER_EXCESS.mul_f64(excess)
-        } else {
-            Duration::MAX
-        })?;
+        let excess = self.recent.size.fraction_of(FULL_TABLE) - 1.0;
+        self.take_reports(
+            excess / PACED_EXCESS,
+            if excess < MOST_EXCESS { LONGEST_DELAY } else { Duration::MAX },
+        )?;
         self.log.roll_if_full()?;
 
         let room = self.room()?;
@@ -163,14 +168,18 @@ impl SledStore {
         }
     }
 
-    /// Acts on the background thread's reports. It waits up to `patience` for a checkpoint that is under way.
-    fn take_reports(&mut self, patience: Duration) -> Result<()> {
+    /// Acts on the background thread's reports. It waits up to `patience` for the checkpoint that is under way
+    /// to have done this share of its work. With a share of 1 or more, it waits for the checkpoint's end.
+    fn take_reports(&mut self, share: f64, patience: Duration) -> Result<()> {
         let start = Instant::now();
         loop {
-            let patience = if self.checkpointing.is_some() { patience } else { Duration::ZERO };
+            let is_behind =
+                self.checkpointing.is_some() && (self.checkpoint_progress < share || share >= 1.0);
+            let patience = if is_behind { patience } else { Duration::ZERO };
             match self.background.receive(patience.saturating_sub(start.elapsed()))? {
                 None => return Ok(()),
-                Some(Report::Checkpointed) => self.checkpointing = None,
+                Some(Report::Progress(share)) => self.checkpoint_progress = share,
+                Some(Report::Checkpointed) => (self.checkpointing, self.checkpoint_progress) = (None, 0.0),
                 Some(Report::BadValue(key, _)) if self.in_tables(&key).is_some() => {}
                 Some(Report::BadValue(_, error)) => return Err(error),
                 Some(Report::Dead(segments)) => {

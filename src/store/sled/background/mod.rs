@@ -35,6 +35,8 @@ pub enum Task {
 
 /// What the thread tells the store.
 pub enum Report {
+    /// The checkpoint has moved this share of its table.
+    Progress(f64),
     /// The checkpoint is durable.
     Checkpointed,
     /// Nothing points to these segments any more. The thread does not delete them by itself, because the store

@@ -23,6 +23,7 @@ use crate::store::{Error, Result};
 const PLAN_INTERVAL: Duration = Duration::from_secs(1);
 /// How long compaction or the scrub rests after it has run out of disk space or descriptors.
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
+const CHANGES_PER_REPORT: usize = 128;
 const DELETIONS_PER_STEP: usize = 8;
 
 /// All that the background thread owns.
@@ -96,7 +97,13 @@ impl Worker {
 
     fn checkpoint(&mut self, table: &Table, end: Position) -> Result<()> {
         debug!("checkpoint started");
-        let changed = self.index.apply(table.changes.iter(), end)?;
+        let changes = table.changes.iter().zip(1_usize..).map(|(change, count)| {
+            if count.is_multiple_of(CHANGES_PER_REPORT) {
+                _ = self.reports.send(Ok(Report::Progress(count as f64 / table.changes.len() as f64)));
+            }
+            change
+        });
+        let changed = self.index.apply(changes, end)?;
         let dead = self.segments.after_checkpoint(changed, &self.index)?;
         debug!("checkpoint finished");
         self.report_dead(dead);

@@ -45,10 +45,10 @@ fn try_everything(store: &dyn Store) -> Result<Model> {
 
 /// Moves all commits into the index.
 fn checkpoint(store: &mut SledStore) {
-    store.take_reports(Duration::MAX).unwrap();
+    store.take_reports(1.0, Duration::MAX).unwrap();
     store.log.roll_if_full().unwrap();
     store.begin_checkpoint();
-    store.take_reports(Duration::MAX).unwrap();
+    store.take_reports(1.0, Duration::MAX).unwrap();
 }
 
 /// Compacts, shrinks and scrubs, and then deletes the segments that are dead and not kept as spares.
@@ -57,7 +57,7 @@ fn finish_background_work(store: &mut SledStore) -> Result<()> {
         let (done, is_done) = channel();
         store.background.send(Task::Finish(done));
         _ = is_done.recv();
-        store.take_reports(Duration::ZERO)
+        store.take_reports(0.0, Duration::ZERO)
     })
 }
 

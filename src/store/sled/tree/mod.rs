@@ -28,6 +28,8 @@ use crate::store::{Error, Key, Result, damaged};
 /// The size of sled's cache. It is small, because sled counts bytes on disk and takes many times that in
 /// memory, and because the queues do the caching.
 const CACHE_BYTES: u64 = 1 << 20;
+/// How much of a tree's file is freed at a time when it is deleted.
+const BYTES_PER_CUT: u64 = 8 << 20;
 /// How many garbage collections follow a [`Pin`]. Each frees a few hundred objects.
 const COLLECTIONS: usize = 100;
 
@@ -177,8 +179,13 @@ impl Tree {
     pub fn destroy(self) -> Result<()> {
         let Self { directory, db, file, parent, .. } = self;
         drop((db, parent));
-        // sled may keep its file open for a while, and so its space taken.
-        file.set_len(0)?;
+        // sled may keep its file open for a while, and so its space taken. The file is cut off in steps, since
+        // the file system may hold up the log's syncs for as long as one step takes.
+        let lengths =
+            (0..file.metadata()?.len().div_ceil(BYTES_PER_CUT)).rev().map(|step| step * BYTES_PER_CUT);
+        for length in lengths {
+            file.set_len(length)?;
+        }
         drop(file);
         Ok(std::fs::remove_dir_all(directory)?)
     }
