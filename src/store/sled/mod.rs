@@ -13,6 +13,7 @@
 //! | `sled.4294967295/` | What makes an older stompede refuse the directory. See [`legacy`] |
 
 mod background;
+mod checkpoints;
 mod encoding;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
@@ -41,35 +42,21 @@ use itertools::{EitherOrBoth, Itertools};
 use rustix::io::Errno;
 
 use self::background::{Background, Report, Task};
+use self::checkpoints::{Checkpoints, Pace};
 use self::encoding::{Pointer, Value};
 use self::index::{Index, IndexWriter};
 use self::legacy::Upgrade;
-use self::log::{LogDir, Position, Reader, SEGMENT_BYTES, Writer};
+use self::log::{LogDir, Reader, Writer};
 use self::recovery::Recovered;
 pub use self::salvage::SalvageReader;
 use self::space::{SCARCE_ROOM, Space};
-use self::table::{Size, Table};
+use self::table::Table;
 use super::{Key, Result, Store, Visitor, Writes, damaged};
 use crate::model::Epoch;
 
 /// The key of the last epoch that the store has given out.
 const EPOCH_KEY: &[u8] = b"\0epoch";
 
-/// A checkpoint is due when the table has this size. That bounds memory, and what a start must replay.
-const FULL_TABLE: Size = Size { memory: 8 << 20, log: 4 * SEGMENT_BYTES };
-/// A checkpoint is also due after this time, so that deletions free their space under light traffic too.
-const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
-/// The size and time that apply while disk space is scarce.
-const WHILE_SCARCE: (Size, Duration) =
-    (Size { memory: 1 << 20, log: SEGMENT_BYTES }, Duration::from_millis(500));
-/// If the table fills before the previous checkpoint is finished, commits wait for that checkpoint to keep up.
-/// It has to be complete when the table exceeds [`FULL_TABLE`] by this many times that size. That slows every
-/// commit a little, and none for long.
-const PACED_EXCESS: f64 = 1.5;
-/// The longest that one commit waits in that way, until the excess reaches [`MOST_EXCESS`].
-const LONGEST_DELAY: Duration = Duration::from_millis(40);
-/// At this excess a commit waits for the previous checkpoint however long that takes.
-const MOST_EXCESS: f64 = 2.0;
 /// With less room than this, dead segments are deleted and not kept for reuse.
 const ROOM_FOR_SPARES: i64 = 64 << 20;
 /// How often the segments that were opened for reading are closed, so that an idle store holds none.
@@ -81,12 +68,7 @@ pub struct SledStore {
     reader: Reader,
     /// The commits since the last checkpoint began.
     recent: Table,
-    /// The commits that the checkpoint under way is moving into the index.
-    checkpointing: Option<Arc<Table>>,
-    /// The share of those that it has moved so far.
-    checkpoint_progress: f64,
-    /// The position that the last checkpoint reaches, and when it began. The time is `None` until the first.
-    last_checkpoint: (Position, Option<Instant>),
+    checkpoints: Checkpoints,
     files_closed_at: Instant,
     index: Index,
     background: Background,
@@ -112,11 +94,8 @@ impl SledStore {
         Ok(Self {
             log: Writer::open(log.clone(), &replay, checkpoint.salt, space.clone())?,
             reader: Reader::new(log.clone()),
-            // What a start has replayed is checkpointed at once, so that the next start need not replay it.
-            last_checkpoint: (checkpoint.position, replay.table.changes.is_empty().then(Instant::now)),
+            checkpoints: Checkpoints::new(checkpoint.position, &replay.table),
             recent: replay.table,
-            checkpointing: None,
-            checkpoint_progress: 0.0,
             files_closed_at: Instant::now(),
             index,
             background: Background::start(index_writer, log, lengths, space.clone())?,
@@ -133,22 +112,14 @@ impl SledStore {
     /// Does what is due between two commits: starts a new segment or a checkpoint, and acts on the reports of
     /// the background thread. All earlier commits are synced, and no read is under way.
     fn prepare_commit(&mut self) -> Result<()> {
-        let excess = self.recent.size.fraction_of(FULL_TABLE) - 1.0;
-        self.take_reports(
-            excess / PACED_EXCESS,
-            if excess < MOST_EXCESS { LONGEST_DELAY } else { Duration::MAX },
-        )?;
+        self.take_reports(Pace::for_table(self.recent.size))?;
         self.log.roll_if_full()?;
 
         let room = self.room()?;
         for spare in self.log.take_surplus_spares(room < ROOM_FOR_SPARES) {
             self.background.send(Task::Delete(spare));
         }
-        let (full, interval) =
-            if room < SCARCE_ROOM { WHILE_SCARCE } else { (FULL_TABLE, CHECKPOINT_INTERVAL) };
-        if self.recent.size.fraction_of(full) >= 1.0
-            || self.last_checkpoint.1.is_none_or(|time| time.elapsed() >= interval)
-        {
+        if self.checkpoints.is_due(self.recent.size, room < SCARCE_ROOM) {
             self.begin_checkpoint();
         }
         if self.files_closed_at.elapsed() >= CLOSE_INTERVAL {
@@ -158,28 +129,22 @@ impl SledStore {
         Ok(())
     }
 
-    /// Hands the recent commits to the background thread. Does nothing while the previous checkpoint is
-    /// unfinished, or if the log has not moved on.
+    /// Hands the recent commits to the background thread, unless it is busy with earlier ones.
     fn begin_checkpoint(&mut self) {
-        if self.checkpointing.is_none() && self.last_checkpoint.0 != self.log.end() {
-            let table = self.checkpointing.insert(Arc::new(std::mem::take(&mut self.recent)));
-            self.background.send(Task::Checkpoint(table.clone(), self.log.end()));
-            self.last_checkpoint = (self.log.end(), Some(Instant::now()));
+        if let Some(task) = self.checkpoints.begin(&mut self.recent, self.log.end()) {
+            self.background.send(task);
         }
     }
 
-    /// Acts on the background thread's reports. It waits up to `patience` for the checkpoint that is under way
-    /// to have done this share of its work. With a share of 1 or more, it waits for the checkpoint's end.
-    fn take_reports(&mut self, share: f64, patience: Duration) -> Result<()> {
+    /// Acts on the background thread's reports, and waits for more while the running checkpoint is behind.
+    fn take_reports(&mut self, pace: Pace) -> Result<()> {
         let start = Instant::now();
         loop {
-            let is_behind =
-                self.checkpointing.is_some() && (self.checkpoint_progress < share || share >= 1.0);
-            let patience = if is_behind { patience } else { Duration::ZERO };
+            let patience = if self.checkpoints.is_behind(pace) { pace.patience } else { Duration::ZERO };
             match self.background.receive(patience.saturating_sub(start.elapsed()))? {
                 None => return Ok(()),
-                Some(Report::Progress(share)) => self.checkpoint_progress = share,
-                Some(Report::Checkpointed) => (self.checkpointing, self.checkpoint_progress) = (None, 0.0),
+                Some(Report::Progress(share)) => self.checkpoints.note_progress(share),
+                Some(Report::Checkpointed) => self.checkpoints.note_end(),
                 Some(Report::BadValue(key, _)) if self.in_tables(&key).is_some() => {}
                 Some(Report::BadValue(_, error)) => return Err(error),
                 Some(Report::Dead(segments)) => {
@@ -207,7 +172,7 @@ impl SledStore {
 
     /// The latest change to a key that the index may lack.
     fn in_tables(&self, key: &[u8]) -> Option<&Option<Value>> {
-        self.recent.changes.get(key).or_else(|| self.checkpointing.as_ref()?.changes.get(key))
+        self.recent.changes.get(key).or_else(|| self.checkpoints.table()?.changes.get(key))
     }
 
     /// Iterates over the keys of a range that have a value. A newer change hides an older one.
@@ -216,7 +181,7 @@ impl SledStore {
         range: &'a Range<Key>,
     ) -> impl Iterator<Item = Result<(Cow<'a, Key>, Cow<'a, Value>)>> {
         let bounds = &range.start..(&range.end).max(&range.start);
-        let older = self.checkpointing.as_ref().map(|table| table.changes.range::<Key, _>(bounds.clone()));
+        let older = self.checkpoints.table().map(|table| table.changes.range::<Key, _>(bounds.clone()));
         let changes = (self.recent.changes.range::<Key, _>(bounds.clone()))
             .merge_join_by(older.unwrap_or_default(), |new, old| new.0.cmp(old.0))
             .map(EitherOrBoth::into_left);
@@ -274,7 +239,7 @@ impl Store for SledStore {
     }
 
     fn room(&self) -> Result<i64> {
-        let checkpointing = self.checkpointing.as_ref().map_or(0, |table| table.size.memory);
+        let checkpointing = self.checkpoints.table().map_or(0, |table| table.size.memory);
         Ok(self.space.room(self.recent.size.memory + checkpointing)?)
     }
 

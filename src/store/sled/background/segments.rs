@@ -152,8 +152,8 @@ impl Segments {
             chosen.insert(segment);
             (moved, gain) = (moved + live, gain + length.saturating_sub(live));
         }
-        // The cost of reading the index is accepted only for a gain of its size, or of the most that a
-        // compaction is sure to bring.
+        // A compaction reads the whole index, so it should free as much as that holds. The demand is capped at
+        // a gain that is always within reach, since a sparse segment frees at least as much as it moves.
         let worth_the_read = if budget.is_scarce { 0 } else { budget.index_bytes.min(MOST_LIVE_BYTES) };
         if gain < LEAST_GAIN.max(worth_the_read) {
             return BTreeSet::new();

@@ -1,6 +1,6 @@
 //! Appends commits to the log, syncs them, and starts new segments.
 //!
-//! A sync costs half as much when it changes neither a file's length nor its blocks. The writer therefore
+//! A sync is faster when it changes neither a file's length nor its blocks. The writer therefore
 //! overwrites dead segments where it can, and otherwise writes zeros ahead of small commits.
 
 use std::fs::{self, File};

@@ -14,13 +14,14 @@ use std::sync::mpsc::channel;
 use fastrand::Rng;
 
 use super::log::record::INLINE_BYTES;
-use super::log::{Lengths, SegmentId};
+use super::log::{Lengths, Position, SEGMENT_BYTES, SegmentId};
 use super::*;
 use crate::store::{Error, key};
 
 pub type Model = BTreeMap<Key, Vec<u8>>;
 
 const MIB: usize = 1 << 20;
+const TO_THE_END: Pace = Pace { share: 1.0, patience: Duration::MAX };
 
 pub fn put(key: &str, value: Vec<u8>) -> (Key, Option<Vec<u8>>) {
     (key.into(), Some(value))
@@ -45,10 +46,10 @@ fn try_everything(store: &dyn Store) -> Result<Model> {
 
 /// Moves all commits into the index.
 fn checkpoint(store: &mut SledStore) {
-    store.take_reports(1.0, Duration::MAX).unwrap();
+    store.take_reports(TO_THE_END).unwrap();
     store.log.roll_if_full().unwrap();
     store.begin_checkpoint();
-    store.take_reports(1.0, Duration::MAX).unwrap();
+    store.take_reports(TO_THE_END).unwrap();
 }
 
 /// Compacts, shrinks and scrubs, and then deletes the segments that are dead and not kept as spares.
@@ -57,7 +58,7 @@ fn finish_background_work(store: &mut SledStore) -> Result<()> {
         let (done, is_done) = channel();
         store.background.send(Task::Finish(done));
         _ = is_done.recv();
-        store.take_reports(0.0, Duration::ZERO)
+        store.take_reports(Pace { share: 0.0, patience: Duration::ZERO })
     })
 }
 
