@@ -129,6 +129,10 @@ impl Queue {
     /// Takes a message back from its consumer, and stores it as a retry that is delivered from `due` on.
     pub(super) fn retry_at(&mut self, due: Timestamp, mut entry: Entry, cx: &mut Context) {
         self.recall(&mut entry, cx);
+        // A retry does not record a turn, so nothing would release it. Its position keeps it first in its group.
+        if entry.hold == Hold::Turn {
+            self.set_hold(&mut entry, Hold::None);
+        }
         self.unstore(entry.seq, entry.location, entry.message.size(), &mut cx.journal);
         self.note_last_value_retried(&entry, &mut cx.journal);
         self.expiry.note(entry.message.expires);

@@ -92,6 +92,11 @@ impl Queue {
         let noted =
             [self.idle_since.as_mut(), self.counts.last_failure.as_mut(), Some(&mut self.expiry.rest.0)];
         noted.into_iter().flatten().for_each(|instant| *instant = now.min(*instant));
+        // A sweep selects by the time at which it began, and would now take messages that have not expired.
+        if let Some((view, _)) = self.expiry.sweep.filter(|&(_, began)| began > now) {
+            self.expiry.note(Some(now));
+            self.end_sweep(view, now, now);
+        }
     }
 
     /// When the queue is to be removed for having no consumer.

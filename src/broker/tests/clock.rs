@@ -193,3 +193,17 @@ fn a_message_that_is_sent_back_is_no_duplicate_after_the_clock_is_set_back() {
     let client = sim.subscribe("destination:a");
     assert_eq!(sim.bodies(client), ["first", "again"]);
 }
+
+#[test]
+fn a_sweep_that_is_under_way_when_the_clock_is_set_back_takes_nothing_early() {
+    let mut sim = Sim::with_memory(1);
+    sim.send_numbered(0..100, |_| "destination:a|expiration:1h".into());
+    sim.now = sim.now + DAY;
+    sim.turn();
+    let expired_by_the_wrong_clock = sim.broker.counters().expired;
+    assert!(expired_by_the_wrong_clock < 100);
+    CORRECTIONS[0](&mut sim);
+    assert_eq!(sim.broker.counters().expired, expired_by_the_wrong_clock);
+    sim.advance(61 * MINUTE);
+    assert_eq!(sim.broker.counters().expired, 100);
+}

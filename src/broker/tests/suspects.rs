@@ -157,3 +157,29 @@ fn a_suspect_stops_waiting_when_the_other_subscription_ends() {
     sim.request(worker, "UNSUBSCRIBE|destination:b", "");
     assert_eq!(sim.bodies(worker), ["0"]);
 }
+
+#[test]
+fn a_suspect_that_is_paged_out_on_its_way_to_the_owner_of_its_group_frees_the_group() {
+    let mut sim = Sim::with_memory(1);
+    let padding = "x".repeat(3000);
+    sim.send_numbered(0..3, |n| {
+        format!("destination:a|n:{n}|JMSXGroupID:g|redelivery-limit:1|pad:{padding}")
+    });
+    sim.send_numbered(3..300, |n| format!("destination:a|n:{n}"));
+    sim.send("destination:b", "held");
+    let crashed = sim.subscribe(&format!("destination:a|{WORKER}|selector:n = 1 OR n > 2"));
+    let owner = sim.subscribe(&format!("destination:b|{WORKER}"));
+    let only_the_group = format!("destination:a|{WORKER}|selector:n < 3|activemq.prefetchSize:1");
+    sim.request(owner, &format!("SUBSCRIBE|id:a|{only_the_group}"), "");
+    sim.hang_up(crashed);
+    // This one comes across the suspect first, and assigns it to the owner.
+    let other = sim.subscribe(&only_the_group);
+    sim.hang_up(other);
+
+    let mut done = Vec::new();
+    while let held @ [_, ..] = &sim.take(owner)[..] {
+        held.iter().rev().for_each(|message| sim.ack(owner, message));
+        done.extend(held.iter().map(|message| message.body()));
+    }
+    assert_eq!(done, ["held", "0", "1", "2"]);
+}
