@@ -18,7 +18,8 @@ waiting=$!
 set +m
 trap 'kill -- "-$waiting" 2>/dev/null || true' EXIT
 
-CRASH_ROUNDS=1000 FAILOVER_ROUNDS=100 POWER_CUT_ROUNDS=200 STORM_ROUNDS=3000 faults --skip soak --skip clients::slow
+CRASH_ROUNDS=1000 FAILOVER_ROUNDS=100 POWER_CUT_ROUNDS=200 STORM_ROUNDS=3000 HEAVY_ROUNDS=20 HEAVY_SCALE=3 \
+  faults --skip soak --skip clients::slow
 LINK_ROUNDS=100 cargo test --profile long -p stomp-spec-tests --test network -- --ignored --nocapture
 SIMULATION_SEEDS=0..100000 DAMAGE_CASES=2000 NETWORK_SEEDS=0..10000 \
   cargo test --profile long --lib -- --nocapture simulation::every damage_anywhere network::storm
