@@ -7,6 +7,7 @@ use crate::simulation::history::{
     Ack, Answer, ConnectionIndex, DeliveryId, History, Incident, Mode, Operation, Outcome, Request,
     RequestId, Subscription,
 };
+use crate::simulation::plan::Feature;
 
 pub type Step = u32;
 
@@ -28,6 +29,12 @@ impl Effect {
 
     pub fn is_before(self, other: Self) -> bool {
         self.until < other.from.step
+    }
+
+    /// The same effect, if it may come at any later time. One that was certain to happen stays so.
+    fn without_deadline(self) -> Self {
+        let at_last = Moment { step: Step::MAX - 1, ..Moment::NEVER };
+        Self { until: Step::MAX, confirmed: self.confirmed.max(at_last), ..self }
     }
 
     /// Narrows the effect, given proof that it had happened by `moment`.
@@ -185,7 +192,8 @@ impl<'h> Effects<'h> {
     }
 
     /// Gives the requests in a transaction the effect of its commit. A delivery of one of its messages
-    /// proves the commit, because none is delivered before that is synced.
+    /// proves the commit, because none is delivered before that is synced. Staged sends enter their queues one
+    /// after another, so only the commit's result says that all of them have.
     fn apply_transactions(&mut self, proofs: &[(RequestId, Moment)]) {
         let History { requests, deliveries, messages, .. } = self.history;
         let mut commits = vec![None; messages.len()];
@@ -194,6 +202,7 @@ impl<'h> Effects<'h> {
                 commits[message] = self.commit_of(request);
             }
         }
+        let by_answers = self.of_request.clone();
         let delivered =
             deliveries.iter().filter_map(|delivery| Some((commits[delivery.message?]?, delivery.at)));
         for (commit, at) in delivered.chain(proofs.iter().copied()) {
@@ -201,7 +210,16 @@ impl<'h> Effects<'h> {
         }
         for (id, request) in requests.iter().enumerate().filter(|(_, request)| request.transaction.is_some())
         {
-            self.of_request[id] = self.commit_of(request).and_then(|commit| self.of_request[commit]);
+            let commit = self.commit_of(request);
+            let effect = commit.and_then(|commit| self.of_request[commit]);
+            let may_be_staged = self.history.plan.has(Feature::LittleMemory)
+                && matches!(request.operation, Operation::Send(message) if messages[message].job.is_none());
+            self.of_request[id] = match commit.and_then(|commit| by_answers[commit]).filter(|_| may_be_staged)
+            {
+                Some(answered) if answered.is_confirmed() => Some(answered),
+                Some(_) => effect.map(Effect::without_deadline),
+                None => effect,
+            };
         }
     }
 
