@@ -16,7 +16,7 @@ fn crowd(broker: &Broker) -> Vec<Client> {
     (0..2 * OPEN_FILES).map(|_| broker.open()).collect()
 }
 
-/// Enough to fill the store's log twice, so that it checkpoints, and to leave its file mostly empty.
+/// Sends and consumes a backlog, which leaves dead segments in the store's log.
 fn pass_a_backlog_through(client: &mut Client, mebibytes: usize) {
     let send = Frame::send_bytes(QUEUE, &vec![0; MIB]);
     client.request_all(vec![send; mebibytes]);
@@ -29,11 +29,12 @@ fn pass_a_backlog_through(client: &mut Client, mebibytes: usize) {
 fn a_crowd_leaves_the_store_the_descriptors_to_give_space_back() {
     let mut scene = start();
     let crowd = crowd(&scene.broker);
-    pass_a_backlog_through(&mut scene.bystander, 24);
-    let first_tree = scene.broker.data_dir().join("db/sled.0");
-    poll("the store to be copied", || {
+    let first_segment = scene.broker.data_dir().join("db/log/0000000000.log");
+    assert!(first_segment.exists());
+    poll("the first segment to go", || {
+        pass_a_backlog_through(&mut scene.bystander, 24);
         scene.assert_serves_bystander();
-        (!first_tree.exists()).then_some(())
+        (!first_segment.exists()).then_some(())
     });
     scene.assert_serves_bystander();
     drop(crowd);
