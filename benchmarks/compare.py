@@ -17,6 +17,7 @@ groups:
   nats      transient flows on stompede and on core NATS, in alternating pairs (only if named)
   heavy     stompede alone, under loads that try its memory and could stall others (only if named)
   heavier   the same with ten times the messages; needs about 15 GB of disk (only if named)
+  costs     stompede alone: the memory of a queue and of a subscription (only if named)
 
 It runs on Linux and installs nothing. STOMPEDE names another binary, and TMPDIR another disk.
 """
@@ -57,8 +58,17 @@ GROUPS: dict[str, list[Workload]] = {
     "nats": [nats.flows],
     "heavy": heavy.USUAL,
     "heavier": heavy.TENFOLD,
+    "costs": heavy.COSTS,
 }
-OURS_ALONE = [*scale.WORKLOADS, *heavy.USUAL, *heavy.TENFOLD, postgres.backlog_and_bloat, link.flows, nats.flows]
+OURS_ALONE = [
+    *scale.WORKLOADS,
+    *heavy.USUAL,
+    *heavy.TENFOLD,
+    *heavy.COSTS,
+    postgres.backlog_and_bloat,
+    link.flows,
+    nats.flows,
+]
 DEFAULT_GROUPS = ["flow", "backlog", "jobs", "memory"]
 SMALLEST_SIZE = 1000
 

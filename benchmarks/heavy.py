@@ -173,8 +173,29 @@ def run(broker: Broker, _: Plan, title: str, scenario: Scenario, times: int) -> 
     del clients
 
 
+def fixed_cost(broker: Broker, plan: Plan, thing: str, headers: Callable[[int], Headers]) -> Iterator[Figure]:
+    """The memory that each of many subscriptions of one connection adds."""
+    count = 10_000
+    time.sleep(plan.seconds)
+    idle = broker.memory_mib()
+    with closing(subscribe_all(broker, [headers(number) for number in range(count)])):
+        time.sleep(plan.seconds)
+        yield Measure(f"Memory of {thing} (KiB)"), 1024 * (broker.memory_mib() - idle) / count
+
+
+FIXED_COSTS: dict[str, Callable[[int], Headers]] = {
+    "a consumer of a shared queue": lambda _: {"destination": "/queue/a"},
+    "a consumer with its own selector": lambda n: {"destination": "/queue/a", "selector": f"k = '{n}'"},
+    "a queue with its consumer": lambda n: {"destination": f"/queue/q{n}"},
+    "a subscription to its own topic": lambda n: {"destination": f"/topic/t{n}"},
+}
+
+
 def workloads(times: int) -> list[Workload]:
-    return [partial(run, title=title, scenario=scenario, times=times) for title, scenario in SCENARIOS.items()]
+    return [
+        partial(run, title=title, scenario=scenario, times=times) for title, scenario in SCENARIOS.items()
+    ]
 
 
 USUAL, TENFOLD = workloads(1), workloads(10)
+COSTS: list[Workload] = [partial(fixed_cost, thing=thing, headers=it) for thing, it in FIXED_COSTS.items()]

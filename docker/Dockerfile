@@ -29,7 +29,7 @@ ENV PATH=/usr/local/bin \
 USER 65532:65532
 VOLUME /data
 EXPOSE 61613 8161
-# A start reads the whole store. The start period ends with the first check that succeeds.
+# A start may have to upgrade the whole store. The start period ends with the first check that succeeds.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=1h CMD ["stompede", "health"]
 ENTRYPOINT ["stompede"]
 CMD ["serve"]

@@ -21,7 +21,7 @@ pub async fn scrape(client: HttpClient) -> Result<impl IntoResponse, Failure> {
     if is_active {
         let outcome = client.admin(AdminRequest::Metrics(LABELLED_QUEUES)).await?;
         let report = report!(outcome, Report::Metrics(report) => report);
-        metrics.add_totals(&report.overview, &Resources::now(&client.app), &report.fullest);
+        metrics.add_totals(&report.overview, &Resources::now(client.app.clone()).await, &report.fullest);
         metrics.add_queues(&report.fullest.items);
         metrics.add_stalls(&report.stalled);
         metrics.add_links(&report.links);

@@ -38,7 +38,12 @@ pub struct Resources {
 }
 
 impl Resources {
-    pub fn now(app: &App) -> Self {
+    /// Measures them on a blocking thread, since that looks at every file of the store.
+    pub async fn now(app: App) -> Self {
+        tokio::task::spawn_blocking(move || Self::measure(&app)).await.expect("measuring does not panic")
+    }
+
+    fn measure(app: &App) -> Self {
         let (disk_bytes, disk_free_bytes) = match &app.role {
             Role::Active(database) => (database.bytes(), None),
             _ => app.data_dir.used_and_free().map_or((0, Some(0)), |(used, free)| (used, Some(free))),
@@ -75,7 +80,7 @@ async fn overview(client: HttpClient) -> Result<Json<Status>, Failure> {
         role: if matches!(client.app.role, Role::Single) { "single" } else { "active" },
         user,
         overview,
-        resources: Resources::now(&client.app),
+        resources: Resources::now(client.app.clone()).await,
     }))
 }
 
