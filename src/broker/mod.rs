@@ -62,6 +62,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::admin::{AdminTasks, Inspector};
+use self::advisories::Replays;
 use self::browsers::Browsers;
 use self::clock::ClockCorrection;
 use self::context::{Context, Ending, Timer};
@@ -111,6 +112,7 @@ pub struct Broker {
     cx: Context,
     queues: Queues,
     browsers: Browsers,
+    replays: Replays,
     sessions: Sessions,
     router: Router,
     deduplication: Deduplication,
@@ -136,6 +138,7 @@ impl Broker {
         let mut broker = Self {
             queues: Queues::recover(epoch, queues, &cx.rules),
             browsers: Browsers::default(),
+            replays: Replays::default(),
             sessions: Sessions::default(),
             router: Router::new(&cx.rules.limits),
             deduplication: Deduplication::recover(has_dedup_entries, &mut cx),
@@ -207,6 +210,9 @@ impl Broker {
         if self.has_postponed() {
             self.continue_postponed();
         }
+        if self.admin.has_work(&self.cx.journal) {
+            self.continue_reports();
+        }
         self.renew_work();
         // Jobs and paused senders take turns at the room in a batch, so that neither starves the other.
         if self.cx.journal.open().is_multiple_of(2) {
@@ -273,7 +279,9 @@ impl Broker {
         let job = self.scheduler.deadline().filter(|_| journal.can_fire_jobs() && !self.stopping);
         let requests = (!journal.is_full() && self.inboxes.has_resumable()).then_some(self.cx.now);
         let correction = self.clock.deadline().filter(|_| !self.stopping);
-        let postponed = (self.has_postponed() || self.sessions.has_freed_memory()).then_some(self.cx.now);
+        let postponed =
+            (self.has_postponed() || self.sessions.has_freed_memory() || self.admin.has_work(journal))
+                .then_some(self.cx.now);
         [timer, job, requests, postponed, correction, self.federation.deadline(), journal.deadline()]
             .into_iter()
             .flatten()

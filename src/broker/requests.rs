@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::admin::Progress;
-use super::context::{Ending, Event, Timer};
+use super::context::{Ending, Timer};
 use super::inboxes::{Item, Pause};
 use super::lookups::LookupKeys;
 use super::scheduler::ScanAction;
@@ -157,11 +157,8 @@ impl Broker {
                 return self.scheduler.start_scan(requester, *filter, ScanAction::Remove, &mut self.cx);
             }
             Action::Statistics(request) => {
-                for statistics in self.inspect().statistics(request.names.as_deref()) {
-                    let answer = self.cx.format.statistics(&statistics, &request, self.cx.now);
-                    self.cx.emit(Event::Answer(answer.into()));
-                }
-                Ok(RequestResult::Done)
+                let work = self.inspect().statistics(request);
+                return self.admin.start(requester, work, &mut self.queues, &mut self.cx);
             }
             Action::Admin(request) => return self.administer(requester, *request),
             Action::OpenLink => self.federate(|it, local| it.open_link(id, local)).map(done),

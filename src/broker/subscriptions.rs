@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::Broker;
 use super::context::Ending;
 use super::sessions::{ConsumerState, PendingReply, Requester};
-use super::{Broker, advisories};
 use crate::model::{
     BrokerError, ConnectionId, ConsumerId, CreditChange, DurableName, Kind, Mode, NewQueue, QueueId, Reply,
     RequestResult, Role, Subscriber, Subscription, SubscriptionName, Unsubscribe,
@@ -145,11 +145,11 @@ impl Broker {
         // Announce the queues that this request has made first, or the subscriber would get those advisories
         // both from the replay below and as they are announced.
         self.pass_on_events();
-        let Self { cx, queues, sessions, router, .. } = self;
+        let Self { cx, queues, sessions, router, replays, .. } = self;
         let role = subscription.collector(subscriber);
         let (topics, queue) = (role.topics(), queues.create(role, &cx.rules.policies));
         let mut earlier =
-            Vec::from_iter(advisories::replay(&topics, sessions, queues, cx).into_iter().map(|it| (it, 0)));
+            Vec::from_iter(replays.start(queue, &topics, sessions, queues, cx).into_iter().map(|it| (it, 0)));
         if subscription.retroactive {
             earlier.extend(router.retained(&topics, cx.now));
         }

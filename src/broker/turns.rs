@@ -47,7 +47,10 @@ impl Broker {
 
     /// Whether work has been left for a later turn, and can be done now.
     pub(super) fn has_postponed(&self) -> bool {
-        !self.stopping && (self.queues.has_postponed(&self.cx) || self.sessions.has_postponed(&self.cx))
+        !self.stopping
+            && (self.queues.has_postponed(&self.cx)
+                || self.sessions.has_postponed(&self.cx)
+                || self.replays.has_work(&self.cx.journal))
     }
 
     /// Does a turn's worth of each kind of postponed work.
@@ -68,11 +71,36 @@ impl Broker {
         self.queues.apply_policies(&mut self.cx);
         self.sessions.update_memberships(&mut self.queues, &mut self.cx);
 
+        if self.replays.has_work(&self.cx.journal) {
+            self.replays.advance(&mut self.queues, &mut self.cx);
+        }
+
         self.renew_work();
         self.sessions.continue_pools();
         self.run_queues();
         // A request that waits for a sync may really have waited for this work, which need not cause one.
         self.inboxes.resume_after_sync();
+    }
+
+    /// Does a turn's worth of the reports that look at every queue.
+    pub(super) fn continue_reports(&mut self) {
+        self.renew_work();
+        while !self.cx.work.is_spent() {
+            let mut admin = std::mem::take(&mut self.admin);
+            let scanned = admin.scan_next(&self.inspect());
+            self.admin = admin;
+            let Some((steps, finished)) = scanned else { break };
+            self.cx.work.spend(steps);
+            finished.into_iter().for_each(|(requester, result)| self.finish(requester, Ok(result)));
+        }
+        self.renew_work();
+        while !self.cx.work.is_spent()
+            && !self.cx.journal.is_full()
+            && let Some(finished) = self.admin.answer_next(&mut self.cx)
+        {
+            self.run_queues();
+            finished.into_iter().for_each(|(requester, result)| self.finish(requester, Ok(result)));
+        }
     }
 
     fn run_postponed_queues(&mut self) {

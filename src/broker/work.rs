@@ -16,6 +16,9 @@ const EVALUATIONS_PER_TURN: isize = if cfg!(test) { 2048 } else { 32_768 };
 /// A connection whose requests leave this many queues for later waits until those have run.
 const MANY_QUEUES: usize = if cfg!(test) { 8 } else { 64 };
 
+/// How many queues a report or a replay of advisories looks at in one turn.
+pub const QUEUES_PER_SCAN: usize = STEPS_PER_TURN.cast_unsigned() / RUN_STEPS;
+
 /// The bytes that queues may read with one batch. Those that have had to wait get as much again.
 const BATCH_BYTES: usize = 2 << 20;
 /// What the smallest read counts for, which bounds the number of reads in a batch.

@@ -56,7 +56,12 @@ impl<T: Copy + Ord> SelectorIndex<T> {
             return;
         };
         for (property, key) in terms {
-            let items = self.indexed.entry(property.clone()).or_default().entry(key).or_default();
+            let items = self
+                .indexed
+                .entry(property.clone())
+                .or_default()
+                .entry(key)
+                .or_insert_with(|| Vec::with_capacity(1));
             if let Err(index) = items.binary_search(&item) {
                 items.insert(index, item);
             }

@@ -5,6 +5,7 @@ mod in_flight;
 mod lists;
 mod peek;
 mod removal;
+mod scan;
 mod statistics;
 mod status;
 mod tasks;
@@ -13,7 +14,10 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
+use self::lists::{MetricsSummary, QueueList, TopicList};
 use self::removal::Removal;
+use self::scan::{QueueScan, Summary};
+use self::statistics::StatisticsSummary;
 pub use self::tasks::AdminTasks;
 use self::tasks::Work;
 use super::context::Context;
@@ -25,7 +29,7 @@ use super::sessions::Sessions;
 use super::transactions::Transactions;
 use crate::model::{
     AdminError, AdminRequest, BrokerError, ConnectionId, JobFilter, JobsChanged, Pattern, QueueId, QueueRef,
-    Removed, Report, RequestResult, Role, Snapshot, Verb,
+    Removed, Report, RequestResult, Role, Snapshot, StatisticsRequest, Verb,
 };
 
 /// A read-only view of the broker's components, from which reports are made.
@@ -76,15 +80,15 @@ impl Inspector<'_> {
         };
         Ok(match request {
             AdminRequest::Overview => Progress::report(Report::Overview(self.overview())),
-            AdminRequest::Metrics(count) => Progress::report(Report::Metrics(self.metrics(count))),
+            AdminRequest::Metrics(count) => Progress::Task(self.scan(MetricsSummary::new(count, self))),
             AdminRequest::Queues(query) => {
-                Progress::report(Report::Queues(self.list_queues(&permissions, &query, false)?))
+                Progress::Task(self.scan(QueueList::new(&query, false, permissions, self)?))
             }
             AdminRequest::Subscriptions(query) => {
-                Progress::report(Report::Queues(self.list_queues(&permissions, &query, true)?))
+                Progress::Task(self.scan(QueueList::new(&query, true, permissions, self)?))
             }
             AdminRequest::Topics(query) => {
-                Progress::report(Report::Topics(self.list_topics(&permissions, &query)))
+                Progress::Task(self.scan(TopicList::new(query, permissions, self)))
             }
             AdminRequest::Connections(query) => {
                 Progress::report(Report::Connections(self.list_connections(&query)))
@@ -143,6 +147,15 @@ impl Inspector<'_> {
                 Progress::Answered(RequestResult::Done)
             }
         })
+    }
+
+    /// The task that answers a client's request for statistics.
+    pub fn statistics(&self, request: Box<StatisticsRequest>) -> Work {
+        self.scan(StatisticsSummary::new(request))
+    }
+
+    fn scan(&self, summary: impl Summary + 'static) -> Work {
+        Work::Scanning(QueueScan::new(summary, self))
     }
 
     /// Whether the name is a pattern or a composite, or has options. It is not if a queue has exactly this

@@ -3,48 +3,67 @@
 use std::collections::BTreeMap;
 
 use super::Inspector;
+use super::scan::{Answers, Summarised, Summary};
 use crate::broker::queue::Queue;
-use crate::model::{Contents, Destination, DestinationStatistics, Pattern, Role, Statistics};
+use crate::model::{
+    Contents, Destination, DestinationStatistics, Pattern, Role, Statistics, StatisticsRequest,
+};
 
-impl Inspector<'_> {
-    /// The statistics of each queue and topic whose name matches `names`, or without `names` those of the
-    /// broker. A topic's figures are the sums over the subscriptions that name it.
-    pub fn statistics(&self, names: Option<&str>) -> Vec<Statistics> {
-        let Some(names) = names else { return vec![Statistics::Broker(self.overview())] };
-        let (queues, topics) = (Pattern(Destination::queue(names)), Pattern(Destination::topic(names)));
-        let mut found = BTreeMap::<_, (_, Vec<_>)>::new();
-        let mut add = |name: &Destination, queue| {
-            found.entry(name.uri()).or_insert((name.clone(), Vec::new())).1.push(queue)
+/// Collects the statistics of each queue and topic whose name matches the request's, or if it has none those
+/// of the broker. A topic's figures are the sums over the subscriptions that name it.
+pub(super) struct StatisticsSummary {
+    request: Box<StatisticsRequest>,
+    /// The request's names, as a pattern of queues and one of topics.
+    patterns: Option<(Pattern, Pattern)>,
+    found: BTreeMap<String, DestinationStatistics>,
+}
+
+impl StatisticsSummary {
+    pub fn new(request: Box<StatisticsRequest>) -> Self {
+        let patterns = request
+            .names
+            .as_deref()
+            .map(|it| (Pattern(Destination::queue(it)), Pattern(Destination::topic(it))));
+        Self { request, patterns, found: BTreeMap::new() }
+    }
+}
+
+impl Summary for StatisticsSummary {
+    fn add(&mut self, queue: &Queue, inspector: &Inspector) {
+        let Some((queues, topics)) = &self.patterns else { return };
+        let mut add = |name: &Destination| {
+            let sums = self.found.entry(name.uri()).or_insert_with(|| empty(name.clone()));
+            queue.add_contents_to(&mut sums.contents);
+            sums.consumers += inspector.sessions.consumer_count(queue) as u64;
+            sums.enqueued += queue.counts().enqueued;
+            sums.acknowledged += queue.counts().acknowledged;
+            sums.expired += queue.counts().expired;
         };
-        for queue in self.queues.all() {
-            match queue.role() {
-                Role::Named(name) if queues.matches(name) => add(name, queue),
-                Role::Subscription { topics: own, .. } => {
-                    own.iter()
-                        .filter(|topic| topics.matches(&topic.0))
-                        .for_each(|topic| add(&topic.0, queue));
-                }
-                _ => {}
+        match queue.role() {
+            Role::Named(name) if queues.matches(name) => add(name),
+            Role::Subscription { topics: own, .. } => {
+                own.iter().filter(|topic| topics.matches(&topic.0)).for_each(|topic| add(&topic.0));
             }
+            _ => {}
         }
-        // An empty queue may have been removed, but a client that asks for it by name still expects a size.
-        if found.is_empty() && !queues.has_wildcard() {
-            return vec![self.sum(queues.0, &[])];
-        }
-        found.into_values().map(|(destination, queues)| self.sum(destination, &queues)).collect()
     }
 
-    fn sum(&self, destination: Destination, queues: &[&Queue]) -> Statistics {
-        let mut contents = Contents::default();
-        queues.iter().for_each(|queue| queue.add_contents_to(&mut contents));
-        let total = |count: &dyn Fn(&Queue) -> u64| queues.iter().map(|queue| count(queue)).sum();
-        Statistics::Destination(DestinationStatistics {
-            destination,
-            contents,
-            consumers: total(&|queue| self.sessions.consumer_count(queue) as u64),
-            enqueued: total(&|queue| queue.counts().enqueued),
-            acknowledged: total(&|queue| queue.counts().acknowledged),
-            expired: total(&|queue| queue.counts().expired),
-        })
+    fn finish(self: Box<Self>, inspector: &Inspector) -> Summarised {
+        let Self { request, patterns, found } = *self;
+        let single = match patterns {
+            None => Some(Statistics::Broker(inspector.overview())),
+            // An empty queue may have been removed, but a client that asks for it by name still expects a size.
+            Some((queues, _)) if found.is_empty() && !queues.has_wildcard() => {
+                Some(Statistics::Destination(empty(queues.0)))
+            }
+            Some(_) => None,
+        };
+        let left = Box::new(single.into_iter().chain(found.into_values().map(Statistics::Destination)));
+        Summarised::Statistics(Answers { request, left })
     }
+}
+
+fn empty(destination: Destination) -> DestinationStatistics {
+    let contents = Contents::default();
+    DestinationStatistics { destination, contents, consumers: 0, enqueued: 0, acknowledged: 0, expired: 0 }
 }

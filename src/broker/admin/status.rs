@@ -21,6 +21,8 @@ const LISTED_STALLS: usize = 10;
 const BEHIND_AFTER_MS: u64 = 15 * 60 * 1000;
 
 impl Inspector<'_> {
+    /// The state of the whole broker. Unlike a list, it is taken at one instant, so that its counters add up
+    /// with what the queues hold.
     pub fn overview(&self) -> Overview {
         let mut overview = Overview {
             now: self.cx.now.millis(),
@@ -55,7 +57,9 @@ impl Inspector<'_> {
         let longest = in_flight
             .stalls(queue.id())
             .k_smallest_by_key(LISTED_STALLS, |&(id, stall)| (Reverse(stall.duration), id));
-        let stalled_consumers = longest.map(|(id, stall)| StalledConsumer {
+        // A report can take several turns, in which a connection may end.
+        let open = longest.filter(|(id, _)| self.sessions.connection(*id).is_some());
+        let stalled_consumers = open.map(|(id, stall)| StalledConsumer {
             connection: self.connection_report(id, in_flight),
             messages: stall.messages,
             stalled_ms: stall.duration.as_millis() as u64,

@@ -50,10 +50,10 @@ pub struct ReadyList {
 
 #[derive(Default)]
 struct Sleepers {
-    asleep: BTreeMap<(Wait, Rank), Ready>,
+    asleep: BTreeMap<(Wait, Rank), Member>,
     places: HashMap<ConsumerId, (Wait, Rank)>,
     /// Each of these enters the list when it is the first of all.
-    woken: BTreeMap<Rank, Ready>,
+    woken: BTreeMap<Rank, Member>,
 }
 
 impl ReadyList {
@@ -84,7 +84,8 @@ impl ReadyList {
         if let Some(woken) = self.sleepers.as_mut().and_then(|sleepers| sleepers.woken.first_entry())
             && self.list.front().is_none_or(|first| *woken.key() < first.rank())
         {
-            self.list.push_front(woken.remove());
+            let ((_, turn), member) = woken.remove_entry();
+            self.list.push_front(Ready { member, turn, taken: 0 });
         }
     }
 
@@ -118,7 +119,7 @@ impl ReadyList {
         let sleepers = self.sleepers.get_or_insert_default();
         // A proxy that has left and joined again can be in the list twice, and needs only one place.
         sleepers.places.entry(first.member.consumer).or_insert_with(|| {
-            sleepers.asleep.insert((wait, first.rank()), first);
+            sleepers.asleep.insert((wait, first.rank()), first.member);
             (wait, first.rank())
         });
     }
@@ -132,15 +133,16 @@ impl ReadyList {
     pub fn wake_next(&mut self, wait: Wait) -> bool {
         let all = (wait, (Reverse(i32::MAX), 0))..=(wait, (Reverse(i32::MIN), u64::MAX));
         let first = self.sleepers.as_ref().and_then(|sleepers| sleepers.asleep.range(all).next());
-        first.map(|(_, ready)| ready.member.consumer).inspect(|&id| self.wake(id)).is_some()
+        first.map(|(_, member)| member.consumer).inspect(|&id| self.wake(id)).is_some()
     }
 
     /// Wakes a member, if it sleeps.
     pub fn wake(&mut self, id: ConsumerId) {
         if let Some(sleepers) = &mut self.sleepers
-            && let Some(ready) = sleepers.places.remove(&id).and_then(|place| sleepers.asleep.remove(&place))
+            && let Some(((_, rank), member)) =
+                sleepers.places.remove(&id).and_then(|place| sleepers.asleep.remove_entry(&place))
         {
-            sleepers.woken.insert(ready.rank(), ready);
+            sleepers.woken.insert(rank, member);
         }
     }
 
@@ -160,6 +162,6 @@ impl ReadyList {
     /// Keeps only the awake members for which `keep` returns true. It may change their views.
     pub fn retain(&mut self, mut keep: impl FnMut(&mut Member) -> bool) {
         self.list.retain_mut(|ready| keep(&mut ready.member));
-        self.sleepers.iter_mut().for_each(|it| it.woken.retain(|_, ready| keep(&mut ready.member)));
+        self.sleepers.iter_mut().for_each(|it| it.woken.retain(|_, member| keep(member)));
     }
 }

@@ -12,8 +12,8 @@ impl Queue {
     /// an [`Event::Selected`], and the end by [`Event::SearchFinished`].
     pub fn start_search(&mut self, operator: ConnectionId, selection: MessageFilter) {
         let positions = selection.positions();
-        let view = self
-            .open_sweep(ViewFilter::Selected(operator, selection, self.seqs_in_use().collect()), positions);
+        let view =
+            self.open_sweep(ViewFilter::Selected(selection.into(), self.seqs_in_use().collect()), positions);
         self.searches.push((operator, view));
     }
 

@@ -71,6 +71,14 @@ impl Queues {
         self.slots.values().map(|slot| &slot.queue)
     }
 
+    pub fn ids(&self) -> impl Iterator<Item = QueueId> {
+        self.slots.keys().copied()
+    }
+
+    pub fn named_ids(&self) -> impl Iterator<Item = QueueId> {
+        self.named.values().copied()
+    }
+
     pub fn named(&self, destination: &Destination) -> Option<QueueId> {
         self.named.get(destination).copied()
     }

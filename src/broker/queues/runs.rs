@@ -239,7 +239,7 @@ impl Queues {
 
     /// Has every queue look up its policy again, as many of them at once as the turn allows.
     pub fn reload(&mut self, cx: &mut Context) {
-        self.lists.outdated = self.slots.keys().copied().collect();
+        self.lists.outdated = self.ids().collect();
         self.lists.outdated.sort_unstable_by(|first, second| second.cmp(first));
         self.apply_policies(cx);
     }

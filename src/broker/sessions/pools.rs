@@ -236,6 +236,8 @@ impl Pools {
             && let Some(queue) = queues.touch(queue).filter(|queue| pool.reads(queue))
             && pool.queues.insert(queue.id())
         {
+            // A selector needs a view, which costs several times as much as a member.
+            cx.work.spend(if pool.subscription.filter.selector.is_some() { 4 * CHANGE_STEPS } else { 0 });
             queue.add_member(id, &pool.subscription, false);
             pool.idle_queues.push_back(queue.id());
             self.resume(id, queues);

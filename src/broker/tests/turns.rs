@@ -3,7 +3,8 @@
 use super::sim::{Sim, numbers};
 use crate::broker::Input;
 use crate::model::{
-    Action, AdminRequest, Destination, MessageAction, MessageFilter, QueueRef, SubscriptionName,
+    Action, AdminRequest, Destination, MessageAction, MessageFilter, Query, QueueRef, Report, RequestResult,
+    Sort, SubscriptionName,
 };
 
 /// A turn has a few phases, each of which stops soon after the low bound that tests use.
@@ -104,4 +105,43 @@ fn a_drain_waits_for_a_search_that_takes_several_turns() {
         sim.perform(client, Action::Drain(SubscriptionName::Id("s".into()))).unwrap();
         assert_eq!(sim.bodies(client), [key.to_string()]);
     }
+}
+
+#[test]
+fn reports_go_through_many_queues_over_several_turns() {
+    let mut sim = Sim::new();
+    sim.send_numbered(0..3000, |number| format!("destination:q{number:04}"));
+    let (operator, client) = (sim.connect(), sim.subscribe("destination:/temp-queue/answers"));
+    sim.admin(
+        operator,
+        AdminRequest::Queues(Query {
+            offset: 10,
+            limit: 2,
+            sort: Sort::Name,
+            search: "/queue/q".into(),
+            ..Query::default()
+        }),
+    );
+    assert!(sim.client(operator).receipts.is_empty());
+    sim.settle();
+    let Some((_, RequestResult::Report(report))) = sim.client(operator).receipts.pop() else {
+        panic!("no report")
+    };
+    let Report::Queues(list) = *report else { panic!("no list") };
+    assert_eq!(list.total, 3000);
+    assert_eq!(Vec::from_iter(list.items.iter().map(|row| &row.queue)), ["/queue/q0010", "/queue/q0011"]);
+
+    let request = "SEND|destination:/queue/ActiveMQ.Statistics.Destination.>|reply-to:/temp-queue/answers";
+    sim.cost_of(|sim| _ = sim.request(client, request, ""));
+    assert!(sim.load.longest_turn < LONGEST_TURN, "{:?}", sim.load);
+    assert_eq!(sim.take(client).len(), 3000);
+}
+
+#[test]
+fn many_queues_are_announced_to_a_new_subscriber_over_several_turns() {
+    let (mut sim, mut client) = (Sim::new(), None);
+    sim.send_numbered(0..3000, |number| format!("destination:q{number}"));
+    sim.cost_of(|sim| client = Some(sim.subscribe("destination:/topic/ActiveMQ.Advisory.Queue")));
+    assert!(sim.load.longest_turn < LONGEST_TURN, "{:?}", sim.load);
+    assert_eq!(sim.take(client.unwrap()).len(), 3000);
 }

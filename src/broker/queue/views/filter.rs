@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::broker::entry::Entry;
-use crate::model::{ConnectionId, Filter, Message, MessageFilter, Retry, Seq, Timestamp};
+use crate::model::{Filter, Message, MessageFilter, Retry, Seq, Timestamp};
 
 /// The test that a message has to pass to be in a view.
 #[derive(PartialEq)]
@@ -15,9 +15,9 @@ pub enum ViewFilter {
     /// What a proxy for another broker may take: the messages that match its filter, except those that have
     /// come from another broker and match one of the listed filters of local consumers.
     Proxy(Filter, Arc<[Filter]>),
-    /// What the operator on this connection selects, among the positions that were in use when the request
+    /// What an operator selects, among the positions that were in use when the request
     /// came.
-    Selected(ConnectionId, MessageFilter, Vec<Range<Seq>>),
+    Selected(Box<MessageFilter>, Vec<Range<Seq>>),
     /// The messages that have expired at `by`. As it examines the others, it records their earliest expiry in
     /// `next`.
     Expired {
@@ -53,7 +53,7 @@ impl ViewFilter {
                 let accepts = |filter: &Filter| filter.accepts(message, redelivered, failures);
                 accepts(filter) && (message.forwarding.is_none() || !local.iter().any(accepts))
             }
-            Self::Selected(_, selection, held) => {
+            Self::Selected(selection, held) => {
                 held.iter().any(|seqs| seqs.contains(&seq))
                     && selection.includes(seq, message, redelivered, failures)
             }
