@@ -3,6 +3,8 @@
 /// How many bytes a queue that is being read may keep when the budget is spent, so that it still makes
 /// progress.
 const RESERVE: usize = 32 << 10;
+/// Few messages take more memory than this.
+const USUAL_MESSAGE: usize = 4 << 10;
 const FIRST_PAGE: usize = 16 << 10;
 const LARGEST_PAGE: usize = 1 << 20;
 
@@ -70,6 +72,12 @@ impl Allowance {
     /// The most bytes to read from the store at a time.
     pub fn page(self) -> usize {
         (self.0 / 2).clamp(1, LARGEST_PAGE)
+    }
+
+    /// As [`Self::page`], where there are only `count` messages to read. A read counts in full against the
+    /// budget and the batch, so it should not ask for much more than it can get.
+    pub fn page_of(self, count: u64) -> usize {
+        self.page().min((count as usize).saturating_mul(USUAL_MESSAGE).max(FIRST_PAGE))
     }
 
     /// A lane reads its next page when it has fewer bytes than this in memory. It is two pages where they

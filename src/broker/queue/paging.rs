@@ -17,13 +17,15 @@ impl Queue {
             self.read_ahead_for_whole(cx);
         }
         if let Some(selective) = &mut self.views.selective {
-            self.awaits_batch_room |= !selective.read_ahead(self.id, &self.lanes, self.allowance, cx);
+            let retry_bytes = self.allowance.page_of(self.stored.retries());
+            self.awaits_batch_room |=
+                !selective.read_ahead(self.id, &self.lanes, self.allowance, retry_bytes, cx);
         }
         if self.groups.needs_read()
             && self.has_batch_room(cx)
             && let Some(locations) = self.groups.start_loading(self.groups.bytes() < 2 * self.allowance.0)
         {
-            let bytes = self.allowance.page();
+            let bytes = self.allowance.page_of(locations.len() as u64);
             cx.work.read(Read::Parked { queue: self.id, locations, bytes }, bytes, &mut cx.journal);
         }
     }
@@ -32,8 +34,7 @@ impl Queue {
     fn read_ahead_for_whole(&mut self, cx: &mut Context) {
         let (queue, reader) = (self.id, Reader::View(WHOLE));
         if self.views.whole.retries.horizon().is_some() {
-            // A page can hold no more than the retries that there are, and so need not count for more.
-            let bytes = self.allowance.page().min(self.stored.bytes() as usize + 1);
+            let bytes = self.allowance.page_of(self.stored.retries());
             let due_by = if self.is_trimming { Timestamp::MAX } else { cx.now };
             if self.views.whole.retries.needs_read(due_by, bytes)
                 && self.has_batch_room(cx)

@@ -79,10 +79,10 @@ impl Queue {
             self.stored.outdate_record();
         }
         let retry = self.views.end_run(cx.now);
-        [retry, self.rate_limited_until(cx.now), self.next_sweep(), self.idle_deadline()]
-            .into_iter()
-            .flatten()
-            .min()
+        // A sweep that is due waits for a turn or a batch, and a timer for it would only spin.
+        let is_waiting = self.is_unfinished || self.awaits_batch_room;
+        let sweep = self.next_sweep().filter(|&due| due > cx.now || !is_waiting);
+        [retry, self.rate_limited_until(cx.now), sweep, self.idle_deadline()].into_iter().flatten().min()
     }
 
     /// Moves the queue's recorded times back to `now` if they lie in the future, because the clock has been
@@ -174,7 +174,8 @@ impl Queue {
     /// Starts a sweep for expired messages if one is due, and advances it until it ends or has to wait.
     fn sweep(&mut self, cx: &mut Context) {
         let now = cx.now;
-        if self.next_sweep().is_some_and(|due| due <= now) {
+        // A sweep takes memory, so it does not begin before it can read. After a start, every queue may need one.
+        if self.next_sweep().is_some_and(|due| due <= now) && self.may_change(cx) {
             let filter = ViewFilter::Expired { by: now, next: Cell::new(None) };
             self.expiry.sweep = Some((self.open_sweep(filter, None), now));
             self.expiry.next = None;

@@ -94,15 +94,15 @@ impl ViewRetries {
         self.loading.is_none() && !self.behind.is_empty()
     }
 
-    /// Starts a read, and returns its first key and its size. Reads are in turn for the view that is furthest
+    /// Starts a read of up to `bytes`, and returns its first key and its size. Reads are in turn for the view that is furthest
     /// behind, which so joins the others, and for the one that is furthest ahead.
-    pub fn start_loading(&mut self, allowance: Allowance) -> Option<(RetryKey, usize)> {
+    pub fn start_loading(&mut self, bytes: usize) -> Option<(RetryKey, usize)> {
         let horizon = |view: &ViewId| self.timelines.get(view)?.horizon();
         self.behind.retain(|view| horizon(view).is_some());
         let horizons = self.behind.iter().filter_map(horizon);
         self.was_for_hindmost = !self.was_for_hindmost;
         let from = if self.was_for_hindmost { horizons.min() } else { horizons.max() }?;
-        Some((from, *self.loading.insert(allowance.page().min(LARGEST_PAGE))))
+        Some((from, *self.loading.insert(bytes.min(LARGEST_PAGE))))
     }
 
     /// Gives a page to each view that waits for a part of it. The page must be up to date, and hold no retry

@@ -19,7 +19,7 @@ use crate::broker::queue::lane::Lane;
 use crate::broker::queue::requeued::Requeued;
 use crate::broker::timeline::Timeline;
 use crate::broker::work::Work;
-use crate::model::{Message, QueueId, Read, Reader, Retry, RetryKey, Seq, Span, Timestamp};
+use crate::model::{Message, QueueId, Read, Reader, Retry, RetryKey, Seq, Span, Timestamp, lane_of};
 
 /// This many requeued messages and retries are shown to a new view even when the turn's work is spent.
 const FEW_MESSAGES: usize = 32;
@@ -28,8 +28,7 @@ pub struct Selective {
     /// The id under which its pages are read.
     reader: ViewId,
     views: ViewSet,
-    /// A scanner for each lane, by the lane's first position.
-    scanners: BTreeMap<Seq, Scanner>,
+    scanners: Scanners,
     retries: ViewRetries,
     /// The views that have yet to be shown the requeued messages and the retries.
     new: BTreeSet<ViewId>,
@@ -44,12 +43,27 @@ pub struct Selective {
     cost: usize,
 }
 
+/// A scanner for each lane, with the lane's first position.
+struct Scanners(Vec<(Seq, Scanner)>);
+
+impl Scanners {
+    /// The scanner of the lane that begins at `start`, which is created if there is none yet.
+    fn of(&mut self, start: Seq) -> &mut Scanner {
+        let index = self.0.iter().position(|(first, _)| *first == start).unwrap_or_else(|| {
+            self.0.reserve_exact(1);
+            self.0.push((start, Scanner::default()));
+            self.0.len() - 1
+        });
+        &mut self.0[index].1
+    }
+}
+
 impl Selective {
     pub fn new(reader: ViewId, lanes: &[Lane]) -> Self {
         Self {
             reader,
             views: ViewSet::default(),
-            scanners: lanes.iter().map(|lane| (lane.seqs().start, Scanner::default())).collect(),
+            scanners: Scanners(lanes.iter().map(|lane| (lane.seqs().start, Scanner::default())).collect()),
             retries: ViewRetries::default(),
             new: BTreeSet::new(),
             bounds: BTreeMap::new(),
@@ -77,15 +91,15 @@ impl Selective {
 
     /// How many bytes of messages the views have in memory, or are reading from the store.
     pub fn bytes(&self) -> usize {
-        self.retries.bytes() + self.scanners.values().map(Scanner::bytes).sum::<usize>()
+        self.retries.bytes() + self.scanners.0.iter().map(|(_, scanner)| scanner.bytes()).sum::<usize>()
     }
 
     /// Adds a view. In a lane that has one of the `starts`, it searches from there.
     pub fn insert(&mut self, id: ViewId, filter: ViewFilter, starts: &[Seq]) {
         self.views.insert(id, filter);
         self.new.insert(id);
-        for (&first, scanner) in &mut self.scanners {
-            let lane = crate::model::lane_of(first);
+        for &mut (first, ref mut scanner) in &mut self.scanners.0 {
+            let lane = lane_of(first);
             scanner.add(id, starts.iter().copied().find(|start| lane.contains(start)).unwrap_or(first));
         }
     }
@@ -103,18 +117,18 @@ impl Selective {
         }
         self.bounds.remove(&id);
         self.retries.remove_view(id);
-        let positions = self.scanners.values_mut().filter_map(|scanner| scanner.remove(id)).collect();
+        let positions = self.scanners.0.iter_mut().filter_map(|(_, scanner)| scanner.remove(id)).collect();
         Some((self.views.remove(id)?, positions))
     }
 
     /// Call it when the queue has got a lane that begins at `start`.
     pub fn add_lane(&mut self, start: Seq) {
-        let scanner = self.scanners.entry(start).or_default();
+        let scanner = self.scanners.of(start);
         self.views.iter().for_each(|(id, _)| scanner.add(id, start));
     }
 
     pub fn scanner(&mut self, lane: &Lane) -> &mut Scanner {
-        self.scanners.entry(lane.seqs().start).or_default()
+        self.scanners.of(lane.seqs().start)
     }
 
     fn search<'a>(
@@ -123,10 +137,7 @@ impl Selective {
         allowance: Allowance,
         work: &'a mut Work,
     ) -> (&'a mut Scanner, Search<'a>) {
-        (
-            self.scanners.entry(lane.seqs().start).or_default(),
-            Search { views: &mut self.views, allowance, work },
-        )
+        (self.scanners.of(lane.seqs().start), Search { views: &mut self.views, allowance, work })
     }
 
     /// Finds a view's next message in a lane, without taking it.
@@ -142,7 +153,7 @@ impl Selective {
             parts.iter().find(|part| seqs.contains(&part.start)).map_or(seqs.start, |part| part.end)
         });
         let search = &mut Search { views: &mut self.views, allowance, work };
-        self.scanners.entry(seqs.start).or_default().find(id, lane, end, search)
+        self.scanners.of(seqs.start).find(id, lane, end, search)
     }
 
     /// Examines a message that is about to be added to a lane, so that a view which is up to date need not
@@ -310,19 +321,20 @@ impl Selective {
     }
 
     /// Drops the matches that are over the allowance, and asks for the pages that views wait for. Returns
-    /// false if the batch has no room for one of those.
+    /// false if the batch has no room for one of those. A page of retries has `retry_bytes`.
     pub fn read_ahead(
         &mut self,
         queue: QueueId,
         lanes: &[Lane],
         allowance: Allowance,
+        retry_bytes: usize,
         cx: &mut Context,
     ) -> bool {
         let (reader, Context { work, journal, .. }) = (Reader::View(self.reader), cx);
         let (has_room, mut needs_read) = (work.has_batch_room(journal), self.retries.needs_read());
         if needs_read
             && has_room
-            && let Some((from, bytes)) = self.retries.start_loading(allowance)
+            && let Some((from, bytes)) = self.retries.start_loading(retry_bytes)
         {
             work.read(Read::Retries { queue, reader, from, bytes }, bytes, journal);
         }
@@ -370,7 +382,7 @@ impl Selective {
                 || self.bounds.contains_key(&id)
         };
         self.retries.page_out(|id| is_stuck(id) || self.views.get(id).is_some_and(|view| view.is_reading));
-        let page_out = |lane: &Lane| self.scanners.get_mut(&lane.seqs().start)?.page_out(lane, is_stuck);
+        let page_out = |lane: &Lane| self.scanners.of(lane.seqs().start).page_out(lane, is_stuck);
         lanes.iter().map(page_out).collect()
     }
 }
