@@ -69,7 +69,7 @@ impl Broker {
         let (request, mut keys) = (inbox.next_request()?, LookupKeys::default());
         match &request.action {
             Action::Step(Step::Settle(_, Outcome::Accept), _) => return None,
-            Action::Drain(name) => return self.is_draining(id, name).then_some(Pause::Sync),
+            Action::Drain(name) => return self.pause_for_drain(id, &name.clone()),
             // These look nothing up, but can write messages to the store, so they need room in the batch.
             Action::Step(Step::Settle(..), None) | Action::Abort(_) | Action::Forwarded(_) => {}
             Action::Step(step, None) => keys.add_step(step),

@@ -133,9 +133,21 @@ impl Broker {
         Pause::Room
     }
 
+    /// The pause for a request to drain a subscription, if that may still get messages.
+    pub(super) fn pause_for_drain(&mut self, id: ConnectionId, name: &SubscriptionName) -> Option<Pause> {
+        if !self.is_draining(id, name) {
+            return None;
+        }
+        // Any input may finish the postponed work that the drain waits for, and need not cause a sync.
+        if self.has_postponed() {
+            self.cx.journal.hurry();
+        }
+        Some(Pause::Sync)
+    }
+
     /// Whether a subscription has room for a message, and may get one when the store has answered, or in a
     /// later turn.
-    pub(super) fn is_draining(&self, id: ConnectionId, name: &SubscriptionName) -> bool {
+    fn is_draining(&self, id: ConnectionId, name: &SubscriptionName) -> bool {
         let is_working_for = |(id, member): (QueueId, _)| {
             self.queues.get(id).is_some_and(|queue| queue.is_reading_for(member))
                 || self.queues.is_postponed(id)
