@@ -13,6 +13,7 @@ const QUEUE: &str = "/queue/work";
 
 fn main() {
     wildcards();
+    [QUEUE, "/topic/work"].into_iter().for_each(selectors);
     for header in ["unrelated", "JMSXGroupID", "_AMQ_DUPL_ID"] {
         distinct_values(header);
     }
@@ -43,6 +44,28 @@ fn wildcards() {
     println!(
         "topic: {plain:.0} msg/s; beside 10,000 wildcards that do not match: {crowded:.0} ({:.0}%)",
         100.0 * crowded / plain
+    );
+}
+
+/// Messages that each match one of many selectors.
+fn selectors(destination: &str) {
+    let [few, many] = [10, 10_000].map(|count| {
+        let broker = Broker::start();
+        let mut subscriber = broker.connect();
+        let subscribe = |n| {
+            Frame::new("SUBSCRIBE")
+                .with("id", n)
+                .with("destination", destination)
+                .with("selector", format!("k = '{n}'"))
+        };
+        subscriber.request_all((0..count).map(subscribe).chain([Frame::begin("ready")]));
+        let send =
+            |n| Frame::send(destination, "x".repeat(100)).with("persistent", false).with("k", n % count);
+        pump(&broker, subscriber, (0..MILLION).map(|n| send(n).encode(Version::V1_2)))
+    });
+    println!(
+        "{destination} with 10 selectors: {few:.0} msg/s; with 10,000: {many:.0} ({:.0}%)",
+        100.0 * many / few
     );
 }
 
