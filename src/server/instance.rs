@@ -127,8 +127,9 @@ impl<'a> Server<'a> {
                     context.engine.fail(store::Error::Deposed);
                 }
                 () = self.stop_signal(context) => {
-                    context.engine.stop();
+                    // This comes first, so that a connection which the engine closes knows why.
                     context.stopping.cancel();
+                    context.engine.stop();
                 }
             }
         }
