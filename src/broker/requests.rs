@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::admin::Progress;
-use super::context::{Ending, Event, Timer};
+use super::context::{Ending, Timer};
 use super::inboxes::{Item, Pause};
 use super::lookups::LookupKeys;
 use super::scheduler::ScanAction;
@@ -87,7 +87,7 @@ impl Broker {
         let (request, mut keys) = (inbox.next_request()?, LookupKeys::default());
         match &request.action {
             Action::Step(Step::Settle(_, Outcome::Accept), _) => return None,
-            Action::Drain(name) => return self.is_draining(id, name).then_some(Pause::Sync),
+            Action::Drain(name) => return self.pause_for_drain(id, &name.clone()),
             // These look nothing up, but can write messages to the store, so they need room in the batch.
             Action::Step(Step::Settle(..), None) | Action::Abort(_) | Action::Forwarded(_) => {}
             Action::Step(step, None) => keys.add_step(step),
@@ -179,11 +179,8 @@ impl Broker {
                 return self.scheduler.start_scan(requester, *filter, ScanAction::Remove, &mut self.cx);
             }
             Action::Statistics(request) => {
-                for statistics in self.inspect().statistics(request.names.as_deref()) {
-                    let answer = self.cx.format.statistics(&statistics, &request, self.cx.now);
-                    self.cx.emit(Event::Answer(answer.into()));
-                }
-                Ok(RequestResult::Done)
+                let work = self.inspect().statistics(request);
+                return self.admin.start(requester, work, &mut self.queues, &mut self.cx);
             }
             Action::Admin(request) => return self.administer(requester, *request),
             Action::OpenLink => self.federate(|it, local| it.open_link(id, local)).map(done),

@@ -47,7 +47,10 @@ impl Broker {
 
     /// Whether work has been left for a later turn, and can be done now.
     pub(super) fn has_postponed(&self) -> bool {
-        !self.stopping && (self.queues.has_postponed(&self.cx) || self.sessions.has_postponed(&self.cx))
+        !self.stopping
+            && (self.queues.has_postponed(&self.cx)
+                || self.sessions.has_postponed(&self.cx)
+                || self.replays.has_work(&self.cx.journal))
     }
 
     /// Does a turn's worth of each kind of postponed work.
@@ -68,11 +71,36 @@ impl Broker {
         self.queues.apply_policies(&mut self.cx);
         self.sessions.update_memberships(&mut self.queues, &mut self.cx);
 
+        if self.replays.has_work(&self.cx.journal) {
+            self.replays.advance(&mut self.queues, &mut self.cx);
+        }
+
         self.renew_work();
         self.sessions.continue_pools();
         self.run_queues();
         // A request that waits for a sync may really have waited for this work, which need not cause one.
         self.inboxes.resume_after_sync();
+    }
+
+    /// Does a turn's worth of the reports that look at every queue.
+    pub(super) fn continue_reports(&mut self) {
+        self.renew_work();
+        while !self.cx.work.is_spent() {
+            let mut admin = std::mem::take(&mut self.admin);
+            let scanned = admin.scan_next(&self.inspect());
+            self.admin = admin;
+            let Some((steps, finished)) = scanned else { break };
+            self.cx.work.spend(steps);
+            finished.into_iter().for_each(|(requester, result)| self.finish(requester, Ok(result)));
+        }
+        self.renew_work();
+        while !self.cx.work.is_spent()
+            && !self.cx.journal.is_full()
+            && let Some(finished) = self.admin.answer_next(&mut self.cx)
+        {
+            self.run_queues();
+            finished.into_iter().for_each(|(requester, result)| self.finish(requester, Ok(result)));
+        }
     }
 
     fn run_postponed_queues(&mut self) {
@@ -105,9 +133,21 @@ impl Broker {
         Pause::Room
     }
 
+    /// The pause for a request to drain a subscription, if that may still get messages.
+    pub(super) fn pause_for_drain(&mut self, id: ConnectionId, name: &SubscriptionName) -> Option<Pause> {
+        if !self.is_draining(id, name) {
+            return None;
+        }
+        // Any input may finish the postponed work that the drain waits for, and need not cause a sync.
+        if self.has_postponed() {
+            self.cx.journal.hurry();
+        }
+        Some(Pause::Sync)
+    }
+
     /// Whether a subscription has room for a message, and may get one when the store has answered, or in a
     /// later turn.
-    pub(super) fn is_draining(&self, id: ConnectionId, name: &SubscriptionName) -> bool {
+    fn is_draining(&self, id: ConnectionId, name: &SubscriptionName) -> bool {
         let is_working_for = |(id, member): (QueueId, _)| {
             self.queues.get(id).is_some_and(|queue| queue.is_reading_for(member))
                 || self.queues.is_postponed(id)
