@@ -55,6 +55,8 @@ mod tests;
 mod timeline;
 mod transactions;
 mod turns;
+#[cfg(test)]
+pub mod usage;
 mod walk;
 mod work;
 

@@ -47,6 +47,11 @@ impl<S> Core<S> {
         Self { broker: Broker::new(recovered, rules, &ActiveMq, now), senders: HashMap::default() }
     }
 
+    #[cfg(test)]
+    pub fn broker(&self) -> &Broker {
+        &self.broker
+    }
+
     /// Gives the events to the broker, and passes on the batch and the replies that result. Returns `Break`
     /// once a stop has taken effect. If the store has failed, it returns that error at once and sends nothing
     /// more.

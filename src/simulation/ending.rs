@@ -26,6 +26,7 @@ impl World {
         self.request_once(Operation::Overview);
         self.drain();
         self.check_that_the_disk_empties();
+        self.check_that_the_memory_empties();
     }
 
     /// Has the remaining clients commit their transactions, give ample credit, and consume all that they can get.
@@ -91,8 +92,8 @@ impl World {
         }
     }
 
-    /// Checks that the store holds only its format version and three empty queues. This is the one check
-    /// that clients could not make.
+    /// Checks that the store holds only its format version and three empty queues. Clients could not check
+    /// that.
     fn check_that_the_disk_empties(&mut self) {
         let from = self.clock.now.wall;
         self.clock.set_forward(HOUR);

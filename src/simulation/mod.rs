@@ -11,6 +11,7 @@
 //! ```
 
 mod actions;
+mod budget;
 mod check;
 mod client;
 mod clock;

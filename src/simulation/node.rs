@@ -8,6 +8,7 @@ use bytes::Bytes;
 use super::clock::{Clock, Micros};
 use super::history::ConnectionIndex;
 use crate::broker::Input;
+use crate::broker::usage::MemoryUse;
 use crate::engine::turn::{Core, EVENTS_PER_TURN, Event, StoreTask, store_turn};
 use crate::model::{ConnectionId, Content, DeliveryTag, Message, Reply, Request, Rules, Serial};
 use crate::store::memory::MemoryStore;
@@ -63,6 +64,10 @@ impl Node {
 
     pub fn read_body(&self, content: &Content) -> Bytes {
         self.database.read_body(content).expect("a body is kept while it is on its way to a socket")
+    }
+
+    pub fn memory_use(&self) -> MemoryUse {
+        self.core.broker().memory_use()
     }
 
     pub fn next_connection(&mut self) -> ConnectionId {

@@ -128,6 +128,16 @@ impl Plan {
         self.has_huge_bodies && self.has(Feature::FullDisk)
     }
 
+    pub fn limits(&self) -> Limits {
+        Limits {
+            queue_memory: self.queue_memory,
+            unacknowledged: self.unacknowledged,
+            // With this much, a transaction is staged from about its third send on.
+            memory: if self.has(Feature::LittleMemory) { 48 << 10 } else { Limits::default().memory },
+            ..Limits::default()
+        }
+    }
+
     pub fn rules(&self) -> Rules {
         let redelivery = Redelivery {
             delay: Some(Duration::from_micros(RETRY_DELAY)),
@@ -147,13 +157,7 @@ impl Plan {
             (SHORT, Policy { max_length, overflow, ..Policy::default() }),
         ];
         Rules {
-            limits: Limits {
-                queue_memory: self.queue_memory,
-                unacknowledged: self.unacknowledged,
-                // With this much, a transaction is staged from about its third send on.
-                memory: if self.has(Feature::LittleMemory) { 48 << 10 } else { Limits::default().memory },
-                ..Limits::default()
-            },
+            limits: self.limits(),
             policies: Policies::new(
                 policies.map(|(name, policy)| (Pattern(destination(name)), policy)).into(),
             ),

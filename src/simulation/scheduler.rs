@@ -49,6 +49,7 @@ impl World {
         let lateness = self.lateness();
         match self.node.run_engine(&self.clock, lateness) {
             Ok(turn) => {
+                self.check_the_budget();
                 turn.replies.into_iter().for_each(|(connection, reply)| self.receive(connection, reply));
                 if turn.has_stopped {
                     self.restart(Incident::Stopped);

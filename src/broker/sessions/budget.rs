@@ -46,6 +46,14 @@ impl DeliveryBudget {
     }
 }
 
+#[cfg(test)]
+impl super::Sessions {
+    /// The bytes of the unacknowledged deliveries, and of the unwritten ones.
+    pub fn memory_use(&self) -> (usize, usize) {
+        (self.budget.unacknowledged.used, self.budget.unwritten.used)
+    }
+}
+
 impl Share {
     /// Whether a connection that holds this many bytes may get another message.
     #[inline]

@@ -66,6 +66,11 @@ impl Transactions {
         Self { connections: HashMap::default(), memory: 0, last_staging_id, abandoned: Vec::new() }
     }
 
+    #[cfg(test)]
+    pub fn memory_use(&self) -> usize {
+        self.memory
+    }
+
     pub fn get(&self, id: ConnectionId, name: &TransactionId) -> Option<&Transaction> {
         self.connections.get(&id)?.open.get(name)
     }
