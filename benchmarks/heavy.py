@@ -142,7 +142,7 @@ SCENARIOS: dict[str, Scenario] = {
 
 
 def send_until_stopped(port: int, pipe: Pipe) -> None:
-    """Answers with the longest wait for a receipt. It has a process of its own, which the load cannot hold up."""
+    """Answers with the longest wait for a receipt. Its process is its own, so the load cannot hold it up."""
     longest = 0.0
     with closing(Connection(port)) as client:
         pipe.send(None)

@@ -27,7 +27,7 @@ class Nats(Broker):
     def missing() -> list[str]:
         needed = {
             "Debian's package nats-server": SERVER,
-            "`cargo build --release -p stomp-spec-tests --example firehose`": FIREHOSE,
+            "`cargo build --release -p stomp-spec-tests --example firehose`": str(FIREHOSE),
         }
         return [what for what, program in needed.items() if not shutil.which(program)]
 
