@@ -10,6 +10,8 @@ use super::sessions::Sessions;
 use super::work::{QUEUES_PER_SCAN, RUN_STEPS};
 use crate::model::{Destination, Message, Notice, Pattern, QueueId, Role};
 
+const MOST_REPLAYS: usize = 4;
+
 /// Sends the advisory of a notice to the subscriptions that match its topic.
 pub fn publish(notice: &Notice, queues: &mut Queues, cx: &mut Context) {
     if queues.may_hear_advisories()
@@ -82,6 +84,17 @@ impl Replays {
             .chain(subscribed)
             .filter_map(|notice| advisory(&notice, topics, cx))
             .collect()
+    }
+
+    #[cfg(test)]
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether a subscription to these topics has to wait, because so many replays are under way. Each holds a
+    /// list of all queues.
+    pub fn holds_up(&self, topics: &[Pattern]) -> bool {
+        self.0.len() >= MOST_REPLAYS && topics.iter().any(Pattern::may_match_advisories)
     }
 
     /// Whether queues are left to announce, and the open batch has room for their advisories.

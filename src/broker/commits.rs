@@ -32,12 +32,15 @@ fn copies_per_turn(cx: &Context) -> usize {
 pub struct Commits {
     running: BTreeMap<QueueId, Commit>,
     /// The results of checks, until their COMMIT is performed.
-    checked: BTreeMap<ConnectionId, Result<(), NoRoom>>,
+    checked: BTreeMap<ConnectionId, Checked>,
     /// The commit that has had the last turn.
     last: Option<QueueId>,
     /// Sends that were staged before this epoch are from before the last start.
     epoch: Epoch,
 }
+
+/// What a transaction's staged sends would add to the queues, or why they do not fit.
+type Checked = Result<Box<Admission>, NoRoom>;
 
 struct Commit {
     reader: StagedReader,
@@ -136,7 +139,10 @@ impl Broker {
         drop(copies);
         transactions.stage(id, name, cx).ok()?;
         let staged = transactions.get(id, name)?.staged.as_ref()?;
-        routing::may_refuse(staged.destinations, staged.has_last_values, queues, cx).then(|| {
+        let mut unstaged = transactions.sends(id, name);
+        let destinations = staged.destinations + unstaged.clone().flat_map(|it| it.destinations()).count();
+        let has_last_values = staged.has_last_values || unstaged.any(|it| it.last_value.is_some());
+        routing::may_refuse(destinations, has_last_values, queues, cx).then(|| {
             commits.start(staged.queue, Phase::Checking(id, Box::default()));
             Pause::Resume
         })
@@ -150,17 +156,21 @@ impl Broker {
         name: &TransactionId,
     ) -> Result<Option<RequestResult>, BrokerError> {
         let id = requester.connection;
-        let checked = self.commits.checked.remove(&id).unwrap_or(Ok(())).map_err(|full| full.error);
-        let usable = self.transactions.check_usable(id, name).and(checked);
-        let usable = usable.and_then(|()| self.stage_the_rest(id, name));
+        let checked = self.commits.checked.remove(&id);
+        let usable = self.transactions.check_usable(id, name).and_then(|()| self.stage_the_rest(id, name));
         let Transaction { mut steps, mut staged, .. } = self.transactions.end(id, name)?;
         let are_sends = Vec::from_iter(steps.iter().map(|step| step.as_send().is_some()));
-        let admitted =
-            usable.inspect_err(|_| self.unclaim(&mut steps)).and_then(|()| self.admit(id, &mut steps));
+        let new_ids = if usable.is_ok() { self.mark_duplicates(&mut steps) } else { None };
         let mut duplicates =
             steps.iter().filter(|step| matches!(step, PreparedStep::Duplicate(_))).count() as u64;
         // If every addition in memory is a duplicate, the transaction is a repeat, and so are its staged sends.
         let is_repeat = duplicates > 0 && !steps.iter().any(PreparedStep::is_addition);
+        let admitted = usable
+            .and_then(|()| {
+                checked.filter(|_| !is_repeat).map_or(Ok(()), |it| self.check_with_staged(it, &steps))
+            })
+            .inspect_err(|_| self.unclaim(&mut steps))
+            .and_then(|()| self.admit_marked(id, &mut steps, new_ids));
         if let Some(dropped) = staged.take_if(|_| admitted.is_err() || is_repeat) {
             self.cx.journal.write(Change::DiscardQueue(dropped.queue));
             duplicates += dropped.messages;
@@ -175,6 +185,16 @@ impl Broker {
         self.cx.journal.write(Change::CommitStaged(queue));
         self.commits.start(queue, Phase::Publishing(Some((requester, result))));
         Ok(None)
+    }
+
+    /// Refuses a transaction whose staged sends, together with those among `steps`, would pass a limit.
+    fn check_with_staged(&mut self, checked: Checked, steps: &[PreparedStep]) -> Result<(), BrokerError> {
+        let Self { sessions, queues, cx, .. } = self;
+        let mut admission = checked.map_err(|full| full.error)?;
+        for message in steps.iter().filter_map(PreparedStep::as_send) {
+            admission.add(message, sessions, queues, cx).map_err(|full| full.error)?;
+        }
+        admission.finish(queues, cx)
     }
 
     /// Stages the last sends of a transaction that has staged others.
@@ -289,8 +309,7 @@ impl Broker {
     fn end_phase(&mut self, Commit { reader, phase }: Commit, checked: Result<(), NoRoom>) {
         match phase {
             Phase::Checking(id, admission) => {
-                let checked = checked.and_then(|()| Ok(admission.finish(&mut self.queues, &mut self.cx)?));
-                self.commits.checked.insert(id, checked);
+                self.commits.checked.insert(id, checked.map(|()| admission));
                 self.inboxes.resume(id);
             }
             Phase::Publishing(answer) => {

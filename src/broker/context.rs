@@ -36,6 +36,8 @@ pub enum Timer {
     Sender(ConnectionId),
     /// Lets the store forget the duplicate ids whose window has ended.
     PruneDuplicateIds,
+    /// Ends a connection's use of the memory that is kept for consumers which wait for more deliveries.
+    Overdraft,
 }
 
 /// Something that has happened in one component and concerns another.

@@ -39,8 +39,8 @@ pub enum Pause {
     Sync,
     /// The store's answer about the jobs and duplicate ids that the request names, which this batch reads.
     Lookup(BatchNumber),
-    /// A call of [`Inboxes::resume`], which comes when the connection's scan of jobs or admin task ends, or
-    /// when a sender is due to look for room again.
+    /// A call of [`Inboxes::resume`], which comes when the connection's scan of jobs, admin task or large
+    /// commit ends, when its next turn has come, or when a sender is due to look for room again.
     Resume,
 }
 

@@ -213,7 +213,7 @@ impl Broker {
             self.cx.timers.pop_first();
             self.fire_timer(timer);
         }
-        self.sessions.share_freed_memory(&self.cx);
+        self.sessions.share_freed_memory(&mut self.cx);
         self.run_queues();
         if self.has_postponed() {
             self.continue_postponed();
@@ -347,6 +347,7 @@ impl Broker {
             Timer::Consumer(id) => self.sessions.wake(id),
             Timer::Queue(id) => self.queues.touch(id).into_iter().for_each(|queue| queue.timer_fired()),
             Timer::Sender(id) => self.inboxes.resume(id),
+            Timer::Overdraft => self.sessions.end_overdraft(),
             Timer::PruneDuplicateIds => self.deduplication.prune(&mut self.cx),
         }
     }

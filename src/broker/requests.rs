@@ -76,6 +76,9 @@ impl Broker {
             {
                 return Some(Pause::Sync);
             }
+            Action::Subscribe(subscription) if self.replays.holds_up(&subscription.sources) => {
+                return Some(Pause::Sync);
+            }
             Action::Commit(name) if !self.cx.journal.is_full() => {
                 if let Some(pause) = self.prepare_commit(id, &name.clone()) {
                     return Some(pause);

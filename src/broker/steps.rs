@@ -68,6 +68,17 @@ impl Broker {
         steps: &mut [PreparedStep],
     ) -> Result<BatchNumber, BrokerError> {
         let new_ids = self.mark_duplicates(steps);
+        self.admit_marked(id, steps, new_ids)
+    }
+
+    /// As [`Self::admit`], for steps of which [`Self::mark_duplicates`] has returned `new_ids`.
+    #[inline]
+    pub(super) fn admit_marked(
+        &mut self,
+        id: ConnectionId,
+        steps: &mut [PreparedStep],
+        new_ids: Option<NewIds>,
+    ) -> Result<BatchNumber, BrokerError> {
         self.check(steps).inspect_err(|_| self.unclaim(steps))?;
         let Some(new_ids) = new_ids else { return Ok(0) };
         self.deduplication.remember(new_ids, &mut self.cx);
@@ -103,7 +114,7 @@ impl Broker {
     }
 
     /// Replaces the steps that are duplicates, and returns the ids of the others. `None` if no step has an id.
-    fn mark_duplicates(&self, steps: &mut [PreparedStep]) -> Option<NewIds> {
+    pub(super) fn mark_duplicates(&self, steps: &mut [PreparedStep]) -> Option<NewIds> {
         let mut new_ids = None;
         for step in steps.iter_mut() {
             let (message, job) = match step {

@@ -78,7 +78,7 @@ impl Broker {
         self.renew_work();
         self.sessions.continue_pools();
         self.run_queues();
-        // A request that waits for a sync may really have waited for this work, which need not cause one.
+        // Drains and subscriptions to advisories pause with `Pause::Sync` for this work, which need not cause a sync.
         self.inboxes.resume_after_sync();
     }
 

@@ -31,7 +31,8 @@ pub enum BodyKind {
 /// The bytes of a body, or a handle on them if they are many.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Content {
-    /// Fewer than [`LargeBody::SMALLEST`] bytes, which go wherever the message goes.
+    /// Bytes that go wherever the message goes, and count as its memory. They are fewer than
+    /// [`LargeBody::SMALLEST`], unless the message was stored in a format before 5.
     Small(Bytes),
     Large(LargeBody),
 }

@@ -168,3 +168,39 @@ impl Output {
         complete
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::LargeBody;
+
+    /// A stream with buffers of its own, such as TLS, confirms a write only later, and frames are added meanwhile.
+    #[test]
+    fn every_byte_is_written_once_whatever_is_added_while_a_write_is_not_flushed() {
+        for seed in 0..200 {
+            let (mut rng, mut output) = (fastrand::Rng::with_seed(seed), Output::default());
+            let (mut added, mut written, mut completed) = (Vec::new(), Vec::<u8>::new(), 0);
+            let mut messages_left = 20;
+            while messages_left > 0 || !output.is_empty() {
+                assert!(output.prepare(if rng.bool() { 1 } else { 1 << 20 }).is_empty());
+                if messages_left > 0 && rng.bool() {
+                    messages_left -= 1;
+                    let body = vec![rng.u8(..); if rng.bool() { LargeBody::SMALLEST } else { 10 }];
+                    let start = output.end();
+                    output.buffer().extend_from_slice(b"head");
+                    output.push_body(&Content::copy_of(&body));
+                    output.buffer().extend_from_slice(b"end");
+                    output.end_message(start);
+                    added.extend([b"head", &body[..], b"end"].concat());
+                } else if output.unflushed > 0 {
+                    completed += output.advance();
+                } else {
+                    let offered = Vec::from_iter(output.next()).concat();
+                    output.unflushed = offered.len().saturating_sub(rng.usize(..3));
+                    written.extend(&offered[..output.unflushed]);
+                }
+            }
+            assert!(written == added && completed == 20, "seed {seed}");
+        }
+    }
+}

@@ -81,7 +81,7 @@ impl Parts {
         self.ready.extend(self.fetching.drain(..).filter_map(|part| part.or_else(|| pieces.next())));
     }
 
-    /// Drops up to `bytes` from the start of the ready parts, and returns how many of `bytes` are left over.
+    /// Drops up to `bytes` from the start of the parts, and returns how many of `bytes` are left over.
     pub fn advance(&mut self, mut bytes: usize) -> usize {
         while bytes > 0
             && let Some(part) = self.ready.front_mut()
@@ -90,6 +90,11 @@ impl Parts {
             part.advance(step);
             (bytes, self.held_bytes) = (bytes - step, self.held_bytes - step);
             self.ready.pop_front_if(|part| part.is_empty());
+        }
+        // A write may have taken bytes of the output's last buffer, which has become a part since.
+        if let Some(Waiting::Bytes(part)) = self.waiting.front_mut() {
+            part.advance(std::mem::take(&mut bytes));
+            self.waiting.pop_front_if(|part| matches!(part, Waiting::Bytes(rest) if rest.is_empty()));
         }
         bytes
     }

@@ -7,8 +7,8 @@
 
 use super::{Error, Result, Store, Writes, key, record};
 
-/// The version of the stored format. The formats before it have only fewer kinds of records, and differ in how
-/// a [`Store`] keeps its files, so an upgrade changes nothing but this number.
+/// The version of the stored format. The records of earlier formats are valid in this one, although they hold
+/// even a large body inside its message. So an upgrade changes no record, but only this number.
 const VERSION: u32 = 5;
 /// The first version whose record lists extensions.
 const FIRST_WITH_EXTENSIONS: u32 = 5;

@@ -107,7 +107,7 @@ impl Unpacker {
             None => self.last_pack.insert((pack, store.get(&key::pack(pack))?.ok_or_else(missing)?)),
         };
         let body = content.get(offset..).and_then(|rest| rest.get(..length)).ok_or_else(missing)?;
-        Ok(self.bodies.entry((pack, offset)).or_insert(Content::copy_of(body)).clone())
+        Ok(self.bodies.entry((pack, offset)).or_insert(Content::Small(Bytes::copy_from_slice(body))).clone())
     }
 }
 

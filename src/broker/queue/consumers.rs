@@ -21,13 +21,20 @@ impl Queue {
             Mode::Proxy => self.open_view_for_proxy(consumer, &subscription.filter),
             _ => self.views.open(filter, &self.lanes),
         };
-        let member = Member { consumer, view, priority: subscription.priority, by_name };
+        let member = Member { consumer, view, priority: subscription.priority, by_name, is_pooled: false };
         self.members.add(member, subscription.exclusive).into_iter().for_each(|entry| self.requeue(entry));
         self.review_proxies(consumer);
         if self.members.count() == 1 {
             self.recheck_holds();
         }
         self.stored.outdate_record_if(self.idle_since.take().is_some());
+    }
+
+    /// Adds a consumer whose pool is a member, so that it can own message groups. It is ready.
+    pub fn add_pooled_member(&mut self, consumer: ConsumerId, subscription: &Subscription) {
+        self.add_member(consumer, subscription, false);
+        self.members.mark_pooled(consumer);
+        self.mark_ready(consumer);
     }
 
     /// Removes a consumer, and requeues the messages that were assigned to it and not yet delivered.

@@ -24,6 +24,8 @@ pub struct Member {
     pub priority: i32,
     /// Whether the consumer named the queue, and did not just match it with a wildcard.
     pub by_name: bool,
+    /// Whether it has its turns through a pool, and is a member only to get the messages of its groups.
+    pub is_pooled: bool,
 }
 
 #[derive(Default)]
@@ -157,6 +159,23 @@ impl Members {
         if let Some(&member) = self.all.get(&id) {
             self.ready.push(member);
         }
+    }
+
+    /// Records that a member has its turns through a pool.
+    pub fn mark_pooled(&mut self, id: ConsumerId) {
+        self.all.entry(id).and_modify(|member| member.is_pooled = true);
+    }
+
+    /// What a member has to wait for before it may be offered a message, if anything.
+    #[inline]
+    pub fn obstacle(&self, Member { consumer, is_pooled, .. }: Member) -> Option<Wait> {
+        let wait = match () {
+            () if is_pooled && !self.assigned.contains_key(&consumer) => Wait::Assignment,
+            () if self.shuts_out(consumer) => Wait::Standby,
+            () => return None,
+        };
+        // One that has been removed must not sleep. Its offer takes it off the ready list.
+        self.has(consumer).then_some(wait)
     }
 
     /// Whether another consumer is exclusive, so that this one gets no messages.

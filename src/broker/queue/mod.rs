@@ -96,7 +96,7 @@ pub struct Queue {
     expiry: Expiry,
     /// The operators' connections that are taking messages out, each with the view that finds its messages.
     searches: Vec<(ConnectionId, ViewId)>,
-    /// Whether it is over its limit, and waits for a page to see which messages are the oldest.
+    /// Whether it is over its limit, and waits for a page or a turn to remove its oldest messages.
     is_trimming: bool,
     /// When its last consumer left.
     idle_since: Option<Timestamp>,

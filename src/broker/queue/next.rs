@@ -264,6 +264,7 @@ impl Queue {
         let heads = self.lanes.iter().flat_map(|lane| lane.head());
         let resident =
             heads.chain(self.requeued.iter()).chain(self.groups.resident()).chain(self.members.assigned());
-        resident.filter(|entry| entry.location.is_none())
+        let returning = self.returning.iter().flat_map(|returning| returning.entries());
+        resident.chain(returning).filter(|entry| entry.location.is_none())
     }
 }

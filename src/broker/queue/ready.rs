@@ -21,6 +21,8 @@ type Rank = (Reverse<i32>, u64);
 pub enum Wait {
     /// Another consumer is exclusive.
     Standby,
+    /// It takes only the messages that are assigned to it, and has none.
+    Assignment,
     /// This view has nothing.
     View(ViewId),
 }
@@ -44,7 +46,7 @@ pub struct ReadyList {
     /// By rank. It can still list members that have been removed.
     list: VecDeque<Ready>,
     last_turn: u64,
-    /// `None` if no member is asleep or has just been woken.
+    /// `None` until a member sleeps, so that most queues never look at it.
     sleepers: Option<Box<Sleepers>>,
 }
 

@@ -22,6 +22,10 @@ impl Returning {
     pub fn bytes(&self) -> usize {
         self.bytes
     }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter()
+    }
 }
 
 impl Queue {

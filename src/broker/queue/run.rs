@@ -75,19 +75,18 @@ impl Queue {
             && self.rate_limited_until(cx.now).is_none()
         {
             cx.work.spend(1);
-            let is_shut_out = self.members.shuts_out(member.consumer) && self.members.has(member.consumer);
-            let turn = (!is_shut_out).then(|| offer(self, member, cx));
+            let turn = self.members.obstacle(member).map_or_else(|| Ok(offer(self, member, cx)), Err);
             match turn {
-                Some(Turn::Taken) => self.members.ready.end_turn(),
-                Some(Turn::TakenByOneOf(consumers)) => self.members.ready.count_towards(consumers),
-                Some(Turn::Again) => {}
-                Some(Turn::NotReady) => self.members.ready.remove_first(),
-                Some(Turn::Nothing) if self.is_same_for_all() => return,
-                Some(Turn::Nothing) => self.members.ready.sleep(Wait::View(member.view)),
-                None => self.members.ready.sleep(Wait::Standby),
+                Ok(Turn::Taken) => self.members.ready.end_turn(),
+                Ok(Turn::TakenByOneOf(consumers)) => self.members.ready.count_towards(consumers),
+                Ok(Turn::Again) => {}
+                Ok(Turn::NotReady) => self.members.ready.remove_first(),
+                Ok(Turn::Nothing) if self.is_same_for_all() => return,
+                Ok(Turn::Nothing) => self.members.ready.sleep(Wait::View(member.view)),
+                Err(wait) => self.members.ready.sleep(wait),
             }
             if self.members.ready.has_sleepers() {
-                if !matches!(turn, Some(Turn::Nothing | Turn::Again)) {
+                if !matches!(turn, Ok(Turn::Nothing | Turn::Again)) {
                     self.members.ready.wake_next(Wait::View(member.view));
                 }
                 let has_new_offers = std::mem::take(&mut self.has_new_offers);

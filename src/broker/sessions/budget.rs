@@ -1,15 +1,23 @@
 //! The memory that the deliveries of all connections share.
 //!
 //! A connection may hold as much of a share as is still free, so that each takes less the more the others
-//! hold. It may always hold a small allowance, so that consumers that stall or hoard hold up nobody else.
+//! hold. It may always hold a small allowance, so that it gets messages however much the others hold.
+//!
+//! If all took equally little, consumers that acknowledge in batches could each wait for the rest of a batch for
+//! ever. So a quarter of the share for unacknowledged messages is kept as an *overdraft*, which one waiting
+//! connection at a time may use.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use crate::model::{ConnectionId, Limits};
 
 /// The largest allowance. It is smaller where those of all connections would exceed a quarter of the share, but
 /// always admits one message.
 const LARGEST_ALLOWANCE: usize = 64 << 10;
+
+/// How long a connection may use the overdraft before it passes on.
+pub const OVERDRAFT_TIME: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct DeliveryBudget {
@@ -18,6 +26,10 @@ pub struct DeliveryBudget {
     /// The connections that have a consumer waiting for the `unacknowledged` share, by how much of it they
     /// hold. The other share needs no such list, since a connection's own writes always make room.
     pub waiting: BTreeSet<(usize, ConnectionId)>,
+    /// The connection that may use the overdraft now.
+    pub overdrawing: Option<ConnectionId>,
+    /// The limit of the `unacknowledged` share together with the overdraft.
+    overdraft_limit: usize,
 }
 
 /// The memory for the deliveries in one state.
@@ -32,12 +44,30 @@ impl DeliveryBudget {
     /// Sets the shares, and the allowances for this many connections.
     pub fn resize(&mut self, limits: &Limits, connections: usize) {
         let budget = limits.budget();
-        for (share, limit) in
-            [(&mut self.unacknowledged, budget.unacknowledged), (&mut self.unwritten, budget.unwritten)]
-        {
+        self.overdraft_limit = budget.unacknowledged;
+        let for_all = budget.unacknowledged - budget.unacknowledged / 4;
+        for (share, limit) in [(&mut self.unacknowledged, for_all), (&mut self.unwritten, budget.unwritten)] {
             (share.limit, share.allowance) =
                 (limit, (limit / 4 / connections.max(1)).clamp(1, LARGEST_ALLOWANCE));
         }
+    }
+
+    /// Whether a connection that holds this many unacknowledged bytes may get another such message.
+    #[inline]
+    pub fn admits(&self, id: ConnectionId, held: usize) -> bool {
+        self.unacknowledged.has_room(held) || self.overdrawing == Some(id) && self.may_overdraw(held)
+    }
+
+    fn may_overdraw(&self, held: usize) -> bool {
+        self.unacknowledged.used < self.overdraft_limit && held < self.overdraft_limit / 2
+    }
+
+    /// The waiting connection that gets the overdraft, if that is free. It is the one that holds most, and so is
+    /// likely to be nearest to the end of its batch.
+    pub fn next_to_overdraw(&self) -> Option<ConnectionId> {
+        let is_free = self.overdrawing.is_none() && self.may_overdraw(0);
+        let mut waiting = self.waiting.iter().rev().take_while(|_| is_free);
+        waiting.find(|(held, _)| self.may_overdraw(*held)).map(|&(_, id)| id)
     }
 
     /// A waiting connection that may now have another unacknowledged message.

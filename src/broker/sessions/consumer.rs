@@ -186,7 +186,7 @@ impl Consumer {
     #[inline]
     pub(super) fn is_over_budget(&self, connection: &Connection, budget: &DeliveryBudget) -> bool {
         self.subscription.ack != AckMode::Auto
-            && !budget.unacknowledged.has_room(connection.unacknowledged_memory)
+            && !budget.admits(self.connection, connection.unacknowledged_memory)
     }
 
     /// Decides whether a suspect goes to this consumer now, or waits for the connection to drain.

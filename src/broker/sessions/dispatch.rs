@@ -86,8 +86,7 @@ impl Sessions {
             && !consumer.subscription.exclusive
             && consumer.queues.insert(queue.id())
         {
-            queue.add_member(id, &consumer.subscription, false);
-            queue.mark_ready(id);
+            queue.add_pooled_member(id, &consumer.subscription);
         }
         if let Some(length) = queue.time_alone(entry.seq).filter(|_| consumer.is_client()) {
             let stage = consumer.stage_for_suspect(connection);

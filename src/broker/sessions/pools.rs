@@ -1,8 +1,8 @@
 //! Pools: the wildcard consumers that ask for the same messages, as one member of each matching queue.
 //!
-//! A hundred workers on one pattern so cost each queue as much as one. A pool has a ready list of its own, and
-//! gives each turn that it gets to the first consumer in that. It joins and leaves its queues a bounded number
-//! at a time.
+//! A hundred workers on one pattern therefore cost each queue as much as one, except those that own a message
+//! group in it. A pool has a ready list of its own, and gives each turn that it gets to the first consumer in
+//! that. It joins and leaves its queues a bounded number at a time.
 
 use std::collections::{BTreeSet, VecDeque, btree_set};
 use std::sync::Arc;

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use super::budget::OVERDRAFT_TIME;
 use super::consumer::Source;
 use super::isolation::Stage;
 use super::{ConsumerState, Sessions};
@@ -71,7 +72,7 @@ impl Sessions {
     pub(super) fn relieve(&mut self, id: ConnectionId, cx: &Context) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         if !connection.over_budget.is_empty() {
-            if self.budget.unacknowledged.has_room(connection.unacknowledged_memory)
+            if self.budget.admits(id, connection.unacknowledged_memory)
                 && let Some(consumer) = connection.over_budget.pop_front()
             {
                 connection.congested.push_front(consumer);
@@ -90,14 +91,24 @@ impl Sessions {
 
     /// Whether a connection that waits for the budget can go on.
     pub fn has_freed_memory(&self) -> bool {
-        self.budget.next_with_room().is_some()
+        self.budget.next_with_room().or_else(|| self.budget.next_to_overdraw()).is_some()
     }
 
-    /// Lets the waiting connection that holds least go on, if others have freed enough of the budget.
-    pub fn share_freed_memory(&mut self, cx: &Context) {
+    /// Lets the waiting connection that holds least go on, if others have freed enough of the budget. Otherwise it
+    /// lets one use the overdraft.
+    pub fn share_freed_memory(&mut self, cx: &mut Context) {
         if let Some(id) = self.budget.next_with_room() {
             self.relieve(id, cx);
+        } else if let Some(id) = self.budget.next_to_overdraw() {
+            self.budget.overdrawing = Some(id);
+            cx.timers.insert((cx.now + OVERDRAFT_TIME, Timer::Overdraft));
+            self.relieve(id, cx);
         }
+    }
+
+    /// Takes the overdraft from the connection that has it, so that the next one can get it.
+    pub fn end_overdraft(&mut self) {
+        self.budget.overdrawing = None;
     }
 
     /// Leaves the pools that have more queues to return to for a later turn.

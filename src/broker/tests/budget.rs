@@ -98,5 +98,26 @@ fn a_consumer_gets_more_when_others_free_the_budget() {
     let last = clients.pop().unwrap();
     let before = sim.take(last).len();
     clients.into_iter().for_each(|client| _ = sim.request(client, "DISCONNECT", ""));
+    sim.advance(1000);
     assert!(before < 20 && sim.take(last).len() > 200);
+}
+
+#[test]
+fn workers_whose_batches_together_exceed_the_share_all_finish() {
+    const BATCH: usize = 50;
+    let mut sim = Sim::with(Limits { memory: 4 * MIB, ..Limits::default() });
+    let worker = format!("destination:a|ack:client|prefetch-count:{}", 2 * BATCH);
+    let mut workers = Vec::from_iter((0..20).map(|_| (sim.subscribe(&worker), Vec::new())));
+    sim.send_numbered(0..4000, |_| format!("destination:a|{}", padding()));
+    let mut received = 0;
+    for _ in 0..200 {
+        sim.advance(100);
+        for (id, held) in &mut workers {
+            held.extend(sim.take(*id).into_iter().inspect(|_| received += 1));
+            if held.len() >= BATCH {
+                sim.ack(*id, &held.drain(..).next_back().unwrap());
+            }
+        }
+    }
+    assert_eq!(received, 4000);
 }

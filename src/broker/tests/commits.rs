@@ -17,6 +17,9 @@ fn begin(sim: &mut Sim, numbers: std::ops::Range<usize>, headers: impl Fn(usize)
     sender
 }
 
+/// Gives the headers of the send with a number.
+type Headers<'a> = &'a dyn Fn(usize) -> String;
+
 fn to_a(_: usize) -> String {
     "destination:a".into()
 }
@@ -78,7 +81,11 @@ fn after_a_crash_at_any_batch_every_subscription_has_all_of_a_commit_or_none_bef
 fn staged_sends_that_together_pass_a_limit_are_all_refused() {
     let own_queue = |number| format!("destination:q{number}");
     let own_name = |number| format!("destination:a|_AMQ_LVQ_NAME:{number}");
-    let cases: [(&str, &dyn Fn(usize) -> String, &str); _] = [
+    // Those with a duplicate id stay in memory.
+    let half_staged =
+        |number| if number % 2 == 0 { to_a(0) } else { format!("destination:a|_AMQ_DUPL_ID:{number}") };
+    let cases: [(&str, Headers, &str); _] = [
+        ("[[policy]]\nmatch = '/queue/a'\nmax_length = 99", &half_staged, "is full"),
         ("[[policy]]\nmatch = '/queue/a'\nmax_length = 99", &to_a, "is full"),
         ("limits.queues = 99", &own_queue, "limits.queues"),
         ("limits.last_values = 99", &own_name, "limits.last_values"),
@@ -99,14 +106,15 @@ fn staged_sends_that_together_pass_a_limit_are_all_refused() {
 
 #[test]
 fn a_staged_transaction_that_is_repeated_is_dropped_by_the_one_id_that_it_has() {
-    let mut sim = Sim::with_config(CONFIG);
-    let consumer = sim.subscribe("destination:a");
+    // The queue has no room for the repeat, which needs none.
+    let mut sim = Sim::with_config(&format!("{CONFIG}[[policy]]\nmatch = '/queue/a'\nmax_length = 150"));
     for _ in 0..2 {
         let sender = begin(&mut sim, 0..100, |number| {
             format!("destination:a|{}", if number == 50 { "_AMQ_DUPL_ID:x" } else { "" })
         });
         sim.request(sender, "COMMIT|transaction:t", "");
     }
+    let consumer = sim.subscribe("destination:a");
     assert_eq!((sim.bodies(consumer), sim.broker.counters().duplicates), (numbers(0..100), 100));
 }
 

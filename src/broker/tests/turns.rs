@@ -2,6 +2,7 @@
 
 use super::sim::{Sim, numbers};
 use crate::broker::Input;
+use crate::broker::work::QUEUES_PER_SCAN;
 use crate::model::{
     Action, AdminRequest, Destination, MessageAction, MessageFilter, Query, QueueRef, Report, RequestResult,
     Sort, SubscriptionName,
@@ -144,4 +145,33 @@ fn many_queues_are_announced_to_a_new_subscriber_over_several_turns() {
     sim.cost_of(|sim| client = Some(sim.subscribe("destination:/topic/ActiveMQ.Advisory.Queue")));
     assert!(sim.load.longest_turn < LONGEST_TURN, "{:?}", sim.load);
     assert_eq!(sim.take(client.unwrap()).len(), 3000);
+}
+
+#[test]
+fn a_browser_sees_the_transient_messages_that_are_still_returning() {
+    let mut sim = Sim::new();
+    sim.send_numbered(0..10_000, |_| "destination:a|persistent:false".into());
+    let client = sim.connect();
+    sim.request(client, "SUBSCRIBE|id:1|destination:a|ack:client|prefetch-count:10000", "");
+    sim.take(client);
+    let requests = ["UNSUBSCRIBE|id:1", "SUBSCRIBE|id:2|destination:a|browser:true"];
+    sim.submit_all(client, requests.into_iter().map(String::from));
+    sim.settle();
+    assert_eq!(sim.bodies(client)[..10_000], numbers(0..10_000));
+}
+
+#[test]
+fn a_subscriber_to_advisories_waits_while_many_others_are_told_of_the_queues() {
+    let mut sim = Sim::new();
+    sim.send_numbered(0..5 * QUEUES_PER_SCAN, |number| format!("destination:q{number}"));
+    let client = sim.connect();
+    let subscribe = |id| format!("SUBSCRIBE|id:{id}|destination:/topic/ActiveMQ.Advisory.Expired.Queue.x");
+    sim.submit_all(client, (0..12).map(subscribe));
+    let mut most_replays = 0;
+    for _ in 0..200 {
+        sim.turn();
+        sim.sync();
+        most_replays = most_replays.max(sim.broker.replays.count());
+    }
+    assert_eq!((most_replays, sim.broker.inspect().overview().consumers), (4, 12));
 }

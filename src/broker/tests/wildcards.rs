@@ -78,3 +78,15 @@ fn the_oldest_exclusive_consumer_has_a_queue_whether_by_name_or_by_pattern() {
         sim.request(client, "DISCONNECT", "");
     }
 }
+
+#[test]
+fn a_wildcard_consumer_that_owns_a_group_has_no_more_turns_than_others() {
+    let mut sim = Sim::new();
+    let wildcard = sim.subscribe("destination:g.>");
+    sim.send("destination:g.1|JMSXGroupID:x", "");
+    let named = sim.subscribe("destination:g.1");
+    sim.send_numbered(0..300, |_| "destination:g.1".into());
+    assert_eq!((sim.take(wildcard).len(), sim.take(named).len()), (151, 150));
+    sim.send_numbered(0..10, |_| "destination:g.1|JMSXGroupID:x".into());
+    assert_eq!((sim.take(wildcard).len(), sim.take(named).len()), (10, 0));
+}

@@ -93,10 +93,12 @@ impl Regrouping {
         }
     }
 
-    /// Call it when a queue is discarded.
+    /// Call it when a queue is discarded. A new chunk could sort before the keys that its sweep has reached.
     pub fn forget(&mut self, queue: QueueId) {
         let lanes = (0..=Message::MAX_PRIORITY).map(lane_of_priority);
         lanes.for_each(|lane| _ = self.tails.remove(&(queue, lane.start)));
+        self.sparse.extract_if((queue, 0)..=(queue, Seq::MAX), |_, _| true).for_each(drop);
+        self.to_merge.retain(|(other, _)| *other != queue);
     }
 
     /// Takes what is to be regrouped in this commit. Call it once for each.

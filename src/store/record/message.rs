@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{append, count, finite, micros, take};
@@ -250,7 +251,7 @@ impl<'a> MessageRecord<'a> {
             Some(BodyLocation::Large(BodyReference { id, summary })) => {
                 Content::Large(LargeBody::stored(id, summary))
             }
-            _ => Content::copy_of(self.1),
+            _ => Content::Small(Bytes::copy_from_slice(self.1)),
         };
         let Self(MessageHead { id: (epoch, number), destination, timestamp, attributes, headers, .. }, _) =
             self;

@@ -15,7 +15,7 @@ use rustix::io::Errno;
 
 /// How much the store may grow before removals give space back: the rest of a segment, the output of a
 /// compaction, and [`HEADROOM`].
-const FOR_REMOVALS: u64 = 24 << 20;
+pub const FOR_REMOVALS: u64 = 24 << 20;
 /// How much sled may write from one seal to the next, or as it opens. Every claim leaves this much free.
 pub const HEADROOM: u64 = 8 << 20;
 /// The most that the reserve holds for the index to grow.

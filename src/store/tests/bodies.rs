@@ -212,3 +212,17 @@ fn whatever_becomes_of_messages_their_bodies_are_neither_lost_nor_left_behind() 
         assert_eq!(Vec::from_iter(store.disk().data.keys()), [key::FORMAT], "seed {seed}");
     }
 }
+
+#[test]
+fn a_large_body_that_an_earlier_format_stored_inside_its_message_counts_as_memory_and_is_not_written_again() {
+    let store = MemoryStore::default();
+    let (mut database, _) = Database::open(Box::new(store.clone())).unwrap();
+    let mut old = Message::clone(&large(1, 1 << 20));
+    old.body.content = Content::Small(bytes_of(1, 1 << 20));
+    commit(&mut database, [Change::PutMessage(QUEUE, 1, old.into())]);
+    database.body_pool().set_limit(0);
+    let read = read_all(&mut database).into_values().next().unwrap();
+    finish_background_work(&mut database);
+    assert!(read.memory() > 1 << 20 && stored_bytes(&store) < (1 << 20) + 1000);
+    assert_intact(&database, &read);
+}

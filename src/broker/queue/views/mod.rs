@@ -60,7 +60,7 @@ pub struct Whole {
     pub is_asked: bool,
     /// Whether a consumer has found nothing in it in this run, and has to be woken when a retry falls due.
     pub is_awaited: bool,
-    /// Whether that was so in the queue's last run.
+    /// What `is_awaited` was in the queue's last run.
     pub was_awaited: bool,
     /// Whether, in the queue's last run, a consumer had to wait for the store to find its next message.
     pub is_reading: bool,

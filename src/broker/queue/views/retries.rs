@@ -95,7 +95,7 @@ impl ViewRetries {
     }
 
     /// Starts a read of up to `bytes`, and returns its first key and its size. Reads are in turn for the view that is furthest
-    /// behind, which so joins the others, and for the one that is furthest ahead.
+    /// behind, which thereby joins the others, and for the one that is furthest ahead.
     pub fn start_loading(&mut self, bytes: usize) -> Option<(RetryKey, usize)> {
         let horizon = |view: &ViewId| self.timelines.get(view)?.horizon();
         self.behind.retain(|view| horizon(view).is_some());

@@ -178,7 +178,7 @@ impl Scanner {
 
     /// Starts up to two reads, and returns the position and the size of each.
     ///
-    /// One is for the hindmost scan, which so catches up with the others and merges with them. The other is
+    /// One is for the hindmost scan, which thereby catches up with the others and merges with them. The other is
     /// for each of the rest in turn, so that new views cannot keep them waiting.
     pub fn start_loading(&mut self, lane: &Lane, allowance: Allowance) -> impl Iterator<Item = (Seq, usize)> {
         let hindmost = self.scans.awaited(lane.head_end()..lane.next_seq).next();

@@ -1,6 +1,6 @@
 //! All the views of a queue that select only some messages.
 //!
-//! Nothing here visits every view. A message is taken to the views that the index names for it, and a view
+//! Only a new lane visits every view. A message is taken to the views that the index names for it, and a view
 //! that has nothing sleeps until one of the things that it waits for has happened.
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -12,7 +12,7 @@ use crate::store::sled::encoding::{Change, Pointer};
 use crate::store::sled::index::Index;
 use crate::store::sled::log::record::Encoded;
 use crate::store::sled::log::{LogDir, Position, SegmentId};
-use crate::store::sled::space::Space;
+use crate::store::sled::space::{FOR_REMOVALS, Space};
 use crate::store::{Key, Result, Writes};
 
 /// How many of the index's blocks one step reads.
@@ -29,11 +29,26 @@ pub struct Compaction {
     /// The values that have been found and not yet moved, and their total length.
     found: Vec<(Key, Pointer)>,
     found_bytes: u64,
+    /// How much of the disk has to stay available. A pass may free nothing until its end, and without that
+    /// room the ACKs and the smaller compaction that could free something would fail.
+    kept_room: u64,
 }
 
 impl Compaction {
-    pub fn new(sources: BTreeSet<SegmentId>) -> Self {
-        Self { sources, next: Some(Key::new()), found: Vec::new(), found_bytes: 0 }
+    /// Starts a pass that was planned to take at most half of the `available` bytes of the disk.
+    pub fn new(sources: BTreeSet<SegmentId>, available: u64) -> Self {
+        let kept_room = (available / 2).min(FOR_REMOVALS);
+        Self { sources, next: Some(Key::new()), found: Vec::new(), found_bytes: 0, kept_room }
+    }
+
+    /// Whether the pass may write these values, or has to end because something else has taken its room.
+    pub fn has_room_for(&self, values: &Writes, available: u64) -> bool {
+        let bytes: usize = values.values().flatten().map(Vec::len).sum();
+        available >= self.kept_room + bytes as u64
+    }
+
+    pub fn abandon(&mut self) {
+        self.next = None;
     }
 
     pub fn is_finished(&self) -> bool {
@@ -91,4 +106,18 @@ pub fn write_segment(
     file.sync_data()?;
     log.sync()?;
     Ok((record.changes, record.end))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pass_leaves_the_room_for_removals_or_half_of_what_it_was_planned_with() {
+        let step = Writes::from([(Key::new(), Some(vec![0; 4 << 20]))]);
+        for (planned_with, least) in [(1000 << 20, 28 << 20), (20 << 20, 14 << 20)] {
+            let compaction = Compaction::new(BTreeSet::new(), planned_with);
+            assert!(compaction.has_room_for(&step, least) && !compaction.has_room_for(&step, least - 1));
+        }
+    }
 }

@@ -147,12 +147,13 @@ impl Worker {
         self.space.reserve_for(index_bytes, self.segments.bytes())?;
         if self.compaction.is_none() && self.next_compaction_at <= Instant::now() {
             // Leave half of the space to the commits that are made meanwhile.
-            let disk_bytes = self.space.available()?.saturating_sub(HEADROOM / 2) / 2;
+            let available = self.space.available()?;
+            let disk_bytes = available.saturating_sub(HEADROOM / 2) / 2;
             let budget = Budget { disk_bytes, index_bytes, is_scarce: self.space.room(0)? < SCARCE_ROOM };
             let sources = self.segments.choose_for_compaction(&self.index, &budget);
             if !sources.is_empty() {
                 debug!(segments = sources.len(), "compaction started");
-                self.compaction = Some(Compaction::new(sources));
+                self.compaction = Some(Compaction::new(sources, available));
             }
         }
         self.is_shrinking = self.index.shrink()?;
@@ -186,6 +187,11 @@ impl Worker {
     fn copy_values(&mut self, compaction: &mut Compaction) -> Result<Vec<Change>> {
         let values = compaction.advance(self.index.index(), &self.values)?;
         if values.is_empty() {
+            return Ok(Vec::new());
+        }
+        if !compaction.has_room_for(&values, self.space.available()?) {
+            // The next plan chooses fewer segments, by the room that is left.
+            compaction.abandon();
             return Ok(Vec::new());
         }
         let (segment, salt) = (self.segments.next_compacted(), self.index.checkpoint().salt);

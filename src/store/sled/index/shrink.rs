@@ -102,8 +102,8 @@ impl Shrinker {
     }
 }
 
-/// Replaces the tree with its copy. It needs no new file descriptor to succeed, since clients may have
-/// taken them all.
+/// Replaces the tree with its copy. It needs no new file descriptor, since clients may have taken them all,
+/// unless it has to remove a retired tree that an earlier call has left.
 fn take_over(copy: Tree, index: &Index) -> Result<()> {
     let mut old = std::mem::replace(&mut *index.tree_exclusively(), copy);
     let retired = old.directory.with_extension(RETIRED);

@@ -13,10 +13,12 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
+use tracing::warn;
+
 use super::log::{self, Content, Tag};
 use crate::store::sled::if_exists;
 use crate::store::sled::tree::Tree;
-use crate::store::sled::tree::file::Segment;
+use crate::store::sled::tree::file::{self, Segment};
 use crate::store::sled::tree::recover::{describe_damage, remove_files};
 use crate::store::sled::tree::scan::{Extent, SegmentScan, ValueLocation};
 use crate::store::sled::tree::seal::{Digest, Seal, Summary};
@@ -142,6 +144,7 @@ pub fn seal_if_unsealed(store: &Path, tree: &Path) -> Result<()> {
     if is_sealed(tree)? || !tree.join("db").try_exists()? {
         return Ok(());
     }
+    refuse_older_damage(&tree.join("db"))?;
     // sled cannot open a directory in which a crash has left half a snapshot.
     remove_files(tree, |name| name.ends_with(".generating"))?;
     let opened = Tree::open_with(tree, |db, _| {
@@ -163,6 +166,20 @@ pub fn seal_if_unsealed(store: &Path, tree: &Path) -> Result<()> {
     crate::store::sled::tree::open_file(tree)?.lock()?;
     File::create(tree.join(SEALED))?.sync_all()?;
     Ok(File::open(tree)?.sync_all()?)
+}
+
+/// Fails if sled's file has a bad record that no crash can have left, since sled would drop it and what follows.
+/// A crash can tear only the writes to the two newest segments.
+fn refuse_older_damage(path: &Path) -> Result<()> {
+    let file = File::open(path)?;
+    let (segments, scan) = (file::list(&file)?, SegmentScan::new(&file, Extent::Everything, |_| false)?);
+    if !scan.faults.iter().all(|&fault| segments.iter().take(2).any(|newest| newest.holds(fault))) {
+        return Err(damaged(describe_damage(path, &scan)));
+    }
+    if !scan.faults.is_empty() {
+        warn!(reason = describe_damage(path, &scan), "dropping the last writes, as torn by a crash");
+    }
+    Ok(())
 }
 
 fn summarise(db: &sled::Db) -> Result<Summary> {

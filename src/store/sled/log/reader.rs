@@ -5,6 +5,8 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use rustix::io::Errno;
+
 use super::{LogDir, SegmentId};
 use crate::store::sled::encoding::Pointer;
 use crate::store::sled::{if_exists, is_out_of_descriptors};
@@ -63,6 +65,11 @@ impl Reader {
             Ok(()) if crc32fast::hash(&value) == pointer.checksum => Ok(value),
             Ok(()) => Err(damaged(self.log.describe_bad_value(pointer.segment, pointer.offset))),
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(short()?),
+            // The disk cannot read a sector, which loses this value and no other.
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::IO) => Err(damaged(format_args!(
+                "{}: {error}",
+                self.log.describe_bad_value(pointer.segment, pointer.offset)
+            ))),
             Err(error) => Err(error.into()),
         }
     }

@@ -217,3 +217,15 @@ fn an_upgrade_that_is_killed_again_and_again_loses_nothing() {
         check(launch.start());
     }
 }
+
+#[test]
+fn a_damaged_store_of_format_1_is_refused_before_sled_can_drop_what_is_whole() {
+    let launch = unpack("format-1.tar.gz");
+    let data = launch.directory().join(DATA);
+    let mut bytes = fs::read(data.join("store/db")).unwrap();
+    bytes[4_197_988] ^= 1;
+    fs::write(data.join("store/db"), &bytes).unwrap();
+    let output = stompede().args(["export", "--data-dir"]).arg(&data).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("has a bad record at byte"), "{output:?}");
+    assert!(fs::read(data.join("db/sled.0/db")).unwrap() == bytes);
+}
