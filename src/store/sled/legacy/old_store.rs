@@ -13,8 +13,6 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use tracing::warn;
-
 use super::log::{self, Content, Tag};
 use crate::store::sled::if_exists;
 use crate::store::sled::tree::Tree;
@@ -26,6 +24,8 @@ use crate::store::{Key, Result, damaged};
 
 pub const NEXT_LOG_KEY: &[u8] = b"\xfelog";
 pub const SEALED: &str = "sealed";
+/// An empty file, which says that an unsealed tree had no damage before the upgrade began to write to it.
+const CHECKED: &str = "checked";
 /// The keys from this one on are not keys of the store.
 const OWN_KEYS: &[u8] = b"\xfe";
 const PART_PREFIX: u8 = 0xff;
@@ -144,7 +144,11 @@ pub fn seal_if_unsealed(store: &Path, tree: &Path) -> Result<()> {
     if is_sealed(tree)? || !tree.join("db").try_exists()? {
         return Ok(());
     }
-    refuse_older_damage(&tree.join("db"))?;
+    if !tree.join(CHECKED).try_exists()? {
+        refuse_damage(&tree.join("db"), store.join(log::FILES[0]).try_exists()?)?;
+        File::create(tree.join(CHECKED))?;
+        File::open(tree)?.sync_all()?;
+    }
     // sled cannot open a directory in which a crash has left half a snapshot.
     remove_files(tree, |name| name.ends_with(".generating"))?;
     let opened = Tree::open_with(tree, |db, _| {
@@ -169,17 +173,19 @@ pub fn seal_if_unsealed(store: &Path, tree: &Path) -> Result<()> {
 }
 
 /// Fails if sled's file has a bad record that no crash can have left, since sled would drop it and what follows.
-/// A crash can tear only the writes to the two newest segments.
-fn refuse_older_damage(path: &Path) -> Result<()> {
+///
+/// Format 1 synced each commit, so only its last records can be torn. Format 2 `has_log` and wrote whole
+/// checkpoints, which can be torn anywhere in the two newest segments, and which its log still holds.
+fn refuse_damage(path: &Path, has_log: bool) -> Result<()> {
     let file = File::open(path)?;
     let (segments, scan) = (file::list(&file)?, SegmentScan::new(&file, Extent::Everything, |_| false)?);
-    if !scan.faults.iter().all(|&fault| segments.iter().take(2).any(|newest| newest.holds(fault))) {
-        return Err(damaged(describe_damage(path, &scan)));
-    }
-    if !scan.faults.is_empty() {
-        warn!(reason = describe_damage(path, &scan), "dropping the last writes, as torn by a crash");
-    }
-    Ok(())
+    let torn = match segments.first() {
+        Some(newest) if !has_log => {
+            newest.records(&newest.read(&file)?).iter().rev().take_while(|record| record.is_err()).count()
+        }
+        _ => scan.faults.iter().filter(|&&fault| segments.iter().take(2).any(|it| it.holds(fault))).count(),
+    };
+    if scan.faults.len() > torn { Err(damaged(describe_damage(path, &scan))) } else { Ok(()) }
 }
 
 fn summarise(db: &sled::Db) -> Result<Summary> {
