@@ -179,13 +179,12 @@ pub fn seal_if_unsealed(store: &Path, tree: &Path) -> Result<()> {
 fn refuse_damage(path: &Path, has_log: bool) -> Result<()> {
     let file = File::open(path)?;
     let (segments, scan) = (file::list(&file)?, SegmentScan::new(&file, Extent::Everything, |_| false)?);
-    let torn = match segments.first() {
-        Some(newest) if !has_log => {
-            newest.records(&newest.read(&file)?).iter().rev().take_while(|record| record.is_err()).count()
-        }
-        _ => scan.faults.iter().filter(|&&fault| segments.iter().take(2).any(|it| it.holds(fault))).count(),
-    };
-    if scan.faults.len() > torn { Err(damaged(describe_damage(path, &scan))) } else { Ok(()) }
+    let Some(newest) = segments.first() else { return Ok(()) };
+    let at_end =
+        Vec::from_iter(newest.records(&newest.read(&file)?).into_iter().rev().map_while(|it| it.err()));
+    let is_torn =
+        |fault| at_end.contains(fault) || has_log && segments.iter().take(2).any(|it| it.holds(*fault));
+    if scan.faults.iter().all(is_torn) { Ok(()) } else { Err(damaged(describe_damage(path, &scan))) }
 }
 
 fn summarise(db: &sled::Db) -> Result<Summary> {

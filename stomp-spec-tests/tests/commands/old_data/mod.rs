@@ -172,6 +172,12 @@ fn format_4_opens_whole() {
     check(unpack("format-4.tar.gz").start());
 }
 
+/// Written by commit abbc87d.
+#[test]
+fn format_5_opens_whole() {
+    check(unpack("format-5.tar.gz").start());
+}
+
 const OLD_FORMATS: [&str; 4] = ["format-1.tar.gz", "format-2.tar.gz", "format-3.tar.gz", "format-4.tar.gz"];
 
 fn files_under(path: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
