@@ -76,7 +76,11 @@ impl<S: Stream> Input<S> {
     /// Reads up to `most` more bytes into the buffer. The end of the stream is an error too. Cancelling the read
     /// loses nothing.
     pub async fn fill(&mut self, most: usize) -> Result<(), DecodeError> {
-        if self.buffer.is_empty() && self.read_size < LARGEST_READ {
+        if self.buffer.is_empty()
+            && self.read_size < LARGEST_READ
+            && self.buffer.try_reclaim(self.read_size + 1)
+        {
+            // It is larger than the traffic needs.
             self.buffer = BytesMut::new();
         }
         self.buffer.reserve(self.read_size);

@@ -75,7 +75,7 @@ pub fn section(queue: QueueId, section: u8) -> Key {
 
 /// A key that sorts before the chunk that holds `seq`, and after all earlier chunks.
 pub fn message(queue: QueueId, seq: Seq) -> Key {
-    [section(queue, MESSAGES), seq.to_be_bytes().into()].concat()
+    [QUEUE_CONTENTS, &serial(queue.0), &[MESSAGES], &seq.to_be_bytes()].concat()
 }
 
 pub fn hold(queue: QueueId, seq: Seq) -> Key {

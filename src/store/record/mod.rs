@@ -23,7 +23,8 @@ use crate::model::{
 use crate::selector::Selector;
 
 pub fn encode(record: &impl Serialize) -> Vec<u8> {
-    let mut out = Vec::new();
+    // Most records fit into this, and growing to it would take several allocations.
+    let mut out = Vec::with_capacity(128);
     append(record, &mut out);
     out
 }

@@ -87,7 +87,9 @@ fn locate(changes: &mut [Change], segment: SegmentId, mut offset: u64) -> u64 {
 impl Encoded {
     /// Makes the record that is to be written at `at`. It takes over the large values without copying them.
     pub fn new(writes: Writes, at: Position, salt: u64, previous_length: u64) -> Self {
-        let mut head = [tag(salt, at.segment), 0].map(u64::to_be_bytes).concat();
+        // A commit of one message fits into this without growing.
+        let mut head = Vec::with_capacity(256);
+        head.extend([tag(salt, at.segment), 0].map(u64::to_be_bytes).as_flattened());
         put_fields(&mut head, &[previous_length]);
         let (mut changes, mut values) = (Vec::<Change>::with_capacity(writes.len()), Vec::new());
         for (key, bytes) in writes {
